@@ -1,0 +1,36 @@
+//! What TeleCL's client and server share: the messages, their limits, and the streams that carry them.
+
+pub mod answers;
+pub mod config;
+pub mod extent;
+mod id;
+pub mod invite;
+pub mod limits;
+pub mod link;
+pub mod queries;
+pub mod route;
+pub mod sequence;
+pub mod text;
+pub mod version;
+
+/// The messages and services of `schema/telecl/v1`.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("telecl.v1");
+}
+
+#[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
+compile_error!("TeleCL passes drivers' answers on as bytes, which needs a 64-bit little-endian host");
+
+/// A value, or the OpenCL error code that the program should see.
+pub type ClResult<T = ()> = Result<T, i32>;
+
+/// Fails with `code` unless `holds`.
+pub fn ensure(holds: bool, code: i32) -> ClResult {
+    if holds { Ok(()) } else { Err(code) }
+}
+
+/// Turns an OpenCL return code into a result.
+pub fn check(code: i32) -> ClResult {
+    ensure(code == 0, code)
+}

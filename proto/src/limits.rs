@@ -1,0 +1,48 @@
+//! Sizes and times that both sides must agree on.
+
+use std::time::Duration;
+
+/// A transfer up to this size travels in the command stream.
+pub const INLINE_BYTES: usize = 64 << 10;
+
+/// The most bytes in one chunk on a lane, and so the size of a staging slot.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+/// The chunks that a client may have on their way to the device.
+pub const CHUNK_CREDITS: u32 = 128;
+
+/// The most lanes in one session.
+pub const LANES: usize = 8;
+
+/// The largest command or reply: a program's source with its headers, or its binaries.
+pub const PAYLOAD_BYTES: usize = 256 << 20;
+
+/// The largest batch: one such payload, and the small commands that share its batch.
+pub const MESSAGE_BYTES: usize = PAYLOAD_BYTES + (16 << 20);
+
+/// The most files that one build may include.
+pub const INCLUDED_FILES: usize = 20_000;
+
+/// Slabs of shared virtual memory start on a multiple of this, the largest page size in use.
+pub const SLAB_ALIGNMENT: usize = 64 << 10;
+
+/// How often a worker shows that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// A client gives up on a worker that has been silent for this long.
+pub const SILENCE: Duration = Duration::from_secs(15);
+
+/// The lanes that this machine's cores can keep busy. Each needs a core on both sides, and the
+/// program and a CPU device need theirs.
+pub fn useful_lanes() -> usize {
+    (cores() / 2).clamp(1, LANES)
+}
+
+/// Whether a thread can poll for a moment without taking a core from other work.
+pub fn can_spin() -> bool {
+    cores() >= 4
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -1,0 +1,74 @@
+//! gRPC's message framing: a flag byte, a big-endian length, and the message.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+const HEADER_BYTES: usize = 5;
+
+/// Starts a frame in an empty buffer. The message is appended after it.
+pub fn begin(buffer: &mut BytesMut) {
+    buffer.put_bytes(0, HEADER_BYTES);
+}
+
+/// Takes the finished frame out of the buffer.
+pub fn end(buffer: &mut BytesMut) -> Bytes {
+    let length = (buffer.len() - HEADER_BYTES) as u32;
+    buffer[1..HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+    buffer.split().freeze()
+}
+
+/// Finds messages in a stream of bytes. One that arrives in a single part is not copied.
+pub struct Deframer {
+    limit: usize,
+    /// The start of a frame whose end has not come.
+    partial: BytesMut,
+    /// What follows `partial`.
+    rest: Bytes,
+}
+
+impl Deframer {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, partial: BytesMut::new(), rest: Bytes::new() }
+    }
+
+    /// Supplies more bytes, once `next_message` has returned `None`.
+    pub fn feed(&mut self, part: Bytes) {
+        debug_assert!(self.rest.is_empty());
+        self.rest = part;
+    }
+
+    pub fn next_message(&mut self) -> io::Result<Option<Bytes>> {
+        if self.partial.is_empty() {
+            let size = self.frame_size(&self.rest)?;
+            if size <= self.rest.len() {
+                return Ok(Some(self.rest.split_to(size).slice(HEADER_BYTES..)));
+            }
+        }
+        loop {
+            let missing = self.frame_size(&self.partial)? - self.partial.len();
+            if missing == 0 {
+                let mut frame = std::mem::take(&mut self.partial);
+                frame.advance(HEADER_BYTES);
+                return Ok(Some(frame.freeze()));
+            }
+            if self.rest.is_empty() {
+                return Ok(None);
+            }
+            self.partial.put(self.rest.split_to(missing.min(self.rest.len())));
+        }
+    }
+
+    /// The size of the frame that `bytes` start, or of a header while that is incomplete.
+    fn frame_size(&self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(&[flag, a, b, c, d]) = bytes.first_chunk() else { return Ok(HEADER_BYTES) };
+        let length = u32::from_be_bytes([a, b, c, d]) as usize;
+        if flag != 0 {
+            Err(io::Error::other("a compressed message arrived"))
+        } else if length > self.limit {
+            Err(io::Error::other(format!("a message of {length} bytes is over the limit of {}", self.limit)))
+        } else {
+            Ok(HEADER_BYTES + length)
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Starting a call of the `Session` service, from either end.
+
+use std::future::{Future, poll_fn};
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::frame::Deframer;
+use super::{Call, Drive, Link, Socket, closed};
+use crate::limits::{CHUNK_BYTES, MESSAGE_BYTES};
+use crate::route::{COMMANDS_PATH, LANE_PATH};
+
+/// So large that HTTP/2 never holds a sender back. TCP and the session's own credits do that.
+const WINDOW_BYTES: u32 = 1 << 30;
+
+/// Fits a chunk with its header, so that the chunk arrives in one part and is not copied.
+const FRAME_BYTES: usize = CHUNK_BYTES + 1024;
+
+const GRPC: &str = "application/grpc";
+
+/// A [`super::Stream`], or TLS over one.
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+/// The two methods of the `Session` service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Commands,
+    Lane,
+}
+
+impl Kind {
+    fn path(self) -> &'static str {
+        match self {
+            Self::Commands => COMMANDS_PATH,
+            Self::Lane => LANE_PATH,
+        }
+    }
+
+    fn link(self, socket: Arc<Socket>, drive: Drive, send: h2::SendStream<Bytes>, receive: h2::RecvStream) -> Link {
+        socket.allow_read(false);
+        let deframer = Deframer::new(if self == Self::Lane { FRAME_BYTES } else { MESSAGE_BYTES });
+        Link { socket, call: Call { drive: Some(drive), send, receive, deframer }.into() }
+    }
+}
+
+/// Calls a worker over `io`, which runs on `socket`.
+pub fn connect(socket: Arc<Socket>, io: Box<dyn Io>, kind: Kind, secret: &str, deadline: Instant) -> io::Result<Link> {
+    let request = http::Request::post(format!("http://session.telecl{}", kind.path()))
+        .header(CONTENT_TYPE, GRPC)
+        .header(TE, "trailers")
+        .header(AUTHORIZATION, format!("Bearer {secret}"))
+        .body(())
+        .map_err(io::Error::other)?;
+    let (drive, send, receive) = socket.block_on(deadline, async {
+        let (mut client, mut connection) = h2::client::Builder::new()
+            .initial_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES as u32)
+            .handshake::<_, Bytes>(io)
+            .await
+            .map_err(io::Error::other)?;
+        let (mut response, send) = client.send_request(request, false).map_err(io::Error::other)?;
+        let response = poll_fn(|context| {
+            let open = Pin::new(&mut connection).poll(context).is_pending();
+            match Pin::new(&mut response).poll(context) {
+                Poll::Pending if open => Poll::Pending,
+                Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
+                _ => Poll::Ready(Err(closed())),
+            }
+        })
+        .await?;
+        if response.status() != http::StatusCode::OK || response.headers().contains_key("grpc-status") {
+            return Err(io::Error::other("the worker refused the connection"));
+        }
+        let drive: Drive = Box::new(move |context| Pin::new(&mut connection).poll(context));
+        Ok((drive, send, response.into_body()))
+    })?;
+    Ok(kind.link(socket, drive, send, receive))
+}
+
+/// Takes a client's call, if `admits` its kind and the secret that it shows.
+pub fn accept(
+    socket: Arc<Socket>,
+    io: Box<dyn Io>,
+    admits: impl FnOnce(Kind, &[u8]) -> bool,
+    deadline: Instant,
+) -> io::Result<(Kind, Link)> {
+    let (mut connection, (request, mut respond)) = socket.block_on(deadline, async {
+        let mut connection = h2::server::Builder::new()
+            .initial_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES as u32)
+            .max_concurrent_streams(1)
+            .max_header_list_size(8 << 10)
+            .handshake::<_, Bytes>(io)
+            .await
+            .map_err(io::Error::other)?;
+        let call = connection.accept().await.ok_or_else(closed)?.map_err(io::Error::other)?;
+        Ok((connection, call))
+    })?;
+    let secret = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let kind = [Kind::Commands, Kind::Lane]
+        .into_iter()
+        .find(|kind| kind.path() == request.uri().path())
+        .filter(|&kind| admits(kind, secret.unwrap_or_default()))
+        .ok_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects"))?;
+    let response = http::Response::builder().header(CONTENT_TYPE, GRPC).body(()).map_err(io::Error::other)?;
+    let send = respond.send_response(response, false).map_err(io::Error::other)?;
+    let link = kind.link(socket, Box::new(move |context| connection.poll_closed(context)), send, request.into_body());
+    link.flush()?;
+    Ok((kind, link))
+}

@@ -1,0 +1,58 @@
+//! The loop that moves chunks both ways over one lane, the same on both sides.
+
+use std::io;
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+use super::{Bell, Link, frame};
+use crate::v1::{Chunk, Id};
+
+const DATA_FIELD: u32 = 3;
+
+/// One side's source and sink of chunks, shared by its lanes.
+pub trait Endpoint {
+    /// Makes the next chunk to send with `encoder`, if there is one. Rings a lane's bell when that changes.
+    fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes>;
+
+    fn deliver(&self, chunk: Chunk) -> io::Result<()>;
+}
+
+/// Builds chunks in one reused buffer, so that their bytes are copied only once.
+#[derive(Default)]
+pub struct Encoder(BytesMut);
+
+impl Encoder {
+    /// `fill` appends exactly `len` bytes.
+    pub fn chunk(&mut self, transfer: Id, offset: usize, len: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
+        let header = Chunk { transfer: Some(transfer), offset: offset as u64, data: Bytes::new() };
+        self.0.reserve(len + 64);
+        frame::begin(&mut self.0);
+        header.encode_raw(&mut self.0);
+        encode_key(DATA_FIELD, WireType::LengthDelimited, &mut self.0);
+        encode_varint(len as u64, &mut self.0);
+        fill(&mut self.0);
+        frame::end(&mut self.0)
+    }
+}
+
+/// Serves a lane until it fails, and returns why.
+pub fn run(link: &Link, bell: &Bell, endpoint: &impl Endpoint) -> io::Result<std::convert::Infallible> {
+    let mut encoder = Encoder::default();
+    let mut messages = Vec::new();
+    loop {
+        link.receive(&mut messages)?;
+        for message in messages.drain(..) {
+            endpoint.deliver(Chunk::decode(message)?)?;
+        }
+        // A chunk is taken only when it can leave at once, so that a faster lane gets it otherwise.
+        if !link.socket().is_write_blocked()
+            && let Some(chunk) = endpoint.next_chunk(&mut encoder)
+        {
+            link.send(chunk)?;
+        } else {
+            link.socket().wait(true, Some(bell), None);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! How a connection names its session, so that the front can pass the socket to the worker.
+
+use uuid::Uuid;
+
+use crate::v1::Id;
+
+/// The name in every front's certificate. Trust comes from the pinned authority, not from DNS, so a
+/// server works under any address.
+pub const FRONT_NAME: &str = "front.telecl";
+
+const SESSION_SUFFIX: &str = ".session.telecl";
+
+/// What a connection without TLS starts with, before the session's 32 digits.
+pub const PREAMBLE_PREFIX: &str = "TELECL/";
+pub const PREAMBLE_BYTES: usize = PREAMBLE_PREFIX.len() + 32;
+
+pub const COMMANDS_PATH: &str = "/telecl.v1.Session/Commands";
+pub const LANE_PATH: &str = "/telecl.v1.Session/Lane";
+
+pub fn server_name(session: Id) -> String {
+    format!("{session}{SESSION_SUFFIX}")
+}
+
+pub fn from_server_name(name: &str) -> Option<Id> {
+    Uuid::try_parse(name.strip_suffix(SESSION_SUFFIX)?).ok().map(Id::from)
+}
+
+pub fn preamble(session: Id) -> String {
+    format!("{PREAMBLE_PREFIX}{session}")
+}
+
+pub fn from_preamble(bytes: &[u8]) -> Option<Id> {
+    Uuid::try_parse_ascii(bytes.strip_prefix(PREAMBLE_PREFIX.as_bytes())?).ok().map(Id::from)
+}
