@@ -45,7 +45,8 @@ impl FromStr for Invite {
 
     fn from_str(url: &str) -> Result<Self, InviteError> {
         use InviteError::{Damaged, Newer};
-        let (address, path) = url.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')).ok_or(Damaged)?;
+        let (address, path) =
+            url.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')).ok_or(Damaged)?;
         let (format, rest) = path.split_once('.').ok_or(Damaged)?;
         if format != FORMAT {
             let numbered = format.strip_prefix('v').is_some_and(|n| n.parse::<u32>().is_ok());
@@ -94,7 +95,11 @@ impl FromStr for HostPort {
             let legal = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
             !host.is_empty() && host.bytes().all(legal) && port.parse::<u16>().is_ok()
         });
-        if named || text.parse::<std::net::SocketAddr>().is_ok() { Ok(Self(text.into())) } else { Err(BadAddress) }
+        if named || text.parse::<std::net::SocketAddr>().is_ok() {
+            Ok(Self(text.into()))
+        } else {
+            Err(BadAddress)
+        }
     }
 }
 

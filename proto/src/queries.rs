@@ -13,9 +13,14 @@ pub fn platform() -> impl Iterator<Item = u32> {
 pub fn device() -> impl Iterator<Item = u32> {
     let of_extensions = EXTENSIONS.iter().flat_map(|(_, queries)| queries.iter().copied());
     (CL_DEVICE_TYPE..=CL_DEVICE_KERNEL_CLOCK_CAPABILITIES_KHR)
-        .filter(|name| ![CL_DEVICE_PLATFORM, CL_DEVICE_PARENT_DEVICE, CL_DEVICE_REFERENCE_COUNT].contains(name))
+        .filter(|name| {
+            ![CL_DEVICE_PLATFORM, CL_DEVICE_PARENT_DEVICE, CL_DEVICE_REFERENCE_COUNT].contains(name)
+        })
         .chain(of_extensions)
 }
+
+/// The context property of `cl_intel_driver_diagnostics`.
+pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
 pub const QUEUE: [u32; 2] = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE];
 
@@ -66,7 +71,8 @@ pub const WORK_GROUP: [u32; 5] = [
 
 /// Whether TeleCL may advertise this extension where the driver has it.
 pub fn is_forwarded(extension: &str) -> bool {
-    EXTENSIONS.iter().any(|(name, _)| *name == extension) || LANGUAGE.split_whitespace().any(|name| name == extension)
+    EXTENSIONS.iter().any(|(name, _)| *name == extension)
+        || LANGUAGE.split_whitespace().any(|name| name == extension)
 }
 
 /// Extensions with a part in the host API, each with the device queries that it adds.
@@ -92,12 +98,15 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_intel_device_partition_by_names", &[]),
     ("cl_intel_driver_diagnostics", &[]),
     ("cl_intel_device_attribute_query", &[0x4250, 0x4251, 0x4252, 0x4253, 0x4254, 0x4255, 0x4256]),
-    ("cl_nv_device_attribute_query", &[0x4000, 0x4001, 0x4002, 0x4003, 0x4004, 0x4005, 0x4006, 0x4007, 0x4008, 0x4009, 0x400A]),
+    (
+        "cl_nv_device_attribute_query",
+        &[0x4000, 0x4001, 0x4002, 0x4003, 0x4004, 0x4005, 0x4006, 0x4007, 0x4008, 0x4009, 0x400A],
+    ),
     (
         "cl_amd_device_attribute_query",
         &[
-            0x4030, 0x4031, 0x4033, 0x4034, 0x4036, 0x4037, 0x4038, 0x4039, 0x4040, 0x4041, 0x4042, 0x4043, 0x4044,
-            0x4045, 0x4046, 0x4047, 0x4048, 0x4049, 0x404A, 0x404B, 0x404C,
+            0x4030, 0x4031, 0x4033, 0x4034, 0x4036, 0x4037, 0x4038, 0x4039, 0x4040, 0x4041, 0x4042, 0x4043,
+            0x4044, 0x4045, 0x4046, 0x4047, 0x4048, 0x4049, 0x404A, 0x404B, 0x404C,
         ],
     ),
 ];

@@ -1,4 +1,5 @@
-//! How a connection names its session, so that the front can pass the socket to the worker.
+//! Names that both sides rely on, chiefly how a connection names its session, so that the front can
+//! pass the socket to the worker.
 
 use uuid::Uuid;
 
@@ -13,6 +14,14 @@ const SESSION_SUFFIX: &str = ".session.telecl";
 /// What a connection without TLS starts with, before the session's 32 digits.
 pub const PREAMBLE_PREFIX: &str = "TELECL/";
 pub const PREAMBLE_BYTES: usize = PREAMBLE_PREFIX.len() + 32;
+
+/// Set in the environment of a server's processes. Their loader may find TeleCL's own library, which
+/// must then offer no platform, or the server would serve itself.
+pub const INSIDE_SERVER: &str = "TELECL_INSIDE_SERVER";
+
+/// How a program's source names the client's `/` once its headers are staged on the server. It is one
+/// identifier, so that it survives a macro that turns a path into a string.
+pub const CLIENT_ROOT: &str = "telecl_client_root";
 
 pub const COMMANDS_PATH: &str = "/telecl.v1.Session/Commands";
 pub const LANE_PATH: &str = "/telecl.v1.Session/Lane";

@@ -80,7 +80,8 @@ impl Sequencer {
 
     /// Notes a batch of `bytes` from the peer. Returns whether its contents are new.
     pub fn receive(&mut self, sequence: u64, acknowledged: u64, bytes: usize) -> Result<bool, SequenceError> {
-        let outstanding = self.sent.checked_sub(acknowledged).ok_or(SequenceError::NeverSent(acknowledged))?;
+        let outstanding =
+            self.sent.checked_sub(acknowledged).ok_or(SequenceError::NeverSent(acknowledged))?;
         let done = self.kept.len().saturating_sub(outstanding as usize);
         self.kept_bytes -= self.kept.drain(..done).map(|batch| batch.len()).sum::<usize>();
         let expected = self.received + 1;

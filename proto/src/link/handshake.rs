@@ -43,7 +43,13 @@ impl Kind {
         }
     }
 
-    fn link(self, socket: Arc<Socket>, drive: Drive, send: h2::SendStream<Bytes>, receive: h2::RecvStream) -> Link {
+    fn link(
+        self,
+        socket: Arc<Socket>,
+        drive: Drive,
+        send: h2::SendStream<Bytes>,
+        receive: h2::RecvStream,
+    ) -> Link {
         socket.allow_read(false);
         let deframer = Deframer::new(if self == Self::Lane { FRAME_BYTES } else { MESSAGE_BYTES });
         Link { socket, call: Call { drive: Some(drive), send, receive, deframer }.into() }
@@ -51,7 +57,13 @@ impl Kind {
 }
 
 /// Calls a worker over `io`, which runs on `socket`.
-pub fn connect(socket: Arc<Socket>, io: Box<dyn Io>, kind: Kind, secret: &str, deadline: Instant) -> io::Result<Link> {
+pub fn connect(
+    socket: Arc<Socket>,
+    io: Box<dyn Io>,
+    kind: Kind,
+    secret: &str,
+    deadline: Instant,
+) -> io::Result<Link> {
     let request = http::Request::post(format!("http://session.telecl{}", kind.path()))
         .header(CONTENT_TYPE, GRPC)
         .header(TE, "trailers")
@@ -105,15 +117,23 @@ pub fn accept(
         let call = connection.accept().await.ok_or_else(closed)?.map_err(io::Error::other)?;
         Ok((connection, call))
     })?;
-    let secret = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let secret =
+        request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     let kind = [Kind::Commands, Kind::Lane]
         .into_iter()
         .find(|kind| kind.path() == request.uri().path())
         .filter(|&kind| admits(kind, secret.unwrap_or_default()))
-        .ok_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects"))?;
+        .ok_or_else(|| {
+            io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects")
+        })?;
     let response = http::Response::builder().header(CONTENT_TYPE, GRPC).body(()).map_err(io::Error::other)?;
     let send = respond.send_response(response, false).map_err(io::Error::other)?;
-    let link = kind.link(socket, Box::new(move |context| connection.poll_closed(context)), send, request.into_body());
+    let link = kind.link(
+        socket,
+        Box::new(move |context| connection.poll_closed(context)),
+        send,
+        request.into_body(),
+    );
     link.flush()?;
     Ok((kind, link))
 }

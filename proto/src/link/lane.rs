@@ -1,8 +1,10 @@
 //! The loop that moves chunks both ways over one lane, the same on both sides.
 
 use std::io;
+use std::sync::{Arc, Weak};
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
@@ -13,7 +15,7 @@ const DATA_FIELD: u32 = 3;
 
 /// One side's source and sink of chunks, shared by its lanes.
 pub trait Endpoint {
-    /// Makes the next chunk to send with `encoder`, if there is one. Rings a lane's bell when that changes.
+    /// Makes the next chunk to send with `encoder`, if there is one.
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes>;
 
     fn deliver(&self, chunk: Chunk) -> io::Result<()>;
@@ -25,7 +27,13 @@ pub struct Encoder(BytesMut);
 
 impl Encoder {
     /// `fill` appends exactly `len` bytes.
-    pub fn chunk(&mut self, transfer: Id, offset: usize, len: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
+    pub fn chunk(
+        &mut self,
+        transfer: Id,
+        offset: usize,
+        len: usize,
+        fill: impl FnOnce(&mut BytesMut),
+    ) -> Bytes {
         let header = Chunk { transfer: Some(transfer), offset: offset as u64, data: Bytes::new() };
         self.0.reserve(len + 64);
         frame::begin(&mut self.0);
@@ -37,8 +45,25 @@ impl Encoder {
     }
 }
 
+/// Wakes the lanes of one side when there are chunks to send.
+#[derive(Default)]
+pub struct Bells(Mutex<Vec<Weak<Bell>>>);
+
+impl Bells {
+    /// Wakes as many lanes as there are `chunks`, taking turns.
+    pub fn ring(&self, chunks: usize) {
+        let mut bells = self.0.lock();
+        bells.retain(|bell| bell.strong_count() > 0);
+        let count = chunks.min(bells.len());
+        bells.iter().take(count).filter_map(Weak::upgrade).for_each(|bell| bell.ring());
+        bells.rotate_left(count);
+    }
+}
+
 /// Serves a lane until it fails, and returns why.
-pub fn run(link: &Link, bell: &Bell, endpoint: &impl Endpoint) -> io::Result<std::convert::Infallible> {
+pub fn run(link: &Link, bells: &Bells, endpoint: &impl Endpoint) -> io::Result<std::convert::Infallible> {
+    let bell = Arc::new(Bell::new()?);
+    bells.0.lock().push(Arc::downgrade(&bell));
     let mut encoder = Encoder::default();
     let mut messages = Vec::new();
     loop {
@@ -52,7 +77,7 @@ pub fn run(link: &Link, bell: &Bell, endpoint: &impl Endpoint) -> io::Result<std
         {
             link.send(chunk)?;
         } else {
-            link.socket().wait(true, Some(bell), None);
+            link.socket().wait(true, Some(&bell), None);
         }
     }
 }

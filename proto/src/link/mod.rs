@@ -21,6 +21,9 @@ use frame::Deframer;
 pub use handshake::{Io, Kind, accept, connect};
 pub use socket::{Socket, Stream};
 
+/// What rustls should be allowed to buffer, so that a whole chunk leaves in one system call.
+pub const TLS_BUFFER_BYTES: usize = 2 * crate::limits::CHUNK_BYTES;
+
 /// Makes an HTTP/2 connection read and write what it can. Ready once the connection has closed.
 type Drive = Box<dyn FnMut(&mut Context<'_>) -> Poll<Result<(), h2::Error>> + Send>;
 

@@ -52,6 +52,12 @@ impl Socket {
         self.may_read.store(allowed, Relaxed);
     }
 
+    /// Whether the peer has closed the connection, or it has failed. Reads nothing.
+    pub fn has_hung_up(&self) -> bool {
+        let mut fds = [PollFd::new(&self.fd, PollFlags::RDHUP)];
+        rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
     /// Ends the connection, and wakes all that wait on it.
     pub fn shut_down(&self) {
         // Fails only if the peer got there first.
@@ -79,7 +85,11 @@ impl Socket {
     }
 
     /// Runs a handshake whose only source of progress is this socket.
-    pub fn block_on<T>(&self, deadline: Instant, future: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    pub fn block_on<T>(
+        &self,
+        deadline: Instant,
+        future: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
         let mut future = pin!(future);
         loop {
             if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -130,7 +140,11 @@ impl AsyncWrite for Stream {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, _: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         // The program that hosts the client may not be ignoring SIGPIPE.
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
         let result = net::sendmsg(&self.socket.fd, parts, &mut SendAncillaryBuffer::default(), flags);

@@ -1,0 +1,89 @@
+//! Contexts.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::ImageFormat;
+use telecl_proto::{ClResult, check, ensure};
+
+use super::api::create;
+use super::device::{Device, raw_list};
+
+/// Takes the driver's message and its private bytes, on any thread.
+pub type Listener = Box<dyn Fn(&[u8], &[u8]) + Send + Sync>;
+
+owned!(Handle, cl_context, clReleaseContext);
+
+pub struct Context {
+    handle: Handle,
+    /// Never empty.
+    pub devices: Vec<Arc<Device>>,
+}
+
+impl Context {
+    pub fn new(devices: Vec<Arc<Device>>, properties: &[i64], listener: Option<Listener>) -> ClResult<Self> {
+        let platform = devices.first().ok_or(CL_INVALID_VALUE)?.platform;
+        ensure(devices.iter().all(|device| device.platform == platform), CL_INVALID_DEVICE)?;
+        // The values of other properties are pointers into the client.
+        let plain =
+            [CL_CONTEXT_INTEROP_USER_SYNC as i64, telecl_proto::queries::CONTEXT_SHOW_DIAGNOSTICS_INTEL];
+        ensure(
+            properties.chunks(2).all(|pair| pair.len() == 2 && plain.contains(&pair[0])),
+            CL_INVALID_PROPERTY,
+        )?;
+        let mut list = vec![CL_CONTEXT_PLATFORM, platform as isize];
+        list.extend(properties.iter().map(|&word| word as isize).chain([0]));
+
+        let notify = listener.is_some().then_some(relay as _);
+        // Leaked, since the driver may call for as long as any of the context's objects lives.
+        let data = listener.map_or(null_mut(), |listener| Box::into_raw(Box::new(listener)).cast());
+        let ids = raw_list(&devices);
+        // SAFETY: the list is terminated and has no pointer but the platform, and `data` is what `relay` expects.
+        let raw = create(|code| {
+            Ok(unsafe {
+                cl!(clCreateContext(list.as_ptr(), ids.len() as u32, ids.as_ptr(), notify, data, code))
+            })
+        })?;
+        Ok(Self { handle: Handle(raw), devices })
+    }
+
+    pub(super) fn raw(&self) -> cl_context {
+        self.handle.0
+    }
+
+    /// One of the devices, to speak for the driver.
+    pub fn device(&self) -> &Arc<Device> {
+        &self.devices[0]
+    }
+
+    pub fn image_formats(&self, flags: u64, image_type: u32) -> ClResult<Vec<ImageFormat>> {
+        let mut count = 0;
+        // SAFETY: this asks only for the count.
+        check(unsafe {
+            cl!(clGetSupportedImageFormats(self.raw(), flags, image_type, 0, null_mut(), &mut count))
+        })?;
+        let mut formats = vec![[0u32; 2]; count as usize];
+        if count > 0 {
+            let out = formats.as_mut_ptr().cast();
+            // SAFETY: a format is two 32-bit numbers, and there is room for `count` of them.
+            check(unsafe {
+                cl!(clGetSupportedImageFormats(self.raw(), flags, image_type, count, out, null_mut()))
+            })?;
+        }
+        Ok(formats
+            .into_iter()
+            .map(|[channel_order, channel_type]| ImageFormat { channel_order, channel_type })
+            .collect())
+    }
+}
+
+unsafe extern "C" fn relay(text: *const c_char, private: *const c_void, size: usize, data: *mut c_void) {
+    // SAFETY: `data` is the leaked listener, and the driver passes a string and `size` bytes, or nulls.
+    unsafe {
+        let text = if text.is_null() { &[] } else { CStr::from_ptr(text).to_bytes() };
+        let private = if private.is_null() { &[] } else { std::slice::from_raw_parts(private.cast(), size) };
+        (*data.cast::<Listener>())(text, private);
+    }
+}

@@ -1,0 +1,124 @@
+//! Platforms and devices.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use anyhow::Context;
+use opencl_sys::*;
+use telecl_proto::answers::version_in;
+use telecl_proto::v1::{Answers, Timers};
+use telecl_proto::{ClResult, check, ensure, queries};
+
+use super::api::{self, query};
+
+pub struct Platform {
+    pub info: Answers,
+    pub devices: Vec<Arc<Device>>,
+    /// Into `devices`.
+    pub default_device: usize,
+}
+
+pub struct Device {
+    pub(super) raw: cl_device_id,
+    pub(super) platform: cl_platform_id,
+    /// A sub-device has one, and is released when dropped.
+    parent: Option<Arc<Device>>,
+    pub info: Answers,
+}
+
+// SAFETY: the specification makes every call on a device thread-safe.
+unsafe impl Send for Device {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Device {}
+
+/// Loads the drivers, and returns the platforms that have devices.
+pub fn platforms() -> anyhow::Result<Vec<Platform>> {
+    api::load().context("no OpenCL loader: install one, such as Debian's ocl-icd-libopencl1")?;
+    let found = opencl3::platform::get_platforms().unwrap_or_default();
+    let describe = |platform: &opencl3::platform::Platform| {
+        let raw = platform.id();
+        let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        let default = platform.get_devices(CL_DEVICE_TYPE_DEFAULT).unwrap_or_default();
+        Platform {
+            info: Answers::collect(queries::platform(), |name| {
+                // SAFETY: the loader gave this platform, and `query` passes a buffer with its size.
+                query(|size, value, out| Ok(unsafe { cl!(clGetPlatformInfo(raw, name, size, value, out)) }))
+            }),
+            default_device: ids.iter().position(|id| default.contains(id)).unwrap_or(0),
+            devices: ids.into_iter().map(|id| Device::new(id, raw, None)).collect(),
+        }
+    };
+    Ok(found.iter().map(describe).filter(|platform| !platform.devices.is_empty()).collect())
+}
+
+impl Device {
+    fn new(raw: cl_device_id, platform: cl_platform_id, parent: Option<Arc<Self>>) -> Arc<Self> {
+        let info = Answers::collect(queries::device(), |name| {
+            // SAFETY: the driver gave this device, and `query` passes a buffer with its size.
+            query(|size, value, out| Ok(unsafe { cl!(clGetDeviceInfo(raw, name, size, value, out)) }))
+        });
+        Arc::new(Self { raw, platform, parent, info })
+    }
+
+    /// An older driver's dispatch table ends before later calls, and the loader does not check.
+    pub(super) fn needs(&self, version: (u32, u32)) -> ClResult {
+        ensure(version_in(&self.info.text(CL_DEVICE_VERSION)) >= version, CL_INVALID_OPERATION)
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.info.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0
+    }
+
+    /// Whether NVIDIA's own driver runs it.
+    pub fn is_nvidia(&self) -> bool {
+        self.has_extension("cl_nv_compiler_options")
+    }
+
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.info.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|other| other == name)
+    }
+
+    /// Makes up to `room` sub-devices, and says how many the partition has.
+    pub fn partition(self: &Arc<Self>, properties: &[i64], room: usize) -> ClResult<(u32, Vec<Arc<Self>>)> {
+        // Whatever the client sent, each kind of list ends inside this one.
+        let properties: Vec<isize> =
+            properties.iter().map(|&word| word as isize).chain([0, -1, 0, 0]).collect();
+        let (mut ids, mut count) = (vec![null_mut(); room], 0);
+        let out = if room == 0 { null_mut() } else { ids.as_mut_ptr() };
+        // SAFETY: the list is terminated, and `out` has room for that many.
+        check(unsafe {
+            cl!(clCreateSubDevices(self.raw, properties.as_ptr(), room as u32, out, &mut count))
+        })?;
+        ids.truncate(count as usize);
+        Ok((count, ids.into_iter().map(|id| Self::new(id, self.platform, Some(self.clone()))).collect()))
+    }
+
+    pub fn timers(&self, host_only: bool) -> ClResult<Timers> {
+        self.needs((2, 1))?;
+        let mut timers = Timers::default();
+        // SAFETY: both pointers are to live numbers.
+        check(unsafe {
+            if host_only {
+                cl!(clGetHostTimer(self.raw, &mut timers.host))
+            } else {
+                cl!(clGetDeviceAndHostTimer(self.raw, &mut timers.device, &mut timers.host))
+            }
+        })?;
+        Ok(timers)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if let Some(release) =
+            api::functions().and_then(|table| table.clReleaseDevice).filter(|_| self.parent.is_some())
+        {
+            // SAFETY: this is the reference that creating the sub-device gave.
+            unsafe { release(self.raw) };
+        }
+    }
+}
+
+pub(super) fn raw_list(devices: &[Arc<Device>]) -> Vec<cl_device_id> {
+    devices.iter().map(|device| device.raw).collect()
+}

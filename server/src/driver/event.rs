@@ -1,0 +1,52 @@
+//! Events.
+
+use std::ffi::c_void;
+use std::ptr::{from_ref, null_mut};
+
+use opencl_sys::*;
+use telecl_proto::link::Bell;
+use telecl_proto::{ClResult, check};
+
+owned!(Event, cl_event, clReleaseEvent);
+
+impl Event {
+    /// The execution status. A failure to get it counts as the command's failure.
+    pub fn status(&self) -> i32 {
+        let ask = || {
+            let mut status = 0i32;
+            let out = (&raw mut status).cast();
+            // SAFETY: `out` has room for the 4 bytes.
+            check(unsafe {
+                cl!(clGetEventInfo(self.0, CL_EVENT_COMMAND_EXECUTION_STATUS, 4, out, null_mut()))
+            })?;
+            Ok(status)
+        };
+        ask().unwrap_or_else(|code| code)
+    }
+
+    /// The profiling times in order, up to the first that the driver does not have.
+    pub fn times(&self) -> Vec<u64> {
+        let ask = |name| -> ClResult<u64> {
+            let mut time = 0u64;
+            // SAFETY: `time` has room for the 8 bytes.
+            check(unsafe {
+                cl!(clGetEventProfilingInfo(self.0, name, 8, (&raw mut time).cast(), null_mut()))
+            })?;
+            Ok(time)
+        };
+        (CL_PROFILING_COMMAND_QUEUED..=CL_PROFILING_COMMAND_COMPLETE)
+            .map_while(|name| ask(name).ok())
+            .collect()
+    }
+
+    pub fn ring_when_done(&self, bell: &'static Bell) -> ClResult {
+        unsafe extern "C" fn ring(_: cl_event, _: cl_int, bell: *mut c_void) {
+            // SAFETY: this is the static bell that was passed below.
+            unsafe { &*bell.cast::<Bell>() }.ring();
+        }
+        // SAFETY: the bell outlives the callback, which only reads it.
+        check(unsafe {
+            cl!(clSetEventCallback(self.0, CL_COMPLETE, Some(ring), from_ref(bell).cast_mut().cast()))
+        })
+    }
+}

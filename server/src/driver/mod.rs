@@ -1,0 +1,27 @@
+//! The server's only unsafe code: owned OpenCL objects, and the memory that the driver reads and writes.
+//!
+//! opencl3 finds the platforms and devices. Other calls go through a table of our own, because
+//! opencl3's objects panic when a release fails and it loses the log of a failed link.
+
+#[macro_use]
+mod api;
+mod context;
+mod device;
+mod event;
+mod kernel;
+mod memory;
+pub mod process;
+mod program;
+mod queue;
+mod staging;
+mod transfer;
+
+pub use context::{Context, Listener};
+pub use device::{Device, Platform, platforms};
+pub use event::Event;
+pub use kernel::{Argument, Kernel};
+pub use memory::{ImageShape, Memory, Sampler, Slab};
+pub use program::Program;
+pub use queue::{Order, Queue, Range};
+pub use staging::{Pin, Pool, Slot};
+pub use transfer::{Host, Location, Transfer};

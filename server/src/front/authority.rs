@@ -1,0 +1,103 @@
+//! The certificate authority that invites pin. It signs the front's certificate and clients' identities.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
+use prost::Message;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose, SigningKey,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use telecl_proto::route::FRONT_NAME;
+use telecl_proto::v1::{Claims, Credential, Id};
+
+use super::identity::InviteName;
+use crate::state::StateDir;
+
+const FILE: &str = "authority.pem";
+
+/// Keeps a credential's signature from being good for anything else that the key signs.
+const CREDENTIAL_CONTEXT: &[u8] = b"telecl credential v1\0";
+
+pub struct Authority {
+    key: KeyPair,
+    certificate: CertificateDer<'static>,
+}
+
+impl Authority {
+    /// Loads the state directory's authority, making it on first use.
+    pub fn open(state: &StateDir) -> Result<Self> {
+        let pem = state.read_or_create(FILE, || {
+            let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            Ok(key.serialize_pem() + &parameters().self_signed(&key)?.pem())
+        })?;
+        let parse = || -> Result<Self> {
+            Ok(Self {
+                key: KeyPair::from_pem(&pem)?,
+                certificate: CertificateDer::from_pem_slice(pem.as_bytes())?,
+            })
+        };
+        // The parser's own error might quote the key.
+        parse().ok().with_context(|| {
+            format!(
+                "{} is damaged: restore it, or remove it and invite every client anew",
+                state.path(FILE).display()
+            )
+        })
+    }
+
+    pub fn pin(&self) -> [u8; 32] {
+        let mut pin = [0; 32];
+        pin.copy_from_slice(digest(&SHA256, &self.certificate).as_ref());
+        pin
+    }
+
+    pub fn issue(&self, name: &InviteName, valid_for: Duration) -> Result<Credential> {
+        let issued = now();
+        let expires = issued.saturating_add(valid_for.as_secs());
+        let claims =
+            Claims { name: name.to_string(), serial: Some(Id::random()), issued, expires }.encode_to_vec();
+        let signature = self.key.sign(&[CREDENTIAL_CONTEXT, &claims].concat())?;
+        Ok(Credential { claims: claims.into(), signature: signature.into() })
+    }
+
+    /// The name in a credential, or what to tell its bearer.
+    pub fn verify(&self, token: &str) -> Result<InviteName, &'static str> {
+        const FOREIGN: &str = "the invite was not issued by this server: ask its operator for a new one";
+        let credential = Credential::from_token(token).ok_or(FOREIGN)?;
+        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, self.key.public_key_raw())
+            .verify(&[CREDENTIAL_CONTEXT, &credential.claims].concat(), &credential.signature)
+            .map_err(|_| FOREIGN)?;
+        let claims = Claims::decode(credential.claims).map_err(|_| FOREIGN)?;
+        if claims.expires <= now() {
+            return Err("the invite has expired: ask the server's operator for a new one");
+        }
+        claims.name.parse().map_err(|_| FOREIGN)
+    }
+
+    /// TLS for the front, with a key that lasts for this run. The chain includes the authority's
+    /// certificate, since an invite holds only its hash.
+    pub fn front_tls(&self) -> Result<Arc<rustls::ServerConfig>> {
+        let key = KeyPair::generate()?;
+        let leaf = CertificateParams::new([FRONT_NAME.into()])?
+            .signed_by(&key, &Issuer::new(parameters(), &self.key))?;
+        crate::tls::server(vec![leaf.der().clone(), self.certificate.clone()], key.serialize_der())
+    }
+}
+
+/// Part of the state format: later certificates name their issuer from this, not from the file.
+fn parameters() -> CertificateParams {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name.push(DnType::CommonName, "TeleCL authority");
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    parameters
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

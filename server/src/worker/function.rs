@@ -1,0 +1,226 @@
+//! Programs and their kernel functions. One driver kernel serves all of a client's kernel objects
+//! for a function, since each launch brings its own arguments.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::answers::until_nul;
+use telecl_proto::v1::argument::Value;
+use telecl_proto::v1::{Answers, BoundKernel, KernelDescription, Parameter, ParameterKind};
+use telecl_proto::{ClResult, ensure, queries};
+
+use super::registry::Registry;
+use super::schedule::HostQueue;
+use super::{ptx, signature};
+use crate::driver::{self, Argument, Context, Device, Event, Kernel, Order, Queue, Range, Slab};
+
+pub struct Program {
+    pub driver: Arc<driver::Program>,
+    pub context: Arc<Context>,
+    /// Empty until it is built.
+    pub functions: RefCell<Vec<Rc<Function>>>,
+}
+
+pub struct Function {
+    program: Arc<driver::Program>,
+    name: Bytes,
+    parameters: Vec<Parameter>,
+    loaded: RefCell<Loaded>,
+}
+
+/// A driver kernel, and what was last given to it.
+struct Loaded {
+    kernel: Kernel,
+    arguments: Vec<Option<Value>>,
+    has_indirect: bool,
+}
+
+/// A function with its arguments resolved, which keeps them alive while the launch is held.
+pub struct Call {
+    function: Rc<Function>,
+    arguments: Vec<Option<(Value, Argument)>>,
+    indirect: Vec<Arc<Slab>>,
+}
+
+impl Function {
+    /// Every function of a built program. Its `devices` are in the order of its builds.
+    pub fn all(
+        program: &Arc<driver::Program>,
+        devices: &[Arc<Device>],
+    ) -> ClResult<Vec<(Self, KernelDescription)>> {
+        let kernels = Kernel::all(program)?;
+        let mut signatures = ptx::Signatures::new();
+        if devices.iter().any(|device| device.is_nvidia()) {
+            for binary in program.binaries()? {
+                signatures.extend(ptx::signatures(&String::from_utf8_lossy(&binary)));
+            }
+        }
+        kernels.into_iter().map(|kernel| Self::describe(program, devices, kernel, &signatures)).collect()
+    }
+
+    fn describe(
+        program: &Arc<driver::Program>,
+        devices: &[Arc<Device>],
+        mut kernel: Kernel,
+        signatures: &ptx::Signatures,
+    ) -> ClResult<(Self, KernelDescription)> {
+        let info = Answers::collect(queries::KERNEL, |name| kernel.info(name));
+        let name = Bytes::copy_from_slice(until_nul(&info.get(CL_KERNEL_FUNCTION_NAME)?));
+        // Before any argument is tried, since local ones count towards the local memory.
+        let work_group_info = devices
+            .iter()
+            .map(|device| Answers::collect(queries::WORK_GROUP, |name| kernel.work_group_info(device, name)))
+            .collect();
+        let count = info.number(CL_KERNEL_NUM_ARGS) as usize;
+        let known = signatures.get(&info.text(CL_KERNEL_FUNCTION_NAME)).filter(|known| known.len() >= count);
+        let parameters: Vec<_> = (0..count)
+            .map(|index| signature::parameter(&mut kernel, index as u32, known.map(|known| known[index])))
+            .collect();
+        let description = KernelDescription {
+            name: name.clone(),
+            info: Some(info),
+            parameters: parameters.clone(),
+            work_group_info,
+        };
+        Ok((
+            Self { program: program.clone(), name, parameters, loaded: Loaded::new(kernel, count).into() },
+            description,
+        ))
+    }
+
+    fn fresh(&self) -> ClResult<Loaded> {
+        Ok(Loaded::new(Kernel::new(&self.program, &self.name)?, self.parameters.len()))
+    }
+}
+
+impl Loaded {
+    fn new(kernel: Kernel, parameters: usize) -> Self {
+        Self { kernel, arguments: vec![None; parameters], has_indirect: false }
+    }
+
+    fn load(&mut self, call: &Call) -> ClResult {
+        for (index, (loaded, wanted)) in self.arguments.iter_mut().zip(&call.arguments).enumerate() {
+            let Some((value, argument)) = wanted else { continue };
+            // An address may now belong to another slab.
+            if loaded.as_ref() != Some(value) || matches!(argument, Argument::Svm(..)) {
+                *loaded = None;
+                self.kernel.set_argument(index as u32, argument)?;
+                *loaded = Some(value.clone());
+            }
+        }
+        if !call.indirect.is_empty() {
+            self.has_indirect = true;
+            self.kernel.set_indirect(&call.indirect)?;
+        }
+        Ok(())
+    }
+}
+
+impl Call {
+    pub fn resolve(registry: &Registry, kernel: Option<BoundKernel>) -> ClResult<Self> {
+        let kernel = kernel.ok_or(CL_INVALID_KERNEL)?;
+        let program: Rc<Program> = registry.get(kernel.program)?;
+        let function =
+            program.functions.borrow().get(kernel.index as usize).cloned().ok_or(CL_INVALID_KERNEL)?;
+        ensure(kernel.arguments.len() == function.parameters.len(), CL_INVALID_KERNEL_ARGS)?;
+        let arguments = (kernel.arguments.into_iter().zip(&function.parameters))
+            .map(|(argument, parameter)| {
+                argument
+                    .value
+                    .map(|value| resolve(registry, &value, parameter).map(|argument| (value, argument)))
+                    .transpose()
+            })
+            .collect::<ClResult<_>>()?;
+        let indirect =
+            kernel.indirect.iter().map(|&address| registry.slab_at(address)).collect::<ClResult<_>>()?;
+        Ok(Self { function, arguments, indirect })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.arguments.iter().all(Option::is_some)
+    }
+
+    pub fn uses_svm(&self) -> bool {
+        let is_svm = |(_, argument): &(Value, Argument)| match argument {
+            Argument::Memory(memory) => memory.slab.is_some(),
+            other => matches!(other, Argument::Svm(..)),
+        };
+        !self.indirect.is_empty() || self.arguments.iter().flatten().any(is_svm)
+    }
+
+    pub fn launch(&self, queue: &Queue, range: &Range, order: &Order) -> ClResult<Option<Event>> {
+        let mut loaded = self.function.loaded.borrow_mut();
+        // Drivers have no way to empty the list, and its slabs may be gone.
+        if loaded.has_indirect && self.indirect.is_empty() {
+            *loaded = self.function.fresh()?;
+        }
+        loaded.load(self)?;
+        queue.launch(&loaded.kernel, range, order)
+    }
+
+    /// A kernel with these arguments and no others, for queries.
+    pub fn to_kernel(&self) -> ClResult<Kernel> {
+        let mut loaded = self.function.fresh()?;
+        loaded.load(self)?;
+        Ok(loaded.kernel)
+    }
+
+    /// The specification's checks, for a launch that is held and so cannot be put to the driver yet.
+    pub fn check(&self, device: &Device, range: &Range) -> ClResult {
+        let kernel = self.to_kernel()?;
+        let info = Answers::collect(queries::WORK_GROUP, |name| kernel.work_group_info(device, name));
+        let local_memory = info.number(CL_KERNEL_LOCAL_MEM_SIZE);
+        ensure(local_memory <= device.info.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
+        let Some(local) = range.local else { return Ok(()) };
+        let local = &local[..range.dimensions()];
+        // NVIDIA reports 256 for every kernel, and runs larger groups.
+        let most = if device.is_nvidia() {
+            device.info.number(CL_DEVICE_MAX_WORK_GROUP_SIZE)
+        } else {
+            info.number(CL_KERNEL_WORK_GROUP_SIZE)
+        };
+        let items = local.iter().fold(1u64, |items, &side| items.saturating_mul(side as u64));
+        let required = info.sizes(CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+        let as_required =
+            local.iter().zip(&required).all(|(&side, &required)| required == 0 || side as u64 == required);
+        ensure(items <= most && as_required, CL_INVALID_WORK_GROUP_SIZE)?;
+        let sides = device.info.sizes(CL_DEVICE_MAX_WORK_ITEM_SIZES);
+        ensure(local.iter().zip(sides).all(|(&side, most)| side as u64 <= most), CL_INVALID_WORK_ITEM_SIZE)?;
+        let uniform = local
+            .iter()
+            .zip(range.global.unwrap_or_default())
+            .all(|(&side, global)| global.is_multiple_of(side));
+        ensure(
+            uniform || device.info.number(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT) != 0,
+            CL_INVALID_WORK_GROUP_SIZE,
+        )
+    }
+}
+
+/// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
+fn resolve(registry: &Registry, value: &Value, parameter: &Parameter) -> ClResult<Argument> {
+    use ParameterKind as Kind;
+    Ok(match (value, parameter.kind()) {
+        (Value::Data(data), Kind::Value | Kind::Opaque) => {
+            ensure(
+                parameter.sizes.is_empty() || parameter.sizes.contains(&(data.len() as u64)),
+                CL_INVALID_ARG_SIZE,
+            )?;
+            Argument::Data(data.clone())
+        }
+        (Value::Local(size), Kind::Local) => Argument::Local(*size as usize),
+        (Value::Svm(0), Kind::Pointer) => Argument::Null,
+        (Value::Svm(address), Kind::Pointer) => Argument::Svm(registry.slab_at(*address)?, *address as usize),
+        (Value::Memory(id), Kind::Pointer | Kind::Image | Kind::Pipe | Kind::Opaque) => {
+            Argument::Memory(registry.get(Some(*id))?)
+        }
+        (Value::Sampler(id), Kind::Sampler | Kind::Opaque) => Argument::Sampler(registry.get(Some(*id))?),
+        (Value::Queue(id), Kind::Queue | Kind::Opaque) => {
+            Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.clone())
+        }
+        _ => return Err(CL_INVALID_ARG_VALUE),
+    })
+}

@@ -1,0 +1,40 @@
+//! Images and samplers.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{CreateImage, CreateSampler, ImageFormats, ListImageFormats};
+
+use super::{Handlers, Outcome};
+use crate::driver::{Context, ImageShape, Memory, Sampler};
+
+impl Handlers {
+    pub(super) fn create_image(&mut self, command: CreateImage) -> Outcome {
+        let context: Arc<Context> = self.registry.get(command.context)?;
+        let parent = command.parent.map(|id| self.registry.get::<Arc<Memory>>(Some(id))).transpose()?;
+        let shape = ImageShape {
+            format: command.format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?,
+            kind: command.image_type,
+            size: command.size.unwrap_or_default().into(),
+            array_size: command.array_size as usize,
+            row_pitch: command.row_pitch as usize,
+        };
+        let (image, info) = Memory::image(&context, command.flags, &shape, parent.as_deref())?;
+        self.registry.insert(command.id, Arc::new(image)).map(|()| Some(Value::Answers(info)))
+    }
+
+    pub(super) fn list_image_formats(&mut self, command: ListImageFormats) -> Outcome {
+        let context: Arc<Context> = self.registry.get(command.context)?;
+        Ok(Some(Value::ImageFormats(ImageFormats {
+            formats: context.image_formats(command.flags, command.image_type)?,
+        })))
+    }
+
+    pub(super) fn create_sampler(&mut self, command: CreateSampler) -> Outcome {
+        let context: Arc<Context> = self.registry.get(command.context)?;
+        let sampler =
+            Sampler::new(&context, command.normalized_coords, command.addressing_mode, command.filter_mode)?;
+        self.registry.insert(command.id, Arc::new(sampler)).map(|()| None)
+    }
+}

@@ -1,0 +1,102 @@
+//! Buffers and pipes, and the commands that move bytes.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::extent::{Extent, Layout};
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{
+    Answers, Copy, CreateBuffer, CreatePipe, CreateSubBuffer, Fill, Place, Read, Triple, Write, place,
+};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Handlers, Outcome};
+use crate::driver::{Context, Location, Memory};
+use crate::worker::schedule::Work;
+
+impl Handlers {
+    pub(super) fn create_buffer(&mut self, command: CreateBuffer) -> Outcome {
+        let context: Arc<Context> = self.registry.get(command.context)?;
+        let buffer = match command.svm_address {
+            0 => Memory::buffer(&context, command.flags, command.size as usize, &command.contents)?,
+            address => Memory::buffer_over(
+                self.registry.slab_at(address)?,
+                command.flags,
+                address as usize,
+                command.size as usize,
+            )?,
+        };
+        self.registry.insert(command.id, Arc::new(buffer)).map(|()| None)
+    }
+
+    pub(super) fn create_sub_buffer(&mut self, command: CreateSubBuffer) -> Outcome {
+        let parent: Arc<Memory> = self.registry.get(command.parent)?;
+        let buffer = parent.sub_buffer(command.flags, command.origin as usize, command.size as usize)?;
+        self.registry.insert(command.id, Arc::new(buffer)).map(|()| None)
+    }
+
+    pub(super) fn create_pipe(&mut self, command: CreatePipe) -> Outcome {
+        let context: Arc<Context> = self.registry.get(command.context)?;
+        let pipe = Memory::pipe(&context, command.flags, command.packet_size, command.max_packets)?;
+        let info = Answers::collect([CL_MEM_SIZE, CL_MEM_FLAGS], |name| pipe.info(name));
+        self.registry.insert(command.id, Arc::new(pipe)).map(|()| Some(Value::Answers(info)))
+    }
+
+    pub(super) fn read(&self, read: Read) -> ClResult<Work> {
+        let from = self.locate(read.from, read.region, 1)?;
+        Ok(if from.extent().bytes() <= INLINE_BYTES { Work::Read(from) } else { Work::Download(from) })
+    }
+
+    pub(super) fn write(&self, write: Write) -> ClResult<Work> {
+        let to = self.locate(write.to, write.region, 1)?;
+        if write.data.is_empty() {
+            return Ok(Work::Upload { to, deferred: write.deferred });
+        }
+        ensure(
+            write.data.len() == to.extent().bytes() && write.data.len() <= INLINE_BYTES,
+            CL_INVALID_VALUE,
+        )?;
+        Ok(Work::Write(to, write.data))
+    }
+
+    pub(super) fn copy(&self, copy: Copy) -> ClResult<Work> {
+        // Between an image and a buffer, the region counts the image's pixels on both sides.
+        let mut element = 1;
+        for place in [&copy.from, &copy.to].into_iter().flatten() {
+            if let Some(place::Memory::Image(id)) = place.memory {
+                element = self.registry.get::<Arc<Memory>>(Some(id))?.element;
+            }
+        }
+        Ok(Work::Copy {
+            from: self.locate(copy.from, copy.region, element)?,
+            to: self.locate(copy.to, copy.region, element)?,
+        })
+    }
+
+    pub(super) fn fill(&self, fill: Fill) -> ClResult<Work> {
+        ensure(!fill.pattern.is_empty(), CL_INVALID_VALUE)?;
+        Ok(Work::Fill(self.locate(fill.to, fill.region, 1)?, fill.pattern))
+    }
+
+    fn locate(&self, place: Option<Place>, region: Option<Triple>, element: usize) -> ClResult<Location> {
+        let (place, region) = (place.ok_or(CL_INVALID_VALUE)?, region.ok_or(CL_INVALID_VALUE)?.into());
+        let origin: [usize; 3] = place.origin.unwrap_or_default().into();
+        match place.memory.ok_or(CL_INVALID_MEM_OBJECT)? {
+            place::Memory::Buffer(id) => {
+                let layout = Layout::new(
+                    Extent::new(region, element)?,
+                    place.row_pitch as usize,
+                    place.slice_pitch as usize,
+                )?;
+                Location::buffer(self.registry.get(Some(id))?, origin[0], layout)
+            }
+            place::Memory::Image(id) => Location::image(self.registry.get(Some(id))?, origin, region),
+            place::Memory::Svm(address) => Location::svm(
+                self.registry.slab_at(address)?,
+                address as usize,
+                Extent::new(region, element)?,
+            ),
+        }
+    }
+}

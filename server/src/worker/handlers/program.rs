@@ -1,0 +1,210 @@
+//! Programs. Whatever may run a compiler does so on a thread of its own, so that other calls go on.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::v1::build_program::Step;
+use telecl_proto::v1::create_program::Origin;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{
+    Answers, Binaries, BuildProgram, BuildState, CreateProgram, GetBinaries, Id, ProgramState, Reply,
+    SetSpecializationConstant, notice,
+};
+use telecl_proto::{ClResult, queries};
+
+use super::context::unheard;
+use super::{Handlers, Outcome};
+use crate::driver::{self, Context, Device};
+use crate::worker::function::{Function, Program};
+use crate::worker::includes::Stage;
+
+/// Compilers recurse deeply, and expect at least a main thread's stack.
+const STACK_BYTES: usize = 64 << 20;
+
+/// What a compiler's thread leaves: the program if there is one, the call's result, and a start on the reply.
+struct Made {
+    program: Option<Arc<driver::Program>>,
+    result: ClResult,
+    binary_status: Vec<i32>,
+    stage: Option<Stage>,
+}
+
+impl Handlers {
+    pub(super) fn create_program_now(&mut self, command: CreateProgram) -> Outcome {
+        let (context, devices) =
+            (self.registry.get::<Arc<Context>>(command.context)?, self.registry.get_all(&command.devices)?);
+        let driver = create(&context, &devices, command.origin, &mut Vec::new())?;
+        self.registry
+            .insert(command.id, Rc::new(Program { driver, context, functions: Default::default() }))
+            .map(|()| None)
+    }
+
+    pub(super) fn create_program(&mut self, call: u64, command: CreateProgram) -> ClResult {
+        let (id, devices) = (self.registry.vacant(command.id)?, self.registry.get_all(&command.devices)?);
+        self.make(call, id, self.registry.get(command.context)?, move |context| {
+            let mut binary_status = Vec::new();
+            let created = create(context, &devices, command.origin, &mut binary_status);
+            Made { program: created.clone().ok(), result: created.map(drop), binary_status, stage: None }
+        })
+    }
+
+    pub(super) fn build_program(&mut self, call: u64, command: BuildProgram) -> ClResult {
+        let BuildProgram { program: id, devices, options, includes, step } = command;
+        let devices: Vec<Arc<Device>> = self.registry.get_all(&devices)?;
+        let driver_of = |id| self.registry.get::<Rc<Program>>(id).map(|program| program.driver.clone());
+        let headers = match step {
+            Some(Step::Link(link)) => {
+                let inputs =
+                    link.inputs.iter().map(|&id| driver_of(Some(id))).collect::<ClResult<Vec<_>>>()?;
+                return self.make(
+                    call,
+                    self.registry.vacant(id)?,
+                    self.registry.get(link.context)?,
+                    move |context| {
+                        let (program, result) =
+                            driver::Program::link(context, &devices, options.as_deref(), &inputs);
+                        Made {
+                            program: program.map(Arc::new),
+                            result,
+                            binary_status: Vec::new(),
+                            stage: None,
+                        }
+                    },
+                );
+            }
+            Some(Step::Compile(compile)) => Some(
+                compile
+                    .headers
+                    .into_iter()
+                    .map(|header| Ok((header.name, driver_of(header.program)?)))
+                    .collect::<ClResult<Vec<_>>>()?,
+            ),
+            None => None,
+        };
+        let program: Rc<Program> = self.registry.get(id)?;
+        // A driver does not rebuild a program that has kernels.
+        program.functions.take();
+        let driver = program.driver.clone();
+        self.make(call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
+            let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
+                eprintln!("cannot stage a program's headers: {error}");
+                CL_OUT_OF_RESOURCES
+            });
+            let result = staged.as_ref().map_err(|&code| code).and_then(|stage| {
+                let options = full_options(context, stage.as_ref(), options);
+                match &headers {
+                    Some(headers) => driver.compile(&devices, options.as_deref(), headers),
+                    None => driver.build(&devices, options.as_deref()),
+                }
+            });
+            Made { program: Some(driver), result, binary_status: Vec::new(), stage: staged.ok().flatten() }
+        })
+    }
+
+    pub(super) fn get_binaries(&mut self, call: u64, command: GetBinaries) -> ClResult {
+        let (driver, mailbox) =
+            (self.registry.get::<Rc<Program>>(command.program)?.driver.clone(), self.mailbox.clone());
+        in_background(move || {
+            let binaries = driver
+                .binaries()
+                .map(|binaries| Binaries { binaries: binaries.into_iter().map(Bytes::from).collect() });
+            mailbox
+                .post(move |this| this.reply(call, binaries.map(|binaries| Some(Value::Binaries(binaries)))));
+        })
+    }
+
+    pub(super) fn specialize(&mut self, command: SetSpecializationConstant) -> Outcome {
+        let program: Rc<Program> = self.registry.get(command.program)?;
+        program.driver.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
+    }
+
+    /// Runs `job` in the background, then registers the program that it leaves and replies with its state.
+    fn make(
+        &self,
+        call: u64,
+        id: Id,
+        context: Arc<Context>,
+        job: impl FnOnce(&Context) -> Made + Send + 'static,
+    ) -> ClResult {
+        let mailbox = self.mailbox.clone();
+        in_background(move || {
+            let Made { program, result, binary_status, stage } = job(&context);
+            let mut state = ProgramState { binary_status, ..ProgramState::default() };
+            let functions = program
+                .as_ref()
+                .map(|program| unheard(|| describe(program, &context, stage.as_ref(), &mut state)));
+            mailbox.post(move |this| {
+                if let Some((driver, functions)) = program.zip(functions) {
+                    let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
+                    this.registry.remove(id);
+                    state.exists = this
+                        .registry
+                        .insert(Some(id), Rc::new(Program { driver, context, functions }))
+                        .is_ok();
+                }
+                let reply =
+                    Reply { call, code: result.err().unwrap_or(0), value: Some(Value::Program(state)) };
+                this.notices.push(notice::Body::Reply(reply));
+            });
+        })
+    }
+}
+
+fn in_background(job: impl FnOnce() + Send + 'static) -> ClResult {
+    let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
+    builder.spawn(job).map(drop).map_err(|_| CL_OUT_OF_HOST_MEMORY)
+}
+
+fn create(
+    context: &Context,
+    devices: &[Arc<Device>],
+    origin: Option<Origin>,
+    status: &mut Vec<i32>,
+) -> ClResult<Arc<driver::Program>> {
+    match origin.ok_or(CL_INVALID_VALUE)? {
+        Origin::Source(source) => driver::Program::from_source(context, &source),
+        Origin::Il(il) => driver::Program::from_il(context, &il),
+        Origin::Binaries(given) => driver::Program::from_binaries(context, devices, &given.binaries, status),
+        Origin::BuiltInKernels(names) => driver::Program::from_built_in(context, devices, &names),
+    }
+    .map(Arc::new)
+}
+
+/// Ours go first, where a dangling option of the program's cannot swallow them.
+fn full_options(context: &Context, stage: Option<&Stage>, options: Option<Bytes>) -> Option<Vec<u8>> {
+    // Argument info tells the parameters' kinds. NVIDIA's come from its binary instead.
+    let argument_info = if context.device().is_nvidia() { "" } else { "-cl-kernel-arg-info " };
+    let ours = format!("{argument_info}{}", stage.map(Stage::options).unwrap_or_default());
+    (options.is_some() || !ours.is_empty()).then(|| [ours.as_bytes(), &options.unwrap_or_default()].concat())
+}
+
+/// Fills in all that a client may ask about a program, and returns its functions.
+fn describe(
+    program: &Arc<driver::Program>,
+    context: &Context,
+    stage: Option<&Stage>,
+    state: &mut ProgramState,
+) -> Vec<Function> {
+    let places = program.devices_among(&context.devices).unwrap_or_default();
+    let mut devices = Vec::new();
+    for place in places {
+        // A driver may list a root device in place of the context's sub-devices.
+        let device = &context.devices[place.unwrap_or(0)];
+        let mut info = Answers::collect(queries::BUILD, |name| program.build_info(device, name));
+        if let (Some(stage), Ok(log)) = (stage, info.get(CL_PROGRAM_BUILD_LOG)) {
+            info.set(CL_PROGRAM_BUILD_LOG, stage.restore_paths(&log));
+        }
+        state.builds.push(BuildState { device: place.map(|place| place as u32), info: Some(info) });
+        devices.push(device.clone());
+    }
+    state.info = Some(Answers::collect(queries::PROGRAM, |name| program.info(name)));
+    let functions = Function::all(program, &devices).unwrap_or_else(|code| {
+        state.kernels_code = code;
+        Vec::new()
+    });
+    let (functions, kernels) = functions.into_iter().unzip();
+    state.kernels = kernels;
+    functions
+}

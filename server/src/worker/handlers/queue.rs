@@ -1,0 +1,65 @@
+//! Command queues, and turning an `Enqueue` into work for the schedule.
+
+use std::rc::Rc;
+
+use opencl_sys::*;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{Answers, CreateQueue, Enqueue, Failure, SetDefaultDeviceQueue, enqueue, notice};
+use telecl_proto::{ClResult, queries};
+
+use super::context::unheard;
+use super::{Handlers, Outcome};
+use crate::driver::Queue;
+use crate::worker::schedule::{HostQueue, Ticket, Work};
+
+impl Handlers {
+    pub(super) fn create_queue(&mut self, command: CreateQueue) -> Outcome {
+        let id = self.registry.vacant(command.id)?;
+        let (context, device) = (self.registry.get(command.context)?, self.registry.get(command.device)?);
+        let queue = Queue::new(context, device, command.flags, &command.properties)?;
+        let info = unheard(|| Answers::collect(queries::QUEUE, |name| queue.info(name)));
+        self.registry.insert(command.id, Rc::new(HostQueue::new(id, queue, command.flags)))?;
+        Ok(Some(Value::Answers(info)))
+    }
+
+    pub(super) fn set_default_device_queue(&mut self, command: SetDefaultDeviceQueue) -> Outcome {
+        self.registry.get::<Rc<HostQueue>>(command.queue)?.driver.make_default().map(|()| None)
+    }
+
+    /// A client that does not wait for the answer learns of an error from its event and its queue.
+    pub(super) fn enqueue(&mut self, command: Enqueue, awaited: bool) -> Outcome {
+        let Enqueue { queue, event, quiet, wait_for, work } = command;
+        let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_empty());
+        let result = self.registry.get(queue).and_then(|queue| {
+            let work = self.resolve(work.ok_or(CL_INVALID_OPERATION)?)?;
+            self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for }, awaited)
+        });
+        let Err(code) = result else { return Ok(None) };
+        if let Some(transfer) = event.filter(|_| expects_chunks) {
+            self.bulk.abandon(transfer);
+        }
+        if awaited {
+            return Err(code);
+        }
+        self.notices.push(notice::Body::Failure(Failure { queue, code }));
+        if let Some(event) = event {
+            self.schedule.fail(event, code);
+        }
+        Ok(None)
+    }
+
+    fn resolve(&self, work: enqueue::Work) -> ClResult<Work> {
+        match work {
+            enqueue::Work::Marker(marker) => Ok(Work::Marker(marker)),
+            enqueue::Work::Finish(_) => Ok(Work::Finish),
+            enqueue::Work::Launch(launch) => self.launch(launch),
+            enqueue::Work::Read(read) => self.read(read),
+            enqueue::Work::Write(write) => self.write(write),
+            enqueue::Work::Copy(copy) => self.copy(copy),
+            enqueue::Work::Fill(fill) => self.fill(fill),
+            enqueue::Work::Migrate(migrate) => {
+                Ok(Work::Migrate(self.registry.get_all(&migrate.memory)?, migrate.flags))
+            }
+        }
+    }
+}

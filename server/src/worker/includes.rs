@@ -1,0 +1,118 @@
+//! Staging a client's header files for the compiler, in a folder named after their contents. The
+//! same files give the same options, so the driver's cache hits, and changed files never do.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use prost::Message;
+use telecl_proto::limits::INCLUDED_FILES;
+use telecl_proto::route::CLIENT_ROOT;
+use telecl_proto::v1::Includes;
+
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Makes the staging area the current folder. Options can then name it by relative paths, which
+/// need no quoting, and a compiler that searches `.` finds nothing of the server's there.
+pub fn enter_folder(cache: &Path) -> io::Result<()> {
+    let folder = cache.join("includes");
+    fs::create_dir_all(&folder)?;
+    std::env::set_current_dir(&folder)?;
+    for entry in fs::read_dir(".")?.flatten() {
+        if entry
+            .metadata()
+            .and_then(|stage| stage.modified())
+            .is_ok_and(|used| used.elapsed().is_ok_and(|age| age > KEPT_FOR))
+        {
+            // Another worker may be removing it too.
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    Ok(())
+}
+
+/// Holds the client's `/` as [`CLIENT_ROOT`], and a numbered link to each of its include folders.
+pub struct Stage {
+    name: String,
+    search: Vec<String>,
+}
+
+impl Stage {
+    pub fn new(includes: &Includes) -> io::Result<Self> {
+        if includes.files.len() + includes.folders.len() + includes.search.len() > 2 * INCLUDED_FILES {
+            return Err(io::Error::other("too many included files"));
+        }
+        let name = hex::encode(&digest(&SHA256, &includes.encode_to_vec()).as_ref()[..16]);
+        if fs::File::open(&name).and_then(|stage| stage.set_modified(SystemTime::now())).is_err() {
+            let draft = tempfile::tempdir_in(".")?;
+            write(draft.path(), includes)?;
+            // Another worker may have staged the same files meanwhile.
+            fs::rename(draft.path(), &name)
+                .or_else(|error| if Path::new(&name).is_dir() { Ok(()) } else { Err(error) })?;
+        }
+        Ok(Self {
+            name,
+            search: includes
+                .search
+                .iter()
+                .map(|folder| String::from_utf8_lossy(folder).into_owned())
+                .collect(),
+        })
+    }
+
+    pub fn options(&self) -> String {
+        (0..self.search.len())
+            .map(|index| format!("-I {}/{index} ", self.name))
+            .chain([format!("-I {} ", self.name)])
+            .collect()
+    }
+
+    /// Puts the client's own paths back in a build log.
+    pub fn restore_paths(&self, log: &[u8]) -> Vec<u8> {
+        let mut log = String::from_utf8_lossy(log).replace(&format!("{}/{CLIENT_ROOT}", self.name), "");
+        for (index, folder) in self.search.iter().enumerate() {
+            log = log
+                .replace(&format!("{}/{index}/", self.name), &format!("{}/", folder.trim_end_matches('/')));
+        }
+        log.into_bytes()
+    }
+}
+
+fn write(stage: &Path, includes: &Includes) -> io::Result<()> {
+    for folder in includes.search.iter().chain(&includes.folders) {
+        fs::create_dir_all(stage.join(inside(folder)?))?;
+    }
+    for file in &includes.files {
+        let path = stage.join(inside(&file.path)?);
+        fs::create_dir_all(path.parent().unwrap_or(stage))?;
+        fs::write(path, &file.contents)?;
+    }
+    for (index, folder) in includes.search.iter().enumerate() {
+        std::os::unix::fs::symlink(inside(folder)?, stage.join(index.to_string()))?;
+    }
+    Ok(())
+}
+
+/// Where a client's absolute path lies in a stage. No path can lead out of it.
+fn inside(path: &[u8]) -> io::Result<PathBuf> {
+    Path::new(OsStr::from_bytes(path))
+        .strip_prefix("/")
+        .ok()
+        .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
+        .map(|relative| Path::new(CLIENT_ROOT).join(relative))
+        .ok_or_else(|| io::Error::other("an included path is not plain and absolute"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_path_leads_out_of_the_stage() {
+        assert_eq!(super::inside(b"/a/b.h").unwrap(), std::path::Path::new("telecl_client_root/a/b.h"));
+        for path in ["a.h", "/../a.h", "/a/../../b", ""] {
+            assert!(super::inside(path.as_bytes()).is_err(), "{path}");
+        }
+    }
+}

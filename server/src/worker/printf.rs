@@ -1,0 +1,45 @@
+//! Catching what kernels print, which drivers write to the process's stdout.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, MemfdFlags, OFlags};
+
+use crate::driver::process::flush_c_streams;
+
+const PART_BYTES: usize = 1 << 20;
+
+/// A file in memory, not a pipe: a driver may print on the very thread that would have to drain it.
+pub struct Capture {
+    file: File,
+    read: u64,
+}
+
+impl Capture {
+    pub fn stdout() -> io::Result<Self> {
+        let file = File::from(rustix::fs::memfd_create("stdout", MemfdFlags::CLOEXEC)?);
+        rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+        rustix::stdio::dup2_stdout(&file)?;
+        Ok(Self { file, read: 0 })
+    }
+
+    /// The next part of what has been printed and not yet taken.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        flush_c_streams();
+        let waiting = (rustix::fs::fstat(&self.file).ok()?.st_size as u64)
+            .checked_sub(self.read)
+            .filter(|&bytes| bytes > 0)?;
+        let mut text = vec![0; PART_BYTES.min(waiting as usize)];
+        self.file.read_exact_at(&mut text, self.read).ok()?;
+        self.read += text.len() as u64;
+        // Gives the memory back. Where that is not possible, it is kept until the session ends.
+        let _ = rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            0,
+            self.read,
+        );
+        Some(text)
+    }
+}

@@ -1,0 +1,62 @@
+//! Reading kernels' parameters from PTX, the text that NVIDIA's driver gives as a binary.
+//!
+//! That driver has argument info only with an option that breaks kernels without arguments, and its
+//! `clSetKernelArg` does not tell pointers apart.
+
+use std::collections::HashMap;
+
+use telecl_proto::v1::ParameterKind;
+
+/// Each parameter's kind and size, by kernel name.
+pub type Signatures = HashMap<String, Vec<(ParameterKind, u64)>>;
+
+pub fn signatures(ptx: &str) -> Signatures {
+    let signature = |entry: &str| {
+        let (name, rest) = entry.split_once('(')?;
+        let parameters =
+            rest.split_once(')')?.0.split(',').filter(|declaration| !declaration.trim().is_empty());
+        Some((name.trim().to_owned(), parameters.map(parameter).collect::<Option<_>>()?))
+    };
+    ptx.split(".entry ").skip(1).filter_map(signature).collect()
+}
+
+/// Reads one declaration, such as `.param .align 4 .b8 k_param_7[24]`.
+fn parameter(declaration: &str) -> Option<(ParameterKind, u64)> {
+    let words: Vec<_> = declaration.split_whitespace().collect();
+    let has = |word| words.contains(&word);
+    let kind = if has(".texref") || has(".surfref") {
+        ParameterKind::Image
+    } else if has(".samplerref") {
+        ParameterKind::Sampler
+    } else if has(".shared") {
+        ParameterKind::Local
+    } else if has(".ptr") {
+        ParameterKind::Pointer
+    } else {
+        let bits: u64 = words
+            .iter()
+            .find_map(|word| word.strip_prefix('.')?.strip_prefix(['u', 's', 'f', 'b'])?.parse().ok())?;
+        let count = words
+            .last()?
+            .split_once('[')
+            .map_or(Some(1), |(_, count)| count.strip_suffix(']')?.parse().ok())?;
+        return Some((ParameterKind::Value, (bits / 8).checked_mul(count)?));
+    };
+    Some((kind, 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use telecl_proto::v1::ParameterKind::*;
+
+    #[test]
+    fn every_kind_of_parameter_is_read() {
+        let found = super::signatures(
+            ".entry none(\n\n)\n{ret;}\n.entry k(\n\t.param .u64 .ptr .global .align 4 k_param_0,
+             .param .u64 .ptr .shared .align 4 k_param_1, .param .u64 k_param_2,
+             .param .align 4 .b8 k_param_3[24], .param .texref k_param_4, .param .samplerref k_param_5\n)\n{",
+        );
+        assert_eq!(found["none"], []);
+        assert_eq!(found["k"], [(Pointer, 8), (Local, 8), (Value, 8), (Value, 24), (Image, 8), (Sampler, 8)]);
+    }
+}

@@ -1,0 +1,179 @@
+//! Holding each command until it is ready, giving it to the driver, and noticing when it has ended.
+//!
+//! The driver never sees a user event, nor a command whose bytes have not come: either can stall
+//! its other work. Once a command's dependencies are all with the driver, the order is the driver's job.
+
+mod line;
+mod signal;
+mod task;
+mod work;
+
+use std::cell::Cell;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use opencl_sys::*;
+use rustc_hash::FxHashMap;
+use telecl_proto::link::Bell;
+use telecl_proto::v1::notice::Body;
+use telecl_proto::v1::{Done, Id};
+use telecl_proto::{ClResult, ensure};
+
+use super::bulk::Bulk;
+use crate::driver::Queue;
+use line::Line;
+use signal::Signal;
+use task::Task;
+pub use work::Work;
+
+/// The client is held back beyond this much work in the driver: commands, plus KiB of their data.
+const LOAD: usize = 32 << 10;
+
+/// The most commands that may be waiting for user events.
+const HELD: usize = 1 << 22;
+
+/// A driver's queue, and what the schedule knows of it.
+pub struct HostQueue {
+    pub id: Id,
+    pub driver: Arc<Queue>,
+    pub flags: u64,
+    is_gpu: bool,
+    /// Commands given to the driver since the last one that had an event.
+    unfenced: Cell<usize>,
+}
+
+impl HostQueue {
+    pub fn new(id: Id, driver: Queue, flags: u64) -> Self {
+        Self { id, is_gpu: !driver.device.is_cpu(), driver: Arc::new(driver), flags, unfenced: Cell::new(0) }
+    }
+
+    fn is_in_order(&self) -> bool {
+        self.flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
+    }
+}
+
+pub struct Schedule {
+    /// The queues that have unfinished commands.
+    lines: FxHashMap<Id, Line>,
+    shared: Shared,
+}
+
+/// What every task may touch.
+struct Shared {
+    bulk: Arc<Bulk>,
+    /// Events that have not ended, or have failed and are not yet released.
+    events: FxHashMap<Id, Rc<Signal>>,
+    /// Notices for the client, each with whether it is quiet.
+    news: Vec<(Body, bool)>,
+    load: usize,
+    /// Whether the last pass over the lines changed anything.
+    moved: bool,
+}
+
+impl Schedule {
+    pub fn new(bulk: Arc<Bulk>) -> Self {
+        Self {
+            lines: FxHashMap::default(),
+            shared: Shared { bulk, events: FxHashMap::default(), news: Vec::new(), load: 0, moved: false },
+        }
+    }
+
+    /// Takes a command, and submits it if it is ready. With `check`, one that has to be held is first
+    /// checked as far as it can be without the driver. After an error, nothing of it remains.
+    pub fn enqueue(&mut self, queue: Rc<HostQueue>, work: Work, ticket: Ticket, check: bool) -> ClResult {
+        ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
+        ensure(ticket.event.is_none_or(|event| !self.shared.events.contains_key(&event)), CL_INVALID_EVENT)?;
+        let waits = ticket.wait_for.iter().filter_map(|id| self.shared.events.get(id).cloned());
+        let task = Task::new(&queue, work, ticket.event, ticket.quiet, waits)?;
+        let line = self.lines.entry(queue.id).or_insert_with(|| Line::new(queue));
+        ensure(line.len() < HELD, CL_OUT_OF_HOST_MEMORY)?;
+        line.add(task, check, &mut self.shared)
+    }
+
+    /// Fails the event of a command that was refused after the client had gone on.
+    pub fn fail(&mut self, event: Id, status: i32) {
+        if let Entry::Vacant(entry) = self.shared.events.entry(event) {
+            entry.insert(Signal::failed(status));
+            self.shared
+                .news
+                .push((Body::Done(Done { event: Some(event), status, ..Done::default() }), false));
+        }
+    }
+
+    pub fn create_user_event(&mut self, id: Option<Id>) -> ClResult {
+        let id = id.filter(|id| !self.shared.events.contains_key(id)).ok_or(CL_INVALID_VALUE)?;
+        ensure(self.shared.events.len() < HELD, CL_OUT_OF_HOST_MEMORY)?;
+        self.shared.events.insert(id, Signal::of_user());
+        Ok(())
+    }
+
+    pub fn set_user_event(&mut self, id: Option<Id>, status: i32) -> ClResult {
+        let id = id.ok_or(CL_INVALID_EVENT)?;
+        let signal = self
+            .shared
+            .events
+            .get(&id)
+            .filter(|signal| signal.is_unset_user_event())
+            .ok_or(CL_INVALID_EVENT)?;
+        ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
+        signal.end(status);
+        if status == CL_COMPLETE {
+            self.shared.events.remove(&id);
+        }
+        Ok(())
+    }
+
+    pub fn release_event(&mut self, id: Id) {
+        self.shared.events.remove(&id);
+    }
+
+    /// Submits what has become ready and ends what has finished. Returns whether anything changed.
+    pub fn advance(&mut self) -> bool {
+        let mut moved = false;
+        loop {
+            self.shared.moved = false;
+            self.lines.values_mut().for_each(|line| line.submit(&mut self.shared));
+            self.lines.retain(|_, line| line.reap(&mut self.shared));
+            if !self.shared.moved {
+                return moved;
+            }
+            moved = true;
+        }
+    }
+
+    /// Tells the client of commands that the device has started.
+    pub fn note_started(&mut self) {
+        self.lines.values_mut().for_each(|line| line.note_started(&mut self.shared));
+    }
+
+    /// Has the driver ring `bell` when there is next something to do. Returns whether any command is running.
+    pub fn arm(&mut self, bell: &'static Bell) -> bool {
+        let full = self.is_full();
+        self.lines.values_mut().fold(false, |running, line| line.arm(bell, full) | running)
+    }
+
+    /// Whether a device other than the CPU has commands whose end can be polled for.
+    pub fn awaits_gpu(&self) -> bool {
+        self.lines.values().any(Line::awaits_gpu)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shared.load > LOAD
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.shared.news.is_empty()
+    }
+
+    pub fn take_news(&mut self) -> impl Iterator<Item = (Body, bool)> {
+        self.shared.news.drain(..)
+    }
+}
+
+/// A command's place among the others, as the client gave it.
+pub struct Ticket {
+    pub event: Option<Id>,
+    pub quiet: bool,
+    pub wait_for: Vec<Id>,
+}

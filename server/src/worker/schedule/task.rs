@@ -1,0 +1,338 @@
+//! One command of the client's, from its arrival to its end. It may take several of the driver's.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::link::Bell;
+use telecl_proto::v1::notice::Body;
+use telecl_proto::v1::{Done, Failure, Id, Pull, Running};
+use telecl_proto::{ClResult, ensure};
+
+use super::signal::{Signal, Stage};
+use super::{HostQueue, Shared, Work};
+use crate::driver::{Event, Host, Order, Transfer};
+use crate::worker::bulk::{Staged, Unsent};
+
+/// An event costs NVIDIA's driver a third of a launch, so commands that nobody waits for get one only
+/// this often: enough to tell how far behind the device is.
+const FENCE_INTERVAL: usize = 512;
+
+/// The chunks that one read keeps in the driver, so that one behind a long kernel leaves slots for others.
+const READ_AHEAD: usize = 16;
+
+pub struct Task {
+    pub work: Work,
+    pub signal: Rc<Signal>,
+    pub event: Option<Id>,
+    quiet: bool,
+    /// The wait list. A failure in it fails this command.
+    waits: Vec<Rc<Signal>>,
+    /// What the order of an out-of-order queue adds to that.
+    pub follows: Vec<Rc<Signal>>,
+    /// Its commands in the driver, oldest first.
+    parts: VecDeque<Part>,
+    /// How much of a chunked transfer the driver has been given.
+    submitted_bytes: usize,
+    pulled: bool,
+    unsent: Option<Unsent>,
+    load: usize,
+    reported_running: bool,
+    done: Done,
+}
+
+struct Part {
+    event: Rc<Event>,
+    /// With the offset and length of its bytes in the whole.
+    transfer: Option<(Transfer, usize, usize)>,
+    armed: bool,
+}
+
+impl Task {
+    pub fn new(
+        queue: &HostQueue,
+        work: Work,
+        event: Option<Id>,
+        quiet: bool,
+        waits: impl Iterator<Item = Rc<Signal>>,
+    ) -> ClResult<Self> {
+        // Chunks and bytes are addressed by the event.
+        ensure(event.is_some() || !(work.is_chunked() || matches!(work, Work::Read(_))), CL_INVALID_EVENT)?;
+        Ok(Self {
+            unsent: matches!(work, Work::Download(_)).then(Unsent::default),
+            work,
+            signal: Signal::of_command(queue.id),
+            event,
+            quiet,
+            waits: waits.collect(),
+            follows: Vec::new(),
+            parts: VecDeque::new(),
+            submitted_bytes: 0,
+            pulled: false,
+            load: 0,
+            reported_running: false,
+            done: Done { event, ..Done::default() },
+        })
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.signal.stage() == Stage::Held
+    }
+
+    /// Whether its progress must wake the executor.
+    pub fn is_awaited(&self) -> bool {
+        (self.event.is_some() && !self.quiet) || self.work.is_chunked()
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// Whether it is with the driver and there is nothing more to do or to tell.
+    pub fn is_forgettable(&self, queue: &HostQueue) -> bool {
+        !self.is_held()
+            && !self.is_running()
+            && self.event.is_none()
+            && self.done.status == 0
+            && queue.is_in_order()
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = &Rc<Signal>> {
+        self.waits.iter().chain(&self.follows)
+    }
+
+    fn dependencies_reached(&self, stage: Stage) -> bool {
+        self.dependencies().all(|signal| signal.stage() >= stage)
+    }
+
+    /// Gives the driver as much as is ready. `is_next` says that all that its queue puts before it has
+    /// ended. Returns whether the driver was given anything.
+    pub fn submit(&mut self, queue: &HostQueue, is_next: bool, shared: &mut Shared) -> ClResult<bool> {
+        if self.waits.iter().any(|signal| signal.has_failed()) {
+            self.give_up(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, shared);
+            return Ok(false);
+        }
+        if !self.dependencies_reached(Stage::Submitted) {
+            return Ok(false);
+        }
+        let before = self.parts.len();
+        let whole = match self.work {
+            Work::Download(_) => self.submit_download(queue, shared)?,
+            Work::Upload { deferred: true, .. } if !self.pulled => {
+                // Earlier reads may be filling the memory that this write takes its bytes from.
+                if is_next && self.dependencies_reached(Stage::Ended) {
+                    self.pulled = true;
+                    shared.news.push((Body::Pull(Pull { event: self.event }), false));
+                }
+                false
+            }
+            Work::Upload { .. } => self.submit_upload(queue, shared)?,
+            _ => self.submit_single(queue, shared).map(|()| true)?,
+        };
+        if self.is_running() {
+            self.add_load(queue.unfenced.take(), shared);
+        }
+        if whole {
+            self.mark_submitted(shared);
+        }
+        Ok(whole || self.parts.len() > before)
+    }
+
+    /// Submits no more of it. It ends with `status` once its parts in the driver have.
+    pub fn give_up(&mut self, status: i32, shared: &mut Shared) {
+        self.done.status = status;
+        self.waits.retain(|signal| signal.stage() > Stage::Held);
+        if let (Work::Upload { .. }, Some(transfer)) = (&self.work, self.event) {
+            shared.bulk.abandon(transfer);
+        }
+        self.mark_submitted(shared);
+    }
+
+    fn mark_submitted(&mut self, shared: &mut Shared) {
+        self.signal.submit(self.done.status, self.parts.iter().map(|part| part.event.clone()).collect());
+        shared.moved = true;
+    }
+
+    fn add_load(&mut self, load: usize, shared: &mut Shared) {
+        self.load += load;
+        shared.load += load;
+    }
+
+    fn order(&self, queue: &HostQueue, with_event: bool) -> Order {
+        let unordered = |signal: &&Rc<Signal>| !(queue.is_in_order() && signal.queue == Some(queue.id));
+        Order::new(
+            self.dependencies().filter(unordered).flat_map(|signal| signal.events()).collect(),
+            with_event,
+        )
+    }
+
+    fn submit_single(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult {
+        let with_event = self.event.is_some()
+            || !self.waits.is_empty()
+            || !queue.is_in_order()
+            || queue.unfenced.get() >= FENCE_INTERVAL
+            || self.work.inline_bytes() > 0
+            || self.work.uses_svm();
+        let (driver, order) = (&queue.driver, self.order(queue, with_event));
+        let bytes = self.work.inline_bytes();
+        let part = match &self.work {
+            Work::Finish if queue.unfenced.get() == 0 => None,
+            Work::Finish | Work::Marker(_) => driver.marker(&order)?.map(Part::plain),
+            Work::Launch(call, range) => call.launch(driver, range, &order)?.map(Part::plain),
+            Work::Copy { from, to } => driver.copy(from, to, &order)?.map(Part::plain),
+            Work::Fill(to, pattern) => driver.fill(to, pattern, &order)?.map(Part::plain),
+            Work::Migrate(objects, flags) => driver.migrate(objects, *flags, &order)?.map(Part::plain),
+            Work::Write(to, data) => {
+                Some(Part::moving(driver.write(to, Host::Received(data.clone()), &order)?, 0, bytes))
+            }
+            Work::Read(from) => {
+                shared.bulk.prepare(&driver.context);
+                Some(Part::moving(driver.read(from, shared.bulk.room_for(bytes), &order)?, 0, bytes))
+            }
+            Work::Download(_) | Work::Upload { .. } => return Err(CL_INVALID_OPERATION),
+        };
+        if !matches!(self.work, Work::Finish) {
+            queue.unfenced.update(|commands| commands + 1 + bytes / 1024);
+        }
+        self.parts.extend(part);
+        Ok(())
+    }
+
+    /// Returns whether all of it is now submitted.
+    fn submit_download(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
+        let Work::Download(from) = &self.work else { return Err(CL_INVALID_OPERATION) };
+        shared.bulk.prepare(&queue.driver.context);
+        while let Some(piece) = from.extent().piece_at(self.submitted_bytes) {
+            let Some(slot) = (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot()).flatten()
+            else {
+                return Ok(false);
+            };
+            let transfer =
+                queue.driver.read(&from.part(piece)?, Host::Staged(slot), &self.order(queue, true))?;
+            self.parts.push_back(Part::moving(transfer, self.submitted_bytes, piece.extent.bytes()));
+            self.submitted_bytes += piece.extent.bytes();
+        }
+        Ok(true)
+    }
+
+    /// Returns whether all of it is now submitted.
+    fn submit_upload(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
+        let (Work::Upload { to, .. }, Some(transfer)) = (&self.work, self.event) else {
+            return Err(CL_INVALID_OPERATION);
+        };
+        shared.bulk.prepare(&queue.driver.context);
+        let mut result = Ok(());
+        for Staged { offset, len, host } in shared.bulk.take_arrived(transfer) {
+            let piece = to
+                .extent()
+                .piece_at(offset)
+                .filter(|piece| piece.extent.bytes() == len)
+                .ok_or(CL_INVALID_VALUE);
+            let written = result
+                .and(piece)
+                .and_then(|piece| queue.driver.write(&to.part(piece)?, host, &self.order(queue, true)));
+            match written {
+                Ok(transfer) => self.parts.push_back(Part::moving(transfer, offset, len)),
+                Err(code) => {
+                    result = Err(code);
+                    shared.bulk.grant_credit();
+                }
+            }
+            self.submitted_bytes += len;
+        }
+        result.map(|()| self.submitted_bytes >= to.extent().bytes())
+    }
+
+    /// Deals with the parts that the driver has finished. Returns whether the whole has ended.
+    pub fn reap(&mut self, queue: &HostQueue, shared: &mut Shared) -> bool {
+        while let Some(status) =
+            self.parts.front().map(|part| part.event.status()).filter(|&status| status <= CL_COMPLETE)
+            && let Some(part) = self.parts.pop_front()
+        {
+            shared.moved = true;
+            if status < 0 && self.done.status == 0 {
+                self.report_failure(queue, status, shared);
+            }
+            if queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 && self.event.is_some() {
+                merge_times(&mut self.done.times, part.event.times());
+            }
+            if let Some((mut transfer, offset, len)) = part.transfer
+                && let Some(host) = transfer.reclaim()
+            {
+                self.deliver(Staged { offset, len, host }, shared);
+            }
+        }
+        let has_left = self.unsent.as_ref().is_none_or(|unsent| Arc::strong_count(unsent) == 1);
+        !self.is_held() && !self.is_running() && has_left && self.dependencies_reached(Stage::Ended)
+    }
+
+    /// Fails it in a way that the program must hear of, even if it has no event.
+    pub fn report_failure(&mut self, queue: &HostQueue, code: i32, shared: &mut Shared) {
+        shared.news.push((Body::Failure(Failure { queue: Some(queue.id), code }), false));
+        self.give_up(code, shared);
+    }
+
+    fn deliver(&mut self, chunk: Staged, shared: &mut Shared) {
+        match (&self.work, self.event, &self.unsent) {
+            (Work::Upload { .. }, ..) => {
+                drop(chunk);
+                shared.bulk.grant_credit();
+            }
+            _ if self.done.status < 0 => {}
+            (Work::Read(_), ..) => self.done.data = Bytes::copy_from_slice(&chunk.host[..chunk.len]),
+            (Work::Download(_), Some(transfer), Some(unsent)) => shared.bulk.send(transfer, chunk, unsent),
+            _ => {}
+        }
+    }
+
+    pub fn end(&mut self, shared: &mut Shared) {
+        self.signal.end(self.done.status);
+        shared.load -= self.load;
+        shared.moved = true;
+        if let Some(event) = self.event {
+            if self.done.status == CL_COMPLETE {
+                shared.events.remove(&event);
+            }
+            shared.news.push((Body::Done(std::mem::take(&mut self.done)), self.quiet));
+        }
+    }
+
+    pub fn note_started(&mut self, shared: &mut Shared) {
+        let started = || self.parts.front().is_some_and(|part| part.event.status() == CL_RUNNING);
+        if self.is_awaited() && !self.reported_running && started() {
+            self.reported_running = true;
+            shared.news.push((Body::Running(Running { event: self.event }), false));
+        }
+    }
+
+    /// Has the driver ring `bell` when its oldest part ends.
+    pub fn arm(&mut self, bell: &'static Bell) {
+        if let Some(part) = self.parts.front_mut().filter(|part| !part.armed) {
+            // Without the callback, the executor's clock still finds it.
+            part.armed = part.event.ring_when_done(bell).is_ok();
+        }
+    }
+}
+
+impl Part {
+    fn plain(event: Event) -> Self {
+        Self { event: event.into(), transfer: None, armed: false }
+    }
+
+    fn moving(transfer: Transfer, offset: usize, len: usize) -> Self {
+        Self { event: transfer.event.clone(), transfer: Some((transfer, offset, len)), armed: false }
+    }
+}
+
+/// A command was queued, submitted and started when its first part was, and ended with its last.
+fn merge_times(whole: &mut Vec<u64>, part: Vec<u64>) {
+    if whole.is_empty() {
+        *whole = part;
+    } else {
+        for (index, (whole, part)) in whole.iter_mut().zip(part).enumerate() {
+            *whole = if index < 3 { part.min(*whole) } else { part.max(*whole) };
+        }
+    }
+}
