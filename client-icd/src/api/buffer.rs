@@ -1,0 +1,193 @@
+//! Buffers and sub-buffers: making, reading, writing, copying and filling them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::extent::{Extent, Layout, range_within};
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Copy, CreateBuffer, CreateSubBuffer, Fill, Id, Place};
+use telecl_proto::{ClResult, ensure};
+
+use super::enqueue::nothing;
+use super::{Enqueued, On, flags, memory};
+use crate::host::HostPtr;
+use crate::objects::{Context, Job, Memory, MemoryKind, Object, Traffic};
+
+/// From this size on, an allocation is likely enough to fail that the call waits for the driver.
+pub(super) const LARGE_BYTES: usize = 16 << 20;
+
+pub fn create(
+    context: Arc<Context>,
+    properties: Vec<u64>,
+    flags: u64,
+    size: usize,
+    host: Option<HostPtr>,
+) -> ClResult<Arc<Memory>> {
+    memory::check_properties(&properties)?;
+    flags::check(flags)?;
+    ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
+    flags::check_host_pointer(flags, host.is_some())?;
+
+    let mut buffer = Memory::new(&context, Id::random(), MemoryKind::Buffer, flags, size);
+    let mut command = CreateBuffer {
+        id: buffer.id(),
+        context: context.id(),
+        flags: flags & flags::KERNEL_ACCESS,
+        size: size as u64,
+        ..Default::default()
+    };
+    let mut contents = host.as_ref().map(|host| host.bytes(size)).transpose()?;
+    buffer.properties = properties;
+    buffer.host = host.filter(|_| flags & CL_MEM_USE_HOST_PTR != 0);
+    if let Some(address) = buffer.host.as_ref().map(HostPtr::address)
+        && let Some(allocation) = context.shadow.find(address)
+    {
+        ensure(size <= allocation.range.end - address, CL_INVALID_BUFFER_SIZE)?;
+        (buffer.host, buffer.is_over_svm) = (Some(allocation.shadow(address)?.keeping(allocation)), true);
+        (command.svm_address, contents) = (address as u64, None);
+    }
+    if size <= INLINE_BYTES {
+        command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
+    } else {
+        context.session.open_lanes();
+    }
+    // Loading the contents waits for the driver anyway.
+    context.session.post_or_call(Body::CreateBuffer(command), size >= LARGE_BYTES && contents.is_none())?;
+    if let Some(contents) = contents {
+        context.load(buffer.place([0; 3]), contents)?;
+    }
+    Ok(Arc::new(buffer))
+}
+
+pub fn create_sub_buffer(
+    parent: Arc<Memory>,
+    flags: u64,
+    region: ClResult<(usize, usize)>,
+) -> ClResult<Arc<Memory>> {
+    ensure(parent.is_buffer() && parent.parent.is_none(), CL_INVALID_MEM_OBJECT)?;
+    let (flags, (origin, size), context) =
+        (flags::inherit(flags, parent.flags)?, region?, parent.context.clone());
+    ensure(size > 0, CL_INVALID_BUFFER_SIZE)?;
+    range_within(origin, size, parent.size)?;
+    let mut alignments = context
+        .devices
+        .iter()
+        .map(|device| (device.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) as usize / 8).max(1));
+    ensure(alignments.any(|alignment| origin.is_multiple_of(alignment)), CL_MISALIGNED_SUB_BUFFER_OFFSET)?;
+
+    let mut buffer = Memory::new(&context, Id::random(), MemoryKind::Buffer, flags, size);
+    let command = CreateSubBuffer {
+        id: buffer.id(),
+        parent: parent.id(),
+        flags: flags & flags::KERNEL_ACCESS,
+        origin: origin as u64,
+        size: size as u64,
+    };
+    buffer.place_within(parent, origin)?;
+    context.session.post(Body::CreateSubBuffer(command))?;
+    Ok(Arc::new(buffer))
+}
+
+/// Where a box lies in linear memory, as a call gives it.
+#[derive(Clone, Copy, Default)]
+pub struct Strided {
+    pub origin: [usize; 3],
+    pub row_pitch: usize,
+    pub slice_pitch: usize,
+}
+
+impl Strided {
+    pub fn at(offset: usize) -> Self {
+        Self { origin: [offset, 0, 0], ..Self::default() }
+    }
+
+    /// The box's byte offset and layout.
+    fn locate(self, extent: Extent) -> ClResult<(usize, Layout)> {
+        let layout = Layout::new(extent, self.row_pitch, self.slice_pitch)?;
+        ensure(layout.slice_pitch().is_multiple_of(layout.row_pitch()), CL_INVALID_VALUE)?;
+        Ok((layout.offset_of(self.origin)?, layout))
+    }
+
+    fn locate_in(self, buffer: &Memory, extent: Extent) -> ClResult<(usize, Layout)> {
+        let (offset, layout) = self.locate(extent)?;
+        range_within(offset, layout.span(), buffer.size)?;
+        Ok((offset, layout))
+    }
+}
+
+fn place(buffer: &Memory, (offset, layout): (usize, Layout)) -> Place {
+    let pitches = (!layout.is_contiguous()).then(|| (layout.row_pitch() as u64, layout.slice_pitch() as u64));
+    let (row_pitch, slice_pitch) = pitches.unwrap_or_default();
+    Place { row_pitch, slice_pitch, ..buffer.place([offset, 0, 0]) }
+}
+
+/// A read or a write, of a range or of a rectangle.
+pub struct Transfer {
+    pub command_type: u32,
+    pub is_blocking: bool,
+    pub region: [usize; 3],
+    pub in_buffer: Strided,
+    pub in_host: Strided,
+    pub host: Option<HostPtr>,
+}
+
+pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
+    let Transfer { command_type, is_blocking, region, in_buffer, in_host, host } = transfer;
+    on.check_buffer(&buffer)?;
+    let is_read = [CL_COMMAND_READ_BUFFER, CL_COMMAND_READ_BUFFER_RECT].contains(&command_type);
+    if is_read { flags::check_host_may_read(&buffer) } else { flags::check_host_may_write(&buffer) }?;
+    let host = host.ok_or(CL_INVALID_VALUE)?;
+    if region == [0, 1, 1] && [CL_COMMAND_READ_BUFFER, CL_COMMAND_WRITE_BUFFER].contains(&command_type) {
+        range_within(in_buffer.origin[0], 0, buffer.size)?;
+        return on.submit(command_type, nothing().blocking(is_blocking));
+    }
+    let extent = Extent::new(region, 1)?;
+    let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
+    let (offset, layout) = in_host.locate(extent)?;
+    let host = host.region(offset, layout)?;
+    let traffic = if is_read { Traffic::Read(place, host) } else { Traffic::Write(place, host) };
+    on.submit(command_type, Job::new(traffic).blocking(is_blocking))
+}
+
+pub fn copy(
+    on: On,
+    command_type: u32,
+    from: (Arc<Memory>, Strided),
+    to: (Arc<Memory>, Strided),
+    region: [usize; 3],
+) -> Enqueued {
+    on.check_buffer(&from.0)?;
+    on.check_buffer(&to.0)?;
+    let extent = Extent::new(region, 1)?;
+    let (source, target) = (from.1.locate_in(&from.0, extent)?, to.1.locate_in(&to.0, extent)?);
+    let differ =
+        source.1.row_pitch() != target.1.row_pitch() && source.1.slice_pitch() != target.1.slice_pitch();
+    ensure(!(differ && Arc::ptr_eq(&from.0, &to.0)), CL_INVALID_VALUE)?;
+    let ((from_root, from_base), (to_root, to_base)) = (from.0.root(), to.0.root());
+    let overlaps = std::ptr::eq(from_root, to_root)
+        && source.1.overlaps(from_base + source.0, &target.1, to_base + target.0);
+    ensure(!overlaps, CL_MEM_COPY_OVERLAP)?;
+    let copy = Copy {
+        from: Some(place(&from.0, source)),
+        to: Some(place(&to.0, target)),
+        region: Some(region.into()),
+    };
+    on.submit(command_type, Job::of(Work::Copy(copy)))
+}
+
+/// Whether a fill may have a pattern of this size.
+pub fn is_pattern_size(size: usize) -> bool {
+    size.is_power_of_two() && size <= 128
+}
+
+pub fn fill(on: On, buffer: Arc<Memory>, pattern: ClResult<Bytes>, offset: usize, size: usize) -> Enqueued {
+    on.check_buffer(&buffer)?;
+    let pattern = pattern?;
+    range_within(offset, size, buffer.size)?;
+    ensure(offset.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
+    let fill = Fill { to: Some(buffer.place([offset, 0, 0])), region: Some([size, 1, 1].into()), pattern };
+    on.submit(CL_COMMAND_FILL_BUFFER, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+}

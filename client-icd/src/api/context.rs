@@ -1,0 +1,80 @@
+//! Contexts.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::queries::CONTEXT_SHOW_DIAGNOSTICS_INTEL;
+use telecl_proto::v1::CreateContext;
+use telecl_proto::v1::command::Body;
+use telecl_proto::{ClResult, ensure};
+
+use super::{Info, device, info};
+use crate::objects::{Context, Device, Object, Platform, handle, platforms};
+use crate::session::Listener;
+
+/// The platform that the properties name, and those that the driver is to judge.
+fn parse(properties: &[isize]) -> ClResult<(Option<Arc<Platform>>, Vec<i64>)> {
+    let (mut platform, mut forwarded) = (None, Vec::new());
+    for (index, pair) in properties.chunks_exact(2).enumerate() {
+        ensure(!properties.iter().step_by(2).take(index).any(|&key| key == pair[0]), CL_INVALID_PROPERTY)?;
+        match pair[0] {
+            CL_CONTEXT_PLATFORM => platform = Some(handle::get(pair[1] as usize)?),
+            key if key == CL_CONTEXT_INTEROP_USER_SYNC || key as i64 == CONTEXT_SHOW_DIAGNOSTICS_INTEL => {
+                forwarded.extend([key as i64, pair[1] as i64])
+            }
+            _ => return Err(CL_INVALID_PROPERTY),
+        }
+    }
+    Ok((platform, forwarded))
+}
+
+pub fn create(
+    properties: Vec<isize>,
+    given: Vec<Arc<Device>>,
+    listener: Option<Listener>,
+) -> ClResult<Arc<Context>> {
+    let (platform, forwarded) = parse(&properties)?;
+    let platform =
+        platform.or_else(|| given.first().map(|device| device.platform.clone())).ok_or(CL_INVALID_VALUE)?;
+    let mut devices: Vec<Arc<Device>> = Vec::new();
+    for device in given {
+        ensure(Arc::ptr_eq(&device.platform, &platform), CL_INVALID_DEVICE)?;
+        // The specification has duplicates ignored.
+        if !devices.iter().any(|other| Arc::ptr_eq(other, &device)) {
+            devices.push(device);
+        }
+    }
+    let ids: Vec<_> = devices.iter().filter_map(|device| device.id()).collect();
+    let context = Context::new(platform.session()?, devices, properties);
+    let is_proven = forwarded.is_empty() && platform.proven_contexts.lock().contains(&ids);
+    let command = CreateContext {
+        id: context.id(),
+        devices: ids.clone(),
+        properties: forwarded,
+        wants_messages: listener.is_some(),
+    };
+    context.session.listen(context.handle().id, listener);
+    context.session.post_or_call(Body::CreateContext(command), !is_proven)?;
+    platform.proven_contexts.lock().insert(ids);
+    Ok(context)
+}
+
+pub fn create_from_type(
+    properties: Vec<isize>,
+    wanted: u64,
+    listener: Option<Listener>,
+) -> ClResult<Arc<Context>> {
+    let platform =
+        parse(&properties)?.0.or_else(|| platforms().first().cloned()).ok_or(CL_INVALID_PLATFORM)?;
+    create(properties, device::of_type(&platform, wanted)?, listener)
+}
+
+pub fn info(context: &Context, name: u32) -> Info {
+    match name {
+        CL_CONTEXT_REFERENCE_COUNT => info::references(context),
+        CL_CONTEXT_NUM_DEVICES => info::value(context.devices.len() as u32),
+        CL_CONTEXT_DEVICES => info::handles(&context.devices),
+        CL_CONTEXT_PROPERTIES => info::list(context.properties.iter().copied()),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}

@@ -1,0 +1,75 @@
+//! Platforms, devices, sub-devices and timers.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Id, PartitionDevice, ReadTimers, SubDevices, Timers, reply};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Info, info};
+use crate::objects::{Device, Object, Platform};
+use crate::session::LOST;
+
+const TYPES: u64 = CL_DEVICE_TYPE_DEFAULT
+    | CL_DEVICE_TYPE_CPU
+    | CL_DEVICE_TYPE_GPU
+    | CL_DEVICE_TYPE_ACCELERATOR
+    | CL_DEVICE_TYPE_CUSTOM;
+
+pub fn of_type(platform: &Platform, wanted: u64) -> ClResult<Vec<Arc<Device>>> {
+    ensure(
+        wanted & TYPES != 0 && (wanted & !TYPES == 0 || wanted & CL_DEVICE_TYPE_ALL == CL_DEVICE_TYPE_ALL),
+        CL_INVALID_DEVICE_TYPE,
+    )?;
+    let matches = |device: &&Arc<Device>| {
+        let default = if platform.is_default(device) { CL_DEVICE_TYPE_DEFAULT } else { 0 };
+        (device.number(CL_DEVICE_TYPE) & !CL_DEVICE_TYPE_DEFAULT | default) & wanted != 0
+    };
+    let devices: Vec<_> = platform.devices().iter().filter(matches).cloned().collect();
+    ensure(!devices.is_empty(), CL_DEVICE_NOT_FOUND)?;
+    Ok(devices)
+}
+
+pub fn info(device: &Device, name: u32) -> Info {
+    match name {
+        CL_DEVICE_PLATFORM => info::handle(&device.platform),
+        CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
+        CL_DEVICE_REFERENCE_COUNT => info::references(device),
+        _ => device.info.get(name),
+    }
+}
+
+/// Makes the sub-devices if there is `room` for them, and says how many the partition has.
+pub fn partition(
+    device: &Arc<Device>,
+    properties: Vec<i64>,
+    room: usize,
+) -> ClResult<(u32, Vec<Arc<Device>>)> {
+    let session = device.platform.session()?;
+    let ids: Vec<_> =
+        (0..room.min(device.number(CL_DEVICE_MAX_COMPUTE_UNITS) as usize)).map(|_| Id::random()).collect();
+    let command = PartitionDevice { device: device.id(), properties, ids };
+    let Some(reply::Value::SubDevices(SubDevices { count, devices })) =
+        session.call(Body::PartitionDevice(command))?
+    else {
+        return Err(LOST);
+    };
+    let parent = Some((device.clone(), session));
+    Ok((
+        count,
+        devices
+            .into_iter()
+            .take(room)
+            .map(|made| Device::new(&device.platform, made, parent.clone()))
+            .collect(),
+    ))
+}
+
+/// Both clocks are the server's, so that they agree with profiling times.
+pub fn timers(device: &Device, host_only: bool) -> ClResult<Timers> {
+    match device.platform.session()?.call(Body::ReadTimers(ReadTimers { device: device.id(), host_only }))? {
+        Some(reply::Value::Timers(timers)) => Ok(timers),
+        _ => Err(LOST),
+    }
+}

@@ -1,0 +1,55 @@
+//! What all `clEnqueue*` calls share: a queue, a wait list, and perhaps an event.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::Marker;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::{ClResult, ensure};
+
+use crate::objects::{Context, Event, Job, Memory, Queue};
+
+/// The command's event, if the program asked for one.
+pub type Enqueued = ClResult<Option<Arc<Event>>>;
+
+pub struct On {
+    pub queue: Arc<Queue>,
+    /// An error in the list is reported after those in the call's other arguments, as drivers do.
+    pub waits: ClResult<Vec<Arc<Event>>>,
+    pub wants_event: bool,
+}
+
+impl On {
+    pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
+        ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
+        Ok(Self { queue, waits, wants_event })
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.queue.context
+    }
+
+    pub fn check_buffer(&self, buffer: &Memory) -> ClResult {
+        ensure(buffer.is_buffer(), CL_INVALID_MEM_OBJECT)?;
+        self.context().check_same(&buffer.context)?;
+        let offset = buffer.root().1 as u64;
+        let aligned =
+            || offset.is_multiple_of((self.queue.device.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8).max(1));
+        ensure(offset == 0 || aligned(), CL_MISALIGNED_SUB_BUFFER_OFFSET)
+    }
+
+    pub fn submit(self, command_type: u32, job: Job) -> Enqueued {
+        let waits = self.waits?;
+        waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
+        let waits = waits.iter().map(|event| event.completion.clone()).collect();
+        let completion = self.queue.submit(Job { waits, is_visible: self.wants_event, ..job })?;
+        Ok(completion.map(|completion| {
+            Event::new(self.queue.context.clone(), Some(self.queue), command_type, completion)
+        }))
+    }
+}
+
+/// A command that only takes its place in the order.
+pub fn nothing() -> Job {
+    Job::of(Work::Marker(Marker::default()))
+}

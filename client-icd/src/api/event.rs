@@ -1,0 +1,77 @@
+//! Events, user events, callbacks and profiling.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::{ClResult, ensure};
+
+use super::{Info, info};
+use crate::objects::{Context, Event, Object};
+use crate::session::Completion;
+
+pub fn create_user(context: Arc<Context>) -> ClResult<Arc<Event>> {
+    let completion = Completion::of_user(&context.session)?;
+    Ok(Event::new(context, None, CL_COMMAND_USER, completion))
+}
+
+pub fn set_user_status(event: &Event, status: i32) -> ClResult {
+    ensure(event.queue.is_none(), CL_INVALID_EVENT)?;
+    ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
+    event.completion.set_by_user(status)
+}
+
+pub fn wait(events: &[Arc<Event>]) -> ClResult {
+    let context = &events.first().ok_or(CL_INVALID_VALUE)?.context;
+    events.iter().try_for_each(|event| context.check_same(&event.context))?;
+    // Each look starts where the last one stopped, so a long list is not read again and again.
+    let ended = std::cell::Cell::new(0);
+    context.session.wait(|| {
+        ended.update(|count| {
+            count + events[count..].iter().take_while(|event| event.completion.has_ended()).count()
+        });
+        ended.get() == events.len()
+    })?;
+    ensure(
+        events.iter().all(|event| event.completion.has_completed()),
+        CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST,
+    )
+}
+
+/// The callback gets the event's handle, which stays valid until it has returned.
+pub fn set_callback(
+    event: Arc<Event>,
+    wanted: i32,
+    callback: impl FnOnce(usize, i32) + Send + 'static,
+) -> ClResult {
+    ensure([CL_SUBMITTED, CL_RUNNING, CL_COMPLETE].contains(&wanted), CL_INVALID_VALUE)?;
+    event.completion.clone().watch(wanted, Box::new(move |status| callback(event.address(), status)));
+    Ok(())
+}
+
+pub fn info(event: &Event, name: u32) -> Info {
+    match name {
+        CL_EVENT_COMMAND_QUEUE => info::handle_or_null(event.queue.as_ref()),
+        CL_EVENT_CONTEXT => info::handle(&event.context),
+        CL_EVENT_COMMAND_TYPE => info::value(event.command_type),
+        CL_EVENT_REFERENCE_COUNT => info::references(event),
+        CL_EVENT_COMMAND_EXECUTION_STATUS => info::value(match event.completion.status() {
+            // Unless a user event holds it, it reaches the driver within a millisecond.
+            CL_QUEUED if event.completion.gate.is_none() => CL_SUBMITTED,
+            status => status,
+        }),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}
+
+pub fn profiling_info(event: &Event, name: u32) -> Info {
+    let is_profiled =
+        event.queue.as_ref().is_some_and(|queue| queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
+    ensure(is_profiled && event.completion.has_completed(), CL_PROFILING_INFO_NOT_AVAILABLE)?;
+    let time =
+        name.checked_sub(CL_PROFILING_COMMAND_QUEUED).and_then(|index| event.completion.time(index as usize));
+    info::value(time.ok_or(if event.completion.time(0).is_some() {
+        CL_INVALID_VALUE
+    } else {
+        CL_PROFILING_INFO_NOT_AVAILABLE
+    })?)
+}

@@ -1,0 +1,287 @@
+//! Images: making, reading, writing, copying and filling them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::extent::{Extent, Layout, range_within};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Answers, Copy, CreateImage, Fill, Id, ImageFormat, ListImageFormats, Place, reply};
+use telecl_proto::{ClResult, ensure};
+
+use super::buffer::LARGE_BYTES;
+use super::{Enqueued, Info, On, flags, info, memory};
+use crate::host::HostPtr;
+use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object, Traffic};
+use crate::session::LOST;
+
+/// The most descriptions that a context remembers the driver's answers for.
+const PROVEN_IMAGES: usize = 1024;
+
+/// A `cl_image_desc`.
+pub struct Description {
+    pub kind: u32,
+    pub size: [usize; 3],
+    pub array_size: usize,
+    pub row_pitch: usize,
+    pub slice_pitch: usize,
+    pub parent: Option<Arc<Memory>>,
+}
+
+impl Description {
+    /// Its pixels along each axis, with an array's layers as the last.
+    fn sides(&self) -> ClResult<[usize; 3]> {
+        let [width, height, depth] = self.size;
+        match self.kind {
+            CL_MEM_OBJECT_IMAGE1D | CL_MEM_OBJECT_IMAGE1D_BUFFER => Ok([width, 1, 1]),
+            CL_MEM_OBJECT_IMAGE1D_ARRAY => Ok([width, self.array_size, 1]),
+            CL_MEM_OBJECT_IMAGE2D => Ok([width, height, 1]),
+            CL_MEM_OBJECT_IMAGE2D_ARRAY => Ok([width, height, self.array_size]),
+            CL_MEM_OBJECT_IMAGE3D => Ok([width, height, depth]),
+            _ => Err(CL_INVALID_IMAGE_DESCRIPTOR),
+        }
+    }
+}
+
+/// A box of an image in host memory. The layers of a 1D array are a slice pitch apart, and a slice
+/// pitch means nothing to an image without slices.
+fn host_layout(kind: u32, extent: Extent, row_pitch: usize, slice_pitch: usize) -> ClResult<Layout> {
+    match kind {
+        CL_MEM_OBJECT_IMAGE1D_ARRAY if slice_pitch != 0 => {
+            ensure(
+                row_pitch == 0 || (extent.row_bytes()..=slice_pitch).contains(&row_pitch),
+                CL_INVALID_VALUE,
+            )?;
+            Layout::new(extent, slice_pitch, 0)
+        }
+        CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => Layout::new(extent, row_pitch, slice_pitch),
+        _ => Layout::new(extent, row_pitch, 0),
+    }
+}
+
+/// The row and slice pitch that a program is told for an image laid out so.
+pub(super) fn pitches(image: &Image) -> (usize, usize) {
+    let row_pitch = image.layout.row_pitch();
+    match image.kind {
+        CL_MEM_OBJECT_IMAGE1D_ARRAY => (row_pitch, row_pitch),
+        CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => (row_pitch, image.layout.slice_pitch()),
+        _ => (row_pitch, 0),
+    }
+}
+
+pub fn create(
+    context: Arc<Context>,
+    properties: Vec<u64>,
+    given_flags: u64,
+    format: ClResult<ImageFormat>,
+    description: ClResult<Description>,
+    host: Option<HostPtr>,
+) -> ClResult<Arc<Memory>> {
+    memory::check_properties(&properties)?;
+    flags::check(given_flags)?;
+    let (format, description) = (format?, description?);
+    let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, parent }) =
+        (description.sides()?, description);
+    ensure(context.most(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+    let flags =
+        parent.as_ref().map_or(Ok(given_flags), |parent| flags::inherit(given_flags, parent.flags))?;
+    flags::check_host_pointer(given_flags, host.is_some())?;
+    ensure(
+        host.is_some() || parent.is_some() || (row_pitch, slice_pitch) == (0, 0),
+        CL_INVALID_IMAGE_DESCRIPTOR,
+    )?;
+    ensure(
+        parent.as_ref().is_none_or(|parent| Arc::ptr_eq(&parent.context, &context)),
+        CL_INVALID_IMAGE_DESCRIPTOR,
+    )?;
+
+    let id = Id::random();
+    let command = CreateImage {
+        id: None,
+        context: context.id(),
+        flags: flags & flags::KERNEL_ACCESS,
+        format: Some(format),
+        image_type: kind,
+        size: Some(size.into()),
+        array_size: array_size as u64,
+        parent: parent.as_ref().and_then(|parent| parent.id()),
+        row_pitch: if parent.is_some() { row_pitch as u64 } else { 0 },
+    };
+    let mut answers = make(&context, id, command)?;
+    // An image over another has that one's rows.
+    let row_pitch = parent
+        .as_ref()
+        .and_then(|parent| parent.image().ok())
+        .map_or(row_pitch, |other| other.layout.row_pitch());
+    let element = answers.number(CL_IMAGE_ELEMENT_SIZE) as usize;
+    let layout =
+        Extent::new(sides, element).and_then(|extent| host_layout(kind, extent, row_pitch, slice_pitch));
+    let Some(given) = layout.ok().filter(|_| row_pitch.is_multiple_of(element)) else {
+        context.session.release(id);
+        return Err(CL_INVALID_IMAGE_DESCRIPTOR);
+    };
+
+    let is_used = flags & CL_MEM_USE_HOST_PTR != 0;
+    let layout = if is_used || parent.is_some() { given } else { Layout::packed(given.extent()) };
+    let mut bytes = answers.number(CL_MEM_SIZE) as usize;
+    // The driver never saw the program's own pitches, which it would have reported.
+    if host.is_some() && (row_pitch, slice_pitch) != (0, 0) {
+        let has_slices =
+            [CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY, CL_MEM_OBJECT_IMAGE3D].contains(&kind);
+        let row_pitch = if row_pitch == 0 { given.extent().row_bytes() } else { row_pitch };
+        let slice_pitch =
+            if kind == CL_MEM_OBJECT_IMAGE1D_ARRAY { given.row_pitch() } else { given.slice_pitch() };
+        answers.set(CL_IMAGE_ROW_PITCH, info::value(row_pitch)?);
+        answers.set(CL_IMAGE_SLICE_PITCH, info::value(if has_slices { slice_pitch } else { 0 })?);
+        bytes = given.slice_pitch().saturating_mul(sides[2]);
+    }
+    let mut image = Memory::new(
+        &context,
+        id,
+        MemoryKind::Image(Image { kind, format, layout, info: answers }),
+        flags,
+        bytes,
+    );
+    image.properties = properties;
+    if let Some(parent) = parent {
+        image.place_within(parent, 0)?;
+    } else if let Some(host) = host {
+        context.load(image.place([0; 3]), host.region(0, given)?)?;
+        image.host = is_used.then_some(host);
+    }
+    Ok(Arc::new(image))
+}
+
+/// Has the driver make an image, and waits only if it has not made one like it before.
+fn make(context: &Arc<Context>, id: Id, description: CreateImage) -> ClResult<Answers> {
+    let command = Body::CreateImage(CreateImage { id: Some(id), ..description });
+    let proven = context.proven_images.lock().get(&description).cloned();
+    if let Some(answers) = proven {
+        return context.session.post(command).map(|()| answers);
+    }
+    let Some(reply::Value::Answers(answers)) = context.session.call(command)? else { return Err(LOST) };
+    let mut proven = context.proven_images.lock();
+    if (answers.number(CL_MEM_SIZE) as usize) < LARGE_BYTES
+        && description.parent.is_none()
+        && proven.len() < PROVEN_IMAGES
+    {
+        proven.insert(description, answers.clone());
+    }
+    Ok(answers)
+}
+
+pub fn supported_formats(context: &Context, flags: u64, image_type: u32) -> ClResult<Vec<ImageFormat>> {
+    if let Some(formats) = context.image_formats.lock().get(&(flags, image_type)) {
+        return Ok(formats.clone());
+    }
+    let command = ListImageFormats { context: context.id(), flags, image_type };
+    let Some(reply::Value::ImageFormats(list)) = context.session.call(Body::ListImageFormats(command))?
+    else {
+        return Err(LOST);
+    };
+    context.image_formats.lock().insert((flags, image_type), list.formats.clone());
+    Ok(list.formats)
+}
+
+pub fn info(memory: &Memory, name: u32) -> Info {
+    let image = memory.image()?;
+    match name {
+        CL_IMAGE_FORMAT => info::list([image.format.channel_order, image.format.channel_type]),
+        CL_IMAGE_BUFFER => info::handle_or_null(memory.parent.as_ref().map(|(parent, _)| parent)),
+        CL_MEM_SIZE => Err(CL_INVALID_VALUE),
+        _ => image.info.get(name),
+    }
+}
+
+/// A box of an image, as a call gives it. Either part is `None` where the program passed null.
+pub struct Area {
+    pub image: Arc<Memory>,
+    pub origin: Option<[usize; 3]>,
+    pub region: Option<[usize; 3]>,
+}
+
+impl Area {
+    /// The box's place and extent, if it lies inside an image that the queue can use.
+    pub(super) fn check(&self, on: &On) -> ClResult<(Place, Extent)> {
+        let whole = self.image.image()?.layout.extent();
+        on.context().check_same(&self.image.context)?;
+        ensure(on.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+        let (origin, region) = self.origin.zip(self.region).ok_or(CL_INVALID_VALUE)?;
+        (0..3)
+            .try_for_each(|axis| range_within(origin[axis], region[axis], whole.region()[axis]).map(drop))?;
+        Ok((self.image.place(origin), Extent::new(region, whole.element())?))
+    }
+}
+
+pub fn transfer(
+    on: On,
+    command_type: u32,
+    area: Area,
+    is_blocking: bool,
+    pitches: (usize, usize),
+    host: Option<HostPtr>,
+) -> Enqueued {
+    let (place, extent) = area.check(&on)?;
+    let layout = host_layout(area.image.image()?.kind, extent, pitches.0, pitches.1)?;
+    let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
+    let traffic = if command_type == CL_COMMAND_READ_IMAGE {
+        flags::check_host_may_read(&area.image).map(|()| Traffic::Read(place, host))?
+    } else {
+        flags::check_host_may_write(&area.image).map(|()| Traffic::Write(place, host))?
+    };
+    on.submit(command_type, Job::new(traffic).blocking(is_blocking))
+}
+
+fn copying(from: Place, to: Place, extent: Extent) -> Job {
+    Job::of(Work::Copy(Copy { from: Some(from), to: Some(to), region: Some(extent.region().into()) }))
+}
+
+pub fn copy(on: On, from: Area, to: Area) -> Enqueued {
+    ensure(from.image.image()?.format == to.image.image()?.format, CL_IMAGE_FORMAT_MISMATCH)?;
+    let ((source, extent), (target, _)) = (from.check(&on)?, to.check(&on)?);
+    let meet = |(a, b): ([usize; 3], [usize; 3])| {
+        (0..3).all(|axis| a[axis].abs_diff(b[axis]) < extent.region()[axis])
+    };
+    ensure(
+        !(Arc::ptr_eq(&from.image, &to.image) && from.origin.zip(to.origin).is_some_and(meet)),
+        CL_MEM_COPY_OVERLAP,
+    )?;
+    on.submit(CL_COMMAND_COPY_IMAGE, copying(source, target, extent))
+}
+
+/// A copy between an image and a buffer, in the direction that `command_type` says.
+pub fn copy_with_buffer(
+    on: On,
+    command_type: u32,
+    area: Area,
+    buffer: Arc<Memory>,
+    offset: usize,
+) -> Enqueued {
+    on.check_buffer(&buffer)?;
+    let (in_image, extent) = area.check(&on)?;
+    let is_own_storage = area.image.parent.as_ref().is_some_and(|(parent, _)| Arc::ptr_eq(parent, &buffer));
+    ensure(
+        !(is_own_storage && area.image.image()?.kind == CL_MEM_OBJECT_IMAGE1D_BUFFER),
+        CL_INVALID_MEM_OBJECT,
+    )?;
+    range_within(offset, extent.bytes(), buffer.size)?;
+    let in_buffer = buffer.place([offset, 0, 0]);
+    let (from, to) = if command_type == CL_COMMAND_COPY_IMAGE_TO_BUFFER {
+        (in_image, in_buffer)
+    } else {
+        (in_buffer, in_image)
+    };
+    on.submit(command_type, copying(from, to, extent))
+}
+
+/// The bytes of a fill colour: one number for a depth image, and four for any other.
+pub fn colour_size(image: &Memory) -> ClResult<usize> {
+    Ok(if image.image()?.format.channel_order == CL_DEPTH { 4 } else { 16 })
+}
+
+pub fn fill(on: On, area: Area, colour: Bytes) -> Enqueued {
+    let (place, extent) = area.check(&on)?;
+    let fill = Fill { to: Some(place), region: Some(extent.region().into()), pattern: colour };
+    on.submit(CL_COMMAND_FILL_IMAGE, Job::of(Work::Fill(fill)))
+}

@@ -1,0 +1,269 @@
+//! Kernels: making them, their arguments, and their queries.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use prost::Message;
+use telecl_proto::answers::number;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::query_kernel::Query;
+use telecl_proto::v1::{Parameter, ParameterKind, QueryKernel, SubGroupQuery, reply};
+use telecl_proto::{ClResult, ensure, queries};
+
+use super::{Info, info};
+use crate::objects::{
+    Argument, Built, Device, Function, Kernel, Memory, MemoryKind, Object, Program, Queue, Sampler, handle,
+};
+use crate::session::LOST;
+
+/// The most answers that are remembered for one function.
+const REMEMBERED_ANSWERS: usize = 4096;
+
+fn functions(program: &Program) -> ClResult<(Arc<Built>, Vec<Arc<Function>>)> {
+    let state = program.state.lock();
+    let built = state.built.clone().filter(|_| !state.is_building).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
+    Ok((built.clone(), built.functions.clone()?))
+}
+
+pub fn create(program: Arc<Program>, name: Option<&[u8]>) -> ClResult<Arc<Kernel>> {
+    let (name, (built, functions)) = (name.ok_or(CL_INVALID_VALUE)?, functions(&program)?);
+    let function = functions
+        .into_iter()
+        .find(|function| function.description.name == name)
+        .ok_or(CL_INVALID_KERNEL_NAME)?;
+    Ok(Kernel::new(program, built, function))
+}
+
+pub fn create_all(program: &Arc<Program>) -> ClResult<Vec<Arc<Kernel>>> {
+    let (built, functions) = functions(program)?;
+    Ok(functions.into_iter().map(|function| Kernel::new(program.clone(), built.clone(), function)).collect())
+}
+
+pub fn clone(kernel: &Kernel) -> Arc<Kernel> {
+    let copy = Kernel::new(kernel.program.clone(), kernel.built.clone(), kernel.function.clone());
+    copy.arguments.lock().clone_from(&kernel.arguments.lock());
+    copy.indirect.lock().clone_from(&kernel.indirect.lock());
+    copy
+}
+
+fn parameter(kernel: &Kernel, index: u32) -> ClResult<&Parameter> {
+    kernel.function.description.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)
+}
+
+/// `read` gives the bytes of a value that is not null. It is called only once `size` is known to be right.
+pub fn set_argument<'a>(
+    kernel: &Kernel,
+    index: u32,
+    size: usize,
+    is_null: bool,
+    read: impl Fn() -> &'a [u8],
+) -> ClResult {
+    let parameter = parameter(kernel, index)?;
+    let address = || {
+        ensure(size == size_of::<usize>(), CL_INVALID_ARG_SIZE)?;
+        Ok::<_, i32>(if is_null { 0 } else { number(read()) as usize })
+    };
+    let given = || ensure(!is_null, CL_INVALID_ARG_VALUE);
+    let argument = match parameter.kind() {
+        ParameterKind::Local => {
+            ensure(is_null, CL_INVALID_ARG_VALUE)?;
+            ensure(size > 0, CL_INVALID_ARG_SIZE).map(|()| Argument::Local(size))?
+        }
+        ParameterKind::Pointer if address()? == 0 => Argument::Null,
+        ParameterKind::Pointer => memory(kernel, address()?, parameter)?,
+        ParameterKind::Image | ParameterKind::Pipe => {
+            given().and_then(|()| memory(kernel, address()?, parameter))?
+        }
+        ParameterKind::Sampler => given().and_then(|()| sampler(kernel, address()?))?,
+        ParameterKind::Queue => given().and_then(|()| queue(kernel, address()?))?,
+        kind @ (ParameterKind::Value | ParameterKind::Opaque) => {
+            given()?;
+            let most = kernel.program.context.most(CL_DEVICE_MAX_PARAMETER_SIZE).max(1 << 20);
+            let fits = if parameter.sizes.is_empty() {
+                (1..=most).contains(&(size as u64))
+            } else {
+                parameter.sizes.contains(&(size as u64))
+            };
+            // A type that the driver does not reveal may be an image, a sampler or a queue, but never a buffer.
+            let candidate = address().ok().filter(|_| kind == ParameterKind::Opaque);
+            let object = candidate.and_then(|address| {
+                sampler(kernel, address)
+                    .or_else(|_| queue(kernel, address))
+                    .or_else(|_| memory(kernel, address, parameter))
+                    .ok()
+            });
+            object
+                .or_else(|| fits.then(|| Argument::Data(Bytes::copy_from_slice(read()))))
+                .ok_or(CL_INVALID_ARG_SIZE)?
+        }
+    };
+    kernel.arguments.lock()[index as usize] = Some(argument);
+    Ok(())
+}
+
+fn memory(kernel: &Kernel, address: usize, parameter: &Parameter) -> ClResult<Argument> {
+    let memory = handle::get::<Memory>(address)?;
+    let suits = matches!(
+        (&memory.kind, parameter.kind()),
+        (MemoryKind::Buffer, ParameterKind::Pointer)
+            | (MemoryKind::Image(_), ParameterKind::Image | ParameterKind::Opaque)
+            | (MemoryKind::Pipe(_), ParameterKind::Pipe | ParameterKind::Pointer | ParameterKind::Opaque)
+    );
+    ensure(suits && Arc::ptr_eq(&memory.context, &kernel.program.context), CL_INVALID_MEM_OBJECT)?;
+    if memory.image().is_ok() {
+        let forbidden = match parameter
+            .info
+            .as_ref()
+            .map_or(0, |info| info.number(CL_KERNEL_ARG_ACCESS_QUALIFIER))
+            as u32
+        {
+            CL_KERNEL_ARG_ACCESS_READ_ONLY => CL_MEM_WRITE_ONLY,
+            CL_KERNEL_ARG_ACCESS_WRITE_ONLY => CL_MEM_READ_ONLY,
+            _ => 0,
+        };
+        ensure(memory.flags & forbidden == 0, CL_INVALID_ARG_VALUE)?;
+    }
+    Ok(Argument::Memory(Arc::downgrade(&memory)))
+}
+
+fn sampler(kernel: &Kernel, address: usize) -> ClResult<Argument> {
+    let sampler = handle::get::<Sampler>(address)?;
+    ensure(Arc::ptr_eq(&sampler.context, &kernel.program.context), CL_INVALID_SAMPLER)?;
+    Ok(Argument::Sampler(Arc::downgrade(&sampler)))
+}
+
+fn queue(kernel: &Kernel, address: usize) -> ClResult<Argument> {
+    let queue = handle::get::<Queue>(address)
+        .ok()
+        .filter(|queue| queue.is_on_device() && Arc::ptr_eq(&queue.context, &kernel.program.context));
+    Ok(Argument::Queue(Arc::downgrade(&queue.ok_or(CL_INVALID_DEVICE_QUEUE)?)))
+}
+
+pub fn set_svm_argument(kernel: &Kernel, index: u32, address: usize) -> ClResult {
+    let context = &kernel.program.context;
+    ensure(context.has_svm(), CL_INVALID_OPERATION)?;
+    ensure(parameter(kernel, index)?.kind() == ParameterKind::Pointer, CL_INVALID_ARG_VALUE)?;
+    // A pointer just past the end is as good as any other in C.
+    let find = || {
+        context.shadow.find(address).or_else(|| context.shadow.find(address - 1)).ok_or(CL_INVALID_ARG_VALUE)
+    };
+    let argument =
+        if address == 0 { Argument::Null } else { Argument::Svm(Arc::downgrade(&find()?), address) };
+    kernel.arguments.lock()[index as usize] = Some(argument);
+    Ok(())
+}
+
+/// `value` is `None` for a null pointer.
+pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<&[u8]>) -> ClResult {
+    let context = &kernel.program.context;
+    match name {
+        CL_KERNEL_EXEC_INFO_SVM_PTRS => {
+            ensure(context.has_svm(), CL_INVALID_OPERATION)?;
+            ensure(
+                size.is_multiple_of(size_of::<usize>()) && (value.is_some() || size == 0),
+                CL_INVALID_VALUE,
+            )?;
+            let addresses = value
+                .unwrap_or_default()
+                .chunks_exact(size_of::<usize>())
+                .map(|pointer| number(pointer) as usize);
+            let find = |address| {
+                context
+                    .shadow
+                    .find(address)
+                    .map(|allocation| Arc::downgrade(&allocation))
+                    .ok_or(CL_INVALID_VALUE)
+            };
+            *kernel.indirect.lock() =
+                addresses.filter(|&address| address != 0).map(find).collect::<ClResult<_>>()?;
+            Ok(())
+        }
+        CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM => {
+            ensure(context.has_svm(), CL_INVALID_OPERATION)?;
+            let value = value.filter(|_| size == size_of::<cl_bool>()).ok_or(CL_INVALID_VALUE)?;
+            ensure(number(value) == 0, CL_INVALID_OPERATION)
+        }
+        // No device is offered with unified shared memory or with device addresses.
+        CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL..=CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL
+        | CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT => Err(CL_INVALID_OPERATION),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}
+
+pub fn info(kernel: &Kernel, name: u32) -> Info {
+    match name {
+        CL_KERNEL_REFERENCE_COUNT => info::references(kernel),
+        CL_KERNEL_CONTEXT => info::handle(&kernel.program.context),
+        CL_KERNEL_PROGRAM => info::handle(&kernel.program),
+        _ => kernel.function.description.info.as_ref().ok_or(CL_INVALID_VALUE)?.get(name),
+    }
+}
+
+pub fn argument_info(kernel: &Kernel, index: u32, name: u32) -> Info {
+    parameter(kernel, index)?.info.as_ref().ok_or(CL_KERNEL_ARG_INFO_NOT_AVAILABLE)?.get(name)
+}
+
+/// The device that a query is about. It may be left out if the kernel has only one.
+fn subject(kernel: &Kernel, device: Option<Arc<Device>>) -> ClResult<Arc<Device>> {
+    match (device, &kernel.program.devices[..]) {
+        (Some(device), _) if kernel.program.has_device(&device) => Ok(device),
+        (None, [only]) => Ok(only.clone()),
+        _ => Err(CL_INVALID_DEVICE),
+    }
+}
+
+pub fn work_group_info(kernel: &Kernel, device: Option<Arc<Device>>, name: u32) -> Info {
+    let device = subject(kernel, device)?;
+    let has_local =
+        || kernel.arguments.lock().iter().flatten().any(|argument| matches!(argument, Argument::Local(_)));
+    let known = kernel
+        .built
+        .index_of(&kernel.program.context, &device)
+        .and_then(|index| kernel.function.description.work_group_info.get(index));
+    match known {
+        Some(known)
+            if queries::WORK_GROUP.contains(&name) && !(name == CL_KERNEL_LOCAL_MEM_SIZE && has_local()) =>
+        {
+            known.get(name)
+        }
+        _ => ask(kernel, &device, Query::WorkGroup(name)),
+    }
+}
+
+pub fn sub_group_info(
+    kernel: &Kernel,
+    device: Option<Arc<Device>>,
+    name: u32,
+    input: Bytes,
+    output_size: usize,
+) -> Info {
+    ask(
+        kernel,
+        &*subject(kernel, device)?,
+        Query::SubGroup(SubGroupQuery { name, input, output_size: output_size as u64 }),
+    )
+}
+
+/// Puts a query to the driver, once for each set of local sizes.
+pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
+    // Only a suggested local size is about a launch, with all of its arguments.
+    let is_launch = matches!(query, Query::SuggestedLocalSize(_));
+    let bound = kernel.bind(|argument| is_launch || matches!(argument, Argument::Local(_)))?;
+    let command = QueryKernel { kernel: Some(bound), device: device.id(), query: Some(query) };
+    let key = command.encode_to_vec();
+    if let Some(answer) = kernel.function.answers.lock().get(&key) {
+        return answer.clone().into_result();
+    }
+    let Some(reply::Value::Answer(answer)) =
+        kernel.program.context.session.call(Body::QueryKernel(command))?
+    else {
+        return Err(LOST);
+    };
+    let mut answers = kernel.function.answers.lock();
+    if answers.len() >= REMEMBERED_ANSWERS {
+        answers.clear();
+    }
+    answers.insert(key, answer.clone());
+    answer.into_result()
+}

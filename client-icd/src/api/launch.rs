@@ -1,0 +1,113 @@
+//! Launching kernels. The first launch of a shape waits for the driver to accept it; later ones do not.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::argument::Value;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::query_kernel::Query;
+use telecl_proto::v1::{BoundKernel, Launch, LocalSizeQuery};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Enqueued, Info, On, kernel};
+use crate::objects::{Job, Kernel, Object, Queue, Shape};
+
+/// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
+pub struct Range {
+    pub dimensions: usize,
+    pub offset: Option<[usize; 3]>,
+    pub global: Option<[usize; 3]>,
+    pub local: Option<[usize; 3]>,
+}
+
+impl Range {
+    pub const TASK: Self =
+        Self { dimensions: 1, offset: None, global: Some([1, 0, 0]), local: Some([1, 0, 0]) };
+
+    /// The limits that do not depend on the shape.
+    fn check(&self, queue: &Queue) -> ClResult {
+        let most = usize::MAX >> 64u64.saturating_sub(queue.device.number(CL_DEVICE_ADDRESS_BITS)).min(32);
+        let (global, offset) = (self.global.unwrap_or_default(), self.offset.unwrap_or_default());
+        ensure(global.iter().all(|&side| side <= most), CL_INVALID_GLOBAL_WORK_SIZE)?;
+        ensure(
+            global.iter().zip(offset).all(|(side, offset)| offset <= most - side),
+            CL_INVALID_GLOBAL_OFFSET,
+        )
+    }
+
+    fn shape(&self, queue: &Queue, kernel: &Kernel, value_sizes: u64) -> Shape {
+        let global = &self.global.unwrap_or_default()[..self.dimensions];
+        let required = || {
+            let sizes = kernel
+                .function
+                .description
+                .work_group_info
+                .first()?
+                .get(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
+                .ok()?;
+            let side = |axis: usize| {
+                telecl_proto::answers::number(sizes.get(8 * axis..).unwrap_or_default()) as usize
+            };
+            Some([0, 1, 2].map(side))
+        };
+        let local = self.local.or_else(required).unwrap_or_default();
+        // Grids have limits of about 2^31 items along the first axis, and of 2^16 groups along the others.
+        let magnitude = |axis: usize, ordinary: u32| {
+            global.get(axis).map_or(0, |side| side.ilog2().saturating_sub(ordinary))
+        };
+        Shape {
+            device: queue.device.id(),
+            dimensions: self.dimensions,
+            local: self.local,
+            is_ragged: global.iter().zip(local).any(|(side, group)| group != 0 && side % group != 0),
+            magnitudes: (!global.contains(&0))
+                .then(|| [magnitude(0, 30), magnitude(1, 15), magnitude(2, 15)]),
+            value_sizes,
+        }
+    }
+}
+
+/// The local memory that the arguments ask for, and a digest of the sizes of those passed by value.
+fn measure(kernel: &BoundKernel) -> ClResult<(u64, u64)> {
+    kernel.arguments.iter().try_fold((0u64, 0u64), |(local, sizes), argument| match &argument.value {
+        None => Err(CL_INVALID_KERNEL_ARGS),
+        Some(Value::Local(size)) => Ok((local.saturating_add(*size), sizes)),
+        Some(Value::Data(data)) => Ok((local, sizes.wrapping_mul(8191).wrapping_add(data.len() as u64))),
+        Some(_) => Ok((local, sizes)),
+    })
+}
+
+pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Range>) -> Enqueued {
+    on.context().check_same(&kernel.program.context)?;
+    let range = range?;
+    range.check(&on.queue)?;
+    let bound = BoundKernel { indirect: kernel.indirect_slabs(), ..kernel.bind(|_| true)? };
+    let (local_bytes, value_sizes) = measure(&bound)?;
+    let shape = range.shape(&on.queue, &kernel, value_sizes);
+    let asks = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
+    let launch = Launch {
+        kernel: Some(bound),
+        dimensions: range.dimensions as u32,
+        offset: range.offset.map(Into::into),
+        global: range.global.map(Into::into),
+        local: range.local.map(Into::into),
+    };
+    let event = on.submit(command_type, Job { asks, ..Job::of(Work::Launch(launch)) })?;
+    if asks {
+        kernel.function.proven.lock().insert(shape, local_bytes);
+    }
+    Ok(event)
+}
+
+pub fn suggested_local_size(queue: &Queue, kernel: &Kernel, range: ClResult<Range>) -> Info {
+    ensure(queue.device.has_extension("cl_khr_suggested_local_work_size"), CL_INVALID_OPERATION)?;
+    queue.context.check_same(&kernel.program.context)?;
+    let Range { dimensions, offset, global, .. } = range?;
+    let query = LocalSizeQuery {
+        queue: queue.id(),
+        dimensions: dimensions as u32,
+        offset: offset.map(Into::into),
+        global: global.map(Into::into),
+    };
+    kernel::ask(kernel, &queue.device, Query::SuggestedLocalSize(query))
+}

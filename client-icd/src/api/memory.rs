@@ -1,0 +1,79 @@
+//! What all memory objects share, and pipes.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{CreatePipe, Id, Migrate, reply};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Enqueued, Info, On, info};
+use crate::objects::{Context, Job, Memory, MemoryKind, Object, Pipe};
+use crate::session::LOST;
+
+pub(super) const MIGRATION_FLAGS: u64 = CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
+
+/// OpenCL 3.0 defines no property of a memory object, and no extension that does is forwarded.
+pub(super) fn check_properties(properties: &[u64]) -> ClResult {
+    ensure(properties.len() <= 1, CL_INVALID_PROPERTY)
+}
+
+pub fn info(memory: &Memory, name: u32) -> Info {
+    match name {
+        CL_MEM_TYPE => info::value(match &memory.kind {
+            MemoryKind::Buffer => CL_MEM_OBJECT_BUFFER,
+            MemoryKind::Image(image) => image.kind,
+            MemoryKind::Pipe(_) => CL_MEM_OBJECT_PIPE,
+        }),
+        CL_MEM_FLAGS => info::value(memory.flags),
+        CL_MEM_SIZE => info::value(memory.size),
+        CL_MEM_HOST_PTR => info::value(memory.host.as_ref().map_or(0, |host| host.address())),
+        CL_MEM_MAP_COUNT => info::value(memory.mappings.lock().len() as u32),
+        CL_MEM_REFERENCE_COUNT => info::references(memory),
+        CL_MEM_CONTEXT => info::handle(&memory.context),
+        CL_MEM_ASSOCIATED_MEMOBJECT => info::handle_or_null(memory.parent.as_ref().map(|(parent, _)| parent)),
+        CL_MEM_OFFSET => info::value(memory.root().1),
+        CL_MEM_USES_SVM_POINTER => info::boolean(memory.is_over_svm),
+        CL_MEM_PROPERTIES => info::list(memory.properties.iter().copied()),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}
+
+pub fn migrate(on: On, objects: &[Arc<Memory>], flags: u64) -> Enqueued {
+    objects.iter().try_for_each(|memory| on.context().check_same(&memory.context))?;
+    ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
+    let migrate = Migrate { memory: objects.iter().filter_map(|memory| memory.id()).collect(), flags };
+    on.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::of(Work::Migrate(migrate)))
+}
+
+pub fn create_pipe(
+    context: Arc<Context>,
+    flags: u64,
+    packet_size: u32,
+    max_packets: u32,
+    properties: Vec<u64>,
+) -> ClResult<Arc<Memory>> {
+    ensure(context.most(CL_DEVICE_MAX_PIPE_ARGS) > 0, CL_INVALID_OPERATION)?;
+    ensure(properties.len() <= 1, CL_INVALID_VALUE)?;
+    let id = Id::random();
+    let command = CreatePipe { id: Some(id), context: context.id(), flags, packet_size, max_packets };
+    let Some(reply::Value::Answers(answers)) = context.session.call(Body::CreatePipe(command))? else {
+        return Err(LOST);
+    };
+    let kind = MemoryKind::Pipe(Pipe { packet_size, max_packets });
+    let mut pipe =
+        Memory::new(&context, id, kind, answers.number(CL_MEM_FLAGS), answers.number(CL_MEM_SIZE) as usize);
+    pipe.properties = properties;
+    Ok(Arc::new(pipe))
+}
+
+pub fn pipe_info(memory: &Memory, name: u32) -> Info {
+    let MemoryKind::Pipe(pipe) = &memory.kind else { return Err(CL_INVALID_MEM_OBJECT) };
+    match name {
+        CL_PIPE_PACKET_SIZE => info::value(pipe.packet_size),
+        CL_PIPE_MAX_PACKETS => info::value(pipe.max_packets),
+        CL_PIPE_PROPERTIES => info::list(memory.properties.iter().copied()),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}

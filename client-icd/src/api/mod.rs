@@ -1,0 +1,22 @@
+//! The OpenCL calls, in checked types. Each makes the specification's checks, then posts or waits.
+
+pub mod buffer;
+pub mod build;
+pub mod context;
+pub mod device;
+mod enqueue;
+pub mod event;
+mod flags;
+pub mod image;
+mod info;
+pub mod kernel;
+pub mod launch;
+pub mod map;
+pub mod memory;
+pub mod program;
+pub mod queue;
+pub mod sampler;
+pub mod svm;
+
+pub use enqueue::{Enqueued, On};
+pub use info::Info;

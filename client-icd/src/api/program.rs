@@ -1,0 +1,158 @@
+//! Making programs, and asking about them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::create_program::Origin as Wire;
+use telecl_proto::v1::{Binaries, CreateProgram, GetBinaries, SetSpecializationConstant, reply};
+use telecl_proto::{ClResult, check, ensure};
+
+use super::{Info, info};
+use crate::objects::{Built, Context, Device, Object, Origin, Program};
+use crate::session::LOST;
+
+pub(super) fn creation(program: &Program, origin: Wire) -> Body {
+    let devices = program.devices.iter().filter_map(|device| device.id()).collect();
+    Body::CreateProgram(CreateProgram {
+        id: program.id(),
+        context: program.context.id(),
+        devices,
+        origin: Some(origin),
+    })
+}
+
+/// Sends a command that replies with the program's state, and keeps that. Also gives the binaries' statuses.
+pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
+    let reply = match program.context.session.exchange(command) {
+        Ok(reply) => reply,
+        Err(code) => return (Err(code), Vec::new()),
+    };
+    let Some(reply::Value::Program(mut state)) = reply.value else {
+        return (check(reply.code).and(Err(LOST)), Vec::new());
+    };
+    let binary_status = std::mem::take(&mut state.binary_status);
+    if state.exists {
+        program.state.lock().built = Some(Built::new(state));
+    }
+    (check(reply.code), binary_status)
+}
+
+pub fn from_source(context: Arc<Context>, source: Bytes) -> ClResult<Arc<Program>> {
+    let program = Program::new(context.clone(), context.devices.clone(), Origin::Source(source.clone()));
+    context.session.post(creation(&program, Wire::Source(source)))?;
+    Ok(program)
+}
+
+pub fn from_il(context: Arc<Context>, il: ClResult<Bytes>) -> ClResult<Arc<Program>> {
+    ensure(
+        context.devices.iter().any(|device| !device.info.text(CL_DEVICE_IL_VERSION).is_empty()),
+        CL_INVALID_OPERATION,
+    )?;
+    let il = il?;
+    let program = Program::new(context.clone(), context.devices.clone(), Origin::Il(il.clone()));
+    update(&program, creation(&program, Wire::Il(il))).0.map(|()| program)
+}
+
+/// A binary is `None` where the program gave none. `report` takes each binary's status.
+pub fn from_binaries(
+    context: Arc<Context>,
+    devices: Vec<Arc<Device>>,
+    binaries: Vec<Option<Bytes>>,
+    report: impl FnOnce(&[i32]),
+) -> ClResult<Arc<Program>> {
+    devices.iter().try_for_each(|device| context.check_device(device))?;
+    if binaries.contains(&None) {
+        report(
+            &binaries
+                .iter()
+                .map(|binary| if binary.is_some() { CL_SUCCESS } else { CL_INVALID_VALUE })
+                .collect::<Vec<_>>(),
+        );
+        return Err(CL_INVALID_VALUE);
+    }
+    let program = Program::new(context, devices, Origin::Binaries);
+    let (result, status) = update(
+        &program,
+        creation(&program, Wire::Binaries(Binaries { binaries: binaries.into_iter().flatten().collect() })),
+    );
+    report(&status[..status.len().min(program.devices.len())]);
+    result.map(|()| program)
+}
+
+pub fn from_built_in_kernels(
+    context: Arc<Context>,
+    devices: Vec<Arc<Device>>,
+    names: Bytes,
+) -> ClResult<Arc<Program>> {
+    devices.iter().try_for_each(|device| context.check_device(device))?;
+    let program = Program::new(context, devices, Origin::BuiltInKernels);
+    update(&program, creation(&program, Wire::BuiltInKernels(names))).0.map(|()| program)
+}
+
+pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> ClResult {
+    let has_il = |device: &Arc<Device>| !device.info.text(CL_DEVICE_IL_VERSION).is_empty();
+    ensure(program.devices.iter().any(has_il), CL_INVALID_OPERATION)?;
+    ensure(matches!(program.origin, Origin::Il(_)), CL_INVALID_PROGRAM)?;
+    let command = SetSpecializationConstant { program: program.id(), constant, value: value? };
+    program.context.session.call(Body::SetSpecializationConstant(command)).map(drop)
+}
+
+/// One for each of the program's devices, as the driver made it.
+pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
+    let Some(built) = program.built() else { return Ok(vec![Bytes::new(); program.devices.len()]) };
+    let mut fetched = built.binaries.lock();
+    let all = match &mut *fetched {
+        Some(all) => all,
+        unfetched => {
+            match program.context.session.call(Body::GetBinaries(GetBinaries { program: program.id() }))? {
+                Some(reply::Value::Binaries(all)) => unfetched.insert(all.binaries),
+                _ => return Err(LOST),
+            }
+        }
+    };
+    let of_device = |device| {
+        built.index_of(&program.context, device).and_then(|index| all.get(index).cloned()).unwrap_or_default()
+    };
+    Ok(program.devices.iter().map(of_device).collect())
+}
+
+pub fn info(program: &Program, name: u32) -> Info {
+    match (name, &program.origin) {
+        (CL_PROGRAM_REFERENCE_COUNT, _) => info::references(program),
+        (CL_PROGRAM_CONTEXT, _) => info::handle(&program.context),
+        (CL_PROGRAM_NUM_DEVICES, _) => info::value(program.devices.len() as u32),
+        (CL_PROGRAM_DEVICES, _) => info::handles(&program.devices),
+        (CL_PROGRAM_SOURCE, Origin::Source(source)) => info::text(source),
+        (CL_PROGRAM_SOURCE, _) => info::text(b""),
+        (CL_PROGRAM_IL, Origin::Il(il)) => Ok(il.clone()),
+        (CL_PROGRAM_IL, _) => Ok(Bytes::new()),
+        (CL_PROGRAM_BINARY_SIZES, _) => info::list(binaries(program)?.iter().map(Bytes::len)),
+        _ if telecl_proto::queries::PROGRAM.contains(&name) => {
+            program.built().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.info.get(name)
+        }
+        _ => Err(CL_INVALID_VALUE),
+    }
+}
+
+pub fn build_info(program: &Program, device: &Arc<Device>, name: u32) -> Info {
+    ensure(program.has_device(device), CL_INVALID_DEVICE)?;
+    let state = program.state.lock();
+    let build = state
+        .built
+        .as_ref()
+        .and_then(|built| built.builds[built.index_of(&program.context, device)?].info.as_ref());
+    match (name, build) {
+        (CL_PROGRAM_BUILD_OPTIONS, _) => {
+            info::text(state.options.get(&device.handle().id).map_or(&[], Vec::as_slice))
+        }
+        (CL_PROGRAM_BUILD_STATUS, _) if state.is_building => info::value(CL_BUILD_IN_PROGRESS),
+        (_, Some(answers)) => answers.get(name),
+        (CL_PROGRAM_BUILD_STATUS, None) => info::value(CL_BUILD_NONE),
+        (CL_PROGRAM_BUILD_LOG, None) => info::text(b""),
+        (CL_PROGRAM_BINARY_TYPE, None) => info::value(CL_PROGRAM_BINARY_TYPE_NONE),
+        (CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE, None) => info::value(0usize),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}

@@ -1,0 +1,69 @@
+//! Samplers.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::CreateSampler;
+use telecl_proto::v1::command::Body;
+use telecl_proto::{ClResult, ensure};
+
+use super::{Info, info};
+use crate::objects::{Context, Object, Sampler};
+
+pub fn create(
+    context: Arc<Context>,
+    normalized_coords: u32,
+    addressing_mode: u32,
+    filter_mode: u32,
+) -> ClResult<Arc<Sampler>> {
+    let mut sampler = Sampler::new(context, Vec::new());
+    (sampler.normalized_coords, sampler.addressing_mode, sampler.filter_mode) =
+        (normalized_coords != 0, addressing_mode, filter_mode);
+    make(sampler)
+}
+
+pub fn create_with_properties(context: Arc<Context>, properties: Vec<u64>) -> ClResult<Arc<Sampler>> {
+    let mut sampler = Sampler::new(context, properties.clone());
+    for (index, pair) in properties.chunks_exact(2).enumerate() {
+        ensure(!properties.iter().step_by(2).take(index).any(|&key| key == pair[0]), CL_INVALID_VALUE)?;
+        match (u32::try_from(pair[0]), u32::try_from(pair[1])) {
+            (Ok(CL_SAMPLER_NORMALIZED_COORDS), Ok(value @ (CL_FALSE | CL_TRUE))) => {
+                sampler.normalized_coords = value == CL_TRUE
+            }
+            (Ok(CL_SAMPLER_ADDRESSING_MODE), Ok(value)) => sampler.addressing_mode = value,
+            (Ok(CL_SAMPLER_FILTER_MODE), Ok(value)) => sampler.filter_mode = value,
+            _ => return Err(CL_INVALID_VALUE),
+        }
+    }
+    make(sampler)
+}
+
+fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
+    let Sampler { normalized_coords, addressing_mode, filter_mode, ref context, .. } = sampler;
+    ensure(context.most(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+    ensure((CL_ADDRESS_NONE..=CL_ADDRESS_MIRRORED_REPEAT).contains(&addressing_mode), CL_INVALID_VALUE)?;
+    ensure([CL_FILTER_NEAREST, CL_FILTER_LINEAR].contains(&filter_mode), CL_INVALID_VALUE)?;
+    // Drivers differ over repeating coordinates that are not normalised.
+    let is_doubtful = !normalized_coords && addressing_mode >= CL_ADDRESS_REPEAT;
+    let command = CreateSampler {
+        id: sampler.id(),
+        context: context.id(),
+        normalized_coords,
+        addressing_mode,
+        filter_mode,
+    };
+    context.session.post_or_call(Body::CreateSampler(command), is_doubtful)?;
+    Ok(Arc::new(sampler))
+}
+
+pub fn info(sampler: &Sampler, name: u32) -> Info {
+    match name {
+        CL_SAMPLER_REFERENCE_COUNT => info::references(sampler),
+        CL_SAMPLER_CONTEXT => info::handle(&sampler.context),
+        CL_SAMPLER_NORMALIZED_COORDS => info::boolean(sampler.normalized_coords),
+        CL_SAMPLER_ADDRESSING_MODE => info::value(sampler.addressing_mode),
+        CL_SAMPLER_FILTER_MODE => info::value(sampler.filter_mode),
+        CL_SAMPLER_PROPERTIES => info::list(sampler.properties.iter().copied()),
+        _ => Err(CL_INVALID_VALUE),
+    }
+}

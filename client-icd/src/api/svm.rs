@@ -1,0 +1,150 @@
+//! Coarse-grained shared virtual memory. The device's copy is the true one, except where the program
+//! has it mapped.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::extent::range_within;
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Copy, Fill, Place, place};
+use telecl_proto::{ClResult, ensure};
+
+use super::enqueue::nothing;
+use super::memory::MIGRATION_FLAGS;
+use super::{Enqueued, On, event, flags, map};
+use crate::host::HostPtr;
+use crate::objects::{Context, Job, Object, Traffic};
+use crate::session::callbacks::Callback;
+use crate::shadow::Allocation;
+
+/// Beyond this, drivers refuse an alignment.
+const LARGEST_ALIGNMENT: u32 = 64 << 10;
+
+pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> ClResult<usize> {
+    ensure(
+        context.devices.iter().all(|device| device.number(CL_DEVICE_SVM_CAPABILITIES) != 0),
+        CL_INVALID_OPERATION,
+    )?;
+    ensure(flags & !flags::KERNEL_ACCESS == 0 && flags.count_ones() <= 1, CL_INVALID_VALUE)?;
+    ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
+    ensure(alignment.count_ones() <= 1 && alignment <= LARGEST_ALIGNMENT, CL_INVALID_VALUE)?;
+    if size > INLINE_BYTES {
+        context.session.open_lanes();
+    }
+    context.shadow.allocate(&context.session, context.handle().id, size, alignment as usize)
+}
+
+fn check_support(on: &On) -> ClResult {
+    ensure(on.queue.device.number(CL_DEVICE_SVM_CAPABILITIES) != 0, CL_INVALID_OPERATION)
+}
+
+/// The allocation that holds all of a range, or `None` if the range starts outside every one.
+fn holder(on: &On, address: usize, size: usize) -> ClResult<Option<Arc<Allocation>>> {
+    check_support(on)?;
+    ensure(address != 0, CL_INVALID_VALUE)?;
+    let allocation = on.context().shadow.find(address);
+    allocation.as_ref().map_or(Ok(0..0), |allocation| range_within(address, size, allocation.range.end))?;
+    Ok(allocation)
+}
+
+fn place(address: usize) -> Place {
+    Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
+}
+
+pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
+    let allocation = holder(&on, address, size)?.ok_or(CL_INVALID_VALUE)?;
+    let (job, mapping) = map::begin(flags, place(address), allocation.shadow(address)?.bytes(size)?)?;
+    let event = on.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
+    allocation.mappings.lock().push(mapping);
+    Ok(event)
+}
+
+pub fn unmap(on: On, address: usize) -> Enqueued {
+    let allocation = holder(&on, address, 0)?.ok_or(CL_INVALID_VALUE)?;
+    if !allocation.mappings.lock().iter().any(|mapping| mapping.region.addresses().start == address) {
+        // Drivers let a program unmap what it has not mapped.
+        return on.submit(CL_COMMAND_SVM_UNMAP, nothing());
+    }
+    map::end(&allocation.mappings, address, |job| {
+        on.submit(CL_COMMAND_SVM_UNMAP, job.keeping(allocation.clone()))
+    })
+}
+
+pub fn copy(on: On, is_blocking: bool, to: Option<HostPtr>, from: Option<HostPtr>, size: usize) -> Enqueued {
+    check_support(&on)?;
+    let (to, from) = to.zip(from).ok_or(CL_INVALID_VALUE)?;
+    let (target, source) = (to.address(), from.address());
+    ensure(target.abs_diff(source) >= size, CL_MEM_COPY_OVERLAP)?;
+    // The host's copy is the one to use where the program has it mapped.
+    let on_device = |address| {
+        Ok::<_, i32>(
+            holder(&on, address, size)?.filter(|allocation| !allocation.is_mapped(address..address + size)),
+        )
+    };
+    let job = match (on_device(target)?, on_device(source)?) {
+        _ if size == 0 => nothing(),
+        (Some(_), Some(_)) => Job::of(Work::Copy(Copy {
+            from: Some(place(source)),
+            to: Some(place(target)),
+            region: Some([size, 1, 1].into()),
+        })),
+        (Some(_), None) => Job::new(Traffic::Write(place(target), from.bytes(size)?)),
+        (None, Some(_)) => Job::new(Traffic::Read(place(source), to.bytes(size)?)),
+        (None, None) => return copy_on_host(on, is_blocking, to, from, size),
+    };
+    on.submit(CL_COMMAND_SVM_MEMCPY, job.blocking(is_blocking))
+}
+
+fn copy_on_host(on: On, is_blocking: bool, to: HostPtr, from: HostPtr, size: usize) -> Enqueued {
+    let (to, from) = (to.bytes(size)?, from.bytes(size)?);
+    on_host(on, CL_COMMAND_SVM_MEMCPY, is_blocking, Box::new(move || to.copy_from(&from)))
+}
+
+/// A command that is done by the client, on the callback thread, when its turn comes.
+fn on_host(on: On, command_type: u32, is_blocking: bool, work: Callback) -> Enqueued {
+    let (queue, wants_event) = (on.queue.clone(), on.wants_event);
+    let turn = On { wants_event: true, ..on }.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
+    let done = event::create_user(queue.context.clone())?;
+    let signal = done.clone();
+    event::set_callback(turn, CL_COMPLETE, move |_, status| {
+        if status == CL_COMPLETE {
+            work();
+        }
+        // Fails only in a lost session, which has failed the command already.
+        let _ = signal.completion.set_by_user(status);
+    })?;
+    On::new(queue, Ok(vec![done]), wants_event)?.submit(command_type, nothing().blocking(is_blocking))
+}
+
+pub fn fill(on: On, address: usize, pattern: ClResult<Bytes>, size: usize) -> Enqueued {
+    holder(&on, address, size)?.ok_or(CL_INVALID_VALUE)?;
+    let pattern = pattern?;
+    ensure(address.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
+    let fill = Fill { to: Some(place(address)), region: Some([size, 1, 1].into()), pattern };
+    on.submit(CL_COMMAND_SVM_MEMFILL, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+}
+
+/// Migration is a hint about slabs that hold other allocations too, so only its order is kept.
+pub fn migrate(on: On, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
+    check_support(&on)?;
+    ranges?
+        .into_iter()
+        .try_for_each(|(address, size)| holder(&on, address, size)?.map(drop).ok_or(CL_INVALID_VALUE))?;
+    ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
+    on.submit(CL_COMMAND_SVM_MIGRATE_MEM, nothing())
+}
+
+/// With a `callback`, freeing is left to that.
+pub fn free_later(on: On, addresses: ClResult<Vec<usize>>, callback: Option<Callback>) -> Enqueued {
+    check_support(&on)?;
+    let (addresses, context) = (addresses?, on.context().clone());
+    if let Some(callback) = callback {
+        return on_host(on, CL_COMMAND_SVM_FREE, false, callback);
+    }
+    let allocations: Vec<_> = addresses.iter().filter_map(|&address| context.shadow.find(address)).collect();
+    let event = on.submit(CL_COMMAND_SVM_FREE, nothing().keeping(allocations))?;
+    addresses.into_iter().for_each(|address| drop(context.shadow.remove(address)));
+    Ok(event)
+}

@@ -1,0 +1,135 @@
+//! Cutting a driver's answers down to what TeleCL forwards, and to what programs have room for.
+
+use opencl_sys::*;
+use telecl_proto::answers::{number, until_nul, version_in};
+use telecl_proto::queries::is_forwarded;
+use telecl_proto::v1::Answers;
+
+/// The newest OpenCL that the library implements.
+const VERSION: (u32, u32) = (3, 0);
+const NUMERIC_VERSION: u64 = 3 << 22;
+
+/// Programs such as Skia read these strings into arrays of fixed sizes, which count the NUL.
+const NAME_BYTES: usize = 64;
+const DEVICE_VERSION_BYTES: usize = 43;
+
+const NAME_SUFFIX: &str = " (TeleCL)";
+
+/// The size of a `cl_name_version`: a 32-bit version, then the name.
+const NAME_VERSION_BYTES: usize = 68;
+
+pub fn platform(mut info: Answers) -> Answers {
+    let name = info.text(CL_PLATFORM_NAME);
+    set_text(
+        &mut info,
+        CL_PLATFORM_NAME,
+        &format!("{}{NAME_SUFFIX}", fit(&name, NAME_BYTES - NAME_SUFFIX.len())),
+    );
+    set_text(&mut info, CL_PLATFORM_ICD_SUFFIX_KHR, "TELECL");
+    limit_version(&mut info, CL_PLATFORM_VERSION, NAME_BYTES);
+    edit_number(&mut info, CL_PLATFORM_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
+    limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION);
+    info
+}
+
+pub fn device(mut info: Answers) -> Answers {
+    let name = info.text(CL_DEVICE_NAME);
+    set_text(&mut info, CL_DEVICE_NAME, fit(&name, NAME_BYTES));
+    limit_version(&mut info, CL_DEVICE_VERSION, DEVICE_VERSION_BYTES);
+    limit_version(&mut info, CL_DEVICE_OPENCL_C_VERSION, usize::MAX);
+    edit_number(&mut info, CL_DEVICE_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
+    retain_entries(&mut info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, |version, _| {
+        version >> 12 <= NUMERIC_VERSION >> 12
+    });
+    limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER);
+    edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
+    edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
+    info
+}
+
+/// As much of `text` as fits `bytes` with its NUL.
+fn fit(text: &str, bytes: usize) -> &str {
+    let end = (0..bytes.min(text.len() + 1)).rev().find(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
+}
+
+fn set_text(info: &mut Answers, name: u32, text: &str) {
+    info.set(name, [text.as_bytes(), &[0]].concat());
+}
+
+/// Leaves the driver's error, or the width of its number, as it is.
+fn edit_number(info: &mut Answers, name: u32, edit: impl FnOnce(u64) -> u64) {
+    if let Ok(value) = info.get(name) {
+        info.set(name, edit(number(&value)).to_le_bytes()[..value.len().min(8)].to_vec());
+    }
+}
+
+fn limit_version(info: &mut Answers, name: u32, bytes: usize) {
+    if info.get(name).is_err() {
+        return;
+    }
+    let mut text = info.text(name);
+    let (major, minor) = version_in(&text);
+    if (major, minor) > VERSION {
+        text = text.replacen(&format!("{major}.{minor}"), &format!("{}.{}", VERSION.0, VERSION.1), 1);
+    }
+    // Programs look for the versions of components, as hashcat does for PoCL's LLVM, so the fields
+    // without a number go first.
+    if text.len() >= bytes {
+        text = text
+            .split(',')
+            .filter(|field| field.contains(|c: char| c.is_ascii_digit()))
+            .collect::<Vec<_>>()
+            .join(",");
+    }
+    set_text(info, name, fit(&text, bytes));
+}
+
+fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32) {
+    let text = info.text(names);
+    set_text(
+        info,
+        names,
+        &text.split_whitespace().filter(|name| is_forwarded(name)).collect::<Vec<_>>().join(" "),
+    );
+    retain_entries(info, with_versions, |_, name| str::from_utf8(name).is_ok_and(is_forwarded));
+}
+
+fn retain_entries(info: &mut Answers, name: u32, keep: impl Fn(u64, &[u8]) -> bool) {
+    if let Ok(entries) = info.get(name) {
+        let kept = entries
+            .chunks_exact(NAME_VERSION_BYTES)
+            .filter(|entry| keep(number(&entry[..4]), until_nul(&entry[4..])));
+        info.set(name, kept.flatten().copied().collect::<Vec<_>>());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown_version(version: &str) -> String {
+        let mut info = Answers::default();
+        set_text(&mut info, CL_PLATFORM_VERSION, version);
+        platform(info).text(CL_PLATFORM_VERSION)
+    }
+
+    #[test]
+    fn a_long_version_keeps_its_numbers() {
+        let shown =
+            shown_version("OpenCL 3.0 PoCL 7.1  Linux, Release, RELOC, SPIR-V, LLVM 19.1.7, SLEEF, DISTRO");
+        assert_eq!(shown, "OpenCL 3.0 PoCL 7.1  Linux, LLVM 19.1.7");
+    }
+
+    #[test]
+    fn only_a_newer_version_is_lowered() {
+        assert_eq!(shown_version("OpenCL 3.1 LINUX"), "OpenCL 3.0 LINUX");
+        assert_eq!(shown_version("OpenCL 1.2 CUDA 3.1"), "OpenCL 1.2 CUDA 3.1");
+    }
+
+    #[test]
+    fn a_long_name_is_cut_between_characters() {
+        assert_eq!(fit("aéé", 5), "aé");
+    }
+}

@@ -1,0 +1,96 @@
+//! The dispatch table, and the functions that are found by name.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+
+use opencl_sys::cl_icd::cl_icd_dispatch;
+use opencl_sys::cl_platform_id;
+
+use super::{args, buffer, context, event, image, kernel, platform, program, queue, svm, unsupported};
+use crate::objects::handle::DISPATCH;
+
+/// Loaders call slots unchecked, and a newer one may know more than we do, so there are some to spare.
+#[repr(C)]
+struct Table {
+    known: cl_icd_dispatch,
+    spare: [usize; 64],
+}
+
+/// Fills each slot with the function of its name, or with the one after `=`.
+macro_rules! fill {
+    ($table:expr; $($module:ident: $($slot:ident $(= $function:ident)?)*;)*) => {
+        $($(fill!(@one $table, $module, $slot, $($function)? $slot);)*)*
+    };
+    (@one $table:expr, $module:ident, $slot:ident, $function:ident $($ignored:ident)?) => {
+        $table.$slot = Some($module::$function)
+    };
+}
+
+/// Makes the table, before any handle needs it.
+pub fn install() {
+    DISPATCH.get_or_init(|| {
+        let refusals = [unsupported::refuse as *const () as usize; size_of::<Table>() / size_of::<usize>()];
+        // SAFETY: every field is a function pointer or a number of that size.
+        let table = Box::leak(Box::new(unsafe { std::mem::transmute::<[usize; _], Table>(refusals) }));
+        fill! { table.known;
+            self: clGetExtensionFunctionAddress clGetExtensionFunctionAddressForPlatform;
+            platform: clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateSubDevices
+                clRetainDevice clReleaseDevice clGetDeviceAndHostTimer clGetHostTimer clUnloadCompiler
+                clUnloadPlatformCompiler;
+            context: clCreateContext clCreateContextFromType clRetainContext clReleaseContext clGetContextInfo
+                clSetContextDestructorCallback;
+            queue: clCreateCommandQueue clCreateCommandQueueWithProperties clRetainCommandQueue
+                clReleaseCommandQueue clGetCommandQueueInfo clSetCommandQueueProperty
+                clSetDefaultDeviceCommandQueue clFlush clFinish clEnqueueMarker clEnqueueBarrier
+                clEnqueueWaitForEvents clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList;
+            buffer: clCreateBuffer clCreateBufferWithProperties clCreateSubBuffer clCreatePipe clGetPipeInfo
+                clRetainMemObject clReleaseMemObject clGetMemObjectInfo clSetMemObjectDestructorCallback
+                clEnqueueReadBuffer clEnqueueWriteBuffer clEnqueueCopyBuffer clEnqueueFillBuffer
+                clEnqueueReadBufferRect clEnqueueWriteBufferRect clEnqueueCopyBufferRect clEnqueueMapBuffer
+                clEnqueueUnmapMemObject clEnqueueMigrateMemObjects;
+            image: clCreateImage clCreateImageWithProperties clCreateImage2D clCreateImage3D clGetImageInfo
+                clGetSupportedImageFormats clEnqueueReadImage clEnqueueWriteImage clEnqueueCopyImage
+                clEnqueueFillImage clEnqueueCopyImageToBuffer clEnqueueCopyBufferToImage clEnqueueMapImage
+                clCreateSampler clCreateSamplerWithProperties clRetainSampler clReleaseSampler clGetSamplerInfo;
+            svm: clSVMAlloc clSVMFree clEnqueueSVMFree clEnqueueSVMMemcpy clEnqueueSVMMemFill clEnqueueSVMMap
+                clEnqueueSVMUnmap clEnqueueSVMMigrateMem;
+            program: clCreateProgramWithSource clCreateProgramWithIL clCreateProgramWithBinary
+                clCreateProgramWithBuiltInKernels clRetainProgram clReleaseProgram clBuildProgram
+                clCompileProgram clLinkProgram clGetProgramInfo clGetProgramBuildInfo
+                clSetProgramSpecializationConstant clSetProgramReleaseCallback;
+            kernel: clCreateKernel clCreateKernelsInProgram clCloneKernel clRetainKernel clReleaseKernel
+                clSetKernelArg clSetKernelArgSVMPointer clSetKernelExecInfo clGetKernelInfo clGetKernelArgInfo
+                clGetKernelWorkGroupInfo clGetKernelSubGroupInfo
+                clGetKernelSubGroupInfoKHR = clGetKernelSubGroupInfo clEnqueueNDRangeKernel clEnqueueTask;
+            event: clWaitForEvents clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent
+                clSetEventCallback clCreateUserEvent clSetUserEventStatus;
+            unsupported: clCreateFromGLBuffer clCreateFromGLRenderbuffer = clCreateFromGLBuffer
+                clCreateFromGLTexture clCreateFromGLTexture2D = clCreateFromGLTexture
+                clCreateFromGLTexture3D = clCreateFromGLTexture clCreateEventFromGLsyncKHR
+                clCreateFromEGLImageKHR clCreateEventFromEGLSyncKHR;
+        }
+        std::ptr::from_ref(table) as usize
+    });
+}
+
+pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *mut c_void {
+    // SAFETY: the program passes a terminated name, or null.
+    match unsafe { args::text(name) }.unwrap_or_default() {
+        b"clIcdGetPlatformIDsKHR" => platform::clGetPlatformIDs as _,
+        // ocl-icd finds this one here too.
+        b"clGetPlatformInfo" => platform::clGetPlatformInfo as _,
+        b"clCreateCommandQueueWithPropertiesKHR" => queue::clCreateCommandQueueWithProperties as _,
+        b"clCreateProgramWithILKHR" => program::clCreateProgramWithIL as _,
+        b"clGetKernelSubGroupInfoKHR" => kernel::clGetKernelSubGroupInfo as _,
+        b"clGetKernelSuggestedLocalWorkSizeKHR" => kernel::clGetKernelSuggestedLocalWorkSizeKHR as _,
+        _ => null_mut(),
+    }
+}
+
+unsafe extern "C" fn clGetExtensionFunctionAddressForPlatform(
+    _: cl_platform_id,
+    name: *const c_char,
+) -> *mut c_void {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { clGetExtensionFunctionAddress(name) }
+}

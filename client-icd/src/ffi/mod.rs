@@ -1,0 +1,42 @@
+//! The C boundary: the exported symbols, the dispatch table, and turning each call's pointers into
+//! checked types. Every function here trusts its pointers as far as the specification lets a driver.
+
+#![allow(non_snake_case)]
+
+#[macro_use]
+mod entry;
+mod args;
+mod buffer;
+mod context;
+mod dispatch;
+mod event;
+mod image;
+mod kernel;
+mod platform;
+mod program;
+mod queue;
+mod svm;
+mod unsupported;
+
+use std::ffi::{c_char, c_void};
+
+use opencl_sys::*;
+
+// No slot of the dispatch table refers to an exported function: the loader's own symbol of that name
+// could take its place, and call itself for ever.
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { dispatch::clGetExtensionFunctionAddress(name) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clIcdGetPlatformIDsKHR(
+    room: cl_uint,
+    platforms: *mut cl_platform_id,
+    count: *mut cl_uint,
+) -> cl_int {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { platform::clGetPlatformIDs(room, platforms, count) }
+}

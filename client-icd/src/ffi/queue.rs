@@ -1,0 +1,64 @@
+//! Command queues, markers and barriers.
+
+use std::ptr::{null, null_mut};
+
+use opencl_sys::*;
+use telecl_proto::ensure;
+
+use super::args::*;
+use crate::api::{On, queue};
+use crate::objects::Queue;
+use crate::objects::handle::publish;
+
+references!(Queue, clRetainCommandQueue, clReleaseCommandQueue);
+query!(clGetCommandQueueInfo, queue::info);
+
+creations! {
+    fn clCreateCommandQueue(context: cl_context, device: cl_device_id, flags: cl_command_queue_properties) {
+        queue::create(get(context)?, get(device)?, flags).map(publish)
+    }
+
+    fn clCreateCommandQueueWithProperties(context: cl_context, device: cl_device_id, given: *const cl_queue_properties) {
+        queue::create_with_properties(get(context)?, get(device)?, properties(given)).map(publish)
+    }
+}
+
+calls! {
+    fn clSetCommandQueueProperty(queue: cl_command_queue, flags: cl_command_queue_properties, enable: cl_bool, before: *mut cl_command_queue_properties) {
+        let queue = get::<Queue>(queue)?;
+        put(before, queue.flags());
+        queue::set_property(&queue, flags, enable != 0)
+    }
+
+    fn clSetDefaultDeviceCommandQueue(context: cl_context, device: cl_device_id, queue: cl_command_queue) {
+        queue::set_default(get(context)?, get(device)?, get(queue))
+    }
+
+    fn clFlush(queue: cl_command_queue) {
+        queue::flush(&*get(queue)?)
+    }
+
+    fn clFinish(queue: cl_command_queue) {
+        queue::finish(&*get(queue)?)
+    }
+
+    fn clEnqueueMarkerWithWaitList(queue: cl_command_queue, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
+        enqueue(queue, (n, waits, event), |on| queue::marker(on, false))
+    }
+
+    fn clEnqueueBarrierWithWaitList(queue: cl_command_queue, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
+        enqueue(queue, (n, waits, event), |on| queue::marker(on, true))
+    }
+
+    fn clEnqueueMarker(queue: cl_command_queue, event: *mut cl_event) {
+        enqueue(queue, (0, null(), event), |on| ensure(on.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(on, false)))
+    }
+
+    fn clEnqueueBarrier(queue: cl_command_queue) {
+        enqueue(queue, (0, null(), null_mut()), |on| queue::marker(on, true))
+    }
+
+    fn clEnqueueWaitForEvents(queue: cl_command_queue, n: cl_uint, waits: *const cl_event) {
+        queue::marker(On::new(get(queue)?, some_objects(n, waits), false)?, true).map(drop)
+    }
+}

@@ -1,0 +1,164 @@
+//! Memory on the host that transfers read and write: the program's own, and pages that we map for it.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use telecl_proto::ClResult;
+use telecl_proto::extent::{Extent, Layout, Piece, range_within};
+use telecl_proto::v1::Place;
+
+/// The start of memory that a transfer may use.
+#[derive(Clone)]
+pub struct HostPtr {
+    address: usize,
+    /// Known only for our own pages.
+    len: usize,
+    owner: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl HostPtr {
+    /// `None` for a null pointer.
+    ///
+    /// # Safety
+    /// `pointer` is an argument of an OpenCL call, and only the memory that the call's other arguments
+    /// describe is reached through it, for as long as the specification has the program keep it.
+    pub unsafe fn of_program(pointer: *const c_void) -> Option<Self> {
+        let address = pointer as usize;
+        (address != 0).then_some(Self { address, len: usize::MAX - address, owner: None })
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn advance(&self, offset: usize) -> ClResult<Self> {
+        let len = self.len.checked_sub(offset).ok_or(CL_INVALID_VALUE)?;
+        Ok(Self { address: self.address + offset, len, owner: self.owner.clone() })
+    }
+
+    /// The same memory, which now also keeps `owner` alive.
+    pub fn keeping(self, owner: Arc<impl Any + Send + Sync>) -> Self {
+        Self { owner: Some(Arc::new((self.owner, owner))), ..self }
+    }
+
+    pub fn region(&self, offset: usize, layout: Layout) -> ClResult<HostRegion> {
+        range_within(offset, layout.span(), self.len)?;
+        Ok(HostRegion { start: self.advance(offset)?, layout })
+    }
+
+    pub fn bytes(&self, len: usize) -> ClResult<HostRegion> {
+        self.region(0, Layout::packed(Extent::linear(len)?))
+    }
+}
+
+/// A box of host memory.
+#[derive(Clone)]
+pub struct HostRegion {
+    start: HostPtr,
+    layout: Layout,
+}
+
+impl HostRegion {
+    pub fn extent(&self) -> Extent {
+        self.layout.extent()
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.start.address..self.start.address + self.layout.span()
+    }
+
+    fn runs(&self, piece: Piece) -> impl Iterator<Item = (usize, usize)> {
+        self.layout.runs(piece).map(|run| {
+            assert!(run.end <= self.layout.span(), "a piece of another box");
+            (self.start.address + run.start, run.len())
+        })
+    }
+
+    /// Appends a piece's bytes, packed.
+    pub fn gather(&self, piece: Piece, out: &mut BytesMut) {
+        for (address, len) in self.runs(piece) {
+            // SAFETY: the run is inside the box, which is valid by the making of `HostPtr`.
+            out.extend_from_slice(unsafe { std::slice::from_raw_parts(address as *const u8, len) });
+        }
+    }
+
+    pub fn to_bytes(&self) -> bytes::Bytes {
+        let mut bytes = BytesMut::with_capacity(self.extent().bytes());
+        self.gather(self.extent().whole(), &mut bytes);
+        bytes.freeze()
+    }
+
+    /// Copies from a box of the same extent, a piece at a time.
+    pub fn copy_from(&self, other: &Self) {
+        let (mut packed, mut offset) = (BytesMut::new(), 0);
+        while let Some(piece) = self.extent().piece_at(offset) {
+            packed.clear();
+            other.gather(piece, &mut packed);
+            self.scatter(piece, &packed);
+            offset += packed.len();
+        }
+    }
+
+    /// Spreads packed bytes over a piece. `packed` has the piece's size.
+    pub fn scatter(&self, piece: Piece, mut packed: &[u8]) {
+        for (address, len) in self.runs(piece) {
+            let (run, rest) = packed.split_at(len);
+            // SAFETY: as for `gather`. The source is a buffer of our own.
+            unsafe { std::ptr::copy_nonoverlapping(run.as_ptr(), address as *mut u8, len) };
+            packed = rest;
+        }
+    }
+}
+
+/// A part of the device's memory that the program has mapped, and where it appears.
+pub struct Mapping {
+    pub place: Place,
+    pub region: HostRegion,
+    pub is_written: bool,
+}
+
+/// Zeroed memory whose pages cost nothing until they are used.
+pub struct Pages {
+    address: usize,
+    len: usize,
+}
+
+impl Pages {
+    pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {
+        let pages = Self::map(0, len, MapFlags::empty()).ok_or(CL_OUT_OF_HOST_MEMORY)?;
+        // SAFETY: this is advice about our own mapping, which the kernel may ignore.
+        let _ = unsafe { mm::madvise(pages.address as _, len, Advice::LinuxHugepage) };
+        Ok(pages)
+    }
+
+    /// At exactly this address, or `None` if anything is in the way.
+    pub fn at(address: usize, len: usize) -> Option<Arc<Self>> {
+        // An old kernel takes the address as a hint.
+        Self::map(address, len, MapFlags::FIXED_NOREPLACE)
+            .filter(|pages| address != 0 && pages.address == address)
+    }
+
+    fn map(address: usize, len: usize, flags: MapFlags) -> Option<Arc<Self>> {
+        let flags = flags | MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: no flag lets the mapping replace another.
+        let mapped =
+            unsafe { mm::mmap_anonymous(address as _, len, ProtFlags::READ | ProtFlags::WRITE, flags) };
+        mapped.ok().map(|address| Arc::new(Self { address: address as usize, len }))
+    }
+
+    pub fn start(self: &Arc<Self>) -> HostPtr {
+        HostPtr { address: self.address, len: self.len, owner: Some(self.clone()) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is our mapping, and every `HostPtr` into it keeps it alive.
+        let _ = unsafe { mm::munmap(self.address as _, self.len) };
+    }
+}

@@ -1,0 +1,102 @@
+//! Contexts.
+
+use std::sync::{Arc, Weak};
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
+use telecl_proto::{ClResult, ensure};
+
+use super::handle::object;
+use super::queue::{Fence, Stream};
+use super::{Destructors, Device, Handle, Object, Queue};
+use crate::session::Session;
+use crate::shadow::Shadow;
+
+pub struct Context {
+    handle: Handle,
+    pub session: Arc<Session>,
+    /// Never empty.
+    pub devices: Vec<Arc<Device>>,
+    /// As the program gave them, with the closing 0.
+    pub properties: Vec<isize>,
+    pub shadow: Shadow,
+    /// The latest write that returned before it was done. Held while a command is being posted.
+    pub(super) fence: Mutex<Option<Fence>>,
+    /// A queue of the library's own, for the contents of new objects.
+    loader: Mutex<Option<Arc<Stream>>>,
+    /// Each device's default device-side queue.
+    pub default_queues: Mutex<FxHashMap<Id, Weak<Queue>>>,
+    /// By flags and image type.
+    pub image_formats: Mutex<FxHashMap<(u64, u32), Vec<ImageFormat>>>,
+    /// The driver's answers for images that it has made, by their description without an id.
+    pub proven_images: Mutex<FxHashMap<CreateImage, Answers>>,
+    pub destructors: Destructors,
+}
+object!(Context, CL_INVALID_CONTEXT);
+
+impl Context {
+    pub fn new(session: Arc<Session>, devices: Vec<Arc<Device>>, properties: Vec<isize>) -> Arc<Self> {
+        Arc::new(Self {
+            handle: Handle::new::<Self>(Id::random()),
+            session,
+            devices,
+            properties,
+            shadow: Shadow::default(),
+            fence: Mutex::default(),
+            loader: Mutex::default(),
+            default_queues: Mutex::default(),
+            image_formats: Mutex::default(),
+            proven_images: Mutex::default(),
+            destructors: Destructors::default(),
+        })
+    }
+
+    pub fn check_device(&self, device: &Arc<Device>) -> ClResult {
+        ensure(self.devices.iter().any(|own| Arc::ptr_eq(own, device)), CL_INVALID_DEVICE)
+    }
+
+    pub fn check_same(self: &Arc<Self>, other: &Arc<Self>) -> ClResult {
+        ensure(Arc::ptr_eq(self, other), CL_INVALID_CONTEXT)
+    }
+
+    /// The largest of its devices' answers to a numeric query.
+    pub fn most(&self, name: u32) -> u64 {
+        self.devices.iter().map(|device| device.number(name)).max().unwrap_or(0)
+    }
+
+    pub fn has_svm(&self) -> bool {
+        self.most(CL_DEVICE_SVM_CAPABILITIES) != 0
+    }
+
+    /// The library's own queue, on a device that has images if any has.
+    pub(super) fn loader(&self) -> ClResult<Arc<Stream>> {
+        let mut loader = self.loader.lock();
+        if let Some(stream) = &*loader {
+            return Ok(stream.clone());
+        }
+        let device = self
+            .devices
+            .iter()
+            .find(|device| device.number(CL_DEVICE_IMAGE_SUPPORT) != 0)
+            .unwrap_or(&self.devices[0]);
+        let stream = Arc::new(Stream::new(self.session.clone(), 0));
+        let command = CreateQueue {
+            id: Some(stream.id),
+            context: self.id(),
+            device: device.id(),
+            ..CreateQueue::default()
+        };
+        self.session.post(Body::CreateQueue(command))?;
+        Ok(loader.insert(stream).clone())
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.session.listen(self.handle.id, None);
+        self.session.release(self.handle.id);
+    }
+}

@@ -1,0 +1,44 @@
+//! Events.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+
+use super::handle::object;
+use super::{Context, Handle, Queue};
+use crate::session::Completion;
+
+pub struct Event {
+    handle: Handle,
+    pub completion: Arc<Completion>,
+    /// `None` for a user event.
+    pub queue: Option<Arc<Queue>>,
+    pub context: Arc<Context>,
+    pub command_type: u32,
+}
+object!(Event, CL_INVALID_EVENT);
+
+impl Event {
+    pub fn new(
+        context: Arc<Context>,
+        queue: Option<Arc<Queue>>,
+        command_type: u32,
+        completion: Arc<Completion>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            handle: Handle::new::<Self>(completion.id),
+            completion,
+            queue,
+            context,
+            command_type,
+        })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.queue.is_none() {
+            self.completion.abandon_by_user();
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Handles, and the table from them to objects.
+//!
+//! A program's handle is looked up and never followed, so one of another vendor cannot crash us. The
+//! loader does follow it, so a handle's memory is never freed, and is reused only long after.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use telecl_proto::ClResult;
+use telecl_proto::v1::Id;
+
+/// How many other handles must be freed before one is reused.
+const QUARANTINE: usize = 1 << 16;
+
+/// The address of the dispatch table, set before the first object is made.
+pub static DISPATCH: OnceLock<usize> = OnceLock::new();
+
+static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
+
+pub trait Object: Any + Send + Sync {
+    /// The error for a handle that is not one of these. It also serves as the kind's number.
+    const INVALID: i32;
+
+    fn handle(&self) -> &Handle;
+
+    fn id(&self) -> Option<Id> {
+        Some(self.handle().id)
+    }
+
+    fn address(&self) -> usize {
+        self.handle().address
+    }
+}
+
+/// Implements [`Object`] for a struct with a `handle` field.
+macro_rules! object {
+    ($type:ty, $invalid:expr) => {
+        impl $crate::objects::Object for $type {
+            const INVALID: i32 = $invalid;
+
+            fn handle(&self) -> &$crate::objects::Handle {
+                &self.handle
+            }
+        }
+    };
+}
+pub(super) use object;
+
+/// What a handle points to. The loader reads the first field; the others are for a debugger.
+#[repr(C)]
+struct Header {
+    dispatch: usize,
+    kind: i32,
+    id: [u64; 2],
+}
+
+#[derive(Default)]
+struct Table {
+    entries: FxHashMap<usize, Entry>,
+    freed: VecDeque<Box<Header>>,
+}
+
+struct Entry {
+    /// An object that others still use can be reached through them, and retained again.
+    object: Weak<dyn Any + Send + Sync>,
+    /// Set while the program has references.
+    held: Option<Arc<dyn Any + Send + Sync>>,
+    references: u32,
+}
+
+pub struct Handle {
+    pub id: Id,
+    address: usize,
+    header: Option<Box<Header>>,
+}
+
+impl Handle {
+    pub fn new<T: Object>(id: Id) -> Self {
+        let fresh = Header {
+            dispatch: DISPATCH.get().copied().unwrap_or(0),
+            kind: T::INVALID,
+            id: [id.high, id.low],
+        };
+        let mut table = TABLE.lock();
+        let header = match (table.freed.len() > QUARANTINE).then(|| table.freed.pop_front()).flatten() {
+            Some(mut header) => {
+                *header = fresh;
+                header
+            }
+            None => Box::new(fresh),
+        };
+        Self { id, address: std::ptr::from_ref(&*header) as usize, header: Some(header) }
+    }
+
+    /// The program's reference count.
+    pub fn references(&self) -> u32 {
+        TABLE.lock().entries.get(&self.address).map_or(0, |entry| entry.references)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut table = TABLE.lock();
+        table.entries.remove(&self.address);
+        table.freed.extend(self.header.take());
+    }
+}
+
+/// Gives the program one more reference to an object, new or not, and returns its handle.
+pub fn publish<T: Object>(object: Arc<T>) -> usize {
+    let (address, object) = (object.address(), object as Arc<dyn Any + Send + Sync>);
+    let mut table = TABLE.lock();
+    let entry = table.entries.entry(address).or_insert_with(|| Entry {
+        object: Arc::downgrade(&object),
+        held: None,
+        references: 0,
+    });
+    entry.references = entry.references.saturating_add(1);
+    entry.held = Some(object);
+    address
+}
+
+pub fn get<T: Object>(address: usize) -> ClResult<Arc<T>> {
+    // An object's destructor takes the lock, so none may be dropped under it.
+    let object = TABLE.lock().entries.get(&address).and_then(|entry| entry.object.upgrade());
+    object.and_then(|object| object.downcast().ok()).ok_or(T::INVALID)
+}
+
+pub fn retain<T: Object>(address: usize) -> ClResult {
+    publish(get::<T>(address)?);
+    Ok(())
+}
+
+pub fn release<T: Object>(address: usize) -> ClResult {
+    // Outlives the lock, so that the object is not destroyed under it.
+    let _object = get::<T>(address)?;
+    let mut table = TABLE.lock();
+    let entry = table.entries.get_mut(&address).filter(|entry| entry.references > 0).ok_or(T::INVALID)?;
+    entry.references -= 1;
+    if entry.references == 0 {
+        entry.held = None;
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! Buffers, images, pipes and samplers.
+
+use std::sync::{Arc, Weak};
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+use telecl_proto::ClResult;
+use telecl_proto::extent::Layout;
+use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
+
+use super::handle::object;
+use super::{Context, Destructors, Handle};
+use crate::host::{HostPtr, Mapping, Pages};
+
+pub struct Memory {
+    handle: Handle,
+    pub kind: MemoryKind,
+    /// With those that it inherits.
+    pub flags: u64,
+    pub size: usize,
+    /// As the program gave them, with the closing 0.
+    pub properties: Vec<u64>,
+    /// The program's memory that backs it, for `CL_MEM_USE_HOST_PTR`.
+    pub host: Option<HostPtr>,
+    pub is_over_svm: bool,
+    pub mappings: Mutex<Vec<Mapping>>,
+    view: Mutex<View>,
+    // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
+    pub destructors: Destructors,
+    /// The object whose storage it shares, and where in it.
+    pub parent: Option<(Arc<Memory>, usize)>,
+    pub context: Arc<Context>,
+}
+object!(Memory, CL_INVALID_MEM_OBJECT);
+
+pub enum MemoryKind {
+    Buffer,
+    Image(Image),
+    Pipe(Pipe),
+}
+
+pub struct Image {
+    /// A `cl_mem_object_type`.
+    pub kind: u32,
+    pub format: ImageFormat,
+    /// All of it, as it lies in host memory when mapped. An array's layers are its last axis.
+    pub layout: Layout,
+    pub info: Answers,
+}
+
+pub struct Pipe {
+    pub packet_size: u32,
+    pub max_packets: u32,
+}
+
+/// The pages through which an object without host memory is mapped. All of its mappings share them.
+#[derive(Default)]
+struct View {
+    pages: Weak<Pages>,
+    /// Kept between mappings for an object that is mapped again and again, to save the page faults.
+    kept: Option<Arc<Pages>>,
+    was_mapped: bool,
+}
+
+impl Memory {
+    pub fn new(context: &Arc<Context>, id: Id, kind: MemoryKind, flags: u64, size: usize) -> Self {
+        Self {
+            handle: Handle::new::<Self>(id),
+            kind,
+            flags,
+            size,
+            properties: Vec::new(),
+            host: None,
+            is_over_svm: false,
+            mappings: Mutex::default(),
+            view: Mutex::default(),
+            destructors: Destructors::default(),
+            parent: None,
+            context: context.clone(),
+        }
+    }
+
+    /// Makes it a part of `parent`, which gives it its host memory.
+    pub fn place_within(&mut self, parent: Arc<Self>, offset: usize) -> ClResult {
+        self.host = parent.host.as_ref().map(|host| host.advance(offset)).transpose()?;
+        self.is_over_svm = parent.is_over_svm;
+        self.parent = Some((parent, offset));
+        Ok(())
+    }
+
+    pub fn is_buffer(&self) -> bool {
+        matches!(self.kind, MemoryKind::Buffer)
+    }
+
+    pub fn image(&self) -> ClResult<&Image> {
+        if let MemoryKind::Image(image) = &self.kind { Ok(image) } else { Err(CL_INVALID_MEM_OBJECT) }
+    }
+
+    /// The buffer that is no sub-buffer, and where this one starts in it.
+    pub fn root(&self) -> (&Self, usize) {
+        self.parent.as_ref().map_or((self, 0), |(parent, offset)| (parent, *offset))
+    }
+
+    /// A place in it: a byte offset in a buffer, or a pixel's coordinates.
+    pub fn place(&self, origin: [usize; 3]) -> Place {
+        let memory = if self.is_buffer() {
+            place::Memory::Buffer(self.handle.id)
+        } else {
+            place::Memory::Image(self.handle.id)
+        };
+        Place { memory: Some(memory), origin: Some(origin.into()), ..Place::default() }
+    }
+
+    /// Where its first byte appears when it is mapped.
+    pub fn view(&self) -> ClResult<HostPtr> {
+        let len = match (&self.host, &self.kind, &self.parent) {
+            (Some(host), ..) => return Ok(host.clone()),
+            (_, MemoryKind::Image(image), _) => image.layout.span(),
+            (.., Some((parent, offset))) => return parent.view()?.advance(*offset),
+            _ => self.size,
+        };
+        let mut view = self.view.lock();
+        let pages = view.pages.upgrade().map_or_else(|| Pages::anywhere(len), Ok)?;
+        view.pages = Arc::downgrade(&pages);
+        if std::mem::replace(&mut view.was_mapped, true) || self.flags & CL_MEM_ALLOC_HOST_PTR != 0 {
+            view.kept = Some(pages.clone());
+        }
+        Ok(pages.start())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.context.session.release(self.handle.id);
+    }
+}
+
+pub struct Sampler {
+    handle: Handle,
+    pub context: Arc<Context>,
+    pub normalized_coords: bool,
+    pub addressing_mode: u32,
+    pub filter_mode: u32,
+    /// As the program gave them, with the closing 0.
+    pub properties: Vec<u64>,
+}
+object!(Sampler, CL_INVALID_SAMPLER);
+
+impl Sampler {
+    /// With the specification's defaults.
+    pub fn new(context: Arc<Context>, properties: Vec<u64>) -> Self {
+        Self {
+            handle: Handle::new::<Self>(Id::random()),
+            context,
+            normalized_coords: true,
+            addressing_mode: CL_ADDRESS_CLAMP,
+            filter_mode: CL_FILTER_NEAREST,
+            properties,
+        }
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.context.session.release(self.handle.id);
+    }
+}

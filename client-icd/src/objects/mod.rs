@@ -1,0 +1,39 @@
+//! The objects behind a program's handles, with all that the client can answer about them by itself.
+
+mod context;
+mod event;
+pub mod handle;
+mod kernel;
+mod memory;
+mod platform;
+mod program;
+mod queue;
+
+pub use context::Context;
+pub use event::Event;
+pub use handle::{Handle, Object};
+pub use kernel::{Argument, Function, Kernel, Shape};
+pub use memory::{Image, Memory, MemoryKind, Pipe, Sampler};
+pub use platform::{Device, Platform, platforms};
+pub use program::{Built, Origin, Program};
+pub use queue::{Job, Queue, Traffic};
+
+use parking_lot::Mutex;
+
+use crate::session::callbacks::{self, Callback};
+
+/// Callbacks that run when their owner is destroyed, the last one added first.
+#[derive(Default)]
+pub struct Destructors(Mutex<Vec<Callback>>);
+
+impl Destructors {
+    pub fn add(&self, callback: Callback) {
+        self.0.lock().push(callback);
+    }
+}
+
+impl Drop for Destructors {
+    fn drop(&mut self) {
+        self.0.get_mut().drain(..).rev().for_each(callbacks::on_destruction);
+    }
+}

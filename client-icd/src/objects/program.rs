@@ -1,0 +1,108 @@
+//! Programs.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use telecl_proto::v1::{Answers, BuildState, Id, ProgramState};
+
+use super::handle::object;
+use super::{Context, Device, Function, Handle};
+
+pub struct Program {
+    handle: Handle,
+    pub devices: Vec<Arc<Device>>,
+    pub origin: Origin,
+    pub state: Mutex<State>,
+    /// How many kernel objects it has.
+    pub kernels: AtomicUsize,
+    pub context: Arc<Context>,
+}
+object!(Program, CL_INVALID_PROGRAM);
+
+pub enum Origin {
+    Source(Bytes),
+    Il(Bytes),
+    Binaries,
+    BuiltInKernels,
+    Link,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// `None` for a program from source that has never been built.
+    pub built: Option<Arc<Built>>,
+    pub is_building: bool,
+    /// The options of each device's latest build, as the program gave them.
+    pub options: FxHashMap<Id, Vec<u8>>,
+    /// The source that the server has, if its paths were rewritten.
+    pub rewritten: Option<Bytes>,
+}
+
+/// All that the driver said of a program after its latest build.
+pub struct Built {
+    pub info: Answers,
+    pub builds: Vec<BuildState>,
+    pub functions: Result<Vec<Arc<Function>>, i32>,
+    /// In the order of `builds`, once the program has asked for them.
+    pub binaries: Mutex<Option<Vec<Bytes>>>,
+}
+
+impl Built {
+    pub fn new(state: ProgramState) -> Arc<Self> {
+        let functions =
+            state.kernels.into_iter().zip(0..).map(|(description, index)| Function::new(index, description));
+        Arc::new(Self {
+            info: state.info.unwrap_or_default(),
+            builds: state.builds,
+            functions: telecl_proto::check(state.kernels_code).map(|()| functions.collect()),
+            binaries: Mutex::default(),
+        })
+    }
+
+    /// The place of a device among the builds.
+    pub fn index_of(&self, context: &Context, device: &Arc<Device>) -> Option<usize> {
+        let place = context.devices.iter().position(|own| Arc::ptr_eq(own, device))? as u32;
+        let find = |wanted| self.builds.iter().position(|build| build.device == wanted);
+        // A driver may build once for all sub-devices of one device, under any of their names.
+        let sibling = |build: &BuildState| {
+            let other = build.device.and_then(|place| context.devices.get(place as usize));
+            other.is_none_or(|other| Arc::ptr_eq(root(other), root(device)))
+        };
+        find(Some(place)).or_else(|| self.builds.iter().position(sibling))
+    }
+}
+
+fn root(device: &Arc<Device>) -> &Arc<Device> {
+    device.parent.as_ref().map_or(device, |(parent, _)| root(parent))
+}
+
+impl Program {
+    pub fn new(context: Arc<Context>, devices: Vec<Arc<Device>>, origin: Origin) -> Arc<Self> {
+        Arc::new(Self {
+            handle: Handle::new::<Self>(Id::random()),
+            devices,
+            origin,
+            state: Mutex::default(),
+            kernels: 0.into(),
+            context,
+        })
+    }
+
+    pub fn built(&self) -> Option<Arc<Built>> {
+        self.state.lock().built.clone()
+    }
+
+    pub fn has_device(&self, device: &Arc<Device>) -> bool {
+        self.devices.iter().any(|own| Arc::ptr_eq(own, device))
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.context.session.release(self.handle.id);
+    }
+}

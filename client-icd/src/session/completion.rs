@@ -1,0 +1,121 @@
+//! The progress of one command or user event, as far as the client knows.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{CreateUserEvent, Id, SetUserEvent};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Pending, Session, callbacks};
+
+/// Takes the status that it waited for, or the error.
+type Watcher = Box<dyn FnOnce(i32) + Send>;
+
+pub struct Completion {
+    pub id: Id,
+    /// The epoch of user events in which it depended on one. See [`Session::user_epoch`].
+    pub gate: Option<u64>,
+    session: Arc<Session>,
+    status: AtomicI32,
+    details: Mutex<Details>,
+}
+
+#[derive(Default)]
+struct Details {
+    times: Vec<u64>,
+    watchers: Vec<(i32, Watcher)>,
+    /// A user event has been given its status.
+    set: bool,
+}
+
+impl Completion {
+    pub fn new(session: &Arc<Session>, status: i32, gate: Option<u64>) -> Arc<Self> {
+        Arc::new(Self {
+            id: Id::random(),
+            gate,
+            session: session.clone(),
+            status: status.into(),
+            details: Mutex::default(),
+        })
+    }
+
+    pub fn of_user(session: &Arc<Session>) -> ClResult<Arc<Self>> {
+        let epoch = session.ledger.lock().add_user_event();
+        let completion = Self::new(session, CL_SUBMITTED, Some(epoch));
+        session.post(Body::CreateUserEvent(CreateUserEvent { id: Some(completion.id) }))?;
+        // So that losing the session fails it, and wakes whoever waits for it.
+        session.track(Pending::new(completion.clone()))?;
+        Ok(completion)
+    }
+
+    /// Gives a user event its status, which is sent at once.
+    pub fn set_by_user(&self, status: i32) -> ClResult {
+        ensure(!self.session.is_lost(), super::LOST)?;
+        ensure(!std::mem::replace(&mut self.details.lock().set, true), CL_INVALID_OPERATION)?;
+        // It ends here first, so that nothing that waited for it can be seen to end before it.
+        self.session.end(self.id, status);
+        self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
+        self.session.flush();
+        self.session.ledger.lock().remove_user_event();
+        Ok(())
+    }
+
+    /// Notes that the program has released a user event, which it may never have set.
+    pub fn abandon_by_user(&self) {
+        if !self.details.lock().set {
+            let pending = self.session.ledger.lock().remove(self.id);
+            drop(pending);
+        }
+    }
+
+    pub fn status(&self) -> i32 {
+        self.status.load(SeqCst)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.status() <= CL_COMPLETE
+    }
+
+    pub fn has_completed(&self) -> bool {
+        self.status() == CL_COMPLETE
+    }
+
+    /// Profiling time `index`, counted from the one for being queued.
+    pub fn time(&self, index: usize) -> Option<u64> {
+        self.details.lock().times.get(index).copied()
+    }
+
+    /// Has `watcher` called once, on the callback thread, when the status reaches `wanted`.
+    pub fn watch(&self, wanted: i32, watcher: Watcher) {
+        self.details.lock().watchers.push((wanted, watcher));
+        self.advance(CL_QUEUED, Vec::new());
+    }
+
+    /// Moves the status on. It never moves back, and never changes once it has ended.
+    pub(super) fn advance(&self, status: i32, times: Vec<u64>) {
+        let mut details = self.details.lock();
+        if !self.has_ended() && status < self.status() {
+            details.times = times;
+            self.status.store(status, SeqCst);
+        }
+        let status = self.status();
+        let mut due: Vec<_> = details.watchers.extract_if(.., |(wanted, _)| status <= *wanted).collect();
+        due.sort_by_key(|(wanted, _)| -wanted);
+        for (wanted, watcher) in due {
+            callbacks::later(Box::new(move || watcher(if status < 0 { status } else { wanted })));
+        }
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        // The server forgets by itself only what completes.
+        if !self.has_completed() {
+            self.session.release(self.id);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading the server's notices and acting on them, on whichever thread is driving the connection.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use opencl_sys::{CL_COMPLETE, CL_RUNNING};
+use prost::Message;
+use telecl_proto::v1::notice::Body;
+use telecl_proto::v1::{Done, NoticeBatch};
+
+use super::{Session, callbacks};
+use crate::{guest, stats};
+
+type Broken = Box<dyn std::error::Error>;
+
+pub(super) struct Inbox {
+    messages: Vec<Bytes>,
+    /// Progress that waits behind a read whose chunks are still on the lanes. Taking it in order means
+    /// that no event completes before the bytes of a read that it waited for.
+    progress: VecDeque<Body>,
+    last_heard: Instant,
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self { messages: Vec::new(), progress: VecDeque::new(), last_heard: Instant::now() }
+    }
+}
+
+impl Session {
+    /// Reads the socket once, and acts on what has come.
+    pub(super) fn receive(&self) {
+        self.with_inbox(|inbox| {
+            let mut messages = std::mem::take(&mut inbox.messages);
+            let received = self.link.receive(&mut messages);
+            messages.drain(..).try_for_each(|message| self.take_batch(inbox, message))?;
+            inbox.messages = messages;
+            self.apply_progress(inbox)?;
+            inbox.last_heard = Instant::now();
+            Ok(received?)
+        });
+    }
+
+    /// Acts on what was waiting for a read's last chunk.
+    pub(super) fn resume_progress(&self) {
+        self.with_inbox(|inbox| self.apply_progress(inbox));
+    }
+
+    pub(super) fn silence(&self) -> Duration {
+        self.inbox.lock().last_heard.elapsed()
+    }
+
+    fn with_inbox(&self, act: impl FnOnce(&mut Inbox) -> Result<(), Broken>) {
+        let result = callbacks::deferring(|| act(&mut self.inbox.lock()));
+        match result {
+            Ok(()) => self.wake(),
+            Err(error) => self.lose(error),
+        }
+    }
+
+    fn take_batch(&self, inbox: &mut Inbox, message: Bytes) -> Result<(), Broken> {
+        let bytes = message.len();
+        let batch = NoticeBatch::decode(message)?;
+        let mut outbox = self.outbox.lock();
+        let is_new = outbox.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
+        self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
+        if outbox.sequencer.owes_acknowledgement() {
+            self.have_watched(&mut outbox);
+        }
+        drop(outbox);
+        // A notice that this client does not know is one that it can do without.
+        for body in batch.notices.into_iter().filter(|_| is_new).filter_map(|notice| notice.body) {
+            match body {
+                Body::Done(_) | Body::Running(_) | Body::Pull(_) => inbox.progress.push_back(body),
+                Body::Reply(reply) => {
+                    let mut ledger = self.ledger.lock();
+                    let slot = ledger.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
+                    *slot = Some(reply);
+                }
+                Body::Credit(chunks) => self.lanes.add_credit(chunks),
+                Body::Failure(failure) => {
+                    tracing::warn!(
+                        "a command failed with {} after its call had returned; TELECL_SYNC=1 finds it",
+                        failure.code
+                    );
+                    self.ledger.lock().failures.entry(failure.queue).or_insert(failure.code.min(-1));
+                }
+                Body::Output(text) => guest::write_all(rustix::stdio::stdout(), &text),
+                Body::ContextMessage(message) => {
+                    if let Some(listener) =
+                        message.context.and_then(|id| self.ledger.lock().listeners.get(&id).cloned())
+                    {
+                        callbacks::later(Box::new(move || listener(message)));
+                    }
+                }
+                Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_progress(&self, inbox: &mut Inbox) -> Result<(), Broken> {
+        while let Some(body) = inbox.progress.pop_front() {
+            match body {
+                Body::Done(done) if self.awaits_chunks(&done) => {
+                    inbox.progress.push_front(Body::Done(done));
+                    break;
+                }
+                Body::Done(done) => self.finish(done)?,
+                Body::Running(running) => {
+                    let completion =
+                        self.ledger.lock().get(running.event).map(|pending| pending.completion.clone());
+                    completion.inspect(|completion| completion.advance(CL_RUNNING, Vec::new()));
+                }
+                Body::Pull(pull) => {
+                    // Queued under the lock, so that no later write's chunks get ahead of these.
+                    let mut ledger = self.ledger.lock();
+                    if pull.event.is_some_and(|event| ledger.deferred.remove(&event))
+                        && let Some(transfer) =
+                            ledger.get(pull.event).and_then(|pending| pending.transfer.clone())
+                    {
+                        stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
+                        self.lanes.upload(transfer);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn awaits_chunks(&self, done: &Done) -> bool {
+        let ledger = self.ledger.lock();
+        let transfer = ledger.get(done.event).and_then(|pending| pending.transfer.as_ref());
+        done.status == CL_COMPLETE && transfer.is_some_and(|transfer| transfer.awaits_chunks())
+    }
+
+    fn finish(&self, done: Done) -> Result<(), Broken> {
+        let transfer = self.ledger.lock().get(done.event).and_then(|pending| pending.transfer.clone());
+        if let Some(read) = transfer.filter(|transfer| done.status == CL_COMPLETE && transfer.is_small_read())
+        {
+            read.land(0, &done.data)?;
+        }
+        let pending = done.event.and_then(|event| self.ledger.lock().remove(event));
+        if let Some(pending) = pending {
+            pending.end(done.status, done.times);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! One process's session with one server: posting commands, and waiting for what comes back.
+//!
+//! Locks are taken in this order: `inbox`, `outbox`, `turns`, `ledger`, `lanes`. Nothing of the program's is
+//! called, and no object is dropped, under any but the first.
+
+pub mod callbacks;
+mod completion;
+mod inbox;
+mod lanes;
+mod ledger;
+mod pump;
+mod turn;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use opencl_sys::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
+use parking_lot::Mutex;
+use prost::Message;
+use telecl_proto::limits::PAYLOAD_BYTES;
+use telecl_proto::link::{Kind, Link};
+use telecl_proto::sequence::Sequencer;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, Goodbye, Id, Release, Reply, reply};
+use telecl_proto::{ClResult, check, ensure};
+
+use crate::guest::{self, ParentOnly};
+use crate::transport::Server;
+use crate::{stats, transport};
+pub use completion::Completion;
+use inbox::Inbox;
+use lanes::Lanes;
+use ledger::Ledger;
+pub use ledger::{Listener, Payload, Pending};
+use pump::Pump;
+use turn::Turns;
+
+/// What every call and every unfinished event of a lost session gives.
+pub const LOST: i32 = CL_OUT_OF_RESOURCES;
+
+/// A batch leaves at this size, so that the device can start while the program is still enqueueing.
+const BATCH_BYTES: usize = 8 << 10;
+
+/// A program that is this far ahead of the server waits.
+const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
+
+static SESSIONS: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
+
+pub struct Session {
+    /// The server, for messages.
+    name: String,
+    /// `TELECL_SYNC`.
+    pub is_synchronous: bool,
+    link: Link,
+    _parent_only: ParentOnly,
+    outbox: Mutex<Outbox>,
+    inbox: Mutex<Inbox>,
+    ledger: Mutex<Ledger>,
+    lanes: Lanes,
+    pump: Pump,
+    turns: Turns,
+    calls: AtomicU64,
+    unacknowledged: AtomicUsize,
+    lost: AtomicBool,
+}
+
+#[derive(Default)]
+struct Outbox {
+    sequencer: Sequencer,
+    /// Whether the pump is looking in often enough to send a batch that the program leaves open.
+    watched: bool,
+}
+
+/// The number under which a command's reply will come.
+#[must_use]
+pub struct Call(u64);
+
+impl Session {
+    pub fn open(server: &Server, is_synchronous: bool) -> Result<Arc<Self>, String> {
+        let worker = server.open().map_err(|error: transport::Error| error.to_string())?;
+        let failed = |error: std::io::Error| format!("{server}: cannot reach the session's worker: {error}");
+        let (link, parent_only) = worker.connect(Kind::Commands).map_err(failed)?;
+        let session = Arc::new(Self {
+            name: server.to_string(),
+            is_synchronous,
+            pump: Pump::new(link.socket()).map_err(failed)?,
+            turns: Turns::new().map_err(failed)?,
+            link,
+            _parent_only: parent_only,
+            outbox: Mutex::default(),
+            inbox: Mutex::default(),
+            ledger: Mutex::default(),
+            lanes: Lanes::new(worker),
+            calls: AtomicU64::new(1),
+            unacknowledged: AtomicUsize::new(0),
+            lost: AtomicBool::new(false),
+        });
+        let pumped = session.clone();
+        guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
+        SESSIONS.lock().push(Arc::downgrade(&session));
+        tracing::debug!("opened a session with {server}");
+        Ok(session)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(SeqCst)
+    }
+
+    /// Adds a command to the batch and does not wait, unless `TELECL_SYNC` says so.
+    pub fn post(&self, body: Body) -> ClResult {
+        self.post_or_call(body, false)
+    }
+
+    /// As `post`, but with `wait` it returns the server's own verdict.
+    pub fn post_or_call(&self, body: Body, wait: bool) -> ClResult {
+        if wait || self.is_synchronous {
+            return self.call(body).map(drop);
+        }
+        self.make_room(&body)?;
+        self.push(0, body)
+    }
+
+    /// Sends a command, and waits for what it gives.
+    pub fn call(&self, body: Body) -> ClResult<Option<reply::Value>> {
+        let reply = self.exchange(body)?;
+        check(reply.code).map(|()| reply.value)
+    }
+
+    /// As `call`, for a reply that has a value even with an error.
+    pub fn exchange(&self, body: Body) -> ClResult<Reply> {
+        self.make_room(&body)?;
+        let call = self.begin_call();
+        self.push(call.0, body)?;
+        self.reply_to(call)
+    }
+
+    /// Tells the server to forget an object. Never waits, so a destructor may call it on any thread.
+    pub fn release(&self, id: Id) {
+        // A lost session has forgotten everything.
+        let _ = self.push(0, Body::Release(Release { id: Some(id) }));
+    }
+
+    /// Adds an `Enqueue` to the batch without waiting, so that a caller can do so under its own lock.
+    /// Call `wait_for_room` first. With `ask`, pass what it returns to `reply_to`.
+    pub fn enqueue(
+        self: &Arc<Self>,
+        body: Body,
+        pending: Option<Pending>,
+        ask: bool,
+    ) -> ClResult<Option<Call>> {
+        if let Some(pending) = pending {
+            self.track(pending)?;
+        }
+        let call = ask.then(|| self.begin_call());
+        self.push(call.as_ref().map_or(0, |call| call.0), body)?;
+        Ok(call)
+    }
+
+    fn begin_call(&self) -> Call {
+        let call = self.calls.fetch_add(1, SeqCst);
+        self.ledger.lock().replies.insert(call, None);
+        Call(call)
+    }
+
+    pub fn reply_to(&self, Call(call): Call) -> ClResult<Reply> {
+        let waited =
+            self.wait_for_reply(|| self.ledger.lock().replies.get(&call).is_some_and(Option::is_some));
+        let reply = self.ledger.lock().replies.remove(&call).flatten();
+        let reply = waited.and(reply.ok_or(LOST))?;
+        stats::add(|cost| cost.received += reply.encoded_len());
+        Ok(reply)
+    }
+
+    /// Sends the batch and waits until `done`, which must change only with what the server sends or
+    /// with a call of `wake`.
+    pub fn wait(&self, done: impl Fn() -> bool) -> ClResult {
+        if done() { Ok(()) } else { self.wait_for_reply(done) }
+    }
+
+    /// As `wait`, for something that the caller has just posted. It counts as a round trip even if the
+    /// pump has been quick enough to fetch the answer already.
+    pub fn wait_for_reply(&self, done: impl Fn() -> bool) -> ClResult {
+        stats::add(|cost| cost.round_trips += 1);
+        self.drive_until(done)
+    }
+
+    pub fn wait_for_room(&self) -> ClResult {
+        self.wait(|| self.unacknowledged.load(SeqCst) <= UNACKNOWLEDGED_BYTES)
+    }
+
+    fn make_room(&self, body: &Body) -> ClResult {
+        if body.encoded_len() > PAYLOAD_BYTES {
+            guest::warn(format_args!(
+                "a program with its headers may be {} MiB at most",
+                PAYLOAD_BYTES >> 20
+            ));
+            return Err(CL_OUT_OF_HOST_MEMORY);
+        }
+        self.wait_for_room()
+    }
+
+    fn push(&self, call: u64, body: Body) -> ClResult {
+        ensure(!self.is_lost(), LOST)?;
+        let command = Command { call, body: Some(body) };
+        let mut outbox = self.outbox.lock();
+        let bytes = outbox.sequencer.push(&command);
+        if outbox.sequencer.open_bytes() >= BATCH_BYTES {
+            self.send(&mut outbox);
+        } else {
+            self.have_watched(&mut outbox);
+        }
+        drop(outbox);
+        stats::add(|cost| cost.sent += bytes);
+        Ok(())
+    }
+
+    /// Sends the batch now. Returns whether there was one.
+    pub fn flush(&self) -> bool {
+        let mut outbox = self.outbox.lock();
+        let due = outbox.sequencer.open_bytes() > 0 || outbox.sequencer.owes_acknowledgement();
+        if due {
+            self.send(&mut outbox);
+        }
+        due
+    }
+
+    fn send(&self, outbox: &mut Outbox) {
+        let batch = outbox.sequencer.seal();
+        self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
+        if self.link.send(batch).is_err() {
+            // Whoever reads next finds it closed, after the server's last words.
+            self.link.socket().shut_down();
+        } else if self.link.socket().is_write_blocked() {
+            self.have_watched(outbox);
+        }
+    }
+
+    fn have_watched(&self, outbox: &mut Outbox) {
+        if !std::mem::replace(&mut outbox.watched, true) {
+            self.pump.bell.ring();
+        }
+    }
+
+    /// Fails every unfinished event and wakes every waiter, once.
+    fn lose(&self, reason: impl std::fmt::Display) {
+        if self.lost.swap(true, SeqCst) {
+            return;
+        }
+        guest::warn(format_args!("{}: the session is lost: {reason}", self.name));
+        self.link.socket().shut_down();
+        self.lanes.close();
+        let pending = self.ledger.lock().take_all();
+        callbacks::deferring(|| pending.into_iter().for_each(|pending| pending.end(LOST, Vec::new())));
+        self.wake();
+    }
+}
+
+/// Tells each server that nothing need be kept. No event fails: the program is past hearing of it.
+pub fn say_goodbye() {
+    // Another thread may be stopped inside the library, and exit must not wait for it.
+    let patience = Duration::from_millis(50);
+    let Some(sessions) = SESSIONS.try_lock_for(patience) else { return };
+    for session in
+        sessions.iter().filter_map(Weak::upgrade).filter(|session| !session.lost.swap(true, SeqCst))
+    {
+        if let Some(mut outbox) = session.outbox.try_lock_for(patience) {
+            outbox.sequencer.push(&Command { call: 0, body: Some(Body::Goodbye(Goodbye {})) });
+            session.send(&mut outbox);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Waiting. The first thread to wait drives the connection itself, which saves handing its reply
+//! over from another thread. The others sleep until it has read something.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use telecl_proto::ClResult;
+use telecl_proto::limits::can_spin;
+use telecl_proto::link::Bell;
+
+use super::{LOST, Session};
+
+/// A short command is answered sooner than a sleeping thread wakes.
+const SPIN: Duration = Duration::from_micros(200);
+
+pub(super) struct Turns {
+    driver: Mutex<Option<usize>>,
+    changed: Condvar,
+    /// Wakes the driver for what another thread has done.
+    bell: Bell,
+    spin: Duration,
+}
+
+impl Turns {
+    pub fn new() -> io::Result<Self> {
+        let spin = if can_spin() { SPIN } else { Duration::ZERO };
+        Ok(Self { driver: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()?, spin })
+    }
+}
+
+impl Session {
+    pub(super) fn drive_until(&self, done: impl Fn() -> bool) -> ClResult {
+        let over = || done() || self.is_lost();
+        let mut flushed = false;
+        loop {
+            let mut driver = self.turns.driver.lock();
+            if driver.is_none() {
+                *driver = Some(this_thread());
+                drop(driver);
+                self.drive(&over);
+                *self.turns.driver.lock() = None;
+                self.turns.changed.notify_all();
+                break;
+            } else if !std::mem::replace(&mut flushed, true) {
+                drop(driver);
+                self.flush();
+            } else if over() {
+                break;
+            } else {
+                self.turns.changed.wait(&mut driver);
+            }
+        }
+        if done() { Ok(()) } else { Err(LOST) }
+    }
+
+    fn drive(&self, over: &impl Fn() -> bool) {
+        // Before sending, or the pump would wake for the reply.
+        self.pump.listen(self.link.socket(), false);
+        self.flush();
+        let started = Instant::now();
+        while !over() {
+            let timeout = (started.elapsed() < self.turns.spin).then_some(Duration::ZERO);
+            if self.link.socket().wait(true, Some(&self.turns.bell), timeout) {
+                self.receive();
+            }
+        }
+        self.pump.listen(self.link.socket(), true);
+    }
+
+    /// Has every waiter look again at what it waits for.
+    pub(super) fn wake(&self) {
+        if self.turns.driver.lock().is_some_and(|driver| driver != this_thread()) {
+            self.turns.bell.ring();
+        }
+        self.turns.changed.notify_all();
+    }
+}
+
+/// Unlike `thread::current`, this works in the destructors of a thread that is ending.
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}

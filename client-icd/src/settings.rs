@@ -1,0 +1,65 @@
+//! The client's settings. A variable overrides the configuration file, which overrides the default.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use telecl_proto::config::{self, ConfigError};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// `TELECL_SERVERS`: URLs, which may be secrets.
+    pub servers: Vec<String>,
+    /// `TELECL_SYNC`: every command waits for the server's answer.
+    pub sync: bool,
+    /// `TELECL_STATS`: round trips and bytes by call, at exit.
+    pub stats: bool,
+    /// `TELECL_LOG`: a filter such as `debug`.
+    pub log: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(transparent)]
+    File(#[from] ConfigError),
+    #[error("{0} must be 1 or 0")]
+    Switch(&'static str),
+}
+
+impl Settings {
+    pub fn load() -> Result<Self, SettingsError> {
+        let usual = || {
+            Some(config::user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
+                .filter(|path| path.exists())
+        };
+        let path = std::env::var_os("TELECL_CONFIG")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(usual);
+        let file: Self = path.map(|path| config::read(&path)).transpose()?.unwrap_or_default();
+        let lists = variable("TELECL_SERVERS").map_or(file.servers, |list| vec![list]);
+        let urls = lists
+            .iter()
+            .flat_map(|list| list.split([',', '\n']))
+            .map(|url| url.trim().trim_matches(['"', '\'']).trim());
+        Ok(Self {
+            servers: urls.filter(|url| !url.is_empty()).map(str::to_owned).collect(),
+            sync: switch("TELECL_SYNC")?.unwrap_or(file.sync),
+            stats: switch("TELECL_STATS")?.unwrap_or(file.stats),
+            log: variable("TELECL_LOG").or(file.log),
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn switch(name: &'static str) -> Result<Option<bool>, SettingsError> {
+    match variable(name).unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+        "" => Ok(None),
+        "1" | "true" | "yes" | "on" => Ok(Some(true)),
+        "0" | "false" | "no" | "off" => Ok(Some(false)),
+        _ => Err(SettingsError::Switch(name)),
+    }
+}

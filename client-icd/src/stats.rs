@@ -1,0 +1,70 @@
+//! `TELECL_STATS`: what each OpenCL call has cost on the network.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+#[derive(Default, Clone, Copy)]
+pub struct Cost {
+    pub calls: usize,
+    pub round_trips: usize,
+    pub sent: usize,
+    pub received: usize,
+}
+
+static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();
+
+/// Listing a server's devices and opening a session.
+pub const CONNECTING: &str = "(connecting)";
+/// Waiting for the server to ask for the bytes of a write.
+pub const DEFERRED: &str = "(deferred-writes)";
+
+thread_local! {
+    static CALL: Cell<&'static str> = const { Cell::new("(background)") };
+}
+
+pub fn enable() {
+    COSTS.get_or_init(Mutex::default);
+}
+
+/// Runs one OpenCL call, to which all that this thread spends meanwhile is charged.
+pub fn within<T>(call: &'static str, run: impl FnOnce() -> T) -> T {
+    let outer = CALL.replace(call);
+    add(|cost| cost.calls += 1);
+    let result = run();
+    CALL.set(outer);
+    result
+}
+
+pub fn add(charge: impl FnOnce(&mut Cost)) {
+    add_to(CALL.get(), charge);
+}
+
+pub fn add_to(call: &'static str, charge: impl FnOnce(&mut Cost)) {
+    if let Some(costs) = COSTS.get() {
+        charge(costs.lock().entry(call).or_default());
+    }
+}
+
+/// The table, dearest first, if statistics are on.
+pub fn report() -> Option<String> {
+    let mut rows: Vec<_> = COSTS.get()?.lock().clone().into_iter().collect();
+    rows.sort_by_key(|(_, cost)| std::cmp::Reverse((cost.round_trips, cost.sent + cost.received)));
+    let total = rows.iter().fold(Cost::default(), |sum, (_, cost)| Cost {
+        calls: sum.calls + cost.calls,
+        round_trips: sum.round_trips + cost.round_trips,
+        sent: sum.sent + cost.sent,
+        received: sum.received + cost.received,
+    });
+    let mut table = format!(
+        "telecl: {:<40} {:>10} {:>11} {:>14} {:>14}\n",
+        "call", "calls", "round_trips", "bytes_sent", "bytes_received"
+    );
+    for (call, Cost { calls, round_trips, sent, received }) in rows.into_iter().chain([("total", total)]) {
+        writeln!(table, "telecl: {call:<40} {calls:>10} {round_trips:>11} {sent:>14} {received:>14}").ok()?;
+    }
+    Some(table)
+}
