@@ -19,8 +19,8 @@ static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();
 
 /// Listing a server's devices and opening a session.
 pub const CONNECTING: &str = "(connecting)";
-/// Waiting for the server to ask for the bytes of a write.
-pub const DEFERRED: &str = "(deferred-writes)";
+/// Transfers that had to wait for a user event, or for an earlier read of the same memory.
+pub const DEFERRED: &str = "(deferred)";
 
 thread_local! {
     static CALL: Cell<&'static str> = const { Cell::new("(background)") };

@@ -19,6 +19,11 @@ pub fn device() -> impl Iterator<Item = u32> {
         .chain(of_extensions)
 }
 
+/// Device queries whose answers are arrays of pointers to strings. They travel as the strings
+/// themselves, each with its NUL.
+pub const STRING_LISTS: [u32; 2] =
+    [CL_DEVICE_SPIRV_EXTENDED_INSTRUCTION_SETS_KHR, CL_DEVICE_SPIRV_EXTENSIONS_KHR];
+
 /// The context property of `cl_intel_driver_diagnostics`.
 pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
@@ -90,7 +95,7 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_khr_extended_versioning", &[]),
     ("cl_khr_pci_bus_info", &[CL_DEVICE_PCI_BUS_INFO_KHR]),
     ("cl_khr_spir", &[0x40E0]),
-    ("cl_khr_spirv_queries", &[0x12B9, 0x12BA, 0x12BB]),
+    ("cl_khr_spirv_queries", &[STRING_LISTS[0], STRING_LISTS[1], CL_DEVICE_SPIRV_CAPABILITIES_KHR]),
     ("cl_khr_subgroup_named_barrier", &[CL_DEVICE_MAX_NAMED_BARRIER_COUNT_KHR]),
     ("cl_ext_cxx_for_opencl", &[0x4230]),
     ("cl_ext_float_atomics", &[0x4231, 0x4232, 0x4233]),

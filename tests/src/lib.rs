@@ -1,1 +1,11 @@
+//! Running the built product: servers, and programs that use them or the driver itself.
 
+mod dialogue;
+mod product;
+mod run;
+mod server;
+
+pub use dialogue::Dialogue;
+pub use product::{built, compile, repository, scenario_sources};
+pub use run::{Output, run, run_within};
+pub use server::{Server, Transport, client, direct};

@@ -31,7 +31,7 @@ pub fn create(
     ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
     flags::check_host_pointer(flags, host.is_some())?;
 
-    let mut buffer = Memory::new(&context, Id::random(), MemoryKind::Buffer, flags, size);
+    let mut buffer = Memory::new(&context, Id::mint(), MemoryKind::Buffer, flags, size);
     let mut command = CreateBuffer {
         id: buffer.id(),
         context: context.id(),
@@ -78,7 +78,7 @@ pub fn create_sub_buffer(
         .map(|device| (device.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) as usize / 8).max(1));
     ensure(alignments.any(|alignment| origin.is_multiple_of(alignment)), CL_MISALIGNED_SUB_BUFFER_OFFSET)?;
 
-    let mut buffer = Memory::new(&context, Id::random(), MemoryKind::Buffer, flags, size);
+    let mut buffer = Memory::new(&context, Id::mint(), MemoryKind::Buffer, flags, size);
     let command = CreateSubBuffer {
         id: buffer.id(),
         parent: parent.id(),

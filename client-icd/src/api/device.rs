@@ -5,7 +5,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, PartitionDevice, ReadTimers, SubDevices, Timers, reply};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, ensure, queries};
 
 use super::{Info, info};
 use crate::objects::{Device, Object, Platform};
@@ -36,6 +36,12 @@ pub fn info(device: &Device, name: u32) -> Info {
         CL_DEVICE_PLATFORM => info::handle(&device.platform),
         CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
         CL_DEVICE_REFERENCE_COUNT => info::references(device),
+        _ if queries::STRING_LISTS.contains(&name) => {
+            // The bytes are shared with the device, so the pointers last as long as it does.
+            let strings = device.info.get(name)?;
+            let terminated = strings.split_inclusive(|&byte| byte == 0).filter(|text| text.ends_with(&[0]));
+            info::list(terminated.map(|text| text.as_ptr() as usize))
+        }
         _ => device.info.get(name),
     }
 }
@@ -48,7 +54,7 @@ pub fn partition(
 ) -> ClResult<(u32, Vec<Arc<Device>>)> {
     let session = device.platform.session()?;
     let ids: Vec<_> =
-        (0..room.min(device.number(CL_DEVICE_MAX_COMPUTE_UNITS) as usize)).map(|_| Id::random()).collect();
+        (0..room.min(device.number(CL_DEVICE_MAX_COMPUTE_UNITS) as usize)).map(|_| Id::mint()).collect();
     let command = PartitionDevice { device: device.id(), properties, ids };
     let Some(reply::Value::SubDevices(SubDevices { count, devices })) =
         session.call(Body::PartitionDevice(command))?

@@ -96,7 +96,7 @@ pub fn create(
         CL_INVALID_IMAGE_DESCRIPTOR,
     )?;
 
-    let id = Id::random();
+    let id = Id::mint();
     let command = CreateImage {
         id: None,
         context: context.id(),

@@ -56,7 +56,7 @@ pub fn create_pipe(
 ) -> ClResult<Arc<Memory>> {
     ensure(context.most(CL_DEVICE_MAX_PIPE_ARGS) > 0, CL_INVALID_OPERATION)?;
     ensure(properties.len() <= 1, CL_INVALID_VALUE)?;
-    let id = Id::random();
+    let id = Id::mint();
     let command = CreatePipe { id: Some(id), context: context.id(), flags, packet_size, max_packets };
     let Some(reply::Value::Answers(answers)) = context.session.call(Body::CreatePipe(command))? else {
         return Err(LOST);

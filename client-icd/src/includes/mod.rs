@@ -102,7 +102,7 @@ impl Search {
                     self.named.push((text[name].to_vec(), folder.map(Path::to_owned)))
                 }
                 Directive::Computed(name) => {
-                    drop(self.computed.insert((text[name].to_vec(), folder.map(Path::to_owned))))
+                    self.computed.insert((text[name].to_vec(), folder.map(Path::to_owned)));
                 }
                 Directive::Define { name, body } => self.macros.define(&text[name], &text[body]),
             }

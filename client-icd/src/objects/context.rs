@@ -40,7 +40,7 @@ object!(Context, CL_INVALID_CONTEXT);
 impl Context {
     pub fn new(session: Arc<Session>, devices: Vec<Arc<Device>>, properties: Vec<isize>) -> Arc<Self> {
         Arc::new(Self {
-            handle: Handle::new::<Self>(Id::random()),
+            handle: Handle::new::<Self>(Id::mint()),
             session,
             devices,
             properties,

@@ -73,7 +73,7 @@ impl Kernel {
         program.kernels.fetch_add(1, SeqCst);
         let arguments = vec![None; function.description.parameters.len()].into();
         Arc::new(Self {
-            handle: Handle::new::<Self>(Id::random()),
+            handle: Handle::new::<Self>(Id::mint()),
             function,
             built,
             arguments,

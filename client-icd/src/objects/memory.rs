@@ -150,7 +150,7 @@ impl Sampler {
     /// With the specification's defaults.
     pub fn new(context: Arc<Context>, properties: Vec<u64>) -> Self {
         Self {
-            handle: Handle::new::<Self>(Id::random()),
+            handle: Handle::new::<Self>(Id::mint()),
             context,
             normalized_coords: true,
             addressing_mode: CL_ADDRESS_CLAMP,

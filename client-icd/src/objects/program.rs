@@ -83,7 +83,7 @@ fn root(device: &Arc<Device>) -> &Arc<Device> {
 impl Program {
     pub fn new(context: Arc<Context>, devices: Vec<Arc<Device>>, origin: Origin) -> Arc<Self> {
         Arc::new(Self {
-            handle: Handle::new::<Self>(Id::random()),
+            handle: Handle::new::<Self>(Id::mint()),
             devices,
             origin,
             state: Mutex::default(),

@@ -116,7 +116,7 @@ impl State {
 
 impl Stream {
     pub fn new(session: Arc<Session>, flags: u64) -> Self {
-        Self { id: Id::random(), session, flags, state: Mutex::default() }
+        Self { id: Id::mint(), session, flags, state: Mutex::default() }
     }
 
     fn is_in_order(&self) -> bool {
@@ -204,13 +204,12 @@ impl Stream {
             Traffic::Device(work) => (work, None),
             Traffic::Read(from, host) => {
                 stats::add(|cost| cost.received += host.extent().bytes());
-                (
-                    Work::Read(Read { from: Some(from), region: Some(host.extent().region().into()) }),
-                    Some(Payload::Read(host)),
-                )
+                let (region, deferred) =
+                    (Some(host.extent().region().into()), self.session.must_defer_read(&host));
+                (Work::Read(Read { from: Some(from), region, deferred }), Some(Payload::Read(host)))
             }
             Traffic::Write(to, host) => {
-                let (extent, deferred) = (host.extent(), is_gated || self.session.must_defer(&host));
+                let (extent, deferred) = (host.extent(), is_gated || self.session.must_defer_write(&host));
                 let write = Write {
                     to: Some(to),
                     region: Some(extent.region().into()),

@@ -35,7 +35,7 @@ struct Details {
 impl Completion {
     pub fn new(session: &Arc<Session>, status: i32, gate: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
-            id: Id::random(),
+            id: Id::mint(),
             gate,
             session: session.clone(),
             status: status.into(),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use opencl_sys::{CL_COMPLETE, CL_RUNNING};
 use prost::Message;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, NoticeBatch};
+use telecl_proto::v1::{Done, Fetch, Id, NoticeBatch, command};
 
 use super::{Session, callbacks};
 use crate::{guest, stats};
@@ -114,21 +114,25 @@ impl Session {
                         self.ledger.lock().get(running.event).map(|pending| pending.completion.clone());
                     completion.inspect(|completion| completion.advance(CL_RUNNING, Vec::new()));
                 }
-                Body::Pull(pull) => {
-                    // Queued under the lock, so that no later write's chunks get ahead of these.
-                    let mut ledger = self.ledger.lock();
-                    if pull.event.is_some_and(|event| ledger.deferred.remove(&event))
-                        && let Some(transfer) =
-                            ledger.get(pull.event).and_then(|pending| pending.transfer.clone())
-                    {
-                        stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
-                        self.lanes.upload(transfer);
-                    }
-                }
+                Body::Pull(pull) => self.answer_pull(pull.event),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn answer_pull(&self, event: Option<Id>) {
+        stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
+        let mut ledger = self.ledger.lock();
+        let Some(transfer) = ledger.get(event).and_then(|pending| pending.transfer.clone()) else { return };
+        if event.is_some_and(|event| ledger.deferred.remove(&event)) {
+            // Queued under the lock, so that no later write's chunks get ahead of these.
+            return self.lanes.upload(transfer);
+        }
+        drop(ledger);
+        if self.push(0, command::Body::Fetch(Fetch { event })).is_ok() {
+            self.flush();
+        }
     }
 
     fn awaits_chunks(&self, done: &Done) -> bool {

@@ -124,11 +124,17 @@ impl Session {
     }
 
     /// Whether a write from this memory must wait until the server asks for it, user events aside.
-    pub fn must_defer(&self, from: &HostRegion) -> bool {
+    pub fn must_defer_write(&self, from: &HostRegion) -> bool {
         let ledger = self.ledger.lock();
         // Chunks sent ahead of a deferred write that they wait for could take all the credit that it needs.
         let could_starve = from.extent().bytes() > INLINE_BYTES && !ledger.deferred.is_empty();
         could_starve || ledger.is_being_read_into(from.addresses())
+    }
+
+    /// Whether a read's chunks could land before those of an earlier read into the same memory. A small
+    /// read's bytes cannot: they come in order, with its `Done`.
+    pub fn must_defer_read(&self, to: &HostRegion) -> bool {
+        to.extent().bytes() > INLINE_BYTES && self.ledger.lock().is_being_read_into(to.addresses())
     }
 
     pub(super) fn track(self: &Arc<Self>, pending: Pending) -> ClResult {

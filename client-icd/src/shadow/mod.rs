@@ -155,7 +155,7 @@ impl Slab {
         // Refused slabs stay until the end, or the driver would offer them again.
         let mut refused = Vec::new();
         let mut attempt = |collisions| {
-            let (id, size) = (Id::random(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
+            let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
             let command = CreateSlab { id: Some(id), context: Some(context), size: size as u64, collisions };
             let Some(reply::Value::Slab(slab)) = session.call(Body::CreateSlab(command))? else {
                 return Err(LOST);

@@ -1,11 +1,12 @@
 //! Platforms and devices.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use anyhow::Context;
 use opencl_sys::*;
-use telecl_proto::answers::version_in;
+use telecl_proto::answers::{number, version_in};
 use telecl_proto::v1::{Answers, Timers};
 use telecl_proto::{ClResult, check, ensure, queries};
 
@@ -55,7 +56,17 @@ impl Device {
     fn new(raw: cl_device_id, platform: cl_platform_id, parent: Option<Arc<Self>>) -> Arc<Self> {
         let info = Answers::collect(queries::device(), |name| {
             // SAFETY: the driver gave this device, and `query` passes a buffer with its size.
-            query(|size, value, out| Ok(unsafe { cl!(clGetDeviceInfo(raw, name, size, value, out)) }))
+            let value =
+                query(|size, value, out| Ok(unsafe { cl!(clGetDeviceInfo(raw, name, size, value, out)) }))?;
+            if !queries::STRING_LISTS.contains(&name) {
+                return Ok(value);
+            }
+            let strings = value.chunks_exact(8).map(|pointer| number(pointer) as *const _);
+            // SAFETY: this answer points to terminated strings that the driver owns.
+            Ok(strings
+                .flat_map(|text| unsafe { CStr::from_ptr(text) }.to_bytes_with_nul())
+                .copied()
+                .collect())
         });
         Arc::new(Self { raw, platform, parent, info })
     }

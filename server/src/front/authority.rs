@@ -60,7 +60,7 @@ impl Authority {
         let issued = now();
         let expires = issued.saturating_add(valid_for.as_secs());
         let claims =
-            Claims { name: name.to_string(), serial: Some(Id::random()), issued, expires }.encode_to_vec();
+            Claims { name: name.to_string(), serial: Some(Id::mint()), issued, expires }.encode_to_vec();
         let signature = self.key.sign(&[CREDENTIAL_CONTEXT, &claims].concat())?;
         Ok(Credential { claims: claims.into(), signature: signature.into() })
     }

@@ -65,7 +65,7 @@ impl Front for Service {
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
         let version = negotiate(request.get_ref().versions)?;
         let identity = self.identify(&request)?;
-        let session = Id::random();
+        let session = Id::from(uuid::Uuid::new_v4());
         let assignment = assignment(session, matches!(identity, Identity::Invited(_)))
             .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
         self.workers.start_session(session, identity, &assignment).map_err(|error| {

@@ -45,7 +45,11 @@ impl Handlers {
 
     pub(super) fn read(&self, read: Read) -> ClResult<Work> {
         let from = self.locate(read.from, read.region, 1)?;
-        Ok(if from.extent().bytes() <= INLINE_BYTES { Work::Read(from) } else { Work::Download(from) })
+        Ok(if from.extent().bytes() <= INLINE_BYTES {
+            Work::Read(from)
+        } else {
+            Work::Download { from, deferred: read.deferred }
+        })
     }
 
     pub(super) fn write(&self, write: Write) -> ClResult<Work> {

@@ -92,6 +92,7 @@ impl Handlers {
             Body::SetUserEvent(command) => {
                 self.schedule.set_user_event(command.id, command.status).map(|()| None)
             }
+            Body::Fetch(command) => self.schedule.fetch(command.event).map(|()| None),
             Body::CreateProgram(command) if call == 0 => self.create_program_now(command),
             // These run a compiler, and reply from its thread.
             Body::CreateProgram(command) => {

@@ -124,6 +124,13 @@ impl Schedule {
         Ok(())
     }
 
+    pub fn fetch(&mut self, event: Option<Id>) -> ClResult {
+        event
+            .and_then(|id| self.shared.events.get(&id))
+            .map(|signal| signal.fetched.set(true))
+            .ok_or(CL_INVALID_EVENT)
+    }
+
     pub fn release_event(&mut self, id: Id) {
         self.shared.events.remove(&id);
     }

@@ -21,6 +21,8 @@ pub enum Stage {
 pub struct Signal {
     /// `None` for a user event.
     pub queue: Option<Id>,
+    /// Whether the client has asked for the bytes of this deferred read.
+    pub fetched: Cell<bool>,
     stage: Cell<Stage>,
     status: Cell<i32>,
     /// While it is `Submitted`, the driver's events that together stand for it.

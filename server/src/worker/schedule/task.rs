@@ -61,7 +61,7 @@ impl Task {
         // Chunks and bytes are addressed by the event.
         ensure(event.is_some() || !(work.is_chunked() || matches!(work, Work::Read(_))), CL_INVALID_EVENT)?;
         Ok(Self {
-            unsent: matches!(work, Work::Download(_)).then(Unsent::default),
+            unsent: matches!(work, Work::Download { .. }).then(Unsent::default),
             work,
             signal: Signal::of_command(queue.id),
             event,
@@ -119,15 +119,16 @@ impl Task {
         }
         let before = self.parts.len();
         let whole = match self.work {
-            Work::Download(_) => self.submit_download(queue, shared)?,
-            Work::Upload { deferred: true, .. } if !self.pulled => {
-                // Earlier reads may be filling the memory that this write takes its bytes from.
+            Work::Upload { deferred: true, .. } | Work::Download { deferred: true, .. } if !self.pulled => {
+                // Earlier reads may be filling the host memory that this transfer uses.
                 if is_next && self.dependencies_reached(Stage::Ended) {
                     self.pulled = true;
                     shared.news.push((Body::Pull(Pull { event: self.event }), false));
                 }
                 false
             }
+            Work::Download { deferred: true, .. } if !self.signal.fetched.get() => false,
+            Work::Download { .. } => self.submit_download(queue, shared)?,
             Work::Upload { .. } => self.submit_upload(queue, shared)?,
             _ => self.submit_single(queue, shared).map(|()| true)?,
         };
@@ -191,7 +192,7 @@ impl Task {
                 shared.bulk.prepare(&driver.context);
                 Some(Part::moving(driver.read(from, shared.bulk.room_for(bytes), &order)?, 0, bytes))
             }
-            Work::Download(_) | Work::Upload { .. } => return Err(CL_INVALID_OPERATION),
+            Work::Download { .. } | Work::Upload { .. } => return Err(CL_INVALID_OPERATION),
         };
         if !matches!(self.work, Work::Finish) {
             queue.unfenced.update(|commands| commands + 1 + bytes / 1024);
@@ -202,7 +203,7 @@ impl Task {
 
     /// Returns whether all of it is now submitted.
     fn submit_download(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
-        let Work::Download(from) = &self.work else { return Err(CL_INVALID_OPERATION) };
+        let Work::Download { from, .. } = &self.work else { return Err(CL_INVALID_OPERATION) };
         shared.bulk.prepare(&queue.driver.context);
         while let Some(piece) = from.extent().piece_at(self.submitted_bytes) {
             let Some(slot) = (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot()).flatten()
@@ -282,7 +283,9 @@ impl Task {
             }
             _ if self.done.status < 0 => {}
             (Work::Read(_), ..) => self.done.data = Bytes::copy_from_slice(&chunk.host[..chunk.len]),
-            (Work::Download(_), Some(transfer), Some(unsent)) => shared.bulk.send(transfer, chunk, unsent),
+            (Work::Download { .. }, Some(transfer), Some(unsent)) => {
+                shared.bulk.send(transfer, chunk, unsent)
+            }
             _ => {}
         }
     }

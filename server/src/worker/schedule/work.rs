@@ -23,7 +23,10 @@ pub enum Work {
     /// A small write, whose bytes came with it.
     Write(Location, Bytes),
     /// A read in chunks.
-    Download(Location),
+    Download {
+        from: Location,
+        deferred: bool,
+    },
     /// A write in chunks.
     Upload {
         to: Location,
@@ -41,13 +44,13 @@ impl Work {
             Self::Fill(at, _)
             | Self::Read(at)
             | Self::Write(at, _)
-            | Self::Download(at)
+            | Self::Download { from: at, .. }
             | Self::Upload { to: at, .. } => at.uses_svm(),
         }
     }
 
     pub(super) fn is_chunked(&self) -> bool {
-        matches!(self, Self::Download(_) | Self::Upload { .. })
+        matches!(self, Self::Download { .. } | Self::Upload { .. })
     }
 
     /// The bytes that the worker holds for it outside the staging pools.

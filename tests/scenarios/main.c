@@ -1,0 +1,46 @@
+// Runs the scenario that is named on the command line, on the first device of the first platform.
+#include "scenario.h"
+
+cl_platform_id platform;
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
+bool remote;
+long parameter;
+
+static struct entry {
+  const char *name;
+  void (*run)(void);
+  bool (*possible)(void);
+  bool compared;
+} entries[256];
+static size_t enrolled;
+
+void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool compared) {
+  REQUIRE(enrolled < COUNT(entries));
+  entries[enrolled++] = (struct entry){name, run, possible, compared};
+}
+
+int main(int argc, char **argv) {
+  char name[256];
+  REQUIRE(argc > 1);
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  if (clGetPlatformIDs(1, &platform, NULL) != CL_SUCCESS) {
+    puts("no platform");
+    return 2;
+  }
+  OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
+  remote = strstr(name, "TeleCL") != NULL;
+  OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+  parameter = argc > 2 ? atol(argv[2]) : 0;
+  bool lists = !strcmp(argv[1], "--list");
+  for (const struct entry *entry = entries; entry < entries + enrolled; entry++) {
+    if (lists && entry->compared) printf("%s %d\n", entry->name, !entry->possible || entry->possible());
+    if (strcmp(argv[1], entry->name)) continue;
+    context = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+    queue = queue_with(0);
+    entry->run();
+    return 0;
+  }
+  return !lists;
+}

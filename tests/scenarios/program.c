@@ -1,0 +1,204 @@
+// Programs, and the client's own header files.
+#include <sys/stat.h>
+
+#include "scenario.h"
+
+#define STORE(value) "kernel void k(global uint *v) { *v = " value "; }"
+
+static cl_uint result_of(cl_kernel kernel) {
+  cl_mem out = zeroed(4);
+  SET(kernel, 0, out);
+  OK(launch(queue, kernel, 1, ALONE));
+  return first_word(out);
+}
+
+static const char *log_of(cl_program program) {
+  static char log[1 << 16];
+  OK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL));
+  return log;
+}
+
+static cl_int status_of_build(cl_program program) { return (cl_int)INFO(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_STATUS); }
+
+// The harness gives each run an empty current folder.
+static void save(const char *path, const void *bytes, size_t size) {
+  FILE *file = fopen(path, "wb");
+  if (!file) abort();
+  EXPECT(fwrite(bytes, 1, size, file), size);
+  OK(fclose(file));
+}
+
+static void save_text(const char *path, const char *text) { save(path, text, strlen(text)); }
+
+SCENARIO(a_failed_build_has_its_log_and_can_be_mended) {
+  const char *parts[] = {"kernel void k(global uint *v) ignored", "{ *v = MISSING_NAME; }"};
+  cl_program program = MAKE(clCreateProgramWithSource, context, 2, parts, ((size_t[]){30, 0}));
+  char text[128];
+  EXPECT(status_of_build(program), CL_BUILD_NONE);
+  EXPECT(CODE(clCreateKernel, program, "k"), CL_INVALID_PROGRAM_EXECUTABLE);
+  EXPECT(clBuildProgram(program, 0, NULL, NULL, NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
+  EXPECT(status_of_build(program), CL_BUILD_ERROR);
+  REQUIRE(strstr(log_of(program), "MISSING_NAME"));
+  SAME(clBuildProgram(program, 0, NULL, "-no-such-option", NULL, NULL));
+  OK(clBuildProgram(program, 1, &device, "-DMISSING_NAME=8", NULL, NULL));
+  OK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof text, text, NULL));
+  REQUIRE(!strcmp(text, "-DMISSING_NAME=8"));
+  OK(clGetProgramInfo(program, CL_PROGRAM_SOURCE, sizeof text, text, NULL));
+  puts(text);
+  SAME(INFO(clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES));
+  EXPECT(CODE(clCreateKernel, program, "other"), CL_INVALID_KERNEL_NAME);
+  cl_kernel kernel;
+  OK(clCreateKernelsInProgram(program, 1, &kernel, NULL));
+  EXPECT(result_of(kernel), 8);
+  SPECIFIED(clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL), CL_INVALID_OPERATION);
+  OK(clReleaseKernel(kernel));
+  OK(clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL));
+  EXPECT(result_of(MAKE(clCreateKernel, program, "k")), 9);
+}
+
+static atomic_int builds;
+static void note_build(cl_program program, void *data) { builds += data == &builds && program; }
+
+SCENARIO(programs_are_compiled_with_embedded_headers_and_linked) {
+  cl_program header = program_of("uint twice(uint n);");
+  cl_program parts[] = {program_of("#include \"in/twice.h\"\n" STORE("twice(21)")), program_of("uint twice(uint n) { return 2 * n; }")};
+  const char *name = "in/twice.h";
+  OK(clCompileProgram(parts[0], 0, NULL, "", 1, &header, &name, NULL, NULL));
+  OK(clCompileProgram(parts[1], 0, NULL, NULL, 0, NULL, NULL, note_build, &builds));
+  await_count(&builds, 1);
+  EXPECT(INFO(clGetProgramBuildInfo, parts[0], device, CL_PROGRAM_BINARY_TYPE), CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT);
+  parts[1] = MAKE(clLinkProgram, context, 0, NULL, "-create-library", 1, &parts[1], NULL, NULL);
+  cl_program linked = MAKE(clLinkProgram, context, 0, NULL, "", 2, parts, note_build, &builds);
+  await_count(&builds, 2);
+  EXPECT(result_of(MAKE(clCreateKernel, linked, "k")), 42);
+  SAME(CODE(clLinkProgram, context, 0, NULL, "", 1, &header, NULL, NULL));
+}
+
+SCENARIO(headers_are_found_however_their_folders_are_written) {
+  OK(mkdir("first", 0700) || mkdir("first/deep", 0700) || mkdir("with space", 0700));
+  save_text("first/a.h", "#include \"deep/b.h\"\n");
+  save_text("first/deep/b.h", "#include \"../../up.h\"\n#include <c.h>\n");
+  save_text("up.h", "#define UP 100\n");
+  save_text("with space/c.h", "#define C 23\n");
+  const char *source = "#include <a.h>\n" STORE("UP + C");
+  SPECIFIED(result_of(kernel_of(source, "-I first -I \"with space\"")), 123);
+  SPECIFIED(result_of(kernel_of(source, "-I./first/ -I /no/such/folder -I\"first/../with space\"")), 123);
+  EXPECT(result_of(kernel_of("#include \"up.h\"\n" STORE("UP"), "")), 100);
+}
+
+SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
+  char folder[512], source[1024], options[1024];
+  REQUIRE(getcwd(folder, sizeof folder));
+  OK(mkdir("lib", 0700));
+  save_text("lib/seven.h", "#define VALUE 7\n");
+  snprintf(source, sizeof source, "#include \"%s/lib/seven.h\"\n" STORE("VALUE"), folder);
+  EXPECT(result_of(kernel_of(source, "")), 7);
+  snprintf(source, sizeof source, "#define HEADER \"%s/lib/seven.h\"\n#include HEADER\n" STORE("VALUE"), folder);
+  EXPECT(result_of(kernel_of(source, "")), 7);
+  const char *pasted = "#define S(x) #x\n#define T(x) S(x)\n#define P(a, b) a##b\n#include T(P(sev, en).h)\n" STORE("VALUE");
+  EXPECT(result_of(kernel_of(pasted, "-I lib")), 7);
+  snprintf(options, sizeof options, "-D FOLDER=%s/lib", folder);
+  EXPECT(result_of(kernel_of("#define S(x) #x\n#define T(x) S(x)\n#include T(FOLDER/seven.h)\n" STORE("VALUE"), options)), 7);
+}
+
+SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
+  const char *source = "#include \"value.h\"\n" STORE("VALUE");
+  OK(mkdir("lib", 0700));
+  save_text("lib/value.h", "#define VALUE 1\n");
+  SPECIFIED(result_of(kernel_of(source, "-I lib")), 1);
+  save_text("lib/value.h", "#define VALUE 2\n");
+  SPECIFIED(result_of(kernel_of(source, "-I lib")), 2);
+  save_text("lib/value.h", "#error on purpose\n");
+  cl_program program = program_of(source);
+  EXPECT(clBuildProgram(program, 0, NULL, "-I lib -DOTHER", NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
+  REQUIRE(strstr(log_of(program), "lib/value.h"));
+}
+
+SCENARIO(a_foreign_binary_is_refused) {
+  const unsigned char *noise = random_bytes(4096);
+  cl_int status = 0, code = 0;
+  cl_program program = clCreateProgramWithBinary(context, 1, &device, &(size_t){4096}, &noise, &status, &code);
+  // NVIDIA's driver notices only when it builds.
+  EXPECT(program ? clBuildProgram(program, 0, NULL, "", NULL, NULL) : code, CL_INVALID_BINARY);
+  SAME(status);
+  EXPECT(CODE(clCreateProgramWithBinary, context, 1, &device, &(size_t){0}, &noise, &status), CL_INVALID_VALUE);
+}
+
+PROGRAM(save_binary) {
+  cl_program program = program_of(STORE("77"));
+  OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+  size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
+  unsigned char *binary = random_bytes(size);
+  OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
+  save("binary", binary, size);
+  free(binary);
+}
+
+PROGRAM(load_binary) {
+  static unsigned char bytes[16 * MIB];
+  const unsigned char *binary = bytes;
+  FILE *file = fopen("binary", "rb");
+  if (!file) abort();
+  size_t size = fread(bytes, 1, sizeof bytes, file);
+  OK(fclose(file));
+  cl_program program = MAKE(clCreateProgramWithBinary, context, 1, &device, &size, &binary, NULL);
+  OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+  printf("%u\n", result_of(MAKE(clCreateKernel, program, "k")));
+}
+
+static bool has_spirv(void) {
+  char versions[256] = {0};
+  clGetDeviceInfo(device, CL_DEVICE_IL_VERSION, sizeof versions, versions, NULL);
+  return strstr(versions, "SPIR-V") != NULL;
+}
+
+SCENARIO_IF(has_spirv, a_spirv_program_takes_a_specialisation_constant) {
+#define OP(code, ...) (uint32_t)(1 + COUNT(((uint32_t[]){__VA_ARGS__}))) << 16 | (code), __VA_ARGS__
+  // kernel void k(global uint *v) { *v = constant 9, which is 5 unless it is specialised; }
+  const uint32_t module[] = {0x07230203, 0x10000, 0, 9, 0,
+                             OP(17, 4), OP(17, 6), OP(14, 2, 2), OP(15, 6, 6, 'k'),  // capabilities, memory model, entry point
+                             OP(71, 5, 1, 9),                                        // SpecId
+                             OP(19, 1), OP(21, 2, 32, 0), OP(32, 3, 5, 2), OP(33, 4, 1, 3), OP(50, 2, 5, 5),  // types, the constant
+                             OP(54, 1, 6, 0, 4), OP(55, 3, 7), OP(248, 8), OP(62, 7, 5), 1 << 16 | 253, 1 << 16 | 56};
+  for (cl_uint value = 5; value <= 6; value++) {
+    cl_program program = MAKE(clCreateProgramWithIL, context, module, sizeof module);
+    size_t size = 0;
+    if (value != 5) OK(clSetProgramSpecializationConstant(program, 9, sizeof value, &value));
+    SAME(clSetProgramSpecializationConstant(program, 10, sizeof value, &value));
+    OK(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
+    EXPECT(result_of(MAKE(clCreateKernel, program, "k")), value);
+    OK(clGetProgramInfo(program, CL_PROGRAM_IL, 0, NULL, &size));
+    EXPECT(size, sizeof module);
+  }
+}
+
+static bool has_spirv_queries(void) { return has_extension("cl_khr_spirv_queries"); }
+
+SCENARIO_IF(has_spirv_queries, lists_of_strings_point_into_the_client) {
+  // The instruction sets, and the extensions.
+  for (cl_uint name = 0x12B9; name <= 0x12BA; name++) {
+    const char *strings[256];
+    size_t size = 0;
+    OK(clGetDeviceInfo(device, name, sizeof strings, strings, &size));
+    for (size_t i = 0; i < size / sizeof *strings; i++) puts(strings[i]);
+  }
+}
+
+static bool has_pocl_add(void) {
+  // Debian's PoCL lists it, but cannot build it.
+  cl_program program = clCreateProgramWithBuiltInKernels(MAKE(clCreateContext, NULL, 1, &device, NULL, NULL), 1, &device, "pocl.add.i8", NULL);
+  return program && clBuildProgram(program, 0, NULL, NULL, NULL, NULL) == CL_SUCCESS;
+}
+
+SCENARIO_IF(has_pocl_add, a_built_in_kernel_runs) {
+  cl_program program = MAKE(clCreateProgramWithBuiltInKernels, context, 1, &device, "pocl.add.i8");
+  OK(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
+  cl_kernel kernel = MAKE(clCreateKernel, program, "pocl.add.i8");
+  cl_mem terms = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, &(cl_uint){0x01020304}), sum = zeroed(4);
+  SET(kernel, 0, terms);
+  SET(kernel, 1, terms);
+  SET(kernel, 2, sum);
+  OK(launch(queue, kernel, 4, ALONE));
+  EXPECT(first_word(sum), 0x02040608);
+  EXPECT(CODE(clCreateProgramWithBuiltInKernels, context, 1, &device, "no.such.kernel"), CL_INVALID_VALUE);
+}

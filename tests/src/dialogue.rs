@@ -1,0 +1,67 @@
+//! A program that is watched while it runs, and that can be told to go on.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::Output;
+use crate::run::PATIENCE;
+
+/// Killed when dropped.
+pub struct Dialogue {
+    process: Child,
+    lines: Receiver<String>,
+}
+
+impl Dialogue {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let stdout = BufReader::new(process.stdout.take().context("no stdout")?);
+        let (said, lines) = mpsc::channel();
+        std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| said.send(line)));
+        Ok(Self { process, lines })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Waits for the program's next line, which must be this one.
+    pub fn expect(&mut self, wanted: &str) -> Result<()> {
+        let line = self
+            .lines
+            .recv_timeout(PATIENCE)
+            .with_context(|| format!("the program never said `{wanted}`"))?;
+        ensure!(line == wanted, "the program said `{line}`, not `{wanted}`");
+        Ok(())
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        Ok(self.process.stdin.as_mut().context("no stdin")?.write_all(b"\n")?)
+    }
+
+    /// Waits for its end, and returns what it has not been heard to say yet.
+    pub fn finish(mut self) -> Result<Output> {
+        let (mut stdout, mut stderr) = (String::new(), String::new());
+        loop {
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) => stdout += &(line + "\n"),
+                Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => bail!("the program hangs, after saying: {stdout}"),
+            }
+        }
+        self.process.stderr.take().context("no stderr")?.read_to_string(&mut stderr)?;
+        Ok(Output { status: Some(self.process.wait()?), stdout, stderr })
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,36 @@
+//! Finding what cargo has built, and building the C programs that exercise it.
+
+use std::path::{Path, PathBuf};
+
+pub fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// A file such as `telecld`, from the build that the running program belongs to.
+pub fn built(name: &str) -> PathBuf {
+    let program = std::env::current_exe().expect("the running program has a path");
+    let folder = program.parent().expect("a program is in a folder");
+    if folder.ends_with("deps") { folder.with_file_name(name) } else { folder.join(name) }
+}
+
+/// Compiles C sources of the repository into one program that uses the system's OpenCL loader.
+pub fn compile(sources: &[PathBuf], out: &Path) -> anyhow::Result<()> {
+    let mut command = std::process::Command::new("cc");
+    command
+        .args(["-O2", "-g", "-Wall", "-Wextra", "-pthread"])
+        .args(sources)
+        .arg("-lOpenCL")
+        .arg("-o")
+        .arg(out);
+    crate::run(&mut command)?.success().map(drop)
+}
+
+/// The sources of the program that holds every scenario.
+pub fn scenario_sources() -> anyhow::Result<Vec<PathBuf>> {
+    let files =
+        std::fs::read_dir(repository().join("tests/scenarios"))?.map(|entry| entry.map(|entry| entry.path()));
+    let mut sources = files.collect::<Result<Vec<_>, _>>()?;
+    sources.retain(|path| path.extension().is_some_and(|ending| ending == "c"));
+    sources.sort();
+    Ok(sources)
+}

@@ -1,0 +1,131 @@
+//! A server of one's own on loopback, and commands that use it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::{built, run};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Tls,
+    Insecure,
+    Unix,
+}
+
+/// Killed when dropped.
+pub struct Server {
+    process: Child,
+    folder: TempDir,
+    state: PathBuf,
+    /// `HOST:PORT` or `unix:PATH`.
+    pub address: String,
+    /// For `TELECL_SERVERS`.
+    pub url: String,
+}
+
+/// A command that sees the machine's own drivers, and none of the user's TeleCL settings.
+pub fn direct(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env("TELECL_CONFIG", "/dev/null").env_remove("TELECL_SERVERS");
+    command
+}
+
+/// A command that sees only the devices of these servers.
+pub fn client(urls: &str, program: impl AsRef<OsStr>) -> Command {
+    let mut command = direct(built("telecl"));
+    command.args(["run", "--"]).arg(program).env("TELECL_SERVERS", urls);
+    command
+}
+
+impl Server {
+    pub fn start(transport: Transport) -> Result<Self> {
+        Self::start_with(transport, None, direct(built("telecld")))
+    }
+
+    /// `command` runs `telecld`, and gets its arguments here. With no `state`, the server has a new one.
+    pub fn start_with(transport: Transport, state: Option<&Path>, mut command: Command) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let state = state.map_or_else(|| folder.path().join("state"), Path::to_owned);
+        let listen = match transport {
+            Transport::Unix => format!("unix:{}", folder.path().join("socket").display()),
+            _ => "127.0.0.1:0".into(),
+        };
+        command.args(["serve", "--listen", &listen, "--state-dir"]).arg(&state).env_remove("TELECL_LOG");
+        command.args((transport == Transport::Insecure).then_some("--insecure"));
+        let process =
+            command.stdin(Stdio::null()).stderr(fs::File::create(folder.path().join("log"))?).spawn()?;
+        let mut server = Self { process, folder, state, address: String::new(), url: String::new() };
+        server.address = server.await_log("listening on ")?;
+        server.url = match transport {
+            Transport::Tls => server.invite("guest", &[])?,
+            Transport::Insecure => format!("tcp://{}", server.address),
+            Transport::Unix => server.address.replace("unix:", "unix://"),
+        };
+        Ok(server)
+    }
+
+    pub fn invite(&self, name: &str, options: &[&str]) -> Result<String> {
+        let mut command = direct(built("telecld"));
+        command
+            .args(["invite", name, "--address", &self.address])
+            .args(options)
+            .arg("--state-dir")
+            .arg(&self.state);
+        Ok(run(&mut command)?.success()?.stdout.trim_end().to_owned())
+    }
+
+    pub fn client(&self, program: impl AsRef<OsStr>) -> Command {
+        client(&self.url, program)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    /// The process ids of the workers that have had a session, oldest first.
+    pub fn workers(&self) -> Vec<u32> {
+        let log = self.log();
+        log.lines()
+            .filter(|line| line.contains("session started"))
+            .filter_map(|line| line.rsplit_once("worker=")?.1.parse().ok())
+            .collect()
+    }
+
+    /// Waits for a line of the log that has `marker`, and returns what follows the marker.
+    pub fn await_log(&mut self, marker: &str) -> Result<String> {
+        let started = Instant::now();
+        loop {
+            let log = self.log();
+            if let Some((rest, _)) = log.split_once(marker).and_then(|(_, rest)| rest.split_once('\n')) {
+                return Ok(rest.to_owned());
+            }
+            if self.process.try_wait()?.is_some() {
+                bail!("the server has stopped: {}", self.log());
+            }
+            ensure!(started.elapsed() < Duration::from_secs(60), "the server never logged `{marker}`: {log}");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // It may have been killed already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,69 @@
+//! Servers and clients that die.
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use telecl_tests::{Dialogue, Server, Transport, built, client, direct, run};
+
+use crate::{World, await_end, signal, tests};
+
+tests! {
+    a_killed_server_gives_errors_and_leaves_no_worker
+    a_killed_worker_fails_its_own_session_alone
+    a_frozen_worker_is_given_up
+    a_killed_client_leaves_no_worker
+    shared_memory_works_where_both_sides_have_the_same_addresses
+}
+
+/// A client that is waiting for an endless kernel and a large write, and its worker.
+fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "wait_for_ever"))?;
+    client.expect("waiting")?;
+    Ok((client, *server.workers().last().expect("the session has a worker")))
+}
+
+fn a_killed_server_gives_errors_and_leaves_no_worker(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let (client, worker) = waiting_client(world, &server)?;
+    signal(server.pid(), Signal::KILL)?;
+    let output = client.finish()?.success()?;
+    assert_eq!(output.stdout, "a new context: -2\n");
+    assert_eq!(output.stderr.matches("the session is lost").count(), 1, "{}", output.stderr);
+    await_end(worker)
+}
+
+fn a_killed_worker_fails_its_own_session_alone(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let mut bystander = Dialogue::start(&mut world.remote(&server.url, "hold_a_session"))?;
+    bystander.expect("connected")?;
+    let (client, worker) = waiting_client(world, &server)?;
+    signal(worker, Signal::KILL)?;
+    assert_eq!(client.finish()?.success()?.stdout, "a new context: 0\n");
+    bystander.resume()?;
+    bystander.finish()?.success().map(drop)
+}
+
+fn a_frozen_worker_is_given_up(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let (client, worker) = waiting_client(world, &server)?;
+    signal(worker, Signal::STOP)?;
+    let output = client.finish();
+    signal(worker, Signal::CONT)?;
+    let output = output?.success()?;
+    ensure!(output.stderr.contains("silent for 15s"), "{}", output.stderr);
+    await_end(worker)
+}
+
+fn a_killed_client_leaves_no_worker(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let (client, worker) = waiting_client(world, &server)?;
+    drop(client);
+    await_end(worker)
+}
+
+fn shared_memory_works_where_both_sides_have_the_same_addresses(world: &World) -> Result<()> {
+    let mut command = direct("setarch");
+    command.arg("-R").arg(built("telecld"));
+    let server = Server::start_with(Transport::Tls, None, command)?;
+    let scenario = "a_kernel_walks_a_list_across_allocations";
+    run(client(&server.url, "setarch").arg("-R").arg(world.scenarios()).arg(scenario))?.success().map(drop)
+}

@@ -1,0 +1,152 @@
+//! Tests through the real loader, library, daemon and driver. The driver is the first that the loader
+//! finds, so `OCL_ICD_VENDORS` chooses another.
+
+mod admission;
+mod commands;
+mod faults;
+mod programs;
+mod protocol;
+mod round_trips;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::{Arguments, Trial};
+use rustix::process::{Pid, Signal, kill_process};
+use telecl_tests::{Output, Server, Transport, built, compile, direct, repository, run, scenario_sources};
+use tempfile::TempDir;
+
+/// What the tests share.
+struct World {
+    /// For tests that neither change nor break their server.
+    server: Server,
+    folder: TempDir,
+}
+
+type Test = (&'static str, fn(&World) -> Result<()>);
+
+/// Lists a module's tests under their functions' names.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident)*) => {
+        pub const TESTS: &[$crate::Test] = &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*];
+    };
+}
+
+impl World {
+    fn new() -> Result<Self> {
+        // Cargo builds only a test's own package for it.
+        if let Some(cargo) = std::env::var_os("CARGO") {
+            let profile = (!cfg!(debug_assertions)).then_some("--release");
+            let built = Command::new(cargo)
+                .args(["build", "--workspace", "--quiet"])
+                .args(profile)
+                .current_dir(repository())
+                .status()?;
+            ensure!(built.success(), "the workspace does not build");
+        }
+        let server = Server::start(Transport::Tls)
+            .context("the tests need an OpenCL driver, which `make test` installs")?;
+        let world = Self { server, folder: tempfile::tempdir()? };
+        compile(&scenario_sources()?, &world.scenarios())?;
+        Ok(world)
+    }
+
+    /// The program that runs a scenario by its name.
+    fn scenarios(&self) -> PathBuf {
+        self.folder.path().join("scenarios")
+    }
+
+    /// A scenario as a client of these servers.
+    fn remote(&self, urls: &str, scenario: &str) -> Command {
+        let mut command = telecl_tests::client(urls, self.scenarios());
+        command.arg(scenario);
+        command
+    }
+
+    /// Runs a scenario on the driver and through `server`. Both must succeed and print the same.
+    fn compare(&self, server: &Server, scenario: &str) -> Result<()> {
+        let in_new_folder = |command: &mut Command| {
+            run(command.current_dir(tempfile::tempdir_in(self.folder.path())?.keep()))?.success()
+        };
+        let local = in_new_folder(direct(self.scenarios()).arg(scenario)).context("on the driver")?;
+        let remote = in_new_folder(&mut self.remote(&server.url, scenario)).context("through TeleCL")?;
+        ensure!(remote.stderr.is_empty(), "TeleCL wrote to stderr: {}", remote.stderr);
+        same_lines(&local, &remote)
+    }
+}
+
+fn same_lines(local: &Output, remote: &Output) -> Result<()> {
+    let pairs = local.stdout.lines().zip(remote.stdout.lines()).enumerate().filter(|(_, (a, b))| a != b);
+    let differences: String =
+        pairs.map(|(index, (a, b))| format!("line {}:\n  driver: {a}\n  TeleCL: {b}\n", index + 1)).collect();
+    ensure!(differences.is_empty(), "{differences}");
+    ensure!(
+        local.stdout == remote.stdout,
+        "the driver printed:\n{}TeleCL printed:\n{}",
+        local.stdout,
+        remote.stdout
+    );
+    Ok(())
+}
+
+fn telecld() -> Command {
+    direct(built("telecld"))
+}
+
+fn signal(pid: u32, signal: Signal) -> Result<()> {
+    Ok(kill_process(Pid::from_raw(pid as i32).context("no process has id 0")?, signal)?)
+}
+
+/// Waits until a process has ended, whether or not its parent has collected it.
+fn await_end(pid: u32) -> Result<()> {
+    let started = Instant::now();
+    while std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z ")) {
+        ensure!(started.elapsed() < Duration::from_secs(30), "process {pid} is still running");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+/// A folder for `OCL_ICD_VENDORS` with the tests' drivers and TeleCL's own library.
+fn vendors_with_telecl() -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let usual = std::env::var_os("OCL_ICD_VENDORS")
+        .map_or_else(|| Path::new("/etc/OpenCL/vendors").into(), PathBuf::from);
+    for entry in std::fs::read_dir(usual)? {
+        let entry = entry?;
+        std::fs::copy(entry.path(), folder.path().join(entry.file_name()))?;
+    }
+    std::fs::write(folder.path().join("telecl.icd"), built("libtelecl.so").as_os_str().as_encoded_bytes())?;
+    Ok(folder)
+}
+
+fn main() -> Result<ExitCode> {
+    let (arguments, world) = (Arguments::from_args(), Arc::new(World::new()?));
+    let mut trials = Vec::new();
+    for line in run(direct(world.scenarios()).arg("--list"))?.success()?.stdout.lines() {
+        let (name, possible) = line.split_once(' ').context("a malformed list of scenarios")?;
+        let (world, scenario) = (world.clone(), name.to_owned());
+        let compare =
+            move || world.compare(&world.server, &scenario).map_err(|error| format!("{error:#}").into());
+        trials.push(Trial::test(format!("scenario::{name}"), compare).with_ignored_flag(possible == "0"));
+    }
+    let modules = [
+        admission::TESTS,
+        commands::TESTS,
+        faults::TESTS,
+        programs::TESTS,
+        protocol::TESTS,
+        round_trips::TESTS,
+    ];
+    for &(name, test) in modules.into_iter().flatten() {
+        let world = world.clone();
+        trials.push(Trial::test(name.trim_start_matches("suite::"), move || {
+            test(&world).map_err(|error| format!("{error:#}").into())
+        }));
+    }
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}

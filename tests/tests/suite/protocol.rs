@@ -1,0 +1,224 @@
+//! The server as seen by a client that is generated from the schema and checks nothing itself.
+
+use anyhow::{Context, Result, bail};
+use hyper_util::rt::TokioIo;
+use opencl_sys::*;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::front_client::FrontClient;
+use telecl_proto::v1::session_client::SessionClient;
+use telecl_proto::v1::*;
+use telecl_proto::version::SPOKEN;
+use telecl_tests::{Server, Transport};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{World, tests};
+
+tests! {
+    a_version_mismatch_says_which_side_to_upgrade
+    a_worker_takes_only_its_sessions_secret
+    unchecked_commands_get_errors_and_the_session_goes_on
+    a_late_error_fails_its_event_and_its_queue
+    a_repeated_batch_runs_once_and_a_gap_ends_the_session
+}
+
+fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
+    let server = Server::start(Transport::Insecure)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime
+        .block_on(async { tokio::time::timeout(std::time::Duration::from_secs(60), test(&server)).await })?
+}
+
+async fn connect(server: &Server, preamble: String) -> Result<Channel> {
+    let mut stream = tokio::net::TcpStream::connect(&server.address).await?;
+    stream.write_all(preamble.as_bytes()).await?;
+    let mut stream = Some(TokioIo::new(stream));
+    let once = tower::service_fn(move |_| std::future::ready(stream.take().context("used already")));
+    Ok(Endpoint::from_static("http://telecl").connect_with_connector(once).await?)
+}
+
+/// A session with a context, a queue and a buffer of 64 bytes.
+struct Bare {
+    commands: mpsc::Sender<CommandBatch>,
+    notices: tonic::Streaming<NoticeBatch>,
+    heard: std::collections::VecDeque<notice::Body>,
+    sequence: u64,
+    acknowledged: u64,
+    context: Option<Id>,
+    queue: Option<Id>,
+    buffer: Id,
+}
+
+impl Bare {
+    async fn open(server: &Server, secret: Option<&str>) -> Result<Self> {
+        let mut front = FrontClient::new(connect(server, String::new()).await?);
+        let inventory = front.list(ListRequest { versions: Some(SPOKEN) }).await?.into_inner();
+        let opened = front.open(OpenRequest { versions: Some(SPOKEN) }).await?.into_inner();
+        let channel =
+            connect(server, telecl_proto::route::preamble(opened.session.context("no session")?)).await?;
+        let (commands, batches) = mpsc::channel(8);
+        let mut request = tonic::Request::new(ReceiverStream::new(batches));
+        request
+            .metadata_mut()
+            .insert("authorization", format!("Bearer {}", secret.unwrap_or(&opened.secret)).parse()?);
+        let notices = SessionClient::new(channel).commands(request).await?.into_inner();
+
+        let (context, queue, buffer, device) =
+            (Some(Id::mint()), Some(Id::mint()), Id::mint(), inventory.platforms[0].devices[0].id);
+        let mut bare = Self {
+            commands,
+            notices,
+            heard: Default::default(),
+            sequence: 0,
+            acknowledged: 0,
+            context,
+            queue,
+            buffer,
+        };
+        bare.post(
+            Body::CreateContext(CreateContext {
+                id: context,
+                devices: device.into_iter().collect(),
+                ..Default::default()
+            }),
+            0,
+        )
+        .await?;
+        bare.post(Body::CreateQueue(CreateQueue { id: queue, context, device, ..Default::default() }), 0)
+            .await?;
+        assert_eq!(bare.call(bare.create_buffer(buffer, 64)).await?, CL_SUCCESS);
+        Ok(bare)
+    }
+
+    fn create_buffer(&self, id: Id, size: u64) -> Body {
+        Body::CreateBuffer(CreateBuffer { id: Some(id), context: self.context, size, ..Default::default() })
+    }
+
+    fn enqueue(&self, work: Work) -> Body {
+        Body::Enqueue(Enqueue {
+            queue: self.queue,
+            event: Some(Id::mint()),
+            work: Some(work),
+            ..Default::default()
+        })
+    }
+
+    fn read(&self, memory: place::Memory, offset: usize, size: usize) -> Body {
+        let from = Place { memory: Some(memory), origin: Some([offset, 0, 0].into()), ..Place::default() };
+        self.enqueue(Work::Read(Read { from: Some(from), region: Some([size, 1, 1].into()) }))
+    }
+
+    async fn post(&mut self, body: Body, call: u64) -> Result<()> {
+        self.sequence += 1;
+        let commands = vec![Command { call, body: Some(body) }];
+        Ok(self.commands.send(CommandBatch { sequence: self.sequence, acknowledged: 0, commands }).await?)
+    }
+
+    async fn next(&mut self) -> Result<notice::Body> {
+        loop {
+            if let Some(body) = self.heard.pop_front() {
+                return Ok(body);
+            }
+            let batch = self.notices.message().await?.context("the session has ended")?;
+            self.acknowledged = self.acknowledged.max(batch.acknowledged);
+            self.heard.extend(batch.notices.into_iter().filter_map(|notice| notice.body));
+        }
+    }
+
+    async fn call(&mut self, body: Body) -> Result<i32> {
+        self.post(body, 1).await?;
+        match self.next().await? {
+            notice::Body::Reply(reply) => Ok(reply.code),
+            other => bail!("{other:?} came in place of a reply"),
+        }
+    }
+}
+
+fn a_version_mismatch_says_which_side_to_upgrade(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let mut front = FrontClient::new(connect(server, String::new()).await?);
+        let mut ask = async |oldest, newest| {
+            front.list(ListRequest { versions: Some(Versions { oldest, newest }) }).await
+        };
+        assert!(ask(0, 0).await.is_err_and(|status| status.message().ends_with("upgrade the client")));
+        assert!(ask(98, 99).await.is_err_and(|status| status.message().ends_with("upgrade the server")));
+        assert_eq!(ask(1, 99).await?.get_ref().version, SPOKEN.newest);
+        Ok(())
+    })
+}
+
+fn a_worker_takes_only_its_sessions_secret(_: &World) -> Result<()> {
+    with_server(async |server| {
+        assert!(Bare::open(server, Some("a guess")).await.is_err());
+        Ok(())
+    })
+}
+
+fn unchecked_commands_get_errors_and_the_session_goes_on(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let mut bare = Bare::open(server, None).await?;
+        let buffer = place::Memory::Buffer(bare.buffer);
+        let to = Some(Place { memory: Some(buffer), ..Place::default() });
+        let short = Write { to, region: Some([64, 1, 1].into()), data: vec![0; 8].into(), deferred: false };
+        let host_pointer = CreateBuffer {
+            id: Some(Id::mint()),
+            context: bare.context,
+            flags: CL_MEM_USE_HOST_PTR,
+            size: 8,
+            ..Default::default()
+        };
+        let cases = [
+            (bare.read(buffer, 60, 8), CL_INVALID_VALUE),
+            (bare.read(buffer, usize::MAX, 8), CL_INVALID_VALUE),
+            (bare.read(place::Memory::Buffer(Id::mint()), 0, 8), CL_INVALID_MEM_OBJECT),
+            (bare.read(place::Memory::Buffer(bare.context.unwrap_or_default()), 0, 8), CL_INVALID_MEM_OBJECT),
+            (bare.read(place::Memory::Image(bare.buffer), 0, 8), CL_INVALID_MEM_OBJECT),
+            (bare.read(place::Memory::Svm(0x5555_5555_4000), 0, 8), CL_INVALID_VALUE),
+            (bare.enqueue(Work::Write(short)), CL_INVALID_VALUE),
+            (bare.enqueue(Work::Launch(Launch::default())), CL_INVALID_KERNEL),
+            (bare.create_buffer(bare.buffer, 8), CL_INVALID_VALUE),
+            (Body::CreateBuffer(host_pointer), CL_INVALID_VALUE),
+            (Body::SetUserEvent(SetUserEvent { id: Some(Id::mint()), status: 0 }), CL_INVALID_EVENT),
+            (bare.read(buffer, 0, 64), CL_SUCCESS),
+        ];
+        for (index, (body, code)) in cases.into_iter().enumerate() {
+            assert_eq!(bare.call(body).await?, code, "case {index}");
+        }
+        Ok(())
+    })
+}
+
+fn a_late_error_fails_its_event_and_its_queue(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let (mut bare, empty) = (Bare::open(server, None).await?, Id::mint());
+        bare.post(bare.create_buffer(empty, 0), 0).await?;
+        bare.post(bare.read(place::Memory::Buffer(empty), 0, 4), 0).await?;
+        assert_eq!(
+            bare.next().await?,
+            notice::Body::Failure(Failure { queue: bare.queue, code: CL_INVALID_BUFFER_SIZE })
+        );
+        assert!(matches!(
+            bare.next().await?,
+            notice::Body::Done(Done { status: CL_INVALID_BUFFER_SIZE, .. })
+        ));
+        Ok(())
+    })
+}
+
+fn a_repeated_batch_runs_once_and_a_gap_ends_the_session(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let mut bare = Bare::open(server, None).await?;
+        assert_eq!(bare.acknowledged, bare.sequence);
+        // If this ran, its error would be the next reply.
+        bare.sequence -= 1;
+        bare.post(bare.create_buffer(bare.buffer, 64), 1).await?;
+        assert_eq!(bare.call(bare.create_buffer(Id::mint(), 64)).await?, CL_SUCCESS);
+        bare.sequence += 1;
+        bare.post(bare.create_buffer(Id::mint(), 64), 1).await?;
+        assert!(matches!(bare.next().await?, notice::Body::Ended(reason) if reason.contains("was due")));
+        Ok(())
+    })
+}
