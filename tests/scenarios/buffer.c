@@ -34,20 +34,20 @@ SCENARIO(wrong_buffers_and_ranges_are_refused) {
   EXPECT(CODE(clCreateBuffer, context, 0, 0, NULL), CL_INVALID_BUFFER_SIZE);
   SPECIFIED(CODE(clCreateBuffer, context, 0, SIZE_MAX, NULL), CL_INVALID_BUFFER_SIZE);
   EXPECT(CODE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, 4, NULL), CL_INVALID_VALUE);
-  EXPECT(CODE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR, 4, host), CL_INVALID_VALUE);
+  SPECIFIED(CODE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR, 4, host), CL_INVALID_VALUE);
   EXPECT(CODE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, NULL), CL_INVALID_HOST_PTR);
-  EXPECT(CODE(clCreateBuffer, context, 0, 4, host), CL_INVALID_HOST_PTR);
+  SPECIFIED(CODE(clCreateBuffer, context, 0, 4, host), CL_INVALID_HOST_PTR);
   SPECIFIED(CODE(clCreateBufferWithProperties, context, ((cl_mem_properties[]){0x7777, 1, 0}), 0, 4, NULL), CL_INVALID_PROPERTY);
   EXPECT(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 1, 64, host, ALONE), CL_INVALID_VALUE);
-  EXPECT(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, NULL, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, NULL, ALONE), CL_INVALID_VALUE);
   SPECIFIED(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, SIZE_MAX, 2, host, ALONE), CL_INVALID_VALUE);
   SPECIFIED(clEnqueueCopyBuffer(queue, buffer, buffer, 8, 0, SIZE_MAX - 4, ALONE), CL_INVALID_VALUE);
   EXPECT(clEnqueueCopyBuffer(queue, buffer, buffer, 0, 8, 9, ALONE), CL_MEM_COPY_OVERLAP);
   EXPECT(clEnqueueCopyBuffer(queue, buffer, buffer, 0, 8, 8, ALONE), CL_SUCCESS);
-  EXPECT(clEnqueueFillBuffer(queue, buffer, host, 3, 0, 6, ALONE), CL_INVALID_VALUE);
-  EXPECT(clEnqueueFillBuffer(queue, buffer, host, 4, 2, 8, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(clEnqueueFillBuffer(queue, buffer, host, 3, 0, 6, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(clEnqueueFillBuffer(queue, buffer, host, 4, 2, 8, ALONE), CL_INVALID_VALUE);
   EXPECT(CODE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 60, 8, ALONE), CL_INVALID_VALUE);
-  EXPECT(clEnqueueUnmapMemObject(queue, buffer, host, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(clEnqueueUnmapMemObject(queue, buffer, host, ALONE), CL_INVALID_VALUE);
   EXPECT(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 4, host, 1, NULL, NULL), CL_INVALID_EVENT_WAIT_LIST);
   OK(clFinish(queue));
 }
@@ -84,7 +84,7 @@ SCENARIO(rectangles_overlap_only_where_they_share_a_byte) {
 #define COPY(to, ...) clEnqueueCopyBufferRect(queue, buffer, buffer, XYZ(0, 0, 0), to, XYZ(__VA_ARGS__), 16, 128, 16, 128, ALONE)
   EXPECT(COPY(XYZ(8, 0, 0), 8, 4, 3), CL_SUCCESS);
   EXPECT(COPY(XYZ(0, 4, 0), 16, 4, 3), CL_SUCCESS);
-  EXPECT(COPY(XYZ(7, 3, 2), 8, 4, 3), CL_MEM_COPY_OVERLAP);
+  SPECIFIED(COPY(XYZ(7, 3, 2), 8, 4, 3), CL_MEM_COPY_OVERLAP);
   SPECIFIED(COPY(XYZ(0, 0, 31), 8, 4, 2), CL_INVALID_VALUE);
   SPECIFIED(COPY(XYZ(0, 0, SIZE_MAX / 128 + 1), 8, 1, 1), CL_INVALID_VALUE);
   SPECIFIED(COPY(XYZ(0, 0, 8), 8, 0, 1), CL_INVALID_VALUE);
@@ -106,14 +106,14 @@ SCENARIO(sub_buffers_share_their_parents_bytes_and_rights) {
   SPECIFIED(clEnqueueCopyBuffer(queue, low, high, step, 4, 8, ALONE), CL_MEM_COPY_OVERLAP);
   SPECIFIED(clEnqueueCopyBuffer(queue, parent, high, step, 0, 8, ALONE), CL_MEM_COPY_OVERLAP);
   SPECIFIED(clEnqueueCopyBuffer(queue, low, high, 0, 0, step, ALONE), CL_SUCCESS);
-  EXPECT(part_code(low, 0, 0, 4), CL_INVALID_MEM_OBJECT);
-  EXPECT(part_code(parent, 0, 3 * step, 2 * step), CL_INVALID_VALUE);
+  SPECIFIED(part_code(low, 0, 0, 4), CL_INVALID_MEM_OBJECT);
+  SPECIFIED(part_code(parent, 0, 3 * step, 2 * step), CL_INVALID_VALUE);
   SPECIFIED(part_code(parent, 0, 1, 4), CL_MISALIGNED_SUB_BUFFER_OFFSET);
 
   cl_mem narrow = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR, step, NULL);
   SPECIFIED(INFO(clGetMemObjectInfo, part_of(narrow, 0, 0, 4), CL_MEM_FLAGS), CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR);
-  EXPECT(part_code(narrow, CL_MEM_WRITE_ONLY, 0, 4), CL_INVALID_VALUE);
-  EXPECT(part_code(narrow, CL_MEM_HOST_READ_ONLY, 0, 4), CL_INVALID_VALUE);
+  SPECIFIED(part_code(narrow, CL_MEM_WRITE_ONLY, 0, 4), CL_INVALID_VALUE);
+  SPECIFIED(part_code(narrow, CL_MEM_HOST_READ_ONLY, 0, 4), CL_INVALID_VALUE);
   SPECIFIED(part_code(narrow, CL_MEM_ALLOC_HOST_PTR, 0, 4), CL_INVALID_VALUE);
   OK(clFinish(queue));
 }

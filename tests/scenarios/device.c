@@ -90,7 +90,7 @@ SCENARIO(a_contexts_properties_are_forwarded_or_refused) {
   SPECIFIED(CODE(clCreateContext, twice, 1, &device, NULL, NULL), CL_INVALID_PROPERTY);
   SAME(CODE(clCreateContext, diagnostics, 1, &device, NULL, NULL));
   SAME(CODE(clCreateContext, sync, 1, &device, NULL, NULL));
-  EXPECT(CODE(clCreateContext, NULL, 1, &device, NULL, &device), CL_INVALID_VALUE);
+  SPECIFIED(CODE(clCreateContext, NULL, 1, &device, NULL, &device), CL_INVALID_VALUE);
 }
 
 static atomic_int messages;

@@ -38,7 +38,7 @@ SCENARIO_IF(has_images, images_of_every_type_are_made_written_filled_and_copied)
     const size_t slice = !has_slices(shape) ? 0 : shape->type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? row : row * (sides[1] + 1);
     const size_t inner[] = {sides[0] - 2, sides[1] - (sides[1] > 1), sides[2] - (sides[2] > 1)}, corner[] = {1, sides[1] > 1, sides[2] > 1};
     unsigned char *host = random_bytes(row * (sides[1] + 1) * sides[2]);
-    cl_mem image = image_of(shape, CL_MEM_COPY_HOST_PTR, row, slice, host), copy = image_of(shape, 0, 0, 0, NULL), flat = zeroed(size);
+    cl_mem image = image_of(shape, CL_MEM_COPY_HOST_PTR, row, slice, host), copy = image_of(shape, 0, 0, 0, NULL), flat = zeroed(size * (sides[1] < 100 ? sides[1] + 1 : 1));
     SAME(pixels_of(image, sides));
     OK(clEnqueueWriteImage(queue, image, CL_FALSE, corner, inner, row, slice, host + 8, ALONE));
     OK(clEnqueueFillImage(queue, copy, (cl_uint[]){1, 2, 3, 4}, XYZ(0), sides, ALONE));
@@ -73,7 +73,7 @@ SCENARIO_IF(has_images, a_kernel_samples_an_image) {
   cl_kernel kernel = kernel_of(
       "kernel void k(read_only image2d_t in, sampler_t s, write_only image2d_t out) {\n"
       "  int2 at = (int2)(get_global_id(0), 2); write_imageui(out, at, read_imageui(in, s, at * 3 - 5)); }",
-      "");
+      "-cl-kernel-arg-info");
   unsigned char *host = random_bytes(4 * 40 * 9);
   cl_mem in = MAKE(clCreateImage2D, context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &RGBA, 40, 9, 0, host);
   cl_mem out = image_of(&SHAPES[3], CL_MEM_WRITE_ONLY | CL_MEM_COPY_HOST_PTR, 0, 0, host), buffer = zeroed(4);

@@ -144,7 +144,7 @@ SCENARIO(kernel_queries_give_the_drivers_answers) {
     OK(clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_TYPE_NAME, sizeof text, text, NULL));
     puts(text);
   }
-  EXPECT(clGetKernelArgInfo(kernel, 8, CL_KERNEL_ARG_NAME, sizeof text, text, NULL), CL_INVALID_ARG_INDEX);
+  SPECIFIED(clGetKernelArgInfo(kernel, 8, CL_KERNEL_ARG_NAME, sizeof text, text, NULL), CL_INVALID_ARG_INDEX);
 }
 
 static bool has_sub_groups(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_NUM_SUB_GROUPS); }

@@ -89,45 +89,73 @@ SCENARIO(the_markers_and_barriers_of_opencl_1_1_work) {
   SPECIFIED(clEnqueueMarker(queue, NULL), CL_INVALID_VALUE);
 }
 
-// Each command follows the one before, by its queue or by its event, so the result is determined.
+// The host's memory and two buffers, and what each should hold.
+struct model {
+  unsigned char *host, *host_copy, *copies[2];
+  cl_mem buffers[2];
+  cl_kernel kernel;
+};
+
 // Reads land in the very memory that later writes take their bytes from.
-SCENARIO(random_commands_on_several_queues_give_the_drivers_result) {
-  const size_t size = MIB;
-  unsigned char *host = random_bytes(size);
-  cl_mem buffers[] = {zeroed(size), zeroed(size)};
+static cl_event random_command(struct model *model, cl_command_queue on, cl_bool blocks, cl_event after) {
+  const uint32_t which = random_below(2), length = 1 + random_below(random_below(3) ? 3000 : 700000), waits = after != NULL;
+  const size_t at = random_below(MIB - length), near = random_below(MIB - length) / (1 + 200 * random_below(2));
+  const cl_event *list = after ? &after : NULL;
+  unsigned char *copy = model->copies[which];
+  cl_mem buffer = model->buffers[which];
+  cl_event event;
+  switch (random_below(5)) {
+    case 0:
+      OK(clEnqueueReadBuffer(on, buffer, blocks, at, length, model->host + near, waits, list, &event));
+      memcpy(model->host_copy + near, copy + at, length);
+      break;
+    case 1:
+      OK(clEnqueueWriteBuffer(on, buffer, blocks, at, length, model->host + near, waits, list, &event));
+      memcpy(copy + at, model->host_copy + near, length);
+      break;
+    case 2:
+      OK(clEnqueueCopyBuffer(on, buffer, model->buffers[!which], at, near, length, waits, list, &event));
+      memcpy(model->copies[!which] + near, copy + at, length);
+      break;
+    case 3:
+      OK(clEnqueueFillBuffer(on, buffer, &length, 1, at, length / 8 + 1, waits, list, &event));
+      memset(copy + at, (int)length, length / 8 + 1);
+      break;
+    default:
+      SET(model->kernel, 0, buffer);
+      SET(model->kernel, 1, length);
+      OK(launch(on, model->kernel, 512, waits, list, &event));
+      for (size_t i = 0; i < 512; i++) ((cl_uint *)copy)[i] += length;
+  }
+  return event;
+}
+
+// Each command waits for the one before, so the result is determined.
+SCENARIO(random_commands_on_several_queues_agree_with_a_model) {
+  // NVIDIA's driver takes a small write's bytes at once, whatever it waits for.
+  if (!remote && !(INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU)) return;
+  struct model model = {random_bytes(MIB), random_bytes(MIB), {random_bytes(MIB), random_bytes(MIB)}, {NULL}, adder()};
   cl_command_queue queues[] = {queue, queue_with(0), queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)};
-  cl_kernel kernel = adder();
-  for (int round = 0; round < 40; round++) {
+  memcpy(model.host_copy, model.host, MIB);
+  for (size_t i = 0; i < 2; i++) model.buffers[i] = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, MIB, model.copies[i]);
+  for (int round = 0; round < 100; round++) {
     cl_event gate = round % 2 ? MAKE(clCreateUserEvent, context) : NULL, last = gate;
+    if (gate) memset(model.host_copy, round, 5000);
     for (int step = 0; step < 25; step++) {
       cl_command_queue on = queues[random_below(3)];
-      uint32_t which = random_below(2), length = 1 + random_below(random_below(3) ? 3000 : 700000);
-      size_t at = random_below(size - length), near = random_below(size - length) / (1 + 200 * random_below(2));
-      cl_bool blocks = !gate && random_below(6) == 0;
-      cl_uint waits = last != NULL;
-      const cl_event before = last, *list = last ? &before : NULL;
-      switch (random_below(5)) {
-        case 0: OK(clEnqueueReadBuffer(on, buffers[which], blocks, at, length, host + near, waits, list, &last)); break;
-        case 1: OK(clEnqueueWriteBuffer(on, buffers[which], blocks, at, length, host + near, waits, list, &last)); break;
-        case 2: OK(clEnqueueCopyBuffer(on, buffers[which], buffers[!which], at, near, length, waits, list, &last)); break;
-        case 3: OK(clEnqueueFillBuffer(on, buffers[which], &length, 1, at, length / 8 + 1, waits, list, &last)); break;
-        default:
-          SET(kernel, 0, buffers[which]);
-          SET(kernel, 1, length);
-          OK(launch(on, kernel, 512, waits, list, &last));
-      }
+      cl_event before = last;
+      last = random_command(&model, on, !gate && random_below(6) == 0, before);
       OK(clFlush(on));
       if (before != gate) OK(clReleaseEvent(before));
     }
     if (gate) {
-      memset(host, round, 5000);
+      memset(model.host, round, 5000);
       OK(clSetUserEventStatus(gate, CL_COMPLETE));
     }
     OK(clWaitForEvents(1, &last));
-    SAME(digest(host, size));
+    REQUIRE(!memcmp(model.host, model.host_copy, MIB));
   }
-  SAME(contents(buffers[0]));
-  SAME(contents(buffers[1]));
+  for (size_t i = 0; i < 2; i++) EXPECT(contents(model.buffers[i]), digest(model.copies[i], MIB));
 }
 
 SCENARIO_IF(has_device_queues, a_kernel_enqueues_on_the_default_queue_and_on_an_argument) {

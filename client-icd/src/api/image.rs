@@ -44,6 +44,20 @@ impl Description {
     }
 }
 
+/// The queries that give the most pixels along each axis.
+fn limits(kind: u32) -> [u32; 3] {
+    match kind {
+        CL_MEM_OBJECT_IMAGE1D_BUFFER => [CL_DEVICE_IMAGE_MAX_BUFFER_SIZE; 3],
+        CL_MEM_OBJECT_IMAGE1D_ARRAY => {
+            [CL_DEVICE_IMAGE2D_MAX_WIDTH, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE]
+        }
+        CL_MEM_OBJECT_IMAGE3D => {
+            [CL_DEVICE_IMAGE3D_MAX_WIDTH, CL_DEVICE_IMAGE3D_MAX_HEIGHT, CL_DEVICE_IMAGE3D_MAX_DEPTH]
+        }
+        _ => [CL_DEVICE_IMAGE2D_MAX_WIDTH, CL_DEVICE_IMAGE2D_MAX_HEIGHT, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE],
+    }
+}
+
 /// A box of an image in host memory. The layers of a 1D array are a slice pitch apart, and a slice
 /// pitch means nothing to an image without slices.
 fn host_layout(kind: u32, extent: Extent, row_pitch: usize, slice_pitch: usize) -> ClResult<Layout> {
@@ -87,6 +101,11 @@ pub fn create(
     let flags =
         parent.as_ref().map_or(Ok(given_flags), |parent| flags::inherit(given_flags, parent.flags))?;
     flags::check_host_pointer(given_flags, host.is_some())?;
+    // NVIDIA's `clCreateImage` leaves this until the image is used.
+    ensure(
+        sides.iter().zip(limits(kind)).all(|(&side, limit)| side as u64 <= context.most(limit)),
+        CL_INVALID_IMAGE_SIZE,
+    )?;
     ensure(
         host.is_some() || parent.is_some() || (row_pitch, slice_pitch) == (0, 0),
         CL_INVALID_IMAGE_DESCRIPTOR,

@@ -108,7 +108,11 @@ impl Bare {
 
     fn read(&self, memory: place::Memory, offset: usize, size: usize) -> Body {
         let from = Place { memory: Some(memory), origin: Some([offset, 0, 0].into()), ..Place::default() };
-        self.enqueue(Work::Read(Read { from: Some(from), region: Some([size, 1, 1].into()) }))
+        self.enqueue(Work::Read(Read {
+            from: Some(from),
+            region: Some([size, 1, 1].into()),
+            deferred: false,
+        }))
     }
 
     async fn post(&mut self, body: Body, call: u64) -> Result<()> {

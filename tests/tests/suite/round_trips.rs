@@ -98,7 +98,6 @@ fn a_launch_is_a_few_bytes(world: &World) -> Result<()> {
 fn telecl_sync_waits_for_every_command(world: &World) -> Result<()> {
     // The launch's acceptance, and the finish's acceptance and end.
     assert_eq!(five_passes(world, "launch_wait", ROUND_TRIPS, "1")?, 5 * 3);
-    let scenario = "random_commands_on_several_queues_give_the_drivers_result";
-    let synchronous = run(world.remote(&world.server.url, scenario).env("TELECL_SYNC", "1"))?.success()?;
-    crate::same_lines(&run(&mut world.remote(&world.server.url, scenario))?, &synchronous)
+    let scenario = "random_commands_on_several_queues_agree_with_a_model";
+    run(world.remote(&world.server.url, scenario).env("TELECL_SYNC", "1"))?.success().map(drop)
 }
