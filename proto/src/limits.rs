@@ -29,7 +29,7 @@ pub const SLAB_ALIGNMENT: usize = 64 << 10;
 /// How often a worker shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// A client gives up on a worker that has been silent for this long.
+/// A client gives up on a worker that is silent for this long, and a worker on a host that is.
 pub const SILENCE: Duration = Duration::from_secs(15);
 
 /// The lanes that this machine's cores can keep busy. Each needs a core on both sides, and the

@@ -179,6 +179,19 @@ SCENARIO(a_buffer_over_unaligned_host_memory_maps_in_place_with_fresh_data) {
   await_count(&destroyed, 1);
 }
 
+SCENARIO(a_destructor_waits_for_the_buffers_commands) {
+  unsigned char *host = random_bytes(MIB);
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  cl_mem buffer = MAKE(clCreateBuffer, context, 0, MIB, NULL);
+  OK(clSetMemObjectDestructorCallback(buffer, free_host_memory, host));
+  OK(clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, MIB, host, 1, &gate, NULL));
+  OK(clReleaseMemObject(buffer));
+  EXPECT(destroyed, 0);
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(queue));
+  await_count(&destroyed, 1);
+}
+
 SCENARIO(fills_and_migrations_keep_their_order) {
   unsigned char *pattern = random_bytes(128);
   cl_mem buffer = zeroed(4096);

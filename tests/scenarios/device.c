@@ -99,17 +99,17 @@ static void note_message(const char *text, const void *extra, size_t size, void 
   messages += data == &messages && text[0];
 }
 
-SCENARIO(the_drivers_messages_reach_a_contexts_callback) {
+// The CPU drivers never call it.
+static bool is_gpu(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU; }
+
+SCENARIO_IF(is_gpu, the_drivers_messages_reach_a_contexts_callback) {
   context = MAKE(clCreateContext, NULL, 1, &device, note_message, &messages);
   queue = queue_with(0);
   cl_kernel kernel = kernel_of("kernel void k(global int *v, local int *l) { l[*v] = 1; barrier(CLK_LOCAL_MEM_FENCE); *v = *l; }", "");
   SET(kernel, 0, zeroed(4));
   OK(clSetKernelArg(kernel, 1, 64 * MIB, NULL));
-  // A driver that has no callback for this may abort instead, so only a GPU's is asked.
-  if (INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) SAME(launch(queue, kernel, 1, ALONE));
-  OK(clFinish(queue));
-  usleep(100000);
-  SAME(messages > 0);
+  SAME(launch(queue, kernel, 1, ALONE));
+  await_count(&messages, 1);
 }
 
 SCENARIO(a_wrong_foreign_or_released_handle_gives_its_error) {
@@ -170,6 +170,21 @@ SCENARIO_IF(has_sub_devices, sub_devices_share_a_context_and_work_as_any_device)
 }
 
 static bool has_timers(void) { return INFO(clGetPlatformInfo, platform, CL_PLATFORM_HOST_TIMER_RESOLUTION); }
+
+SCENARIO(timers_are_refused_first_for_being_absent) {
+  SPECIFIED(clGetDeviceAndHostTimer(device, NULL, NULL), has_timers() ? CL_INVALID_VALUE : CL_INVALID_OPERATION);
+}
+
+SCENARIO_IF(has_timers, a_held_command_was_queued_when_it_was_enqueued) {
+  cl_event gate = MAKE(clCreateUserEvent, context), filled;
+  cl_ulong now = 0, on_host = 0;
+  OK(clEnqueueFillBuffer(queue_with(CL_QUEUE_PROFILING_ENABLE), zeroed(4), "", 1, 0, 4, 1, &gate, &filled));
+  OK(clGetDeviceAndHostTimer(device, &now, &on_host));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clWaitForEvents(1, &filled));
+  REQUIRE(INFO(clGetEventProfilingInfo, filled, CL_PROFILING_COMMAND_QUEUED) <= now);
+  REQUIRE(INFO(clGetEventProfilingInfo, filled, CL_PROFILING_COMMAND_START) >= now);
+}
 
 SCENARIO_IF(has_timers, timers_move_forward) {
   cl_ulong on_device = 0, before = 0, after = 0;

@@ -87,8 +87,9 @@ SCENARIO(headers_are_found_however_their_folders_are_written) {
 }
 
 SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
-  char folder[512], source[1024], options[1024];
-  REQUIRE(getcwd(folder, sizeof folder));
+  // An absolute path that leads elsewhere in the server's process.
+  const char *folder = "/proc/self/cwd";
+  char source[1024], options[1024];
   OK(mkdir("lib", 0700));
   save_text("lib/seven.h", "#define VALUE 7\n");
   snprintf(source, sizeof source, "#include \"%s/lib/seven.h\"\n" STORE("VALUE"), folder);
@@ -98,6 +99,7 @@ SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
   const char *pasted = "#define S(x) #x\n#define T(x) S(x)\n#define P(a, b) a##b\n#include T(P(sev, en).h)\n" STORE("VALUE");
   EXPECT(result_of(kernel_of(pasted, "-I lib")), 7);
   snprintf(options, sizeof options, "-D FOLDER=%s/lib", folder);
+  EXPECT(result_of(kernel_of("#define S(x) #x\n#define T(x) S(x)\n#define IN(f) T(FOLDER/f)\n#include IN(seven.h)\n" STORE("VALUE"), options)), 7);
   EXPECT(result_of(kernel_of("#define S(x) #x\n#define T(x) S(x)\n#include T(FOLDER/seven.h)\n" STORE("VALUE"), options)), 7);
 }
 
@@ -122,6 +124,38 @@ SCENARIO(a_foreign_binary_is_refused) {
   EXPECT(program ? clBuildProgram(program, 0, NULL, "", NULL, NULL) : code, CL_INVALID_BINARY);
   SAME(status);
   EXPECT(CODE(clCreateProgramWithBinary, context, 1, &device, &(size_t){0}, &noise, &status), CL_INVALID_VALUE);
+}
+
+static bool has_two_platforms(void) {
+  cl_uint count = 0;
+  return clGetPlatformIDs(0, NULL, &count) == CL_SUCCESS && count == 2;
+}
+
+SCENARIO_IF(has_two_platforms, each_driver_has_its_own_abilities_and_refuses_the_others_binary) {
+  cl_platform_id platforms[2];
+  cl_device_id devices[2];
+  char versions[2][256] = {{0}};
+  OK(clGetPlatformIDs(2, platforms, NULL));
+  for (size_t i = 0; i < 2; i++) {
+    OK(clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 1, &devices[i], NULL));
+    OK(clGetDeviceInfo(devices[i], CL_DRIVER_VERSION, sizeof versions[i], versions[i], NULL));
+  }
+  REQUIRE(strcmp(versions[0], versions[1]));
+  for (size_t turn = 0; turn < 2; turn++) {
+    const size_t i = turn ^ (strcmp(versions[0], versions[1]) > 0);
+    puts(versions[i]);
+    SAME(INFO(clGetDeviceInfo, devices[i], CL_DEVICE_IMAGE2D_MAX_WIDTH));
+    context = MAKE(clCreateContext, NULL, 1, &devices[i], NULL, NULL);
+    SAME(CODE(clCreatePipe, context, 0, 4, 4, NULL));
+    cl_program program = program_of(STORE("1"));
+    OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+    size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
+    const unsigned char *binary = random_bytes(size);
+    OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
+    cl_context other = MAKE(clCreateContext, NULL, 1, &devices[!i], NULL, NULL);
+    EXPECT(CODE(clCreateProgramWithBinary, other, 1, &devices[!i], &size, &binary, NULL), CL_INVALID_BINARY);
+  }
+  SPECIFIED(CODE(clCreateContext, NULL, 2, devices, NULL, NULL), CL_INVALID_DEVICE);
 }
 
 PROGRAM(save_binary) {

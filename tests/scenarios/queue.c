@@ -41,6 +41,18 @@ SCENARIO(a_queue_gives_back_its_properties_as_they_were_given) {
   SPECIFIED(CODE(create, context, device, given), CL_SUCCESS);
 }
 
+SCENARIO(opencl_1_0_can_turn_profiling_on) {
+  // Few drivers still have the call.
+  if (!remote) return;
+  cl_command_queue_properties before = 1;
+  cl_event filled;
+  OK(clSetCommandQueueProperty(queue, CL_QUEUE_PROFILING_ENABLE, CL_TRUE, &before));
+  REQUIRE(before == 0 && INFO(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES) == CL_QUEUE_PROFILING_ENABLE);
+  OK(clEnqueueFillBuffer(queue, zeroed(4), "", 1, 0, 4, 0, NULL, &filled));
+  OK(clFinish(queue));
+  REQUIRE(INFO(clGetEventProfilingInfo, filled, CL_PROFILING_COMMAND_END));
+}
+
 SCENARIO(a_blocking_write_on_one_queue_is_seen_on_another) {
   cl_mem buffer = zeroed(4);
   cl_command_queue others[] = {queue_with(0), queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)};

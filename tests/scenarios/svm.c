@@ -99,6 +99,19 @@ SCENARIO_IF(has_svm, a_buffer_over_shared_memory_is_that_memory) {
   SPECIFIED(INFO(clGetMemObjectInfo, buffer, CL_MEM_USES_SVM_POINTER), CL_TRUE);
 }
 
+SCENARIO_IF(has_svm, shared_memory_lasts_until_its_enqueued_free_has_run) {
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  cl_command_queue later = queue_with(0);
+  void *memory = shared(4);
+  cl_uint word = 0;
+  OK(clEnqueueSVMMemFill(queue, memory, &(cl_uint){5}, 4, 4, ALONE));
+  OK(clEnqueueSVMFree(later, 1, &memory, NULL, NULL, 1, &gate, NULL));
+  SPECIFIED(clEnqueueSVMMemcpy(queue, CL_TRUE, &word, memory, 4, ALONE) + word, 5);
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(later));
+  SPECIFIED(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, memory, 4, ALONE), CL_INVALID_VALUE);
+}
+
 static atomic_int freed;
 static void free_all(cl_command_queue on, cl_uint count, void **pointers, void *data) {
   for (cl_uint i = 0; i < count; i++) clSVMFree(context, pointers[i]);

@@ -161,6 +161,12 @@ pub fn copy(
 ) -> Enqueued {
     on.check_buffer(&from.0)?;
     on.check_buffer(&to.0)?;
+    if region == [0, 1, 1] && command_type == CL_COMMAND_COPY_BUFFER {
+        [from, to]
+            .iter()
+            .try_for_each(|(buffer, at)| range_within(at.origin[0], 0, buffer.size).map(drop))?;
+        return on.submit(command_type, nothing());
+    }
     let extent = Extent::new(region, 1)?;
     let (source, target) = (from.1.locate_in(&from.0, extent)?, to.1.locate_in(&to.0, extent)?);
     let differ =

@@ -73,7 +73,9 @@ pub fn partition(
 }
 
 /// Both clocks are the server's, so that they agree with profiling times.
-pub fn timers(device: &Device, host_only: bool) -> ClResult<Timers> {
+pub fn timers(device: &Device, host_only: bool, has_room: bool) -> ClResult<Timers> {
+    ensure(device.platform.info.number(CL_PLATFORM_HOST_TIMER_RESOLUTION) != 0, CL_INVALID_OPERATION)?;
+    ensure(has_room, CL_INVALID_VALUE)?;
     match device.platform.session()?.call(Body::ReadTimers(ReadTimers { device: device.id(), host_only }))? {
         Some(reply::Value::Timers(timers)) => Ok(timers),
         _ => Err(LOST),

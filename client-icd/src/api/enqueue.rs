@@ -1,5 +1,6 @@
 //! What all `clEnqueue*` calls share: a queue, a wait list, and perhaps an event.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use opencl_sys::*;
@@ -17,21 +18,31 @@ pub struct On {
     /// An error in the list is reported after those in the call's other arguments, as drivers do.
     pub waits: ClResult<Vec<Arc<Event>>>,
     pub wants_event: bool,
+    kept: RefCell<Vec<Arc<Memory>>>,
 }
 
 impl On {
     pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
         ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
-        Ok(Self { queue, waits, wants_event })
+        Ok(Self { queue, waits, wants_event, kept: RefCell::default() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
         &self.queue.context
     }
 
-    pub fn check_buffer(&self, buffer: &Memory) -> ClResult {
+    /// Notes that the command uses this object, which must be of the queue's context.
+    pub fn uses(&self, memory: &Arc<Memory>) -> ClResult {
+        self.context().check_same(&memory.context)?;
+        if memory.has_visible_end() {
+            self.kept.borrow_mut().push(memory.clone());
+        }
+        Ok(())
+    }
+
+    pub fn check_buffer(&self, buffer: &Arc<Memory>) -> ClResult {
         ensure(buffer.is_buffer(), CL_INVALID_MEM_OBJECT)?;
-        self.context().check_same(&buffer.context)?;
+        self.uses(buffer)?;
         let offset = buffer.root().1 as u64;
         let aligned =
             || offset.is_multiple_of((self.queue.device.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8).max(1));
@@ -42,6 +53,8 @@ impl On {
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
         let waits = waits.iter().map(|event| event.completion.clone()).collect();
+        let kept = self.kept.into_inner();
+        let job = if kept.is_empty() { job } else { job.keeping(kept) };
         let completion = self.queue.submit(Job { waits, is_visible: self.wants_event, ..job })?;
         Ok(completion.map(|completion| {
             Event::new(self.queue.context.clone(), Some(self.queue), command_type, completion)

@@ -64,14 +64,11 @@ pub fn info(event: &Event, name: u32) -> Info {
 }
 
 pub fn profiling_info(event: &Event, name: u32) -> Info {
-    let is_profiled =
-        event.queue.as_ref().is_some_and(|queue| queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
-    ensure(is_profiled && event.completion.has_completed(), CL_PROFILING_INFO_NOT_AVAILABLE)?;
+    ensure(
+        event.completion.time(0).is_some() && event.completion.has_completed(),
+        CL_PROFILING_INFO_NOT_AVAILABLE,
+    )?;
     let time =
         name.checked_sub(CL_PROFILING_COMMAND_QUEUED).and_then(|index| event.completion.time(index as usize));
-    info::value(time.ok_or(if event.completion.time(0).is_some() {
-        CL_INVALID_VALUE
-    } else {
-        CL_PROFILING_INFO_NOT_AVAILABLE
-    })?)
+    info::value(time.ok_or(CL_INVALID_VALUE)?)
 }

@@ -224,7 +224,7 @@ impl Area {
     /// The box's place and extent, if it lies inside an image that the queue can use.
     pub(super) fn check(&self, on: &On) -> ClResult<(Place, Extent)> {
         let whole = self.image.image()?.layout.extent();
-        on.context().check_same(&self.image.context)?;
+        on.uses(&self.image)?;
         ensure(on.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
         let (origin, region) = self.origin.zip(self.region).ok_or(CL_INVALID_VALUE)?;
         (0..3)

@@ -82,6 +82,7 @@ pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Ra
     let range = range?;
     range.check(&on.queue)?;
     let bound = BoundKernel { indirect: kernel.indirect_slabs(), ..kernel.bind(|_| true)? };
+    kernel.memory_arguments().iter().try_for_each(|memory| on.uses(memory))?;
     let (local_bytes, value_sizes) = measure(&bound)?;
     let shape = range.shape(&on.queue, &kernel, value_sizes);
     let asks = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);

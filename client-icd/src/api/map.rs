@@ -62,14 +62,9 @@ fn map(
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
         flags::check_host_may_write(memory)?;
     }
-    let event = on.submit(command_type, holding(job, memory).blocking(is_blocking))?;
+    let event = on.submit(command_type, job.blocking(is_blocking))?;
     memory.mappings.lock().push(mapping);
     Ok((address, event))
-}
-
-/// A program may free an object's host memory in its destructor callback, so that has to wait.
-fn holding(job: Job, memory: &Arc<Memory>) -> Job {
-    if memory.host.is_some() { job.keeping(memory.clone()) } else { job }
 }
 
 pub fn buffer(
@@ -106,6 +101,6 @@ pub fn image(
 
 pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
-    on.context().check_same(&memory.context)?;
-    end(&memory.mappings, address, |job| on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, holding(job, &memory)))
+    on.uses(&memory)?;
+    end(&memory.mappings, address, |job| on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, job))
 }

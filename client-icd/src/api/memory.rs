@@ -41,7 +41,7 @@ pub fn info(memory: &Memory, name: u32) -> Info {
 }
 
 pub fn migrate(on: On, objects: &[Arc<Memory>], flags: u64) -> Enqueued {
-    objects.iter().try_for_each(|memory| on.context().check_same(&memory.context))?;
+    objects.iter().try_for_each(|memory| on.uses(memory))?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
     let migrate = Migrate { memory: objects.iter().filter_map(|memory| memory.id()).collect(), flags };
     on.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::of(Work::Migrate(migrate)))

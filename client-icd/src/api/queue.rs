@@ -136,10 +136,16 @@ pub fn info(queue: &Queue, name: u32) -> Info {
     }
 }
 
-/// OpenCL 1.0's way to change a queue. Drivers have dropped it, so only asking for no change works.
+/// OpenCL 1.0's way to change a queue.
 pub fn set_property(queue: &Queue, flags: u64, enable: bool) -> ClResult {
     ensure(flags & !HOST_FLAGS == 0, CL_INVALID_VALUE)?;
-    ensure(queue.flags() & flags == if enable { flags } else { 0 }, CL_INVALID_QUEUE_PROPERTIES)
+    ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
+    let wanted = if enable { queue.flags() | flags } else { queue.flags() & !flags };
+    ensure(
+        wanted & !queue.device.number(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES) == 0,
+        CL_INVALID_QUEUE_PROPERTIES,
+    )?;
+    if wanted == queue.flags() { Ok(()) } else { queue.change_flags(wanted) }
 }
 
 pub fn flush(queue: &Queue) -> ClResult {

@@ -1,7 +1,7 @@
 //! Coarse-grained shared virtual memory. The device's copy is the true one, except where the program
 //! has it mapped.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use opencl_sys::*;
@@ -103,9 +103,9 @@ fn copy_on_host(on: On, is_blocking: bool, to: HostPtr, from: HostPtr, size: usi
 }
 
 /// A command that is done by the client, on the callback thread, when its turn comes.
-fn on_host(on: On, command_type: u32, is_blocking: bool, work: Callback) -> Enqueued {
-    let (queue, wants_event) = (on.queue.clone(), on.wants_event);
-    let turn = On { wants_event: true, ..on }.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
+fn on_host(mut on: On, command_type: u32, is_blocking: bool, work: Callback) -> Enqueued {
+    let (queue, wants_event) = (on.queue.clone(), std::mem::replace(&mut on.wants_event, true));
+    let turn = on.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
     let done = event::create_user(queue.context.clone())?;
     let signal = done.clone();
     event::set_callback(turn, CL_COMPLETE, move |_, status| {
@@ -143,8 +143,24 @@ pub fn free_later(on: On, addresses: ClResult<Vec<usize>>, callback: Option<Call
     if let Some(callback) = callback {
         return on_host(on, CL_COMMAND_SVM_FREE, false, callback);
     }
-    let allocations: Vec<_> = addresses.iter().filter_map(|&address| context.shadow.find(address)).collect();
-    let event = on.submit(CL_COMMAND_SVM_FREE, nothing().keeping(allocations))?;
-    addresses.into_iter().for_each(|address| drop(context.shadow.remove(address)));
+    let freeing = Arc::new(Freeing { context, addresses: OnceLock::new() });
+    let event = on.submit(CL_COMMAND_SVM_FREE, nothing().keeping(freeing.clone()))?;
+    freeing.addresses.get_or_init(|| addresses);
     Ok(event)
+}
+
+/// Frees allocations when the command that keeps it ends. It is given them only if that is accepted.
+struct Freeing {
+    context: Arc<Context>,
+    addresses: OnceLock<Vec<usize>>,
+}
+
+impl Drop for Freeing {
+    fn drop(&mut self) {
+        self.addresses
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|address| drop(self.context.shadow.remove(address)));
+    }
 }

@@ -87,18 +87,14 @@ calls! {
     }
 
     fn clGetDeviceAndHostTimer(device: cl_device_id, on_device: *mut cl_ulong, on_host: *mut cl_ulong) {
-        let device = get(device)?;
-        ensure(!on_device.is_null() && !on_host.is_null(), CL_INVALID_VALUE)?;
-        let timers = device::timers(&device, false)?;
+        let timers = device::timers(&*get(device)?, false, !on_device.is_null() && !on_host.is_null())?;
         put(on_device, timers.device);
         put(on_host, timers.host);
         Ok(())
     }
 
     fn clGetHostTimer(device: cl_device_id, on_host: *mut cl_ulong) {
-        let device = get(device)?;
-        ensure(!on_host.is_null(), CL_INVALID_VALUE)?;
-        put(on_host, device::timers(&device, true)?.host);
+        put(on_host, device::timers(&*get(device)?, true, !on_host.is_null())?.host);
         Ok(())
     }
 

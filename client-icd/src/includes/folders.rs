@@ -22,7 +22,7 @@ pub fn is_source_like(path: &Path) -> bool {
         && ending.is_some_and(|ending| ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending)))
 }
 
-/// The source-like files under `folders`, shallowest first. Links are not followed.
+/// The source-like files under `folders`, shallowest first. A link counts only if it leads to such a file.
 pub fn sources_under(folders: &[PathBuf]) -> Vec<PathBuf> {
     let mut queue: VecDeque<_> = folders.iter().cloned().collect();
     let (mut files, mut entries, mut bytes) = (Vec::new(), 0, 0);
@@ -32,7 +32,17 @@ pub fn sources_under(folders: &[PathBuf]) -> Vec<PathBuf> {
         entries += listed.len();
         listed.sort_by_key(|entry| entry.file_name());
         for entry in listed.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-            let Ok(found) = entry.metadata() else { continue };
+            let to_source = || {
+                entry
+                    .path()
+                    .canonicalize()
+                    .is_ok_and(|target| target.file_name().is_some_and(|name| is_source_like(name.as_ref())))
+            };
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let Ok(found) = (if is_link && to_source() { entry.path().metadata() } else { entry.metadata() })
+            else {
+                continue;
+            };
             if found.is_dir() {
                 queue.push_back(entry.path());
             } else if found.is_file()

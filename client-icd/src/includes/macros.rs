@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::directives::split_identifier;
 
 /// Enough for a name built from a folder, a file and a wrapper, each with a few definitions.
-const DEPTH: usize = 6;
+const DEPTH: usize = 12;
 const GUESSES: usize = 256;
+const LONGEST_PATH: usize = 4096;
 
 #[derive(Default)]
 pub struct Macros {
@@ -21,8 +22,8 @@ impl Macros {
         }
     }
 
-    /// The paths that `text` may expand to. A macro with arguments is taken to turn them into a
-    /// string. Each macro met is added to `used`.
+    /// The paths that `text` may expand to. An unknown macro with arguments is taken to turn them into
+    /// a string. Each macro met is added to `used`.
     pub fn expand(&self, text: &[u8], used: &mut Vec<Vec<u8>>) -> Vec<Vec<u8>> {
         self.expand_within(text, DEPTH, used)
     }
@@ -39,15 +40,18 @@ impl Macros {
         while let Some((&first, after_first)) = rest.split_first() {
             let (word, after) = split_identifier(rest);
             let mut parts = vec![word.to_vec()];
+            let known = self.bodies.get(word).filter(|_| depth > 0 && used.len() < 16 * GUESSES);
             rest = after;
             if word.is_empty() {
                 parts[0].extend(Some(first).filter(|byte| !b"()<> \t".contains(byte)));
                 rest = after_first;
-            } else if after.trim_ascii_start().starts_with(b"(") {
-                continue;
-            } else if let Some(bodies) =
-                self.bodies.get(word).filter(|_| depth > 0 && used.len() < 16 * GUESSES)
-            {
+            } else if let Some((arguments, after)) = split_arguments(after) {
+                let Some(bodies) = known else { continue };
+                used.push(word.to_vec());
+                let texts = bodies.iter().filter_map(|body| substitute(body, &arguments));
+                parts = texts.flat_map(|text| self.expand_within(&text, depth - 1, used)).collect();
+                rest = after;
+            } else if let Some(bodies) = known {
                 used.push(word.to_vec());
                 parts.extend(bodies.iter().flat_map(|body| self.expand_within(body, depth - 1, used)));
             }
@@ -59,6 +63,43 @@ impl Macros {
         }
         paths
     }
+}
+
+/// The arguments in the brackets that `text` starts with, and what follows them.
+fn split_arguments(text: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
+    let inside = text.trim_ascii_start().strip_prefix(b"(")?;
+    let (mut arguments, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (at, &byte) in inside.iter().enumerate() {
+        match (byte, depth) {
+            (b'(', _) => depth += 1,
+            (b')' | b',', 0) => {
+                arguments.push(inside[start..at].trim_ascii());
+                start = at + 1;
+                if byte == b')' {
+                    return Some((arguments, &inside[start..]));
+                }
+            }
+            (b')', _) => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The body of a macro with parameters, with `arguments` in their places and `#` and `##` carried out.
+fn substitute(definition: &[u8], arguments: &[&[u8]]) -> Option<Vec<u8>> {
+    let (parameters, mut body) = split_arguments(definition)?;
+    let mut text = Vec::new();
+    while let Some((&first, after_first)) = body.split_first().filter(|_| text.len() < LONGEST_PATH) {
+        let (word, after) = split_identifier(body);
+        body = if word.is_empty() { after_first } else { after };
+        match parameters.iter().zip(arguments).find(|(name, _)| !word.is_empty() && **name == word) {
+            Some((_, argument)) => text.extend(*argument),
+            None if word.is_empty() => text.extend(Some(first).filter(|byte| !b"# \t".contains(byte))),
+            None => text.extend(word),
+        }
+    }
+    Some(text)
 }
 
 #[cfg(test)]

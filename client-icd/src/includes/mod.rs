@@ -129,39 +129,31 @@ impl Search {
         }
     }
 
-    /// Takes the source-like files that a computed include may name. Returns whether there is one.
+    /// Takes the source-like files that a computed include may name. Returns whether that settles it.
     fn guess(&mut self, text: &[u8], folder: Option<&Path>) -> Result<bool, TooLarge> {
         let (mut used, mut found) = (Vec::new(), false);
         for guess in self.macros.expand(text, &mut used) {
             let guess = path(&guess);
-            // The folder in an absolute or an upward path is one that the program has named itself.
-            let within = if guess.is_absolute() {
-                guess.file_name().map_or(guess, Path::new)
-            } else {
-                without_leading_parents(guess)
-            };
+            // The way to an absolute or an upward path's folder is one that the program has named itself.
+            let way = guess.ancestors().nth(2).filter(|_| guess.is_absolute());
+            let within = way
+                .and_then(|way| guess.strip_prefix(way).ok())
+                .unwrap_or_else(|| without_leading_parents(guess));
             found |= folders::is_source_like(within) && self.look_for(guess, folder)?;
         }
+        // A name that nothing defines is a hook that this build does not use.
+        let is_unused = used.is_empty() && directives::split_identifier(text).1.is_empty();
         self.naming.extend(used);
-        Ok(found)
+        Ok(found || is_unused)
     }
 
     /// The last resort, for a name that is pieced together in a way that we cannot follow.
     fn take_all_sources(&mut self) -> Result<(), TooLarge> {
         let beside = self.computed.iter().filter_map(|(_, folder)| folder.clone());
-        let mut folders: Vec<_> = self.folders.iter().cloned().chain(beside).collect();
-        if folders.is_empty() {
-            folders.extend(self.current.clone());
-            self.uses_current = true;
-        }
+        let folders: Vec<_> = self.folders.iter().cloned().chain(beside).collect();
+        // Nothing says that these files are used, so what they include is not followed.
         for file in folders::sources_under(&folders) {
             self.take(&file)?;
-        }
-        // Nothing says that these files are used, so they cannot lead to files of another kind.
-        while let Some((name, folder)) = self.named.pop() {
-            if folders::is_source_like(without_leading_parents(path(&name))) {
-                self.look_for(path(&name), folder.as_deref())?;
-            }
         }
         Ok(())
     }
@@ -304,7 +296,10 @@ mod tests {
     fn only_the_files_that_are_reached_are_sent() {
         assert_eq!(sent("#include <a.h>", "-I ."), ["a.h", "b.txt"]);
         assert_eq!(sent("#include FILE", "-I lib -DFILE=<c.cl>"), ["c.cl"]);
+        assert_eq!(sent("#define IN(f) <lib/f>\n#include IN(c.cl)", "-I ."), ["c.cl"]);
         assert!(sent("kernel void k() {}", "-I .").is_empty());
+        assert!(sent("#ifdef HOOK\n#include HOOK\n#endif", "-I .").is_empty());
+        assert!(sent("#include PASTE(x, y)", "").is_empty());
     }
 
     #[test]

@@ -102,6 +102,13 @@ impl Kernel {
         })
     }
 
+    pub fn memory_arguments(&self) -> Vec<Arc<Memory>> {
+        let memory = |argument: &Argument| {
+            if let Argument::Memory(memory) = argument { memory.upgrade() } else { None }
+        };
+        self.arguments.lock().iter().flatten().filter_map(memory).collect()
+    }
+
     /// The slabs behind `indirect`. The driver knows only slabs, so a long list becomes a short one.
     pub fn indirect_slabs(&self) -> Vec<u64> {
         let mut indirect = self.indirect.lock();

@@ -88,6 +88,14 @@ impl Memory {
         Ok(())
     }
 
+    /// Whether the program can tell when it is destroyed, and may then free the memory under it. Such
+    /// an object must outlive its commands here too, not only in the driver.
+    pub fn has_visible_end(&self) -> bool {
+        self.host.is_some()
+            || !self.destructors.is_empty()
+            || self.parent.as_ref().is_some_and(|(parent, _)| parent.has_visible_end())
+    }
+
     pub fn is_buffer(&self) -> bool {
         matches!(self.kind, MemoryKind::Buffer)
     }

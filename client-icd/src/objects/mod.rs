@@ -27,6 +27,10 @@ use crate::session::callbacks::{self, Callback};
 pub struct Destructors(Mutex<Vec<Callback>>);
 
 impl Destructors {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub fn add(&self, callback: Callback) {
         self.0.lock().push(callback);
     }

@@ -2,17 +2,19 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Enqueue, Finish, Id, Place, Read, Write};
+use telecl_proto::v1::{CreateQueue, Enqueue, Finish, Id, Place, Read, Write};
 use telecl_proto::{ClResult, check};
 
 use super::handle::object;
-use super::{Context, Device, Handle};
+use super::{Context, Device, Handle, Object};
 use crate::host::HostRegion;
 use crate::session::{Completion, Payload, Pending, Session};
 use crate::stats;
@@ -63,7 +65,7 @@ impl Job {
     }
 
     pub fn keeping(self, kept: impl Any + Send) -> Self {
-        Self { kept: Some(Box::new(kept)), ..self }
+        Self { kept: Some(Box::new((self.kept, kept))), ..self }
     }
 }
 
@@ -71,7 +73,7 @@ impl Job {
 pub(super) struct Stream {
     pub id: Id,
     session: Arc<Session>,
-    flags: u64,
+    flags: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -116,11 +118,11 @@ impl State {
 
 impl Stream {
     pub fn new(session: Arc<Session>, flags: u64) -> Self {
-        Self { id: Id::mint(), session, flags, state: Mutex::default() }
+        Self { id: Id::mint(), session, flags: flags.into(), state: Mutex::default() }
     }
 
     fn is_in_order(&self) -> bool {
-        self.flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
+        self.flags.load(SeqCst) & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
     }
 
     /// Returns the command's completion if it is visible.
@@ -143,7 +145,7 @@ impl Stream {
             && waits.is_empty()
             && matches!((&work, &payload), (Work::Write(_), None))
             && !asks
-            && !(is_visible && self.flags & CL_QUEUE_PROFILING_ENABLE != 0);
+            && !(is_visible && self.flags.load(SeqCst) & CL_QUEUE_PROFILING_ENABLE != 0);
         let is_quiet = returns_early || !(is_visible || is_blocking || kept.is_some());
         let completion = (!is_quiet || returns_early || payload.is_some())
             .then(|| Completion::new(session, CL_QUEUED, gate));
@@ -272,7 +274,23 @@ impl Queue {
 
     /// `CL_QUEUE_PROPERTIES`.
     pub fn flags(&self) -> u64 {
-        self.stream.flags
+        self.stream.flags.load(SeqCst)
+    }
+
+    /// Puts a queue with other flags in its place on the server, once its commands have finished.
+    pub fn change_flags(&self, flags: u64) -> ClResult {
+        self.finish()?;
+        let _no_commands = self.context.fence.lock();
+        self.stream.flags.store(flags, SeqCst);
+        self.context.session.release(self.stream.id);
+        let command = CreateQueue {
+            id: self.id(),
+            context: self.context.id(),
+            device: self.device.id(),
+            flags,
+            properties: Vec::new(),
+        };
+        self.context.session.post(Body::CreateQueue(command))
     }
 
     pub fn is_on_device(&self) -> bool {

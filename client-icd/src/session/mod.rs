@@ -64,6 +64,9 @@ pub struct Session {
     calls: AtomicU64,
     unacknowledged: AtomicUsize,
     lost: AtomicBool,
+    /// Follows `lost` once every event has failed and no lane can touch the program's memory. Only
+    /// then may a call that was waiting return.
+    drained: AtomicBool,
 }
 
 #[derive(Default)]
@@ -96,6 +99,7 @@ impl Session {
             calls: AtomicU64::new(1),
             unacknowledged: AtomicUsize::new(0),
             lost: AtomicBool::new(false),
+            drained: AtomicBool::new(false),
         });
         let pumped = session.clone();
         guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
@@ -154,7 +158,7 @@ impl Session {
             self.track(pending)?;
         }
         let call = ask.then(|| self.begin_call());
-        self.push(call.as_ref().map_or(0, |call| call.0), body)?;
+        self.push(call.as_ref().map_or(0, |call| call.0), body).or_else(|_| self.drive_until(|| false))?;
         Ok(call)
     }
 
@@ -253,6 +257,7 @@ impl Session {
         self.lanes.close();
         let pending = self.ledger.lock().take_all();
         callbacks::deferring(|| pending.into_iter().for_each(|pending| pending.end(LOST, Vec::new())));
+        self.drained.store(true, SeqCst);
         self.wake();
     }
 }
@@ -265,6 +270,7 @@ pub fn say_goodbye() {
     for session in
         sessions.iter().filter_map(Weak::upgrade).filter(|session| !session.lost.swap(true, SeqCst))
     {
+        session.drained.store(true, SeqCst);
         if let Some(mut outbox) = session.outbox.try_lock_for(patience) {
             outbox.sequencer.push(&Command { call: 0, body: Some(Body::Goodbye(Goodbye {})) });
             session.send(&mut outbox);

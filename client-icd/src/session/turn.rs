@@ -2,6 +2,7 @@
 //! over from another thread. The others sleep until it has read something.
 
 use std::io;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -31,7 +32,7 @@ impl Turns {
 
 impl Session {
     pub(super) fn drive_until(&self, done: impl Fn() -> bool) -> ClResult {
-        let over = || done() || self.is_lost();
+        let over = || done() || self.drained.load(SeqCst);
         let mut flushed = false;
         loop {
             let mut driver = self.turns.driver.lock();

@@ -24,6 +24,7 @@ pub struct Device {
     pub(super) platform: cl_platform_id,
     /// A sub-device has one, and is released when dropped.
     parent: Option<Arc<Device>>,
+    has_timers: bool,
     pub info: Answers,
 }
 
@@ -68,12 +69,39 @@ impl Device {
                 .copied()
                 .collect())
         });
-        Arc::new(Self { raw, platform, parent, info })
+        let resolution =
+            opencl3::platform::Platform::new(platform).get_data(CL_PLATFORM_HOST_TIMER_RESOLUTION);
+        Arc::new(Self {
+            raw,
+            platform,
+            parent,
+            has_timers: resolution.is_ok_and(|bytes| number(&bytes) != 0),
+            info,
+        })
     }
 
     /// An older driver's dispatch table ends before later calls, and the loader does not check.
-    pub(super) fn needs(&self, version: (u32, u32)) -> ClResult {
+    pub fn needs(&self, version: (u32, u32)) -> ClResult {
         ensure(version_in(&self.info.text(CL_DEVICE_VERSION)) >= version, CL_INVALID_OPERATION)
+    }
+
+    /// The function that OpenCL 2.1 took from an extension: `core`, or on an older driver the extension's.
+    ///
+    /// # Safety
+    /// `F` is the type of the function pointer called `name`.
+    pub(super) unsafe fn since_2_1<F: Copy>(&self, core: Option<F>, name: &CStr) -> ClResult<F> {
+        // SAFETY: by the caller's promise.
+        core.filter(|_| self.needs((2, 1)).is_ok()).map_or_else(|| unsafe { self.extension(name) }, Ok)
+    }
+
+    /// # Safety
+    /// `F` is the type of the function pointer called `name`.
+    pub(super) unsafe fn extension<F: Copy>(&self, name: &CStr) -> ClResult<F> {
+        // SAFETY: the name is terminated, and the address is that of an `F` by the caller's promise.
+        unsafe {
+            let address = cl!(clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()));
+            ensure(!address.is_null(), CL_INVALID_OPERATION).map(|()| std::mem::transmute_copy(&address))
+        }
     }
 
     pub fn is_cpu(&self) -> bool {
@@ -105,7 +133,7 @@ impl Device {
     }
 
     pub fn timers(&self, host_only: bool) -> ClResult<Timers> {
-        self.needs((2, 1))?;
+        ensure(self.has_timers, CL_INVALID_OPERATION)?;
         let mut timers = Timers::default();
         // SAFETY: both pointers are to live numbers.
         check(unsafe {

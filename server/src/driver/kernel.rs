@@ -1,6 +1,5 @@
 //! Kernels.
 
-use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::{ClResult, check, ensure};
 
-use super::api::{c_string, create, list, query};
+use super::api::{c_string, create, functions, list, query};
 use super::{Device, Memory, Program, Queue, Range, Sampler, Slab};
 
 owned!(Kernel, cl_kernel, clReleaseKernel);
@@ -72,7 +71,9 @@ impl Kernel {
         input: &[u8],
         output_size: usize,
     ) -> ClResult<Vec<u8>> {
-        device.needs((2, 1))?;
+        let core = functions().and_then(|table| table.clGetKernelSubGroupInfo);
+        // SAFETY: the extension's function has the same type.
+        let ask = unsafe { device.since_2_1(core, c"clGetKernelSubGroupInfoKHR") }?;
         // Both are a few `size_t`, and these arrays are aligned for them.
         let (mut words, mut output, mut size) = ([0u64; 8], [0u64; 8], 0);
         ensure(input.len() <= size_of_val(&words), CL_INVALID_VALUE)?;
@@ -84,16 +85,7 @@ impl Kernel {
         let room = output_size.min(size_of_val(&output));
         // SAFETY: each array is at least as large as the size passed with it.
         check(unsafe {
-            cl!(clGetKernelSubGroupInfo(
-                self.0,
-                device.raw,
-                name,
-                input.len(),
-                source,
-                room,
-                output.as_mut_ptr().cast(),
-                &mut size
-            ))
+            ask(self.0, device.raw, name, input.len(), source, room, output.as_mut_ptr().cast(), &mut size)
         })?;
         Ok(output.iter().flat_map(|word| word.to_le_bytes()).take(size).collect())
     }
@@ -107,12 +99,8 @@ impl Kernel {
             *const usize,
             *mut usize,
         ) -> cl_int;
-        let name = c"clGetKernelSuggestedLocalWorkSizeKHR".as_ptr();
-        // SAFETY: the name is terminated, and the extension gives the function this type.
-        let suggest = unsafe {
-            let address = cl!(clGetExtensionFunctionAddressForPlatform(queue.device.platform, name));
-            std::mem::transmute::<*mut c_void, Option<Suggest>>(address).ok_or(CL_INVALID_OPERATION)?
-        };
+        // SAFETY: the extension gives the function this type.
+        let suggest: Suggest = unsafe { queue.device.extension(c"clGetKernelSuggestedLocalWorkSizeKHR") }?;
         let ([offset, global, _], mut local) = (range.pointers(), [0usize; 3]);
         // SAFETY: a range has at most three dimensions.
         check(unsafe { suggest(queue.raw(), self.0, range.dimensions, offset, global, local.as_mut_ptr()) })?;

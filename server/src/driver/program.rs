@@ -10,7 +10,7 @@ use telecl_proto::answers::number;
 use telecl_proto::limits::PAYLOAD_BYTES;
 use telecl_proto::{ClResult, check, ensure};
 
-use super::api::{c_string, create, list, query};
+use super::api::{c_string, create, functions, list, query};
 use super::context::Context;
 use super::device::{Device, raw_list};
 
@@ -29,14 +29,13 @@ impl Program {
     }
 
     pub fn from_il(context: &Context, il: &[u8]) -> ClResult<Self> {
-        context.device().needs((2, 1))?;
+        let core = functions().and_then(|table| table.clCreateProgramWithIL);
+        // SAFETY: the extension's function has the same type.
+        let make = unsafe { context.device().since_2_1(core, c"clCreateProgramWithILKHR") }?;
         // A copy of its own is aligned for SPIR-V's words.
         let il = il.to_vec();
         // SAFETY: the bytes are passed with their length.
-        create(|code| {
-            Ok(unsafe { cl!(clCreateProgramWithIL(context.raw(), il.as_ptr().cast(), il.len(), code)) })
-        })
-        .map(Self)
+        create(|code| Ok(unsafe { make(context.raw(), il.as_ptr().cast(), il.len(), code) })).map(Self)
     }
 
     /// Also gives each binary's status, whatever the result.

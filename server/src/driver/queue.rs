@@ -76,18 +76,20 @@ impl Range {
 impl Queue {
     pub fn new(context: Arc<Context>, device: Arc<Device>, flags: u64, properties: &[u64]) -> ClResult<Self> {
         let (owner, target) = (context.raw(), device.raw);
-        let raw = if properties.is_empty() && flags & CL_QUEUE_ON_DEVICE == 0 {
-            // SAFETY: the call takes only numbers.
-            create(|code| Ok(unsafe { cl!(clCreateCommandQueue(owner, target, flags, code)) }))?
-        } else {
-            device.needs((2, 0))?;
-            ensure(properties.len().is_multiple_of(2), CL_INVALID_VALUE)?;
-            let all = [&[CL_QUEUE_PROPERTIES.into(), flags], properties, &[0]].concat();
-            // SAFETY: the list is whole pairs and a terminator.
-            create(|code| {
-                Ok(unsafe { cl!(clCreateCommandQueueWithProperties(owner, target, all.as_ptr(), code)) })
-            })?
-        };
+        // A host queue's properties are hints, which an OpenCL 1.2 driver can do without.
+        let raw =
+            if flags & CL_QUEUE_ON_DEVICE == 0 && (properties.is_empty() || device.needs((2, 0)).is_err()) {
+                // SAFETY: the call takes only numbers.
+                create(|code| Ok(unsafe { cl!(clCreateCommandQueue(owner, target, flags, code)) }))?
+            } else {
+                device.needs((2, 0))?;
+                ensure(properties.len().is_multiple_of(2), CL_INVALID_VALUE)?;
+                let all = [&[CL_QUEUE_PROPERTIES.into(), flags], properties, &[0]].concat();
+                // SAFETY: the list is whole pairs and a terminator.
+                create(|code| {
+                    Ok(unsafe { cl!(clCreateCommandQueueWithProperties(owner, target, all.as_ptr(), code)) })
+                })?
+            };
         Ok(Self { handle: Handle(raw), context, device })
     }
 

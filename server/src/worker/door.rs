@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use telecl_proto::limits::{HEARTBEAT, LANES};
+use rustix::net::sockopt::set_tcp_user_timeout;
+use telecl_proto::limits::{HEARTBEAT, LANES, SILENCE};
 use telecl_proto::link::{self, Io, Kind, Link, Socket};
 use telecl_proto::sequence::Sequencer;
 use tokio_rustls::TlsAcceptor;
@@ -91,6 +92,9 @@ impl Door {
         match self.handshake(Socket::new(connection)) {
             Ok((Kind::Lane, link)) => self.bulk.serve(&link),
             Ok((Kind::Commands, link)) => {
+                // Unanswered heartbeats keep TCP's keepalive from noticing a client that is cut off. A
+                // Unix socket needs neither.
+                let _ = set_tcp_user_timeout(link.socket(), SILENCE.as_millis() as u32);
                 let link = Arc::new(link);
                 if self.commands.set(link.clone()).is_ok() {
                     // The receiver is gone only while the process is ending.

@@ -89,8 +89,9 @@ impl Executor {
             if moved {
                 active = Instant::now();
             }
-            let timeout = self.plan_sleep(active.elapsed());
-            readable = self.link.socket().wait(self.takes_commands(), Some(self.bell), timeout);
+            let takes_commands = self.takes_commands();
+            let timeout = self.plan_sleep(active.elapsed(), takes_commands);
+            readable = self.link.socket().wait(takes_commands, Some(self.bell), timeout);
         }
     }
 
@@ -141,12 +142,13 @@ impl Executor {
     }
 
     /// Arranges to be woken, and returns the longest time to sleep.
-    fn plan_sleep(&mut self, idle: Duration) -> Option<Duration> {
+    fn plan_sleep(&mut self, idle: Duration, takes_commands: bool) -> Option<Duration> {
         let schedule = &mut self.handlers.schedule;
         let spin = if schedule.awaits_gpu() { SPIN_FOR_DEVICE } else { SPIN_FOR_CLIENT };
         if self.can_spin && idle < spin {
             return Some(Duration::ZERO);
         }
-        schedule.arm(self.bell).then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
+        // The door may clear a blocked write just before the wait, which would then wait for nothing.
+        (schedule.arm(self.bell) || !takes_commands).then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
     }
 }

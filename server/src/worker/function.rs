@@ -193,8 +193,10 @@ impl Call {
             .iter()
             .zip(range.global.unwrap_or_default())
             .all(|(&side, global)| global.is_multiple_of(side));
+        // Every OpenCL 2 device has non-uniform groups, and no query for them.
+        let is_second = device.needs((2, 0)).is_ok() && device.needs((3, 0)).is_err();
         ensure(
-            uniform || device.info.number(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT) != 0,
+            uniform || is_second || device.info.number(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT) != 0,
             CL_INVALID_WORK_GROUP_SIZE,
         )
     }

@@ -35,7 +35,11 @@ impl Line {
         if !in_order {
             task.follows = match task.work {
                 Work::Finish | Work::Marker(Marker { after_all: true, .. }) => {
-                    self.tasks.iter().map(|task| task.signal.clone()).collect()
+                    // The latest such marker stands for all before it.
+                    let covers =
+                        |task: &Task| matches!(task.work, Work::Marker(Marker { after_all: true, .. }));
+                    let first = self.tasks.iter().rposition(covers).unwrap_or(0);
+                    self.tasks.range(first..).map(|task| task.signal.clone()).collect()
                 }
                 _ => self.barrier.iter().filter(|barrier| barrier.stage() < Stage::Ended).cloned().collect(),
             };
@@ -56,6 +60,7 @@ impl Line {
             shared.events.insert(event, task.signal.clone());
         }
         if !task.is_forgettable(&self.queue) {
+            task.wait_in_line(&self.queue, shared);
             self.first_held += usize::from(none_held && !task.is_held());
             self.tasks.push_back(task);
         }
@@ -130,6 +135,10 @@ impl Line {
                 .take(1)
                 .for_each(|task| task.arm(bell));
         }
+        self.is_running()
+    }
+
+    pub fn is_running(&self) -> bool {
         self.tasks.iter().any(Task::is_running)
     }
 

@@ -27,7 +27,7 @@ use signal::Signal;
 use task::Task;
 pub use work::Work;
 
-/// The client is held back beyond this much work in the driver: commands, plus KiB of their data.
+/// The client is held back beyond this much work: commands in the driver, plus KiB of inline data.
 const LOAD: usize = 32 << 10;
 
 /// The most commands that may be waiting for user events.
@@ -166,7 +166,8 @@ impl Schedule {
     }
 
     pub fn is_full(&self) -> bool {
-        self.shared.load > LOAD
+        // Only the device can be waited for: anything else that is held may need a later command.
+        self.shared.load > LOAD && self.lines.values().any(Line::is_running)
     }
 
     pub fn has_news(&self) -> bool {

@@ -39,6 +39,8 @@ pub struct Task {
     pulled: bool,
     unsent: Option<Unsent>,
     load: usize,
+    /// By the device's clock, where the driver lets that be read.
+    queued_at: Option<u64>,
     reported_running: bool,
     done: Done,
 }
@@ -72,6 +74,7 @@ impl Task {
             submitted_bytes: 0,
             pulled: false,
             load: 0,
+            queued_at: None,
             reported_running: false,
             done: Done { event, ..Done::default() },
         })
@@ -156,6 +159,14 @@ impl Task {
         shared.moved = true;
     }
 
+    /// Notes what it costs to keep, and when it arrived if the driver is not going to know.
+    pub fn wait_in_line(&mut self, queue: &HostQueue, shared: &mut Shared) {
+        self.add_load(self.work.inline_bytes() / 1024, shared);
+        if self.is_held() && self.event.is_some() && queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 {
+            self.queued_at = queue.driver.device.timers(false).ok().map(|timers| timers.device);
+        }
+    }
+
     fn add_load(&mut self, load: usize, shared: &mut Shared) {
         self.load += load;
         shared.load += load;
@@ -195,7 +206,7 @@ impl Task {
             Work::Download { .. } | Work::Upload { .. } => return Err(CL_INVALID_OPERATION),
         };
         if !matches!(self.work, Work::Finish) {
-            queue.unfenced.update(|commands| commands + 1 + bytes / 1024);
+            queue.unfenced.update(|commands| commands + 1);
         }
         self.parts.extend(part);
         Ok(())
@@ -292,6 +303,9 @@ impl Task {
 
     pub fn end(&mut self, shared: &mut Shared) {
         self.signal.end(self.done.status);
+        if let Some((queued, arrived)) = self.done.times.first_mut().zip(self.queued_at) {
+            *queued = arrived.min(*queued);
+        }
         shared.load -= self.load;
         shared.moved = true;
         if let Some(event) = self.event {
