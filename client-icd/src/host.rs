@@ -68,6 +68,10 @@ impl HostRegion {
         self.layout.extent()
     }
 
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
     pub fn addresses(&self) -> Range<usize> {
         self.start.address..self.start.address + self.layout.span()
     }

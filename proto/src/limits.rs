@@ -38,11 +38,6 @@ pub fn useful_lanes() -> usize {
     (cores() / 2).clamp(1, LANES)
 }
 
-/// Whether a thread can poll for a moment without taking a core from other work.
-pub fn can_spin() -> bool {
-    cores() >= 4
-}
-
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -147,6 +147,15 @@ SCENARIO(kernel_queries_give_the_drivers_answers) {
   SPECIFIED(clGetKernelArgInfo(kernel, 8, CL_KERNEL_ARG_NAME, sizeof text, text, NULL), CL_INVALID_ARG_INDEX);
 }
 
+SCENARIO(argument_info_is_there_only_where_the_driver_gives_it) {
+  const char *const options[] = {NULL, "", "-DANY"};
+  char name[8];
+  for (size_t i = 0; i < COUNT(options); i++) {
+    cl_kernel kernel = kernel_of("kernel void k(global int *v) { *v = 1; }", options[i]);
+    SAME(clGetKernelArgInfo(kernel, 0, CL_KERNEL_ARG_NAME, sizeof name, name, NULL));
+  }
+}
+
 static bool has_sub_groups(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_NUM_SUB_GROUPS); }
 
 SCENARIO_IF(has_sub_groups, sub_group_queries_give_the_drivers_answers) {

@@ -25,7 +25,8 @@ static void save(const char *path, const void *bytes, size_t size) {
   FILE *file = fopen(path, "wb");
   if (!file) abort();
   EXPECT(fwrite(bytes, 1, size, file), size);
-  OK(fclose(file));
+  const int closed = fclose(file);
+  OK(closed);
 }
 
 static void save_text(const char *path, const char *text) { save(path, text, strlen(text)); }
@@ -174,7 +175,8 @@ PROGRAM(load_binary) {
   FILE *file = fopen("binary", "rb");
   if (!file) abort();
   size_t size = fread(bytes, 1, sizeof bytes, file);
-  OK(fclose(file));
+  const int closed = fclose(file);
+  OK(closed);
   cl_program program = MAKE(clCreateProgramWithBinary, context, 1, &device, &size, &binary, NULL);
   OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
   printf("%u\n", result_of(MAKE(clCreateKernel, program, "k")));

@@ -56,8 +56,8 @@ void expect(long got, long wanted, const char *what, const char *file, int line)
 #define SPECIFIED(value, wanted) (remote ? EXPECT(value, wanted) : (void)0)
 
 // For calls that take a place for their error code last: the object, or the code.
-#define MAKE(call, ...) ({ cl_int code_; __auto_type made_ = call(__VA_ARGS__, &code_); expect(code_, 0, #call, __FILE__, __LINE__); made_; })
-#define CODE(call, ...) ({ cl_int code_; (void)call(__VA_ARGS__, &code_); code_; })
+#define MAKE(call, ...) ({ cl_int code_ = 1; __auto_type made_ = call(__VA_ARGS__, &code_); expect(code_, 0, #call, __FILE__, __LINE__); made_; })
+#define CODE(call, ...) ({ cl_int code_ = 1; (void)call(__VA_ARGS__, &code_); code_; })
 // An answer of at most eight bytes.
 #define INFO(call, ...) ({ uint64_t value_ = 0; OK(call(__VA_ARGS__, sizeof value_, &value_, NULL)); value_; })
 #define SET(kernel, index, value) ({ __auto_type value_ = (value); OK(clSetKernelArg(kernel, index, sizeof value_, &value_)); })

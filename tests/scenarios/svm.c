@@ -86,7 +86,22 @@ SCENARIO_IF(has_svm, shared_memory_is_copied_filled_and_migrated) {
   free(other);
 }
 
+SCENARIO_IF(has_svm, shared_memory_can_be_the_host_side_of_a_transfer) {
+  unsigned char *host = random_bytes(4096), *memory = shared(4096);
+  const size_t corner[] = {0, 0, 0}, region[] = {10, 4, 2};
+  cl_mem from = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4096, host), to = zeroed(4096);
+  OK(clEnqueueReadBuffer(queue, from, CL_FALSE, 0, 4096, memory, ALONE));
+  OK(clEnqueueReadBufferRect(queue, from, CL_FALSE, corner, corner, region, 0, 0, 16, 128, memory + 100, ALONE));
+  OK(clEnqueueWriteBuffer(queue, to, CL_FALSE, 8, 4000, memory + 4, ALONE));
+  SAME(contents(to));
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, host, memory, 4096, ALONE));
+  SAME(digest(host, 4096));
+  free(host);
+}
+
 SCENARIO_IF(has_svm, a_buffer_over_shared_memory_is_that_memory) {
+  // So that the next one is not the first in its slab.
+  REQUIRE(shared(100));
   cl_uint *words = shared(4096);
   OK(clEnqueueSVMMemFill(queue, words, &(cl_uint){5}, 4, 4096, ALONE));
   OK(clFinish(queue));

@@ -8,13 +8,13 @@ use telecl_proto::extent::{Extent, Layout, range_within};
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Copy, CreateBuffer, CreateSubBuffer, Fill, Id, Place};
+use telecl_proto::v1::{CreateBuffer, CreateSubBuffer, Fill, Id, Place};
 use telecl_proto::{ClResult, ensure};
 
-use super::enqueue::nothing;
-use super::{Enqueued, On, flags, memory};
+use super::enqueue::{copying, nothing};
+use super::{Enqueued, On, flags, memory, svm};
 use crate::host::HostPtr;
-use crate::objects::{Context, Job, Memory, MemoryKind, Object, Traffic};
+use crate::objects::{Context, Job, Memory, MemoryKind, Object};
 
 /// From this size on, an allocation is likely enough to fail that the call waits for the driver.
 pub(super) const LARGE_BYTES: usize = 16 << 20;
@@ -138,7 +138,7 @@ pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
     let Transfer { command_type, is_blocking, region, in_buffer, in_host, host } = transfer;
     on.check_buffer(&buffer)?;
     let is_read = [CL_COMMAND_READ_BUFFER, CL_COMMAND_READ_BUFFER_RECT].contains(&command_type);
-    if is_read { flags::check_host_may_read(&buffer) } else { flags::check_host_may_write(&buffer) }?;
+    flags::check_host_access(&buffer, is_read)?;
     let host = host.ok_or(CL_INVALID_VALUE)?;
     if region == [0, 1, 1] && [CL_COMMAND_READ_BUFFER, CL_COMMAND_WRITE_BUFFER].contains(&command_type) {
         range_within(in_buffer.origin[0], 0, buffer.size)?;
@@ -147,9 +147,8 @@ pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
     let extent = Extent::new(region, 1)?;
     let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
     let (offset, layout) = in_host.locate(extent)?;
-    let host = host.region(offset, layout)?;
-    let traffic = if is_read { Traffic::Read(place, host) } else { Traffic::Write(place, host) };
-    on.submit(command_type, Job::new(traffic).blocking(is_blocking))
+    let job = svm::transfer(on.context(), is_read, place, host.region(offset, layout)?)?;
+    on.submit(command_type, job.blocking(is_blocking))
 }
 
 pub fn copy(
@@ -176,12 +175,7 @@ pub fn copy(
     let overlaps = std::ptr::eq(from_root, to_root)
         && source.1.overlaps(from_base + source.0, &target.1, to_base + target.0);
     ensure(!overlaps, CL_MEM_COPY_OVERLAP)?;
-    let copy = Copy {
-        from: Some(place(&from.0, source)),
-        to: Some(place(&to.0, target)),
-        region: Some(region.into()),
-    };
-    on.submit(command_type, Job::of(Work::Copy(copy)))
+    on.submit(command_type, copying(place(&from.0, source), place(&to.0, target), extent))
 }
 
 /// Whether a fill may have a pattern of this size.

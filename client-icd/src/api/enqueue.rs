@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::v1::Marker;
+use telecl_proto::extent::Extent;
 use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
 use crate::objects::{Context, Event, Job, Memory, Queue};
@@ -65,4 +66,8 @@ impl On {
 /// A command that only takes its place in the order.
 pub fn nothing() -> Job {
     Job::of(Work::Marker(Marker::default()))
+}
+
+pub fn copying(from: Place, to: Place, extent: Extent) -> Job {
+    Job::of(Work::Copy(Copy { from: Some(from), to: Some(to), region: Some(extent.region().into()) }))
 }

@@ -33,10 +33,8 @@ pub fn inherit(flags: u64, parent: u64) -> ClResult<u64> {
     Ok(or_parent(kernel, parent_kernel) | or_parent(host, parent_host) | parent & HOST_MEMORY)
 }
 
-pub fn check_host_may_read(memory: &Memory) -> ClResult {
-    ensure(memory.flags & (CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)
-}
-
-pub fn check_host_may_write(memory: &Memory) -> ClResult {
-    ensure(memory.flags & (CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)
+/// Whether the host may read the object, or else write it.
+pub fn check_host_access(memory: &Memory, reads: bool) -> ClResult {
+    let other_way = if reads { CL_MEM_HOST_WRITE_ONLY } else { CL_MEM_HOST_READ_ONLY };
+    ensure(memory.flags & (other_way | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)
 }

@@ -7,13 +7,14 @@ use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout, range_within};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Answers, Copy, CreateImage, Fill, Id, ImageFormat, ListImageFormats, Place, reply};
+use telecl_proto::v1::{Answers, CreateImage, Fill, Id, ImageFormat, ListImageFormats, Place, reply};
 use telecl_proto::{ClResult, ensure};
 
 use super::buffer::LARGE_BYTES;
-use super::{Enqueued, Info, On, flags, info, memory};
+use super::enqueue::copying;
+use super::{Enqueued, Info, On, flags, info, memory, svm};
 use crate::host::HostPtr;
-use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object, Traffic};
+use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
 
 /// The most descriptions that a context remembers the driver's answers for.
@@ -244,16 +245,10 @@ pub fn transfer(
     let (place, extent) = area.check(&on)?;
     let layout = host_layout(area.image.image()?.kind, extent, pitches.0, pitches.1)?;
     let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
-    let traffic = if command_type == CL_COMMAND_READ_IMAGE {
-        flags::check_host_may_read(&area.image).map(|()| Traffic::Read(place, host))?
-    } else {
-        flags::check_host_may_write(&area.image).map(|()| Traffic::Write(place, host))?
-    };
-    on.submit(command_type, Job::new(traffic).blocking(is_blocking))
-}
-
-fn copying(from: Place, to: Place, extent: Extent) -> Job {
-    Job::of(Work::Copy(Copy { from: Some(from), to: Some(to), region: Some(extent.region().into()) }))
+    let is_read = command_type == CL_COMMAND_READ_IMAGE;
+    flags::check_host_access(&area.image, is_read)?;
+    let job = svm::transfer(on.context(), is_read, place, host)?;
+    on.submit(command_type, job.blocking(is_blocking))
 }
 
 pub fn copy(on: On, from: Area, to: Area) -> Enqueued {

@@ -57,10 +57,10 @@ fn map(
     let address = region.addresses().start;
     let (job, mapping) = begin(flags, place, region)?;
     if flags & CL_MAP_READ != 0 {
-        flags::check_host_may_read(memory)?;
+        flags::check_host_access(memory, true)?;
     }
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
-        flags::check_host_may_write(memory)?;
+        flags::check_host_access(memory, false)?;
     }
     let event = on.submit(command_type, job.blocking(is_blocking))?;
     memory.mappings.lock().push(mapping);

@@ -8,13 +8,13 @@ use opencl_sys::*;
 use telecl_proto::extent::range_within;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Copy, Fill, Place, place};
+use telecl_proto::v1::{Fill, Place, place};
 use telecl_proto::{ClResult, ensure};
 
-use super::enqueue::nothing;
+use super::enqueue::{copying, nothing};
 use super::memory::MIGRATION_FLAGS;
 use super::{Enqueued, On, event, flags, map};
-use crate::host::HostPtr;
+use crate::host::{HostPtr, HostRegion};
 use crate::objects::{Context, Job, Object, Traffic};
 use crate::session::callbacks::Callback;
 use crate::shadow::Allocation;
@@ -53,6 +53,25 @@ fn place(address: usize) -> Place {
     Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
 }
 
+/// The device's own copy of a box of host memory, if that is shared memory which is not mapped.
+fn on_device(context: &Context, host: &HostRegion) -> ClResult<Option<Place>> {
+    let (range, layout) = (host.addresses(), host.layout());
+    let Some(allocation) = context.shadow.find(range.start) else { return Ok(None) };
+    ensure(range.end <= allocation.range.end, CL_INVALID_VALUE)?;
+    let (row_pitch, slice_pitch) = (layout.row_pitch() as u64, layout.slice_pitch() as u64);
+    Ok((!allocation.is_mapped(range.clone())).then(|| Place { row_pitch, slice_pitch, ..place(range.start) }))
+}
+
+/// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
+pub(super) fn transfer(context: &Context, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
+    Ok(match on_device(context, &host)? {
+        Some(shared) if is_read => copying(at, shared, host.extent()),
+        Some(shared) => copying(shared, at, host.extent()),
+        None if is_read => Job::new(Traffic::Read(at, host)),
+        None => Job::new(Traffic::Write(at, host)),
+    })
+}
+
 pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
     let allocation = holder(&on, address, size)?.ok_or(CL_INVALID_VALUE)?;
     let (job, mapping) = map::begin(flags, place(address), allocation.shadow(address)?.bytes(size)?)?;
@@ -75,31 +94,19 @@ pub fn unmap(on: On, address: usize) -> Enqueued {
 pub fn copy(on: On, is_blocking: bool, to: Option<HostPtr>, from: Option<HostPtr>, size: usize) -> Enqueued {
     check_support(&on)?;
     let (to, from) = to.zip(from).ok_or(CL_INVALID_VALUE)?;
-    let (target, source) = (to.address(), from.address());
-    ensure(target.abs_diff(source) >= size, CL_MEM_COPY_OVERLAP)?;
-    // The host's copy is the one to use where the program has it mapped.
-    let on_device = |address| {
-        Ok::<_, i32>(
-            holder(&on, address, size)?.filter(|allocation| !allocation.is_mapped(address..address + size)),
-        )
-    };
-    let job = match (on_device(target)?, on_device(source)?) {
-        _ if size == 0 => nothing(),
-        (Some(_), Some(_)) => Job::of(Work::Copy(Copy {
-            from: Some(place(source)),
-            to: Some(place(target)),
-            region: Some([size, 1, 1].into()),
-        })),
-        (Some(_), None) => Job::new(Traffic::Write(place(target), from.bytes(size)?)),
-        (None, Some(_)) => Job::new(Traffic::Read(place(source), to.bytes(size)?)),
-        (None, None) => return copy_on_host(on, is_blocking, to, from, size),
+    ensure(to.address().abs_diff(from.address()) >= size, CL_MEM_COPY_OVERLAP)?;
+    if size == 0 {
+        return on.submit(CL_COMMAND_SVM_MEMCPY, nothing().blocking(is_blocking));
+    }
+    let (to, from, context) = (to.bytes(size)?, from.bytes(size)?, on.context());
+    let job = match (on_device(context, &to)?, on_device(context, &from)?) {
+        (Some(target), _) => transfer(context, false, target, from)?,
+        (None, Some(source)) => Job::new(Traffic::Read(source, to)),
+        (None, None) => {
+            return on_host(on, CL_COMMAND_SVM_MEMCPY, is_blocking, Box::new(move || to.copy_from(&from)));
+        }
     };
     on.submit(CL_COMMAND_SVM_MEMCPY, job.blocking(is_blocking))
-}
-
-fn copy_on_host(on: On, is_blocking: bool, to: HostPtr, from: HostPtr, size: usize) -> Enqueued {
-    let (to, from) = (to.bytes(size)?, from.bytes(size)?);
-    on_host(on, CL_COMMAND_SVM_MEMCPY, is_blocking, Box::new(move || to.copy_from(&from)))
 }
 
 /// A command that is done by the client, on the callback thread, when its turn comes.

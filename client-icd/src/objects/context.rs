@@ -6,12 +6,13 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
+use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat, Place};
 use telecl_proto::{ClResult, ensure};
 
 use super::handle::object;
-use super::queue::{Fence, Stream};
-use super::{Destructors, Device, Handle, Object, Queue};
+use super::stream::{Fence, Stream};
+use super::{Destructors, Device, Handle, Job, Object, Queue, Traffic};
+use crate::host::HostRegion;
 use crate::session::Session;
 use crate::shadow::Shadow;
 
@@ -71,8 +72,13 @@ impl Context {
         self.most(CL_DEVICE_SVM_CAPABILITIES) != 0
     }
 
+    /// Gives a new object its first contents.
+    pub fn load(&self, to: Place, from: HostRegion) -> ClResult {
+        self.loader()?.submit(self, Job::new(Traffic::Write(to, from)).blocking(true)).map(drop)
+    }
+
     /// The library's own queue, on a device that has images if any has.
-    pub(super) fn loader(&self) -> ClResult<Arc<Stream>> {
+    fn loader(&self) -> ClResult<Arc<Stream>> {
         let mut loader = self.loader.lock();
         if let Some(stream) = &*loader {
             return Ok(stream.clone());

@@ -8,6 +8,7 @@ mod memory;
 mod platform;
 mod program;
 mod queue;
+mod stream;
 
 pub use context::Context;
 pub use event::Event;
@@ -16,7 +17,8 @@ pub use kernel::{Argument, Function, Kernel, Shape};
 pub use memory::{Image, Memory, MemoryKind, Pipe, Sampler};
 pub use platform::{Device, Platform, platforms};
 pub use program::{Built, Origin, Program};
-pub use queue::{Job, Queue, Traffic};
+pub use queue::Queue;
+pub use stream::{Job, Traffic};
 
 use parking_lot::Mutex;
 

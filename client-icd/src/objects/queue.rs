@@ -1,23 +1,16 @@
-//! Command queues, and the one way by which a command is put in one.
+//! Command queues.
 
-use std::any::Any;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
-use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::ClResult;
+use telecl_proto::v1::CreateQueue;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{CreateQueue, Enqueue, Finish, Id, Place, Read, Write};
-use telecl_proto::{ClResult, check};
 
 use super::handle::object;
-use super::{Context, Device, Handle, Object};
-use crate::host::HostRegion;
-use crate::session::{Completion, Payload, Pending, Session};
-use crate::stats;
+use super::stream::Stream;
+use super::{Context, Device, Handle, Job, Object};
+use crate::session::Completion;
 
 pub struct Queue {
     handle: Handle,
@@ -27,237 +20,9 @@ pub struct Queue {
     /// As the program gave them, with the closing 0.
     pub properties: Vec<u64>,
     /// The driver's answer for a device-side queue.
-    pub size: std::sync::OnceLock<u32>,
+    pub size: OnceLock<u32>,
 }
 object!(Queue, CL_INVALID_COMMAND_QUEUE);
-
-/// What a command does.
-pub enum Traffic {
-    /// Nothing on the host.
-    Device(Work),
-    Read(Place, HostRegion),
-    Write(Place, HostRegion),
-}
-
-pub struct Job {
-    pub traffic: Traffic,
-    pub waits: Vec<Arc<Completion>>,
-    /// Whether the program gets an event for it.
-    pub is_visible: bool,
-    pub is_blocking: bool,
-    /// Whether to wait for the driver to accept it, because the client cannot tell if it will.
-    pub asks: bool,
-    /// What must outlive it.
-    pub kept: Option<Box<dyn Any + Send>>,
-}
-
-impl Job {
-    pub fn new(traffic: Traffic) -> Self {
-        Self { traffic, waits: Vec::new(), is_visible: false, is_blocking: false, asks: false, kept: None }
-    }
-
-    pub fn of(work: Work) -> Self {
-        Self::new(Traffic::Device(work))
-    }
-
-    pub fn blocking(self, is_blocking: bool) -> Self {
-        Self { is_blocking, ..self }
-    }
-
-    pub fn keeping(self, kept: impl Any + Send) -> Self {
-        Self { kept: Some(Box::new((self.kept, kept))), ..self }
-    }
-}
-
-/// A queue on the server, and what the client knows of its progress.
-pub(super) struct Stream {
-    pub id: Id,
-    session: Arc<Session>,
-    flags: AtomicU64,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// Its latest command, writes that returned early aside.
-    tail: Tail,
-    /// The latest such write.
-    early: Option<Arc<Completion>>,
-    /// The epoch in which a command of it last depended on a user event.
-    gate: Option<u64>,
-}
-
-#[derive(Default)]
-enum Tail {
-    #[default]
-    None,
-    /// When this completes, so has all before it. Its `Done` comes without being asked for unless it is quiet.
-    Known {
-        completion: Arc<Completion>,
-        is_quiet: bool,
-    },
-    Unknown,
-}
-
-/// A write that returned early. All later commands of its context wait for it, so no program can tell.
-pub(super) struct Fence {
-    completion: Arc<Completion>,
-    /// The queue whose order already sees to that.
-    orders: Option<Id>,
-}
-
-impl State {
-    fn looks_idle(&self) -> bool {
-        match &self.tail {
-            Tail::None => true,
-            Tail::Known { completion, .. } => completion.has_completed(),
-            Tail::Unknown => false,
-        }
-    }
-}
-
-impl Stream {
-    pub fn new(session: Arc<Session>, flags: u64) -> Self {
-        Self { id: Id::mint(), session, flags: flags.into(), state: Mutex::default() }
-    }
-
-    fn is_in_order(&self) -> bool {
-        self.flags.load(SeqCst) & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
-    }
-
-    /// Returns the command's completion if it is visible.
-    pub fn submit(&self, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        let Job { traffic, mut waits, is_visible, is_blocking, asks, mut kept } = job;
-        let session = &self.session;
-        let asks = asks || session.is_synchronous;
-        session.wait_for_room()?;
-        waits.retain(|wait| !wait.has_completed());
-
-        let mut fence = context.fence.lock();
-        let mut state = self.state.lock();
-        let is_idle = state.looks_idle();
-        let gate = self.gate(&mut state, is_idle, &waits);
-        let is_finish = matches!(traffic, Traffic::Device(Work::Finish(_)));
-        let (work, payload) = self.pack(traffic, gate.is_some());
-        // An event would need profiling times by the time that the call returns.
-        let returns_early = is_blocking
-            && is_idle
-            && waits.is_empty()
-            && matches!((&work, &payload), (Work::Write(_), None))
-            && !asks
-            && !(is_visible && self.flags.load(SeqCst) & CL_QUEUE_PROFILING_ENABLE != 0);
-        let is_quiet = returns_early || !(is_visible || is_blocking || kept.is_some());
-        let completion = (!is_quiet || returns_early || payload.is_some())
-            .then(|| Completion::new(session, CL_QUEUED, gate));
-
-        fence.take_if(|fence| fence.completion.has_ended());
-        let fenced = fence
-            .as_ref()
-            .filter(|fence| fence.orders != Some(self.id) && !is_finish)
-            .map(|fence| &fence.completion);
-        let command = Enqueue {
-            queue: Some(self.id),
-            event: completion.as_ref().map(|completion| completion.id),
-            quiet: is_quiet && !matches!(payload, Some(Payload::Write(_) | Payload::Deferred(_))),
-            wait_for: waits.iter().chain(fenced).map(|wait| wait.id).collect(),
-            work: Some(work),
-        };
-        let pending = completion
-            .clone()
-            .map(|completion| Pending::new(completion).with(payload, kept.take_if(|_| !returns_early)));
-        let call = session.enqueue(Body::Enqueue(command), pending, asks);
-        match completion.clone() {
-            Some(completion) if returns_early => {
-                state.early = Some(completion.clone());
-                *fence = Some(Fence { completion, orders: self.is_in_order().then_some(self.id) });
-            }
-            Some(completion) if self.is_in_order() || is_finish || (is_idle && fence.is_none()) => {
-                state.tail = Tail::Known { completion, is_quiet };
-            }
-            _ => state.tail = Tail::Unknown,
-        }
-        drop((state, fence));
-
-        let accepted = call.and_then(|call| call.map_or(Ok(()), |call| check(session.reply_to(call)?.code)));
-        let Some(completion) = completion else { return accepted.map(|()| None) };
-        accepted.inspect_err(|&code| session.end(completion.id, code))?;
-        if returns_early {
-            session.take_failure(self.id)?;
-            return Ok(is_visible.then(|| Completion::new(session, CL_COMPLETE, None)));
-        }
-        if is_blocking {
-            session.wait_for_reply(|| completion.has_ended())?;
-            session.take_failure(self.id).and(check(completion.status()))?;
-        }
-        Ok(is_visible.then_some(completion))
-    }
-
-    /// The current epoch, if a command with these `waits` may be held until the program sets a user event.
-    fn gate(&self, state: &mut State, is_idle: bool, waits: &[Arc<Completion>]) -> Option<u64> {
-        let inherited = state.gate.filter(|_| !is_idle);
-        let latest = waits.iter().map(|wait| wait.gate).fold(inherited, Option::max);
-        state.gate = latest.filter(|&epoch| epoch == self.session.user_epoch());
-        state.gate
-    }
-
-    /// The command for the server, and the host memory that it still needs after the call.
-    fn pack(&self, traffic: Traffic, is_gated: bool) -> (Work, Option<Payload>) {
-        match traffic {
-            Traffic::Device(work) => (work, None),
-            Traffic::Read(from, host) => {
-                stats::add(|cost| cost.received += host.extent().bytes());
-                let (region, deferred) =
-                    (Some(host.extent().region().into()), self.session.must_defer_read(&host));
-                (Work::Read(Read { from: Some(from), region, deferred }), Some(Payload::Read(host)))
-            }
-            Traffic::Write(to, host) => {
-                let (extent, deferred) = (host.extent(), is_gated || self.session.must_defer_write(&host));
-                let write = Write {
-                    to: Some(to),
-                    region: Some(extent.region().into()),
-                    deferred,
-                    ..Write::default()
-                };
-                if !deferred && extent.bytes() <= INLINE_BYTES {
-                    return (Work::Write(Write { data: host.to_bytes(), ..write }), None);
-                }
-                stats::add(|cost| cost.sent += extent.bytes());
-                (
-                    Work::Write(write),
-                    Some(if deferred { Payload::Deferred(host) } else { Payload::Write(host) }),
-                )
-            }
-        }
-    }
-
-    fn finish(&self, context: &Context) -> ClResult {
-        let state = self.state.lock();
-        let early_done = state.early.as_ref().is_none_or(|write| write.has_completed());
-        let is_idle = state.looks_idle();
-        let last = match &state.tail {
-            Tail::Known { completion, is_quiet: false } if !is_idle => Some(completion.clone()),
-            _ => None,
-        };
-        drop(state);
-        // The last command's own `Done` will do, unless it fails, which it can do out of turn.
-        let finished = match last {
-            Some(last) => self.session.wait(|| last.has_ended()).map(|()| last.has_completed())?,
-            None => is_idle && early_done,
-        };
-        if finished {
-            return self.session.take_failure(self.id);
-        }
-        self.submit(context, Job::of(Work::Finish(Finish {})).blocking(true)).map(drop)
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        self.session.release(self.id);
-        // Releasing a queue flushes it.
-        self.session.flush();
-    }
-}
 
 impl Queue {
     pub fn new(context: &Arc<Context>, device: Arc<Device>, flags: u64, properties: Vec<u64>) -> Arc<Self> {
@@ -274,14 +39,14 @@ impl Queue {
 
     /// `CL_QUEUE_PROPERTIES`.
     pub fn flags(&self) -> u64 {
-        self.stream.flags.load(SeqCst)
+        self.stream.flags()
     }
 
     /// Puts a queue with other flags in its place on the server, once its commands have finished.
     pub fn change_flags(&self, flags: u64) -> ClResult {
         self.finish()?;
         let _no_commands = self.context.fence.lock();
-        self.stream.flags.store(flags, SeqCst);
+        self.stream.set_flags(flags);
         self.context.session.release(self.stream.id);
         let command = CreateQueue {
             id: self.id(),
@@ -303,12 +68,5 @@ impl Queue {
 
     pub fn finish(&self) -> ClResult {
         self.stream.finish(&self.context)
-    }
-}
-
-impl Context {
-    /// Gives a new object its first contents.
-    pub fn load(&self, to: Place, from: HostRegion) -> ClResult {
-        self.loader()?.submit(self, Job::new(Traffic::Write(to, from)).blocking(true)).map(drop)
     }
 }

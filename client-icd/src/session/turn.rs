@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use telecl_proto::ClResult;
-use telecl_proto::limits::can_spin;
-use telecl_proto::link::Bell;
+use telecl_proto::link::{Bell, spin};
 
 use super::{LOST, Session};
 
@@ -20,13 +19,11 @@ pub(super) struct Turns {
     changed: Condvar,
     /// Wakes the driver for what another thread has done.
     bell: Bell,
-    spin: Duration,
 }
 
 impl Turns {
     pub fn new() -> io::Result<Self> {
-        let spin = if can_spin() { SPIN } else { Duration::ZERO };
-        Ok(Self { driver: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()?, spin })
+        Ok(Self { driver: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()? })
     }
 }
 
@@ -61,7 +58,7 @@ impl Session {
         self.flush();
         let started = Instant::now();
         while !over() {
-            let timeout = (started.elapsed() < self.turns.spin).then_some(Duration::ZERO);
+            let timeout = (started.elapsed() < SPIN && spin::take_turn()).then_some(Duration::ZERO);
             if self.link.socket().wait(true, Some(&self.turns.bell), timeout) {
                 self.receive();
             }

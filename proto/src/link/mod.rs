@@ -8,6 +8,7 @@ pub mod frame;
 mod handshake;
 pub mod lane;
 mod socket;
+pub mod spin;
 
 use std::io;
 use std::sync::Arc;

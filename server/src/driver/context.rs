@@ -40,8 +40,8 @@ impl Context {
         // Leaked, since the driver may call for as long as any of the context's objects lives.
         let data = listener.map_or(null_mut(), |listener| Box::into_raw(Box::new(listener)).cast());
         let ids = raw_list(&devices);
-        // SAFETY: the list is terminated and has no pointer but the platform, and `data` is what `relay` expects.
         let raw = create(|code| {
+            // SAFETY: the list is terminated and has no pointer but the platform, and `data` is what `relay` expects.
             Ok(unsafe {
                 cl!(clCreateContext(list.as_ptr(), ids.len() as u32, ids.as_ptr(), notify, data, code))
             })

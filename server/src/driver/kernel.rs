@@ -50,15 +50,15 @@ impl Kernel {
     }
 
     pub fn argument_info(&self, index: u32, name: u32) -> ClResult<Vec<u8>> {
-        // SAFETY: the kernel is live, and `query` passes a buffer with its size.
         query(|size, value, out| {
+            // SAFETY: the kernel is live, and `query` passes a buffer with its size.
             Ok(unsafe { cl!(clGetKernelArgInfo(self.0, index, name, size, value, out)) })
         })
     }
 
     pub fn work_group_info(&self, device: &Device, name: u32) -> ClResult<Vec<u8>> {
-        // SAFETY: both objects are live, and `query` passes a buffer with its size.
         query(|size, value, out| {
+            // SAFETY: both objects are live, and `query` passes a buffer with its size.
             Ok(unsafe { cl!(clGetKernelWorkGroupInfo(self.0, device.raw, name, size, value, out)) })
         })
     }

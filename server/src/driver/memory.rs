@@ -81,8 +81,8 @@ impl Memory {
         range_within(origin, size, self.size)?;
         let (flags, region) = (without_host_memory(flags)?, cl_buffer_region { origin, size });
         let region = (&raw const region).cast();
-        // SAFETY: `region` is what this type of sub-buffer takes.
         let raw = create(|code| {
+            // SAFETY: `region` is what this type of sub-buffer takes.
             Ok(unsafe {
                 cl!(clCreateSubBuffer(self.raw(), flags, CL_BUFFER_CREATE_TYPE_REGION, region, code))
             })
@@ -114,8 +114,8 @@ impl Memory {
             num_samples: 0,
             buffer: parent.map_or(null_mut(), Self::raw),
         };
-        // SAFETY: both structures are whole, and no flag asks for host memory.
         let raw = create(|code| {
+            // SAFETY: both structures are whole, and no flag asks for host memory.
             Ok(unsafe { cl!(clCreateImage(context.raw(), flags, &format, &description, null_mut(), code)) })
         })?;
         let mut image = Self::adopt(raw, shape.kind, 0, parent.and_then(|parent| parent.slab.clone()));
@@ -131,8 +131,8 @@ impl Memory {
 
     pub fn pipe(context: &Context, flags: u64, packet_size: u32, packets: u32) -> ClResult<Self> {
         context.device().needs((2, 0))?;
-        // SAFETY: the call takes no pointer but the optional properties.
         let raw = create(|code| {
+            // SAFETY: the call takes no pointer but the optional properties.
             Ok(unsafe { cl!(clCreatePipe(context.raw(), flags, packet_size, packets, null(), code)) })
         })?;
         Ok(Self::adopt(raw, CL_MEM_OBJECT_PIPE, 0, None))
@@ -152,8 +152,8 @@ owned!(Sampler, cl_sampler, clReleaseSampler);
 
 impl Sampler {
     pub fn new(context: &Context, normalized: bool, addressing: u32, filter: u32) -> ClResult<Self> {
-        // SAFETY: the call takes only numbers.
         create(|code| {
+            // SAFETY: the call takes only numbers.
             Ok(unsafe { cl!(clCreateSampler(context.raw(), normalized.into(), addressing, filter, code)) })
         })
         .map(Self)

@@ -21,8 +21,8 @@ impl Program {
         // A length of 0 means that the string is terminated.
         let terminated = [source, &[0]].concat();
         let (mut text, length) = (terminated.as_ptr().cast(), source.len());
-        // SAFETY: one string of that length is passed.
         create(|code| {
+            // SAFETY: one string of that length is passed.
             Ok(unsafe { cl!(clCreateProgramWithSource(context.raw(), 1, &mut text, &length, code)) })
         })
         .map(Self)
@@ -53,8 +53,8 @@ impl Program {
         let lengths: Vec<_> = binaries.iter().map(Bytes::len).collect();
         *status = vec![CL_SUCCESS; ids.len()];
         let count = ids.len() as u32;
-        // SAFETY: all four arrays have `count` entries, and each binary has its length.
         create(|code| {
+            // SAFETY: all four arrays have `count` entries, and each binary has its length.
             Ok(unsafe {
                 cl!(clCreateProgramWithBinary(
                     context.raw(),
@@ -72,8 +72,8 @@ impl Program {
 
     pub fn from_built_in(context: &Context, devices: &[Arc<Device>], names: &[u8]) -> ClResult<Self> {
         let (ids, names) = (raw_list(devices), c_string(names)?);
-        // SAFETY: the list is passed with its length, and the string is terminated.
         create(|code| {
+            // SAFETY: the list is passed with its length, and the string is terminated.
             Ok(unsafe {
                 cl!(clCreateProgramWithBuiltInKernels(
                     context.raw(),
@@ -171,8 +171,8 @@ impl Program {
     }
 
     pub fn build_info(&self, device: &Device, name: u32) -> ClResult<Vec<u8>> {
-        // SAFETY: both objects are live, and `query` passes a buffer with its size.
         query(|size, value, out| {
+            // SAFETY: both objects are live, and `query` passes a buffer with its size.
             Ok(unsafe { cl!(clGetProgramBuildInfo(self.0, device.raw, name, size, value, out)) })
         })
     }

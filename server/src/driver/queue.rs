@@ -85,8 +85,8 @@ impl Queue {
                 device.needs((2, 0))?;
                 ensure(properties.len().is_multiple_of(2), CL_INVALID_VALUE)?;
                 let all = [&[CL_QUEUE_PROPERTIES.into(), flags], properties, &[0]].concat();
-                // SAFETY: the list is whole pairs and a terminator.
                 create(|code| {
+                    // SAFETY: the list is whole pairs and a terminator.
                     Ok(unsafe { cl!(clCreateCommandQueueWithProperties(owner, target, all.as_ptr(), code)) })
                 })?
             };
@@ -98,8 +98,8 @@ impl Queue {
     }
 
     pub fn info(&self, name: u32) -> ClResult<Vec<u8>> {
-        // SAFETY: the queue is live, and `query` passes a buffer with its size.
         query(|size, value, out| {
+            // SAFETY: the queue is live, and `query` passes a buffer with its size.
             Ok(unsafe { cl!(clGetCommandQueueInfo(self.raw(), name, size, value, out)) })
         })
     }
@@ -116,16 +116,16 @@ impl Queue {
     }
 
     pub fn marker(&self, order: &Order) -> ClResult<Option<Event>> {
-        // SAFETY: `Order` passes a list with its length.
         order.enqueue(|n, waits, event| {
+            // SAFETY: `Order` passes a list with its length.
             Ok(unsafe { cl!(clEnqueueMarkerWithWaitList(self.raw(), n, waits, event)) })
         })
     }
 
     pub fn launch(&self, kernel: &Kernel, range: &Range, order: &Order) -> ClResult<Option<Event>> {
         let [offset, global, local] = range.pointers();
-        // SAFETY: a range has at most three dimensions.
         order.enqueue(|n, waits, event| {
+            // SAFETY: a range has at most three dimensions.
             Ok(unsafe {
                 cl!(clEnqueueNDRangeKernel(
                     self.raw(),
@@ -144,8 +144,8 @@ impl Queue {
 
     pub fn migrate(&self, objects: &[Arc<Memory>], flags: u64, order: &Order) -> ClResult<Option<Event>> {
         let objects: Vec<_> = objects.iter().map(|memory| memory.raw()).collect();
-        // SAFETY: the list is passed with its length.
         order.enqueue(|n, waits, event| {
+            // SAFETY: the list is passed with its length.
             Ok(unsafe {
                 cl!(clEnqueueMigrateMemObjects(
                     self.raw(),

@@ -1,84 +1,15 @@
-//! The commands that move bytes, and the memory at each end of them.
+//! The commands that move bytes, and the worker's memory that they use.
 
 use std::ffi::c_void;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
-use telecl_proto::extent::{Extent, Layout, Piece, range_within};
+use telecl_proto::extent::Layout;
 use telecl_proto::{ClResult, ensure};
 
-use super::{Event, Memory, Order, Queue, Slab, Slot};
-
-/// A box of the device's memory that has been checked to lie inside its buffer or slab. An image's
-/// bounds are the driver's to check.
-pub struct Location {
-    place: Place,
-    layout: Layout,
-}
-
-enum Place {
-    Buffer(Arc<Memory>, usize),
-    Image(Arc<Memory>, [usize; 3]),
-    Svm(Arc<Slab>, usize),
-}
-
-impl Location {
-    pub fn buffer(buffer: Arc<Memory>, offset: usize, layout: Layout) -> ClResult<Self> {
-        ensure(buffer.kind == CL_MEM_OBJECT_BUFFER, CL_INVALID_MEM_OBJECT)?;
-        range_within(offset, layout.span(), buffer.size)?;
-        Ok(Self { place: Place::Buffer(buffer, offset), layout })
-    }
-
-    pub fn image(image: Arc<Memory>, origin: [usize; 3], region: [usize; 3]) -> ClResult<Self> {
-        ensure(image.is_image(), CL_INVALID_MEM_OBJECT)?;
-        ensure(origin.iter().chain(&region).all(|&at| at <= u32::MAX as usize), CL_INVALID_VALUE)?;
-        Ok(Self {
-            layout: Layout::packed(Extent::new(region, image.element)?),
-            place: Place::Image(image, origin),
-        })
-    }
-
-    pub fn svm(slab: Arc<Slab>, address: usize, extent: Extent) -> ClResult<Self> {
-        slab.pointer(address, extent.bytes())?;
-        Ok(Self { place: Place::Svm(slab, address), layout: Layout::packed(extent) })
-    }
-
-    pub fn extent(&self) -> Extent {
-        self.layout.extent()
-    }
-
-    pub fn uses_svm(&self) -> bool {
-        match &self.place {
-            Place::Buffer(memory, _) | Place::Image(memory, _) => memory.slab.is_some(),
-            Place::Svm(..) => true,
-        }
-    }
-
-    /// The part of it that a piece of its extent covers.
-    pub fn part(&self, piece: Piece) -> ClResult<Self> {
-        let shift = self.layout.offset_of(piece.origin)?;
-        match &self.place {
-            Place::Buffer(buffer, offset) => {
-                let layout = Layout::new(piece.extent, self.layout.row_pitch(), self.layout.slice_pitch())?;
-                Self::buffer(buffer.clone(), offset + shift, layout)
-            }
-            Place::Image(image, origin) => Self::image(
-                image.clone(),
-                std::array::from_fn(|axis| origin[axis] + piece.origin[axis]),
-                piece.extent.region(),
-            ),
-            Place::Svm(slab, address) => Self::svm(slab.clone(), address + shift, piece.extent),
-        }
-    }
-
-    /// A buffer's offset as the origin of a rectangle, and its two pitches.
-    fn rectangle(&self, offset: usize) -> ([usize; 3], usize, usize) {
-        let (row, slice) = (self.layout.row_pitch(), self.layout.slice_pitch());
-        ([offset % slice % row, offset % slice / row, offset / slice], row, slice)
-    }
-}
+use super::location::{Location, Place};
+use super::{Event, Order, Queue, Slot};
 
 /// The worker's end of a transfer, packed.
 pub enum Host {
@@ -107,146 +38,106 @@ impl Drop for Transfer {
     }
 }
 
+/// Writes the method for one direction. The driver's calls for the two take the same arguments.
+macro_rules! host_transfer {
+    ($name:ident, $linear:ident, $rectangle:ident, $image:ident, $target_and_source:expr) => {
+        /// # Safety
+        /// `host` is a box with `layout`, which has the location's extent, and it lasts until the command ends.
+        unsafe fn $name(
+            &self,
+            at: &Location,
+            host: *mut c_void,
+            layout: Layout,
+            order: &Order,
+        ) -> ClResult<Option<Event>> {
+            let (queue, size, region) = (self.raw(), at.extent().bytes(), at.extent().region());
+            let (corner, region) = ([0usize; 3], region.as_ptr());
+            let (row, slice) =
+                if layout.is_contiguous() { (0, 0) } else { (layout.row_pitch(), layout.slice_pitch()) };
+            let contiguous = at.layout.is_contiguous() && layout.is_contiguous();
+            // SAFETY: by the caller's promise, and every origin and region is three numbers.
+            order.enqueue(|n, waits, event| unsafe {
+                Ok(match &at.place {
+                    Place::Buffer(buffer, offset) if contiguous => {
+                        cl!($linear(queue, buffer.raw(), CL_FALSE, *offset, size, host, n, waits, event))
+                    }
+                    Place::Buffer(buffer, offset) => {
+                        let (origin, own_row, own_slice) = at.rectangle(*offset);
+                        let (buffer, origin, corner) = (buffer.raw(), origin.as_ptr(), corner.as_ptr());
+                        cl!($rectangle(
+                            queue, buffer, CL_FALSE, origin, corner, region, own_row, own_slice, row, slice,
+                            host, n, waits, event
+                        ))
+                    }
+                    Place::Image(image, origin) => {
+                        let slice = match image.kind {
+                            CL_MEM_OBJECT_IMAGE1D_ARRAY => row,
+                            CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => slice,
+                            _ => 0,
+                        };
+                        let (image, origin) = (image.raw(), origin.as_ptr());
+                        cl!($image(queue, image, CL_FALSE, origin, region, row, slice, host, n, waits, event))
+                    }
+                    Place::Svm(_, address) if contiguous => {
+                        let (target, source) = $target_and_source(*address as *mut c_void, host);
+                        cl!(clEnqueueSVMMemcpy(queue, CL_FALSE, target, source, size, n, waits, event))
+                    }
+                    Place::Svm(..) => CL_INVALID_VALUE,
+                })
+            })
+        }
+    };
+}
+
 impl Queue {
     pub fn read(&self, from: &Location, mut host: Host, order: &Order) -> ClResult<Transfer> {
-        let (queue, size, region) = (self.raw(), from.extent().bytes(), from.extent().region());
-        let to: &mut [u8] = match &mut host {
+        let room: &mut [u8] = match &mut host {
             Host::Staged(slot) => slot,
             Host::Heap(bytes) => bytes,
             Host::Received(_) => &mut [],
         };
-        let to = to.get_mut(..size).ok_or(CL_INVALID_VALUE)?.as_mut_ptr().cast::<c_void>();
-        let (corner, region) = ([0usize; 3], region.as_ptr());
+        let to = room.get_mut(..from.extent().bytes()).ok_or(CL_INVALID_VALUE)?.as_mut_ptr().cast();
         // SAFETY: `to` has room for the packed box, and the `Transfer` keeps it until the command ends.
-        host.enqueue(order, |n, waits, event| {
-            Ok(unsafe {
-                match &from.place {
-                    Place::Buffer(buffer, offset) if from.layout.is_contiguous() => {
-                        cl!(clEnqueueReadBuffer(
-                            queue,
-                            buffer.raw(),
-                            CL_FALSE,
-                            *offset,
-                            size,
-                            to,
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Buffer(buffer, offset) => {
-                        let (origin, row, slice) = from.rectangle(*offset);
-                        cl!(clEnqueueReadBufferRect(
-                            queue,
-                            buffer.raw(),
-                            CL_FALSE,
-                            origin.as_ptr(),
-                            corner.as_ptr(),
-                            region,
-                            row,
-                            slice,
-                            0,
-                            0,
-                            to,
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Image(image, origin) => {
-                        cl!(clEnqueueReadImage(
-                            queue,
-                            image.raw(),
-                            CL_FALSE,
-                            origin.as_ptr(),
-                            region,
-                            0,
-                            0,
-                            to,
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Svm(_, address) => {
-                        cl!(clEnqueueSVMMemcpy(queue, CL_FALSE, to, *address as _, size, n, waits, event))
-                    }
-                }
-            })
-        })
+        host.lend(order, || unsafe { self.read_to(from, to, Layout::packed(from.extent()), order) })
     }
 
     pub fn write(&self, to: &Location, host: Host, order: &Order) -> ClResult<Transfer> {
-        let (queue, size, region) = (self.raw(), to.extent().bytes(), to.extent().region());
-        let from = host.get(..size).ok_or(CL_INVALID_VALUE)?.as_ptr().cast::<c_void>();
-        let (corner, region) = ([0usize; 3], region.as_ptr());
+        let from = host.get(..to.extent().bytes()).ok_or(CL_INVALID_VALUE)?.as_ptr().cast_mut().cast();
         // SAFETY: `from` holds the packed box, and the `Transfer` keeps it until the command ends.
-        host.enqueue(order, |n, waits, event| {
-            Ok(unsafe {
-                match &to.place {
-                    Place::Buffer(buffer, offset) if to.layout.is_contiguous() => {
-                        cl!(clEnqueueWriteBuffer(
-                            queue,
-                            buffer.raw(),
-                            CL_FALSE,
-                            *offset,
-                            size,
-                            from,
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Buffer(buffer, offset) => {
-                        let (origin, row, slice) = to.rectangle(*offset);
-                        cl!(clEnqueueWriteBufferRect(
-                            queue,
-                            buffer.raw(),
-                            CL_FALSE,
-                            origin.as_ptr(),
-                            corner.as_ptr(),
-                            region,
-                            row,
-                            slice,
-                            0,
-                            0,
-                            from,
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Image(image, origin) => {
-                        cl!(clEnqueueWriteImage(
-                            queue,
-                            image.raw(),
-                            CL_FALSE,
-                            origin.as_ptr(),
-                            region,
-                            0,
-                            0,
-                            from.cast_mut(),
-                            n,
-                            waits,
-                            event
-                        ))
-                    }
-                    Place::Svm(_, address) => {
-                        cl!(clEnqueueSVMMemcpy(queue, CL_FALSE, *address as _, from, size, n, waits, event))
-                    }
-                }
-            })
-        })
+        host.lend(order, || unsafe { self.write_from(to, from, Layout::packed(to.extent()), order) })
     }
+
+    host_transfer!(read_to, clEnqueueReadBuffer, clEnqueueReadBufferRect, clEnqueueReadImage, |svm, host| (
+        host, svm
+    ));
+    host_transfer!(
+        write_from,
+        clEnqueueWriteBuffer,
+        clEnqueueWriteBufferRect,
+        clEnqueueWriteImage,
+        |svm, host| (svm, host)
+    );
 
     pub fn copy(&self, from: &Location, to: &Location, order: &Order) -> ClResult<Option<Event>> {
         let (queue, size, region) = (self.raw(), from.extent().bytes(), from.extent().region());
         ensure(to.extent().region() == region, CL_INVALID_VALUE)?;
         ensure(to.extent().bytes() == size, CL_IMAGE_FORMAT_MISMATCH)?;
+        // To the driver, shared virtual memory is the host's side of a transfer.
+        match (&from.place, &to.place) {
+            (_, Place::Svm(_, address)) => {
+                // SAFETY: the box is inside a slab, which the command's work keeps until it ends.
+                return unsafe { self.read_to(from, *address as _, to.layout, order) };
+            }
+            (Place::Svm(_, address), _) => {
+                // SAFETY: as above.
+                return unsafe { self.write_from(to, *address as _, from.layout, order) };
+            }
+            _ => {}
+        }
         let (contiguous, region) =
             (from.layout.is_contiguous() && to.layout.is_contiguous(), region.as_ptr());
-        // SAFETY: every origin and region is three numbers, and both locations hold `size` bytes.
         order.enqueue(|n, waits, event| {
+            // SAFETY: every origin and region is three numbers, and both locations hold `size` bytes.
             Ok(unsafe {
                 match (&from.place, &to.place) {
                     (Place::Buffer(a, a_at), Place::Buffer(b, b_at)) if contiguous => {
@@ -310,9 +201,7 @@ impl Queue {
                             event
                         ))
                     }
-                    (Place::Svm(_, a), Place::Svm(_, b)) => {
-                        cl!(clEnqueueSVMMemcpy(queue, CL_FALSE, *b as _, *a as _, size, n, waits, event))
-                    }
+
                     _ => CL_INVALID_VALUE,
                 }
             })
@@ -326,8 +215,8 @@ impl Queue {
         aligned.0.get_mut(..pattern.len()).ok_or(CL_INVALID_VALUE)?.copy_from_slice(pattern);
         let (queue, size, region) = (self.raw(), to.extent().bytes(), to.extent().region());
         let (value, len) = (aligned.0.as_ptr().cast(), pattern.len());
-        // SAFETY: the driver copies the pattern, which is large enough for any colour.
         order.enqueue(|n, waits, event| {
+            // SAFETY: the driver copies the pattern, which is large enough for any colour.
             Ok(unsafe {
                 match &to.place {
                     Place::Buffer(buffer, offset) => cl!(clEnqueueFillBuffer(
@@ -361,14 +250,10 @@ impl Queue {
 }
 
 impl Host {
-    fn enqueue(
-        self,
-        order: &Order,
-        call: impl FnOnce(u32, *const cl_event, *mut cl_event) -> ClResult<cl_int>,
-    ) -> ClResult<Transfer> {
+    /// Gives this memory to the command that `enqueue` makes.
+    fn lend(self, order: &Order, enqueue: impl FnOnce() -> ClResult<Option<Event>>) -> ClResult<Transfer> {
         ensure(order.with_event, CL_INVALID_OPERATION)?;
-        let event = order.enqueue(call)?.ok_or(CL_OUT_OF_RESOURCES)?;
-        Ok(Transfer { event: event.into(), host: Some(self) })
+        Ok(Transfer { event: enqueue()?.ok_or(CL_OUT_OF_RESOURCES)?.into(), host: Some(self) })
     }
 }
 

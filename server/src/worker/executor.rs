@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use prost::Message;
-use telecl_proto::limits::can_spin;
-use telecl_proto::link::{Bell, Link};
+use telecl_proto::link::{Bell, Link, spin};
 use telecl_proto::v1::{CommandBatch, command, notice};
 
 use super::bulk::Bulk;
@@ -17,9 +16,10 @@ use super::printf::Capture;
 use super::registry::Registry;
 
 /// After any activity, a GPU's events are polled for this long: NVIDIA's callbacks come 50 µs late.
-const SPIN_FOR_DEVICE: Duration = Duration::from_millis(2);
-/// A program that has just been answered often sends its next command within this time.
-const SPIN_FOR_CLIENT: Duration = Duration::from_micros(100);
+const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
+/// A short command on the CPU ends within this time, and a program that has just been answered
+/// often sends its next one.
+const SPIN: Duration = Duration::from_micros(100);
 
 /// While commands run, the executor also wakes by the clock: to report those that have started, to
 /// pass on their output, and because some drivers give a failed command no callback.
@@ -32,7 +32,6 @@ pub struct Executor {
     bulk: Arc<Bulk>,
     printed: Capture,
     bell: &'static Bell,
-    can_spin: bool,
 }
 
 impl Executor {
@@ -43,14 +42,7 @@ impl Executor {
         printed: Capture,
         bell: &'static Bell,
     ) -> Self {
-        Self {
-            link,
-            handlers: Handlers::new(registry, bulk.clone(), bell),
-            bulk,
-            printed,
-            bell,
-            can_spin: can_spin(),
-        }
+        Self { link, handlers: Handlers::new(registry, bulk.clone(), bell), bulk, printed, bell }
     }
 
     /// Returns when the client has gone, or with the reason if it broke the protocol. End the process
@@ -144,8 +136,8 @@ impl Executor {
     /// Arranges to be woken, and returns the longest time to sleep.
     fn plan_sleep(&mut self, idle: Duration, takes_commands: bool) -> Option<Duration> {
         let schedule = &mut self.handlers.schedule;
-        let spin = if schedule.awaits_gpu() { SPIN_FOR_DEVICE } else { SPIN_FOR_CLIENT };
-        if self.can_spin && idle < spin {
+        let patience = if schedule.awaits_gpu() { SPIN_FOR_GPU } else { SPIN };
+        if idle < patience && spin::take_turn() {
             return Some(Duration::ZERO);
         }
         // The door may clear a blocked write just before the wait, which would then wait for nothing.

@@ -86,21 +86,14 @@ impl Handlers {
     fn locate(&self, place: Option<Place>, region: Option<Triple>, element: usize) -> ClResult<Location> {
         let (place, region) = (place.ok_or(CL_INVALID_VALUE)?, region.ok_or(CL_INVALID_VALUE)?.into());
         let origin: [usize; 3] = place.origin.unwrap_or_default().into();
+        let layout =
+            Layout::new(Extent::new(region, element)?, place.row_pitch as usize, place.slice_pitch as usize)?;
         match place.memory.ok_or(CL_INVALID_MEM_OBJECT)? {
-            place::Memory::Buffer(id) => {
-                let layout = Layout::new(
-                    Extent::new(region, element)?,
-                    place.row_pitch as usize,
-                    place.slice_pitch as usize,
-                )?;
-                Location::buffer(self.registry.get(Some(id))?, origin[0], layout)
-            }
+            place::Memory::Buffer(id) => Location::buffer(self.registry.get(Some(id))?, origin[0], layout),
             place::Memory::Image(id) => Location::image(self.registry.get(Some(id))?, origin, region),
-            place::Memory::Svm(address) => Location::svm(
-                self.registry.slab_at(address)?,
-                address as usize,
-                Extent::new(region, element)?,
-            ),
+            place::Memory::Svm(address) => {
+                Location::svm(self.registry.slab_at(address)?, address as usize, layout)
+            }
         }
     }
 }

@@ -23,12 +23,22 @@ use crate::worker::includes::Stage;
 /// Compilers recurse deeply, and expect at least a main thread's stack.
 const STACK_BYTES: usize = 64 << 20;
 
+const ARGUMENT_INFO: &str = "-cl-kernel-arg-info";
+
 /// What a compiler's thread leaves: the program if there is one, the call's result, and a start on the reply.
 struct Made {
     program: Option<Arc<driver::Program>>,
     result: ClResult,
     binary_status: Vec<i32>,
     stage: Option<Stage>,
+    /// The program would have had no argument info, but for the option that we added.
+    hides_argument_info: bool,
+}
+
+impl Made {
+    fn new(program: Option<Arc<driver::Program>>, result: ClResult) -> Self {
+        Self { program, result, binary_status: Vec::new(), stage: None, hides_argument_info: false }
+    }
 }
 
 impl Handlers {
@@ -46,7 +56,7 @@ impl Handlers {
         self.make(call, id, self.registry.get(command.context)?, move |context| {
             let mut binary_status = Vec::new();
             let created = create(context, &devices, command.origin, &mut binary_status);
-            Made { program: created.clone().ok(), result: created.map(drop), binary_status, stage: None }
+            Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
         })
     }
 
@@ -65,12 +75,7 @@ impl Handlers {
                     move |context| {
                         let (program, result) =
                             driver::Program::link(context, &devices, options.as_deref(), &inputs);
-                        Made {
-                            program: program.map(Arc::new),
-                            result,
-                            binary_status: Vec::new(),
-                            stage: None,
-                        }
+                        Made::new(program.map(Arc::new), result)
                     },
                 );
             }
@@ -88,6 +93,7 @@ impl Handlers {
         program.functions.take();
         let driver = program.driver.clone();
         self.make(call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
+            let hides_argument_info = withholds_argument_info(context, options.as_deref());
             let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
                 eprintln!("cannot stage a program's headers: {error}");
                 CL_OUT_OF_RESOURCES
@@ -99,7 +105,7 @@ impl Handlers {
                     None => driver.build(&devices, options.as_deref()),
                 }
             });
-            Made { program: Some(driver), result, binary_status: Vec::new(), stage: staged.ok().flatten() }
+            Made { stage: staged.ok().flatten(), hides_argument_info, ..Made::new(Some(driver), result) }
         })
     }
 
@@ -130,11 +136,13 @@ impl Handlers {
     ) -> ClResult {
         let mailbox = self.mailbox.clone();
         in_background(move || {
-            let Made { program, result, binary_status, stage } = job(&context);
+            let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
             let mut state = ProgramState { binary_status, ..ProgramState::default() };
             let functions = program
                 .as_ref()
                 .map(|program| unheard(|| describe(program, &context, stage.as_ref(), &mut state)));
+            let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
+            parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
             mailbox.post(move |this| {
                 if let Some((driver, functions)) = program.zip(functions) {
                     let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
@@ -172,10 +180,17 @@ fn create(
     .map(Arc::new)
 }
 
+/// PoCL has argument info only with the option, or with no options at all. Intel's runtime always has it.
+fn withholds_argument_info(context: &Context, options: Option<&[u8]>) -> bool {
+    let is_pocl = context.device().info.text(CL_DEVICE_VERSION).contains("PoCL");
+    is_pocl && options.is_some_and(|options| !String::from_utf8_lossy(options).contains(ARGUMENT_INFO))
+}
+
 /// Ours go first, where a dangling option of the program's cannot swallow them.
 fn full_options(context: &Context, stage: Option<&Stage>, options: Option<Bytes>) -> Option<Vec<u8>> {
     // Argument info tells the parameters' kinds. NVIDIA's come from its binary instead.
-    let argument_info = if context.device().is_nvidia() { "" } else { "-cl-kernel-arg-info " };
+    let argument_info =
+        if context.device().is_nvidia() { String::new() } else { format!("{ARGUMENT_INFO} ") };
     let ours = format!("{argument_info}{}", stage.map(Stage::options).unwrap_or_default());
     (options.is_some() || !ours.is_empty()).then(|| [ours.as_bytes(), &options.unwrap_or_default()].concat())
 }

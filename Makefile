@@ -1,0 +1,61 @@
+# Each target installs what it needs, so all of them work from a fresh clone.
+
+CARGO ?= cargo
+BUILT := target/release
+PYTHON := target/python
+DRIVERS := $(CURDIR)/target/drivers
+SUITE := $(CARGO) test --release --locked --workspace --test suite --
+
+.PHONY: build demo test lint test-drivers conformance bench
+
+build:
+	$(CARGO) build --release --locked
+
+demo:
+	@scripts/install-missing.sh driver
+	@$(MAKE) --no-print-directory build
+	@$(BUILT)/demo target/demo.png $(OPTIONS)
+
+test: $(PYTHON)/installed
+	@scripts/install-missing.sh driver headers programs
+	$(CARGO) test --release --locked --workspace --no-fail-fast
+
+lint: $(PYTHON)/installed
+	@scripts/install-missing.sh headers linters
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/scenarios/*.c tests/bench/*.c
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr tests/scenarios tests/bench
+	shellcheck .ci/run scripts/*.sh
+	$(PYTHON)/bin/ruff check --no-cache tests/programs
+	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --cache-dir target/mypy tests/programs
+
+# The scenarios on PoCL 7.1 and on Intel's runtime, which have SPIR-V, sub-groups, pipes and
+# device-side queues, and then with both on one server. It needs micromamba.
+test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
+	@scripts/install-missing.sh driver headers
+	OCL_ICD_VENDORS=$(DRIVERS)/pocl/etc/OpenCL/vendors $(SUITE) scenario::
+	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors $(SUITE) scenario::
+	mkdir -p $(DRIVERS)/both && cp -L $(^:=/etc/OpenCL/vendors/*.icd) $(DRIVERS)/both
+	OCL_ICD_VENDORS=$(DRIVERS)/both $(SUITE) each_driver_has_its_own
+
+conformance: build
+	@test -n "$(SUITES)" || { echo "Say where the built Khronos suites are: make conformance SUITES=FOLDER" >&2; exit 2; }
+	@scripts/install-missing.sh driver
+	@$(BUILT)/conformance "$(SUITES)" $(OPTIONS)
+
+bench: build
+	@scripts/install-missing.sh driver headers
+	@$(BUILT)/bench $(if $(PEER),--peer "$(PEER)") $(OPTIONS)
+
+$(PYTHON)/installed: tests/programs/requirements.txt
+	@scripts/install-missing.sh python
+	python3 -m venv $(PYTHON)
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+$(DRIVERS)/pocl:
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge pocl-cpu=7.1 pocl-remote=7.1
+
+$(DRIVERS)/intel:
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge intel-opencl-rt

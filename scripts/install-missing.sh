@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs, from Debian's or Ubuntu's packages, whatever is missing of the named needs.
+set -euo pipefail
+
+packages=()
+need() {
+  echo "Installing $1."
+  packages+=("${@:2}")
+}
+need_program() { command -v "$1" >/dev/null || need "$1" "$1"; }
+
+has_driver() {
+  local vendors=${OCL_ICD_VENDORS:-/etc/OpenCL/vendors} file
+  [ -f "$vendors" ] && return
+  for file in "$vendors"/*.icd; do
+    [ -f "$file" ] && ! grep -q libtelecl "$file" && return
+  done
+  return 1
+}
+
+for wanted in "$@"; do
+  case $wanted in
+    driver)
+      has_driver || need "PoCL's CPU driver, since this machine has no OpenCL driver" pocl-opencl-icd
+      grep -q 'libOpenCL\.so\.1' <<<"$(PATH=$PATH:/sbin ldconfig -p)" || need "the OpenCL loader" ocl-icd-libopencl1
+      ;;
+    headers)
+      cc -DCL_TARGET_OPENCL_VERSION=300 -include CL/cl.h -x c - -lOpenCL -o /dev/null <<<'int main(void) { return 0; }' 2>/dev/null ||
+        need "the OpenCL headers, for the tests' C programs" ocl-icd-opencl-dev
+      ;;
+    programs) need_program clinfo && need_program ffmpeg ;;
+    linters) need_program cppcheck && need_program shellcheck ;;
+    python) python3 -c 'import ensurepip, venv' 2>/dev/null || need "Python, for the tests" python3-venv ;;
+    *) echo "$0: no such need: $wanted" >&2 && exit 2 ;;
+  esac
+done
+
+[ ${#packages[@]} -gt 0 ] || exit 0
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt-get. Install its own packages for: ${packages[*]}" >&2
+  exit 1
+fi
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" apt-get install -qq --no-install-recommends "${packages[@]}" >/dev/null

@@ -1,0 +1,76 @@
+//! Checked places in the device's memory.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::extent::{Extent, Layout, Piece, range_within};
+use telecl_proto::{ClResult, ensure};
+
+use super::{Memory, Slab};
+
+/// A box of the device's memory that has been checked to lie inside its buffer or slab. An image's
+/// bounds are the driver's to check.
+pub struct Location {
+    pub(super) place: Place,
+    pub(super) layout: Layout,
+}
+
+pub(super) enum Place {
+    Buffer(Arc<Memory>, usize),
+    Image(Arc<Memory>, [usize; 3]),
+    Svm(Arc<Slab>, usize),
+}
+
+impl Location {
+    pub fn buffer(buffer: Arc<Memory>, offset: usize, layout: Layout) -> ClResult<Self> {
+        ensure(buffer.kind == CL_MEM_OBJECT_BUFFER, CL_INVALID_MEM_OBJECT)?;
+        range_within(offset, layout.span(), buffer.size)?;
+        Ok(Self { place: Place::Buffer(buffer, offset), layout })
+    }
+
+    pub fn image(image: Arc<Memory>, origin: [usize; 3], region: [usize; 3]) -> ClResult<Self> {
+        ensure(image.is_image(), CL_INVALID_MEM_OBJECT)?;
+        ensure(origin.iter().chain(&region).all(|&at| at <= u32::MAX as usize), CL_INVALID_VALUE)?;
+        Ok(Self {
+            layout: Layout::packed(Extent::new(region, image.element)?),
+            place: Place::Image(image, origin),
+        })
+    }
+
+    pub fn svm(slab: Arc<Slab>, address: usize, layout: Layout) -> ClResult<Self> {
+        slab.pointer(address, layout.span())?;
+        Ok(Self { place: Place::Svm(slab, address), layout })
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.layout.extent()
+    }
+
+    pub fn uses_svm(&self) -> bool {
+        match &self.place {
+            Place::Buffer(memory, _) | Place::Image(memory, _) => memory.slab.is_some(),
+            Place::Svm(..) => true,
+        }
+    }
+
+    /// The part of it that a piece of its extent covers.
+    pub fn part(&self, piece: Piece) -> ClResult<Self> {
+        let shift = self.layout.offset_of(piece.origin)?;
+        let layout = Layout::new(piece.extent, self.layout.row_pitch(), self.layout.slice_pitch())?;
+        match &self.place {
+            Place::Buffer(buffer, offset) => Self::buffer(buffer.clone(), offset + shift, layout),
+            Place::Image(image, origin) => Self::image(
+                image.clone(),
+                std::array::from_fn(|axis| origin[axis] + piece.origin[axis]),
+                piece.extent.region(),
+            ),
+            Place::Svm(slab, address) => Self::svm(slab.clone(), address + shift, layout),
+        }
+    }
+
+    /// A buffer's offset as the origin of a rectangle, and its two pitches.
+    pub(super) fn rectangle(&self, offset: usize) -> ([usize; 3], usize, usize) {
+        let (row, slice) = (self.layout.row_pitch(), self.layout.slice_pitch());
+        ([offset % slice % row, offset % slice / row, offset / slice], row, slice)
+    }
+}
