@@ -25,6 +25,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text: save it as UTF-8")?;
+    // Text that is pasted from a web page or a chat often has no-break spaces.
+    let text = text.replace('\u{a0}', "  ");
     // The parser's own rendering quotes the line, which may hold an invite.
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         let before = &bytes[..error.span().map_or(0, |span| span.start)];
@@ -33,7 +35,10 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     })?;
     match table.remove("version") {
         None | Some(toml::Value::Integer(VERSION)) => {}
-        Some(_) => return Err(format!("this TeleCL reads only `version = {VERSION}`: upgrade it")),
+        Some(toml::Value::Integer(VERSION..)) => {
+            return Err(format!("this TeleCL reads only `version = {VERSION}`: upgrade it"));
+        }
+        Some(_) => return Err(format!("`version` must be the number {VERSION}, without quotes")),
     }
     table.try_into().map_err(|error: toml::de::Error| error.to_string().trim().replace('\n', " "))
 }
@@ -59,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_is_read() {
-        let sample: Sample = parse(b"\xef\xbb\xbfversion = 1\r\nname = 'a'\r\n").unwrap();
+        let sample: Sample = parse(b"\xef\xbb\xbfversion = 1\r\nname\xc2\xa0= 'a'\r\n").unwrap();
         assert_eq!(sample.name, "a");
     }
 

@@ -38,13 +38,14 @@ SCENARIO_IF(has_images, images_of_every_type_are_made_written_filled_and_copied)
     const size_t slice = !has_slices(shape) ? 0 : shape->type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? row : row * (sides[1] + 1);
     const size_t inner[] = {sides[0] - 2, sides[1] - (sides[1] > 1), sides[2] - (sides[2] > 1)}, corner[] = {1, sides[1] > 1, sides[2] > 1};
     unsigned char *host = random_bytes(row * (sides[1] + 1) * sides[2]);
-    cl_mem image = image_of(shape, CL_MEM_COPY_HOST_PTR, row, slice, host), copy = image_of(shape, 0, 0, 0, NULL), flat = zeroed(size * (sides[1] < 100 ? sides[1] + 1 : 1));
+    cl_mem image = image_of(shape, CL_MEM_COPY_HOST_PTR, row, slice, host), copy = image_of(shape, 0, 0, 0, NULL), flat = zeroed(size);
     SAME(pixels_of(image, sides));
     OK(clEnqueueWriteImage(queue, image, CL_FALSE, corner, inner, row, slice, host + 8, ALONE));
     OK(clEnqueueFillImage(queue, copy, (cl_uint[]){1, 2, 3, 4}, XYZ(0), sides, ALONE));
     OK(clEnqueueCopyImage(queue, image, copy, XYZ(0), corner, inner, ALONE));
     SAME(pixels_of(copy, sides));
-    OK(clEnqueueCopyImageToBuffer(queue, copy, flat, corner, inner, 4, ALONE));
+    // NVIDIA's driver refuses this for a part of a 1D array.
+    if (shape->type != CL_MEM_OBJECT_IMAGE1D_ARRAY) OK(clEnqueueCopyImageToBuffer(queue, copy, flat, corner, inner, 4, ALONE));
     OK(clEnqueueCopyBufferToImage(queue, flat, image, 0, XYZ(0), sides, ALONE));
     SAME(pixels_of(image, sides));
     for (cl_uint name = CL_IMAGE_WIDTH; name <= CL_IMAGE_ARRAY_SIZE; name++) SAME(INFO(clGetImageInfo, image, name));

@@ -57,6 +57,15 @@ SCENARIO(a_failed_build_has_its_log_and_can_be_mended) {
   EXPECT(result_of(MAKE(clCreateKernel, program, "k")), 9);
 }
 
+SCENARIO(a_kernel_may_have_a_very_long_name) {
+  char name[601] = {0}, source[1024];
+  memset(name, 'k', sizeof name - 1);
+  snprintf(source, sizeof source, "kernel void %s(global uint *v) { *v = 1; }", name);
+  cl_program program = program_of(source);
+  OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+  EXPECT(INFO(clGetKernelInfo, MAKE(clCreateKernel, program, name), CL_KERNEL_NUM_ARGS), 1);
+}
+
 static atomic_int builds;
 static void note_build(cl_program program, void *data) { builds += data == &builds && program; }
 

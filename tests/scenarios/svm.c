@@ -110,7 +110,12 @@ SCENARIO_IF(has_svm, a_buffer_over_shared_memory_is_that_memory) {
   OK(clSetKernelArgSVMPointer(kernel, 0, words));
   SET(kernel, 1, 2);
   OK(launch(queue, kernel, 1, ALONE));
-  EXPECT(first_word(buffer), 7);
+  // Another kernel object for the same function, which has never had a pointer.
+  kernel = MAKE(clCreateKernel, (cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM), "k");
+  SET(kernel, 0, buffer);
+  SET(kernel, 1, 10);
+  OK(launch(queue, kernel, 1, ALONE));
+  EXPECT(first_word(buffer), 17);
   SPECIFIED(INFO(clGetMemObjectInfo, buffer, CL_MEM_USES_SVM_POINTER), CL_TRUE);
 }
 

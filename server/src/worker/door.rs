@@ -36,13 +36,17 @@ struct Door {
 
 pub fn keep(control: &Control, arrived: &mpsc::Sender<Arc<Link>>, bulk: &Arc<Bulk>) -> ! {
     let Err(error) = watch(control, arrived, bulk);
-    let expected =
-        [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionAborted, io::ErrorKind::ConnectionReset];
-    if error.downcast_ref::<io::Error>().is_some_and(|error| expected.contains(&error.kind())) {
+
+    if error.downcast_ref::<io::Error>().is_some_and(is_hang_up) {
         exit(0);
     }
     eprintln!("{error:#}");
     exit(1)
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), UnexpectedEof | ConnectionAborted | ConnectionReset | BrokenPipe)
 }
 
 fn watch(control: &Control, arrived: &mpsc::Sender<Arc<Link>>, bulk: &Arc<Bulk>) -> Result<Infallible> {
@@ -101,6 +105,8 @@ impl Door {
                     let _ = self.arrived.send(link);
                 }
             }
+            // A program may exit while its lanes are still connecting.
+            Err(error) if is_hang_up(&error) => {}
             Err(error) => eprintln!("refused a connection: {error}"),
         }
     }

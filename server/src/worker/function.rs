@@ -50,15 +50,13 @@ impl Function {
     pub fn all(
         program: &Arc<driver::Program>,
         devices: &[Arc<Device>],
+        signatures: &ptx::Signatures,
     ) -> ClResult<Vec<(Self, KernelDescription)>> {
-        let kernels = Kernel::all(program)?;
-        let mut signatures = ptx::Signatures::new();
-        if devices.iter().any(|device| device.is_nvidia()) {
-            for binary in program.binaries()? {
-                signatures.extend(ptx::signatures(&String::from_utf8_lossy(&binary)));
-            }
-        }
-        kernels.into_iter().map(|kernel| Self::describe(program, devices, kernel, &signatures)).collect()
+        let kernels = match ptx::names_if_too_long(signatures) {
+            Some(names) => names.iter().map(|name| Kernel::new(program, name.as_bytes())).collect(),
+            None => Kernel::all(program),
+        }?;
+        kernels.into_iter().map(|kernel| Self::describe(program, devices, kernel, signatures)).collect()
     }
 
     fn describe(
@@ -99,6 +97,16 @@ impl Function {
 impl Loaded {
     fn new(kernel: Kernel, parameters: usize) -> Self {
         Self { kernel, arguments: vec![None; parameters], has_indirect: false }
+    }
+
+    /// Whether it has state that would get in the way and cannot be undone. No driver can empty the
+    /// list of slabs, and NVIDIA's takes no buffer where it has had a pointer.
+    fn is_spoilt_for(&self, call: &Call) -> bool {
+        let leaves_svm = |(loaded, wanted): (&Option<Value>, &Option<(Value, Argument)>)| {
+            matches!(loaded, Some(Value::Svm(1..))) && !matches!(wanted, Some((_, Argument::Svm(..))))
+        };
+        (self.has_indirect && call.indirect.is_empty())
+            || self.arguments.iter().zip(&call.arguments).any(leaves_svm)
     }
 
     fn load(&mut self, call: &Call) -> ClResult {
@@ -153,8 +161,7 @@ impl Call {
 
     pub fn launch(&self, queue: &Queue, range: &Range, order: &Order) -> ClResult<Option<Event>> {
         let mut loaded = self.function.loaded.borrow_mut();
-        // Drivers have no way to empty the list, and its slabs may be gone.
-        if loaded.has_indirect && self.indirect.is_empty() {
+        if loaded.is_spoilt_for(self) {
             *loaded = self.function.fresh()?;
         }
         loaded.load(self)?;

@@ -3,12 +3,12 @@
 //! That driver has argument info only with an option that breaks kernels without arguments, and its
 //! `clSetKernelArg` does not tell pointers apart.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use telecl_proto::v1::ParameterKind;
 
 /// Each parameter's kind and size, by kernel name.
-pub type Signatures = HashMap<String, Vec<(ParameterKind, u64)>>;
+pub type Signatures = BTreeMap<String, Vec<(ParameterKind, u64)>>;
 
 pub fn signatures(ptx: &str) -> Signatures {
     let signature = |entry: &str| {
@@ -18,6 +18,11 @@ pub fn signatures(ptx: &str) -> Signatures {
         Some((name.trim().to_owned(), parameters.map(parameter).collect::<Option<_>>()?))
     };
     ptx.split(".entry ").skip(1).filter_map(signature).collect()
+}
+
+/// Every kernel's name, if one is so long that the driver would abort when it lists them itself.
+pub fn names_if_too_long(signatures: &Signatures) -> Option<Vec<&str>> {
+    signatures.keys().any(|name| name.len() > 255).then(|| signatures.keys().map(String::as_str).collect())
 }
 
 /// Reads one declaration, such as `.param .align 4 .b8 k_param_7[24]`.

@@ -19,6 +19,7 @@ use super::{Handlers, Outcome};
 use crate::driver::{self, Context, Device};
 use crate::worker::function::{Function, Program};
 use crate::worker::includes::Stage;
+use crate::worker::ptx;
 
 /// Compilers recurse deeply, and expect at least a main thread's stack.
 const STACK_BYTES: usize = 64 << 20;
@@ -214,8 +215,19 @@ fn describe(
         state.builds.push(BuildState { device: place.map(|place| place as u32), info: Some(info) });
         devices.push(device.clone());
     }
-    state.info = Some(Answers::collect(queries::PROGRAM, |name| program.info(name)));
-    let functions = Function::all(program, &devices).unwrap_or_else(|code| {
+    let binaries = context.device().is_nvidia().then(|| program.binaries()).and_then(Result::ok);
+    let signatures = binaries
+        .iter()
+        .flatten()
+        .flat_map(|binary| ptx::signatures(&String::from_utf8_lossy(binary)))
+        .collect();
+    state.info =
+        Some(Answers::collect(queries::PROGRAM, |name| match (name, ptx::names_if_too_long(&signatures)) {
+            (CL_PROGRAM_NUM_KERNELS, Some(names)) => Ok(names.len().to_le_bytes().into()),
+            (CL_PROGRAM_KERNEL_NAMES, Some(names)) => Ok((names.join(";") + "\0").into()),
+            _ => program.info(name),
+        }));
+    let functions = Function::all(program, &devices, &signatures).unwrap_or_else(|code| {
         state.kernels_code = code;
         Vec::new()
     });
