@@ -24,8 +24,8 @@ lint: $(PYTHON)/installed
 	@scripts/install-missing.sh headers linters
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/scenarios/*.c tests/bench/*.c
-	cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr tests/scenarios tests/bench
+	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
 	shellcheck .ci/run scripts/*.sh
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
 	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --cache-dir target/mypy tests/programs

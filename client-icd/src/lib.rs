@@ -17,3 +17,10 @@ pub mod settings;
 mod shadow;
 mod stats;
 pub mod transport;
+
+/// The same cases in every run of a property test.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -4,11 +4,13 @@
 #define XYZ(...) ((size_t[3]){__VA_ARGS__})
 
 static cl_mem part_of(cl_mem parent, cl_mem_flags flags, size_t origin, size_t size) {
-  return MAKE(clCreateSubBuffer, parent, flags, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){origin, size}));
+  return MAKE(clCreateSubBuffer, parent, flags, CL_BUFFER_CREATE_TYPE_REGION,
+              (&(cl_buffer_region){origin, size}));
 }
 
 static cl_int part_code(cl_mem parent, cl_mem_flags flags, size_t origin, size_t size) {
-  return CODE(clCreateSubBuffer, parent, flags, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){origin, size}));
+  return CODE(clCreateSubBuffer, parent, flags, CL_BUFFER_CREATE_TYPE_REGION,
+              (&(cl_buffer_region){origin, size}));
 }
 
 SCENARIO(transfers_of_every_size_arrive_whole) {
@@ -34,10 +36,12 @@ SCENARIO(wrong_buffers_and_ranges_are_refused) {
   EXPECT(CODE(clCreateBuffer, context, 0, 0, NULL), CL_INVALID_BUFFER_SIZE);
   SPECIFIED(CODE(clCreateBuffer, context, 0, SIZE_MAX, NULL), CL_INVALID_BUFFER_SIZE);
   EXPECT(CODE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY, 4, NULL), CL_INVALID_VALUE);
-  SPECIFIED(CODE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR, 4, host), CL_INVALID_VALUE);
+  SPECIFIED(CODE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR, 4, host),
+            CL_INVALID_VALUE);
   EXPECT(CODE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, NULL), CL_INVALID_HOST_PTR);
   SPECIFIED(CODE(clCreateBuffer, context, 0, 4, host), CL_INVALID_HOST_PTR);
-  SPECIFIED(CODE(clCreateBufferWithProperties, context, ((cl_mem_properties[]){0x7777, 1, 0}), 0, 4, NULL), CL_INVALID_PROPERTY);
+  SPECIFIED(CODE(clCreateBufferWithProperties, context, ((cl_mem_properties[]){0x7777, 1, 0}), 0, 4, NULL),
+            CL_INVALID_PROPERTY);
   EXPECT(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 1, 64, host, ALONE), CL_INVALID_VALUE);
   SPECIFIED(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, NULL, ALONE), CL_INVALID_VALUE);
   SPECIFIED(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, SIZE_MAX, 2, host, ALONE), CL_INVALID_VALUE);
@@ -56,21 +60,27 @@ SCENARIO(objects_of_another_context_are_refused) {
   cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
   cl_event theirs = MAKE(clCreateUserEvent, other), both[] = {MAKE(clCreateUserEvent, context), theirs};
   cl_uint word = 0;
-  SPECIFIED(clEnqueueReadBuffer(queue, zeroed(4), CL_TRUE, 0, 4, &word, 1, &theirs, NULL), CL_INVALID_CONTEXT);
+  SPECIFIED(clEnqueueReadBuffer(queue, zeroed(4), CL_TRUE, 0, 4, &word, 1, &theirs, NULL),
+            CL_INVALID_CONTEXT);
   SPECIFIED(clWaitForEvents(2, both), CL_INVALID_CONTEXT);
-  EXPECT(clEnqueueReadBuffer(queue, MAKE(clCreateBuffer, other, 0, 4, NULL), CL_TRUE, 0, 4, &word, ALONE), CL_INVALID_CONTEXT);
+  EXPECT(clEnqueueReadBuffer(queue, MAKE(clCreateBuffer, other, 0, 4, NULL), CL_TRUE, 0, 4, &word, ALONE),
+         CL_INVALID_CONTEXT);
 }
 
 SCENARIO(rectangles_are_read_written_and_copied) {
   // Inline, many rows to a chunk, several chunks to a slice, and several chunks to a row.
   const size_t regions[][3] = {{5, 3, 2}, {300, 200, 9}, {3000, 200, 2}, {300000, 2, 2}};
   for (size_t i = 0; i < COUNT(regions); i++) {
-    const size_t *region = regions[i], row = region[0] + 7, slice = row * (region[1] + 2), size = slice * (region[2] + 1);
+    const size_t *region = regions[i], row = region[0] + 7, slice = row * (region[1] + 2),
+                 size = slice * (region[2] + 1);
     unsigned char *host = random_bytes(size);
     cl_mem buffer = zeroed(size), copy = zeroed(size);
-    OK(clEnqueueWriteBufferRect(queue, buffer, CL_FALSE, XYZ(3, 1, 1), XYZ(1, 0, 0), region, row, slice, row - 2, 0, host, ALONE));
-    OK(clEnqueueCopyBufferRect(queue, buffer, copy, XYZ(3, 1, 1), XYZ(0, 0, 0), region, row, slice, row - 1, 0, ALONE));
-    OK(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(2, 1, 0), XYZ(4, 2, 1), region, row, slice, row, slice, host, ALONE));
+    OK(clEnqueueWriteBufferRect(queue, buffer, CL_FALSE, XYZ(3, 1, 1), XYZ(1, 0, 0), region, row, slice,
+                                row - 2, 0, host, ALONE));
+    OK(clEnqueueCopyBufferRect(queue, buffer, copy, XYZ(3, 1, 1), XYZ(0, 0, 0), region, row, slice, row - 1,
+                               0, ALONE));
+    OK(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(2, 1, 0), XYZ(4, 2, 1), region, row, slice, row,
+                               slice, host, ALONE));
     SAME(digest(host, size));
     SAME(contents(buffer));
     SAME(contents(copy));
@@ -81,21 +91,27 @@ SCENARIO(rectangles_are_read_written_and_copied) {
 SCENARIO(rectangles_overlap_only_where_they_share_a_byte) {
   cl_mem buffer = zeroed(4096);
   char host[64];
-#define COPY(to, ...) clEnqueueCopyBufferRect(queue, buffer, buffer, XYZ(0, 0, 0), to, XYZ(__VA_ARGS__), 16, 128, 16, 128, ALONE)
+#define COPY(to, ...) \
+  clEnqueueCopyBufferRect(queue, buffer, buffer, XYZ(0, 0, 0), to, XYZ(__VA_ARGS__), 16, 128, 16, 128, ALONE)
   EXPECT(COPY(XYZ(8, 0, 0), 8, 4, 3), CL_SUCCESS);
   EXPECT(COPY(XYZ(0, 4, 0), 16, 4, 3), CL_SUCCESS);
   SPECIFIED(COPY(XYZ(7, 3, 2), 8, 4, 3), CL_MEM_COPY_OVERLAP);
   SPECIFIED(COPY(XYZ(0, 0, 31), 8, 4, 2), CL_INVALID_VALUE);
   SPECIFIED(COPY(XYZ(0, 0, SIZE_MAX / 128 + 1), 8, 1, 1), CL_INVALID_VALUE);
   SPECIFIED(COPY(XYZ(0, 0, 8), 8, 0, 1), CL_INVALID_VALUE);
-  SPECIFIED(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(0), XYZ(0), XYZ(8, 2, 1), 4, 0, 0, 0, host, ALONE), CL_INVALID_VALUE);
-  SPECIFIED(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(0), XYZ(0), XYZ(8, 2, 2), 8, 20, 0, 0, host, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(
+      clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(0), XYZ(0), XYZ(8, 2, 1), 4, 0, 0, 0, host, ALONE),
+      CL_INVALID_VALUE);
+  SPECIFIED(
+      clEnqueueReadBufferRect(queue, buffer, CL_TRUE, XYZ(0), XYZ(0), XYZ(8, 2, 2), 8, 20, 0, 0, host, ALONE),
+      CL_INVALID_VALUE);
   OK(clFinish(queue));
 }
 
 SCENARIO(sub_buffers_share_their_parents_bytes_and_rights) {
   const size_t step = INFO(clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
-  cl_mem parent = zeroed(4 * step), low = part_of(parent, 0, 0, 2 * step), high = part_of(parent, 0, step, 2 * step);
+  cl_mem parent = zeroed(4 * step), low = part_of(parent, 0, 0, 2 * step),
+         high = part_of(parent, 0, step, 2 * step);
   cl_kernel kernel = adder();
   SET(kernel, 0, high);
   SET(kernel, 1, 9);
@@ -110,8 +126,10 @@ SCENARIO(sub_buffers_share_their_parents_bytes_and_rights) {
   SPECIFIED(part_code(parent, 0, 3 * step, 2 * step), CL_INVALID_VALUE);
   SPECIFIED(part_code(parent, 0, 1, 4), CL_MISALIGNED_SUB_BUFFER_OFFSET);
 
-  cl_mem narrow = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR, step, NULL);
-  SPECIFIED(INFO(clGetMemObjectInfo, part_of(narrow, 0, 0, 4), CL_MEM_FLAGS), CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR);
+  cl_mem narrow = MAKE(clCreateBuffer, context,
+                       CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR, step, NULL);
+  SPECIFIED(INFO(clGetMemObjectInfo, part_of(narrow, 0, 0, 4), CL_MEM_FLAGS),
+            CL_MEM_READ_ONLY | CL_MEM_HOST_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR);
   SPECIFIED(part_code(narrow, CL_MEM_WRITE_ONLY, 0, 4), CL_INVALID_VALUE);
   SPECIFIED(part_code(narrow, CL_MEM_HOST_READ_ONLY, 0, 4), CL_INVALID_VALUE);
   SPECIFIED(part_code(narrow, CL_MEM_ALLOC_HOST_PTR, 0, 4), CL_INVALID_VALUE);
@@ -122,7 +140,8 @@ SCENARIO(host_access_flags_are_enforced) {
   const cl_mem_flags flags[] = {CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY, CL_MEM_HOST_NO_ACCESS};
   unsigned char *host = random_bytes(MIB);
   for (size_t i = 0; i < COUNT(flags); i++) {
-    cl_mem buffer = MAKE(clCreateBuffer, context, flags[i] | CL_MEM_COPY_HOST_PTR, MIB, host), copy = zeroed(MIB);
+    cl_mem buffer = MAKE(clCreateBuffer, context, flags[i] | CL_MEM_COPY_HOST_PTR, MIB, host),
+           copy = zeroed(MIB);
     SAME(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 4, host, ALONE));
     SAME(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, host, ALONE));
     OK(clEnqueueCopyBuffer(queue, buffer, copy, 0, 0, MIB, ALONE));
@@ -134,17 +153,20 @@ SCENARIO(host_access_flags_are_enforced) {
 }
 
 SCENARIO(every_kind_of_map_shows_and_takes_the_right_bytes) {
-  const cl_map_flags kinds[] = {CL_MAP_READ, CL_MAP_WRITE, CL_MAP_READ | CL_MAP_WRITE, CL_MAP_WRITE_INVALIDATE_REGION};
+  const cl_map_flags kinds[] = {CL_MAP_READ, CL_MAP_WRITE, CL_MAP_READ | CL_MAP_WRITE,
+                                CL_MAP_WRITE_INVALIDATE_REGION};
   unsigned char *start = random_bytes(2 * MIB);
   cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR, 2 * MIB, start);
   for (size_t i = 0; i < 2 * COUNT(kinds); i++) {
     const size_t size = i % 2 ? MIB : 100, offset = 33 * i;
     cl_event mapped;
-    unsigned char *view = MAKE(clEnqueueMapBuffer, queue, buffer, CL_FALSE, kinds[i / 2], offset, size, 0, NULL, &mapped);
+    unsigned char *view =
+        MAKE(clEnqueueMapBuffer, queue, buffer, CL_FALSE, kinds[i / 2], offset, size, 0, NULL, &mapped);
     OK(clWaitForEvents(1, &mapped));
     EXPECT(INFO(clGetMemObjectInfo, buffer, CL_MEM_MAP_COUNT), 1);
     if (kinds[i / 2] != CL_MAP_WRITE_INVALIDATE_REGION) SAME(digest(view, size));
-    if (kinds[i / 2] != CL_MAP_READ) memset(view, (int)i, kinds[i / 2] == CL_MAP_WRITE_INVALIDATE_REGION ? size : size / 2);
+    if (kinds[i / 2] != CL_MAP_READ)
+      memset(view, (int)i, kinds[i / 2] == CL_MAP_WRITE_INVALIDATE_REGION ? size : size / 2);
     OK(clEnqueueUnmapMemObject(queue, buffer, view, ALONE));
     SAME(contents(buffer));
   }
@@ -168,7 +190,8 @@ SCENARIO(a_buffer_over_unaligned_host_memory_maps_in_place_with_fresh_data) {
   SET(kernel, 0, buffer);
   SET(kernel, 1, 1);
   OK(launch(queue, kernel, 8, ALONE));
-  void *view = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 12, MIB / 2, ALONE);
+  void *view =
+      MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 12, MIB / 2, ALONE);
   EXPECT(view, host + 12);
   memcpy(&after, view, sizeof after);
   EXPECT(after, before + 1);
@@ -208,8 +231,12 @@ static bool has_pipes(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_PIP
 
 SCENARIO_IF(has_pipes, a_pipe_carries_packets_between_kernels) {
   cl_mem pipe = MAKE(clCreatePipe, context, 0, sizeof(cl_int), 16, NULL), sum = zeroed(4);
-  cl_kernel source = kernel_of("kernel void k(write_only pipe int p) { int n = get_global_id(0); write_pipe(p, &n); }", "-cl-std=CL2.0");
-  cl_kernel sink = kernel_of("kernel void k(read_only pipe int p, global int *v) { int n; while (!read_pipe(p, &n)) *v += n; }", "-cl-std=CL2.0");
+  cl_kernel source =
+      kernel_of("kernel void k(write_only pipe int p) { int n = get_global_id(0); write_pipe(p, &n); }",
+                "-cl-std=CL2.0");
+  cl_kernel sink = kernel_of(
+      "kernel void k(read_only pipe int p, global int *v) { int n; while (!read_pipe(p, &n)) *v += n; }",
+      "-cl-std=CL2.0");
   SET(source, 0, pipe);
   SET(sink, 0, pipe);
   SET(sink, 1, sum);

@@ -3,17 +3,29 @@
 
 SCENARIO(device_queries_give_the_drivers_answers_and_errors) {
   // Handles, what TeleCL cuts down, and what changes from run to run.
-  const cl_uint differing[] = {CL_DEVICE_PLATFORM, CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DEVICE_NUMERIC_VERSION, CL_DEVICE_OPENCL_C_VERSION,
-                               CL_DEVICE_OPENCL_C_ALL_VERSIONS, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION,
-                               CL_DEVICE_SVM_CAPABILITIES, CL_DEVICE_EXECUTION_CAPABILITIES, CL_DEVICE_HOST_UNIFIED_MEMORY,
-                               CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE, CL_DEVICE_MAX_CLOCK_FREQUENCY, CL_DEVICE_LUID_KHR};
+  const cl_uint differing[] = {CL_DEVICE_PLATFORM,
+                               CL_DEVICE_NAME,
+                               CL_DEVICE_VERSION,
+                               CL_DEVICE_NUMERIC_VERSION,
+                               CL_DEVICE_OPENCL_C_VERSION,
+                               CL_DEVICE_OPENCL_C_ALL_VERSIONS,
+                               CL_DEVICE_EXTENSIONS,
+                               CL_DEVICE_EXTENSIONS_WITH_VERSION,
+                               CL_DEVICE_SVM_CAPABILITIES,
+                               CL_DEVICE_EXECUTION_CAPABILITIES,
+                               CL_DEVICE_HOST_UNIFIED_MEMORY,
+                               CL_DEVICE_GLOBAL_MEM_SIZE,
+                               CL_DEVICE_MAX_MEM_ALLOC_SIZE,
+                               CL_DEVICE_MAX_CLOCK_FREQUENCY,
+                               CL_DEVICE_LUID_KHR};
   for (cl_uint name = CL_DEVICE_TYPE; name <= CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED; name++) {
     char value[1 << 14] = {0};
     size_t size = 0;
     cl_int code = clGetDeviceInfo(device, name, sizeof value, value, &size);
     for (size_t i = 0; i < COUNT(differing); i++) size *= differing[i] != name;
     // Drivers leave anything behind the names in these lists.
-    bool has_padding = name == CL_DEVICE_ILS_WITH_VERSION || name == CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION || name == CL_DEVICE_OPENCL_C_FEATURES;
+    bool has_padding = name == CL_DEVICE_ILS_WITH_VERSION ||
+                       name == CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION || name == CL_DEVICE_OPENCL_C_FEATURES;
     printf("%#x: %d %zu %u\n", name, code, code ? 0 : size, code || has_padding ? 0 : digest(value, size));
   }
   SAME(clGetDeviceInfo(device, 0x7777, 0, NULL, &(size_t){0}));
@@ -38,7 +50,9 @@ SCENARIO(names_and_versions_fit_the_arrays_that_programs_use) {
 
 SCENARIO(what_cannot_cross_a_network_is_not_advertised) {
   SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_EXECUTION_CAPABILITIES), CL_EXEC_KERNEL);
-  SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES) & (CL_DEVICE_SVM_FINE_GRAIN_SYSTEM | CL_DEVICE_SVM_ATOMICS), 0);
+  SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES) &
+                (CL_DEVICE_SVM_FINE_GRAIN_SYSTEM | CL_DEVICE_SVM_ATOMICS),
+            0);
   SPECIFIED(has_extension("_gl_") || has_extension("external") || has_extension("command_buffer"), false);
   SPECIFIED(clEnqueueNativeKernel(queue, free, NULL, 0, 0, NULL, NULL, ALONE), CL_INVALID_OPERATION);
   SAME(has_extension("cl_khr_fp64"));
@@ -47,7 +61,8 @@ SCENARIO(what_cannot_cross_a_network_is_not_advertised) {
 }
 
 SCENARIO(devices_are_found_by_type) {
-  const cl_device_type types[] = {CL_DEVICE_TYPE_DEFAULT, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR, CL_DEVICE_TYPE_ALL};
+  const cl_device_type types[] = {CL_DEVICE_TYPE_DEFAULT, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU,
+                                  CL_DEVICE_TYPE_ACCELERATOR, CL_DEVICE_TYPE_ALL};
   cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
   for (size_t i = 0; i < COUNT(types); i++) {
     cl_uint count = 0;
@@ -83,9 +98,12 @@ SCENARIO(a_context_keeps_its_properties_and_lives_while_its_objects_do) {
 
 SCENARIO(a_contexts_properties_are_forwarded_or_refused) {
   cl_context_properties unknown[] = {0x7777, 1, 0};
-  cl_context_properties twice[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
-  cl_context_properties diagnostics[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, CL_CONTEXT_SHOW_DIAGNOSTICS_INTEL, 1, 0};
-  cl_context_properties sync[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, CL_CONTEXT_INTEROP_USER_SYNC, CL_TRUE, 0};
+  cl_context_properties twice[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, CL_CONTEXT_PLATFORM,
+                                   (cl_context_properties)platform, 0};
+  cl_context_properties diagnostics[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform,
+                                         CL_CONTEXT_SHOW_DIAGNOSTICS_INTEL, 1, 0};
+  cl_context_properties sync[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform,
+                                  CL_CONTEXT_INTEROP_USER_SYNC, CL_TRUE, 0};
   SPECIFIED(CODE(clCreateContext, unknown, 1, &device, NULL, NULL), CL_INVALID_PROPERTY);
   SPECIFIED(CODE(clCreateContext, twice, 1, &device, NULL, NULL), CL_INVALID_PROPERTY);
   SAME(CODE(clCreateContext, diagnostics, 1, &device, NULL, NULL));
@@ -105,7 +123,8 @@ static bool is_gpu(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) 
 SCENARIO_IF(is_gpu, the_drivers_messages_reach_a_contexts_callback) {
   context = MAKE(clCreateContext, NULL, 1, &device, note_message, &messages);
   queue = queue_with(0);
-  cl_kernel kernel = kernel_of("kernel void k(global int *v, local int *l) { l[*v] = 1; barrier(CLK_LOCAL_MEM_FENCE); *v = *l; }", "");
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global int *v, local int *l) { l[*v] = 1; barrier(CLK_LOCAL_MEM_FENCE); *v = *l; }", "");
   SET(kernel, 0, zeroed(4));
   OK(clSetKernelArg(kernel, 1, 64 * MIB, NULL));
   SAME(launch(queue, kernel, 1, ALONE));
@@ -128,8 +147,10 @@ SCENARIO(a_wrong_foreign_or_released_handle_gives_its_error) {
   void *const buffers[] = {foreign, released, kernel, NULL, (void *)8};
   for (size_t i = 0; i < COUNT(buffers); i++) {
     SPECIFIED(clEnqueueCopyBuffer(queue, buffer, buffers[i], 0, 0, 4, ALONE), CL_INVALID_MEM_OBJECT);
-    SPECIFIED(clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffers[i]), buffers[i] ? CL_INVALID_MEM_OBJECT : CL_SUCCESS);
-    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event *)&buffers[i], NULL), CL_INVALID_EVENT_WAIT_LIST);
+    SPECIFIED(clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffers[i]),
+              buffers[i] ? CL_INVALID_MEM_OBJECT : CL_SUCCESS);
+    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event *)&buffers[i], NULL),
+              CL_INVALID_EVENT_WAIT_LIST);
     SPECIFIED(CODE(clCreateCommandQueue, context, buffers[i], 0), CL_INVALID_DEVICE);
   }
   SPECIFIED(clReleaseMemObject(released), CL_INVALID_MEM_OBJECT);
@@ -144,10 +165,13 @@ SCENARIO(a_wrong_foreign_or_released_handle_gives_its_error) {
   EXPECT(first_word(buffer), 0);
 }
 
-static bool has_sub_devices(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_PARTITION_MAX_SUB_DEVICES) > 1; }
+static bool has_sub_devices(void) {
+  return INFO(clGetDeviceInfo, device, CL_DEVICE_PARTITION_MAX_SUB_DEVICES) > 1;
+}
 
 SCENARIO_IF(has_sub_devices, sub_devices_share_a_context_and_work_as_any_device) {
-  const cl_device_partition_property counts[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1, CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
+  const cl_device_partition_property counts[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1,
+                                                 CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
   cl_device_id parts[2];
   cl_uint count = 0;
   OK(clCreateSubDevices(device, counts, 0, NULL, &count));
@@ -172,7 +196,8 @@ SCENARIO_IF(has_sub_devices, sub_devices_share_a_context_and_work_as_any_device)
 static bool has_timers(void) { return INFO(clGetPlatformInfo, platform, CL_PLATFORM_HOST_TIMER_RESOLUTION); }
 
 SCENARIO(timers_are_refused_first_for_being_absent) {
-  SPECIFIED(clGetDeviceAndHostTimer(device, NULL, NULL), has_timers() ? CL_INVALID_VALUE : CL_INVALID_OPERATION);
+  SPECIFIED(clGetDeviceAndHostTimer(device, NULL, NULL),
+            has_timers() ? CL_INVALID_VALUE : CL_INVALID_OPERATION);
 }
 
 SCENARIO_IF(has_timers, a_held_command_was_queued_when_it_was_enqueued) {

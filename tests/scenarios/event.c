@@ -92,7 +92,8 @@ SCENARIO(a_failed_user_event_fails_its_callbacks_and_what_waits_for_it) {
   EXPECT(seen, -42);
   EXPECT(clWaitForEvents(1, &marked), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   REQUIRE(status_of(written) < 0 && status_of(marked) < 0);
-  EXPECT(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, MIB, host, 1, &gate, NULL), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  EXPECT(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, MIB, host, 1, &gate, NULL),
+         CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   EXPECT(first_word(buffer), 0);
   EXPECT(calls, 1);
   free(host);
@@ -120,7 +121,8 @@ SCENARIO(a_callback_may_set_a_user_event_and_release_events) {
 SCENARIO(each_status_has_its_callback) {
   cl_event gate = MAKE(clCreateUserEvent, context), filled;
   OK(clEnqueueFillBuffer(queue, zeroed(4), "", 1, 0, 4, 1, &gate, &filled));
-  for (cl_int status = CL_SUBMITTED; status >= CL_COMPLETE; status--) OK(clSetEventCallback(filled, status, note_status, NULL));
+  for (cl_int status = CL_SUBMITTED; status >= CL_COMPLETE; status--)
+    OK(clSetEventCallback(filled, status, note_status, NULL));
   EXPECT(clSetEventCallback(filled, CL_QUEUED, note_status, NULL), CL_INVALID_VALUE);
   OK(clSetUserEventStatus(gate, CL_COMPLETE));
   OK(clFinish(queue));
@@ -160,13 +162,16 @@ SCENARIO(profiling_times_are_in_order_and_cover_a_whole_transfer) {
   OK(clEnqueueReadBuffer(timed, buffer, CL_TRUE, 0, 4 * MIB, host, 0, NULL, &events[3]));
   for (size_t i = 0; i < COUNT(events); i++) {
     cl_ulong times[4];
-    for (cl_uint step = 0; step < 4; step++) times[step] = INFO(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_QUEUED + step);
-    REQUIRE(times[0] > 0 && times[0] <= times[1] && times[1] <= times[2] && times[2] <= times[3] && previous_end <= times[3]);
+    for (cl_uint step = 0; step < 4; step++)
+      times[step] = INFO(clGetEventProfilingInfo, events[i], CL_PROFILING_COMMAND_QUEUED + step);
+    REQUIRE(times[0] > 0 && times[0] <= times[1] && times[1] <= times[2] && times[2] <= times[3] &&
+            previous_end <= times[3]);
     previous_end = times[3];
     SAME(INFO(clGetEventInfo, events[i], CL_EVENT_COMMAND_TYPE));
   }
   OK(launch(queue, kernel, 1, 0, NULL, &untimed));
   OK(clFinish(queue));
-  EXPECT(clGetEventProfilingInfo(untimed, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL), CL_PROFILING_INFO_NOT_AVAILABLE);
+  EXPECT(clGetEventProfilingInfo(untimed, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL),
+         CL_PROFILING_INFO_NOT_AVAILABLE);
   free(host);
 }

@@ -8,7 +8,10 @@ static const char *const EVERY_KIND =
     "  out[0] = scratch[0] + c + (long)f.w + s.a[4] + s.b + n + (none == 0);\n}";
 
 SCENARIO(arguments_of_every_kind_arrive) {
-  struct { cl_int a[5]; cl_short b; } six = {{0, 0, 0, 0, 10000}, 200};
+  struct {
+    cl_int a[5];
+    cl_short b;
+  } six = {{0, 0, 0, 0, 10000}, 200};
   cl_kernel kernel = kernel_of(EVERY_KIND, "");
   cl_mem out = zeroed(8);
   SET(kernel, 0, out);
@@ -54,7 +57,8 @@ static void pass_a_handle_as_a_number(cl_program program) {
 }
 
 SCENARIO(a_number_that_equals_a_handle_arrives_as_that_number) {
-  cl_program program = program_of("typedef ulong Id; kernel void bare() {} kernel void k(global ulong *v, ulong n, Id id) { v[0] = n; v[1] = id; }");
+  cl_program program = program_of(
+      "typedef ulong Id; kernel void bare() {} kernel void k(global ulong *v, ulong n, Id id) { v[0] = n; v[1] = id; }");
   OK(clBuildProgram(program, 0, NULL, "-DANY", NULL, NULL));
   pass_a_handle_as_a_number(program);
 
@@ -97,7 +101,8 @@ SCENARIO(a_held_launch_keeps_the_arguments_that_it_was_given) {
 }
 
 SCENARIO(a_bad_launch_fails_its_own_call_and_the_queue_goes_on) {
-  const size_t most = INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_WORK_GROUP_SIZE), large[] = {most, 2}, huge = SIZE_MAX, two = 2, three = 3;
+  const size_t most = INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_WORK_GROUP_SIZE), large[] = {most, 2},
+               huge = SIZE_MAX, two = 2, three = 3;
   cl_event gate = MAKE(clCreateUserEvent, context);
   cl_kernel kernel = adder();
   cl_mem counter = zeroed(64);
@@ -123,7 +128,8 @@ SCENARIO(a_launch_has_its_offset_and_its_groups) {
       "");
   cl_mem out = zeroed(4 * 512);
   SET(kernel, 0, out);
-  OK(clEnqueueNDRangeKernel(queue, kernel, 3, (size_t[]){1, 2, 3}, (size_t[]){6, 4, 2}, (size_t[]){2, 2, 1}, ALONE));
+  OK(clEnqueueNDRangeKernel(queue, kernel, 3, (size_t[]){1, 2, 3}, (size_t[]){6, 4, 2}, (size_t[]){2, 2, 1},
+                            ALONE));
   SAME(contents(out));
 }
 
@@ -161,17 +167,21 @@ static bool has_sub_groups(void) { return INFO(clGetDeviceInfo, device, CL_DEVIC
 SCENARIO_IF(has_sub_groups, sub_group_queries_give_the_drivers_answers) {
   cl_kernel kernel = adder();
   size_t local[] = {16, 2, 1}, count = 2, shape[3] = {0};
-  SAME(INFO(clGetKernelSubGroupInfo, kernel, device, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof local, local));
-  SAME(INFO(clGetKernelSubGroupInfo, kernel, device, CL_KERNEL_SUB_GROUP_COUNT_FOR_NDRANGE, 2 * sizeof *local, local));
+  SAME(INFO(clGetKernelSubGroupInfo, kernel, device, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof local,
+            local));
+  SAME(INFO(clGetKernelSubGroupInfo, kernel, device, CL_KERNEL_SUB_GROUP_COUNT_FOR_NDRANGE, 2 * sizeof *local,
+            local));
   SAME(INFO(clGetKernelSubGroupInfo, kernel, device, CL_KERNEL_MAX_NUM_SUB_GROUPS, 0, NULL));
-  SAME(clGetKernelSubGroupInfo(kernel, device, CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT, sizeof count, &count, 2 * sizeof *shape, shape, NULL));
+  SAME(clGetKernelSubGroupInfo(kernel, device, CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT, sizeof count, &count,
+                               2 * sizeof *shape, shape, NULL));
   SAME(digest(shape, sizeof shape));
 }
 
 static bool suggests_local_sizes(void) { return has_extension("cl_khr_suggested_local_work_size"); }
 
 SCENARIO_IF(suggests_local_sizes, the_suggested_local_size_is_the_drivers) {
-  clGetKernelSuggestedLocalWorkSizeKHR_fn suggest = clGetExtensionFunctionAddressForPlatform(platform, "clGetKernelSuggestedLocalWorkSizeKHR");
+  clGetKernelSuggestedLocalWorkSizeKHR_fn suggest =
+      clGetExtensionFunctionAddressForPlatform(platform, "clGetKernelSuggestedLocalWorkSizeKHR");
   cl_kernel kernel = adder();
   size_t local[2] = {0};
   SET(kernel, 0, zeroed(4));

@@ -18,7 +18,9 @@ static const char *log_of(cl_program program) {
   return log;
 }
 
-static cl_int status_of_build(cl_program program) { return (cl_int)INFO(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_STATUS); }
+static cl_int status_of_build(cl_program program) {
+  return (cl_int)INFO(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_STATUS);
+}
 
 // The harness gives each run an empty current folder.
 static void save(const char *path, const void *bytes, size_t size) {
@@ -71,12 +73,14 @@ static void note_build(cl_program program, void *data) { builds += data == &buil
 
 SCENARIO(programs_are_compiled_with_embedded_headers_and_linked) {
   cl_program header = program_of("uint twice(uint n);");
-  cl_program parts[] = {program_of("#include \"in/twice.h\"\n" STORE("twice(21)")), program_of("uint twice(uint n) { return 2 * n; }")};
+  cl_program parts[] = {program_of("#include \"in/twice.h\"\n" STORE("twice(21)")),
+                        program_of("uint twice(uint n) { return 2 * n; }")};
   const char *name = "in/twice.h";
   OK(clCompileProgram(parts[0], 0, NULL, "", 1, &header, &name, NULL, NULL));
   OK(clCompileProgram(parts[1], 0, NULL, NULL, 0, NULL, NULL, note_build, &builds));
   await_count(&builds, 1);
-  EXPECT(INFO(clGetProgramBuildInfo, parts[0], device, CL_PROGRAM_BINARY_TYPE), CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT);
+  EXPECT(INFO(clGetProgramBuildInfo, parts[0], device, CL_PROGRAM_BINARY_TYPE),
+         CL_PROGRAM_BINARY_TYPE_COMPILED_OBJECT);
   parts[1] = MAKE(clLinkProgram, context, 0, NULL, "-create-library", 1, &parts[1], NULL, NULL);
   cl_program linked = MAKE(clLinkProgram, context, 0, NULL, "", 2, parts, note_build, &builds);
   await_count(&builds, 2);
@@ -104,13 +108,21 @@ SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
   save_text("lib/seven.h", "#define VALUE 7\n");
   snprintf(source, sizeof source, "#include \"%s/lib/seven.h\"\n" STORE("VALUE"), folder);
   EXPECT(result_of(kernel_of(source, "")), 7);
-  snprintf(source, sizeof source, "#define HEADER \"%s/lib/seven.h\"\n#include HEADER\n" STORE("VALUE"), folder);
+  snprintf(source, sizeof source, "#define HEADER \"%s/lib/seven.h\"\n#include HEADER\n" STORE("VALUE"),
+           folder);
   EXPECT(result_of(kernel_of(source, "")), 7);
-  const char *pasted = "#define S(x) #x\n#define T(x) S(x)\n#define P(a, b) a##b\n#include T(P(sev, en).h)\n" STORE("VALUE");
+  const char *pasted =
+      "#define S(x) #x\n#define T(x) S(x)\n#define P(a, b) a##b\n#include T(P(sev, en).h)\n" STORE("VALUE");
   EXPECT(result_of(kernel_of(pasted, "-I lib")), 7);
   snprintf(options, sizeof options, "-D FOLDER=%s/lib", folder);
-  EXPECT(result_of(kernel_of("#define S(x) #x\n#define T(x) S(x)\n#define IN(f) T(FOLDER/f)\n#include IN(seven.h)\n" STORE("VALUE"), options)), 7);
-  EXPECT(result_of(kernel_of("#define S(x) #x\n#define T(x) S(x)\n#include T(FOLDER/seven.h)\n" STORE("VALUE"), options)), 7);
+  EXPECT(result_of(kernel_of(
+             "#define S(x) #x\n#define T(x) S(x)\n#define IN(f) T(FOLDER/f)\n#include IN(seven.h)\n" STORE(
+                 "VALUE"),
+             options)),
+         7);
+  EXPECT(result_of(kernel_of(
+             "#define S(x) #x\n#define T(x) S(x)\n#include T(FOLDER/seven.h)\n" STORE("VALUE"), options)),
+         7);
 }
 
 SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
@@ -129,11 +141,13 @@ SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
 SCENARIO(a_foreign_binary_is_refused) {
   const unsigned char *noise = random_bytes(4096);
   cl_int status = 0, code = 0;
-  cl_program program = clCreateProgramWithBinary(context, 1, &device, &(size_t){4096}, &noise, &status, &code);
+  cl_program program =
+      clCreateProgramWithBinary(context, 1, &device, &(size_t){4096}, &noise, &status, &code);
   // NVIDIA's driver notices only when it builds.
   EXPECT(program ? clBuildProgram(program, 0, NULL, "", NULL, NULL) : code, CL_INVALID_BINARY);
   SAME(status);
-  EXPECT(CODE(clCreateProgramWithBinary, context, 1, &device, &(size_t){0}, &noise, &status), CL_INVALID_VALUE);
+  EXPECT(CODE(clCreateProgramWithBinary, context, 1, &device, &(size_t){0}, &noise, &status),
+         CL_INVALID_VALUE);
 }
 
 static bool has_two_platforms(void) {
@@ -200,11 +214,16 @@ static bool has_spirv(void) {
 SCENARIO_IF(has_spirv, a_spirv_program_takes_a_specialisation_constant) {
 #define OP(code, ...) (uint32_t)(1 + COUNT(((uint32_t[]){__VA_ARGS__}))) << 16 | (code), __VA_ARGS__
   // kernel void k(global uint *v) { *v = constant 9, which is 5 unless it is specialised; }
-  const uint32_t module[] = {0x07230203, 0x10000, 0, 9, 0,
-                             OP(17, 4), OP(17, 6), OP(14, 2, 2), OP(15, 6, 6, 'k'),  // capabilities, memory model, entry point
-                             OP(71, 5, 1, 9),                                        // SpecId
-                             OP(19, 1), OP(21, 2, 32, 0), OP(32, 3, 5, 2), OP(33, 4, 1, 3), OP(50, 2, 5, 5),  // types, the constant
-                             OP(54, 1, 6, 0, 4), OP(55, 3, 7), OP(248, 8), OP(62, 7, 5), 1 << 16 | 253, 1 << 16 | 56};
+  // clang-format off
+  const uint32_t module[] = {
+      0x07230203, 0x10000, 0, 9, 0,                                         // header
+      OP(17, 4), OP(17, 6), OP(14, 2, 2), OP(15, 6, 6, 'k'),                // capabilities, entry point
+      OP(71, 5, 1, 9),                                                      // SpecId
+      OP(19, 1), OP(21, 2, 32, 0), OP(32, 3, 5, 2), OP(33, 4, 1, 3),        // types
+      OP(50, 2, 5, 5),                                                      // the constant
+      OP(54, 1, 6, 0, 4), OP(55, 3, 7), OP(248, 8), OP(62, 7, 5),           // the function and its store
+      1 << 16 | 253, 1 << 16 | 56};                                         // return, end
+  // clang-format on
   for (cl_uint value = 5; value <= 6; value++) {
     cl_program program = MAKE(clCreateProgramWithIL, context, module, sizeof module);
     size_t size = 0;
@@ -231,7 +250,8 @@ SCENARIO_IF(has_spirv_queries, lists_of_strings_point_into_the_client) {
 
 static bool has_pocl_add(void) {
   // Debian's PoCL lists it, but cannot build it.
-  cl_program program = clCreateProgramWithBuiltInKernels(MAKE(clCreateContext, NULL, 1, &device, NULL, NULL), 1, &device, "pocl.add.i8", NULL);
+  cl_program program = clCreateProgramWithBuiltInKernels(MAKE(clCreateContext, NULL, 1, &device, NULL, NULL),
+                                                         1, &device, "pocl.add.i8", NULL);
   return program && clBuildProgram(program, 0, NULL, NULL, NULL, NULL) == CL_SUCCESS;
 }
 
@@ -239,7 +259,8 @@ SCENARIO_IF(has_pocl_add, a_built_in_kernel_runs) {
   cl_program program = MAKE(clCreateProgramWithBuiltInKernels, context, 1, &device, "pocl.add.i8");
   OK(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
   cl_kernel kernel = MAKE(clCreateKernel, program, "pocl.add.i8");
-  cl_mem terms = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, &(cl_uint){0x01020304}), sum = zeroed(4);
+  cl_mem terms = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, &(cl_uint){0x01020304}),
+         sum = zeroed(4);
   SET(kernel, 0, terms);
   SET(kernel, 1, terms);
   SET(kernel, 2, sum);

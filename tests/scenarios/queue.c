@@ -1,7 +1,8 @@
 // Command queues and their order.
 #include "scenario.h"
 
-#define WITH(...) CODE(clCreateCommandQueueWithProperties, context, device, ((cl_queue_properties[]){__VA_ARGS__, 0}))
+#define WITH(...) \
+  CODE(clCreateCommandQueueWithProperties, context, device, ((cl_queue_properties[]){__VA_ARGS__, 0}))
 #define ON_DEVICE (CL_QUEUE_ON_DEVICE | CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
 
 static bool has_device_queues(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_ON_DEVICE_QUEUES); }
@@ -12,7 +13,8 @@ SCENARIO(wrong_queue_properties_are_refused) {
   SPECIFIED(WITH(CL_QUEUE_PROPERTIES, 1 << 20), CL_INVALID_VALUE);
   SPECIFIED(WITH(CL_QUEUE_SIZE, 1024), CL_INVALID_VALUE);
   SPECIFIED(WITH(CL_QUEUE_PROPERTIES, CL_QUEUE_ON_DEVICE), CL_INVALID_VALUE);
-  SPECIFIED(WITH(CL_QUEUE_PROPERTIES, ON_DEVICE), has_device_queues() ? CL_SUCCESS : CL_INVALID_QUEUE_PROPERTIES);
+  SPECIFIED(WITH(CL_QUEUE_PROPERTIES, ON_DEVICE),
+            has_device_queues() ? CL_SUCCESS : CL_INVALID_QUEUE_PROPERTIES);
   SPECIFIED(CODE(clCreateCommandQueue, context, device, ON_DEVICE), CL_INVALID_VALUE);
   EXPECT(WITH(CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE), CL_SUCCESS);
 }
@@ -23,8 +25,10 @@ SCENARIO(queue_hints_are_checked_and_accepted) {
     SPECIFIED(WITH(CL_QUEUE_PRIORITY_KHR, value), wanted);
     SPECIFIED(WITH(CL_QUEUE_THROTTLE_KHR, value), wanted);
   }
-  SPECIFIED(WITH(CL_QUEUE_PROPERTIES, ON_DEVICE, CL_QUEUE_PRIORITY_KHR, CL_QUEUE_PRIORITY_LOW_KHR), CL_INVALID_QUEUE_PROPERTIES);
-  SPECIFIED(WITH(CL_QUEUE_THROTTLE_KHR, CL_QUEUE_THROTTLE_LOW_KHR, CL_QUEUE_PROPERTIES, ON_DEVICE), CL_INVALID_QUEUE_PROPERTIES);
+  SPECIFIED(WITH(CL_QUEUE_PROPERTIES, ON_DEVICE, CL_QUEUE_PRIORITY_KHR, CL_QUEUE_PRIORITY_LOW_KHR),
+            CL_INVALID_QUEUE_PROPERTIES);
+  SPECIFIED(WITH(CL_QUEUE_THROTTLE_KHR, CL_QUEUE_THROTTLE_LOW_KHR, CL_QUEUE_PROPERTIES, ON_DEVICE),
+            CL_INVALID_QUEUE_PROPERTIES);
 }
 
 SCENARIO(a_queue_gives_back_its_properties_as_they_were_given) {
@@ -35,9 +39,11 @@ SCENARIO(a_queue_gives_back_its_properties_as_they_were_given) {
   REQUIRE(size == sizeof given && !memcmp(given, got, size));
   EXPECT(INFO(clGetCommandQueueInfo, with, CL_QUEUE_PROPERTIES), CL_QUEUE_PROFILING_ENABLE);
   EXPECT(INFO(clGetCommandQueueInfo, with, CL_QUEUE_CONTEXT), context);
-  OK(clGetCommandQueueInfo(MAKE(clCreateCommandQueueWithProperties, context, device, NULL), CL_QUEUE_PROPERTIES_ARRAY, 0, NULL, &size));
+  OK(clGetCommandQueueInfo(MAKE(clCreateCommandQueueWithProperties, context, device, NULL),
+                           CL_QUEUE_PROPERTIES_ARRAY, 0, NULL, &size));
   EXPECT(size, 0);
-  clCreateCommandQueueWithPropertiesKHR_fn create = clGetExtensionFunctionAddressForPlatform(platform, "clCreateCommandQueueWithPropertiesKHR");
+  clCreateCommandQueueWithPropertiesKHR_fn create =
+      clGetExtensionFunctionAddressForPlatform(platform, "clCreateCommandQueueWithPropertiesKHR");
   SPECIFIED(CODE(create, context, device, given), CL_SUCCESS);
 }
 
@@ -47,7 +53,8 @@ SCENARIO(opencl_1_0_can_turn_profiling_on) {
   cl_command_queue_properties before = 1;
   cl_event filled;
   OK(clSetCommandQueueProperty(queue, CL_QUEUE_PROFILING_ENABLE, CL_TRUE, &before));
-  REQUIRE(before == 0 && INFO(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES) == CL_QUEUE_PROFILING_ENABLE);
+  REQUIRE(before == 0 &&
+          INFO(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES) == CL_QUEUE_PROFILING_ENABLE);
   OK(clEnqueueFillBuffer(queue, zeroed(4), "", 1, 0, 4, 0, NULL, &filled));
   OK(clFinish(queue));
   REQUIRE(INFO(clGetEventProfilingInfo, filled, CL_PROFILING_COMMAND_END));
@@ -110,8 +117,10 @@ struct model {
 
 // Reads land in the very memory that later writes take their bytes from.
 static cl_event random_command(struct model *model, cl_command_queue on, cl_bool blocks, cl_event after) {
-  const uint32_t which = random_below(2), length = 1 + random_below(random_below(3) ? 3000 : 700000), waits = after != NULL;
-  const size_t at = random_below(MIB - length), near = random_below(MIB - length) / (1 + 200 * random_below(2));
+  const uint32_t which = random_below(2), length = 1 + random_below(random_below(3) ? 3000 : 700000),
+                 waits = after != NULL;
+  const size_t at = random_below(MIB - length),
+               near = random_below(MIB - length) / (1 + 200 * random_below(2));
   const cl_event *list = after ? &after : NULL;
   unsigned char *copy = model->copies[which];
   cl_mem buffer = model->buffers[which];
@@ -146,10 +155,12 @@ static cl_event random_command(struct model *model, cl_command_queue on, cl_bool
 SCENARIO(random_commands_on_several_queues_agree_with_a_model) {
   // NVIDIA's driver takes a small write's bytes at once, whatever it waits for.
   if (!remote && !(INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU)) return;
-  struct model model = {random_bytes(MIB), random_bytes(MIB), {random_bytes(MIB), random_bytes(MIB)}, {NULL}, adder()};
+  struct model model = {
+      random_bytes(MIB), random_bytes(MIB), {random_bytes(MIB), random_bytes(MIB)}, {NULL}, adder()};
   cl_command_queue queues[] = {queue, queue_with(0), queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)};
   memcpy(model.host_copy, model.host, MIB);
-  for (size_t i = 0; i < 2; i++) model.buffers[i] = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, MIB, model.copies[i]);
+  for (size_t i = 0; i < 2; i++)
+    model.buffers[i] = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, MIB, model.copies[i]);
   for (int round = 0; round < 100; round++) {
     cl_event gate = round % 2 ? MAKE(clCreateUserEvent, context) : NULL, last = gate;
     if (gate) memset(model.host_copy, round, 5000);
@@ -171,7 +182,8 @@ SCENARIO(random_commands_on_several_queues_agree_with_a_model) {
 }
 
 SCENARIO_IF(has_device_queues, a_kernel_enqueues_on_the_default_queue_and_on_an_argument) {
-  cl_queue_properties usual[] = {CL_QUEUE_PROPERTIES, ON_DEVICE | CL_QUEUE_ON_DEVICE_DEFAULT, CL_QUEUE_SIZE, 64 * KIB, 0};
+  cl_queue_properties usual[] = {CL_QUEUE_PROPERTIES, ON_DEVICE | CL_QUEUE_ON_DEVICE_DEFAULT, CL_QUEUE_SIZE,
+                                 64 * KIB, 0};
   cl_queue_properties extra[] = {CL_QUEUE_PROPERTIES, ON_DEVICE, 0};
   cl_command_queue first = MAKE(clCreateCommandQueueWithProperties, context, device, usual);
   cl_command_queue second = MAKE(clCreateCommandQueueWithProperties, context, device, extra);

@@ -10,17 +10,17 @@ static void add(cl_mem to, const cl_event *after, cl_event *event) {
   OK(launch(queue, kernel, 1, after != NULL, after, event));
 }
 
-#define WORKLOAD(name)                                         \
-  static void pass_of_##name(void);                            \
-  PROGRAM(name) {                                              \
-    kernel = adder();                                          \
-    counter = zeroed(4096);                                    \
-    add(counter, NULL, NULL);                                  \
-    OK(clFinish(queue));                                       \
-    pause_at("warm");                                          \
-    for (long i = 0; i < parameter; i++) pass_of_##name();     \
-    puts("done");                                              \
-  }                                                            \
+#define WORKLOAD(name)                                     \
+  static void pass_of_##name(void);                        \
+  PROGRAM(name) {                                          \
+    kernel = adder();                                      \
+    counter = zeroed(4096);                                \
+    add(counter, NULL, NULL);                              \
+    OK(clFinish(queue));                                   \
+    pause_at("warm");                                      \
+    for (long i = 0; i < parameter; i++) pass_of_##name(); \
+    puts("done");                                          \
+  }                                                        \
   static void pass_of_##name(void)
 
 WORKLOAD(calls_that_need_no_answer) {

@@ -35,8 +35,8 @@ extern bool remote;
 extern long parameter;
 
 void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool compared);
-#define ENROL(name, possible, compared)                                                       \
-  static void name(void);                                                                     \
+#define ENROL(name, possible, compared)                                                                   \
+  static void name(void);                                                                                 \
   __attribute__((constructor)) static void enrol_##name(void) { enrol(#name, name, possible, compared); } \
   static void name(void)
 
@@ -56,11 +56,31 @@ void expect(long got, long wanted, const char *what, const char *file, int line)
 #define SPECIFIED(value, wanted) (remote ? EXPECT(value, wanted) : (void)0)
 
 // For calls that take a place for their error code last: the object, or the code.
-#define MAKE(call, ...) ({ cl_int code_ = 1; __auto_type made_ = call(__VA_ARGS__, &code_); expect(code_, 0, #call, __FILE__, __LINE__); made_; })
-#define CODE(call, ...) ({ cl_int code_ = 1; (void)call(__VA_ARGS__, &code_); code_; })
+#define MAKE(call, ...)                            \
+  ({                                               \
+    cl_int code_ = 1;                              \
+    __auto_type made_ = call(__VA_ARGS__, &code_); \
+    expect(code_, 0, #call, __FILE__, __LINE__);   \
+    made_;                                         \
+  })
+#define CODE(call, ...)              \
+  ({                                 \
+    cl_int code_ = 1;                \
+    (void)call(__VA_ARGS__, &code_); \
+    code_;                           \
+  })
 // An answer of at most eight bytes.
-#define INFO(call, ...) ({ uint64_t value_ = 0; OK(call(__VA_ARGS__, sizeof value_, &value_, NULL)); value_; })
-#define SET(kernel, index, value) ({ __auto_type value_ = (value); OK(clSetKernelArg(kernel, index, sizeof value_, &value_)); })
+#define INFO(call, ...)                                  \
+  ({                                                     \
+    uint64_t value_ = 0;                                 \
+    OK(call(__VA_ARGS__, sizeof value_, &value_, NULL)); \
+    value_;                                              \
+  })
+#define SET(kernel, index, value)                              \
+  ({                                                           \
+    __auto_type value_ = (value);                              \
+    OK(clSetKernelArg(kernel, index, sizeof value_, &value_)); \
+  })
 
 cl_program program_of(const char *source);
 cl_kernel kernel_of(const char *source, const char *options);
@@ -68,7 +88,8 @@ cl_kernel kernel_of(const char *source, const char *options);
 cl_kernel adder(void);
 // Keeps a device busy for ever.
 cl_kernel endless(void);
-cl_int launch(cl_command_queue on, cl_kernel kernel, size_t items, cl_uint waits, const cl_event *list, cl_event *event);
+cl_int launch(cl_command_queue on, cl_kernel kernel, size_t items, cl_uint waits, const cl_event *list,
+              cl_event *event);
 cl_command_queue queue_with(cl_command_queue_properties flags);
 cl_mem zeroed(size_t size);
 cl_uint first_word(cl_mem buffer);

@@ -7,7 +7,9 @@ void expect(long got, long wanted, const char *what, const char *file, int line)
   _exit(1);
 }
 
-cl_program program_of(const char *source) { return MAKE(clCreateProgramWithSource, context, 1, &source, NULL); }
+cl_program program_of(const char *source) {
+  return MAKE(clCreateProgramWithSource, context, 1, &source, NULL);
+}
 
 cl_kernel kernel_of(const char *source, const char *options) {
   cl_program program = program_of(source);
@@ -23,7 +25,9 @@ cl_kernel kernel_of(const char *source, const char *options) {
   return kernel;
 }
 
-cl_kernel adder(void) { return kernel_of("kernel void k(global uint *v, uint n) { v[get_global_id(0)] += n; }", ""); }
+cl_kernel adder(void) {
+  return kernel_of("kernel void k(global uint *v, uint n) { v[get_global_id(0)] += n; }", "");
+}
 
 cl_kernel endless(void) {
   cl_kernel kernel = kernel_of("kernel void k(global volatile uint *v) { while (v[0] == 0) v[1]++; }", "");
@@ -31,13 +35,16 @@ cl_kernel endless(void) {
   return kernel;
 }
 
-cl_int launch(cl_command_queue on, cl_kernel kernel, size_t items, cl_uint waits, const cl_event *list, cl_event *event) {
+cl_int launch(cl_command_queue on, cl_kernel kernel, size_t items, cl_uint waits, const cl_event *list,
+              cl_event *event) {
   // One work-group size throughout, since a CPU driver compiles the kernel again for each.
   size_t one = 1;
   return clEnqueueNDRangeKernel(on, kernel, 1, NULL, &items, &one, waits, list, event);
 }
 
-cl_command_queue queue_with(cl_command_queue_properties flags) { return MAKE(clCreateCommandQueue, context, device, flags); }
+cl_command_queue queue_with(cl_command_queue_properties flags) {
+  return MAKE(clCreateCommandQueue, context, device, flags);
+}
 
 cl_mem zeroed(size_t size) {
   void *zeros = calloc(1, size);
@@ -52,7 +59,9 @@ cl_uint first_word(cl_mem buffer) {
   return word;
 }
 
-cl_int status_of(cl_event event) { return (cl_int)INFO(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS); }
+cl_int status_of(cl_event event) {
+  return (cl_int)INFO(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS);
+}
 
 uint32_t random_below(uint32_t limit) {
   static uint64_t state = 1;

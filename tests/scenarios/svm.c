@@ -54,13 +54,16 @@ SCENARIO_IF(has_svm, wrong_exec_info_is_refused) {
   cl_kernel kernel = walker();
   void *memory = shared(64), *stranger = &memory;
   cl_bool yes = CL_TRUE, no = CL_FALSE;
-  SPECIFIED(clSetKernelExecInfo((cl_kernel)queue, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof memory, &memory), CL_INVALID_KERNEL);
+  SPECIFIED(clSetKernelExecInfo((cl_kernel)queue, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof memory, &memory),
+            CL_INVALID_KERNEL);
   SPECIFIED(clSetKernelExecInfo(kernel, 0x7777, sizeof memory, &memory), CL_INVALID_VALUE);
   SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, 5, &memory), CL_INVALID_VALUE);
   SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof memory, NULL), CL_INVALID_VALUE);
   SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, 1, &no), CL_INVALID_VALUE);
-  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, sizeof yes, &yes), CL_INVALID_OPERATION);
-  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, sizeof no, &no), CL_SUCCESS);
+  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, sizeof yes, &yes),
+            CL_INVALID_OPERATION);
+  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, sizeof no, &no),
+            CL_SUCCESS);
   SPECIFIED(clSetKernelArgSVMPointer(kernel, 0, stranger), CL_INVALID_ARG_VALUE);
   EXPECT(clSetKernelArgSVMPointer(kernel, 2, memory), CL_INVALID_ARG_INDEX);
   SPECIFIED(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, memory, 65, ALONE), CL_INVALID_VALUE);
@@ -71,9 +74,32 @@ SCENARIO_IF(has_svm, wrong_exec_info_is_refused) {
   SPECIFIED((uintptr_t)clSVMAlloc(context, CL_MEM_READ_WRITE, 64, 4096) % 4096, 0);
 }
 
+// For two platforms, of which the test has taken images and shared memory from one.
+PROGRAM(use_a_plain_device_beside_a_full_one) {
+  cl_platform_id platforms[2];
+  int plain = 0;
+  OK(clGetPlatformIDs(2, platforms, NULL));
+  for (size_t i = 0; i < COUNT(platforms); i++) {
+    OK(clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+    context = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+    plain += !has_images();
+    const cl_int wanted = has_images() ? CL_SUCCESS : CL_INVALID_OPERATION;
+    cl_kernel kernel = adder();
+    void *memory = clSVMAlloc(context, CL_MEM_READ_WRITE, 64, 0);
+    EXPECT(memory != NULL, has_images());
+    EXPECT(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof memory, &memory), wanted);
+    EXPECT(clSetKernelArgSVMPointer(kernel, 0, memory), wanted);
+    EXPECT(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, sizeof memory, &memory),
+           CL_INVALID_OPERATION);
+    EXPECT(CODE(clCreateImage2D, context, 0, (&(cl_image_format){CL_RGBA, CL_FLOAT}), 4, 4, 0, NULL), wanted);
+  }
+  EXPECT(plain, 1);
+}
+
 SCENARIO_IF(has_svm, shared_memory_is_copied_filled_and_migrated) {
   const size_t size = 3 * MIB;
-  unsigned char *host = random_bytes(size), *other = random_bytes(size), *first = shared(size), *second = shared(size);
+  unsigned char *host = random_bytes(size), *other = random_bytes(size), *first = shared(size),
+                *second = shared(size);
   OK(clEnqueueSVMMemcpy(queue, CL_FALSE, first, host, size, ALONE));
   OK(clEnqueueSVMMemFill(queue, first + 64, "fill", 4, 1024, ALONE));
   OK(clEnqueueSVMMemcpy(queue, CL_FALSE, second, first, size, ALONE));
@@ -91,7 +117,8 @@ SCENARIO_IF(has_svm, shared_memory_can_be_the_host_side_of_a_transfer) {
   const size_t corner[] = {0, 0, 0}, region[] = {10, 4, 2};
   cl_mem from = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4096, host), to = zeroed(4096);
   OK(clEnqueueReadBuffer(queue, from, CL_FALSE, 0, 4096, memory, ALONE));
-  OK(clEnqueueReadBufferRect(queue, from, CL_FALSE, corner, corner, region, 0, 0, 16, 128, memory + 100, ALONE));
+  OK(clEnqueueReadBufferRect(queue, from, CL_FALSE, corner, corner, region, 0, 0, 16, 128, memory + 100,
+                             ALONE));
   OK(clEnqueueWriteBuffer(queue, to, CL_FALSE, 8, 4000, memory + 4, ALONE));
   SAME(contents(to));
   OK(clEnqueueSVMMemcpy(queue, CL_TRUE, host, memory, 4096, ALONE));
@@ -144,8 +171,10 @@ SCENARIO_IF(has_svm, shared_memory_can_be_freed_right_behind_its_last_command) {
     OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_WRITE_INVALIDATE_REGION, memory, 8 * MIB, ALONE));
     memset(memory, round, 8 * MIB);
     OK(clEnqueueSVMUnmap(queue, memory, ALONE));
-    if (remote && round % 3 == 2) clSVMFree(context, memory);
-    else OK(clEnqueueSVMFree(queue, 1, &memory, round % 3 == 1 ? free_all : NULL, &freed, ALONE));
+    if (remote && round % 3 == 2)
+      clSVMFree(context, memory);
+    else
+      OK(clEnqueueSVMFree(queue, 1, &memory, round % 3 == 1 ? free_all : NULL, &freed, ALONE));
   }
   OK(clFinish(queue));
   await_count(&freed, 2);

@@ -13,7 +13,7 @@ pub fn built(name: &str) -> PathBuf {
     if folder.ends_with("deps") { folder.with_file_name(name) } else { folder.join(name) }
 }
 
-/// Compiles C sources of the repository into one program that uses the system's OpenCL loader.
+/// Compiles C sources of the repository into one program or `.so` file, with the system's OpenCL loader.
 pub fn compile(sources: &[PathBuf], out: &Path) -> anyhow::Result<()> {
     let mut command = std::process::Command::new("cc");
     command
@@ -22,6 +22,9 @@ pub fn compile(sources: &[PathBuf], out: &Path) -> anyhow::Result<()> {
         .arg("-lOpenCL")
         .arg("-o")
         .arg(out);
+    if out.extension().is_some_and(|ending| ending == "so") {
+        command.args(["-shared", "-fPIC"]);
+    }
     crate::run(&mut command)?.success().map(drop)
 }
 

@@ -73,55 +73,116 @@ references!(Memory, clRetainMemObject, clReleaseMemObject);
 query!(clGetMemObjectInfo, memory::info);
 query!(clGetPipeInfo, memory::pipe_info);
 
-creations! {
+creations!(
     fn clCreateBuffer(context: cl_context, flags: cl_mem_flags, size: usize, host: *mut c_void) {
         buffer::create(get(context)?, Vec::new(), flags, size, HostPtr::of_program(host)).map(publish)
     }
 
-    fn clCreateBufferWithProperties(context: cl_context, given: *const cl_mem_properties, flags: cl_mem_flags, size: usize, host: *mut c_void) {
+    fn clCreateBufferWithProperties(
+        context: cl_context,
+        given: *const cl_mem_properties,
+        flags: cl_mem_flags,
+        size: usize,
+        host: *mut c_void,
+    ) {
         buffer::create(get(context)?, properties(given), flags, size, HostPtr::of_program(host)).map(publish)
     }
 
-    fn clCreateSubBuffer(parent: cl_mem, flags: cl_mem_flags, kind: cl_buffer_create_type, region: *const c_void) {
+    fn clCreateSubBuffer(
+        parent: cl_mem,
+        flags: cl_mem_flags,
+        kind: cl_buffer_create_type,
+        region: *const c_void,
+    ) {
         let region = (kind == CL_BUFFER_CREATE_TYPE_REGION).then(|| sizes(region.cast(), 2)).flatten();
-        buffer::create_sub_buffer(get(parent)?, flags, region.map(|[origin, size, _]| (origin, size)).ok_or(CL_INVALID_VALUE)).map(publish)
+        buffer::create_sub_buffer(
+            get(parent)?,
+            flags,
+            region.map(|[origin, size, _]| (origin, size)).ok_or(CL_INVALID_VALUE),
+        )
+        .map(publish)
     }
 
-    fn clCreatePipe(context: cl_context, flags: cl_mem_flags, packet_size: cl_uint, packets: cl_uint, given: *const cl_pipe_properties) {
+    fn clCreatePipe(
+        context: cl_context,
+        flags: cl_mem_flags,
+        packet_size: cl_uint,
+        packets: cl_uint,
+        given: *const cl_pipe_properties,
+    ) {
         memory::create_pipe(get(context)?, flags, packet_size, packets, properties(given.cast())).map(publish)
     }
 
     fn clEnqueueMapBuffer(
-        queue: cl_command_queue, buffer: cl_mem, blocking: cl_bool, flags: cl_map_flags, offset: usize, size: usize,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        buffer: cl_mem,
+        blocking: cl_bool,
+        flags: cl_map_flags,
+        offset: usize,
+        size: usize,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
-        enqueue_for(queue, (n, waits, event), |on| map::buffer(on, get(buffer)?, blocking != 0, flags, offset, size))
+        enqueue_for(queue, (n, waits, event), |on| {
+            map::buffer(on, get(buffer)?, blocking != 0, flags, offset, size)
+        })
     }
-}
+);
 
-calls! {
+calls!(
     fn clSetMemObjectDestructorCallback(memory: cl_mem, notify: ObjectCallback, data: *mut c_void) {
         let memory = get::<Memory>(memory)?;
         add_destructor(&*memory, &memory.destructors, notify, data)
     }
 
-    fn clEnqueueUnmapMemObject(queue: cl_command_queue, memory: cl_mem, mapped: *mut c_void, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
+    fn clEnqueueUnmapMemObject(
+        queue: cl_command_queue,
+        memory: cl_mem,
+        mapped: *mut c_void,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
+    ) {
         enqueue(queue, (n, waits, event), |on| map::unmap(on, get(memory)?, mapped as usize))
     }
 
     fn clEnqueueCopyBuffer(
-        queue: cl_command_queue, from: cl_mem, to: cl_mem, from_offset: usize, to_offset: usize, size: usize,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        from: cl_mem,
+        to: cl_mem,
+        from_offset: usize,
+        to_offset: usize,
+        size: usize,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
         enqueue(queue, (n, waits, event), |on| {
-            buffer::copy(on, CL_COMMAND_COPY_BUFFER, (get(from)?, Strided::at(from_offset)), (get(to)?, Strided::at(to_offset)), [size, 1, 1])
+            buffer::copy(
+                on,
+                CL_COMMAND_COPY_BUFFER,
+                (get(from)?, Strided::at(from_offset)),
+                (get(to)?, Strided::at(to_offset)),
+                [size, 1, 1],
+            )
         })
     }
 
     fn clEnqueueCopyBufferRect(
-        queue: cl_command_queue, from: cl_mem, to: cl_mem, from_origin: *const usize, to_origin: *const usize, region: *const usize,
-        from_row: usize, from_slice: usize, to_row: usize, to_slice: usize,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        from: cl_mem,
+        to: cl_mem,
+        from_origin: *const usize,
+        to_origin: *const usize,
+        region: *const usize,
+        from_row: usize,
+        from_slice: usize,
+        to_row: usize,
+        to_slice: usize,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
         enqueue(queue, (n, waits, event), |on| {
             let from = (get(from)?, strided(from_origin, from_row, from_slice)?);
@@ -131,16 +192,30 @@ calls! {
     }
 
     fn clEnqueueFillBuffer(
-        queue: cl_command_queue, buffer: cl_mem, value: *const c_void, value_size: usize, offset: usize, size: usize,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        buffer: cl_mem,
+        value: *const c_void,
+        value_size: usize,
+        offset: usize,
+        size: usize,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| buffer::fill(on, get(buffer)?, pattern(value, value_size), offset, size))
+        enqueue(queue, (n, waits, event), |on| {
+            buffer::fill(on, get(buffer)?, pattern(value, value_size), offset, size)
+        })
     }
 
     fn clEnqueueMigrateMemObjects(
-        queue: cl_command_queue, count: cl_uint, list: *const cl_mem, flags: cl_mem_migration_flags,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        count: cl_uint,
+        list: *const cl_mem,
+        flags: cl_mem_migration_flags,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
         enqueue(queue, (n, waits, event), |on| memory::migrate(on, &some_objects(count, list)?, flags))
     }
-}
+);

@@ -49,19 +49,31 @@ pub unsafe fn add_destructor(
 references!(Context, clRetainContext, clReleaseContext);
 query!(clGetContextInfo, context::info);
 
-creations! {
-    fn clCreateContext(given: *const cl_context_properties, count: cl_uint, devices: *const cl_device_id, notify: Notify, data: *mut c_void) {
-        context::create(properties(given), some_objects(count, devices)?, listener(notify, data)?).map(publish)
+creations!(
+    fn clCreateContext(
+        given: *const cl_context_properties,
+        count: cl_uint,
+        devices: *const cl_device_id,
+        notify: Notify,
+        data: *mut c_void,
+    ) {
+        context::create(properties(given), some_objects(count, devices)?, listener(notify, data)?)
+            .map(publish)
     }
 
-    fn clCreateContextFromType(given: *const cl_context_properties, wanted: cl_device_type, notify: Notify, data: *mut c_void) {
+    fn clCreateContextFromType(
+        given: *const cl_context_properties,
+        wanted: cl_device_type,
+        notify: Notify,
+        data: *mut c_void,
+    ) {
         context::create_from_type(properties(given), wanted, listener(notify, data)?).map(publish)
     }
-}
+);
 
-calls! {
+calls!(
     fn clSetContextDestructorCallback(context: cl_context, notify: ObjectCallback, data: *mut c_void) {
         let context = get::<Context>(context)?;
         add_destructor(&*context, &context.destructors, notify, data)
     }
-}
+);

@@ -15,13 +15,13 @@ references!(Event, clRetainEvent, clReleaseEvent);
 query!(clGetEventInfo, event::info);
 query!(clGetEventProfilingInfo, event::profiling_info);
 
-creations! {
+creations!(
     fn clCreateUserEvent(context: cl_context) {
         event::create_user(get(context)?).map(publish)
     }
-}
+);
 
-calls! {
+calls!(
     fn clSetUserEventStatus(event: cl_event, status: cl_int) {
         event::set_user_status(&*get(event)?, status)
     }
@@ -34,4 +34,4 @@ calls! {
         let (event, notify, data) = (get(event)?, notify.ok_or(CL_INVALID_VALUE)?, UserData::new(data));
         event::set_callback(event, wanted, move |event, status| notify(event as _, status, data.get()))
     }
-}
+);

@@ -28,7 +28,7 @@ unsafe fn range(
 references!(Kernel, clRetainKernel, clReleaseKernel);
 query!(clGetKernelInfo, kernel::info);
 
-creations! {
+creations!(
     fn clCreateKernel(program: cl_program, name: *const c_char) {
         kernel::create(get(program)?, text(name)).map(publish)
     }
@@ -36,10 +36,15 @@ creations! {
     fn clCloneKernel(kernel: cl_kernel) {
         Ok(publish(kernel::clone(&*get(kernel)?)))
     }
-}
+);
 
-calls! {
-    fn clCreateKernelsInProgram(program: cl_program, room: cl_uint, out: *mut cl_kernel, count: *mut cl_uint) {
+calls!(
+    fn clCreateKernelsInProgram(
+        program: cl_program,
+        room: cl_uint,
+        out: *mut cl_kernel,
+        count: *mut cl_uint,
+    ) {
         let kernels = kernel::create_all(&get(program)?)?;
         ensure(out.is_null() || room as usize >= kernels.len(), CL_INVALID_VALUE)?;
         put(count, kernels.len() as u32);
@@ -48,7 +53,9 @@ calls! {
     }
 
     fn clSetKernelArg(kernel: cl_kernel, index: cl_uint, size: usize, value: *const c_void) {
-        kernel::set_argument(&*get(kernel)?, index, size, value.is_null(), || slice(value.cast(), size).unwrap_or_default())
+        kernel::set_argument(&*get(kernel)?, index, size, value.is_null(), || {
+            slice(value.cast(), size).unwrap_or_default()
+        })
     }
 
     fn clSetKernelArgSVMPointer(kernel: cl_kernel, index: cl_uint, pointer: *const c_void) {
@@ -59,39 +66,95 @@ calls! {
         kernel::set_exec_info(&*get(kernel)?, name, size, slice(value.cast(), size))
     }
 
-    fn clGetKernelArgInfo(kernel: cl_kernel, index: cl_uint, name: cl_uint, size: usize, value: *mut c_void, size_out: *mut usize) {
+    fn clGetKernelArgInfo(
+        kernel: cl_kernel,
+        index: cl_uint,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
         answer(kernel::argument_info(&*get(kernel)?, index, name), size, value, size_out)
     }
 
-    fn clGetKernelWorkGroupInfo(kernel: cl_kernel, device: cl_device_id, name: cl_uint, size: usize, value: *mut c_void, size_out: *mut usize) {
+    fn clGetKernelWorkGroupInfo(
+        kernel: cl_kernel,
+        device: cl_device_id,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
         answer(kernel::work_group_info(&*get(kernel)?, get_optional(device)?, name), size, value, size_out)
     }
 
     fn clGetKernelSubGroupInfo(
-        kernel: cl_kernel, device: cl_device_id, name: cl_uint, input_size: usize, input: *const c_void,
-        size: usize, value: *mut c_void, size_out: *mut usize,
+        kernel: cl_kernel,
+        device: cl_device_id,
+        name: cl_uint,
+        input_size: usize,
+        input: *const c_void,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
     ) {
         let input = bytes(input, input_size.min(64)).unwrap_or_default();
         let room = if value.is_null() && size == 0 { 3 * size_of::<usize>() } else { size };
-        answer(kernel::sub_group_info(&*get(kernel)?, get_optional(device)?, name, input, room), size, value, size_out)
+        answer(
+            kernel::sub_group_info(&*get(kernel)?, get_optional(device)?, name, input, room),
+            size,
+            value,
+            size_out,
+        )
     }
 
     fn clGetKernelSuggestedLocalWorkSizeKHR(
-        queue: cl_command_queue, kernel: cl_kernel, dimensions: cl_uint, offset: *const usize, global: *const usize, out: *mut usize,
+        queue: cl_command_queue,
+        kernel: cl_kernel,
+        dimensions: cl_uint,
+        offset: *const usize,
+        global: *const usize,
+        out: *mut usize,
     ) {
-        let sizes = launch::suggested_local_size(&*get(queue)?, &*get(kernel)?, range(dimensions, offset, global, null()))?;
+        let sizes = launch::suggested_local_size(
+            &*get(queue)?,
+            &*get(kernel)?,
+            range(dimensions, offset, global, null()),
+        )?;
         ensure(!out.is_null(), CL_INVALID_VALUE)?;
         answer(Ok(sizes), dimensions as usize * size_of::<usize>(), out.cast(), null_mut())
     }
 
     fn clEnqueueNDRangeKernel(
-        queue: cl_command_queue, kernel: cl_kernel, dimensions: cl_uint, offset: *const usize, global: *const usize, local: *const usize,
-        n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+        queue: cl_command_queue,
+        kernel: cl_kernel,
+        dimensions: cl_uint,
+        offset: *const usize,
+        global: *const usize,
+        local: *const usize,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| launch::launch(on, CL_COMMAND_NDRANGE_KERNEL, get(kernel)?, range(dimensions, offset, global, local)))
+        enqueue(queue, (n, waits, event), |on| {
+            launch::launch(
+                on,
+                CL_COMMAND_NDRANGE_KERNEL,
+                get(kernel)?,
+                range(dimensions, offset, global, local),
+            )
+        })
     }
 
-    fn clEnqueueTask(queue: cl_command_queue, kernel: cl_kernel, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
-        enqueue(queue, (n, waits, event), |on| launch::launch(on, CL_COMMAND_TASK, get(kernel)?, Ok(Range::TASK)))
+    fn clEnqueueTask(
+        queue: cl_command_queue,
+        kernel: cl_kernel,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
+    ) {
+        enqueue(queue, (n, waits, event), |on| {
+            launch::launch(on, CL_COMMAND_TASK, get(kernel)?, Ok(Range::TASK))
+        })
     }
-}
+);

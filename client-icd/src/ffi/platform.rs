@@ -52,22 +52,42 @@ unsafe fn partition_properties(list: *const cl_device_partition_property) -> ClR
 
 query!(clGetDeviceInfo, device::info);
 
-calls! {
+calls!(
     fn clGetPlatformIDs(room: cl_uint, out: *mut cl_platform_id, count: *mut cl_uint) {
         super::dispatch::install();
-        list_into(room, out, count, || Some(platforms().to_vec()).filter(|all| !all.is_empty()).ok_or(CL_PLATFORM_NOT_FOUND_KHR))
+        list_into(room, out, count, || {
+            Some(platforms().to_vec()).filter(|all| !all.is_empty()).ok_or(CL_PLATFORM_NOT_FOUND_KHR)
+        })
     }
 
-    fn clGetPlatformInfo(platform: cl_platform_id, name: cl_uint, size: usize, value: *mut c_void, size_out: *mut usize) {
+    fn clGetPlatformInfo(
+        platform: cl_platform_id,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
         answer(platform_or_first(platform)?.info.get(name), size, value, size_out)
     }
 
-    fn clGetDeviceIDs(platform: cl_platform_id, wanted: cl_device_type, room: cl_uint, out: *mut cl_device_id, count: *mut cl_uint) {
+    fn clGetDeviceIDs(
+        platform: cl_platform_id,
+        wanted: cl_device_type,
+        room: cl_uint,
+        out: *mut cl_device_id,
+        count: *mut cl_uint,
+    ) {
         let platform = platform_or_first(platform)?;
         list_into(room, out, count, || device::of_type(&platform, wanted))
     }
 
-    fn clCreateSubDevices(parent: cl_device_id, properties: *const cl_device_partition_property, room: cl_uint, out: *mut cl_device_id, count: *mut cl_uint) {
+    fn clCreateSubDevices(
+        parent: cl_device_id,
+        properties: *const cl_device_partition_property,
+        room: cl_uint,
+        out: *mut cl_device_id,
+        count: *mut cl_uint,
+    ) {
         let parent = get(parent)?;
         ensure(out.is_null() || room > 0, CL_INVALID_VALUE)?;
         let room = if out.is_null() { 0 } else { room as usize };
@@ -106,4 +126,4 @@ calls! {
     fn clUnloadPlatformCompiler(platform: cl_platform_id) {
         get::<Platform>(platform).map(drop)
     }
-}
+);

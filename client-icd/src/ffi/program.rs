@@ -44,8 +44,13 @@ unsafe fn announce(
 
 references!(Program, clRetainProgram, clReleaseProgram);
 
-creations! {
-    fn clCreateProgramWithSource(context: cl_context, count: cl_uint, strings: *mut *const c_char, lengths: *const usize) {
+creations!(
+    fn clCreateProgramWithSource(
+        context: cl_context,
+        count: cl_uint,
+        strings: *mut *const c_char,
+        lengths: *const usize,
+    ) {
         let (context, lengths, mut source) = (get(context)?, slice(lengths, count as usize), Vec::new());
         ensure(count > 0, CL_INVALID_VALUE)?;
         for (index, &string) in list(count, strings)?.iter().enumerate() {
@@ -65,37 +70,86 @@ creations! {
     }
 
     fn clCreateProgramWithBinary(
-        context: cl_context, count: cl_uint, devices: *const cl_device_id,
-        lengths: *const usize, binaries: *mut *const u8, status: *mut cl_int,
+        context: cl_context,
+        count: cl_uint,
+        devices: *const cl_device_id,
+        lengths: *const usize,
+        binaries: *mut *const u8,
+        status: *mut cl_int,
     ) {
         let (context, devices) = (get(context)?, some_objects(count, devices)?);
-        let binaries = list(count, binaries)?.iter().zip(list(count, lengths)?).map(|(&binary, &length)| bytes(binary.cast(), length).ok());
-        program::from_binaries(context, devices, binaries.collect(), |all| put_all(status, count as usize, all.iter().copied())).map(publish)
+        let binaries = list(count, binaries)?
+            .iter()
+            .zip(list(count, lengths)?)
+            .map(|(&binary, &length)| bytes(binary.cast(), length).ok());
+        program::from_binaries(context, devices, binaries.collect(), |all| {
+            put_all(status, count as usize, all.iter().copied())
+        })
+        .map(publish)
     }
 
-    fn clCreateProgramWithBuiltInKernels(context: cl_context, count: cl_uint, devices: *const cl_device_id, names: *const c_char) {
+    fn clCreateProgramWithBuiltInKernels(
+        context: cl_context,
+        count: cl_uint,
+        devices: *const cl_device_id,
+        names: *const c_char,
+    ) {
         let (context, devices) = (get(context)?, some_objects(count, devices)?);
-        program::from_built_in_kernels(context, devices, Bytes::copy_from_slice(text(names).ok_or(CL_INVALID_VALUE)?)).map(publish)
+        program::from_built_in_kernels(
+            context,
+            devices,
+            Bytes::copy_from_slice(text(names).ok_or(CL_INVALID_VALUE)?),
+        )
+        .map(publish)
     }
-}
+);
 
-calls! {
-    fn clBuildProgram(handle: cl_program, count: cl_uint, devices: *const cl_device_id, options: *const c_char, notify: ObjectCallback, data: *mut c_void) {
+calls!(
+    fn clBuildProgram(
+        handle: cl_program,
+        count: cl_uint,
+        devices: *const cl_device_id,
+        options: *const c_char,
+        notify: ObjectCallback,
+        data: *mut c_void,
+    ) {
         let program = get(handle)?;
-        announce(build::build(&program, request(count, devices, options, notify, data)?, None), handle, notify, data)
+        announce(
+            build::build(&program, request(count, devices, options, notify, data)?, None),
+            handle,
+            notify,
+            data,
+        )
     }
 
     fn clCompileProgram(
-        handle: cl_program, count: cl_uint, devices: *const cl_device_id, options: *const c_char,
-        header_count: cl_uint, headers: *const cl_program, names: *mut *const c_char, notify: ObjectCallback, data: *mut c_void,
+        handle: cl_program,
+        count: cl_uint,
+        devices: *const cl_device_id,
+        options: *const c_char,
+        header_count: cl_uint,
+        headers: *const cl_program,
+        names: *mut *const c_char,
+        notify: ObjectCallback,
+        data: *mut c_void,
     ) {
         let (program, request) = (get(handle)?, request(count, devices, options, notify, data)?);
-        let names = list(header_count, names)?.iter().map(|&name| text(name).map(Bytes::copy_from_slice).ok_or(CL_INVALID_VALUE));
-        let headers = names.zip(objects(header_count, headers)?).map(|(name, header)| Ok((name?, header))).collect::<ClResult<_>>()?;
+        let names = list(header_count, names)?
+            .iter()
+            .map(|&name| text(name).map(Bytes::copy_from_slice).ok_or(CL_INVALID_VALUE));
+        let headers = names
+            .zip(objects(header_count, headers)?)
+            .map(|(name, header)| Ok((name?, header)))
+            .collect::<ClResult<_>>()?;
         announce(build::build(&program, request, Some(headers)), handle, notify, data)
     }
 
-    fn clSetProgramSpecializationConstant(program: cl_program, constant: cl_uint, size: usize, value: *const c_void) {
+    fn clSetProgramSpecializationConstant(
+        program: cl_program,
+        constant: cl_uint,
+        size: usize,
+        value: *const c_void,
+    ) {
         program::specialize(&*get(program)?, constant, bytes(value, size))
     }
 
@@ -104,7 +158,13 @@ calls! {
         get::<Program>(program).and::<()>(Err(CL_INVALID_OPERATION))
     }
 
-    fn clGetProgramInfo(program: cl_program, name: cl_uint, size: usize, value: *mut c_void, size_out: *mut usize) {
+    fn clGetProgramInfo(
+        program: cl_program,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
         let program = get::<Program>(program)?;
         if name != CL_PROGRAM_BINARIES {
             return answer(program::info(&program, name), size, value, size_out);
@@ -121,10 +181,17 @@ calls! {
         Ok(())
     }
 
-    fn clGetProgramBuildInfo(program: cl_program, device: cl_device_id, name: cl_uint, size: usize, value: *mut c_void, size_out: *mut usize) {
+    fn clGetProgramBuildInfo(
+        program: cl_program,
+        device: cl_device_id,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
         answer(program::build_info(&*get(program)?, &get(device)?, name), size, value, size_out)
     }
-}
+);
 
 /// Written out, since it alone can return both a program and an error.
 pub unsafe extern "C" fn clLinkProgram(

@@ -13,18 +13,27 @@ use crate::objects::handle::publish;
 references!(Queue, clRetainCommandQueue, clReleaseCommandQueue);
 query!(clGetCommandQueueInfo, queue::info);
 
-creations! {
+creations!(
     fn clCreateCommandQueue(context: cl_context, device: cl_device_id, flags: cl_command_queue_properties) {
         queue::create(get(context)?, get(device)?, flags).map(publish)
     }
 
-    fn clCreateCommandQueueWithProperties(context: cl_context, device: cl_device_id, given: *const cl_queue_properties) {
+    fn clCreateCommandQueueWithProperties(
+        context: cl_context,
+        device: cl_device_id,
+        given: *const cl_queue_properties,
+    ) {
         queue::create_with_properties(get(context)?, get(device)?, properties(given)).map(publish)
     }
-}
+);
 
-calls! {
-    fn clSetCommandQueueProperty(queue: cl_command_queue, flags: cl_command_queue_properties, enable: cl_bool, before: *mut cl_command_queue_properties) {
+calls!(
+    fn clSetCommandQueueProperty(
+        queue: cl_command_queue,
+        flags: cl_command_queue_properties,
+        enable: cl_bool,
+        before: *mut cl_command_queue_properties,
+    ) {
         let queue = get::<Queue>(queue)?;
         put(before, queue.flags());
         queue::set_property(&queue, flags, enable != 0)
@@ -42,16 +51,28 @@ calls! {
         queue::finish(&*get(queue)?)
     }
 
-    fn clEnqueueMarkerWithWaitList(queue: cl_command_queue, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
+    fn clEnqueueMarkerWithWaitList(
+        queue: cl_command_queue,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
+    ) {
         enqueue(queue, (n, waits, event), |on| queue::marker(on, false))
     }
 
-    fn clEnqueueBarrierWithWaitList(queue: cl_command_queue, n: cl_uint, waits: *const cl_event, event: *mut cl_event) {
+    fn clEnqueueBarrierWithWaitList(
+        queue: cl_command_queue,
+        n: cl_uint,
+        waits: *const cl_event,
+        event: *mut cl_event,
+    ) {
         enqueue(queue, (n, waits, event), |on| queue::marker(on, true))
     }
 
     fn clEnqueueMarker(queue: cl_command_queue, event: *mut cl_event) {
-        enqueue(queue, (0, null(), event), |on| ensure(on.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(on, false)))
+        enqueue(queue, (0, null(), event), |on| {
+            ensure(on.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(on, false))
+        })
     }
 
     fn clEnqueueBarrier(queue: cl_command_queue) {
@@ -61,4 +82,4 @@ calls! {
     fn clEnqueueWaitForEvents(queue: cl_command_queue, n: cl_uint, waits: *const cl_event) {
         queue::marker(On::new(get(queue)?, some_objects(n, waits), false)?, true).map(drop)
     }
-}
+);

@@ -11,12 +11,18 @@ pub extern "C" fn refuse() -> cl_int {
 }
 
 // The others must find their place for the error code.
-creations! {
+creations!(
     fn clCreateFromGLBuffer(_context: cl_context, _flags: cl_mem_flags, _buffer: cl_uint) {
         Err(CL_INVALID_CONTEXT)
     }
 
-    fn clCreateFromGLTexture(_context: cl_context, _flags: cl_mem_flags, _target: cl_uint, _level: cl_int, _texture: cl_uint) {
+    fn clCreateFromGLTexture(
+        _context: cl_context,
+        _flags: cl_mem_flags,
+        _target: cl_uint,
+        _level: cl_int,
+        _texture: cl_uint,
+    ) {
         Err(CL_INVALID_CONTEXT)
     }
 
@@ -24,11 +30,17 @@ creations! {
         Err(CL_INVALID_CONTEXT)
     }
 
-    fn clCreateFromEGLImageKHR(_context: cl_context, _display: *mut c_void, _image: *mut c_void, _flags: cl_mem_flags, _properties: *const isize) {
+    fn clCreateFromEGLImageKHR(
+        _context: cl_context,
+        _display: *mut c_void,
+        _image: *mut c_void,
+        _flags: cl_mem_flags,
+        _properties: *const isize,
+    ) {
         Err(CL_INVALID_OPERATION)
     }
 
     fn clCreateEventFromEGLSyncKHR(_context: cl_context, _sync: *mut c_void, _display: *mut c_void) {
         Err(CL_INVALID_OPERATION)
     }
-}
+);

@@ -105,7 +105,6 @@ fn literal_length(text: &[u8], quote: u8) -> usize {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -126,7 +125,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn an_include_on_the_first_line_is_found_whatever_follows(rest in r#"(#include |#define |[/*"'<>\\\n a]){0,24}"#) {

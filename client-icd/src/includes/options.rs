@@ -84,7 +84,6 @@ fn unquote(word: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -102,7 +101,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn arguments_cover_all_but_white_space_in_order(options in r#"[-ID"'\\ a=]{0,24}"#) {

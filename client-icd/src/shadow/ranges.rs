@@ -61,12 +61,11 @@ impl FreeRanges {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn ranges_are_aligned_and_apart_and_join_again(steps in prop::collection::vec((1..300usize, 0..8u32, any::<Option<usize>>()), 0..80)) {

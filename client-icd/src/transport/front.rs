@@ -183,7 +183,8 @@ fn untrusted(error: io::Error) -> Error {
 }
 
 fn not_telecl() -> Error {
-    Error("the connection was dropped: check the address; a server that uses TLS takes an invite from `telecld invite`".into())
+    let advice = "check the address; a server that uses TLS takes an invite from `telecld invite`";
+    Error(format!("the connection was dropped: {advice}"))
 }
 
 impl From<Status> for Error {

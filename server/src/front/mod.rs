@@ -56,8 +56,9 @@ async fn run(Settings { listen, insecure, state }: Settings) -> Result<()> {
     let service =
         FrontServer::new(Service { authority, platforms, workers }).max_decoding_message_size(REQUEST_BYTES);
     let incoming = ReceiverStream::new(incoming).map(Ok::<_, std::io::Error>);
+    let server = tonic::transport::Server::builder().max_concurrent_streams(16);
     tokio::select! {
-        served = tonic::transport::Server::builder().max_concurrent_streams(16).serve_with_incoming(service, incoming) => served?,
+        served = server.serve_with_incoming(service, incoming) => served?,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }

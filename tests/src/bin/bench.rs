@@ -35,11 +35,7 @@ fn measure(command: &mut Command, workloads: &[String]) -> Result<Times> {
 /// The peer runs no SVM workload, and the threads that `stagger.c` delays would count as its start-up.
 fn measure_peer(prefix: &Path, clbench: &Path, workloads: &Times) -> Result<Times> {
     let stagger = clbench.with_file_name("stagger.so");
-    run(Command::new("cc")
-        .args(["-shared", "-fPIC", "-o"])
-        .arg(&stagger)
-        .arg(repository().join("tests/bench/stagger.c")))?
-    .success()?;
+    compile(&[repository().join("tests/bench/stagger.c")], &stagger)?;
     let mut times = Times::new();
     for (name, ..) in
         workloads.iter().filter(|(name, ..)| !["start_up", "svm_sparse"].contains(&name.as_str()))
@@ -104,6 +100,7 @@ fn print_transfer_memory(folder: &Path) -> Result<()> {
     println!(
         "\nWriting and reading {HUGE_MIB} MiB over TLS adds {near:.0} MiB to the client's peak memory, and {far:.0} MiB to the worker's."
     );
+    anyhow::ensure!(near.max(far) <= 256.0, "a transfer may take 256 MiB on each side at most");
     Ok(())
 }
 

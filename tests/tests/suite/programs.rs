@@ -1,7 +1,7 @@
 //! Whole programs, ours and other people's.
 
 use anyhow::{Result, ensure};
-use telecl_tests::{Dialogue, built, compile, direct, repository, run};
+use telecl_tests::{Dialogue, Server, Transport, built, compile, direct, repository, run};
 
 use crate::{World, same_lines, tests};
 
@@ -11,6 +11,7 @@ tests! {
     the_demos_picture_is_the_same_with_and_without_svm
     two_clients_each_get_their_own_kernels_output
     a_saved_binary_works_in_a_new_process_and_on_the_driver
+    each_platform_has_only_its_own_drivers_abilities
     ffmpeg_gives_the_same_frames
     a_pyopencl_program_gives_the_same_numbers
 }
@@ -79,6 +80,19 @@ fn a_saved_binary_works_in_a_new_process_and_on_the_driver(world: &World) -> Res
         "77\n"
     );
     Ok(())
+}
+
+fn each_platform_has_only_its_own_drivers_abilities(world: &World) -> Result<()> {
+    let (library, mut command) = (world.folder.path().join("plain.so"), crate::telecld());
+    compile(&[repository().join("tests/drivers/plain.c")], &library)?;
+    command.env("LD_PRELOAD", library);
+    let plain = Server::start_with(Transport::Tls, None, command)?;
+    let urls = format!("{},{}", plain.url, world.server.url);
+    run(&mut world.remote(&urls, "use_a_plain_device_beside_a_full_one"))?.success()?;
+    let picture = world.folder.path().join("plain.png");
+    run(plain.client(built("raytrace")).arg(picture).args(["--width", "32", "--samples", "1"]))?
+        .success()
+        .map(drop)
 }
 
 fn ffmpeg_gives_the_same_frames(world: &World) -> Result<()> {
