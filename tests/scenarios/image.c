@@ -53,10 +53,11 @@ SCENARIO_IF(has_images, images_of_every_type_are_made_written_filled_and_copied)
     OK(clEnqueueFillImage(queue, copy, (cl_uint[]){1, 2, 3, 4}, XYZ(0), sides, ALONE));
     OK(clEnqueueCopyImage(queue, image, copy, XYZ(0), corner, inner, ALONE));
     SAME(pixels_of(copy, sides));
-    // NVIDIA's driver refuses this for a part of a 1D array.
-    if (shape->type != CL_MEM_OBJECT_IMAGE1D_ARRAY)
+    // NVIDIA's driver refuses these for a 1D array.
+    if (shape->type != CL_MEM_OBJECT_IMAGE1D_ARRAY) {
       OK(clEnqueueCopyImageToBuffer(queue, copy, flat, corner, inner, 4, ALONE));
-    OK(clEnqueueCopyBufferToImage(queue, flat, image, 0, XYZ(0), sides, ALONE));
+      OK(clEnqueueCopyBufferToImage(queue, flat, image, 0, XYZ(0), sides, ALONE));
+    }
     SAME(pixels_of(image, sides));
     for (cl_uint name = CL_IMAGE_WIDTH; name <= CL_IMAGE_ARRAY_SIZE; name++)
       SAME(INFO(clGetImageInfo, image, name));
