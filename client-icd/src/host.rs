@@ -120,6 +120,7 @@ impl HostRegion {
 }
 
 /// A part of the device's memory that the program has mapped, and where it appears.
+#[derive(Clone)]
 pub struct Mapping {
     pub place: Place,
     pub region: HostRegion,

@@ -144,6 +144,13 @@ SCENARIO_IF(has_svm, a_buffer_over_shared_memory_is_that_memory) {
   OK(launch(queue, kernel, 1, ALONE));
   EXPECT(first_word(buffer), 17);
   SPECIFIED(INFO(clGetMemObjectInfo, buffer, CL_MEM_USES_SVM_POINTER), CL_TRUE);
+  // While the buffer is mapped, the host's copy is the one that a transfer uses.
+  cl_mem other = zeroed(4);
+  cl_uint *view = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 0, 64, ALONE);
+  *view = 99;
+  OK(clEnqueueWriteBuffer(queue, other, CL_TRUE, 0, 4, view, ALONE));
+  OK(clEnqueueUnmapMemObject(queue, buffer, view, ALONE));
+  REQUIRE(first_word(other) == 99 && first_word(buffer) == 99);
 }
 
 SCENARIO_IF(has_svm, shared_memory_lasts_until_its_enqueued_free_has_run) {

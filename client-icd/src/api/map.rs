@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
+use parking_lot::Mutex;
 use telecl_proto::extent::{Layout, range_within};
 use telecl_proto::v1::Place;
 use telecl_proto::{ClResult, ensure};
@@ -24,19 +25,19 @@ pub(super) fn begin(flags: u64, place: Place, region: HostRegion) -> ClResult<(J
     Ok((job, Mapping { place, region, is_written: flags != CL_MAP_READ }))
 }
 
+fn take(mappings: &Mutex<Vec<Mapping>>, address: usize) -> Option<Mapping> {
+    let mut list = mappings.lock();
+    let index = list.iter().rposition(|mapping| mapping.region.addresses().start == address)?;
+    Some(list.remove(index))
+}
+
 /// Takes the latest mapping at `address` out of the list, and puts it back if `submit` fails.
 pub(super) fn end(
-    mappings: &parking_lot::Mutex<Vec<Mapping>>,
+    mappings: &Mutex<Vec<Mapping>>,
     address: usize,
     submit: impl FnOnce(Job) -> Enqueued,
 ) -> Enqueued {
-    let mut list = mappings.lock();
-    let index = list
-        .iter()
-        .rposition(|mapping| mapping.region.addresses().start == address)
-        .ok_or(CL_INVALID_VALUE)?;
-    let mapping = list.remove(index);
-    drop(list);
+    let mapping = take(mappings, address).ok_or(CL_INVALID_VALUE)?;
     let job = if mapping.is_written {
         Job::new(Traffic::Write(mapping.place, mapping.region.clone()))
     } else {
@@ -63,6 +64,9 @@ fn map(
         flags::check_host_access(memory, false)?;
     }
     let event = on.submit(command_type, job.blocking(is_blocking))?;
+    if let Some(allocation) = memory.context.shadow.find(address) {
+        allocation.mappings.lock().push(mapping.clone());
+    }
     memory.mappings.lock().push(mapping);
     Ok((address, event))
 }
@@ -102,5 +106,9 @@ pub fn image(
 pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     on.uses(&memory)?;
-    end(&memory.mappings, address, |job| on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, job))
+    let event = end(&memory.mappings, address, |job| on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, job))?;
+    if let Some(allocation) = memory.context.shadow.find(address) {
+        take(&allocation.mappings, address);
+    }
+    Ok(event)
 }

@@ -149,10 +149,8 @@ impl Search {
 
     /// The last resort, for a name that is pieced together in a way that we cannot follow.
     fn take_all_sources(&mut self) -> Result<(), TooLarge> {
-        let beside = self.computed.iter().filter_map(|(_, folder)| folder.clone());
-        let folders: Vec<_> = self.folders.iter().cloned().chain(beside).collect();
         // Nothing says that these files are used, so what they include is not followed.
-        for file in folders::sources_under(&folders) {
+        for file in folders::sources_under(&self.folders) {
             self.take(&file)?;
         }
         Ok(())

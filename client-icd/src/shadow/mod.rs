@@ -57,9 +57,10 @@ impl Allocation {
         self.slab.memory.advance(address - self.slab.memory.address())
     }
 
+    /// Whether the program has any of this range mapped, directly or through a buffer.
     pub fn is_mapped(&self, range: Range<usize>) -> bool {
-        let covers = |mapped: Range<usize>| mapped.start <= range.start && range.end <= mapped.end;
-        self.mappings.lock().iter().any(|mapping| covers(mapping.region.addresses()))
+        let meets = |mapped: Range<usize>| mapped.start < range.end && range.start < mapped.end;
+        self.mappings.lock().iter().any(|mapping| meets(mapping.region.addresses()))
     }
 
     /// The address by which the server knows its slab.

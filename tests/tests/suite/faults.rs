@@ -14,6 +14,12 @@ tests! {
     shared_memory_works_where_both_sides_have_the_same_addresses
 }
 
+/// A container's system-call filter may forbid turning address randomisation off.
+pub fn is_forbidden(test: &str) -> bool {
+    test.ends_with("have_the_same_addresses")
+        && !run(direct("setarch").args(["-R", "true"])).is_ok_and(|output| output.succeeded())
+}
+
 /// A client that is waiting for an endless kernel and a large write, and its worker.
 fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
     let mut client = Dialogue::start(&mut world.remote(&server.url, "wait_for_ever"))?;

@@ -144,9 +144,11 @@ fn main() -> Result<ExitCode> {
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();
-        trials.push(Trial::test(name.trim_start_matches("suite::"), move || {
-            test(&world).map_err(|error| format!("{error:#}").into())
-        }));
+        let test = move || test(&world).map_err(|error| format!("{error:#}").into());
+        trials.push(
+            Trial::test(name.trim_start_matches("suite::"), test)
+                .with_ignored_flag(faults::is_forbidden(name)),
+        );
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }
