@@ -1,7 +1,7 @@
 //! Reading typed values out of a driver's answers.
 
 use bytes::Bytes;
-use opencl_sys::CL_INVALID_VALUE;
+use opencl_sys::{CL_DEVICE_EXTENSIONS, CL_INVALID_VALUE};
 
 use crate::v1::{Answer, Answers};
 use crate::{ClResult, check};
@@ -44,6 +44,11 @@ impl Answers {
     /// An array of `size_t`.
     pub fn sizes(&self, name: u32) -> Vec<u64> {
         self.get(name).unwrap_or_default().chunks_exact(8).map(number).collect()
+    }
+
+    /// For a device's answers.
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|other| other == name)
     }
 
     /// A string, or an empty one if there is none.

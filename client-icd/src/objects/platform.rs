@@ -154,9 +154,9 @@ impl Device {
         self.info.number(name)
     }
 
+    /// The platform's list does not count: PoCL 7.1 has the queue hints there, and refuses them.
     pub fn has_extension(&self, name: &str) -> bool {
-        let lists = [self.info.text(CL_DEVICE_EXTENSIONS), self.platform.info.text(CL_PLATFORM_EXTENSIONS)];
-        lists.iter().any(|list| list.split_whitespace().any(|other| other == name))
+        self.info.has_extension(name)
     }
 }
 

@@ -110,11 +110,7 @@ impl Device {
 
     /// Whether NVIDIA's own driver runs it.
     pub fn is_nvidia(&self) -> bool {
-        self.has_extension("cl_nv_compiler_options")
-    }
-
-    pub fn has_extension(&self, name: &str) -> bool {
-        self.info.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|other| other == name)
+        self.info.has_extension("cl_nv_compiler_options")
     }
 
     /// Makes up to `room` sub-devices, and says how many the partition has.
