@@ -146,8 +146,10 @@ SCENARIO(host_access_flags_are_enforced) {
     SAME(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, host, ALONE));
     OK(clEnqueueCopyBuffer(queue, buffer, copy, 0, 0, MIB, ALONE));
     EXPECT(contents(copy), digest(host, MIB));
-    SAME(CODE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, 4, ALONE));
-    SAME(CODE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 8, 4, ALONE));
+    SPECIFIED(CODE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, 4, ALONE),
+              flags[i] == CL_MEM_HOST_READ_ONLY ? CL_SUCCESS : CL_INVALID_OPERATION);
+    SPECIFIED(CODE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 8, 4, ALONE),
+              flags[i] == CL_MEM_HOST_WRITE_ONLY ? CL_SUCCESS : CL_INVALID_OPERATION);
   }
   free(host);
 }

@@ -33,7 +33,7 @@ static void save(const char *path, const void *bytes, size_t size) {
 
 static void save_text(const char *path, const char *text) { save(path, text, strlen(text)); }
 
-SCENARIO(a_failed_build_has_its_log_and_can_be_mended) {
+SCENARIO(a_failed_build_has_its_log_and_a_good_one_can_be_repeated) {
   const char *parts[] = {"kernel void k(global uint *v) ignored", "{ *v = MISSING_NAME; }"};
   cl_program program = MAKE(clCreateProgramWithSource, context, 2, parts, ((size_t[]){30, 0}));
   char text[128];
@@ -42,7 +42,9 @@ SCENARIO(a_failed_build_has_its_log_and_can_be_mended) {
   EXPECT(clBuildProgram(program, 0, NULL, NULL, NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
   EXPECT(status_of_build(program), CL_BUILD_ERROR);
   REQUIRE(strstr(log_of(program), "MISSING_NAME"));
-  SAME(clBuildProgram(program, 0, NULL, "-no-such-option", NULL, NULL));
+  SAME(clBuildProgram(program_of(STORE("1")), 0, NULL, "-no-such-option", NULL, NULL));
+  // Intel's runtime does not build a program again once it has failed.
+  program = MAKE(clCreateProgramWithSource, context, 2, parts, ((size_t[]){30, 0}));
   OK(clBuildProgram(program, 1, &device, "-DMISSING_NAME=8", NULL, NULL));
   OK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof text, text, NULL));
   REQUIRE(!strcmp(text, "-DMISSING_NAME=8"));
@@ -249,6 +251,9 @@ SCENARIO_IF(has_spirv_queries, lists_of_strings_point_into_the_client) {
 }
 
 static bool has_pocl_add(void) {
+  char names[4096] = {0};
+  OK(clGetDeviceInfo(device, CL_DEVICE_BUILT_IN_KERNELS, sizeof names, names, NULL));
+  if (!strstr(names, "pocl.add.i8")) return false;
   // Debian's PoCL lists it, but cannot build it.
   cl_program program = clCreateProgramWithBuiltInKernels(MAKE(clCreateContext, NULL, 1, &device, NULL, NULL),
                                                          1, &device, "pocl.add.i8", NULL);

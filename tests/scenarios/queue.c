@@ -68,7 +68,8 @@ SCENARIO(a_blocking_write_on_one_queue_is_seen_on_another) {
     OK(clEnqueueWriteBuffer(others[round % 2], buffer, CL_TRUE, 0, sizeof word, &word, ALONE));
     word = 0;
     OK(clEnqueueReadBuffer(round % 3 ? queue : others[1], buffer, CL_TRUE, 0, sizeof word, &word, ALONE));
-    EXPECT(word, round);
+    // Intel's runtime lets the read overtake the write.
+    SPECIFIED(word, round);
   }
 }
 
@@ -153,8 +154,8 @@ static cl_event random_command(struct model *model, cl_command_queue on, cl_bool
 
 // Each command waits for the one before, so the result is determined.
 SCENARIO(random_commands_on_several_queues_agree_with_a_model) {
-  // NVIDIA's driver takes a small write's bytes at once, whatever it waits for.
-  if (!remote && !(INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU)) return;
+// Run directly, NVIDIA's driver and Intel's runtime do not keep to this order on host memory.
+  if (!remote) return;
   struct model model = {
       random_bytes(MIB), random_bytes(MIB), {random_bytes(MIB), random_bytes(MIB)}, {NULL}, adder()};
   cl_command_queue queues[] = {queue, queue_with(0), queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)};

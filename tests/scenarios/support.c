@@ -20,9 +20,7 @@ cl_kernel kernel_of(const char *source, const char *options) {
     fputs(log, stderr);
   }
   OK(built);
-  cl_kernel kernel = MAKE(clCreateKernel, program, "k");
-  OK(clReleaseProgram(program));
-  return kernel;
+return MAKE(clCreateKernel, program, "k");
 }
 
 cl_kernel adder(void) {

@@ -85,6 +85,11 @@ pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Ra
     kernel.memory_arguments().iter().try_for_each(|memory| on.uses(memory))?;
     let (local_bytes, value_sizes) = measure(&bound)?;
     let shape = range.shape(&on.queue, &kernel, value_sizes);
+    // The server cannot tell this for a launch that it has to hold.
+    ensure(
+        !(shape.is_ragged && range.local.is_some() && kernel.program.needs_uniform_groups(&on.queue.device)),
+        CL_INVALID_WORK_GROUP_SIZE,
+    )?;
     let asks = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
     let launch = Launch {
         kernel: Some(bound),

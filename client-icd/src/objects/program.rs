@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use telecl_proto::v1::{Answers, BuildState, Id, ProgramState};
 
 use super::handle::object;
-use super::{Context, Device, Function, Handle};
+use super::{Context, Device, Function, Handle, Object};
 
 pub struct Program {
     handle: Handle,
@@ -94,6 +94,19 @@ impl Program {
 
     pub fn built(&self) -> Option<Arc<Built>> {
         self.state.lock().built.clone()
+    }
+
+    /// Whether its options are known to rule out work-groups that do not divide the global size.
+    pub fn needs_uniform_groups(&self, device: &Device) -> bool {
+        let state = self.state.lock();
+        let options = state
+            .options
+            .get(&device.handle().id)
+            .map(|options| String::from_utf8_lossy(options))
+            .unwrap_or_default();
+        let is_first_edition = !options.contains("-cl-std=") || options.contains("-cl-std=CL1");
+        matches!(self.origin, Origin::Source(_))
+            && (is_first_edition || options.contains("-cl-uniform-work-group-size"))
     }
 
     pub fn has_device(&self, device: &Arc<Device>) -> bool {

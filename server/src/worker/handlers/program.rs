@@ -12,7 +12,7 @@ use telecl_proto::v1::{
     Answers, Binaries, BuildProgram, BuildState, CreateProgram, GetBinaries, Id, ProgramState, Reply,
     SetSpecializationConstant, notice,
 };
-use telecl_proto::{ClResult, queries};
+use telecl_proto::{ClResult, ensure, queries};
 
 use super::context::unheard;
 use super::{Handlers, Outcome};
@@ -34,11 +34,20 @@ struct Made {
     stage: Option<Stage>,
     /// The program would have had no argument info, but for the option that we added.
     hides_argument_info: bool,
+    /// It has no kernels yet, and Intel's runtime crashes if it is asked for them.
+    awaits_build: bool,
 }
 
 impl Made {
     fn new(program: Option<Arc<driver::Program>>, result: ClResult) -> Self {
-        Self { program, result, binary_status: Vec::new(), stage: None, hides_argument_info: false }
+        Self {
+            program,
+            result,
+            binary_status: Vec::new(),
+            stage: None,
+            hides_argument_info: false,
+            awaits_build: false,
+        }
     }
 }
 
@@ -56,8 +65,11 @@ impl Handlers {
         let (id, devices) = (self.registry.vacant(command.id)?, self.registry.get_all(&command.devices)?);
         self.make(call, id, self.registry.get(command.context)?, move |context| {
             let mut binary_status = Vec::new();
+            // NVIDIA's driver is left to say what a binary offers before it is built.
+            let awaits_build =
+                !matches!(command.origin, Some(Origin::BuiltInKernels(_))) && !context.device().is_nvidia();
             let created = create(context, &devices, command.origin, &mut binary_status);
-            Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
+            Made { binary_status, awaits_build, ..Made::new(created.clone().ok(), created.map(drop)) }
         })
     }
 
@@ -137,11 +149,12 @@ impl Handlers {
     ) -> ClResult {
         let mailbox = self.mailbox.clone();
         in_background(move || {
-            let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
+            let Made { program, result, binary_status, stage, hides_argument_info, awaits_build } =
+                job(&context);
             let mut state = ProgramState { binary_status, ..ProgramState::default() };
-            let functions = program
-                .as_ref()
-                .map(|program| unheard(|| describe(program, &context, stage.as_ref(), &mut state)));
+            let functions = program.as_ref().map(|program| {
+                unheard(|| describe(program, &context, stage.as_ref(), awaits_build, &mut state))
+            });
             let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
             parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
             mailbox.post(move |this| {
@@ -201,6 +214,7 @@ fn describe(
     program: &Arc<driver::Program>,
     context: &Context,
     stage: Option<&Stage>,
+    awaits_build: bool,
     state: &mut ProgramState,
 ) -> Vec<Function> {
     let places = program.devices_among(&context.devices).unwrap_or_default();
@@ -221,16 +235,20 @@ fn describe(
         .flatten()
         .flat_map(|binary| ptx::signatures(&String::from_utf8_lossy(binary)))
         .collect();
-    state.info =
-        Some(Answers::collect(queries::PROGRAM, |name| match (name, ptx::names_if_too_long(&signatures)) {
-            (CL_PROGRAM_NUM_KERNELS, Some(names)) => Ok(names.len().to_le_bytes().into()),
-            (CL_PROGRAM_KERNEL_NAMES, Some(names)) => Ok((names.join(";") + "\0").into()),
-            _ => program.info(name),
-        }));
-    let functions = Function::all(program, &devices, &signatures).unwrap_or_else(|code| {
-        state.kernels_code = code;
-        Vec::new()
+    let info = Answers::collect(queries::PROGRAM, |name| match (name, ptx::names_if_too_long(&signatures)) {
+        _ if awaits_build => Err(CL_INVALID_PROGRAM_EXECUTABLE),
+        (CL_PROGRAM_NUM_KERNELS, Some(names)) => Ok(names.len().to_le_bytes().into()),
+        (CL_PROGRAM_KERNEL_NAMES, Some(names)) => Ok((names.join(";") + "\0").into()),
+        _ => program.info(name),
     });
+    let is_executable = info.get(CL_PROGRAM_NUM_KERNELS) != Err(CL_INVALID_PROGRAM_EXECUTABLE);
+    state.info = Some(info);
+    let functions = ensure(is_executable, CL_INVALID_PROGRAM_EXECUTABLE)
+        .and_then(|()| Function::all(program, &devices, &signatures))
+        .unwrap_or_else(|code| {
+            state.kernels_code = code;
+            Vec::new()
+        });
     let (functions, kernels) = functions.into_iter().unzip();
     state.kernels = kernels;
     functions
