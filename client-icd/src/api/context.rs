@@ -8,6 +8,7 @@ use telecl_proto::v1::CreateContext;
 use telecl_proto::v1::command::Body;
 use telecl_proto::{ClResult, ensure};
 
+use super::properties::pairs;
 use super::{Info, device, info};
 use crate::objects::{Context, Device, Object, Platform, handle, platforms};
 use crate::session::Listener;
@@ -15,12 +16,12 @@ use crate::session::Listener;
 /// The platform that the properties name, and those that the driver is to judge.
 fn parse(properties: &[isize]) -> ClResult<(Option<Arc<Platform>>, Vec<i64>)> {
     let (mut platform, mut forwarded) = (None, Vec::new());
-    for (index, pair) in properties.chunks_exact(2).enumerate() {
-        ensure(!properties.iter().step_by(2).take(index).any(|&key| key == pair[0]), CL_INVALID_PROPERTY)?;
-        match pair[0] {
-            CL_CONTEXT_PLATFORM => platform = Some(handle::get(pair[1] as usize)?),
+    for pair in pairs(properties, CL_INVALID_PROPERTY) {
+        let (key, value) = pair?;
+        match key {
+            CL_CONTEXT_PLATFORM => platform = Some(handle::get(value as usize)?),
             key if key == CL_CONTEXT_INTEROP_USER_SYNC || key as i64 == CONTEXT_SHOW_DIAGNOSTICS_INTEL => {
-                forwarded.extend([key as i64, pair[1] as i64])
+                forwarded.extend([key as i64, value as i64])
             }
             _ => return Err(CL_INVALID_PROPERTY),
         }

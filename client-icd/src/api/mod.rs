@@ -14,6 +14,7 @@ pub mod launch;
 pub mod map;
 pub mod memory;
 pub mod program;
+mod properties;
 pub mod queue;
 pub mod sampler;
 pub mod svm;

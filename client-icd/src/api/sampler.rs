@@ -7,6 +7,7 @@ use telecl_proto::v1::CreateSampler;
 use telecl_proto::v1::command::Body;
 use telecl_proto::{ClResult, ensure};
 
+use super::properties::pairs;
 use super::{Info, info};
 use crate::objects::{Context, Object, Sampler};
 
@@ -24,9 +25,9 @@ pub fn create(
 
 pub fn create_with_properties(context: Arc<Context>, properties: Vec<u64>) -> ClResult<Arc<Sampler>> {
     let mut sampler = Sampler::new(context, properties.clone());
-    for (index, pair) in properties.chunks_exact(2).enumerate() {
-        ensure(!properties.iter().step_by(2).take(index).any(|&key| key == pair[0]), CL_INVALID_VALUE)?;
-        match (u32::try_from(pair[0]), u32::try_from(pair[1])) {
+    for pair in pairs(&properties, CL_INVALID_VALUE) {
+        let (key, value) = pair?;
+        match (u32::try_from(key), u32::try_from(value)) {
             (Ok(CL_SAMPLER_NORMALIZED_COORDS), Ok(value @ (CL_FALSE | CL_TRUE))) => {
                 sampler.normalized_coords = value == CL_TRUE
             }

@@ -1,0 +1,11 @@
+//! Reading a list of keys and values.
+
+use telecl_proto::{ClResult, ensure};
+
+/// Each key with its value, in order. A key that came before gives `repeated` in its place.
+pub fn pairs<T: Copy + PartialEq>(list: &[T], repeated: i32) -> impl Iterator<Item = ClResult<(T, T)>> {
+    list.chunks_exact(2).enumerate().map(move |(index, pair)| {
+        let is_new = !list.iter().step_by(2).take(index).any(|&key| key == pair[0]);
+        ensure(is_new, repeated).map(|()| (pair[0], pair[1]))
+    })
+}
