@@ -6,7 +6,7 @@ PYTHON := target/python
 DRIVERS := $(CURDIR)/target/drivers
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo test lint test-drivers conformance bench
+.PHONY: build demo test lint test-drivers test-sycl conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -28,7 +28,7 @@ lint: $(PYTHON)/installed
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
 	shellcheck .ci/run scripts/*.sh
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
-	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --cache-dir target/mypy tests/programs
+	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
 
 # The scenarios on PoCL 7.1 and on Intel's runtime, which have SPIR-V, sub-groups, pipes and
 # device-side queues, and then with both on one server. It needs micromamba.
@@ -38,6 +38,9 @@ test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
 	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors $(SUITE) scenario::
 	mkdir -p $(DRIVERS)/both && cp -L $(^:=/etc/OpenCL/vendors/*.icd) $(DRIVERS)/both
 	OCL_ICD_VENDORS=$(DRIVERS)/both $(SUITE) each_driver_has_its_own
+
+test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
+	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors SYCL_PREFIX=$(DRIVERS)/sycl $(SUITE) a_sycl_program
 
 conformance: build
 	@test -n "$(SUITES)" || { echo "Say where the built Khronos suites are: make conformance SUITES=FOLDER" >&2; exit 2; }
@@ -56,6 +59,10 @@ $(PYTHON)/installed: tests/programs/requirements.txt
 
 $(DRIVERS)/pocl:
 	micromamba create --yes --quiet --prefix $@ --channel conda-forge pocl-cpu=7.1 pocl-remote=7.1
+
+$(DRIVERS)/sycl:
+	python3 -m venv $@
+	$@/bin/pip install --quiet --disable-pip-version-check dpctl==0.22.1 dpnp==0.20.0
 
 $(DRIVERS)/intel:
 	micromamba create --yes --quiet --prefix $@ --channel conda-forge intel-opencl-rt

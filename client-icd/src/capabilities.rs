@@ -2,7 +2,7 @@
 
 use opencl_sys::*;
 use telecl_proto::answers::{number, until_nul, version_in};
-use telecl_proto::queries::is_forwarded;
+use telecl_proto::queries::{UNIFIED_MEMORY_CAPABILITIES, is_forwarded};
 use telecl_proto::v1::Answers;
 
 /// The newest OpenCL that the library implements.
@@ -12,6 +12,9 @@ const NUMERIC_VERSION: u64 = 3 << 22;
 /// Programs such as Skia read these strings into arrays of fixed sizes, which count the NUL.
 const NAME_BYTES: usize = 64;
 const DEVICE_VERSION_BYTES: usize = 43;
+
+const UNIFIED_ACCESS: u64 =
+    CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
 
 const NAME_SUFFIX: &str = " (TeleCL)";
 
@@ -42,7 +45,14 @@ pub fn device(mut info: Answers) -> Answers {
         version >> 12 <= NUMERIC_VERSION >> 12
     });
     limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
-    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER);
+    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| {
+        kinds & (CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER)
+    });
+    // Memory is consistent only at synchronisation points, and only where it has a shadow.
+    for name in UNIFIED_MEMORY_CAPABILITIES {
+        let kept = if name == CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL { 0 } else { UNIFIED_ACCESS };
+        edit_number(&mut info, name, |access| access & kept);
+    }
     edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
     info

@@ -4,13 +4,19 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
 use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
+use telecl_proto::mirror::{Digests, Sieve, Twin, Watch};
 use telecl_proto::v1::Place;
+
+/// `TELECL_SCAN`: changes are found by comparing, without the kernel's help.
+pub static SCANS: AtomicBool = AtomicBool::new(false);
 
 /// The start of memory that a transfer may use.
 #[derive(Clone)]
@@ -39,11 +45,6 @@ impl HostPtr {
     pub fn advance(&self, offset: usize) -> ClResult<Self> {
         let len = self.len.checked_sub(offset).ok_or(CL_INVALID_VALUE)?;
         Ok(Self { address: self.address + offset, len, owner: self.owner.clone() })
-    }
-
-    /// The same memory, which now also keeps `owner` alive.
-    pub fn keeping(self, owner: Arc<impl Any + Send + Sync>) -> Self {
-        Self { owner: Some(Arc::new((self.owner, owner))), ..self }
     }
 
     pub fn region(&self, offset: usize, layout: Layout) -> ClResult<HostRegion> {
@@ -91,6 +92,24 @@ impl HostRegion {
         }
     }
 
+    /// Shows some bytes of a linear box.
+    pub fn view<T>(&self, bytes: Range<usize>, look: impl FnOnce(&[u8]) -> T) -> T {
+        assert!(self.extent().is_linear() && bytes.end <= self.layout.span(), "bytes of another box");
+        // SAFETY: as for `gather`.
+        look(unsafe {
+            std::slice::from_raw_parts((self.start.address + bytes.start) as *const u8, bytes.len())
+        })
+    }
+
+    /// Whether the process has memory at all of its addresses.
+    pub fn exists(&self) -> bool {
+        let (range, page) = (self.addresses(), rustix::param::page_size());
+        let start = range.start / page * page;
+        // SAFETY: with this flag, the call only looks the range up.
+        let looked_up = unsafe { mm::msync(start as _, range.end - start, mm::MsyncFlags::ASYNC) };
+        looked_up != Err(rustix::io::Errno::NOMEM)
+    }
+
     pub fn to_bytes(&self) -> bytes::Bytes {
         let mut bytes = BytesMut::with_capacity(self.extent().bytes());
         self.gather(self.extent().whole(), &mut bytes);
@@ -125,6 +144,33 @@ pub struct Mapping {
     pub place: Place,
     pub region: HostRegion,
     pub is_written: bool,
+    /// Whether it was mapped without its contents.
+    pub discards: bool,
+    pub tracking: Option<Tracking>,
+}
+
+/// How the changed pages of a linear region are found.
+#[derive(Clone)]
+pub struct Tracking {
+    pub digests: Arc<Digests>,
+    /// Where the region starts in the digests' memory.
+    pub offset: usize,
+    /// The region's address, if the server keeps digests of it too.
+    pub mirror: Option<usize>,
+}
+
+impl Tracking {
+    /// Notes bytes that have landed, `at` an offset into the region.
+    pub fn record(&self, at: usize, bytes: &[u8]) {
+        self.digests.record(self.offset + at, bytes);
+    }
+
+    /// For a write of the region's `len` bytes, which must then go through it.
+    pub fn sieve(&self, len: usize) -> Sieve {
+        let sieve = Sieve::new(self.digests.clone(), self.offset..self.offset + len);
+        sieve.acquit();
+        sieve
+    }
 }
 
 /// Zeroed memory whose pages cost nothing until they are used.
@@ -154,6 +200,21 @@ impl Pages {
         let mapped =
             unsafe { mm::mmap_anonymous(address as _, len, ProtFlags::READ | ProtFlags::WRITE, flags) };
         mapped.ok().map(|address| Arc::new(Self { address: address as usize, len }))
+    }
+
+    /// For pages that have not been written yet.
+    pub fn twin(self: &Arc<Self>) -> std::io::Result<Arc<Twin>> {
+        // SAFETY: these are our own pages, which the twin keeps.
+        unsafe { Twin::new(self.address..self.address + self.len, self.clone(), self.watch()) }
+    }
+
+    /// Likewise.
+    pub fn digests(self: &Arc<Self>) -> Arc<Digests> {
+        Digests::new(self.len, self.watch())
+    }
+
+    fn watch(self: &Arc<Self>) -> Option<Watch> {
+        (!SCANS.load(Relaxed)).then(|| Watch::new(self.address..self.address + self.len, self.clone()))?
     }
 
     pub fn start(self: &Arc<Self>) -> HostPtr {

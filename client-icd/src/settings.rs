@@ -14,6 +14,8 @@ pub struct Settings {
     pub sync: bool,
     /// `TELECL_STATS`: round trips and bytes by call, at exit.
     pub stats: bool,
+    /// `TELECL_SCAN`: changes to SVM and USM are found by comparing, without the kernel's help.
+    pub scan: bool,
     /// `TELECL_LOG`: a filter such as `debug`.
     pub log: Option<String>,
 }
@@ -46,6 +48,7 @@ impl Settings {
             servers: urls.filter(|url| !url.is_empty()).map(str::to_owned).collect(),
             sync: switch("TELECL_SYNC")?.unwrap_or(file.sync),
             stats: switch("TELECL_STATS")?.unwrap_or(file.stats),
+            scan: switch("TELECL_SCAN")?.unwrap_or(file.scan),
             log: variable("TELECL_LOG").or(file.log),
         })
     }

@@ -22,6 +22,9 @@ pub const CONNECTING: &str = "(connecting)";
 /// Transfers that had to wait for a user event, or for an earlier read of the same memory.
 pub const DEFERRED: &str = "(deferred)";
 
+/// What devices have written to memory that the host uses without mapping.
+pub const PATCHES: &str = "(patches)";
+
 thread_local! {
     static CALL: Cell<&'static str> = const { Cell::new("(background)") };
 }
@@ -37,6 +40,11 @@ pub fn within<T>(call: &'static str, run: impl FnOnce() -> T) -> T {
     let result = run();
     CALL.set(outer);
     result
+}
+
+/// The call that this thread is in.
+pub fn current() -> &'static str {
+    CALL.get()
 }
 
 pub fn add(charge: impl FnOnce(&mut Cost)) {

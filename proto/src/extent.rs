@@ -71,6 +71,16 @@ impl Extent {
         Piece { origin: [0; 3], extent: self }
     }
 
+    pub fn is_linear(&self) -> bool {
+        self.element == 1 && self.region[1..] == [1, 1]
+    }
+
+    /// Any bytes of a linear box, as a piece.
+    pub fn slice(&self, bytes: Range<usize>) -> ClResult<Piece> {
+        ensure(self.is_linear() && bytes.end <= self.bytes(), CL_INVALID_VALUE)?;
+        Ok(Piece { origin: [bytes.start, 0, 0], extent: Self::linear(bytes.len())? })
+    }
+
     /// The piece that starts `offset` bytes into the packed box, or `None` if no piece starts there.
     pub fn piece_at(&self, offset: usize) -> Option<Piece> {
         if offset >= self.bytes() || !offset.is_multiple_of(self.element) {

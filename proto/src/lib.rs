@@ -7,6 +7,7 @@ mod id;
 pub mod invite;
 pub mod limits;
 pub mod link;
+pub mod mirror;
 pub mod queries;
 pub mod route;
 pub mod sequence;

@@ -27,6 +27,17 @@ pub const STRING_LISTS: [u32; 2] =
 /// The context property of `cl_intel_driver_diagnostics`.
 pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
+pub const DEVICE_ADDRESS: &str = "cl_ext_buffer_device_address";
+pub const UNIFIED_MEMORY: &str = "cl_intel_unified_shared_memory";
+
+pub const UNIFIED_MEMORY_CAPABILITIES: [u32; 5] = [
+    CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL,
+    CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL,
+    CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL,
+    CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL,
+    CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL,
+];
+
 pub const QUEUE: [u32; 2] = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE];
 
 pub const IMAGE: [u32; 9] = [
@@ -97,6 +108,8 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_khr_spir", &[0x40E0]),
     ("cl_khr_spirv_queries", &[STRING_LISTS[0], STRING_LISTS[1], CL_DEVICE_SPIRV_CAPABILITIES_KHR]),
     ("cl_khr_subgroup_named_barrier", &[CL_DEVICE_MAX_NAMED_BARRIER_COUNT_KHR]),
+    (DEVICE_ADDRESS, &[]),
+    (UNIFIED_MEMORY, &UNIFIED_MEMORY_CAPABILITIES),
     ("cl_ext_cxx_for_opencl", &[0x4230]),
     ("cl_ext_float_atomics", &[0x4231, 0x4232, 0x4233]),
     ("cl_intel_required_subgroup_size", &[0x4108]),

@@ -154,7 +154,7 @@ static cl_event random_command(struct model *model, cl_command_queue on, cl_bool
 
 // Each command waits for the one before, so the result is determined.
 SCENARIO(random_commands_on_several_queues_agree_with_a_model) {
-// Run directly, NVIDIA's driver and Intel's runtime do not keep to this order on host memory.
+  // Run directly, NVIDIA's driver and Intel's runtime do not keep to this order on host memory.
   if (!remote) return;
   struct model model = {
       random_bytes(MIB), random_bytes(MIB), {random_bytes(MIB), random_bytes(MIB)}, {NULL}, adder()};

@@ -95,5 +95,5 @@ WORKLOAD(large_write_launch_read) {
 }
 
 WORKLOAD(small_shared_allocations) {
-  for (int i = 0; i < 1000; i++) REQUIRE(clSVMAlloc(context, CL_MEM_READ_WRITE, 48, 0));
+  for (int i = 0; i < 20000; i++) REQUIRE(clSVMAlloc(context, CL_MEM_READ_WRITE, 48, 0));
 }

@@ -20,7 +20,7 @@ cl_kernel kernel_of(const char *source, const char *options) {
     fputs(log, stderr);
   }
   OK(built);
-return MAKE(clCreateKernel, program, "k");
+  return MAKE(clCreateKernel, program, "k");
 }
 
 cl_kernel adder(void) {

@@ -90,7 +90,7 @@ PROGRAM(use_a_plain_device_beside_a_full_one) {
     EXPECT(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof memory, &memory), wanted);
     EXPECT(clSetKernelArgSVMPointer(kernel, 0, memory), wanted);
     EXPECT(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, sizeof memory, &memory),
-           CL_INVALID_OPERATION);
+           has_extension("cl_intel_unified_shared_memory") ? CL_SUCCESS : CL_INVALID_OPERATION);
     EXPECT(CODE(clCreateImage2D, context, 0, (&(cl_image_format){CL_RGBA, CL_FLOAT}), 4, 4, 0, NULL), wanted);
   }
   EXPECT(plain, 1);

@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
+use telecl_proto::answers::number;
 use telecl_proto::extent::{Extent, Layout, range_within};
 use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::queries::DEVICE_ADDRESS;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{CreateBuffer, CreateSubBuffer, Fill, Id, Place};
+use telecl_proto::v1::{CreateBuffer, CreateSubBuffer, Fill, Id, Place, reply};
 use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::{copying, nothing};
-use super::{Enqueued, On, flags, memory, svm};
+use super::properties::pairs;
+use super::{Enqueued, On, flags, svm};
 use crate::host::HostPtr;
 use crate::objects::{Context, Job, Memory, MemoryKind, Object};
+use crate::session::LOST;
 
 /// From this size on, an allocation is likely enough to fail that the call waits for the driver.
 pub(super) const LARGE_BYTES: usize = 16 << 20;
@@ -26,7 +30,7 @@ pub fn create(
     size: usize,
     host: Option<HostPtr>,
 ) -> ClResult<Arc<Memory>> {
-    memory::check_properties(&properties)?;
+    let with_address = wants_address(&context, &properties)?;
     flags::check(flags)?;
     ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
     flags::check_host_pointer(flags, host.is_some())?;
@@ -37,6 +41,7 @@ pub fn create(
         context: context.id(),
         flags: flags & flags::KERNEL_ACCESS,
         size: size as u64,
+        with_address,
         ..Default::default()
     };
     let mut contents = host.as_ref().map(|host| host.bytes(size)).transpose()?;
@@ -46,7 +51,8 @@ pub fn create(
         && let Some(allocation) = context.shadow.find(address)
     {
         ensure(size <= allocation.range.end - address, CL_INVALID_BUFFER_SIZE)?;
-        (buffer.host, buffer.is_over_svm) = (Some(allocation.shadow(address)?.keeping(allocation)), true);
+        buffer.host = allocation.shadow(address).ok().or(buffer.host.take());
+        buffer.allocation = Some(allocation);
         (command.svm_address, contents) = (address as u64, None);
     }
     if size <= INLINE_BYTES {
@@ -54,12 +60,33 @@ pub fn create(
     } else {
         context.session.open_lanes();
     }
-    // Loading the contents waits for the driver anyway.
-    context.session.post_or_call(Body::CreateBuffer(command), size >= LARGE_BYTES && contents.is_none())?;
+    if with_address {
+        let Some(reply::Value::Answer(answer)) = context.session.call(Body::CreateBuffer(command))? else {
+            return Err(LOST);
+        };
+        buffer.addresses = answer.into_result()?.chunks_exact(8).map(number).collect();
+    } else {
+        // Loading the contents waits for the driver anyway.
+        let waits = size >= LARGE_BYTES && contents.is_none();
+        context.session.post_or_call(Body::CreateBuffer(command), waits)?;
+    }
     if let Some(contents) = contents {
         context.load(buffer.place([0; 3]), contents)?;
     }
-    Ok(Arc::new(buffer))
+    let buffer = Arc::new(buffer);
+    for &address in &buffer.addresses {
+        context.addressed.lock().insert(address, Arc::downgrade(&buffer));
+    }
+    Ok(buffer)
+}
+
+/// Reads a buffer's properties, of which `cl_ext_buffer_device_address` has the only one.
+fn wants_address(context: &Context, properties: &[u64]) -> ClResult<bool> {
+    pairs(properties, CL_INVALID_PROPERTY).try_fold(false, |_, pair| {
+        let (key, value) = pair?;
+        ensure(key == CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT && value <= CL_TRUE.into(), CL_INVALID_PROPERTY)?;
+        ensure(context.has_extension(DEVICE_ADDRESS), CL_INVALID_OPERATION).map(|()| value != 0)
+    })
 }
 
 pub fn create_sub_buffer(
@@ -147,7 +174,7 @@ pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
     let extent = Extent::new(region, 1)?;
     let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
     let (offset, layout) = in_host.locate(extent)?;
-    let job = svm::transfer(on.context(), is_read, place, host.region(offset, layout)?)?;
+    let job = svm::transfer(&on, is_read, place, host.region(offset, layout)?)?;
     on.submit(command_type, job.blocking(is_blocking))
 }
 

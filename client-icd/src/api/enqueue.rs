@@ -1,15 +1,17 @@
 //! What all `clEnqueue*` calls share: a queue, a wait list, and perhaps an event.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::extent::Extent;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Copy, Marker, Place};
+use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Job, Memory, Queue};
+use crate::objects::{Context, Event, Job, Kernel, Memory, Queue};
+use crate::shadow::{Allocation, Reach};
 
 /// The command's event, if the program asked for one.
 pub type Enqueued = ClResult<Option<Arc<Event>>>;
@@ -20,12 +22,13 @@ pub struct On {
     pub waits: ClResult<Vec<Arc<Event>>>,
     pub wants_event: bool,
     kept: RefCell<Vec<Arc<Memory>>>,
+    reach: RefCell<Reach>,
 }
 
 impl On {
     pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
         ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
-        Ok(Self { queue, waits, wants_event, kept: RefCell::default() })
+        Ok(Self { queue, waits, wants_event, kept: RefCell::default(), reach: RefCell::default() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -38,7 +41,40 @@ impl On {
         if memory.has_visible_end() {
             self.kept.borrow_mut().push(memory.clone());
         }
+        if let Some((allocation, host)) = memory.allocation.clone().zip(memory.host.as_ref()) {
+            // An image's size need not count its pitches.
+            let end = if memory.is_buffer() { host.address() + memory.size } else { allocation.range.end };
+            self.reaches(allocation, host.address()..end, true);
+        }
         Ok(())
+    }
+
+    /// Notes that the command uses this part of an allocation.
+    pub fn reaches(&self, allocation: Arc<Allocation>, range: Range<usize>, is_written: bool) {
+        self.reach.borrow_mut().add(allocation, range, is_written);
+    }
+
+    /// A kernel with all of its arguments, whose memory the command uses.
+    pub fn bind(&self, kernel: &Kernel) -> ClResult<BoundKernel> {
+        let mut notable = Vec::new();
+        let bound = kernel.bind(
+            |_| true,
+            &mut self.reach.borrow_mut(),
+            |memory| {
+                if memory.allocation.is_some() || memory.has_visible_end() {
+                    notable.push(memory);
+                }
+            },
+        )?;
+        notable.iter().try_for_each(|memory| self.uses(memory)).map(|()| bound)
+    }
+
+    /// Whether the command would start at once, so that the client may as well do it now.
+    pub fn is_due(&self) -> bool {
+        let is_met = |event: &Arc<Event>| {
+            Arc::ptr_eq(&event.context, self.context()) && event.completion.has_completed()
+        };
+        self.waits.as_ref().is_ok_and(|waits| waits.iter().all(is_met)) && self.queue.is_idle()
     }
 
     pub fn check_buffer(&self, buffer: &Arc<Memory>) -> ClResult {
@@ -56,7 +92,12 @@ impl On {
         let waits = waits.iter().map(|event| event.completion.clone()).collect();
         let kept = self.kept.into_inner();
         let job = if kept.is_empty() { job } else { job.keeping(kept) };
-        let completion = self.queue.submit(Job { waits, is_visible: self.wants_event, ..job })?;
+        let completion = self.queue.submit(Job {
+            waits,
+            is_visible: self.wants_event,
+            reach: self.reach.into_inner(),
+            ..job
+        })?;
         Ok(completion.map(|completion| {
             Event::new(self.queue.context.clone(), Some(self.queue), command_type, completion)
         }))

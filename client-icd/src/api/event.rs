@@ -17,6 +17,8 @@ pub fn create_user(context: Arc<Context>) -> ClResult<Arc<Event>> {
 pub fn set_user_status(event: &Event, status: i32) -> ClResult {
     ensure(event.queue.is_none(), CL_INVALID_EVENT)?;
     ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
+    // The commands that it lets go must see what the host has written until now.
+    event.context.shadow.publish_for_gated()?;
     event.completion.set_by_user(status)
 }
 

@@ -12,7 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::buffer::LARGE_BYTES;
 use super::enqueue::copying;
-use super::{Enqueued, Info, On, flags, info, memory, svm};
+use super::{Enqueued, Info, On, flags, info, svm};
 use crate::host::HostPtr;
 use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -93,7 +93,8 @@ pub fn create(
     description: ClResult<Description>,
     host: Option<HostPtr>,
 ) -> ClResult<Arc<Memory>> {
-    memory::check_properties(&properties)?;
+    // No extension that defines a property of an image is forwarded.
+    ensure(properties.len() <= 1, CL_INVALID_PROPERTY)?;
     flags::check(given_flags)?;
     let (format, description) = (format?, description?);
     let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, parent }) =
@@ -247,7 +248,7 @@ pub fn transfer(
     let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
     let is_read = command_type == CL_COMMAND_READ_IMAGE;
     flags::check_host_access(&area.image, is_read)?;
-    let job = svm::transfer(on.context(), is_read, place, host)?;
+    let job = svm::transfer(&on, is_read, place, host)?;
     on.submit(command_type, job.blocking(is_blocking))
 }
 

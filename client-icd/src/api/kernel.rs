@@ -47,7 +47,7 @@ pub fn clone(kernel: &Kernel) -> Arc<Kernel> {
     copy
 }
 
-fn parameter(kernel: &Kernel, index: u32) -> ClResult<&Parameter> {
+pub(super) fn parameter(kernel: &Kernel, index: u32) -> ClResult<&Parameter> {
     kernel.function.description.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)
 }
 
@@ -140,57 +140,6 @@ fn queue(kernel: &Kernel, address: usize) -> ClResult<Argument> {
     Ok(Argument::Queue(Arc::downgrade(&queue.ok_or(CL_INVALID_DEVICE_QUEUE)?)))
 }
 
-pub fn set_svm_argument(kernel: &Kernel, index: u32, address: usize) -> ClResult {
-    let context = &kernel.program.context;
-    ensure(context.has_svm(), CL_INVALID_OPERATION)?;
-    ensure(parameter(kernel, index)?.kind() == ParameterKind::Pointer, CL_INVALID_ARG_VALUE)?;
-    // A pointer just past the end is as good as any other in C.
-    let find = || {
-        context.shadow.find(address).or_else(|| context.shadow.find(address - 1)).ok_or(CL_INVALID_ARG_VALUE)
-    };
-    let argument =
-        if address == 0 { Argument::Null } else { Argument::Svm(Arc::downgrade(&find()?), address) };
-    kernel.arguments.lock()[index as usize] = Some(argument);
-    Ok(())
-}
-
-/// `value` is `None` for a null pointer.
-pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<&[u8]>) -> ClResult {
-    let context = &kernel.program.context;
-    match name {
-        CL_KERNEL_EXEC_INFO_SVM_PTRS => {
-            ensure(context.has_svm(), CL_INVALID_OPERATION)?;
-            ensure(
-                size.is_multiple_of(size_of::<usize>()) && (value.is_some() || size == 0),
-                CL_INVALID_VALUE,
-            )?;
-            let addresses = value
-                .unwrap_or_default()
-                .chunks_exact(size_of::<usize>())
-                .map(|pointer| number(pointer) as usize);
-            let find = |address| {
-                context
-                    .shadow
-                    .find(address)
-                    .map(|allocation| Arc::downgrade(&allocation))
-                    .ok_or(CL_INVALID_VALUE)
-            };
-            *kernel.indirect.lock() =
-                addresses.filter(|&address| address != 0).map(find).collect::<ClResult<_>>()?;
-            Ok(())
-        }
-        CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM => {
-            ensure(context.has_svm(), CL_INVALID_OPERATION)?;
-            let value = value.filter(|_| size == size_of::<cl_bool>()).ok_or(CL_INVALID_VALUE)?;
-            ensure(number(value) == 0, CL_INVALID_OPERATION)
-        }
-        // No device is offered with unified shared memory or with device addresses.
-        CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL..=CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL
-        | CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT => Err(CL_INVALID_OPERATION),
-        _ => Err(CL_INVALID_VALUE),
-    }
-}
-
 pub fn info(kernel: &Kernel, name: u32) -> Info {
     match name {
         CL_KERNEL_REFERENCE_COUNT => info::references(kernel),
@@ -249,7 +198,11 @@ pub fn sub_group_info(
 pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
     // Only a suggested local size is about a launch, with all of its arguments.
     let is_launch = matches!(query, Query::SuggestedLocalSize(_));
-    let bound = kernel.bind(|argument| is_launch || matches!(argument, Argument::Local(_)))?;
+    let bound = kernel.bind(
+        |argument| is_launch || matches!(argument, Argument::Local(_)),
+        &mut Default::default(),
+        drop,
+    )?;
     let command = QueryKernel { kernel: Some(bound), device: device.id(), query: Some(query) };
     let key = command.encode_to_vec();
     if let Some(answer) = kernel.function.answers.lock().get(&key) {

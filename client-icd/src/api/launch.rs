@@ -81,8 +81,7 @@ pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Ra
     on.context().check_same(&kernel.program.context)?;
     let range = range?;
     range.check(&on.queue)?;
-    let bound = BoundKernel { indirect: kernel.indirect_slabs(), ..kernel.bind(|_| true)? };
-    kernel.memory_arguments().iter().try_for_each(|memory| on.uses(memory))?;
+    let bound = on.bind(&kernel)?;
     let (local_bytes, value_sizes) = measure(&bound)?;
     let shape = range.shape(&on.queue, &kernel, value_sizes);
     // The server cannot tell this for a launch that it has to hold.

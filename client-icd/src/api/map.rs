@@ -3,47 +3,70 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use telecl_proto::extent::{Layout, range_within};
-use telecl_proto::v1::Place;
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Digests;
+use telecl_proto::v1::{Place, place};
 use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::nothing;
 use super::image::{Area, pitches};
 use super::{Enqueued, On, flags};
-use crate::host::{HostRegion, Mapping};
+use crate::host::{HostRegion, Mapping, Tracking};
 use crate::objects::{Event, Job, Memory, Traffic};
+use crate::shadow::Allocation;
 
 /// The mapped address, and the event if the program asked for one.
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
 
-/// The job that brings a mapping up to date, and the record that its unmapping needs.
-pub(super) fn begin(flags: u64, place: Place, region: HostRegion) -> ClResult<(Job, Mapping)> {
+/// The job that brings a mapping up to date, and the record that its unmapping needs. `under` is the
+/// SVM or USM that the region is in.
+pub(super) fn begin(
+    flags: u64,
+    place: Place,
+    region: HostRegion,
+    under: Option<&Allocation>,
+) -> ClResult<(Job, Mapping)> {
     let discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
     ensure(discards || flags & !(CL_MAP_READ | CL_MAP_WRITE) == 0, CL_INVALID_VALUE)?;
-    let job = if discards { nothing() } else { Job::new(Traffic::Read(place, region.clone())) };
-    Ok((job, Mapping { place, region, is_written: flags != CL_MAP_READ }))
-}
-
-fn take(mappings: &Mutex<Vec<Mapping>>, address: usize) -> Option<Mapping> {
-    let mut list = mappings.lock();
-    let index = list.iter().rposition(|mapping| mapping.region.addresses().start == address)?;
-    Some(list.remove(index))
-}
-
-/// Takes the latest mapping at `address` out of the list, and puts it back if `submit` fails.
-pub(super) fn end(
-    mappings: &Mutex<Vec<Mapping>>,
-    address: usize,
-    submit: impl FnOnce(Job) -> Enqueued,
-) -> Enqueued {
-    let mapping = take(mappings, address).ok_or(CL_INVALID_VALUE)?;
-    let job = if mapping.is_written {
-        Job::new(Traffic::Write(mapping.place, mapping.region.clone()))
+    // Twinned memory is brought up to date by any command's end.
+    let moves = !under.is_some_and(|under| under.kind().is_twinned());
+    let (addresses, is_written) = (region.addresses(), moves && flags != CL_MAP_READ);
+    let tracking = match under {
+        _ if matches!(place.memory, Some(place::Memory::Image(_))) => {
+            under.inspect(|under| under.forget(&addresses));
+            None
+        }
+        Some(under) => under.tracking(addresses.start),
+        // Digests of what lands show what the program then changes, at a small part of the cost of sending it.
+        None => (is_written && !discards && addresses.len() > INLINE_BYTES).then(|| Tracking {
+            digests: Digests::new(addresses.len(), None),
+            offset: 0,
+            mirror: None,
+        }),
+    };
+    let job = if moves && !discards {
+        Job::new(Traffic::Read(place, region.clone(), tracking.clone()))
     } else {
         nothing()
     };
-    submit(job).inspect_err(|_| mappings.lock().push(mapping))
+    Ok((job, Mapping { place, region, is_written, discards, tracking }))
+}
+
+/// The job that ends a mapping.
+pub(super) fn end(mapping: &Mapping) -> Job {
+    let Mapping { place, region, is_written, discards, tracking } = mapping.clone();
+    // The shadow was not brought up to date, so a page that looks unchanged may differ from the device's.
+    if let Some(tracking) = tracking.as_ref().filter(|_| discards) {
+        tracking.digests.forget(tracking.offset..tracking.offset + region.extent().bytes());
+    }
+    if is_written { Job::new(Traffic::Write(place, region, tracking)) } else { nothing() }
+}
+
+/// Takes the latest mapping at `address` out of the list.
+pub(super) fn take(mappings: &mut Vec<Mapping>, address: usize) -> Option<Mapping> {
+    let index = mappings.iter().rposition(|mapping| mapping.region.addresses().start == address)?;
+    Some(mappings.remove(index))
 }
 
 fn map(
@@ -56,7 +79,9 @@ fn map(
     region: HostRegion,
 ) -> Mapped {
     let address = region.addresses().start;
-    let (job, mapping) = begin(flags, place, region)?;
+    // Device memory has no shadow to map it through.
+    memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
+    let (job, mapping) = begin(flags, place, region, memory.allocation.as_deref())?;
     if flags & CL_MAP_READ != 0 {
         flags::check_host_access(memory, true)?;
     }
@@ -64,8 +89,8 @@ fn map(
         flags::check_host_access(memory, false)?;
     }
     let event = on.submit(command_type, job.blocking(is_blocking))?;
-    if let Some(allocation) = memory.context.shadow.find(address) {
-        allocation.mappings.lock().push(mapping.clone());
+    if let Some(under) = &memory.allocation {
+        memory.context.shadow.with_mappings(under, |list| list.push(mapping.clone()));
     }
     memory.mappings.lock().push(mapping);
     Ok((address, event))
@@ -106,9 +131,11 @@ pub fn image(
 pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     on.uses(&memory)?;
-    let event = end(&memory.mappings, address, |job| on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, job))?;
-    if let Some(allocation) = memory.context.shadow.find(address) {
-        take(&allocation.mappings, address);
+    let mapping = take(&mut memory.mappings.lock(), address).ok_or(CL_INVALID_VALUE)?;
+    let submitted = on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping));
+    let event = submitted.inspect_err(|_| memory.mappings.lock().push(mapping))?;
+    if let Some(under) = &memory.allocation {
+        memory.context.shadow.with_mappings(under, |list| take(list, address));
     }
     Ok(event)
 }

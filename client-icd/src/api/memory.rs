@@ -14,11 +14,6 @@ use crate::session::LOST;
 
 pub(super) const MIGRATION_FLAGS: u64 = CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
 
-/// OpenCL 3.0 defines no property of a memory object, and no extension that does is forwarded.
-pub(super) fn check_properties(properties: &[u64]) -> ClResult {
-    ensure(properties.len() <= 1, CL_INVALID_PROPERTY)
-}
-
 pub fn info(memory: &Memory, name: u32) -> Info {
     match name {
         CL_MEM_TYPE => info::value(match &memory.kind {
@@ -34,7 +29,11 @@ pub fn info(memory: &Memory, name: u32) -> Info {
         CL_MEM_CONTEXT => info::handle(&memory.context),
         CL_MEM_ASSOCIATED_MEMOBJECT => info::handle_or_null(memory.parent.as_ref().map(|(parent, _)| parent)),
         CL_MEM_OFFSET => info::value(memory.root().1),
-        CL_MEM_USES_SVM_POINTER => info::boolean(memory.is_over_svm),
+        CL_MEM_USES_SVM_POINTER => {
+            info::boolean(memory.allocation.as_ref().is_some_and(|under| !under.kind().is_unified()))
+        }
+        CL_MEM_DEVICE_ADDRESS_EXT if memory.addresses.is_empty() => Err(CL_INVALID_OPERATION),
+        CL_MEM_DEVICE_ADDRESS_EXT => info::list(memory.addresses.iter().copied()),
         CL_MEM_PROPERTIES => info::list(memory.properties.iter().copied()),
         _ => Err(CL_INVALID_VALUE),
     }

@@ -13,11 +13,13 @@ pub mod kernel;
 pub mod launch;
 pub mod map;
 pub mod memory;
+pub mod pointers;
 pub mod program;
 mod properties;
 pub mod queue;
 pub mod sampler;
 pub mod svm;
+pub mod usm;
 
 pub use enqueue::{Enqueued, On};
 pub use info::Info;

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use opencl_sys::cl_icd::cl_icd_dispatch;
 use opencl_sys::cl_platform_id;
 
-use super::{args, buffer, context, event, image, kernel, platform, program, queue, svm, unsupported};
+use super::{args, buffer, context, event, image, kernel, platform, program, queue, svm, unsupported, usm};
 use crate::objects::handle::DISPATCH;
 
 /// Loaders call slots unchecked, and a newer one may know more than we do, so there are some to spare.
@@ -83,6 +83,19 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clCreateProgramWithILKHR" => program::clCreateProgramWithIL as _,
         b"clGetKernelSubGroupInfoKHR" => kernel::clGetKernelSubGroupInfo as _,
         b"clGetKernelSuggestedLocalWorkSizeKHR" => kernel::clGetKernelSuggestedLocalWorkSizeKHR as _,
+        b"clSetKernelArgDevicePointerEXT" => kernel::clSetKernelArgDevicePointerEXT as _,
+        b"clHostMemAllocINTEL" => usm::clHostMemAllocINTEL as _,
+        b"clDeviceMemAllocINTEL" => usm::clDeviceMemAllocINTEL as _,
+        b"clSharedMemAllocINTEL" => usm::clSharedMemAllocINTEL as _,
+        b"clMemFreeINTEL" => usm::clMemFreeINTEL as _,
+        b"clMemBlockingFreeINTEL" => usm::clMemBlockingFreeINTEL as _,
+        b"clGetMemAllocInfoINTEL" => usm::clGetMemAllocInfoINTEL as _,
+        b"clSetKernelArgMemPointerINTEL" => usm::clSetKernelArgMemPointerINTEL as _,
+        b"clEnqueueMemFillINTEL" => usm::clEnqueueMemFillINTEL as _,
+        b"clEnqueueMemsetINTEL" => usm::clEnqueueMemsetINTEL as _,
+        b"clEnqueueMemcpyINTEL" => usm::clEnqueueMemcpyINTEL as _,
+        b"clEnqueueMigrateMemINTEL" => usm::clEnqueueMigrateMemINTEL as _,
+        b"clEnqueueMemAdviseINTEL" => usm::clEnqueueMemAdviseINTEL as _,
         _ => null_mut(),
     }
 }

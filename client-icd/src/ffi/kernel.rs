@@ -7,8 +7,8 @@ use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
-use crate::api::kernel;
 use crate::api::launch::{self, Range};
+use crate::api::{kernel, pointers};
 use crate::objects::Kernel;
 use crate::objects::handle::publish;
 
@@ -59,11 +59,15 @@ calls!(
     }
 
     fn clSetKernelArgSVMPointer(kernel: cl_kernel, index: cl_uint, pointer: *const c_void) {
-        kernel::set_svm_argument(&*get(kernel)?, index, pointer as usize)
+        pointers::set_svm_argument(&*get(kernel)?, index, pointer as usize)
+    }
+
+    fn clSetKernelArgDevicePointerEXT(kernel: cl_kernel, index: cl_uint, address: u64) {
+        pointers::set_address_argument(&*get(kernel)?, index, address)
     }
 
     fn clSetKernelExecInfo(kernel: cl_kernel, name: cl_uint, size: usize, value: *const c_void) {
-        kernel::set_exec_info(&*get(kernel)?, name, size, slice(value.cast(), size))
+        pointers::set_exec_info(&*get(kernel)?, name, size, slice(value.cast(), size))
     }
 
     fn clGetKernelArgInfo(

@@ -17,6 +17,7 @@ mod program;
 mod queue;
 mod svm;
 mod unsupported;
+mod usm;
 
 use std::ffi::{c_char, c_void};
 

@@ -26,7 +26,7 @@ pub unsafe extern "C" fn clSVMAlloc(
 pub unsafe extern "C" fn clSVMFree(context: cl_context, pointer: *mut c_void) {
     // The call has no way to report an error.
     let _ = guard("clSVMFree", || {
-        get::<Context>(context).map(|context| drop(context.shadow.remove(pointer as usize)))
+        get::<Context>(context).map(|context| drop(context.shadow.remove(pointer as usize, false)))
     });
 }
 
@@ -65,7 +65,15 @@ calls!(
         event: *mut cl_event,
     ) {
         enqueue(queue, (n, waits, event), |on| {
-            svm::copy(on, blocking != 0, HostPtr::of_program(to), HostPtr::of_program(from), size)
+            svm::check_support(&on)?;
+            svm::copy(
+                on,
+                CL_COMMAND_SVM_MEMCPY,
+                blocking != 0,
+                HostPtr::of_program(to),
+                HostPtr::of_program(from),
+                size,
+            )
         })
     }
 
@@ -80,7 +88,8 @@ calls!(
         event: *mut cl_event,
     ) {
         enqueue(queue, (n, waits, event), |on| {
-            svm::fill(on, pointer as usize, pattern(value, value_size), size)
+            svm::check_support(&on)?;
+            svm::fill(on, CL_COMMAND_SVM_MEMFILL, pointer as usize, pattern(value, value_size), size)
         })
     }
 

@@ -1,20 +1,22 @@
 //! Contexts.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat, Place};
 use telecl_proto::{ClResult, ensure};
 
 use super::handle::object;
 use super::stream::{Fence, Stream};
-use super::{Destructors, Device, Handle, Job, Object, Queue, Traffic};
+use super::{Destructors, Device, Handle, Job, Memory, Object, Queue, Traffic};
 use crate::host::HostRegion;
 use crate::session::Session;
-use crate::shadow::Shadow;
+use crate::shadow::{Class, Shadow};
 
 pub struct Context {
     handle: Handle,
@@ -24,6 +26,8 @@ pub struct Context {
     /// As the program gave them, with the closing 0.
     pub properties: Vec<isize>,
     pub shadow: Shadow,
+    /// Buffers by their fixed device addresses.
+    pub addressed: Mutex<BTreeMap<u64, Weak<Memory>>>,
     /// The latest write that returned before it was done. Held while a command is being posted.
     pub(super) fence: Mutex<Option<Fence>>,
     /// A queue of the library's own, for the contents of new objects.
@@ -46,6 +50,7 @@ impl Context {
             devices,
             properties,
             shadow: Shadow::default(),
+            addressed: Mutex::default(),
             fence: Mutex::default(),
             loader: Mutex::default(),
             default_queues: Mutex::default(),
@@ -72,9 +77,28 @@ impl Context {
         self.most(CL_DEVICE_SVM_CAPABILITIES) != 0
     }
 
+    pub fn has_extension(&self, name: &str) -> bool {
+        self.devices.iter().any(|device| device.has_extension(name))
+    }
+
+    /// Allocates SVM or USM.
+    pub fn allocate(&self, class: Class, size: usize, alignment: usize) -> ClResult<usize> {
+        if size > INLINE_BYTES && !class.kind.is_twinned() {
+            self.session.open_lanes();
+        }
+        self.shadow.allocate(&self.session, self.handle.id, class, size, alignment)
+    }
+
+    /// The buffer that holds this device address.
+    pub fn buffer_at(&self, address: u64) -> Option<Arc<Memory>> {
+        let (start, buffer) =
+            self.addressed.lock().range(..=address).next_back().map(|(&at, it)| (at, it.clone()))?;
+        buffer.upgrade().filter(|buffer| address - start < buffer.size as u64)
+    }
+
     /// Gives a new object its first contents.
     pub fn load(&self, to: Place, from: HostRegion) -> ClResult {
-        self.loader()?.submit(self, Job::new(Traffic::Write(to, from)).blocking(true)).map(drop)
+        self.loader()?.submit(self, Job::new(Traffic::Write(to, from, None)).blocking(true)).map(drop)
     }
 
     /// The library's own queue, on a device that has images if any has.

@@ -13,7 +13,7 @@ use telecl_proto::v1::{self, Answer, BoundKernel, Id, KernelDescription};
 
 use super::handle::object;
 use super::{Built, Handle, Memory, Object, Program, Queue, Sampler};
-use crate::shadow::Allocation;
+use crate::shadow::{Listed, Reach};
 
 /// One function of a built program, shared by all kernel objects made for it.
 pub struct Function {
@@ -52,9 +52,21 @@ pub enum Argument {
     Local(usize),
     Null,
     Memory(Weak<Memory>),
-    Svm(Weak<Allocation>, usize),
+    Svm(usize),
+    Usm(usize),
+    DeviceAddress(u64),
     Sampler(Weak<Sampler>),
     Queue(Weak<Queue>),
+}
+
+/// What a kernel reaches through stored pointers.
+#[derive(Clone, Default)]
+pub struct Indirect {
+    pub svm: Listed,
+    pub usm: Listed,
+    /// All USM of these kinds.
+    pub kinds: u32,
+    pub buffers: Vec<Weak<Memory>>,
 }
 
 pub struct Kernel {
@@ -62,8 +74,7 @@ pub struct Kernel {
     pub function: Arc<Function>,
     pub built: Arc<Built>,
     pub arguments: Mutex<Vec<Option<Argument>>>,
-    /// The allocations that it reaches through stored pointers.
-    pub indirect: Mutex<Vec<Weak<Allocation>>>,
+    pub indirect: Mutex<Indirect>,
     pub program: Arc<Program>,
 }
 object!(Kernel, CL_INVALID_KERNEL);
@@ -82,66 +93,70 @@ impl Kernel {
         })
     }
 
-    /// The kernel for a command, with those arguments that `wanted` picks.
-    pub fn bind(&self, wanted: impl Fn(&Argument) -> bool) -> ClResult<BoundKernel> {
-        let bind = |argument: &Option<Argument>| {
-            Ok(v1::Argument {
-                value: argument
-                    .as_ref()
-                    .filter(|argument| wanted(argument))
-                    .map(Argument::value)
-                    .transpose()?,
+    /// The kernel for a command, with those arguments that `wanted` picks. `reach` and `uses` get what it touches.
+    pub fn bind(
+        &self,
+        wanted: impl Fn(&Argument) -> bool,
+        reach: &mut Reach,
+        mut uses: impl FnMut(Arc<Memory>),
+    ) -> ClResult<BoundKernel> {
+        let context = &self.program.context;
+        let mut bound =
+            BoundKernel { program: self.program.id(), index: self.function.index, ..Default::default() };
+        let mut points_to = |address: usize| {
+            let found = context.shadow.find_for_kernel(address);
+            found.map(|allocation| reach.add(allocation.clone(), allocation.range.clone(), true))
+        };
+        let mut addressed = Vec::new();
+        let mut value = |argument: &Argument| {
+            ClResult::Ok(match argument {
+                Argument::Data(bytes) => Value::Data(bytes.clone()),
+                Argument::Local(size) => Value::Local(*size as u64),
+                Argument::Null => Value::Svm(0),
+                Argument::Memory(memory) => {
+                    let memory = alive(memory)?;
+                    let id = memory.handle().id;
+                    uses(memory);
+                    Value::Memory(id)
+                }
+                Argument::Svm(address) => {
+                    points_to(*address).ok_or(CL_INVALID_KERNEL_ARGS)?;
+                    Value::Svm(*address as u64)
+                }
+                Argument::Usm(address) => {
+                    points_to(*address);
+                    Value::Usm(*address as u64)
+                }
+                Argument::DeviceAddress(address) => {
+                    addressed.extend(context.buffer_at(*address));
+                    Value::DeviceAddress(*address)
+                }
+                Argument::Sampler(sampler) => Value::Sampler(alive(sampler)?.handle().id),
+                Argument::Queue(queue) => Value::Queue(alive(queue)?.handle().id),
             })
         };
-        let arguments = self.arguments.lock().iter().map(bind).collect::<ClResult<_>>()?;
-        Ok(BoundKernel {
-            program: self.program.id(),
-            index: self.function.index,
-            arguments,
-            indirect: Vec::new(),
-        })
-    }
-
-    pub fn memory_arguments(&self) -> Vec<Arc<Memory>> {
-        let memory = |argument: &Argument| {
-            if let Argument::Memory(memory) = argument { memory.upgrade() } else { None }
+        let bind = |argument: &Option<Argument>| {
+            let argument = argument.as_ref().filter(|argument| wanted(argument));
+            ClResult::Ok(v1::Argument { value: argument.map(&mut value).transpose()? })
         };
-        self.arguments.lock().iter().flatten().filter_map(memory).collect()
-    }
+        bound.arguments = self.arguments.lock().iter().map(bind).collect::<ClResult<_>>()?;
 
-    /// The slabs behind `indirect`. The driver knows only slabs, so a long list becomes a short one.
-    pub fn indirect_slabs(&self) -> Vec<u64> {
-        let mut indirect = self.indirect.lock();
-        let mut slabs: Vec<_> = indirect
-            .iter()
-            .filter_map(Weak::upgrade)
-            .map(|allocation| allocation.slab_address() as u64)
-            .collect();
-        if slabs.len() < indirect.len() {
-            indirect.retain(|allocation| allocation.strong_count() > 0);
-        }
-        slabs.sort_unstable();
-        slabs.dedup();
-        slabs
+        let indirect = self.indirect.lock();
+        [&indirect.svm, &indirect.usm]
+            .into_iter()
+            .for_each(|listed| reach.add_listed(listed, &mut bound.indirect));
+        reach.add_kinds(indirect.kinds);
+        bound.indirect_kinds = indirect.kinds;
+        addressed.extend(indirect.buffers.iter().filter_map(Weak::upgrade));
+        drop(indirect);
+        bound.addressed = addressed.iter().map(|buffer| buffer.handle().id).collect();
+        addressed.into_iter().for_each(uses);
+        Ok(bound)
     }
 }
 
-impl Argument {
-    fn value(&self) -> ClResult<Value> {
-        fn id<T: Object>(object: &Weak<T>) -> ClResult<Id> {
-            object.upgrade().map(|object| object.handle().id).ok_or(T::INVALID)
-        }
-        Ok(match self {
-            Self::Data(bytes) => Value::Data(bytes.clone()),
-            Self::Local(size) => Value::Local(*size as u64),
-            Self::Null => Value::Svm(0),
-            Self::Memory(memory) => Value::Memory(id(memory)?),
-            Self::Svm(allocation, address) if allocation.strong_count() > 0 => Value::Svm(*address as u64),
-            Self::Svm(..) => return Err(CL_INVALID_KERNEL_ARGS),
-            Self::Sampler(sampler) => Value::Sampler(id(sampler)?),
-            Self::Queue(queue) => Value::Queue(id(queue)?),
-        })
-    }
+fn alive<T: Object>(object: &Weak<T>) -> ClResult<Arc<T>> {
+    object.upgrade().ok_or(T::INVALID)
 }
 
 impl Drop for Kernel {

@@ -11,6 +11,7 @@ use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 use super::handle::object;
 use super::{Context, Destructors, Handle};
 use crate::host::{HostPtr, Mapping, Pages};
+use crate::shadow::Allocation;
 
 pub struct Memory {
     handle: Handle,
@@ -22,7 +23,10 @@ pub struct Memory {
     pub properties: Vec<u64>,
     /// The program's memory that backs it, for `CL_MEM_USE_HOST_PTR`.
     pub host: Option<HostPtr>,
-    pub is_over_svm: bool,
+    /// The SVM or USM that `host` is the shadow of.
+    pub allocation: Option<Arc<Allocation>>,
+    /// For each of the context's devices, if it has fixed addresses.
+    pub addresses: Vec<u64>,
     pub mappings: Mutex<Vec<Mapping>>,
     view: Mutex<View>,
     // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
@@ -71,7 +75,8 @@ impl Memory {
             size,
             properties: Vec::new(),
             host: None,
-            is_over_svm: false,
+            allocation: None,
+            addresses: Vec::new(),
             mappings: Mutex::default(),
             view: Mutex::default(),
             destructors: Destructors::default(),
@@ -83,7 +88,11 @@ impl Memory {
     /// Makes it a part of `parent`, which gives it its host memory.
     pub fn place_within(&mut self, parent: Arc<Self>, offset: usize) -> ClResult {
         self.host = parent.host.as_ref().map(|host| host.advance(offset)).transpose()?;
-        self.is_over_svm = parent.is_over_svm;
+        self.allocation = parent.allocation.clone();
+        if self.is_buffer() {
+            self.addresses =
+                parent.addresses.iter().map(|address| address.wrapping_add(offset as u64)).collect();
+        }
         self.parent = Some((parent, offset));
         Ok(())
     }
@@ -91,7 +100,7 @@ impl Memory {
     /// Whether the program can tell when it is destroyed, and may then free the memory under it. Such
     /// an object must outlive its commands here too, not only in the driver.
     pub fn has_visible_end(&self) -> bool {
-        self.host.is_some()
+        (self.host.is_some() && self.allocation.is_none())
             || !self.destructors.is_empty()
             || self.parent.as_ref().is_some_and(|(parent, _)| parent.has_visible_end())
     }
@@ -139,6 +148,12 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        for address in &self.addresses {
+            let mut addressed = self.context.addressed.lock();
+            if addressed.get(address).is_some_and(|buffer| buffer.strong_count() == 0) {
+                addressed.remove(address);
+            }
+        }
         self.context.session.release(self.handle.id);
     }
 }

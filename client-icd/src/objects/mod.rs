@@ -3,6 +3,7 @@
 mod context;
 mod event;
 pub mod handle;
+mod job;
 mod kernel;
 mod memory;
 mod platform;
@@ -13,12 +14,12 @@ mod stream;
 pub use context::Context;
 pub use event::Event;
 pub use handle::{Handle, Object};
+pub use job::{Job, Traffic};
 pub use kernel::{Argument, Function, Kernel, Shape};
 pub use memory::{Image, Memory, MemoryKind, Pipe, Sampler};
 pub use platform::{Device, Platform, platforms};
 pub use program::{Built, Origin, Program};
 pub use queue::Queue;
-pub use stream::{Job, Traffic};
 
 use parking_lot::Mutex;
 

@@ -1,5 +1,6 @@
 //! Platforms and devices: one platform for each driver of each server.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
@@ -16,7 +17,7 @@ use super::{Handle, Object};
 use crate::session::{self, Session};
 use crate::settings::Settings;
 use crate::transport::{self, Server};
-use crate::{capabilities, guest, stats};
+use crate::{capabilities, guest, host, stats};
 
 /// A server, and the session with it once a program needs one. Listing devices does not.
 struct Host {
@@ -41,6 +42,7 @@ pub struct Device {
     handle: Handle,
     pub platform: Arc<Platform>,
     pub info: Answers,
+    extensions: FxHashSet<String>,
     /// For a sub-device: its parent, and the session in which it exists.
     pub parent: Option<(Arc<Device>, Arc<Session>)>,
 }
@@ -61,6 +63,7 @@ pub fn platforms() -> &'static [Arc<Platform>] {
 
 fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     start_reports(settings);
+    host::SCANS.store(settings.scan, Ordering::Relaxed);
     let mut platforms = Vec::new();
     for listed in transport::list_all(&settings.servers) {
         let Ok((server, inventory)) = listed.inspect_err(|error| guest::warn(error)) else { continue };
@@ -142,10 +145,12 @@ impl Device {
         description: DeviceDescription,
         parent: Option<(Arc<Self>, Arc<Session>)>,
     ) -> Arc<Self> {
+        let info = capabilities::device(description.info.unwrap_or_default());
         Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             platform: platform.clone(),
-            info: capabilities::device(description.info.unwrap_or_default()),
+            extensions: info.text(CL_DEVICE_EXTENSIONS).split_whitespace().map(String::from).collect(),
+            info,
             parent,
         })
     }
@@ -156,7 +161,7 @@ impl Device {
 
     /// The platform's list does not count: PoCL 7.1 has the queue hints there, and refuses them.
     pub fn has_extension(&self, name: &str) -> bool {
-        self.info.has_extension(name)
+        self.extensions.contains(name)
     }
 }
 

@@ -66,6 +66,10 @@ impl Queue {
         self.stream.submit(&self.context, job)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.stream.is_idle(&self.context)
+    }
+
     pub fn finish(&self) -> ClResult {
         self.stream.finish(&self.context)
     }

@@ -1,61 +1,19 @@
 //! The one way by which a command is put in a queue: what it must wait for, when its bytes may leave,
 //! and when its call may return.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
-use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Enqueue, Finish, Id, Place, Read, Write};
+use telecl_proto::v1::{Enqueue, Finish, Id};
 use telecl_proto::{ClResult, check};
 
-use super::Context;
-use crate::host::HostRegion;
-use crate::session::{Completion, Payload, Pending, Session};
-use crate::stats;
-
-/// What a command does.
-pub enum Traffic {
-    /// Nothing on the host.
-    Device(Work),
-    Read(Place, HostRegion),
-    Write(Place, HostRegion),
-}
-
-pub struct Job {
-    pub traffic: Traffic,
-    pub waits: Vec<Arc<Completion>>,
-    /// Whether the program gets an event for it.
-    pub is_visible: bool,
-    pub is_blocking: bool,
-    /// Whether to wait for the driver to accept it, because the client cannot tell if it will.
-    pub asks: bool,
-    /// What must outlive it.
-    pub kept: Option<Box<dyn Any + Send>>,
-}
-
-impl Job {
-    pub fn new(traffic: Traffic) -> Self {
-        Self { traffic, waits: Vec::new(), is_visible: false, is_blocking: false, asks: false, kept: None }
-    }
-
-    pub fn of(work: Work) -> Self {
-        Self::new(Traffic::Device(work))
-    }
-
-    pub fn blocking(self, is_blocking: bool) -> Self {
-        Self { is_blocking, ..self }
-    }
-
-    pub fn keeping(self, kept: impl Any + Send) -> Self {
-        Self { kept: Some(Box::new((self.kept, kept))), ..self }
-    }
-}
+use super::{Context, Job, Traffic};
+use crate::session::{Completion, Direction, Pending, Session};
 
 /// A queue on the server, and what the client knows of its progress.
 pub(super) struct Stream {
@@ -123,10 +81,12 @@ impl Stream {
 
     /// Returns the command's completion if it is visible.
     pub fn submit(&self, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        let Job { traffic, mut waits, is_visible, is_blocking, asks, mut kept } = job;
+        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept } = job;
         let session = &self.session;
         let asks = asks || session.is_synchronous;
         session.wait_for_room()?;
+        let writes = reach.writes();
+        let using = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
         waits.retain(|wait| !wait.has_completed());
 
         let mut fence = context.fence.lock();
@@ -134,16 +94,17 @@ impl Stream {
         let is_idle = state.looks_idle();
         let gate = self.gate(&mut state, is_idle, &waits);
         let is_finish = matches!(traffic, Traffic::Device(Work::Finish(_)));
-        let (work, payload) = self.pack(traffic, gate.is_some());
+        let (work, payload) = traffic.pack(session, gate.is_some());
         // An event would need profiling times by the time that the call returns.
         let returns_early = is_blocking
             && is_idle
             && waits.is_empty()
             && matches!((&work, &payload), (Work::Write(_), None))
+            && writes.is_empty()
             && !asks
             && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
         let is_quiet = returns_early || !(is_visible || is_blocking || kept.is_some());
-        let completion = (!is_quiet || returns_early || payload.is_some())
+        let completion = (!is_quiet || returns_early || payload.is_some() || using.is_some())
             .then(|| Completion::new(session, CL_QUEUED, gate));
 
         fence.take_if(|fence| fence.completion.has_ended());
@@ -154,13 +115,20 @@ impl Stream {
         let command = Enqueue {
             queue: Some(self.id),
             event: completion.as_ref().map(|completion| completion.id),
-            quiet: is_quiet && !matches!(payload, Some(Payload::Write(_) | Payload::Deferred(_))),
+            quiet: is_quiet && payload.as_ref().is_none_or(|payload| payload.direction == Direction::Read),
             wait_for: waits.iter().chain(fenced).map(|wait| wait.id).collect(),
             work: Some(work),
+            writes,
         };
-        let pending = completion
-            .clone()
-            .map(|completion| Pending::new(completion).with(payload, kept.take_if(|_| !returns_early)));
+        let (kept, _dropped_at_return) = if returns_early { (None, kept) } else { (kept, None) };
+        let kept = match using.zip(completion.clone()) {
+            Some((using, completion)) => {
+                using.completion.get_or_init(|| completion);
+                Some(Box::new((kept, using)) as _)
+            }
+            None => kept,
+        };
+        let pending = completion.clone().map(|completion| Pending::new(completion).with(payload, kept));
         let call = session.enqueue(Body::Enqueue(command), pending, asks);
         match completion.clone() {
             Some(completion) if returns_early => {
@@ -196,34 +164,10 @@ impl Stream {
         state.gate
     }
 
-    /// The command for the server, and the host memory that it still needs after the call.
-    fn pack(&self, traffic: Traffic, is_gated: bool) -> (Work, Option<Payload>) {
-        match traffic {
-            Traffic::Device(work) => (work, None),
-            Traffic::Read(from, host) => {
-                stats::add(|cost| cost.received += host.extent().bytes());
-                let (region, deferred) =
-                    (Some(host.extent().region().into()), self.session.must_defer_read(&host));
-                (Work::Read(Read { from: Some(from), region, deferred }), Some(Payload::Read(host)))
-            }
-            Traffic::Write(to, host) => {
-                let (extent, deferred) = (host.extent(), is_gated || self.session.must_defer_write(&host));
-                let write = Write {
-                    to: Some(to),
-                    region: Some(extent.region().into()),
-                    deferred,
-                    ..Write::default()
-                };
-                if !deferred && extent.bytes() <= INLINE_BYTES {
-                    return (Work::Write(Write { data: host.to_bytes(), ..write }), None);
-                }
-                stats::add(|cost| cost.sent += extent.bytes());
-                (
-                    Work::Write(write),
-                    Some(if deferred { Payload::Deferred(host) } else { Payload::Write(host) }),
-                )
-            }
-        }
+    /// Whether a command that waits for nothing would start at once.
+    pub fn is_idle(&self, context: &Context) -> bool {
+        let is_fenced = context.fence.lock().as_ref().is_some_and(|fence| !fence.completion.has_ended());
+        !is_fenced && self.state.lock().looks_idle()
     }
 
     pub fn finish(&self, context: &Context) -> ClResult {

@@ -87,6 +87,13 @@ impl Session {
                     );
                     self.ledger.lock().failures.entry(failure.queue).or_insert(failure.code.min(-1));
                 }
+                Body::Patch(patch) => {
+                    stats::add_to(stats::PATCHES, |cost| cost.received += patch.encoded_len());
+                    // Its slab may have been released meanwhile.
+                    let twin = patch.slab.and_then(|slab| self.ledger.lock().twins.get(&slab)?.upgrade());
+                    let applied = twin.map_or(Ok(()), |twin| twin.apply(patch.offset as usize, &patch.lines));
+                    applied.map_err(|_| "the server sent a malformed patch")?;
+                }
                 Body::Output(text) => guest::write_all(rustix::stdio::stdout(), &text),
                 Body::ContextMessage(message) => {
                     if let Some(listener) =
@@ -138,14 +145,16 @@ impl Session {
     fn awaits_chunks(&self, done: &Done) -> bool {
         let ledger = self.ledger.lock();
         let transfer = ledger.get(done.event).and_then(|pending| pending.transfer.as_ref());
-        done.status == CL_COMPLETE && transfer.is_some_and(|transfer| transfer.awaits_chunks())
+        transfer.inspect(|transfer| transfer.announce(done.chunks));
+        done.status == CL_COMPLETE && transfer.is_some_and(|transfer| !transfer.has_landed())
     }
 
     fn finish(&self, done: Done) -> Result<(), Broken> {
         let transfer = self.ledger.lock().get(done.event).and_then(|pending| pending.transfer.clone());
         if let Some(read) = transfer.filter(|transfer| done.status == CL_COMPLETE && transfer.is_small_read())
         {
-            read.land(0, &done.data)?;
+            stats::add_to(read.call, |cost| cost.received += done.data.len());
+            read.land(0, &done.runs, &done.data)?;
         }
         let pending = done.event.and_then(|event| self.ledger.lock().remove(event));
         if let Some(pending) = pending {

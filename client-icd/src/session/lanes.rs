@@ -2,105 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use parking_lot::{Mutex, RwLock};
-use telecl_proto::extent::Extent;
-use telecl_proto::limits::{CHUNK_BYTES, CHUNK_CREDITS, INLINE_BYTES, useful_lanes};
+use parking_lot::Mutex;
+use prost::Message;
+use telecl_proto::limits::{CHUNK_BYTES, CHUNK_CREDITS, useful_lanes};
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
 use telecl_proto::link::{Kind, Link};
-use telecl_proto::v1::{Chunk, Id};
+use telecl_proto::mirror::runs;
+use telecl_proto::v1::Chunk;
 
-use super::{Payload, Session};
-use crate::guest;
-use crate::host::HostRegion;
+use super::Session;
+use super::transfer::Transfer;
 use crate::transport::Worker;
-
-#[derive(PartialEq)]
-enum Direction {
-    Read,
-    Write,
-    Deferred,
-}
-
-/// A command's claim on host memory.
-pub(super) struct Transfer {
-    id: Id,
-    direction: Direction,
-    extent: Extent,
-    addresses: Range<usize>,
-    /// `None` once the command has ended, and the memory is the program's again.
-    region: RwLock<Option<HostRegion>>,
-    landed: AtomicUsize,
-}
-
-impl Transfer {
-    pub fn new(id: Id, payload: Payload) -> Arc<Self> {
-        let (direction, region) = match payload {
-            Payload::Read(region) => (Direction::Read, region),
-            Payload::Write(region) => (Direction::Write, region),
-            Payload::Deferred(region) => (Direction::Deferred, region),
-        };
-        Arc::new(Self {
-            id,
-            direction,
-            extent: region.extent(),
-            addresses: region.addresses(),
-            region: Some(region).into(),
-            landed: 0.into(),
-        })
-    }
-
-    pub fn written_addresses(&self) -> Option<Range<usize>> {
-        (self.direction == Direction::Read).then(|| self.addresses.clone())
-    }
-
-    pub fn is_small_read(&self) -> bool {
-        self.direction == Direction::Read && self.extent.bytes() <= INLINE_BYTES
-    }
-
-    pub fn is_chunked(&self) -> bool {
-        !self.is_small_read()
-    }
-
-    pub fn is_deferred(&self) -> bool {
-        self.direction == Direction::Deferred
-    }
-
-    pub fn leaves_at_once(&self) -> bool {
-        self.direction == Direction::Write
-    }
-
-    pub fn awaits_chunks(&self) -> bool {
-        self.direction == Direction::Read
-            && self.is_chunked()
-            && self.landed.load(SeqCst) < self.extent.bytes()
-    }
-
-    /// Puts bytes from the server in place, if they are exactly a piece of this read.
-    pub fn land(&self, offset: usize, data: &[u8]) -> io::Result<()> {
-        let piece = self
-            .extent
-            .piece_at(offset)
-            .filter(|piece| self.direction == Direction::Read && piece.extent.bytes() == data.len());
-        let piece = piece.ok_or_else(|| io::Error::other("the server sent bytes that were not asked for"))?;
-        if let Some(region) = &*self.region.read() {
-            region.scatter(piece, data);
-        }
-        self.landed.fetch_add(data.len(), SeqCst);
-        Ok(())
-    }
-
-    /// Waits for any lane that is copying, and keeps the others away.
-    pub fn revoke(&self) {
-        let region = self.region.write().take();
-        drop(region);
-    }
-}
+use crate::{guest, stats};
 
 pub(super) struct Lanes {
     worker: Worker,
@@ -112,8 +28,7 @@ pub(super) struct Lanes {
 
 struct Uploads {
     /// Strictly in order, so that the command that the server can run first is never short of credit.
-    /// Each has the offset of its next chunk.
-    queue: VecDeque<(Arc<Transfer>, usize)>,
+    queue: VecDeque<Arc<Transfer>>,
     credit: u32,
 }
 
@@ -125,7 +40,7 @@ impl Lanes {
 
     pub fn upload(&self, transfer: Arc<Transfer>) {
         let chunks = transfer.extent.bytes().div_ceil(CHUNK_BYTES);
-        self.uploads.lock().queue.push_back((transfer, 0));
+        self.uploads.lock().queue.push_back(transfer);
         self.bells.ring(chunks);
     }
 
@@ -175,20 +90,22 @@ impl Endpoint for Session {
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
         loop {
             let mut uploads = self.lanes.uploads.lock();
-            let has_credit = uploads.credit > 0;
-            let (transfer, next) = uploads.queue.front_mut().filter(|_| has_credit)?;
-            let (transfer, offset) = (transfer.clone(), *next);
-            let region = transfer.region.read();
-            let Some((piece, region)) = transfer.extent.piece_at(offset).zip(region.as_ref()) else {
+            let transfer = uploads.queue.front().filter(|_| uploads.credit > 0)?.clone();
+            let Some(piece) = transfer.take_piece() else {
                 uploads.queue.pop_front();
                 continue;
             };
-            *next += piece.extent.bytes();
             uploads.credit -= 1;
             drop(uploads);
-            return Some(
-                encoder.chunk(transfer.id, offset, piece.extent.bytes(), |out| region.gather(piece, out)),
-            );
+            match transfer.pack(piece) {
+                Some((header, parts)) => {
+                    let chunk =
+                        encoder.chunk(&header, runs::bytes(&parts), |out| transfer.gather(&parts, out));
+                    stats::add_to(transfer.call, |cost| cost.sent += chunk.len());
+                    return Some(chunk);
+                }
+                None => self.lanes.add_credit(1),
+            }
         }
     }
 
@@ -198,8 +115,9 @@ impl Endpoint for Session {
         else {
             return Ok(());
         };
-        read.land(chunk.offset as usize, &chunk.data)?;
-        if !read.awaits_chunks() {
+        stats::add_to(read.call, |cost| cost.received += chunk.encoded_len());
+        read.land(chunk.offset as usize, &chunk.runs, &chunk.data)?;
+        if read.has_landed() {
             self.resume_progress();
         }
         Ok(())

@@ -3,29 +3,21 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use opencl_sys::CL_COMPLETE;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Twin;
 use telecl_proto::v1::{ContextMessage, Id, Reply};
 use telecl_proto::{ClResult, ensure};
 
-use super::lanes::Transfer;
+use super::transfer::{Direction, Payload, Transfer};
 use super::{Completion, LOST, Session};
 use crate::host::HostRegion;
 
 /// Takes a context's messages.
 pub type Listener = Arc<dyn Fn(ContextMessage) + Send + Sync>;
-
-/// The host memory that a command still needs after its call has returned.
-pub enum Payload {
-    Read(HostRegion),
-    /// A write whose chunks leave at once.
-    Write(HostRegion),
-    /// A write that waits for the server to ask for its bytes.
-    Deferred(HostRegion),
-}
 
 /// A command whose `Done` has not come.
 pub struct Pending {
@@ -58,6 +50,8 @@ impl Pending {
 pub(super) struct Ledger {
     pub replies: FxHashMap<u64, Option<Reply>>,
     pub listeners: FxHashMap<Id, Listener>,
+    /// By slab.
+    pub twins: FxHashMap<Id, Weak<Twin>>,
     /// The first failure not yet reported, by queue.
     pub failures: FxHashMap<Option<Id>, i32>,
     /// Writes whose bytes the server has not asked for yet.
@@ -139,18 +133,18 @@ impl Session {
 
     pub(super) fn track(self: &Arc<Self>, pending: Pending) -> ClResult {
         let transfer = pending.transfer.clone();
-        if transfer.as_ref().is_some_and(|transfer| transfer.is_chunked()) {
+        if transfer.as_ref().is_some_and(|transfer| !transfer.is_small_read()) {
             self.open_lanes();
         }
         let mut ledger = self.ledger.lock();
         // Checked under the lock, so that `lose` cannot miss it.
         ensure(!self.is_lost(), LOST)?;
-        if transfer.as_ref().is_some_and(|transfer| transfer.is_deferred()) {
+        if transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Deferred) {
             ledger.deferred.insert(pending.completion.id);
         }
         ledger.insert(pending);
         drop(ledger);
-        if let Some(transfer) = transfer.filter(|transfer| transfer.leaves_at_once()) {
+        if let Some(transfer) = transfer.filter(|transfer| transfer.direction == Direction::Write) {
             self.lanes.upload(transfer);
         }
         Ok(())
@@ -170,6 +164,15 @@ impl Session {
         let mut ledger = self.ledger.lock();
         let failure = ledger.failures.remove(&Some(queue)).or_else(|| ledger.failures.remove(&None));
         failure.or(self.is_lost().then_some(LOST)).map_or(Ok(()), Err)
+    }
+
+    /// Says where the server's patches to a slab go, if anywhere.
+    pub fn receive_patches(&self, slab: Id, twin: Option<&Arc<Twin>>) {
+        let mut ledger = self.ledger.lock();
+        match twin {
+            Some(twin) => ledger.twins.insert(slab, Arc::downgrade(twin)),
+            None => ledger.twins.remove(&slab),
+        };
     }
 
     pub fn listen(&self, context: Id, listener: Option<Listener>) {

@@ -1,6 +1,6 @@
 //! One process's session with one server: posting commands, and waiting for what comes back.
 //!
-//! Locks are taken in this order: `inbox`, `outbox`, `turns`, `ledger`, `lanes`. Nothing of the program's is
+//! Locks are taken in this order: `inbox`, a twin's, `outbox`, `turns`, `ledger`, `lanes`. Nothing of the program's is
 //! called, and no object is dropped, under any but the first.
 
 pub mod callbacks;
@@ -9,6 +9,7 @@ mod inbox;
 mod lanes;
 mod ledger;
 mod pump;
+mod transfer;
 mod turn;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -33,8 +34,9 @@ pub use completion::Completion;
 use inbox::Inbox;
 use lanes::Lanes;
 use ledger::Ledger;
-pub use ledger::{Listener, Payload, Pending};
+pub use ledger::{Listener, Pending};
 use pump::Pump;
+pub use transfer::{Direction, Payload};
 use turn::Turns;
 
 /// What every call and every unfinished event of a lost session gives.
@@ -140,10 +142,15 @@ impl Session {
         self.reply_to(call)
     }
 
-    /// Tells the server to forget an object. Never waits, so a destructor may call it on any thread.
+    /// Tells the server to forget an object.
     pub fn release(&self, id: Id) {
+        self.tell(Body::Release(Release { id: Some(id) }));
+    }
+
+    /// Posts a command that cannot fail. Never waits, so a destructor may call it on any thread.
+    pub fn tell(&self, body: Body) {
         // A lost session has forgotten everything.
-        let _ = self.push(0, Body::Release(Release { id: Some(id) }));
+        let _ = self.push(0, body);
     }
 
     /// Adds an `Enqueue` to the batch without waiting, so that a caller can do so under its own lock.

@@ -1,7 +1,9 @@
-//! Shared virtual memory as shadow allocations: the driver allocates a slab, the client maps memory at
-//! the same address, and pointers stored in it then mean the same on both sides.
+//! SVM and USM as shadow allocations: the driver allocates a slab, the client maps memory at the same
+//! address, and pointers stored in it then mean the same on both sides.
 
 mod ranges;
+mod reach;
+mod slab;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,87 +11,87 @@ use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
+use telecl_proto::mirror::PAGE;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{CreateSlab, Id, reply};
+use telecl_proto::v1::{Id, SlabKind, Span};
 
-use crate::host::{HostPtr, Mapping, Pages};
-use crate::session::{LOST, Session};
-use ranges::FreeRanges;
+use crate::host::{HostPtr, Mapping, Tracking};
+use crate::session::Session;
+use reach::Uses;
+pub use reach::{Listed, Reach};
+pub use slab::Class;
+use slab::{Pool, Slab};
 
 /// The size of the largest OpenCL type, `long16`.
 const ALIGNMENT: usize = 128;
 
-/// Each slab is as large as all that the context has, within these bounds. A request that would take
-/// over half of one gets a slab to itself.
-const SLAB_BYTES: Range<usize> = 2 << 20..256 << 20;
-
-/// After a collision, a slab is large enough that `malloc` in a CPU driver takes it from `mmap`, not
-/// from a heap that lies where the client's own does.
-const RETRY_BYTES: usize = 64 << 20;
-const ATTEMPTS: u32 = 10;
-
-struct Slab {
-    session: Arc<Session>,
-    id: Id,
-    memory: HostPtr,
-    size: usize,
-    free: Mutex<FreeRanges>,
-}
-
-impl Drop for Slab {
-    fn drop(&mut self) {
-        self.session.release(self.id);
-    }
-}
+/// From this size on, an allocation starts on a page, and shares none of its first with another.
+const PAGED_BYTES: usize = 16 * PAGE;
 
 /// Its range is handed out again only once no unfinished command has it either.
 pub struct Allocation {
     slab: Arc<Slab>,
     pub range: Range<usize>,
-    pub mappings: Mutex<Vec<Mapping>>,
 }
 
 impl Allocation {
+    pub fn class(&self) -> Class {
+        self.slab.class
+    }
+
+    pub fn kind(&self) -> SlabKind {
+        self.slab.class.kind
+    }
+
     /// The shadow, from `address` on. It keeps the slab's pages mapped.
     pub fn shadow(&self, address: usize) -> ClResult<HostPtr> {
-        self.slab.memory.advance(address - self.slab.memory.address())
+        self.slab.shadow.as_ref().ok_or(CL_INVALID_VALUE)?.advance(address - self.slab.range.start)
     }
 
-    /// Whether the program has any of this range mapped, directly or through a buffer.
-    pub fn is_mapped(&self, range: Range<usize>) -> bool {
-        let meets = |mapped: Range<usize>| mapped.start < range.end && range.start < mapped.end;
-        self.mappings.lock().iter().any(|mapping| meets(mapping.region.addresses()))
+    /// For coarse-grained memory: how to find the changed pages from `address` on.
+    pub fn tracking(&self, address: usize) -> Option<Tracking> {
+        let digests = self.slab.digests.clone()?;
+        Some(Tracking { digests, offset: address - self.slab.range.start, mirror: Some(address) })
     }
 
-    /// The address by which the server knows its slab.
-    pub fn slab_address(&self) -> usize {
-        self.slab.memory.address()
+    /// Has both sides forget what these coarse-grained pages held, since the shadow has changed unseen.
+    pub fn forget(&self, range: &Range<usize>) {
+        if let Some(digests) = &self.slab.digests {
+            digests.forget(self.slab.offsets(range));
+            self.slab.session.tell(Body::Forget(span(range)));
+        }
+    }
+
+    /// With the padding that belongs to it.
+    fn padded(&self) -> Range<usize> {
+        self.range.start..self.range.end.next_multiple_of(ALIGNMENT)
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.slab.free.lock().give(self.range.start..self.range.end.next_multiple_of(ALIGNMENT));
+        self.slab.free.lock().give(self.padded());
     }
 }
 
-/// One context's shared virtual memory.
+fn span(range: &Range<usize>) -> Span {
+    Span { address: range.start as u64, size: range.len() as u64 }
+}
+
+/// One context's SVM and USM.
 #[derive(Default)]
 pub struct Shadow {
     /// Held while asking the server, so that threads which run short together make one slab.
-    slabs: Mutex<Slabs>,
+    pools: Mutex<FxHashMap<Class, Pool>>,
     /// By start address.
+    slabs: Mutex<BTreeMap<usize, Weak<Slab>>>,
     allocations: Mutex<BTreeMap<usize, Arc<Allocation>>>,
-}
-
-#[derive(Default)]
-struct Slabs {
-    /// A slab goes back to the server with its last allocation.
-    all: Vec<Weak<Slab>>,
-    /// Except this one, so that allocating and freeing in a loop costs no round trip.
-    latest: Option<Arc<Slab>>,
+    /// What the program has mapped, directly or through a buffer, by the start of its allocation.
+    mappings: Mutex<FxHashMap<usize, Vec<Mapping>>>,
+    uses: Mutex<Uses>,
 }
 
 impl Shadow {
@@ -97,30 +99,47 @@ impl Shadow {
         &self,
         session: &Arc<Session>,
         context: Id,
+        class: Class,
         size: usize,
         alignment: usize,
     ) -> ClResult<usize> {
         let len = size.checked_next_multiple_of(ALIGNMENT).ok_or(CL_INVALID_BUFFER_SIZE)?;
-        let alignment = alignment.max(ALIGNMENT);
+        let alignment = alignment.max(if size < PAGED_BYTES { ALIGNMENT } else { PAGE });
         let take = |slab: Arc<Slab>| {
             let start = slab.free.lock().take(len, alignment)?.start;
-            Some(Arc::new(Allocation { slab, range: start..start + size, mappings: Mutex::default() }))
+            Some(Arc::new(Allocation { slab, range: start..start + size }))
         };
-        let mut slabs = self.slabs.lock();
-        let found = slabs.all.iter().rev().filter_map(Weak::upgrade).find_map(take);
+        let mut pools = self.pools.lock();
+        let pool = pools.entry(class).or_default();
+        let found = pool.slabs().find_map(take);
         let allocation = match found {
             Some(allocation) => allocation,
-            None => take(slabs.grow(session, context, len + alignment.saturating_sub(SLAB_ALIGNMENT))?)
-                .ok_or(CL_OUT_OF_RESOURCES)?,
+            None => {
+                let slab =
+                    pool.grow(session, context, class, len + alignment.saturating_sub(SLAB_ALIGNMENT))?;
+                let mut slabs = self.slabs.lock();
+                slabs.retain(|_, slab| slab.strong_count() > 0);
+                slabs.insert(slab.range.start, Arc::downgrade(&slab));
+                take(slab).ok_or(CL_OUT_OF_RESOURCES)?
+            }
         };
         let address = allocation.range.start;
         self.allocations.lock().insert(address, allocation);
         Ok(address)
     }
 
-    /// Takes away the allocation that starts here.
-    pub fn remove(&self, address: usize) -> Option<Arc<Allocation>> {
-        self.allocations.lock().remove(&address)
+    /// Takes away the allocation that starts here, if it is USM or SVM as wanted.
+    pub fn remove(&self, address: usize, is_unified: bool) -> Option<Arc<Allocation>> {
+        let mut allocations = self.allocations.lock();
+        allocations.get(&address).filter(|allocation| allocation.kind().is_unified() == is_unified)?;
+        let allocation = allocations.remove(&address)?;
+        drop(allocations);
+        let mappings = self.mappings.lock().remove(&address).unwrap_or_default();
+        // The next owner of these pages must not see what was written and never sent.
+        for mapping in mappings.iter().filter(|mapping| mapping.is_written) {
+            allocation.forget(&mapping.region.addresses());
+        }
+        Some(allocation)
     }
 
     /// The allocation that holds this address.
@@ -129,56 +148,37 @@ impl Shadow {
         let (_, allocation) = allocations.range(..=address).next_back()?;
         allocation.range.contains(&address).then(|| allocation.clone())
     }
-}
 
-impl Slabs {
-    fn grow(&mut self, session: &Arc<Session>, context: Id, needed: usize) -> ClResult<Arc<Slab>> {
-        // An empty slab that was too small is only in the way.
-        self.latest.take_if(|slab| slab.free.lock().longest() == slab.size);
-        self.all.retain(|slab| slab.strong_count() > 0);
-        let held: usize = self.all.iter().filter_map(Weak::upgrade).map(|slab| slab.size).sum();
-        let (usual, exact) =
-            (held.clamp(SLAB_BYTES.start, SLAB_BYTES.end), needed.next_multiple_of(SLAB_ALIGNMENT));
-        let size = if exact > usual / 2 { exact } else { usual };
-        // A device that is nearly full may still have room for what was asked.
-        let slab = Slab::new(session, context, size)
-            .or_else(|code| if size > exact { Slab::new(session, context, exact) } else { Err(code) })?;
-        self.all.push(Arc::downgrade(&slab));
-        if slab.size <= SLAB_BYTES.end {
-            self.latest = Some(slab.clone());
+    /// As `find`, for a kernel's argument: a pointer just past the end is as good as any other in C.
+    pub fn find_for_kernel(&self, address: usize) -> Option<Arc<Allocation>> {
+        self.find(address).or_else(|| self.find(address.checked_sub(1)?))
+    }
+
+    /// Whether any of this range is in a slab, allocated or not.
+    pub fn is_reserved(&self, range: Range<usize>) -> bool {
+        let nearest = self.slabs.lock().range(..range.end).next_back().and_then(|(_, slab)| slab.upgrade());
+        nearest.is_some_and(|slab| slab.range.end > range.start)
+    }
+
+    /// Runs `edit` on an allocation's mappings.
+    pub fn with_mappings<T>(&self, allocation: &Allocation, edit: impl FnOnce(&mut Vec<Mapping>) -> T) -> T {
+        let mut all = self.mappings.lock();
+        let mut list = all.remove(&allocation.range.start).unwrap_or_default();
+        let result = edit(&mut list);
+        if !list.is_empty() {
+            all.insert(allocation.range.start, list);
         }
-        Ok(slab)
+        result
+    }
+
+    /// Whether the program has any of this range mapped.
+    pub fn is_mapped(&self, allocation: &Allocation, range: &Range<usize>) -> bool {
+        self.with_mappings(allocation, |list| {
+            list.iter().any(|mapping| meet(&mapping.region.addresses(), range))
+        })
     }
 }
 
-impl Slab {
-    fn new(session: &Arc<Session>, context: Id, size: usize) -> ClResult<Arc<Self>> {
-        // Refused slabs stay until the end, or the driver would offer them again.
-        let mut refused = Vec::new();
-        let mut attempt = |collisions| {
-            let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
-            let command = CreateSlab { id: Some(id), context: Some(context), size: size as u64, collisions };
-            let Some(reply::Value::Slab(slab)) = session.call(Body::CreateSlab(command))? else {
-                return Err(LOST);
-            };
-            let address = slab.address as usize;
-            let Some(pages) = Pages::at(address, size).filter(|_| address.is_multiple_of(SLAB_ALIGNMENT))
-            else {
-                refused.push(id);
-                return Ok(None);
-            };
-            let mut free = FreeRanges::default();
-            free.give(address..address + size);
-            Ok(Some(Arc::new(Self {
-                session: session.clone(),
-                id,
-                memory: pages.start(),
-                size,
-                free: free.into(),
-            })))
-        };
-        let slab = (0..ATTEMPTS).find_map(|collisions| attempt(collisions).transpose());
-        refused.into_iter().for_each(|id| session.release(id));
-        slab.unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
-    }
+fn meet(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start < b.end && b.start < a.end
 }

@@ -9,7 +9,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{Bell, Link, frame};
-use crate::v1::{Chunk, Id};
+use crate::v1::Chunk;
 
 const DATA_FIELD: u32 = 3;
 
@@ -26,16 +26,9 @@ pub trait Endpoint {
 pub struct Encoder(BytesMut);
 
 impl Encoder {
-    /// `fill` appends exactly `len` bytes.
-    pub fn chunk(
-        &mut self,
-        transfer: Id,
-        offset: usize,
-        len: usize,
-        fill: impl FnOnce(&mut BytesMut),
-    ) -> Bytes {
-        let header = Chunk { transfer: Some(transfer), offset: offset as u64, data: Bytes::new() };
-        self.0.reserve(len + 64);
+    /// `header` has no data. `fill` appends exactly `len` bytes.
+    pub fn chunk(&mut self, header: &Chunk, len: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
+        self.0.reserve(len + header.encoded_len() + 16);
         frame::begin(&mut self.0);
         header.encode_raw(&mut self.0);
         encode_key(DATA_FIELD, WireType::LengthDelimited, &mut self.0);

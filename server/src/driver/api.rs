@@ -61,7 +61,8 @@ pub fn load() -> Result<(), libloading::Error> {
         clCreateContext clReleaseContext clGetSupportedImageFormats
         clCreateCommandQueue clCreateCommandQueueWithProperties clGetCommandQueueInfo
         clSetDefaultDeviceCommandQueue clFlush clReleaseCommandQueue
-        clCreateBuffer clCreateSubBuffer clCreateImage clCreatePipe clGetMemObjectInfo clGetImageInfo
+        clCreateBuffer clCreateBufferWithProperties
+        clCreateSubBuffer clCreateImage clCreatePipe clGetMemObjectInfo clGetImageInfo
         clReleaseMemObject clCreateSampler clReleaseSampler clSVMAlloc clSVMFree
         clCreateProgramWithSource clCreateProgramWithIL clCreateProgramWithBinary
         clCreateProgramWithBuiltInKernels clSetProgramSpecializationConstant clBuildProgram clCompileProgram

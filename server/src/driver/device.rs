@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use opencl_sys::*;
@@ -11,6 +11,7 @@ use telecl_proto::v1::{Answers, Timers};
 use telecl_proto::{ClResult, check, ensure, queries};
 
 use super::api::{self, query};
+use super::usm::Extensions;
 
 pub struct Platform {
     pub info: Answers,
@@ -25,6 +26,7 @@ pub struct Device {
     /// A sub-device has one, and is released when dropped.
     parent: Option<Arc<Device>>,
     has_timers: bool,
+    extensions: OnceLock<Extensions>,
     pub info: Answers,
 }
 
@@ -76,6 +78,7 @@ impl Device {
             platform,
             parent,
             has_timers: resolution.is_ok_and(|bytes| number(&bytes) != 0),
+            extensions: OnceLock::new(),
             info,
         })
     }
@@ -102,6 +105,10 @@ impl Device {
             let address = cl!(clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()));
             ensure(!address.is_null(), CL_INVALID_OPERATION).map(|()| std::mem::transmute_copy(&address))
         }
+    }
+
+    pub(super) fn extensions(&self) -> &Extensions {
+        self.extensions.get_or_init(|| Extensions::of(self))
     }
 
     pub fn is_cpu(&self) -> bool {

@@ -8,7 +8,7 @@ use opencl_sys::*;
 use telecl_proto::{ClResult, check, ensure};
 
 use super::api::{c_string, create, functions, list, query};
-use super::{Device, Memory, Program, Queue, Range, Sampler, Slab};
+use super::{Context, Device, Memory, Program, Queue, Range, Sampler, Slab};
 
 owned!(Kernel, cl_kernel, clReleaseKernel);
 
@@ -19,8 +19,34 @@ pub enum Argument {
     Null,
     Memory(Arc<Memory>),
     Svm(Arc<Slab>, usize),
+    /// Any address, with its slab if it has one.
+    Usm(Arc<Context>, Option<Arc<Slab>>, usize),
+    DeviceAddress(Arc<Context>, u64),
     Sampler(Arc<Sampler>),
     Queue(Arc<Queue>),
+}
+
+/// What a kernel reaches through stored pointers.
+#[derive(Default)]
+pub struct Indirect {
+    pub slabs: Vec<Arc<Slab>>,
+    /// All USM of these kinds.
+    pub kinds: u32,
+    pub buffers: Vec<Arc<Memory>>,
+}
+
+impl Indirect {
+    pub fn is_empty(&self) -> bool {
+        self.slabs.is_empty() && self.kinds == 0 && self.buffers.is_empty()
+    }
+
+    /// Which of a kernel's settings it gives a value: one bit each.
+    pub fn settings(&self) -> u32 {
+        let has = |unified| self.slabs.iter().any(|slab| slab.kind.is_unified() == unified);
+        [has(false), has(true), self.kinds != 0, !self.buffers.is_empty()]
+            .into_iter()
+            .fold(0, |bits, is_set| bits << 1 | u32::from(is_set))
+    }
 }
 
 impl Kernel {
@@ -115,11 +141,17 @@ impl Kernel {
             _ => null_mut(),
         };
         let (size, value) = match argument {
-            Argument::Svm(slab, address) => {
+            Argument::Svm(slab, address) if !slab.kind.is_unified() => {
                 // SAFETY: the pointer is inside the slab, or just past its end.
                 return check(unsafe {
                     cl!(clSetKernelArgSVMPointer(self.0, index, slab.pointer(*address, 0)?))
                 });
+            }
+            Argument::Svm(slab, address) => return self.set_usm(slab.context(), index, *address),
+            Argument::Usm(context, _, address) => return self.set_usm(context, index, *address),
+            Argument::DeviceAddress(context, address) => {
+                // SAFETY: the extension takes any address, and follows none.
+                return check(unsafe { context.function(|all| all.set_address)?(self.0, index, *address) });
             }
             Argument::Data(bytes) => (bytes.len(), list(bytes).cast()),
             Argument::Local(size) => (*size, null()),
@@ -130,16 +162,37 @@ impl Kernel {
         check(unsafe { cl!(clSetKernelArg(self.0, index, size, value)) })
     }
 
-    pub fn set_indirect(&mut self, slabs: &[Arc<Slab>]) -> ClResult {
-        let pointers: Vec<_> = slabs.iter().map(|slab| slab.address).collect();
+    fn set_usm(&mut self, context: &Context, index: u32, address: usize) -> ClResult {
+        // SAFETY: the extension takes any address, and follows none.
+        check(unsafe { context.function(|all| all.set_pointer)?(self.0, index, address as _) })
+    }
+
+    /// `place` is that of the launch's device in its context.
+    pub fn set_indirect(&mut self, indirect: &Indirect, place: usize) -> ClResult {
+        let slabs = |unified| {
+            let wanted = indirect.slabs.iter().filter(|slab| slab.kind.is_unified() == unified);
+            wanted.map(|slab| slab.address as u64).collect::<Vec<_>>()
+        };
+        let addresses = indirect.buffers.iter().filter_map(|buffer| buffer.addresses.get(place).copied());
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, &slabs(false))?;
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, &slabs(true))?;
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, &addresses.collect::<Vec<_>>())?;
+        if indirect.kinds != 0 {
+            // Shared slabs may be host memory to the driver, so all three are set. It refuses a kind that it lacks.
+            for name in CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL
+                ..=CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL
+            {
+                let _ = self.set_exec_info(name, &[CL_TRUE]);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_exec_info<T>(&mut self, name: u32, values: &[T]) -> ClResult {
+        if values.is_empty() {
+            return Ok(());
+        }
         // SAFETY: the array is passed with its size.
-        check(unsafe {
-            cl!(clSetKernelExecInfo(
-                self.0,
-                CL_KERNEL_EXEC_INFO_SVM_PTRS,
-                size_of_val(&pointers[..]),
-                pointers.as_ptr().cast()
-            ))
-        })
+        check(unsafe { cl!(clSetKernelExecInfo(self.0, name, size_of_val(values), values.as_ptr().cast())) })
     }
 }

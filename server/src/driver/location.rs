@@ -46,11 +46,20 @@ impl Location {
         self.layout.extent()
     }
 
+    pub(super) fn is_in_slab(&self) -> bool {
+        matches!(self.place, Place::Svm(..))
+    }
+
     pub fn uses_svm(&self) -> bool {
         match &self.place {
             Place::Buffer(memory, _) | Place::Image(memory, _) => memory.slab.is_some(),
             Place::Svm(..) => true,
         }
+    }
+
+    /// Whether it is a plain range of bytes, as a sparse transfer needs.
+    pub fn check_linear(&self) -> ClResult {
+        ensure(self.extent().is_linear() && !matches!(self.place, Place::Image(..)), CL_INVALID_VALUE)
     }
 
     /// The part of it that a piece of its extent covers.

@@ -1,18 +1,16 @@
 //! Buffers, images, pipes, samplers and slabs of shared virtual memory.
 
-use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::range_within;
-use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::v1::{Answers, ImageFormat};
 use telecl_proto::{ClResult, ensure, queries};
 
 use super::api::{create, query};
-use super::context::Context;
+use super::{Context, Slab};
 
 const ACCESS_FLAGS: u64 = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY;
 
@@ -27,6 +25,16 @@ pub struct Memory {
     pub element: usize,
     /// The shared virtual memory under it, which must outlive it.
     pub slab: Option<Arc<Slab>>,
+    /// For each of its context's devices, if it has fixed addresses.
+    pub addresses: Vec<u64>,
+}
+
+/// What a new buffer starts with.
+pub enum Contents<'a> {
+    /// Nothing, or as many bytes as it has.
+    Copied(&'a [u8]),
+    /// The memory at this address.
+    Shared(Arc<Slab>, usize),
 }
 
 pub struct ImageShape {
@@ -52,28 +60,42 @@ impl Memory {
     }
 
     fn adopt(raw: cl_mem, kind: u32, size: usize, slab: Option<Arc<Slab>>) -> Self {
-        Self { handle: Handle(raw), kind, size, element: 1, slab }
+        Self { handle: Handle(raw), kind, size, element: 1, slab, addresses: Vec::new() }
     }
 
-    /// `contents` is empty or has the buffer's size.
-    pub fn buffer(context: &Context, flags: u64, size: usize, contents: &[u8]) -> ClResult<Self> {
-        let (mut flags, mut host) = (without_host_memory(flags)?, null_mut());
-        if !contents.is_empty() {
-            ensure(contents.len() == size, CL_INVALID_VALUE)?;
-            (flags, host) = (flags | CL_MEM_COPY_HOST_PTR, contents.as_ptr().cast_mut().cast());
+    /// `with_address` gives it a fixed address on each device.
+    pub fn buffer(
+        context: &Context,
+        flags: u64,
+        size: usize,
+        contents: Contents<'_>,
+        with_address: bool,
+    ) -> ClResult<Self> {
+        let (flag, host, slab) = match contents {
+            Contents::Copied([]) => (0, null_mut(), None),
+            Contents::Copied(bytes) => {
+                ensure(bytes.len() == size, CL_INVALID_VALUE)?;
+                (CL_MEM_COPY_HOST_PTR, bytes.as_ptr().cast_mut().cast(), None)
+            }
+            Contents::Shared(slab, address) => {
+                (CL_MEM_USE_HOST_PTR, slab.pointer(address, size)?, Some(slab))
+            }
+        };
+        let (owner, flags) = (context.raw(), without_host_memory(flags)? | flag);
+        // SAFETY: `host` is null, or `size` bytes that the driver only copies, or inside a slab that the buffer keeps.
+        let raw = create(|code| unsafe {
+            if !with_address {
+                return Ok(cl!(clCreateBuffer(owner, flags, size, host, code)));
+            }
+            context.function(|all| all.set_address).and(context.device().needs((3, 0)))?;
+            let properties = [CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT, CL_TRUE.into(), 0];
+            Ok(cl!(clCreateBufferWithProperties(owner, properties.as_ptr(), flags, size, host, code)))
+        })?;
+        let mut buffer = Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, slab);
+        if with_address {
+            buffer.addresses = buffer.info(CL_MEM_DEVICE_ADDRESS_EXT)?.chunks_exact(8).map(number).collect();
         }
-        // SAFETY: `host` is null, or `size` bytes that the driver only copies.
-        let raw = create(|code| Ok(unsafe { cl!(clCreateBuffer(context.raw(), flags, size, host, code)) }))?;
-        Ok(Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, None))
-    }
-
-    pub fn buffer_over(slab: Arc<Slab>, flags: u64, address: usize, size: usize) -> ClResult<Self> {
-        let flags = without_host_memory(flags)? | CL_MEM_USE_HOST_PTR;
-        let host = slab.pointer(address, size)?;
-        // SAFETY: the range is inside the slab, which the buffer keeps.
-        let raw =
-            create(|code| Ok(unsafe { cl!(clCreateBuffer(slab.context.raw(), flags, size, host, code)) }))?;
-        Ok(Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, Some(slab)))
+        Ok(buffer)
     }
 
     pub fn sub_buffer(&self, flags: u64, origin: usize, size: usize) -> ClResult<Self> {
@@ -157,55 +179,5 @@ impl Sampler {
             Ok(unsafe { cl!(clCreateSampler(context.raw(), normalized.into(), addressing, filter, code)) })
         })
         .map(Self)
-    }
-}
-
-/// One allocation of the driver's, of which the client uses the aligned part.
-pub struct Slab {
-    context: Arc<Context>,
-    allocation: usize,
-    pub address: usize,
-    size: usize,
-}
-
-impl Slab {
-    pub fn new(context: Arc<Context>, size: usize) -> ClResult<Self> {
-        context.device().needs((2, 0))?;
-        // Drivers refuse large alignments. One that gives whole pages anyway need not be asked for more.
-        for slack in [0, SLAB_ALIGNMENT] {
-            let padded = size.checked_add(slack).ok_or(CL_INVALID_BUFFER_SIZE)?;
-            // SAFETY: the call takes only numbers.
-            let allocation = unsafe { cl!(clSVMAlloc(context.raw(), CL_MEM_READ_WRITE, padded, 0)) } as usize;
-            ensure(allocation != 0, CL_MEM_OBJECT_ALLOCATION_FAILURE)?;
-            let slab = Self {
-                context: context.clone(),
-                allocation,
-                address: allocation.next_multiple_of(SLAB_ALIGNMENT),
-                size,
-            };
-            if slab.address - allocation <= slack {
-                return Ok(slab);
-            }
-        }
-        Err(CL_MEM_OBJECT_ALLOCATION_FAILURE)
-    }
-
-    /// A pointer to `len` bytes at `address`, if they are all inside.
-    pub(super) fn pointer(&self, address: usize, len: usize) -> ClResult<*mut c_void> {
-        range_within(address.checked_sub(self.address).ok_or(CL_INVALID_VALUE)?, len, self.size)?;
-        Ok(address as *mut c_void)
-    }
-
-    pub fn contains(&self, address: usize, len: usize) -> bool {
-        self.pointer(address, len).is_ok()
-    }
-}
-
-impl Drop for Slab {
-    fn drop(&mut self) {
-        if let Some(free) = super::api::functions().and_then(|table| table.clSVMFree) {
-            // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
-            unsafe { free(self.context.raw(), self.allocation as *mut c_void) };
-        }
     }
 }

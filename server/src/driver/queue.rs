@@ -22,13 +22,18 @@ pub struct Queue {
 pub struct Order {
     waits: Vec<cl_event>,
     /// Keeps the events in `waits`.
-    _events: Vec<Rc<Event>>,
+    events: Vec<Rc<Event>>,
     pub(super) with_event: bool,
 }
 
 impl Order {
     pub fn new(events: Vec<Rc<Event>>, with_event: bool) -> Self {
-        Self { waits: events.iter().map(|event| event.0).collect(), _events: events, with_event }
+        Self { waits: events.iter().map(|event| event.0).collect(), events, with_event }
+    }
+
+    /// After `events`, and with an event.
+    pub(super) fn after(&self, events: Vec<Rc<Event>>) -> Self {
+        Self::new([&self.events[..], &events].concat(), true)
     }
 
     pub(super) fn enqueue(

@@ -1,6 +1,8 @@
 //! The commands that move bytes, and the worker's memory that they use.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -8,8 +10,9 @@ use opencl_sys::*;
 use telecl_proto::extent::Layout;
 use telecl_proto::{ClResult, ensure};
 
+use super::api::functions;
 use super::location::{Location, Place};
-use super::{Event, Order, Queue, Slot};
+use super::{Event, Order, Queue, Slab, Slot};
 
 /// The worker's end of a transfer, packed.
 pub enum Host {
@@ -78,9 +81,9 @@ macro_rules! host_transfer {
                         let (image, origin) = (image.raw(), origin.as_ptr());
                         cl!($image(queue, image, CL_FALSE, origin, region, row, slice, host, n, waits, event))
                     }
-                    Place::Svm(_, address) if contiguous => {
+                    Place::Svm(slab, address) if contiguous => {
                         let (target, source) = $target_and_source(*address as *mut c_void, host);
-                        cl!(clEnqueueSVMMemcpy(queue, CL_FALSE, target, source, size, n, waits, event))
+                        slab.copier()?(queue, CL_FALSE, target, source, size, n, waits, event)
                     }
                     Place::Svm(..) => CL_INVALID_VALUE,
                 })
@@ -107,6 +110,33 @@ impl Queue {
         host.lend(order, || unsafe { self.write_from(to, from, Layout::packed(to.extent()), order) })
     }
 
+    /// Writes these runs of a linear location, whose bytes are packed in `host`.
+    pub fn write_runs(
+        &self,
+        to: &Location,
+        runs: &[Range<usize>],
+        host: Host,
+        order: &Order,
+    ) -> ClResult<Transfer> {
+        let parts =
+            runs.iter().map(|run| to.part(to.extent().slice(run.clone())?)).collect::<ClResult<Vec<_>>>()?;
+        if let [only] = &parts[..] {
+            return self.write(only, host, order);
+        }
+        ensure(runs.iter().map(Range::len).sum::<usize>() <= host.len(), CL_INVALID_VALUE)?;
+        // After a failure halfway, the driver may still be reading it.
+        let host = ManuallyDrop::new(host);
+        let (mut from, mut events) = (host.as_ptr().cast_mut(), Vec::new());
+        for part in parts {
+            // SAFETY: `from` holds this run, and the `Transfer` ends only after all of them.
+            let event = unsafe { self.write_from(&part, from.cast(), Layout::packed(part.extent()), order) }?;
+            events.extend(event.map(Rc::new));
+            from = from.wrapping_add(part.extent().bytes());
+        }
+        let event = self.marker(&order.after(events))?.ok_or(CL_OUT_OF_RESOURCES)?;
+        Ok(Transfer { event: event.into(), host: Some(ManuallyDrop::into_inner(host)) })
+    }
+
     host_transfer!(read_to, clEnqueueReadBuffer, clEnqueueReadBufferRect, clEnqueueReadImage, |svm, host| (
         host, svm
     ));
@@ -124,7 +154,8 @@ impl Queue {
         ensure(to.extent().bytes() == size, CL_IMAGE_FORMAT_MISMATCH)?;
         // To the driver, shared virtual memory is the host's side of a transfer.
         match (&from.place, &to.place) {
-            (_, Place::Svm(_, address)) => {
+            // Only USM's own call takes USM on either side.
+            (_, Place::Svm(slab, address)) if !(slab.kind.is_unified() && from.is_in_slab()) => {
                 // SAFETY: the box is inside a slab, which the command's work keeps until it ends.
                 return unsafe { self.read_to(from, *address as _, to.layout, order) };
             }
@@ -240,12 +271,44 @@ impl Queue {
                         waits,
                         event
                     )),
+                    Place::Svm(slab, address) if slab.kind.is_unified() => {
+                        slab.context().function(|all| all.fill)?(
+                            queue,
+                            *address as _,
+                            value,
+                            len,
+                            size,
+                            n,
+                            waits,
+                            event,
+                        )
+                    }
                     Place::Svm(_, address) => {
                         cl!(clEnqueueSVMMemFill(queue, *address as _, value, len, size, n, waits, event))
                     }
                 }
             })
         })
+    }
+}
+
+type Copier = unsafe extern "C" fn(
+    cl_command_queue,
+    cl_bool,
+    *mut c_void,
+    *const c_void,
+    usize,
+    cl_uint,
+    *const cl_event,
+    *mut cl_event,
+) -> cl_int;
+
+impl Slab {
+    fn copier(&self) -> ClResult<Copier> {
+        if self.kind.is_unified() {
+            return self.context().function(|all| all.copy);
+        }
+        functions().and_then(|table| table.clEnqueueSVMMemcpy).ok_or(CL_INVALID_OPERATION)
     }
 }
 

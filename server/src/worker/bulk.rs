@@ -2,29 +2,55 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::limits::{CHUNK_BYTES, CHUNK_CREDITS};
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
 use telecl_proto::link::{Bell, Link};
+use telecl_proto::mirror::{Sieve, runs};
 use telecl_proto::v1::{Chunk, Id};
 
 use crate::driver::{Context, Host, Pin, Pool, Slot};
 
 const DOWNLOAD_SLOTS: usize = 128;
 
-/// A chunk in staging memory.
-pub struct Staged {
-    pub offset: usize,
+/// A chunk from the client, whose data is in staging memory.
+pub struct Arrived {
+    pub header: Chunk,
     pub len: usize,
     pub host: Host,
 }
 
-/// Each chunk that waits for a lane holds a clone, so the count tells when all have left.
-pub type Unsent = Arc<()>;
+/// One read on its way out. Each piece that waits for a lane holds it, so the count tells when all have left.
+pub struct Outflow {
+    transfer: Id,
+    /// For a sparse read. The lanes apply it, so that they share the work.
+    pub sieve: Option<Sieve>,
+    chunks: AtomicU64,
+}
+
+impl Outflow {
+    pub fn new(transfer: Id, sieve: Option<Sieve>) -> Arc<Self> {
+        Arc::new(Self { transfer, sieve, chunks: 0.into() })
+    }
+
+    pub fn chunks(&self) -> u64 {
+        self.chunks.load(SeqCst)
+    }
+}
+
+/// A piece of a read, in staging memory.
+struct Leaving {
+    outflow: Arc<Outflow>,
+    offset: usize,
+    len: usize,
+    host: Host,
+}
 
 pub struct Bulk {
     executor: &'static Bell,
@@ -33,13 +59,13 @@ pub struct Bulk {
     downloads: &'static Pool,
     pins: OnceLock<Vec<Pin>>,
     inbox: Mutex<Inbox>,
-    outbox: Mutex<VecDeque<(Id, Staged, Unsent)>>,
+    outbox: Mutex<VecDeque<Leaving>>,
 }
 
 #[derive(Default)]
 struct Inbox {
     /// A chunk may arrive before the command that explains it.
-    arrived: FxHashMap<Id, Vec<Staged>>,
+    arrived: FxHashMap<Id, Vec<Arrived>>,
     /// Writes that failed while their chunks were still coming.
     abandoned: FxHashSet<Id>,
     /// Slots that have become free since the client was last told.
@@ -77,7 +103,7 @@ impl Bulk {
         }
     }
 
-    pub fn take_arrived(&self, transfer: Id) -> Vec<Staged> {
+    pub fn take_arrived(&self, transfer: Id) -> Vec<Arrived> {
         self.inbox.lock().arrived.remove(&transfer).unwrap_or_default()
     }
 
@@ -107,23 +133,40 @@ impl Bulk {
         slot.map_or_else(|| Host::Heap(vec![0; bytes]), Host::Staged)
     }
 
-    pub fn send(&self, transfer: Id, chunk: Staged, unsent: &Unsent) {
-        self.outbox.lock().push_back((transfer, chunk, unsent.clone()));
+    pub fn send(&self, outflow: Arc<Outflow>, offset: usize, len: usize, host: Host) {
+        self.outbox.lock().push_back(Leaving { outflow, offset, len, host });
         self.lanes.ring(1);
     }
 }
 
 impl Endpoint for Bulk {
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
-        let (transfer, Staged { offset, len, host }, unsent) = self.outbox.lock().pop_front()?;
-        let chunk = encoder.chunk(transfer, offset, len, |out| out.extend_from_slice(&host[..len]));
-        drop((host, unsent));
-        self.executor.ring();
-        Some(chunk)
+        loop {
+            let Leaving { outflow, offset, len, host } = self.outbox.lock().pop_front()?;
+            let changes = outflow.sieve.as_ref().map(|sieve| sieve.changes(offset, &host[..len]));
+            let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
+            let header =
+                Chunk { transfer: Some(outflow.transfer), offset: offset as u64, runs, ..Chunk::default() };
+            let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
+            let chunk = (!parts.is_empty()).then(|| {
+                outflow.chunks.fetch_add(1, SeqCst);
+                let fill = |out: &mut BytesMut| {
+                    parts.iter().for_each(|run| out.extend_from_slice(&host[run.clone()]))
+                };
+                encoder.chunk(&header, runs::bytes(&parts), fill)
+            });
+            drop((host, outflow));
+            self.executor.ring();
+            if chunk.is_some() {
+                return chunk;
+            }
+        }
     }
 
-    fn deliver(&self, Chunk { transfer, offset, data }: Chunk) -> io::Result<()> {
-        let transfer = transfer
+    fn deliver(&self, mut header: Chunk) -> io::Result<()> {
+        let data = std::mem::take(&mut header.data);
+        let transfer = header
+            .transfer
             .filter(|_| data.len() <= CHUNK_BYTES)
             .ok_or_else(|| io::Error::other("a malformed chunk"))?;
         let mut slot = self.uploads.take(0).ok_or_else(|| io::Error::other("a chunk came without credit"))?;
@@ -133,7 +176,7 @@ impl Endpoint for Bulk {
             drop(slot);
             inbox.credit += 1;
         } else {
-            let staged = Staged { offset: offset as usize, len: data.len(), host: Host::Staged(slot) };
+            let staged = Arrived { header, len: data.len(), host: Host::Staged(slot) };
             inbox.arrived.entry(transfer).or_default().push(staged);
         }
         drop(inbox);

@@ -14,6 +14,7 @@ use super::bulk::Bulk;
 use super::handlers::Handlers;
 use super::printf::Capture;
 use super::registry::Registry;
+use super::report::Reporter;
 
 /// After any activity, a GPU's events are polled for this long: NVIDIA's callbacks come 50 µs late.
 const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
@@ -29,8 +30,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(100);
 pub struct Executor {
     link: Arc<Link>,
     handlers: Handlers,
-    bulk: Arc<Bulk>,
-    printed: Capture,
+    reporter: Reporter,
     bell: &'static Bell,
 }
 
@@ -42,7 +42,7 @@ impl Executor {
         printed: Capture,
         bell: &'static Bell,
     ) -> Self {
-        Self { link, handlers: Handlers::new(registry, bulk.clone(), bell), bulk, printed, bell }
+        Self { link, handlers: Handlers::new(registry, bulk, bell), reporter: Reporter::new(printed), bell }
     }
 
     /// Returns when the client has gone, or with the reason if it broke the protocol. End the process
@@ -77,12 +77,17 @@ impl Executor {
             }
             moved |= self.handlers.take_results();
             moved |= self.handlers.schedule.advance();
-            self.report(active.elapsed() >= SHORTEST_NAP)?;
-            if moved {
+            let has_more =
+                self.reporter.report(&mut self.handlers, &self.link, active.elapsed() >= SHORTEST_NAP)?;
+            if moved || has_more {
                 active = Instant::now();
             }
             let takes_commands = self.takes_commands();
-            let timeout = self.plan_sleep(active.elapsed(), takes_commands);
+            let timeout = if has_more {
+                Some(Duration::ZERO)
+            } else {
+                self.plan_sleep(active.elapsed(), takes_commands)
+            };
             readable = self.link.socket().wait(takes_commands, Some(self.bell), timeout);
         }
     }
@@ -104,33 +109,6 @@ impl Executor {
             }
         }
         Ok(ControlFlow::Continue(()))
-    }
-
-    fn report(&mut self, napped: bool) -> std::io::Result<()> {
-        let Handlers { schedule, notices, .. } = &mut self.handlers;
-        if napped {
-            schedule.note_started();
-        }
-        // A kernel's output goes ahead of the news that it has ended.
-        while (napped || schedule.has_news())
-            && let Some(text) = self.printed.take()
-        {
-            notices.push(notice::Body::Output(text.into()));
-            notices.flush(&self.link)?;
-        }
-        for (body, quiet) in schedule.take_news() {
-            if quiet {
-                notices.push_quietly(body)
-            } else {
-                notices.push(body)
-            }
-            // Keeps a run of small reads from growing into one huge message.
-            if notices.sequencer.open_bytes() > 1 << 20 {
-                notices.flush(&self.link)?;
-            }
-        }
-        notices.add_credit(self.bulk.take_credit());
-        notices.flush(&self.link)
     }
 
     /// Arranges to be woken, and returns the longest time to sleep.

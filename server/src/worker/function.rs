@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure, queries};
 use super::registry::Registry;
 use super::schedule::HostQueue;
 use super::{ptx, signature};
-use crate::driver::{self, Argument, Context, Device, Event, Kernel, Order, Queue, Range, Slab};
+use crate::driver::{self, Argument, Context, Device, Event, Indirect, Kernel, Order, Queue, Range};
 
 pub struct Program {
     pub driver: Arc<driver::Program>,
@@ -35,14 +35,16 @@ pub struct Function {
 struct Loaded {
     kernel: Kernel,
     arguments: Vec<Option<Value>>,
-    has_indirect: bool,
+    /// See [`Indirect::settings`].
+    settings: u32,
 }
 
 /// A function with its arguments resolved, which keeps them alive while the launch is held.
 pub struct Call {
+    context: Arc<Context>,
     function: Rc<Function>,
     arguments: Vec<Option<(Value, Argument)>>,
-    indirect: Vec<Arc<Slab>>,
+    pub indirect: Indirect,
 }
 
 impl Function {
@@ -96,32 +98,35 @@ impl Function {
 
 impl Loaded {
     fn new(kernel: Kernel, parameters: usize) -> Self {
-        Self { kernel, arguments: vec![None; parameters], has_indirect: false }
+        Self { kernel, arguments: vec![None; parameters], settings: 0 }
     }
 
-    /// Whether it has state that would get in the way and cannot be undone. No driver can empty the
-    /// list of slabs, and NVIDIA's takes no buffer where it has had a pointer.
+    /// Whether it has state that would get in the way and cannot be undone. No driver can empty a
+    /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer.
     fn is_spoilt_for(&self, call: &Call) -> bool {
         let leaves_svm = |(loaded, wanted): (&Option<Value>, &Option<(Value, Argument)>)| {
             matches!(loaded, Some(Value::Svm(1..))) && !matches!(wanted, Some((_, Argument::Svm(..))))
         };
-        (self.has_indirect && call.indirect.is_empty())
+        (self.settings != 0 && self.settings & !call.indirect.settings() != 0)
             || self.arguments.iter().zip(&call.arguments).any(leaves_svm)
     }
 
-    fn load(&mut self, call: &Call) -> ClResult {
+    fn load(&mut self, call: &Call, device: &Device) -> ClResult {
         for (index, (loaded, wanted)) in self.arguments.iter_mut().zip(&call.arguments).enumerate() {
             let Some((value, argument)) = wanted else { continue };
             // An address may now belong to another slab.
-            if loaded.as_ref() != Some(value) || matches!(argument, Argument::Svm(..)) {
+            if loaded.as_ref() != Some(value)
+                || matches!(value, Value::Svm(1..) | Value::Usm(_) | Value::DeviceAddress(_))
+            {
                 *loaded = None;
                 self.kernel.set_argument(index as u32, argument)?;
                 *loaded = Some(value.clone());
             }
         }
         if !call.indirect.is_empty() {
-            self.has_indirect = true;
-            self.kernel.set_indirect(&call.indirect)?;
+            self.settings = call.indirect.settings();
+            let place = call.context.devices.iter().position(|own| std::ptr::eq(&**own, device));
+            self.kernel.set_indirect(&call.indirect, place.unwrap_or(0))?;
         }
         Ok(())
     }
@@ -138,23 +143,34 @@ impl Call {
             .map(|(argument, parameter)| {
                 argument
                     .value
-                    .map(|value| resolve(registry, &value, parameter).map(|argument| (value, argument)))
+                    .map(|value| {
+                        resolve(registry, &program.context, &value, parameter)
+                            .map(|argument| (value, argument))
+                    })
                     .transpose()
             })
             .collect::<ClResult<_>>()?;
-        let indirect =
-            kernel.indirect.iter().map(|&address| registry.slab_at(address)).collect::<ClResult<_>>()?;
-        Ok(Self { function, arguments, indirect })
+        let indirect = Indirect {
+            slabs: kernel
+                .indirect
+                .iter()
+                .map(|&address| registry.slab_at(address))
+                .collect::<ClResult<_>>()?,
+            kinds: kernel.indirect_kinds,
+            buffers: registry.get_all(&kernel.addressed)?,
+        };
+        Ok(Self { context: program.context.clone(), function, arguments, indirect })
     }
 
     pub fn is_complete(&self) -> bool {
         self.arguments.iter().all(Option::is_some)
     }
 
-    pub fn uses_svm(&self) -> bool {
+    /// Whether it names memory by address, which the driver does not keep alive for it.
+    pub fn uses_addresses(&self) -> bool {
         let is_svm = |(_, argument): &(Value, Argument)| match argument {
             Argument::Memory(memory) => memory.slab.is_some(),
-            other => matches!(other, Argument::Svm(..)),
+            other => matches!(other, Argument::Svm(..) | Argument::Usm(_, Some(_), _)),
         };
         !self.indirect.is_empty() || self.arguments.iter().flatten().any(is_svm)
     }
@@ -164,20 +180,20 @@ impl Call {
         if loaded.is_spoilt_for(self) {
             *loaded = self.function.fresh()?;
         }
-        loaded.load(self)?;
+        loaded.load(self, &queue.device)?;
         queue.launch(&loaded.kernel, range, order)
     }
 
     /// A kernel with these arguments and no others, for queries.
-    pub fn to_kernel(&self) -> ClResult<Kernel> {
+    pub fn to_kernel(&self, device: &Device) -> ClResult<Kernel> {
         let mut loaded = self.function.fresh()?;
-        loaded.load(self)?;
+        loaded.load(self, device)?;
         Ok(loaded.kernel)
     }
 
     /// The specification's checks, for a launch that is held and so cannot be put to the driver yet.
     pub fn check(&self, device: &Device, range: &Range) -> ClResult {
-        let kernel = self.to_kernel()?;
+        let kernel = self.to_kernel(device)?;
         let info = Answers::collect(queries::WORK_GROUP, |name| kernel.work_group_info(device, name));
         let local_memory = info.number(CL_KERNEL_LOCAL_MEM_SIZE);
         ensure(local_memory <= device.info.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
@@ -210,7 +226,12 @@ impl Call {
 }
 
 /// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
-fn resolve(registry: &Registry, value: &Value, parameter: &Parameter) -> ClResult<Argument> {
+fn resolve(
+    registry: &Registry,
+    context: &Arc<Context>,
+    value: &Value,
+    parameter: &Parameter,
+) -> ClResult<Argument> {
     use ParameterKind as Kind;
     Ok(match (value, parameter.kind()) {
         (Value::Data(data), Kind::Value | Kind::Opaque) => {
@@ -223,6 +244,10 @@ fn resolve(registry: &Registry, value: &Value, parameter: &Parameter) -> ClResul
         (Value::Local(size), Kind::Local) => Argument::Local(*size as usize),
         (Value::Svm(0), Kind::Pointer) => Argument::Null,
         (Value::Svm(address), Kind::Pointer) => Argument::Svm(registry.slab_at(*address)?, *address as usize),
+        (Value::Usm(address), Kind::Pointer) => {
+            Argument::Usm(context.clone(), registry.slab_at(*address).ok(), *address as usize)
+        }
+        (Value::DeviceAddress(address), Kind::Pointer) => Argument::DeviceAddress(context.clone(), *address),
         (Value::Memory(id), Kind::Pointer | Kind::Image | Kind::Pipe | Kind::Opaque) => {
             Argument::Memory(registry.get(Some(*id))?)
         }

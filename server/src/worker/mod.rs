@@ -11,6 +11,7 @@ mod notices;
 mod printf;
 mod ptx;
 mod registry;
+mod report;
 mod schedule;
 mod signature;
 

@@ -106,6 +106,11 @@ impl Registry {
     /// The slab that holds this address.
     pub fn slab_at(&self, address: u64) -> ClResult<Arc<Slab>> {
         let nearest = self.slabs.range(..=address as usize).next_back().and_then(|(_, slab)| slab.upgrade());
-        nearest.filter(|slab| slab.contains(address as usize, 0)).ok_or(CL_INVALID_VALUE)
+        nearest.filter(|slab| slab.offsets(address as usize, 0).is_ok()).ok_or(CL_INVALID_VALUE)
+    }
+
+    /// In the order of their addresses.
+    pub fn slabs(&self) -> impl Iterator<Item = Arc<Slab>> {
+        self.slabs.values().filter_map(Weak::upgrade)
     }
 }

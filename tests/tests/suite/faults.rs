@@ -12,6 +12,7 @@ tests! {
     a_frozen_worker_is_given_up
     a_killed_client_leaves_no_worker
     shared_memory_works_where_both_sides_have_the_same_addresses
+    an_allocation_that_cannot_be_mapped_fails_cleanly
 }
 
 /// A container's system-call filter may forbid turning address randomisation off.
@@ -67,9 +68,22 @@ fn a_killed_client_leaves_no_worker(world: &World) -> Result<()> {
 }
 
 fn shared_memory_works_where_both_sides_have_the_same_addresses(world: &World) -> Result<()> {
-    let mut command = direct("setarch");
-    command.arg("-R").arg(built("telecld"));
-    let server = Server::start_with(Transport::Tls, None, command)?;
-    let scenario = "a_kernel_walks_a_list_across_allocations";
-    run(client(&server.url, "setarch").arg("-R").arg(world.scenarios()).arg(scenario))?.success().map(drop)
+    let start = || {
+        let mut command = direct("setarch");
+        command.arg("-R").arg(built("telecld"));
+        Server::start_with(Transport::Tls, None, command)
+    };
+    // Two such servers also offer the same addresses as each other.
+    let servers = [start()?, start()?];
+    let urls = format!("{},{}", servers[0].url, servers[1].url);
+    for crowded_gib in ["0", "256"] {
+        let mut command = client(&urls, "setarch");
+        command.arg("-R").arg(world.scenarios()).args(["use_shared_memory_everywhere", crowded_gib]);
+        assert_eq!(run(&mut command)?.success()?.stdout, "2\n");
+    }
+    Ok(())
+}
+
+fn an_allocation_that_cannot_be_mapped_fails_cleanly(world: &World) -> Result<()> {
+    run(&mut world.remote(&world.server.url, "allocate_with_no_address_left"))?.success().map(drop)
 }

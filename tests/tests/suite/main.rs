@@ -147,7 +147,7 @@ fn main() -> Result<ExitCode> {
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
         trials.push(
             Trial::test(name.trim_start_matches("suite::"), test)
-                .with_ignored_flag(faults::is_forbidden(name)),
+                .with_ignored_flag(faults::is_forbidden(name) || programs::is_left_out(name)),
         );
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())

@@ -14,6 +14,12 @@ tests! {
     each_platform_has_only_its_own_drivers_abilities
     ffmpeg_gives_the_same_frames
     a_pyopencl_program_gives_the_same_numbers
+    a_sycl_program_gives_the_same_numbers
+}
+
+/// It needs Intel's runtime and a large download, which `make test-sycl` sees to.
+pub fn is_left_out(test: &str) -> bool {
+    test.contains("a_sycl_program") && std::env::var_os("SYCL_PREFIX").is_none()
 }
 
 fn clinfo_meets_no_error_that_the_driver_does_not_give(world: &World) -> Result<()> {
@@ -113,4 +119,15 @@ fn a_pyopencl_program_gives_the_same_numbers(world: &World) -> Result<()> {
         &local,
         &run(world.server.client(&python).arg(&program).env("XDG_CACHE_HOME", &cache))?.success()?,
     )
+}
+
+fn a_sycl_program_gives_the_same_numbers(world: &World) -> Result<()> {
+    let prefix = std::path::PathBuf::from(std::env::var("SYCL_PREFIX")?);
+    let (python, program) = (prefix.join("bin/python"), repository().join("tests/programs/sycl.py"));
+    let sums = |mut command: std::process::Command| {
+        run(command.arg(&program).env("LD_LIBRARY_PATH", prefix.join("lib")))?.success()
+    };
+    let local = sums(direct(&python))?;
+    assert_eq!(local.stdout.lines().count(), 6);
+    same_lines(&local, &sums(world.server.client(&python))?)
 }

@@ -111,7 +111,7 @@ impl Bare {
         self.enqueue(Work::Read(Read {
             from: Some(from),
             region: Some([size, 1, 1].into()),
-            deferred: false,
+            ..Read::default()
         }))
     }
 
@@ -166,7 +166,8 @@ fn unchecked_commands_get_errors_and_the_session_goes_on(_: &World) -> Result<()
         let mut bare = Bare::open(server, None).await?;
         let buffer = place::Memory::Buffer(bare.buffer);
         let to = Some(Place { memory: Some(buffer), ..Place::default() });
-        let short = Write { to, region: Some([64, 1, 1].into()), data: vec![0; 8].into(), deferred: false };
+        let short =
+            Write { to, region: Some([64, 1, 1].into()), data: Some(vec![0; 8].into()), ..Write::default() };
         let host_pointer = CreateBuffer {
             id: Some(Id::mint()),
             context: bare.context,

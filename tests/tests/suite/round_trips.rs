@@ -11,6 +11,8 @@ tests! {
     they_return_even_while_the_worker_is_stopped
     each_pass_of_a_workload_takes_one
     small_shared_allocations_come_from_a_slab
+    only_changes_travel_and_only_where_a_launch_reaches
+    an_unmap_sends_only_the_changed_pages_of_a_buffer
     clinfo_takes_at_most_ten
     a_launch_is_a_few_bytes
     telecl_sync_waits_for_every_command
@@ -18,6 +20,7 @@ tests! {
 
 const ROUND_TRIPS: usize = 1;
 const BYTES_SENT: usize = 2;
+const BYTES_RECEIVED: usize = 3;
 
 /// One figure from the table of `TELECL_STATS`.
 fn figure(stderr: &str, call: &str, column: usize) -> Result<u64> {
@@ -30,11 +33,13 @@ fn figure(stderr: &str, call: &str, column: usize) -> Result<u64> {
 }
 
 /// What five passes of a workload add to the cost of its warm-up.
-fn five_passes(world: &World, workload: &str, column: usize, sync: &str) -> Result<u64> {
+fn five_passes(world: &World, workload: &str, column: usize, settings: &[(&str, &str)]) -> Result<u64> {
     let total = |passes: &str| {
         let mut command = world.remote(&world.server.url, workload);
         figure(
-            &run(command.arg(passes).env("TELECL_STATS", "1").env("TELECL_SYNC", sync))?.success()?.stderr,
+            &run(command.arg(passes).env("TELECL_STATS", "1").envs(settings.iter().copied()))?
+                .success()?
+                .stderr,
             "total",
             column,
         )
@@ -43,7 +48,7 @@ fn five_passes(world: &World, workload: &str, column: usize, sync: &str) -> Resu
 }
 
 fn calls_that_need_no_answer_take_none(world: &World) -> Result<()> {
-    assert_eq!(five_passes(world, "calls_that_need_no_answer", ROUND_TRIPS, "0")?, 0);
+    assert_eq!(five_passes(world, "calls_that_need_no_answer", ROUND_TRIPS, &[])?, 0);
     Ok(())
 }
 
@@ -69,15 +74,32 @@ fn each_pass_of_a_workload_takes_one(world: &World) -> Result<()> {
         "small_writes_and_launches",
         "large_write_launch_read",
     ] {
-        assert_eq!(five_passes(world, workload, ROUND_TRIPS, "0")?, 5, "{workload}");
+        assert_eq!(five_passes(world, workload, ROUND_TRIPS, &[])?, 5, "{workload}");
     }
     // The last event may have completed before the program comes to wait for it.
-    assert!(five_passes(world, "event_chain", ROUND_TRIPS, "0")? <= 5);
+    assert!(five_passes(world, "event_chain", ROUND_TRIPS, &[])? <= 5);
     Ok(())
 }
 
 fn small_shared_allocations_come_from_a_slab(world: &World) -> Result<()> {
-    assert_eq!(five_passes(world, "small_shared_allocations", ROUND_TRIPS, "0")?, 1);
+    // 100,000 of them, in slabs of 2, 2, 4 and 8 MiB.
+    assert_eq!(five_passes(world, "small_shared_allocations", ROUND_TRIPS, &[])?, 4);
+    Ok(())
+}
+
+fn only_changes_travel_and_only_where_a_launch_reaches(world: &World) -> Result<()> {
+    for workload in ["sparse_coarse_changes", "sparse_fine_changes"] {
+        for scan in ["0", "1"] {
+            let moved = |column| five_passes(world, workload, column, &[("TELECL_SCAN", scan)]);
+            let bytes = moved(BYTES_SENT)? + moved(BYTES_RECEIVED)?;
+            ensure!(bytes < 5 * (10 << 10), "{workload} moved {bytes} bytes");
+        }
+    }
+    Ok(())
+}
+
+fn an_unmap_sends_only_the_changed_pages_of_a_buffer(world: &World) -> Result<()> {
+    assert!(five_passes(world, "sparse_buffer_changes", BYTES_SENT, &[])? < 5 * (5 << 10));
     Ok(())
 }
 
@@ -91,13 +113,13 @@ fn clinfo_takes_at_most_ten(world: &World) -> Result<()> {
 }
 
 fn a_launch_is_a_few_bytes(world: &World) -> Result<()> {
-    assert!(five_passes(world, "launch_stream", BYTES_SENT, "0")? < 5 * 2000 * 128);
+    assert!(five_passes(world, "launch_stream", BYTES_SENT, &[])? < 5 * 2000 * 128);
     Ok(())
 }
 
 fn telecl_sync_waits_for_every_command(world: &World) -> Result<()> {
     // The launch's acceptance, and the finish's acceptance and end.
-    assert_eq!(five_passes(world, "launch_wait", ROUND_TRIPS, "1")?, 5 * 3);
+    assert_eq!(five_passes(world, "launch_wait", ROUND_TRIPS, &[("TELECL_SYNC", "1")])?, 5 * 3);
     let scenario = "random_commands_on_several_queues_agree_with_a_model";
     run(world.remote(&world.server.url, scenario).env("TELECL_SYNC", "1"))?.success().map(drop)
 }

@@ -29,8 +29,8 @@ impl Handlers {
     }
 
     pub(super) fn query_kernel(&mut self, command: QueryKernel) -> Outcome {
-        let kernel = Call::resolve(&self.registry, command.kernel)?.to_kernel()?;
         let device: Arc<Device> = self.registry.get(command.device)?;
+        let kernel = Call::resolve(&self.registry, command.kernel)?.to_kernel(&device)?;
         let answer = match command.query.ok_or(CL_INVALID_VALUE)? {
             Query::WorkGroup(name) => kernel.work_group_info(&device, name),
             Query::SubGroup(query) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::runs;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
     Answers, Copy, CreateBuffer, CreatePipe, CreateSubBuffer, Fill, Place, Read, Triple, Write, place,
@@ -12,22 +13,21 @@ use telecl_proto::v1::{
 use telecl_proto::{ClResult, ensure};
 
 use super::{Handlers, Outcome};
-use crate::driver::{Context, Location, Memory};
-use crate::worker::schedule::Work;
+use crate::driver::{Contents, Context, Location, Memory};
+use crate::worker::schedule::{Download, Upload, Work};
 
 impl Handlers {
     pub(super) fn create_buffer(&mut self, command: CreateBuffer) -> Outcome {
         let context: Arc<Context> = self.registry.get(command.context)?;
-        let buffer = match command.svm_address {
-            0 => Memory::buffer(&context, command.flags, command.size as usize, &command.contents)?,
-            address => Memory::buffer_over(
-                self.registry.slab_at(address)?,
-                command.flags,
-                address as usize,
-                command.size as usize,
-            )?,
+        let contents = match command.svm_address {
+            0 => Contents::Copied(&command.contents),
+            address => Contents::Shared(self.registry.slab_at(address)?, address as usize),
         };
-        self.registry.insert(command.id, Arc::new(buffer)).map(|()| None)
+        let buffer =
+            Memory::buffer(&context, command.flags, command.size as usize, contents, command.with_address)?;
+        let addresses =
+            command.with_address.then(|| Value::Answer(buffer.info(CL_MEM_DEVICE_ADDRESS_EXT).into()));
+        self.registry.insert(command.id, Arc::new(buffer)).map(|()| addresses)
     }
 
     pub(super) fn create_sub_buffer(&mut self, command: CreateSubBuffer) -> Outcome {
@@ -45,23 +45,24 @@ impl Handlers {
 
     pub(super) fn read(&self, read: Read) -> ClResult<Work> {
         let from = self.locate(read.from, read.region, 1)?;
+        let mirror = self.mirror(read.mirror, &from)?;
         Ok(if from.extent().bytes() <= INLINE_BYTES {
-            Work::Read(from)
+            Work::Read(from, mirror)
         } else {
-            Work::Download { from, deferred: read.deferred }
+            Work::Download(Download::new(from, mirror), read.deferred)
         })
     }
 
     pub(super) fn write(&self, write: Write) -> ClResult<Work> {
         let to = self.locate(write.to, write.region, 1)?;
-        if write.data.is_empty() {
-            return Ok(Work::Upload { to, deferred: write.deferred });
-        }
-        ensure(
-            write.data.len() == to.extent().bytes() && write.data.len() <= INLINE_BYTES,
-            CL_INVALID_VALUE,
-        )?;
-        Ok(Work::Write(to, write.data))
+        let (mirror, size) = (self.mirror(write.mirror, &to)?, to.extent().bytes());
+        if write.sparse { to.check_linear() } else { ensure(mirror.is_none(), CL_INVALID_VALUE) }?;
+        let Some(data) = write.data else {
+            return Ok(Work::Upload(Upload::new(to, write.sparse, mirror), write.deferred));
+        };
+        ensure((write.sparse || data.len() == size) && data.len() <= INLINE_BYTES, CL_INVALID_VALUE)?;
+        let runs = write.sparse.then(|| runs::decode(&write.runs, 0, size, data.len())).transpose()?;
+        Ok(Work::Write { to, data, runs, mirror })
     }
 
     pub(super) fn copy(&self, copy: Copy) -> ClResult<Work> {

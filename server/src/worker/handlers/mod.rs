@@ -29,10 +29,10 @@ type Outcome = ClResult<Option<reply::Value>>;
 type Sequel = Box<dyn FnOnce(&mut Handlers) + Send>;
 
 pub struct Handlers {
-    registry: Registry,
+    pub registry: Registry,
     pub schedule: Schedule,
     pub notices: Notices,
-    bulk: Arc<Bulk>,
+    pub bulk: Arc<Bulk>,
     mailbox: Mailbox,
     sequels: mpsc::Receiver<Sequel>,
 }
@@ -86,6 +86,9 @@ impl Handlers {
             Body::ListImageFormats(command) => self.list_image_formats(command),
             Body::CreateSampler(command) => self.create_sampler(command),
             Body::CreateSlab(command) => self.create_slab(command),
+            Body::Patch(command) => self.patch(command),
+            Body::Forget(command) => self.forget(command),
+            Body::Await(command) => self.schedule.hurry(command.event).map(|()| None),
             Body::SetSpecializationConstant(command) => self.specialize(command),
             Body::QueryKernel(command) => self.query_kernel(command),
             Body::CreateUserEvent(command) => self.schedule.create_user_event(command.id).map(|()| None),

@@ -28,11 +28,11 @@ impl Handlers {
 
     /// A client that does not wait for the answer learns of an error from its event and its queue.
     pub(super) fn enqueue(&mut self, command: Enqueue, awaited: bool) -> Outcome {
-        let Enqueue { queue, event, quiet, wait_for, work } = command;
-        let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_empty());
+        let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
+        let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
         let result = self.registry.get(queue).and_then(|queue| {
             let work = self.resolve(work.ok_or(CL_INVALID_OPERATION)?)?;
-            self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for }, awaited)
+            self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for, writes }, awaited)
         });
         let Err(code) = result else { return Ok(None) };
         if let Some(transfer) = event.filter(|_| expects_chunks) {

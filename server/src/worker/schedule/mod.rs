@@ -3,7 +3,9 @@
 //! The driver never sees a user event, nor a command whose bytes have not come: either can stall
 //! its other work. Once a command's dependencies are all with the driver, the order is the driver's job.
 
+mod flow;
 mod line;
+mod news;
 mod signal;
 mod task;
 mod work;
@@ -17,15 +19,18 @@ use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Id};
+use telecl_proto::v1::{Done, Id, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::bulk::Bulk;
 use crate::driver::Queue;
+pub use flow::{Download, Upload};
 use line::Line;
+use news::News;
+pub use news::Written;
 use signal::Signal;
 use task::Task;
-pub use work::Work;
+pub use work::{Mirror, Work};
 
 /// The client is held back beyond this much work: commands in the driver, plus KiB of inline data.
 const LOAD: usize = 32 << 10;
@@ -64,8 +69,7 @@ struct Shared {
     bulk: Arc<Bulk>,
     /// Events that have not ended, or have failed and are not yet released.
     events: FxHashMap<Id, Rc<Signal>>,
-    /// Notices for the client, each with whether it is quiet.
-    news: Vec<(Body, bool)>,
+    news: News,
     load: usize,
     /// Whether the last pass over the lines changed anything.
     moved: bool,
@@ -75,7 +79,13 @@ impl Schedule {
     pub fn new(bulk: Arc<Bulk>) -> Self {
         Self {
             lines: FxHashMap::default(),
-            shared: Shared { bulk, events: FxHashMap::default(), news: Vec::new(), load: 0, moved: false },
+            shared: Shared {
+                bulk,
+                events: FxHashMap::default(),
+                news: News::default(),
+                load: 0,
+                moved: false,
+            },
         }
     }
 
@@ -84,8 +94,8 @@ impl Schedule {
     pub fn enqueue(&mut self, queue: Rc<HostQueue>, work: Work, ticket: Ticket, check: bool) -> ClResult {
         ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
         ensure(ticket.event.is_none_or(|event| !self.shared.events.contains_key(&event)), CL_INVALID_EVENT)?;
-        let waits = ticket.wait_for.iter().filter_map(|id| self.shared.events.get(id).cloned());
-        let task = Task::new(&queue, work, ticket.event, ticket.quiet, waits)?;
+        let waits = ticket.wait_for.iter().filter_map(|id| self.shared.events.get(id).cloned()).collect();
+        let task = Task::new(&queue, work, ticket, waits)?;
         let line = self.lines.entry(queue.id).or_insert_with(|| Line::new(queue));
         ensure(line.len() < HELD, CL_OUT_OF_HOST_MEMORY)?;
         line.add(task, check, &mut self.shared)
@@ -95,9 +105,7 @@ impl Schedule {
     pub fn fail(&mut self, event: Id, status: i32) {
         if let Entry::Vacant(entry) = self.shared.events.entry(event) {
             entry.insert(Signal::failed(status));
-            self.shared
-                .news
-                .push((Body::Done(Done { event: Some(event), status, ..Done::default() }), false));
+            self.shared.news.push(Body::Done(Done { event: Some(event), status, ..Done::default() }), false);
         }
     }
 
@@ -129,6 +137,15 @@ impl Schedule {
             .and_then(|id| self.shared.events.get(&id))
             .map(|signal| signal.fetched.set(true))
             .ok_or(CL_INVALID_EVENT)
+    }
+
+    /// Makes a quiet command's end known at once, whether or not it has ended yet.
+    pub fn hurry(&mut self, event: Option<Id>) -> ClResult {
+        match self.shared.events.get(&event.ok_or(CL_INVALID_EVENT)?) {
+            Some(signal) => signal.quiet.set(false),
+            None => self.shared.news.hurry(),
+        }
+        Ok(())
     }
 
     pub fn release_event(&mut self, id: Id) {
@@ -171,11 +188,12 @@ impl Schedule {
     }
 
     pub fn has_news(&self) -> bool {
-        !self.shared.news.is_empty()
+        self.shared.news.is_due()
     }
 
-    pub fn take_news(&mut self) -> impl Iterator<Item = (Body, bool)> {
-        self.shared.news.drain(..)
+    /// See [`News::take`].
+    pub fn take_news(&mut self, out: &mut Vec<(Body, bool)>) -> Written {
+        self.shared.news.take(out)
     }
 }
 
@@ -184,4 +202,5 @@ pub struct Ticket {
     pub event: Option<Id>,
     pub quiet: bool,
     pub wait_for: Vec<Id>,
+    pub writes: Vec<Span>,
 }

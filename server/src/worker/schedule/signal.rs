@@ -23,6 +23,8 @@ pub struct Signal {
     pub queue: Option<Id>,
     /// Whether the client has asked for the bytes of this deferred read.
     pub fetched: Cell<bool>,
+    /// Whether nobody waits for its `Done`.
+    pub quiet: Cell<bool>,
     stage: Cell<Stage>,
     status: Cell<i32>,
     /// While it is `Submitted`, the driver's events that together stand for it.
@@ -30,8 +32,8 @@ pub struct Signal {
 }
 
 impl Signal {
-    pub fn of_command(queue: Id) -> Rc<Self> {
-        Rc::new(Self { queue: Some(queue), ..Self::default() })
+    pub fn of_command(queue: Id, quiet: bool) -> Rc<Self> {
+        Rc::new(Self { queue: Some(queue), quiet: quiet.into(), ..Self::default() })
     }
 
     pub fn of_user() -> Rc<Self> {

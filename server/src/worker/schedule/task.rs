@@ -2,42 +2,37 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::link::Bell;
+use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Failure, Id, Pull, Running};
 use telecl_proto::{ClResult, ensure};
 
+use super::flow::READ_AHEAD;
 use super::signal::{Signal, Stage};
-use super::{HostQueue, Shared, Work};
+use super::{HostQueue, Mirror, Shared, Ticket, Work, Written};
 use crate::driver::{Event, Host, Order, Transfer};
-use crate::worker::bulk::{Staged, Unsent};
 
 /// An event costs NVIDIA's driver a third of a launch, so commands that nobody waits for get one only
 /// this often: enough to tell how far behind the device is.
 const FENCE_INTERVAL: usize = 512;
 
-/// The chunks that one read keeps in the driver, so that one behind a long kernel leaves slots for others.
-const READ_AHEAD: usize = 16;
-
 pub struct Task {
     pub work: Work,
     pub signal: Rc<Signal>,
     pub event: Option<Id>,
-    quiet: bool,
     /// The wait list. A failure in it fails this command.
     waits: Vec<Rc<Signal>>,
     /// What the order of an out-of-order queue adds to that.
     pub follows: Vec<Rc<Signal>>,
     /// Its commands in the driver, oldest first.
     parts: VecDeque<Part>,
-    /// How much of a chunked transfer the driver has been given.
-    submitted_bytes: usize,
+    written: Written,
     pulled: bool,
-    unsent: Option<Unsent>,
+    has_begun: bool,
     load: usize,
     /// By the device's clock, where the driver lets that be read.
     queued_at: Option<u64>,
@@ -53,25 +48,20 @@ struct Part {
 }
 
 impl Task {
-    pub fn new(
-        queue: &HostQueue,
-        work: Work,
-        event: Option<Id>,
-        quiet: bool,
-        waits: impl Iterator<Item = Rc<Signal>>,
-    ) -> ClResult<Self> {
+    pub fn new(queue: &HostQueue, work: Work, ticket: Ticket, waits: Vec<Rc<Signal>>) -> ClResult<Self> {
+        let event = ticket.event;
         // Chunks and bytes are addressed by the event.
-        ensure(event.is_some() || !(work.is_chunked() || matches!(work, Work::Read(_))), CL_INVALID_EVENT)?;
+        ensure(event.is_some() || !(work.is_chunked() || matches!(work, Work::Read(..))), CL_INVALID_EVENT)?;
+        let kinds = if let Work::Launch(call, _) = &work { call.indirect.kinds } else { 0 };
         Ok(Self {
-            unsent: matches!(work, Work::Download { .. }).then(Unsent::default),
+            written: Written { spans: ticket.writes, kinds },
             work,
-            signal: Signal::of_command(queue.id),
+            signal: Signal::of_command(queue.id, ticket.quiet),
             event,
-            quiet,
-            waits: waits.collect(),
+            waits,
             follows: Vec::new(),
             parts: VecDeque::new(),
-            submitted_bytes: 0,
+            has_begun: false,
             pulled: false,
             load: 0,
             queued_at: None,
@@ -86,7 +76,7 @@ impl Task {
 
     /// Whether its progress must wake the executor.
     pub fn is_awaited(&self) -> bool {
-        (self.event.is_some() && !self.quiet) || self.work.is_chunked()
+        (self.event.is_some() && !self.signal.quiet.get()) || self.work.is_chunked()
     }
 
     pub fn is_running(&self) -> bool {
@@ -121,18 +111,20 @@ impl Task {
             return Ok(false);
         }
         let before = self.parts.len();
-        let whole = match self.work {
-            Work::Upload { deferred: true, .. } | Work::Download { deferred: true, .. } if !self.pulled => {
+        let is_due = || is_next && self.dependencies_reached(Stage::Ended);
+        let whole = match &self.work {
+            Work::Upload(_, true) | Work::Download(_, true) if !self.pulled => {
                 // Earlier reads may be filling the host memory that this transfer uses.
-                if is_next && self.dependencies_reached(Stage::Ended) {
+                if is_due() {
                     self.pulled = true;
-                    shared.news.push((Body::Pull(Pull { event: self.event }), false));
+                    shared.news.push(Body::Pull(Pull { event: self.event }), false);
                 }
                 false
             }
-            Work::Download { deferred: true, .. } if !self.signal.fetched.get() => false,
-            Work::Download { .. } => self.submit_download(queue, shared)?,
-            Work::Upload { .. } => self.submit_upload(queue, shared)?,
+            Work::Download(_, true) if !self.signal.fetched.get() => false,
+            Work::Download(download, _) if download.must_wait() && !is_due() => false,
+            Work::Download(..) => self.submit_download(queue, shared)?,
+            Work::Upload(..) => self.submit_upload(queue, shared)?,
             _ => self.submit_single(queue, shared).map(|()| true)?,
         };
         if self.is_running() {
@@ -148,7 +140,7 @@ impl Task {
     pub fn give_up(&mut self, status: i32, shared: &mut Shared) {
         self.done.status = status;
         self.waits.retain(|signal| signal.stage() > Stage::Held);
-        if let (Work::Upload { .. }, Some(transfer)) = (&self.work, self.event) {
+        if let (Work::Upload(..), Some(transfer)) = (&self.work, self.event) {
             shared.bulk.abandon(transfer);
         }
         self.mark_submitted(shared);
@@ -185,7 +177,8 @@ impl Task {
             || !self.waits.is_empty()
             || !queue.is_in_order()
             || queue.unfenced.get() >= FENCE_INTERVAL
-            || self.work.inline_bytes() > 0
+            || matches!(self.work, Work::Read(..) | Work::Write { .. })
+            || !self.written.is_empty()
             || self.work.uses_svm();
         let (driver, order) = (&queue.driver, self.order(queue, with_event));
         let bytes = self.work.inline_bytes();
@@ -196,14 +189,22 @@ impl Task {
             Work::Copy { from, to } => driver.copy(from, to, &order)?.map(Part::plain),
             Work::Fill(to, pattern) => driver.fill(to, pattern, &order)?.map(Part::plain),
             Work::Migrate(objects, flags) => driver.migrate(objects, *flags, &order)?.map(Part::plain),
-            Work::Write(to, data) => {
+            Work::Write { to, data, runs: None, .. } => {
                 Some(Part::moving(driver.write(to, Host::Received(data.clone()), &order)?, 0, bytes))
             }
-            Work::Read(from) => {
+            Work::Write { to, data, runs: Some(runs), mirror } => {
+                mirror.iter().for_each(|mirror| mirror.record(runs, data));
+                Some(Part::moving(
+                    driver.write_runs(to, runs, Host::Received(data.clone()), &order)?,
+                    0,
+                    bytes,
+                ))
+            }
+            Work::Read(from, _) => {
                 shared.bulk.prepare(&driver.context);
                 Some(Part::moving(driver.read(from, shared.bulk.room_for(bytes), &order)?, 0, bytes))
             }
-            Work::Download { .. } | Work::Upload { .. } => return Err(CL_INVALID_OPERATION),
+            Work::Download(..) | Work::Upload(..) => return Err(CL_INVALID_OPERATION),
         };
         if !matches!(self.work, Work::Finish) {
             queue.unfenced.update(|commands| commands + 1);
@@ -214,47 +215,45 @@ impl Task {
 
     /// Returns whether all of it is now submitted.
     fn submit_download(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
-        let Work::Download { from, .. } = &self.work else { return Err(CL_INVALID_OPERATION) };
+        let order = self.order(queue, true);
+        let (Work::Download(download, _), Some(event)) = (&mut self.work, self.event) else {
+            return Err(CL_INVALID_OPERATION);
+        };
         shared.bulk.prepare(&queue.driver.context);
-        while let Some(piece) = from.extent().piece_at(self.submitted_bytes) {
+        while let Some((offset, piece)) = download.next_piece(event) {
             let Some(slot) = (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot()).flatten()
             else {
                 return Ok(false);
             };
-            let transfer =
-                queue.driver.read(&from.part(piece)?, Host::Staged(slot), &self.order(queue, true))?;
-            self.parts.push_back(Part::moving(transfer, self.submitted_bytes, piece.extent.bytes()));
-            self.submitted_bytes += piece.extent.bytes();
+            let transfer = download.read(&queue.driver, (offset, piece), Host::Staged(slot), &order)?;
+            self.parts.push_back(Part::moving(transfer, offset, piece.extent.bytes()));
+            self.has_begun = true;
+        }
+        // With nothing to read, it still needs its profiling times.
+        if !self.has_begun && queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 {
+            self.parts.extend(queue.driver.marker(&order)?.map(Part::plain));
         }
         Ok(true)
     }
 
     /// Returns whether all of it is now submitted.
     fn submit_upload(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
-        let (Work::Upload { to, .. }, Some(transfer)) = (&self.work, self.event) else {
+        let order = self.order(queue, true);
+        let (Work::Upload(upload, _), Some(event)) = (&mut self.work, self.event) else {
             return Err(CL_INVALID_OPERATION);
         };
         shared.bulk.prepare(&queue.driver.context);
         let mut result = Ok(());
-        for Staged { offset, len, host } in shared.bulk.take_arrived(transfer) {
-            let piece = to
-                .extent()
-                .piece_at(offset)
-                .filter(|piece| piece.extent.bytes() == len)
-                .ok_or(CL_INVALID_VALUE);
-            let written = result
-                .and(piece)
-                .and_then(|piece| queue.driver.write(&to.part(piece)?, host, &self.order(queue, true)));
-            match written {
-                Ok(transfer) => self.parts.push_back(Part::moving(transfer, offset, len)),
+        for chunk in shared.bulk.take_arrived(event) {
+            match result.and_then(|()| upload.write(&queue.driver, chunk, &order)) {
+                Ok(transfer) => self.parts.push_back(Part::moving(transfer, 0, 0)),
                 Err(code) => {
                     result = Err(code);
                     shared.bulk.grant_credit();
                 }
             }
-            self.submitted_bytes += len;
         }
-        result.map(|()| self.submitted_bytes >= to.extent().bytes())
+        result.map(|()| upload.is_submitted())
     }
 
     /// Deals with the parts that the driver has finished. Returns whether the whole has ended.
@@ -273,36 +272,36 @@ impl Task {
             if let Some((mut transfer, offset, len)) = part.transfer
                 && let Some(host) = transfer.reclaim()
             {
-                self.deliver(Staged { offset, len, host }, shared);
+                self.deliver(offset, len, host, shared);
             }
         }
-        let has_left = self.unsent.as_ref().is_none_or(|unsent| Arc::strong_count(unsent) == 1);
+        let has_left = if let Work::Download(download, _) = &self.work { download.has_left() } else { true };
         !self.is_held() && !self.is_running() && has_left && self.dependencies_reached(Stage::Ended)
     }
 
     /// Fails it in a way that the program must hear of, even if it has no event.
     pub fn report_failure(&mut self, queue: &HostQueue, code: i32, shared: &mut Shared) {
-        shared.news.push((Body::Failure(Failure { queue: Some(queue.id), code }), false));
+        shared.news.push(Body::Failure(Failure { queue: Some(queue.id), code }), false);
         self.give_up(code, shared);
     }
 
-    fn deliver(&mut self, chunk: Staged, shared: &mut Shared) {
-        match (&self.work, self.event, &self.unsent) {
-            (Work::Upload { .. }, ..) => {
-                drop(chunk);
+    fn deliver(&mut self, offset: usize, len: usize, host: Host, shared: &mut Shared) {
+        match &self.work {
+            Work::Upload(..) => {
+                drop(host);
                 shared.bulk.grant_credit();
             }
             _ if self.done.status < 0 => {}
-            (Work::Read(_), ..) => self.done.data = Bytes::copy_from_slice(&chunk.host[..chunk.len]),
-            (Work::Download { .. }, Some(transfer), Some(unsent)) => {
-                shared.bulk.send(transfer, chunk, unsent)
-            }
+            Work::Read(..) => self.done.data = Bytes::copy_from_slice(&host[..len]),
+            Work::Download(download, _) => download.send(&shared.bulk, offset, len, host),
             _ => {}
         }
     }
 
     pub fn end(&mut self, shared: &mut Shared) {
         self.signal.end(self.done.status);
+        self.settle_mirror();
+        shared.news.note_written(std::mem::take(&mut self.written));
         if let Some((queued, arrived)) = self.done.times.first_mut().zip(self.queued_at) {
             *queued = arrived.min(*queued);
         }
@@ -312,7 +311,25 @@ impl Task {
             if self.done.status == CL_COMPLETE {
                 shared.events.remove(&event);
             }
-            shared.news.push((Body::Done(std::mem::take(&mut self.done)), self.quiet));
+            shared.news.push(Body::Done(std::mem::take(&mut self.done)), self.signal.quiet.get());
+        }
+    }
+
+    /// Brings the record of what the client has up to date. This waits for the end, so that it follows
+    /// the order of `Done`s.
+    fn settle_mirror(&mut self) {
+        match &self.work {
+            work if self.done.status < 0 => work.mirror().into_iter().for_each(Mirror::forget),
+            Work::Download(download, _) => self.done.chunks = download.complete(),
+            Work::Read(_, Some(mirror)) => {
+                let (sieve, whole) = (mirror.sieve(), std::mem::take(&mut self.done.data));
+                let changes = sieve.changes(0, &whole);
+                sieve.commit();
+                self.done.runs = runs::encode(&changes);
+                self.done.data =
+                    changes.into_iter().map(|run| &whole[run]).collect::<Vec<_>>().concat().into();
+            }
+            _ => {}
         }
     }
 
@@ -320,7 +337,7 @@ impl Task {
         let started = || self.parts.front().is_some_and(|part| part.event.status() == CL_RUNNING);
         if self.is_awaited() && !self.reported_running && started() {
             self.reported_running = true;
-            shared.news.push((Body::Running(Running { event: self.event }), false));
+            shared.news.push(Body::Running(Running { event: self.event }), false);
         }
     }
 

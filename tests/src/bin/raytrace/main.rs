@@ -66,14 +66,19 @@ fn main() -> Result<()> {
     let mut pixels = vec![0u8; width as usize * height as usize * 4];
     let (mut shared, copied);
     // SAFETY: each argument has its parameter's type and outlives the launches, and the scene is
-    // written only while it is mapped.
+    // written only while the host may.
     let picture = unsafe {
         if in_svm {
             shared = SvmVec::<u8>::allocate(&context, scene.bytes())?;
-            queue.enqueue_svm_map(CL_BLOCKING, CL_MAP_WRITE, &mut shared, &[])?;
+            let needs_map = !shared.is_fine_grained();
+            if needs_map {
+                queue.enqueue_svm_map(CL_BLOCKING, CL_MAP_WRITE, &mut shared, &[])?;
+            }
             let nodes = scene.linked_at(shared.as_ptr() as usize);
             shared.copy_from_slice(&nodes);
-            queue.enqueue_svm_unmap(&shared, &[])?;
+            if needs_map {
+                queue.enqueue_svm_unmap(&shared, &[])?;
+            }
             kernel.set_arg_svm_pointer(0, shared.as_ptr().cast())?;
         } else {
             let mut nodes = scene.linked_at(0);

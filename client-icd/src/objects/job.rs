@@ -1,0 +1,126 @@
+//! A command on its way into a queue, and how its bytes are to travel.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Place, Read, Write};
+
+use crate::host::{HostRegion, Tracking};
+use crate::session::{Completion, Direction, Payload, Session};
+use crate::shadow::Reach;
+
+/// What a command does. With a `Tracking`, only changed pages travel where they are known.
+pub enum Traffic {
+    /// Nothing on the host.
+    Device(Work),
+    Read(Place, HostRegion, Option<Tracking>),
+    Write(Place, HostRegion, Option<Tracking>),
+}
+
+pub struct Job {
+    pub traffic: Traffic,
+    pub waits: Vec<Arc<Completion>>,
+    /// Whether the program gets an event for it.
+    pub is_visible: bool,
+    pub is_blocking: bool,
+    /// Whether to wait for the driver to accept it, because the client cannot tell if it will.
+    pub asks: bool,
+    pub reach: Reach,
+    /// What must outlive it.
+    pub kept: Option<Box<dyn Any + Send>>,
+}
+
+impl Job {
+    pub fn new(traffic: Traffic) -> Self {
+        Self {
+            traffic,
+            waits: Vec::new(),
+            is_visible: false,
+            is_blocking: false,
+            asks: false,
+            reach: Reach::default(),
+            kept: None,
+        }
+    }
+
+    pub fn of(work: Work) -> Self {
+        Self::new(Traffic::Device(work))
+    }
+
+    pub fn blocking(self, is_blocking: bool) -> Self {
+        Self { is_blocking, ..self }
+    }
+
+    pub fn keeping(self, kept: impl Any + Send) -> Self {
+        Self { kept: Some(Box::new((self.kept, kept))), ..self }
+    }
+}
+
+impl Traffic {
+    /// The command for the server, and the host memory that it still needs after the call.
+    pub(super) fn pack(self, session: &Session, is_gated: bool) -> (Work, Option<Payload>) {
+        let mirror = |tracking: &Option<Tracking>| {
+            tracking.as_ref().and_then(|known| known.mirror).unwrap_or(0) as u64
+        };
+        match self {
+            Self::Device(work) => (work, None),
+            Self::Read(from, region, tracking) => {
+                let read = Read {
+                    from: Some(from),
+                    region: Some(region.extent().region().into()),
+                    deferred: session.must_defer_read(&region),
+                    mirror: mirror(&tracking),
+                };
+                (
+                    Work::Read(read),
+                    Some(Payload { direction: Direction::Read, region, tracking, sieve: None }),
+                )
+            }
+            Self::Write(to, region, tracking) => {
+                let (extent, deferred) = (region.extent(), is_gated || session.must_defer_write(&region));
+                let write = Write {
+                    to: Some(to),
+                    region: Some(extent.region().into()),
+                    deferred,
+                    sparse: tracking.is_some(),
+                    mirror: mirror(&tracking),
+                    ..Write::default()
+                };
+                let sieve =
+                    tracking.as_ref().filter(|_| !deferred).map(|tracking| tracking.sieve(extent.bytes()));
+                match &sieve {
+                    Some(sieve) if runs::bytes(sieve.suspects()) <= INLINE_BYTES => {
+                        (Work::Write(with_changes(write, sieve, &region)), None)
+                    }
+                    None if !deferred && extent.bytes() <= INLINE_BYTES => {
+                        (Work::Write(Write { data: Some(region.to_bytes()), ..write }), None)
+                    }
+                    _ => {
+                        let direction = if deferred { Direction::Deferred } else { Direction::Write };
+                        (Work::Write(write), Some(Payload { direction, region, tracking, sieve }))
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Puts the changed pages in the command itself.
+fn with_changes(write: Write, sieve: &Sieve, region: &HostRegion) -> Write {
+    let (mut changes, mut data) = (Runs::new(), BytesMut::new());
+    for suspect in sieve.suspects() {
+        region.view(suspect.clone(), |bytes| {
+            for run in sieve.changes(suspect.start, bytes) {
+                changes.push(suspect.start + run.start..suspect.start + run.end);
+                data.extend_from_slice(&bytes[run]);
+            }
+        });
+    }
+    sieve.commit();
+    Write { runs: runs::encode(&changes), data: Some(data.freeze()), ..write }
+}

@@ -1,0 +1,183 @@
+//! A command's claim on host memory, and the bytes that leave that memory or land in it.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+
+use bytes::BytesMut;
+use parking_lot::{Mutex, RwLock};
+use telecl_proto::extent::{Extent, Piece};
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::v1::{Chunk, Id};
+
+use crate::host::{HostRegion, Tracking};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Read,
+    /// A write whose chunks leave at once.
+    Write,
+    /// A write that waits for the server to ask for its bytes.
+    Deferred,
+}
+
+/// The host memory that a command still needs after its call has returned.
+pub struct Payload {
+    pub direction: Direction,
+    pub region: HostRegion,
+    /// With it, a read's bytes are recorded, and a write is sparse.
+    pub tracking: Option<Tracking>,
+    /// For a sparse write that has already looked for its suspects.
+    pub sieve: Option<Sieve>,
+}
+
+pub(super) struct Transfer {
+    id: Id,
+    /// The OpenCL call that its bytes are charged to.
+    pub call: &'static str,
+    pub direction: Direction,
+    pub extent: Extent,
+    addresses: Range<usize>,
+    /// `None` once the command has ended, and the memory is the program's again.
+    region: RwLock<Option<HostRegion>>,
+    tracking: Option<Tracking>,
+    sieve: OnceLock<Sieve>,
+    /// The chunks of a read that have landed, and that its `Done` has announced.
+    landed: AtomicU64,
+    announced: AtomicU64,
+    sending: Mutex<Sending>,
+}
+
+/// How far a write has come.
+#[derive(Default)]
+struct Sending {
+    offset: usize,
+    is_all_taken: bool,
+    /// Pieces that lanes are still working on.
+    in_hand: usize,
+    chunks: u64,
+}
+
+impl Transfer {
+    pub fn new(id: Id, Payload { direction, region, tracking, sieve }: Payload) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            call: crate::stats::current(),
+            direction,
+            extent: region.extent(),
+            addresses: region.addresses(),
+            region: Some(region).into(),
+            tracking,
+            sieve: sieve.map_or_else(OnceLock::new, OnceLock::from),
+            landed: 0.into(),
+            announced: u64::MAX.into(),
+            sending: Mutex::default(),
+        })
+    }
+
+    pub fn written_addresses(&self) -> Option<Range<usize>> {
+        (self.direction == Direction::Read).then(|| self.addresses.clone())
+    }
+
+    pub fn is_small_read(&self) -> bool {
+        self.direction == Direction::Read && self.extent.bytes() <= INLINE_BYTES
+    }
+
+    /// Notes how many chunks the server has sent in all.
+    pub fn announce(&self, chunks: u64) {
+        self.announced.store(chunks, SeqCst);
+    }
+
+    pub fn has_landed(&self) -> bool {
+        self.landed.load(SeqCst) >= self.announced.load(SeqCst)
+    }
+
+    /// Puts bytes from the server in place, if they are a part of this read.
+    pub fn land(&self, offset: usize, runs: &[u64], mut data: &[u8]) -> io::Result<()> {
+        let pieces = self.pieces_of(offset, runs, data.len()).filter(|_| self.direction == Direction::Read);
+        let pieces =
+            pieces.ok_or_else(|| io::Error::other("the server sent bytes that were not asked for"))?;
+        if let Some(region) = &*self.region.read() {
+            for piece in pieces {
+                let bytes = data.split_off(..piece.extent.bytes()).unwrap_or_default();
+                region.scatter(piece, bytes);
+                self.tracking.iter().for_each(|tracking| tracking.record(piece.origin[0], bytes));
+            }
+        }
+        self.landed.fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    fn pieces_of(&self, offset: usize, words: &[u64], len: usize) -> Option<Vec<Piece>> {
+        if self.tracking.as_ref().is_none_or(|tracking| tracking.mirror.is_none()) {
+            return Some(vec![self.extent.piece_at(offset).filter(|piece| piece.extent.bytes() == len)?]);
+        }
+        let runs = runs::decode(words, offset, self.extent.bytes(), len).ok()?;
+        runs.into_iter().map(|run| self.extent.slice(run).ok()).collect()
+    }
+
+    fn sieve(&self) -> Option<&Sieve> {
+        self.tracking.as_ref().map(|tracking| self.sieve.get_or_init(|| tracking.sieve(self.extent.bytes())))
+    }
+
+    /// Takes the next piece of a write, as a range of its packed bytes, to be given to `pack`.
+    pub fn take_piece(&self) -> Option<Range<usize>> {
+        let mut sending = self.sending.lock();
+        if sending.is_all_taken || self.region.read().is_none() {
+            return None;
+        }
+        let from = |offset| match self.sieve() {
+            Some(sieve) => sieve.piece_from(offset),
+            None => self.extent.piece_at(offset).map(|piece| offset..offset + piece.extent.bytes()),
+        };
+        // Even a sparse write without a suspect has to say so.
+        let piece = from(sending.offset).unwrap_or_default();
+        (sending.offset, sending.is_all_taken) = (piece.end, from(piece.end).is_none());
+        sending.in_hand += 1;
+        Some(piece)
+    }
+
+    /// The chunk for a piece, without its data, and the runs that it is to carry. `None` if none is needed.
+    pub fn pack(&self, piece: Range<usize>) -> Option<(Chunk, Runs)> {
+        let mut header = Chunk { transfer: Some(self.id), offset: piece.start as u64, ..Chunk::default() };
+        let Some(sieve) = self.sieve() else { return Some((header, Vec::from_iter(Some(piece)))) };
+        let changes =
+            self.region.read().as_ref()?.view(piece.clone(), |bytes| sieve.changes(piece.start, bytes));
+        sieve.commit();
+        header.runs = runs::encode(&changes);
+        let mut sending = self.sending.lock();
+        sending.in_hand -= 1;
+        let is_last = sending.is_all_taken && sending.in_hand == 0;
+        if changes.is_empty() && !is_last {
+            return None;
+        }
+        sending.chunks += 1;
+        header.count = if is_last { sending.chunks } else { 0 };
+        Some((
+            header,
+            changes.into_iter().map(|run| piece.start + run.start..piece.start + run.end).collect(),
+        ))
+    }
+
+    /// Appends the bytes of runs that `pack` gave, or zeros once the command has ended.
+    pub fn gather(&self, runs: &[Range<usize>], out: &mut BytesMut) {
+        let region = self.region.read();
+        for run in runs {
+            let piece = self.extent.slice(run.clone()).ok().or_else(|| self.extent.piece_at(run.start));
+            match region.as_ref().zip(piece) {
+                Some((region, piece)) => region.gather(piece, out),
+                None => out.resize(out.len() + run.len(), 0),
+            }
+        }
+    }
+
+    /// Waits for any lane that is copying, and keeps the others away.
+    pub fn revoke(&self) {
+        let region = self.region.write().take();
+        drop(region);
+    }
+}

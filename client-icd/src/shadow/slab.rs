@@ -1,0 +1,152 @@
+//! Slabs: memory that the driver has allocated, and that the client maps at the same address.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use opencl_sys::*;
+use parking_lot::Mutex;
+use telecl_proto::ClResult;
+use telecl_proto::limits::SLAB_ALIGNMENT;
+use telecl_proto::mirror::{Digests, Twin};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{CreateSlab, Id, SlabKind, reply};
+
+use super::ranges::FreeRanges;
+use crate::host::{HostPtr, Pages};
+use crate::session::{LOST, Session};
+
+/// Each slab is as large as all of its class together, within these bounds. A request that would take
+/// over half of one gets a slab to itself.
+const SLAB_BYTES: Range<usize> = 2 << 20..256 << 20;
+
+/// After a collision, a slab is large enough that `malloc` in a CPU driver takes it from `mmap`, not
+/// from a heap that lies where the client's own does.
+const RETRY_BYTES: usize = 64 << 20;
+const ATTEMPTS: u32 = 10;
+
+/// No process has memory from here on. Some GPUs put their own there.
+const BEYOND_HOST: usize = 1 << 56;
+
+/// All that a slab's allocations have in common.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Class {
+    pub kind: SlabKind,
+    pub device: Option<Id>,
+    /// `CL_MEM_ALLOC_FLAGS_INTEL`, which are hints.
+    pub flags: u64,
+}
+
+pub struct Slab {
+    pub session: Arc<Session>,
+    pub id: Id,
+    pub class: Class,
+    pub range: Range<usize>,
+    /// Device memory has it only so that no host pointer can be taken for it.
+    pub shadow: Option<HostPtr>,
+    /// For coarse-grained memory.
+    pub digests: Option<Arc<Digests>>,
+    pub twin: Option<Arc<Twin>>,
+    pub free: Mutex<FreeRanges>,
+}
+
+impl Slab {
+    fn new(session: &Arc<Session>, context: Id, class: Class, size: usize) -> ClResult<Arc<Self>> {
+        // Refused slabs stay until the end, or the driver would offer them again.
+        let mut refused = Vec::new();
+        let mut attempt = |collisions| {
+            let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
+            let command = CreateSlab {
+                id: Some(id),
+                context: Some(context),
+                size: size as u64,
+                collisions,
+                kind: class.kind.into(),
+                device: class.device,
+            };
+            let Some(reply::Value::Slab(slab)) = session.call(Body::CreateSlab(command))? else {
+                return Err(LOST);
+            };
+            let slab = Self::adopt(session, id, class, slab.address as usize, size);
+            refused.extend(slab.is_none().then_some(id));
+            Ok(slab)
+        };
+        let slab = (0..ATTEMPTS).find_map(|collisions| attempt(collisions).transpose());
+        refused.into_iter().for_each(|id| session.release(id));
+        slab.unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+    }
+
+    /// `None` if the address cannot be had here.
+    fn adopt(session: &Arc<Session>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
+        let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(SLAB_ALIGNMENT))?;
+        let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
+        let pages = if is_remote { None } else { Some(Pages::at(address, size)?) };
+        let twin = pages.as_ref().filter(|_| class.kind.is_twinned()).map(Pages::twin).transpose().ok()?;
+        let digests = pages.as_ref().filter(|_| class.kind == SlabKind::Coarse).map(Pages::digests);
+        session.receive_patches(id, twin.as_ref());
+        let mut free = FreeRanges::default();
+        free.give(range.clone());
+        let shadow = pages.as_ref().map(Pages::start);
+        Some(Arc::new(Self {
+            session: session.clone(),
+            id,
+            class,
+            range,
+            shadow,
+            digests,
+            twin,
+            free: free.into(),
+        }))
+    }
+
+    /// Turns addresses into offsets.
+    pub fn offsets(&self, range: &Range<usize>) -> Range<usize> {
+        range.start - self.range.start..range.end - self.range.start
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        self.session.receive_patches(self.id, None);
+        self.session.release(self.id);
+    }
+}
+
+/// The slabs of one class.
+#[derive(Default)]
+pub(super) struct Pool {
+    /// A slab goes back to the server with its last allocation.
+    all: Vec<Weak<Slab>>,
+    /// Except this one, so that allocating and freeing in a loop costs no round trip.
+    latest: Option<Arc<Slab>>,
+}
+
+impl Pool {
+    /// The newest first.
+    pub fn slabs(&self) -> impl Iterator<Item = Arc<Slab>> {
+        self.all.iter().rev().filter_map(Weak::upgrade)
+    }
+
+    pub fn grow(
+        &mut self,
+        session: &Arc<Session>,
+        context: Id,
+        class: Class,
+        needed: usize,
+    ) -> ClResult<Arc<Slab>> {
+        // An empty slab that was too small is only in the way.
+        self.latest.take_if(|slab| slab.free.lock().longest() == slab.range.len());
+        self.all.retain(|slab| slab.strong_count() > 0);
+        let held: usize = self.slabs().map(|slab| slab.range.len()).sum();
+        let (usual, exact) =
+            (held.clamp(SLAB_BYTES.start, SLAB_BYTES.end), needed.next_multiple_of(SLAB_ALIGNMENT));
+        let size = if exact > usual / 2 { exact } else { usual };
+        // A device that is nearly full may still have room for what was asked.
+        let make = |size| Slab::new(session, context, class, size);
+        let slab = make(size).or_else(|code| if size > exact { make(exact) } else { Err(code) })?;
+        self.all.push(Arc::downgrade(&slab));
+        if slab.range.len() <= SLAB_BYTES.end {
+            self.latest = Some(slab.clone());
+        }
+        Ok(slab)
+    }
+}

@@ -1,0 +1,141 @@
+//! Slabs: allocations of SVM or USM that the client divides by itself.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use opencl_sys::*;
+use rustix::mm::{Advice, madvise};
+use telecl_proto::extent::range_within;
+use telecl_proto::limits::SLAB_ALIGNMENT;
+use telecl_proto::mirror::{Digests, Twin, Watch};
+use telecl_proto::v1::{Id, SlabKind};
+use telecl_proto::{ClResult, ensure};
+
+use super::api::{create, functions};
+use super::{Context, Device};
+
+/// One allocation of the driver's, of which the client uses the aligned part.
+pub struct Slab {
+    pub id: Id,
+    pub kind: SlabKind,
+    pub address: usize,
+    pub size: usize,
+    /// For coarse-grained memory.
+    pub digests: Option<Arc<Digests>>,
+    pub twin: Option<Arc<Twin>>,
+    allocation: Arc<Allocation>,
+}
+
+struct Allocation {
+    context: Arc<Context>,
+    kind: SlabKind,
+    address: usize,
+}
+
+impl Slab {
+    pub fn new(
+        id: Id,
+        context: Arc<Context>,
+        kind: SlabKind,
+        device: Option<&Device>,
+        size: usize,
+    ) -> ClResult<Self> {
+        ensure(size > 0 && size.is_multiple_of(SLAB_ALIGNMENT), CL_INVALID_BUFFER_SIZE)?;
+        // Drivers refuse large alignments. One that gives whole pages anyway need not be asked for more.
+        let mut allocation = Allocation::new(&context, kind, device, size)?;
+        if !allocation.address.is_multiple_of(SLAB_ALIGNMENT) {
+            drop(allocation);
+            allocation = Allocation::new(&context, kind, device, size.saturating_add(SLAB_ALIGNMENT))?;
+        }
+        let (address, allocation) =
+            (allocation.address.next_multiple_of(SLAB_ALIGNMENT), Arc::new(allocation));
+        let memory = address..address + size;
+        let is_ordinary = context.devices.iter().all(|device| device.is_cpu());
+        // SAFETY: a CPU driver's allocation is ordinary memory, and the host may use twinned kinds on any.
+        let is_blank = (is_ordinary || kind.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
+        let watch = || is_blank.then(|| Watch::new(memory.clone(), allocation.clone())).flatten();
+        let digests = (kind == SlabKind::Coarse).then(|| Digests::new(size, watch()));
+        // SAFETY: the memory has just been cleared, and lasts as long as the allocation.
+        let twin =
+            kind.is_twinned().then(|| unsafe { Twin::new(memory.clone(), allocation.clone(), watch()) });
+        let twin = twin.transpose().map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
+        Ok(Self { id, kind, address, size, digests, twin, allocation })
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.allocation.context
+    }
+
+    /// Where `len` bytes at `address` lie in it, if they are all inside.
+    pub fn offsets(&self, address: usize, len: usize) -> ClResult<Range<usize>> {
+        range_within(address.checked_sub(self.address).ok_or(CL_INVALID_VALUE)?, len, self.size)
+    }
+
+    pub(super) fn pointer(&self, address: usize, len: usize) -> ClResult<*mut c_void> {
+        self.offsets(address, len).map(|_| address as *mut c_void)
+    }
+}
+
+/// Zeroes memory. Returns whether that was done by discarding its pages, which then cost nothing.
+///
+/// # Safety
+/// Nothing else uses the memory, which is private and anonymous if it `is_ordinary`.
+unsafe fn clear(memory: Range<usize>, is_ordinary: bool) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let is_discarded =
+            is_ordinary && madvise(memory.start as _, memory.len(), Advice::LinuxDontNeed).is_ok();
+        if !is_discarded {
+            (memory.start as *mut u8).write_bytes(0, memory.len());
+        }
+        is_discarded
+    }
+}
+
+impl Allocation {
+    fn new(context: &Arc<Context>, kind: SlabKind, device: Option<&Device>, size: usize) -> ClResult<Self> {
+        let (owner, target) = (context.raw(), device.map_or(null_mut(), |device| device.raw));
+        // The host uses one part of a slab while a kernel uses another, which memory that migrates as a
+        // whole does not allow. Host memory does.
+        let stays = |device: &Arc<Device>| {
+            let capabilities = device.info.number(CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL);
+            device.is_cpu() || capabilities & CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ACCESS_INTEL != 0
+        };
+        // SAFETY: these calls take only live objects and numbers.
+        let made = create(|code| unsafe {
+            Ok(match kind {
+                SlabKind::Coarse | SlabKind::Fine => {
+                    context.device().needs((2, 0))?;
+                    let grain = if kind == SlabKind::Fine { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
+                    cl!(clSVMAlloc(owner, CL_MEM_READ_WRITE | grain, size, 0))
+                }
+                SlabKind::Device => {
+                    context.function(|all| all.device_alloc)?(owner, target, null(), size, 0, code)
+                }
+                SlabKind::Shared if context.devices.iter().all(stays) => {
+                    context.function(|all| all.shared_alloc)?(owner, target, null(), size, 0, code)
+                }
+                SlabKind::Host | SlabKind::Shared => {
+                    context.function(|all| all.host_alloc)?(owner, null(), size, 0, code)
+                }
+            })
+        });
+        Ok(Self { context: context.clone(), kind, address: made? as usize })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let (owner, pointer) = (self.context.raw(), self.address as *mut c_void);
+        // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
+        unsafe {
+            if self.kind.is_unified() {
+                let _ = self.context.function(|all| all.free).map(|free| free(owner, pointer));
+            } else if let Some(free) = functions().and_then(|table| table.clSVMFree) {
+                free(owner, pointer);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Telling the client what has happened, in an order that it can rely on: a kernel's output, and its
+//! changes to twinned memory, go ahead of the news that it has ended.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use telecl_proto::link::Link;
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::v1::Patch;
+use telecl_proto::v1::notice::Body;
+
+use super::handlers::Handlers;
+use super::notices::Notices;
+use super::printf::Capture;
+use super::registry::Registry;
+use super::schedule::Written;
+use crate::driver::Slab;
+
+/// Patches wait while this much is unacknowledged.
+const KEPT_BYTES: usize = 16 << 20;
+
+pub struct Reporter {
+    printed: Capture,
+    /// What is still to be searched for changes.
+    sweep: VecDeque<(Arc<Slab>, Range<usize>)>,
+    /// The news that waits for that, each with whether it is quiet.
+    held: Vec<(Body, bool)>,
+}
+
+impl Reporter {
+    pub fn new(printed: Capture) -> Self {
+        Self { printed, sweep: VecDeque::new(), held: Vec::new() }
+    }
+
+    /// Sends what is due. Returns whether there is more to do at once.
+    pub fn report(&mut self, handlers: &mut Handlers, link: &Link, napped: bool) -> io::Result<bool> {
+        let Handlers { schedule, notices, registry, bulk, .. } = handlers;
+        if napped {
+            schedule.note_started();
+        }
+        if self.held.is_empty() && self.sweep.is_empty() {
+            let written = schedule.take_news(&mut self.held);
+            self.sweep = plan_sweep(registry, written);
+        }
+        while (napped || !self.held.is_empty())
+            && let Some(text) = self.printed.take()
+        {
+            notices.push(Body::Output(text.into()));
+            notices.flush(link)?;
+        }
+        let has_room = notices.sequencer.kept_bytes() < KEPT_BYTES && !link.socket().is_write_blocked();
+        if has_room {
+            self.sweep_on(notices);
+        }
+        if self.sweep.is_empty() {
+            for (body, quiet) in self.held.drain(..) {
+                if quiet {
+                    notices.push_quietly(body)
+                } else {
+                    notices.push(body)
+                }
+                // Keeps a run of small reads from growing into one huge message.
+                if notices.sequencer.open_bytes() > 1 << 20 {
+                    notices.flush(link)?;
+                }
+            }
+        }
+        notices.add_credit(bulk.take_credit());
+        notices.flush(link)?;
+        Ok(if self.sweep.is_empty() { schedule.has_news() } else { has_room })
+    }
+
+    /// Goes on until the batch is worth sending, or until other commands should have a turn.
+    fn sweep_on(&mut self, notices: &mut Notices) {
+        while notices.sequencer.open_bytes() < 256 << 10
+            && let Some((slab, rest)) = self.sweep.front_mut()
+        {
+            let send = |offset, lines: Vec<u8>| {
+                notices.push(Body::Patch(Patch {
+                    slab: Some(slab.id),
+                    offset: offset as u64,
+                    lines: lines.into(),
+                }))
+            };
+            slab.twin.as_ref().and_then(|twin| twin.next_patch(rest, send));
+            if rest.start < rest.end {
+                return;
+            }
+            self.sweep.pop_front();
+        }
+    }
+}
+
+fn plan_sweep(registry: &Registry, written: Written) -> VecDeque<(Arc<Slab>, Range<usize>)> {
+    let Written { mut spans, kinds } = written;
+    if spans.is_empty() && kinds == 0 {
+        return VecDeque::new();
+    }
+    spans.sort_unstable_by_key(|span| span.address);
+    let mut spans = spans.into_iter().peekable();
+    let mut sweep = VecDeque::new();
+    for slab in registry.slabs() {
+        let (Some(twin), mut ranges) = (&slab.twin, Runs::new()) else { continue };
+        if kinds & slab.kind.bit() != 0 {
+            ranges.push(0..slab.size);
+        }
+        while let Some(span) = spans.next_if(|span| (span.address as usize) < slab.address + slab.size) {
+            // Its slab may have been released meanwhile.
+            if let Ok(range) = slab.offsets(span.address as usize, span.size as usize) {
+                runs::push(&mut ranges, range);
+            }
+        }
+        sweep.extend(ranges.into_iter().map(|range| (slab.clone(), twin.look(range))));
+    }
+    sweep
+}
