@@ -13,7 +13,6 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::mirror::{Digests, Sieve, Twin, Watch};
-use telecl_proto::v1::Place;
 
 /// `TELECL_SCAN`: changes are found by comparing, without the kernel's help.
 pub static SCANS: AtomicBool = AtomicBool::new(false);
@@ -138,17 +137,6 @@ impl HostRegion {
     }
 }
 
-/// A part of the device's memory that the program has mapped, and where it appears.
-#[derive(Clone)]
-pub struct Mapping {
-    pub place: Place,
-    pub region: HostRegion,
-    pub is_written: bool,
-    /// Whether it was mapped without its contents.
-    pub discards: bool,
-    pub tracking: Option<Tracking>,
-}
-
 /// How the changed pages of a linear region are found.
 #[derive(Clone)]
 pub struct Tracking {
@@ -157,6 +145,8 @@ pub struct Tracking {
     pub offset: usize,
     /// The region's address, if the server keeps digests of it too.
     pub mirror: Option<usize>,
+    /// The region was not brought up to date, so a page that looks unchanged may differ from the device's.
+    pub is_stale: bool,
 }
 
 impl Tracking {
@@ -167,7 +157,11 @@ impl Tracking {
 
     /// For a write of the region's `len` bytes, which must then go through it.
     pub fn sieve(&self, len: usize) -> Sieve {
-        let sieve = Sieve::new(self.digests.clone(), self.offset..self.offset + len);
+        let range = self.offset..self.offset + len;
+        if self.is_stale {
+            self.digests.forget(range.clone());
+        }
+        let sieve = Sieve::new(self.digests.clone(), range);
         sieve.acquit();
         sieve
     }
@@ -187,10 +181,11 @@ impl Pages {
         Ok(pages)
     }
 
-    /// At exactly this address, or `None` if anything is in the way.
-    pub fn at(address: usize, len: usize) -> Option<Arc<Self>> {
+    /// The pages that hold exactly these addresses, or `None` if anything is in the way.
+    pub fn around(range: Range<usize>) -> Option<Arc<Self>> {
+        let address = range.start - range.start % rustix::param::page_size();
         // An old kernel takes the address as a hint.
-        Self::map(address, len, MapFlags::FIXED_NOREPLACE)
+        Self::map(address, range.end - address, MapFlags::FIXED_NOREPLACE)
             .filter(|pages| address != 0 && pages.address == address)
     }
 
@@ -202,19 +197,20 @@ impl Pages {
         mapped.ok().map(|address| Arc::new(Self { address: address as usize, len }))
     }
 
-    /// For pages that have not been written yet.
-    pub fn twin(self: &Arc<Self>) -> std::io::Result<Arc<Twin>> {
+    /// For a `range` of its addresses that has not been written yet.
+    pub fn twin(self: &Arc<Self>, range: Range<usize>) -> std::io::Result<Arc<Twin>> {
+        assert!(self.address <= range.start && range.end <= self.address + self.len, "other pages");
         // SAFETY: these are our own pages, which the twin keeps.
-        unsafe { Twin::new(self.address..self.address + self.len, self.clone(), self.watch()) }
+        unsafe { Twin::new(range.clone(), self.clone(), self.watch(range)) }
     }
 
     /// Likewise.
-    pub fn digests(self: &Arc<Self>) -> Arc<Digests> {
-        Digests::new(self.len, self.watch())
+    pub fn digests(self: &Arc<Self>, range: Range<usize>) -> Arc<Digests> {
+        Digests::new(range.len(), self.watch(range))
     }
 
-    fn watch(self: &Arc<Self>) -> Option<Watch> {
-        (!SCANS.load(Relaxed)).then(|| Watch::new(self.address..self.address + self.len, self.clone()))?
+    fn watch(self: &Arc<Self>, range: Range<usize>) -> Option<Watch> {
+        (!SCANS.load(Relaxed)).then(|| Watch::new(range, self.clone()))?
     }
 
     pub fn start(self: &Arc<Self>) -> HostPtr {

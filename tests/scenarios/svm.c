@@ -159,6 +159,12 @@ SCENARIO_IF(has_svm, shared_memory_lasts_until_its_enqueued_free_has_run) {
   void *memory = shared(4);
   cl_uint word = 0;
   OK(clEnqueueSVMMemFill(queue, memory, &(cl_uint){5}, 4, 4, ALONE));
+  if (remote) {
+    cl_event failing = MAKE(clCreateUserEvent, context);
+    OK(clEnqueueSVMFree(later, 1, &memory, NULL, NULL, 1, &failing, NULL));
+    OK(clSetUserEventStatus(failing, -1));
+    clFinish(later);
+  }
   OK(clEnqueueSVMFree(later, 1, &memory, NULL, NULL, 1, &gate, NULL));
   SPECIFIED(clEnqueueSVMMemcpy(queue, CL_TRUE, &word, memory, 4, ALONE) + word, 5);
   OK(clSetUserEventStatus(gate, CL_COMPLETE));

@@ -74,6 +74,7 @@ static void act_at_random(enum kind kind) {
     if (queue == other) OK(clEnqueueBarrierWithWaitList(queue, ALONE));
   }
   OK(clFinish(queue));
+  queue = usual;
   SAME(digest(host, MIB));
   free(host);
 }
@@ -142,7 +143,7 @@ SCENARIO_IF(has_fine_svm, fine_memory_is_current_at_every_kind_of_synchronisatio
   byte[1] = 1;
   EXPECT(first_word(over), 256 + 12);
   OK(clEnqueueWriteBuffer(queue, over, CL_TRUE, 0, 1, "A", ALONE));
-  EXPECT(*byte, 'A');
+  SPECIFIED(*byte, 'A');
   OK(clEnqueueReadBuffer(queue, zeroed(4), CL_TRUE, 0, 1, byte, ALONE));
   EXPECT(*byte, 0);
 }
@@ -206,6 +207,78 @@ SCENARIO_IF(has_svm, a_held_unmap_sends_what_was_written_until_it_ran) {
   OK(fill(COARSE, queue, memory = allocate(COARSE, MIB), 1, MIB));
   map(memory, MIB, CL_MAP_READ);
   SAME(digest(memory, MIB));
+}
+
+static unsigned char last_byte(cl_command_queue on, const unsigned char *memory, size_t size) {
+  static unsigned char host[MIB];
+  OK(copy(COARSE, on, CL_TRUE, host, memory, size));
+  return host[size - 1];
+}
+
+SCENARIO_IF(has_svm, a_copy_uses_the_hosts_bytes_only_where_they_are_the_true_ones) {
+  unsigned char *memory = allocate(COARSE, MIB);
+  cl_command_queue other = queue_with(0);
+  OK(fill(COARSE, queue, memory, 7, MIB));
+  map(memory, 64, CL_MAP_READ);
+  EXPECT(last_byte(queue, memory, MIB), 7);
+  unmap(memory);
+  OK(clFinish(queue));
+  // A map that is still held, and then fails.
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  OK(clEnqueueSVMMap(other, CL_FALSE, CL_MAP_WRITE, memory, MIB, 1, &gate, NULL));
+  SPECIFIED(last_byte(queue, memory, MIB), 7);
+  OK(clSetUserEventStatus(gate, remote ? -1 : CL_COMPLETE));
+  clFinish(other);
+  EXPECT(last_byte(queue, memory, MIB), 7);
+}
+
+SCENARIO_IF(has_svm, maps_and_unmaps_need_no_wait_between_them) {
+  unsigned char *memory = allocate(COARSE, MIB);
+  cl_mem sevens = zeroed(MIB);
+  OK(clEnqueueFillBuffer(queue, sevens, "\7", 1, 0, MIB, ALONE));
+  OK(fill(COARSE, queue, memory, 7, MIB));
+  OK(clEnqueueSVMMap(queue, CL_FALSE, CL_MAP_READ, memory, MIB, ALONE));
+  unmap(memory);
+  OK(fill(COARSE, queue, memory, 1, MIB));
+  OK(clEnqueueSVMMap(queue, CL_FALSE, CL_MAP_WRITE_INVALIDATE_REGION, memory, MIB, ALONE));
+  OK(clEnqueueReadBuffer(queue, sevens, CL_FALSE, 0, MIB, memory, ALONE));
+  unmap(memory);
+  SPECIFIED(last_byte(queue, memory, MIB), 7);
+  OK(clFinish(queue));
+}
+
+SCENARIO_IF(has_fine_svm, only_the_latest_list_and_the_arguments_are_current_for_a_kernel) {
+  cl_kernel kernel = kernel_of("kernel void k(global ulong *end) { end[-1] = *(global uint *)end[-2]; }", "");
+  cl_ulong *table = allocate(FINE, 128);
+  cl_uint *words[] = {allocate(FINE, 128), allocate(FINE, 128)};
+  point(kernel, 0, FINE, table + 16);
+  OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof *words, &words[0]));
+  cl_kernel clone = remote ? MAKE(clCloneKernel, kernel) : kernel;
+  OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof *words, &words[1]));
+  for (cl_uint turn = 0; turn < 3; turn++) {
+    table[14] = (uintptr_t)words[turn == 1];
+    *words[0] = *words[1] = 10 + turn;
+    OK(launch(queue, turn == 0 ? clone : kernel, 1, ALONE));
+    OK(clFinish(queue));
+    // In the last turn, the kernel reads what it has not declared.
+    SPECIFIED(table[15], turn == 2 ? 10 : 10 + turn);
+  }
+  if (!remote) return;
+  clSVMFree(context, words[0]);
+  clSVMFree(context, words[0]);
+  clSVMFree(context, words[1] + 1);
+  clSVMFree(context, &kernel);
+  map(words[1], 128, CL_MAP_READ);
+}
+
+SCENARIO_IF(has_svm, the_largest_allocation_that_the_device_reports_can_be_made) {
+  const size_t most = INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  unsigned char *memory = clSVMAlloc(context, CL_MEM_READ_WRITE, most, 0);
+  SAME(memory != NULL);
+  if (!memory) return;
+  OK(fill(COARSE, queue, memory + most - 8, 3, 8));
+  map(memory + most - 8, 8, CL_MAP_READ);
+  EXPECT(memory[most - 1], 3);
 }
 
 // One byte changes on each side of 64 MiB, `parameter` times, beside 1 MiB that no launch can reach.

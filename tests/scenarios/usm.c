@@ -78,8 +78,9 @@ SCENARIO_IF(has_usm, wrong_uses_of_unified_memory_are_refused) {
   SPECIFIED(copy(DEVICE, queue, CL_TRUE, host, memory, 65), CL_INVALID_VALUE);
   SPECIFIED(copy(DEVICE, queue, CL_TRUE, host, freed, 8), CL_INVALID_VALUE);
   SPECIFIED(copy(DEVICE, queue, CL_TRUE, memory, gone, 8), CL_INVALID_VALUE);
-  EXPECT(copy(DEVICE, queue, CL_TRUE, NULL, memory, 8), CL_INVALID_VALUE);
+  SPECIFIED(copy(DEVICE, queue, CL_TRUE, NULL, memory, 8), CL_INVALID_VALUE);
   SPECIFIED(copy(DEVICE, queue, CL_TRUE, memory + 4, memory, 8), CL_MEM_COPY_OVERLAP);
+  SPECIFIED(clEnqueueReadBuffer(queue, zeroed(8), CL_TRUE, 0, 8, gone, ALONE), CL_INVALID_VALUE);
   SPECIFIED(fill(DEVICE, queue, memory + 1, 0, 64), CL_INVALID_VALUE);
   SPECIFIED(USM(EnqueueMemFill)(queue, memory + 2, "four", 4, 8, ALONE), CL_INVALID_VALUE);
   SPECIFIED(USM(EnqueueMigrateMem)(queue, memory, 64, 64, ALONE), CL_INVALID_VALUE);
@@ -107,6 +108,7 @@ SCENARIO_IF(has_usm, unified_memory_is_copied_between_all_kinds) {
       SPECIFIED(USM(EnqueueMemAdvise)(queue, second, size, 0, ALONE), CL_SUCCESS);
       OK(copy(b, queue, CL_TRUE, host, second + 1, size - 1));
       SAME(digest(host, size));
+      SAME(contents(MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, a == HOST ? 64 : size, second)));
       if (b != DEVICE) SAME(digest(second, size));
       release(a, first);
       release(b, second);
@@ -139,7 +141,8 @@ SCENARIO_IF(has_usm, a_kernel_reaches_listed_allocations_and_whole_kinds) {
     OK(launch(queue, kernel, 1, ALONE));
     OK(clFinish(queue));
     if (kind != DEVICE) EXPECT((*table[2])++, 41);
-    OK(clSetKernelExecInfo(kernel, flags[kind], sizeof no, &no));
+    // Intel's runtime wants the flag even with a list.
+    if (remote) OK(clSetKernelExecInfo(kernel, flags[kind], sizeof no, &no));
     OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, 3 * sizeof *table, table));
     OK(launch(queue, kernel, 1, ALONE));
     OK(copy(kind, queue, CL_TRUE, &word, table[2], sizeof word));
@@ -161,6 +164,7 @@ SCENARIO_IF(has_usm, a_blocking_free_waits_for_the_commands_that_use_it) {
   *result = 1;
   point(kernel, 0, SHARED, table);
   OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, sizeof result, &result));
+  OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL, 4, &(cl_bool){!remote}));
   OK(launch(queue, kernel, 1, 1, &gate, NULL));
   // It does not wait for others. Some drivers do.
   if (remote) OK(clEnqueueMarkerWithWaitList(queue, 1, &never, NULL));
@@ -171,6 +175,12 @@ SCENARIO_IF(has_usm, a_blocking_free_waits_for_the_commands_that_use_it) {
   OK(pthread_join(thread, NULL));
   OK(clSetUserEventStatus(never, CL_COMPLETE));
   OK(clFinish(queue));
+  // Nor for ever, for one that has failed unheard.
+  gate = MAKE(clCreateUserEvent, context);
+  OK(USM(EnqueueMemFill)(queue, result, "x", 1, 4, 1, &gate, NULL));
+  OK(clSetUserEventStatus(gate, -1));
+  usleep(50000);
+  release(HOST, result);
 }
 
 SCENARIO_IF(has_addresses, a_kernel_reaches_buffers_by_their_device_addresses) {

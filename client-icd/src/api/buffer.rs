@@ -55,9 +55,9 @@ pub fn create(
         buffer.allocation = Some(allocation);
         (command.svm_address, contents) = (address as u64, None);
     }
-    if size <= INLINE_BYTES {
+    if size <= INLINE_BYTES && contents.as_ref().map_or(Ok(true), |host| svm::is_on_host(&context, host))? {
         command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
-    } else {
+    } else if size > INLINE_BYTES {
         context.session.open_lanes();
     }
     if with_address {
@@ -71,7 +71,7 @@ pub fn create(
         context.session.post_or_call(Body::CreateBuffer(command), waits)?;
     }
     if let Some(contents) = contents {
-        context.load(buffer.place([0; 3]), contents)?;
+        svm::load(&context, buffer.place([0; 3]), contents)?;
     }
     let buffer = Arc::new(buffer);
     for &address in &buffer.addresses {

@@ -11,10 +11,14 @@ use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
 use crate::objects::{Context, Event, Job, Kernel, Memory, Queue};
+use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
 /// The command's event, if the program asked for one.
 pub type Enqueued = ClResult<Option<Arc<Event>>>;
+
+/// The same, and the completion of a command that may not have ended.
+type Watched = (Option<Arc<Event>>, Option<Arc<Completion>>);
 
 pub struct On {
     pub queue: Arc<Queue>,
@@ -84,6 +88,20 @@ impl On {
         let aligned =
             || offset.is_multiple_of((self.queue.device.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8).max(1));
         ensure(offset == 0 || aligned(), CL_MISALIGNED_SUB_BUFFER_OFFSET)
+    }
+
+    /// Whether the command may have to wait for a user event.
+    pub fn is_gated(&self) -> bool {
+        self.queue.is_gated() || self.waits.iter().flatten().any(|event| event.completion.is_gated())
+    }
+
+    /// As `submit`, and also gives the command's completion if it may not have ended yet.
+    pub fn submit_watched(mut self, command_type: u32, job: Job) -> ClResult<Watched> {
+        let wants_event = self.wants_event;
+        self.wants_event |= !job.is_blocking;
+        let event = self.submit(command_type, job)?;
+        let completion = event.as_ref().map(|event| event.completion.clone());
+        Ok((event.filter(|_| wants_event), completion))
     }
 
     pub fn submit(self, command_type: u32, job: Job) -> Enqueued {

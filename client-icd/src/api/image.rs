@@ -168,7 +168,7 @@ pub fn create(
     if let Some(parent) = parent {
         image.place_within(parent, 0)?;
     } else if let Some(host) = host {
-        context.load(image.place([0; 3]), host.region(0, given)?)?;
+        svm::load(&context, image.place([0; 3]), host.region(0, given)?)?;
         image.host = is_used.then_some(host);
     }
     Ok(Arc::new(image))

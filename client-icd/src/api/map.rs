@@ -12,9 +12,9 @@ use telecl_proto::{ClResult, ensure};
 use super::enqueue::nothing;
 use super::image::{Area, pitches};
 use super::{Enqueued, On, flags};
-use crate::host::{HostRegion, Mapping, Tracking};
+use crate::host::{HostRegion, Tracking};
 use crate::objects::{Event, Job, Memory, Traffic};
-use crate::shadow::Allocation;
+use crate::shadow::{Allocation, Mapping};
 
 /// The mapped address, and the event if the program asked for one.
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
@@ -37,12 +37,15 @@ pub(super) fn begin(
             under.inspect(|under| under.forget(&addresses));
             None
         }
-        Some(under) => under.tracking(addresses.start),
+        Some(under) => {
+            under.tracking(addresses.start).map(|tracking| Tracking { is_stale: discards, ..tracking })
+        }
         // Digests of what lands show what the program then changes, at a small part of the cost of sending it.
         None => (is_written && !discards && addresses.len() > INLINE_BYTES).then(|| Tracking {
             digests: Digests::new(addresses.len(), None),
             offset: 0,
             mirror: None,
+            is_stale: false,
         }),
     };
     let job = if moves && !discards {
@@ -50,16 +53,12 @@ pub(super) fn begin(
     } else {
         nothing()
     };
-    Ok((job, Mapping { place, region, is_written, discards, tracking }))
+    Ok((job, Mapping { place, region, is_written, made_by: None, tracking }))
 }
 
 /// The job that ends a mapping.
 pub(super) fn end(mapping: &Mapping) -> Job {
-    let Mapping { place, region, is_written, discards, tracking } = mapping.clone();
-    // The shadow was not brought up to date, so a page that looks unchanged may differ from the device's.
-    if let Some(tracking) = tracking.as_ref().filter(|_| discards) {
-        tracking.digests.forget(tracking.offset..tracking.offset + region.extent().bytes());
-    }
+    let Mapping { place, region, is_written, tracking, .. } = mapping.clone();
     if is_written { Job::new(Traffic::Write(place, region, tracking)) } else { nothing() }
 }
 
@@ -88,9 +87,14 @@ fn map(
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
         flags::check_host_access(memory, false)?;
     }
-    let event = on.submit(command_type, job.blocking(is_blocking))?;
+    let job = job.blocking(is_blocking);
+    let (event, made_by) = if memory.allocation.is_some() {
+        on.submit_watched(command_type, job)?
+    } else {
+        (on.submit(command_type, job)?, None)
+    };
     if let Some(under) = &memory.allocation {
-        memory.context.shadow.with_mappings(under, |list| list.push(mapping.clone()));
+        memory.context.shadow.with_mappings(under, |list| list.push(Mapping { made_by, ..mapping.clone() }));
     }
     memory.mappings.lock().push(mapping);
     Ok((address, event))

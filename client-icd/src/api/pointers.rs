@@ -29,7 +29,7 @@ fn set(
 pub fn set_svm_argument(kernel: &Kernel, index: u32, address: usize) -> ClResult {
     let context = &kernel.program.context;
     ensure(context.has_svm(), CL_INVALID_OPERATION)?;
-    let found = context.shadow.find_for_kernel(address).ok_or(CL_INVALID_ARG_VALUE);
+    let found = context.shadow.find_for_kernel(address).next().ok_or(CL_INVALID_ARG_VALUE);
     set(kernel, index, CL_INVALID_ARG_VALUE, address, found.map(|_| Argument::Svm(address)))
 }
 
@@ -64,7 +64,7 @@ pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<&[u8
         *kinds = if is_set { *kinds | kind.bit() } else { *kinds & !kind.bit() };
         Ok(())
     };
-    let find = |address| context.shadow.find_for_kernel(address as usize);
+    let find = |address| context.shadow.find_for_kernel(address as usize).next();
     match name {
         CL_KERNEL_EXEC_INFO_SVM_PTRS => {
             let listed = addresses(context.has_svm())?.map(find).collect::<Option<_>>();

@@ -3,7 +3,7 @@
 //! The device's copy of coarse-grained memory is the true one, except where the program has it mapped.
 //! Twinned memory is true on both sides, and is made to agree around the commands that reach it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
@@ -18,7 +18,7 @@ use super::{Enqueued, On, event, flags, map};
 use crate::host::{HostPtr, HostRegion};
 use crate::objects::{Context, Device, Job, Traffic};
 use crate::session::callbacks::Callback;
-use crate::shadow::{Allocation, Class};
+use crate::shadow::{Allocation, Class, Mapping, Reach};
 
 /// Beyond this, drivers refuse an alignment.
 const LARGEST_ALIGNMENT: u32 = 64 << 10;
@@ -56,31 +56,60 @@ fn place(address: usize) -> Place {
 }
 
 /// The allocation of a box of host memory, if a command should use the device's copy of it.
-fn on_device(on: &On, host: &HostRegion) -> ClResult<Option<Arc<Allocation>>> {
-    let (range, shadow) = (host.addresses(), &on.context().shadow);
+fn on_device(
+    context: &Context,
+    host: &HostRegion,
+    is_gated: impl FnOnce() -> bool,
+) -> ClResult<Option<Arc<Allocation>>> {
+    let (range, shadow) = (host.addresses(), &context.shadow);
     let Some(allocation) = shadow.find(range.start) else {
-        // It has been freed, or runs into an allocation from outside.
-        return ensure(!shadow.is_reserved(range), CL_INVALID_VALUE).map(|()| None);
+        // It may have been freed, even with its slab, or run into an allocation from outside.
+        let is_sound = !shadow.is_reserved(range) && (!shadow.has_been_used() || host.exists());
+        return ensure(is_sound, CL_INVALID_VALUE).map(|()| None);
     };
     ensure(range.end <= allocation.range.end, CL_INVALID_VALUE)?;
-    Ok((allocation.kind().is_twinned() || !shadow.is_mapped(&allocation, &range)).then_some(allocation))
+    Ok((allocation.kind().is_twinned() || !shadow.is_writable(&allocation, &range, is_gated()))
+        .then_some(allocation))
 }
 
 /// The device's copy of a box of host memory, which the command now reaches.
 fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
     on.reaches(allocation, host.addresses(), is_written);
+    place_of(host)
+}
+
+fn place_of(host: &HostRegion) -> Place {
     let (row_pitch, slice_pitch) = (host.layout().row_pitch() as u64, host.layout().slice_pitch() as u64);
     Place { row_pitch, slice_pitch, ..place(host.addresses().start) }
 }
 
 /// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
 pub(super) fn transfer(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
-    Ok(match on_device(on, &host)?.map(|allocation| reach(on, allocation, &host, is_read)) {
-        Some(shared) if is_read => copying(at, shared, host.extent()),
-        Some(shared) => copying(shared, at, host.extent()),
-        None if is_read => Job::new(Traffic::Read(at, host, None)),
-        None => Job::new(Traffic::Write(at, host, None)),
-    })
+    Ok(
+        match on_device(on.context(), &host, || on.is_gated())?
+            .map(|allocation| reach(on, allocation, &host, is_read))
+        {
+            Some(shared) if is_read => copying(at, shared, host.extent()),
+            Some(shared) => copying(shared, at, host.extent()),
+            None if is_read => Job::new(Traffic::Read(at, host, None)),
+            None => Job::new(Traffic::Write(at, host, None)),
+        },
+    )
+}
+
+/// Whether the host's own copy of a box is the true one.
+pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool> {
+    Ok(on_device(context, host, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
+}
+
+/// Gives a new object its first contents.
+pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
+    let Some(allocation) = on_device(context, &from, || false)? else {
+        return context.load(Job::new(Traffic::Write(to, from, None)));
+    };
+    let mut reach = Reach::default();
+    reach.add(allocation, from.addresses(), false);
+    context.load(Job { reach, ..copying(place_of(&from), to, from.extent()) })
 }
 
 pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
@@ -92,8 +121,8 @@ pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -
         return on.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking));
     }
     on.reaches(allocation.clone(), address..address + size, false);
-    let event = on.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
-    context.shadow.with_mappings(&allocation, |list| list.push(mapping));
+    let (event, made_by) = on.submit_watched(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
+    context.shadow.with_mappings(&allocation, |list| list.push(Mapping { made_by, ..mapping }));
     Ok(event)
 }
 
@@ -123,9 +152,8 @@ pub fn copy(
         return on.submit(command_type, nothing().blocking(is_blocking));
     }
     let (to, from) = (to.bytes(size)?, from.bytes(size)?);
-    let (target, source) = (on_device(&on, &to)?, on_device(&on, &from)?);
-    // A freed allocation may have taken its slab with it.
-    ensure((target.is_some() || to.exists()) && (source.is_some() || from.exists()), CL_INVALID_VALUE)?;
+    let (target, source) =
+        (on_device(on.context(), &to, || on.is_gated())?, on_device(on.context(), &from, || on.is_gated())?);
     let is_local = [&target, &source].into_iter().flatten().all(|allocation| allocation.kind().is_twinned());
     if is_local && on.is_due() {
         to.copy_from(&from);
@@ -182,24 +210,6 @@ pub fn free_later(on: On, addresses: ClResult<Vec<usize>>, callback: Option<Call
     if let Some(callback) = callback {
         return on_host(on, CL_COMMAND_SVM_FREE, false, callback);
     }
-    let freeing = Arc::new(Freeing { context, addresses: OnceLock::new() });
-    let event = on.submit(CL_COMMAND_SVM_FREE, nothing().keeping(freeing.clone()))?;
-    freeing.addresses.get_or_init(|| addresses);
-    Ok(event)
-}
-
-/// Frees allocations when the command that keeps it ends. It is given them only if that is accepted.
-struct Freeing {
-    context: Arc<Context>,
-    addresses: OnceLock<Vec<usize>>,
-}
-
-impl Drop for Freeing {
-    fn drop(&mut self) {
-        self.addresses
-            .take()
-            .into_iter()
-            .flatten()
-            .for_each(|address| drop(self.context.shadow.remove(address, false)));
-    }
+    let free = move || addresses.into_iter().for_each(|address| drop(context.shadow.remove(address, false)));
+    on.submit(CL_COMMAND_SVM_FREE, Job { on_success: Some(Box::new(free)), ..nothing() })
 }

@@ -8,13 +8,12 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat, Place};
+use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
 use telecl_proto::{ClResult, ensure};
 
 use super::handle::object;
 use super::stream::{Fence, Stream};
-use super::{Destructors, Device, Handle, Job, Memory, Object, Queue, Traffic};
-use crate::host::HostRegion;
+use super::{Destructors, Device, Handle, Job, Memory, Object, Queue};
 use crate::session::Session;
 use crate::shadow::{Class, Shadow};
 
@@ -86,7 +85,13 @@ impl Context {
         if size > INLINE_BYTES && !class.kind.is_twinned() {
             self.session.open_lanes();
         }
-        self.shadow.allocate(&self.session, self.handle.id, class, size, alignment)
+        self.shadow.allocate(
+            &self.session,
+            self.handle.id,
+            class,
+            (size, alignment),
+            self.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize,
+        )
     }
 
     /// The buffer that holds this device address.
@@ -97,8 +102,8 @@ impl Context {
     }
 
     /// Gives a new object its first contents.
-    pub fn load(&self, to: Place, from: HostRegion) -> ClResult {
-        self.loader()?.submit(self, Job::new(Traffic::Write(to, from, None)).blocking(true)).map(drop)
+    pub fn load(&self, job: Job) -> ClResult {
+        self.loader()?.submit(self, job.blocking(true)).map(drop)
     }
 
     /// The library's own queue, on a device that has images if any has.

@@ -11,6 +11,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Place, Read, Write};
 
 use crate::host::{HostRegion, Tracking};
+use crate::session::callbacks::Callback;
 use crate::session::{Completion, Direction, Payload, Session};
 use crate::shadow::Reach;
 
@@ -33,6 +34,8 @@ pub struct Job {
     pub reach: Reach,
     /// What must outlive it.
     pub kept: Option<Box<dyn Any + Send>>,
+    /// The library's own work, done just before the program can see that it has completed.
+    pub on_success: Option<Callback>,
 }
 
 impl Job {
@@ -45,6 +48,7 @@ impl Job {
             asks: false,
             reach: Reach::default(),
             kept: None,
+            on_success: None,
         }
     }
 

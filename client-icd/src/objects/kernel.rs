@@ -105,7 +105,7 @@ impl Kernel {
             BoundKernel { program: self.program.id(), index: self.function.index, ..Default::default() };
         let mut points_to = |address: usize| {
             let found = context.shadow.find_for_kernel(address);
-            found.map(|allocation| reach.add(allocation.clone(), allocation.range.clone(), true))
+            found.map(|allocation| reach.add(allocation.clone(), allocation.range.clone(), true)).count() > 0
         };
         let mut addressed = Vec::new();
         let mut value = |argument: &Argument| {
@@ -120,7 +120,7 @@ impl Kernel {
                     Value::Memory(id)
                 }
                 Argument::Svm(address) => {
-                    points_to(*address).ok_or(CL_INVALID_KERNEL_ARGS)?;
+                    telecl_proto::ensure(points_to(*address), CL_INVALID_KERNEL_ARGS)?;
                     Value::Svm(*address as u64)
                 }
                 Argument::Usm(address) => {

@@ -10,8 +10,8 @@ use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
 use super::handle::object;
 use super::{Context, Destructors, Handle};
-use crate::host::{HostPtr, Mapping, Pages};
-use crate::shadow::Allocation;
+use crate::host::{HostPtr, Pages};
+use crate::shadow::{Allocation, Mapping};
 
 pub struct Memory {
     handle: Handle,

@@ -70,6 +70,10 @@ impl Queue {
         self.stream.is_idle(&self.context)
     }
 
+    pub fn is_gated(&self) -> bool {
+        self.stream.is_gated()
+    }
+
     pub fn finish(&self) -> ClResult {
         self.stream.finish(&self.context)
     }

@@ -81,7 +81,7 @@ impl Stream {
 
     /// Returns the command's completion if it is visible.
     pub fn submit(&self, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept } = job;
+        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept, on_success } = job;
         let session = &self.session;
         let asks = asks || session.is_synchronous;
         session.wait_for_room()?;
@@ -103,7 +103,8 @@ impl Stream {
             && writes.is_empty()
             && !asks
             && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
-        let is_quiet = returns_early || !(is_visible || is_blocking || kept.is_some());
+        let is_quiet =
+            returns_early || !(is_visible || is_blocking || kept.is_some() || on_success.is_some());
         let completion = (!is_quiet || returns_early || payload.is_some() || using.is_some())
             .then(|| Completion::new(session, CL_QUEUED, gate));
 
@@ -128,7 +129,8 @@ impl Stream {
             }
             None => kept,
         };
-        let pending = completion.clone().map(|completion| Pending::new(completion).with(payload, kept));
+        let pending =
+            completion.clone().map(|completion| Pending::new(completion).with(payload, kept, on_success));
         let call = session.enqueue(Body::Enqueue(command), pending, asks);
         match completion.clone() {
             Some(completion) if returns_early => {
@@ -162,6 +164,12 @@ impl Stream {
         let latest = waits.iter().map(|wait| wait.gate).fold(inherited, Option::max);
         state.gate = latest.filter(|&epoch| epoch == self.session.user_epoch());
         state.gate
+    }
+
+    /// Whether its latest command may be waiting for a user event.
+    pub fn is_gated(&self) -> bool {
+        let state = self.state.lock();
+        !state.looks_idle() && state.gate.is_some_and(|epoch| epoch == self.session.user_epoch())
     }
 
     /// Whether a command that waits for nothing would start at once.

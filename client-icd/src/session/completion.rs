@@ -72,6 +72,11 @@ impl Completion {
         }
     }
 
+    /// Whether it may still be waiting for the program to set a user event.
+    pub fn is_gated(&self) -> bool {
+        self.gate.is_some_and(|epoch| epoch == self.session.user_epoch())
+    }
+
     pub fn status(&self) -> i32 {
         self.status.load(SeqCst)
     }

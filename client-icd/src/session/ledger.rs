@@ -12,6 +12,7 @@ use telecl_proto::mirror::Twin;
 use telecl_proto::v1::{ContextMessage, Id, Reply};
 use telecl_proto::{ClResult, ensure};
 
+use super::callbacks::Callback;
 use super::transfer::{Direction, Payload, Transfer};
 use super::{Completion, LOST, Session};
 use crate::host::HostRegion;
@@ -25,15 +26,26 @@ pub struct Pending {
     pub(super) transfer: Option<Arc<Transfer>>,
     /// What must outlive the command.
     kept: Option<Box<dyn Any + Send>>,
+    on_success: Option<Callback>,
 }
 
 impl Pending {
     pub fn new(completion: Arc<Completion>) -> Self {
-        Self { completion, transfer: None, kept: None }
+        Self { completion, transfer: None, kept: None, on_success: None }
     }
 
-    pub fn with(self, payload: Option<Payload>, kept: Option<Box<dyn Any + Send>>) -> Self {
-        Self { transfer: payload.map(|payload| Transfer::new(self.completion.id, payload)), kept, ..self }
+    pub fn with(
+        self,
+        payload: Option<Payload>,
+        kept: Option<Box<dyn Any + Send>>,
+        on_success: Option<Callback>,
+    ) -> Self {
+        Self {
+            transfer: payload.map(|payload| Transfer::new(self.completion.id, payload)),
+            kept,
+            on_success,
+            ..self
+        }
     }
 
     /// Lets go of the program's memory first: it may be freed as soon as the status is seen.
@@ -42,6 +54,9 @@ impl Pending {
             transfer.revoke();
         }
         drop(self.kept);
+        if let Some(work) = self.on_success.filter(|_| status == CL_COMPLETE) {
+            work();
+        }
         self.completion.advance(status.min(CL_COMPLETE), times);
     }
 }

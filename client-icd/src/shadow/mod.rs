@@ -16,10 +16,10 @@ use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::PAGE;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Id, SlabKind, Span};
+use telecl_proto::v1::{Id, Place, SlabKind, Span};
 
-use crate::host::{HostPtr, Mapping, Tracking};
-use crate::session::Session;
+use crate::host::{HostPtr, HostRegion, Tracking};
+use crate::session::{Completion, Session};
 use reach::Uses;
 pub use reach::{Listed, Reach};
 pub use slab::Class;
@@ -30,6 +30,12 @@ const ALIGNMENT: usize = 128;
 
 /// From this size on, an allocation starts on a page, and shares none of its first with another.
 const PAGED_BYTES: usize = 16 * PAGE;
+
+/// A launch that points to where one allocation ends and another starts reaches both. A gap prevents
+/// that wherever it could cost much.
+fn with_padding(size: usize) -> usize {
+    (size + usize::from(size >= 2 * PAGE)).next_multiple_of(ALIGNMENT)
+}
 
 /// Its range is handed out again only once no unfinished command has it either.
 pub struct Allocation {
@@ -54,7 +60,12 @@ impl Allocation {
     /// For coarse-grained memory: how to find the changed pages from `address` on.
     pub fn tracking(&self, address: usize) -> Option<Tracking> {
         let digests = self.slab.digests.clone()?;
-        Some(Tracking { digests, offset: address - self.slab.range.start, mirror: Some(address) })
+        Some(Tracking {
+            digests,
+            offset: address - self.slab.range.start,
+            mirror: Some(address),
+            is_stale: false,
+        })
     }
 
     /// Has both sides forget what these coarse-grained pages held, since the shadow has changed unseen.
@@ -65,9 +76,8 @@ impl Allocation {
         }
     }
 
-    /// With the padding that belongs to it.
     fn padded(&self) -> Range<usize> {
-        self.range.start..self.range.end.next_multiple_of(ALIGNMENT)
+        self.range.start..(self.range.start + with_padding(self.range.len())).min(self.slab.range.end)
     }
 }
 
@@ -75,6 +85,17 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         self.slab.free.lock().give(self.padded());
     }
+}
+
+/// A part of the device's memory that the program has mapped, and where it appears.
+#[derive(Clone)]
+pub struct Mapping {
+    pub place: Place,
+    pub region: HostRegion,
+    pub is_written: bool,
+    /// The command that makes it, where that had not ended when its call returned.
+    pub made_by: Option<Arc<Completion>>,
+    pub tracking: Option<Tracking>,
 }
 
 fn span(range: &Range<usize>) -> Span {
@@ -95,16 +116,18 @@ pub struct Shadow {
 }
 
 impl Shadow {
+    /// `size` is at most `most`, the size of the largest allocation that the driver makes.
     pub fn allocate(
         &self,
         session: &Arc<Session>,
         context: Id,
         class: Class,
-        size: usize,
-        alignment: usize,
+        (size, alignment): (usize, usize),
+        most: usize,
     ) -> ClResult<usize> {
-        let len = size.checked_next_multiple_of(ALIGNMENT).ok_or(CL_INVALID_BUFFER_SIZE)?;
-        let alignment = alignment.max(if size < PAGED_BYTES { ALIGNMENT } else { PAGE });
+        let len = with_padding(size).min(most.next_multiple_of(ALIGNMENT));
+        let alignment =
+            alignment.max(if size < PAGED_BYTES || !slab::has_slack(len, most) { ALIGNMENT } else { PAGE });
         let take = |slab: Arc<Slab>| {
             let start = slab.free.lock().take(len, alignment)?.start;
             Some(Arc::new(Allocation { slab, range: start..start + size }))
@@ -116,7 +139,7 @@ impl Shadow {
             Some(allocation) => allocation,
             None => {
                 let slab =
-                    pool.grow(session, context, class, len + alignment.saturating_sub(SLAB_ALIGNMENT))?;
+                    pool.grow(session, context, class, len + alignment.saturating_sub(SLAB_ALIGNMENT), most)?;
                 let mut slabs = self.slabs.lock();
                 slabs.retain(|_, slab| slab.strong_count() > 0);
                 slabs.insert(slab.range.start, Arc::downgrade(&slab));
@@ -150,8 +173,17 @@ impl Shadow {
     }
 
     /// As `find`, for a kernel's argument: a pointer just past the end is as good as any other in C.
-    pub fn find_for_kernel(&self, address: usize) -> Option<Arc<Allocation>> {
-        self.find(address).or_else(|| self.find(address.checked_sub(1)?))
+    pub fn find_for_kernel(&self, address: usize) -> impl Iterator<Item = Arc<Allocation>> + use<> {
+        let allocations = self.allocations.lock();
+        let mut nearest = allocations.range(..=address).rev().map(|(_, allocation)| allocation);
+        [nearest.next(), nearest.next()]
+            .map(|found| found.filter(|found| address <= found.range.end).cloned())
+            .into_iter()
+            .flatten()
+    }
+
+    pub fn has_been_used(&self) -> bool {
+        !self.slabs.lock().is_empty()
     }
 
     /// Whether any of this range is in a slab, allocated or not.
@@ -171,11 +203,21 @@ impl Shadow {
         result
     }
 
-    /// Whether the program has any of this range mapped.
-    pub fn is_mapped(&self, allocation: &Allocation, range: &Range<usize>) -> bool {
-        self.with_mappings(allocation, |list| {
-            list.iter().any(|mapping| meet(&mapping.region.addresses(), range))
-        })
+    /// Whether the program has all of this range mapped for writing, for a command that `is_gated` by a
+    /// user event or not. One that is not cannot be ordered after a map that is.
+    pub fn is_writable(&self, allocation: &Allocation, range: &Range<usize>, is_gated: bool) -> bool {
+        let holds = |map: &Arc<Completion>| {
+            map.has_completed() || (!map.has_ended() && (is_gated || !map.is_gated()))
+        };
+        let mut mapped: Vec<_> = self.with_mappings(allocation, |list| {
+            let written = list
+                .iter()
+                .filter(|mapping| mapping.is_written && mapping.made_by.as_ref().is_none_or(holds));
+            written.map(|mapping| mapping.region.addresses()).collect()
+        });
+        mapped.sort_by_key(|mapped| mapped.start);
+        mapped.iter().fold(range.start, |end, next| if next.start <= end { end.max(next.end) } else { end })
+            >= range.end
     }
 }
 

@@ -77,15 +77,24 @@ impl Slab {
 
     /// `None` if the address cannot be had here.
     fn adopt(session: &Arc<Session>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
-        let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(SLAB_ALIGNMENT))?;
+        let range =
+            address..address.checked_add(size).filter(|_| address.is_multiple_of(super::ALIGNMENT))?;
         let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
-        let pages = if is_remote { None } else { Some(Pages::at(address, size)?) };
-        let twin = pages.as_ref().filter(|_| class.kind.is_twinned()).map(Pages::twin).transpose().ok()?;
-        let digests = pages.as_ref().filter(|_| class.kind == SlabKind::Coarse).map(Pages::digests);
+        let pages = if is_remote { None } else { Some(Pages::around(range.clone())?) };
+        let twin = pages
+            .as_ref()
+            .filter(|_| class.kind.is_twinned())
+            .map(|pages| pages.twin(range.clone()))
+            .transpose()
+            .ok()?;
+        let digests = pages
+            .as_ref()
+            .filter(|_| class.kind == SlabKind::Coarse)
+            .map(|pages| pages.digests(range.clone()));
         session.receive_patches(id, twin.as_ref());
         let mut free = FreeRanges::default();
         free.give(range.clone());
-        let shadow = pages.as_ref().map(Pages::start);
+        let shadow = pages.and_then(|pages| pages.start().advance(address - pages.start().address()).ok());
         Some(Arc::new(Self {
             session: session.clone(),
             id,
@@ -111,6 +120,11 @@ impl Drop for Slab {
     }
 }
 
+/// Whether the driver has room to align a slab of this size. Otherwise it lies wherever the driver puts it.
+pub(super) fn has_slack(size: usize, most: usize) -> bool {
+    size.saturating_add(2 * SLAB_ALIGNMENT) <= most
+}
+
 /// The slabs of one class.
 #[derive(Default)]
 pub(super) struct Pool {
@@ -132,13 +146,16 @@ impl Pool {
         context: Id,
         class: Class,
         needed: usize,
+        most: usize,
     ) -> ClResult<Arc<Slab>> {
         // An empty slab that was too small is only in the way.
         self.latest.take_if(|slab| slab.free.lock().longest() == slab.range.len());
         self.all.retain(|slab| slab.strong_count() > 0);
         let held: usize = self.slabs().map(|slab| slab.range.len()).sum();
-        let (usual, exact) =
-            (held.clamp(SLAB_BYTES.start, SLAB_BYTES.end), needed.next_multiple_of(SLAB_ALIGNMENT));
+        let (usual, exact) = (
+            held.clamp(SLAB_BYTES.start, SLAB_BYTES.end),
+            if has_slack(needed, most) { needed.next_multiple_of(SLAB_ALIGNMENT) } else { needed },
+        );
         let size = if exact > usual / 2 { exact } else { usual };
         // A device that is nearly full may still have room for what was asked.
         let make = |size| Slab::new(session, context, class, size);

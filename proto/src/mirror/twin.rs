@@ -37,7 +37,7 @@ struct State {
 
 impl Twin {
     /// # Safety
-    /// `memory` is whole pages that can be read and written for as long as `owner` lives. They are all zeros as yet.
+    /// `memory` is whole lines of 64 bytes that can be read and written for as long as `owner` lives. They are all zeros as yet.
     pub unsafe fn new(
         memory: Range<usize>,
         owner: Owner,
@@ -99,7 +99,7 @@ impl Twin {
     /// Appends the line at `at` if it has changed. `next` is where the last one appended ended.
     fn encode_line(&self, at: usize, copy: &mut [u8], next: &mut usize, out: &mut Vec<u8>) {
         let known = &mut copy[at..at + LINE];
-        // SAFETY: as for `differs`. The memory starts on a page, so the line is aligned.
+        // SAFETY: as for `differs`. The line is aligned, since the memory is.
         let words = unsafe { ((self.address + at) as *const [u64; LINE / 8]).read_volatile() };
         let (mut line, mut mask): (Line, u64) = ([0; LINE], 0);
         for (index, word) in words.into_iter().enumerate() {

@@ -78,7 +78,7 @@ impl Watch {
         kernel().is_some()
     }
 
-    /// `range` is whole pages, which stay mapped while `owner` lives.
+    /// `range` stays mapped while `owner` lives. The kernel refuses one that is not whole pages.
     pub fn new(range: Range<usize>, owner: Owner) -> Option<Self> {
         let mut register = [range.start as u64, range.len() as u64, REGISTER_MODE_WP, 0];
         // SAFETY: the call takes four words, and this mode changes nothing that a program can see.

@@ -177,7 +177,8 @@ impl Kernel {
         self.set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, &slabs(false))?;
         self.set_exec_info(CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, &slabs(true))?;
         self.set_exec_info(CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, &addresses.collect::<Vec<_>>())?;
-        if indirect.kinds != 0 {
+        // Intel's runtime takes a list of USM only along with the flags.
+        if indirect.kinds != 0 || indirect.slabs.iter().any(|slab| slab.kind.is_unified()) {
             // Shared slabs may be host memory to the driver, so all three are set. It refuses a kind that it lacks.
             for name in CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL
                 ..=CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL

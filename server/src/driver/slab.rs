@@ -42,20 +42,28 @@ impl Slab {
         device: Option<&Device>,
         size: usize,
     ) -> ClResult<Self> {
-        ensure(size > 0 && size.is_multiple_of(SLAB_ALIGNMENT), CL_INVALID_BUFFER_SIZE)?;
+        ensure(size > 0 && size.is_multiple_of(128), CL_INVALID_BUFFER_SIZE)?;
+        let limits = context.devices.iter().map(|device| device.info.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
+        let padded = size.saturating_add(SLAB_ALIGNMENT);
         // Drivers refuse large alignments. One that gives whole pages anyway need not be asked for more.
         let mut allocation = Allocation::new(&context, kind, device, size)?;
-        if !allocation.address.is_multiple_of(SLAB_ALIGNMENT) {
+        let mut address = allocation.address;
+        if !address.is_multiple_of(SLAB_ALIGNMENT) && limits.min() >= Some(padded as u64) {
             drop(allocation);
-            allocation = Allocation::new(&context, kind, device, size.saturating_add(SLAB_ALIGNMENT))?;
+            allocation = Allocation::new(&context, kind, device, padded)?;
+            address = allocation.address.next_multiple_of(SLAB_ALIGNMENT);
         }
-        let (address, allocation) =
-            (allocation.address.next_multiple_of(SLAB_ALIGNMENT), Arc::new(allocation));
+        ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
+        let allocation = Arc::new(allocation);
         let memory = address..address + size;
         let is_ordinary = context.devices.iter().all(|device| device.is_cpu());
         // SAFETY: a CPU driver's allocation is ordinary memory, and the host may use twinned kinds on any.
         let is_blank = (is_ordinary || kind.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
-        let watch = || is_blank.then(|| Watch::new(memory.clone(), allocation.clone())).flatten();
+        let watch = || {
+            (is_blank && std::env::var_os("TELECL_SCAN").is_none_or(|value| value != "1"))
+                .then(|| Watch::new(memory.clone(), allocation.clone()))
+                .flatten()
+        };
         let digests = (kind == SlabKind::Coarse).then(|| Digests::new(size, watch()));
         // SAFETY: the memory has just been cleared, and lasts as long as the allocation.
         let twin =
@@ -83,12 +91,19 @@ impl Slab {
 /// # Safety
 /// Nothing else uses the memory, which is private and anonymous if it `is_ordinary`.
 unsafe fn clear(memory: Range<usize>, is_ordinary: bool) -> bool {
+    let page = rustix::param::page_size();
+    let pages = memory.start.next_multiple_of(page)..memory.end / page * page;
     // SAFETY: by the caller's promise.
     unsafe {
-        let is_discarded =
-            is_ordinary && madvise(memory.start as _, memory.len(), Advice::LinuxDontNeed).is_ok();
-        if !is_discarded {
-            (memory.start as *mut u8).write_bytes(0, memory.len());
+        let zero = |range: Range<usize>| (range.start as *mut u8).write_bytes(0, range.len());
+        let is_discarded = is_ordinary
+            && !pages.is_empty()
+            && madvise(pages.start as _, pages.len(), Advice::LinuxDontNeed).is_ok();
+        if is_discarded {
+            zero(memory.start..pages.start);
+            zero(pages.end..memory.end);
+        } else {
+            zero(memory);
         }
         is_discarded
     }

@@ -13,6 +13,7 @@ tests! {
     a_killed_client_leaves_no_worker
     shared_memory_works_where_both_sides_have_the_same_addresses
     an_allocation_that_cannot_be_mapped_fails_cleanly
+    a_server_finds_changes_without_the_kernels_help
 }
 
 /// A container's system-call filter may forbid turning address randomisation off.
@@ -86,4 +87,11 @@ fn shared_memory_works_where_both_sides_have_the_same_addresses(world: &World) -
 
 fn an_allocation_that_cannot_be_mapped_fails_cleanly(world: &World) -> Result<()> {
     run(&mut world.remote(&world.server.url, "allocate_with_no_address_left"))?.success().map(drop)
+}
+
+fn a_server_finds_changes_without_the_kernels_help(world: &World) -> Result<()> {
+    let mut command = crate::telecld();
+    command.env("TELECL_SCAN", "1");
+    let server = Server::start_with(Transport::Tls, None, command)?;
+    world.compare(&server, "changes_are_found_where_userfaultfd_is_forbidden")
 }

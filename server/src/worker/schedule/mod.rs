@@ -28,7 +28,7 @@ pub use flow::{Download, Upload};
 use line::Line;
 use news::News;
 pub use news::Written;
-use signal::Signal;
+use signal::{Signal, Stage};
 use task::Task;
 pub use work::{Mirror, Work};
 
@@ -142,8 +142,8 @@ impl Schedule {
     /// Makes a quiet command's end known at once, whether or not it has ended yet.
     pub fn hurry(&mut self, event: Option<Id>) -> ClResult {
         match self.shared.events.get(&event.ok_or(CL_INVALID_EVENT)?) {
-            Some(signal) => signal.quiet.set(false),
-            None => self.shared.news.hurry(),
+            Some(signal) if signal.stage() < Stage::Ended => signal.quiet.set(false),
+            _ => self.shared.news.hurry(),
         }
         Ok(())
     }
