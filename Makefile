@@ -47,8 +47,8 @@ conformance: build
 	@scripts/install-missing.sh driver
 	@$(BUILT)/conformance "$(SUITES)" $(OPTIONS)
 
-bench: build
-	@scripts/install-missing.sh driver headers
+bench: build $(PYTHON)/installed
+	@scripts/install-missing.sh driver headers programs
 	@$(BUILT)/bench $(if $(PEER),--peer "$(PEER)") $(OPTIONS)
 
 $(PYTHON)/installed: tests/programs/requirements.txt

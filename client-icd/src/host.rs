@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::mirror::{Digests, Sieve, Twin, Watch};
+use telecl_proto::shared::Arena;
 
 /// `TELECL_SCAN`: changes are found by comparing, without the kernel's help.
 pub static SCANS: AtomicBool = AtomicBool::new(false);
@@ -84,10 +85,10 @@ impl HostRegion {
     }
 
     /// Appends a piece's bytes, packed.
-    pub fn gather(&self, piece: Piece, out: &mut BytesMut) {
+    pub fn gather(&self, piece: Piece, out: &mut impl BufMut) {
         for (address, len) in self.runs(piece) {
             // SAFETY: the run is inside the box, which is valid by the making of `HostPtr`.
-            out.extend_from_slice(unsafe { std::slice::from_raw_parts(address as *const u8, len) });
+            out.put_slice(unsafe { std::slice::from_raw_parts(address as *const u8, len) });
         }
     }
 
@@ -115,15 +116,9 @@ impl HostRegion {
         bytes.freeze()
     }
 
-    /// Copies from a box of the same extent, a piece at a time.
+    /// Copies between linear boxes of one size that do not overlap.
     pub fn copy_from(&self, other: &Self) {
-        let (mut packed, mut offset) = (BytesMut::new(), 0);
-        while let Some(piece) = self.extent().piece_at(offset) {
-            packed.clear();
-            other.gather(piece, &mut packed);
-            self.scatter(piece, &packed);
-            offset += packed.len();
-        }
+        other.view(0..self.extent().bytes(), |bytes| self.scatter(self.extent().whole(), bytes));
     }
 
     /// Spreads packed bytes over a piece. `packed` has the piece's size.
@@ -171,9 +166,23 @@ impl Tracking {
 pub struct Pages {
     address: usize,
     len: usize,
+    on_close: Option<OnClose>,
 }
 
+/// Gets the address of pages that are about to be unmapped.
+type OnClose = Box<dyn FnOnce(usize) + Send + Sync>;
+
 impl Pages {
+    /// A part of the memory that is shared with a worker.
+    pub fn shared(arena: &Arena, offset: usize, len: usize, on_close: OnClose) -> Option<Arc<Self>> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping, wherever the kernel likes, of a file that cannot shrink.
+        let mapped = unsafe {
+            mm::mmap(std::ptr::null_mut(), len, protection, MapFlags::SHARED, arena, offset as u64)
+        };
+        Some(Arc::new(Self { address: mapped.ok()? as usize, len, on_close: Some(on_close) }))
+    }
+
     pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {
         let pages = Self::map(0, len, MapFlags::empty()).ok_or(CL_OUT_OF_HOST_MEMORY)?;
         // SAFETY: this is advice about our own mapping, which the kernel may ignore.
@@ -194,7 +203,7 @@ impl Pages {
         // SAFETY: no flag lets the mapping replace another.
         let mapped =
             unsafe { mm::mmap_anonymous(address as _, len, ProtFlags::READ | ProtFlags::WRITE, flags) };
-        mapped.ok().map(|address| Arc::new(Self { address: address as usize, len }))
+        mapped.ok().map(|address| Arc::new(Self { address: address as usize, len, on_close: None }))
     }
 
     /// For a `range` of its addresses that has not been written yet.
@@ -220,6 +229,9 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        if let Some(on_close) = self.on_close.take() {
+            on_close(self.address);
+        }
         // SAFETY: this is our mapping, and every `HostPtr` into it keeps it alive.
         let _ = unsafe { mm::munmap(self.address as _, self.len) };
     }

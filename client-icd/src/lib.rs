@@ -16,6 +16,7 @@ mod session;
 pub mod settings;
 mod shadow;
 mod stats;
+mod trace;
 pub mod transport;
 
 /// The same cases in every run of a property test.

@@ -16,6 +16,8 @@ pub struct Settings {
     pub stats: bool,
     /// `TELECL_SCAN`: changes to SVM and USM are found by comparing, without the kernel's help.
     pub scan: bool,
+    /// `TELECL_TRACE`: the file for a timeline.
+    pub trace: Option<String>,
     /// `TELECL_LOG`: a filter such as `debug`.
     pub log: Option<String>,
 }
@@ -49,6 +51,7 @@ impl Settings {
             sync: switch("TELECL_SYNC")?.unwrap_or(file.sync),
             stats: switch("TELECL_STATS")?.unwrap_or(file.stats),
             scan: switch("TELECL_SCAN")?.unwrap_or(file.scan),
+            trace: variable("TELECL_TRACE").or(file.trace).filter(|path| !path.is_empty()),
             log: variable("TELECL_LOG").or(file.log),
         })
     }

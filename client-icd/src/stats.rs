@@ -35,7 +35,7 @@ pub fn enable() {
 
 /// Runs one OpenCL call, to which all that this thread spends meanwhile is charged.
 pub fn within<T>(call: &'static str, run: impl FnOnce() -> T) -> T {
-    let outer = CALL.replace(call);
+    let (outer, _span) = (CALL.replace(call), crate::trace::call(call));
     add(|cost| cost.calls += 1);
     let result = run();
     CALL.set(outer);

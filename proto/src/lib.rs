@@ -11,6 +11,9 @@ pub mod mirror;
 pub mod queries;
 pub mod route;
 pub mod sequence;
+#[allow(unsafe_code)]
+pub mod shared;
+pub mod slots;
 pub mod text;
 pub mod version;
 

@@ -8,8 +8,11 @@ pub const INLINE_BYTES: usize = 64 << 10;
 /// The most bytes in one chunk on a lane, and so the size of a staging slot.
 pub const CHUNK_BYTES: usize = 256 << 10;
 
-/// The chunks that a client may have on their way to the device.
-pub const CHUNK_CREDITS: u32 = 128;
+/// The chunks that may be on their way in each direction.
+pub const SLOTS: usize = 128;
+
+/// The most windows that a session may make in its life, since the worker never reuses their addresses.
+pub const WINDOW_COUNT: usize = 16 << 10;
 
 /// The most lanes in one session.
 pub const LANES: usize = 8;

@@ -1,13 +1,12 @@
 //! The socket between the front and one worker. It carries the session's assignment, and then each
 //! of the session's connections as a file descriptor.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use prost::Message;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use telecl_proto::link::descriptor;
 
 /// All that a worker learns of its session. The key is made for this session alone.
 #[derive(Message)]
@@ -20,6 +19,9 @@ pub struct Assignment {
     /// PKCS #8.
     #[prost(bytes = "vec", tag = "3")]
     pub key: Vec<u8>,
+    /// Whether the client came by a Unix socket, and so may be able to share memory.
+    #[prost(bool, tag = "4")]
+    pub is_local: bool,
 }
 
 pub struct Control(pub OwnedFd);
@@ -33,48 +35,22 @@ impl Control {
     }
 
     pub fn assign(&self, assignment: &Assignment) -> io::Result<()> {
-        self.send(&assignment.encode_to_vec(), &mut SendAncillaryBuffer::default())
+        descriptor::send(self, &assignment.encode_to_vec(), None)
     }
 
     pub fn pass(&self, connection: BorrowedFd<'_>) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        let fds = [connection];
-        ancillary.push(SendAncillaryMessage::ScmRights(&fds));
-        self.send(&[0], &mut ancillary)
+        descriptor::send(self, &[0], Some(connection))
     }
 
-    /// Never waits: a stuck worker must not hold up the front.
-    fn send(&self, bytes: &[u8], ancillary: &mut SendAncillaryBuffer<'_, '_, '_>) -> io::Result<()> {
-        net::sendmsg(&self.0, &[IoSlice::new(bytes)], ancillary, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
-        Ok(())
-    }
-
+    /// Like the next, it fails with `UnexpectedEof` once the front has closed its end, or has died.
     pub fn receive_assignment(&self) -> io::Result<Assignment> {
-        Ok(Assignment::decode(self.receive()?.0.as_slice())?)
+        let mut bytes = vec![0; 8 << 10];
+        let (count, _) = descriptor::receive(self, &mut bytes)?;
+        Ok(Assignment::decode(&bytes[..count])?)
     }
 
     pub fn receive_connection(&self) -> io::Result<Option<OwnedFd>> {
-        Ok(self.receive()?.1)
-    }
-
-    /// Fails with `UnexpectedEof` once the front has closed its end, or has died.
-    fn receive(&self) -> io::Result<(Vec<u8>, Option<OwnedFd>)> {
-        let mut bytes = vec![0; 8 << 10];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        let received = rustix::io::retry_on_intr(|| {
-            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut bytes)], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
-        })?;
-        if received.bytes == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        bytes.truncate(received.bytes);
-        let connection = ancillary.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-            _ => None,
-        });
-        Ok((bytes, connection))
+        Ok(descriptor::receive(self, &mut [0])?.1)
     }
 }
 

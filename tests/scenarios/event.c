@@ -175,3 +175,12 @@ SCENARIO(profiling_times_are_in_order_and_cover_a_whole_transfer) {
          CL_PROFILING_INFO_NOT_AVAILABLE);
   free(host);
 }
+
+SCENARIO(profiling_needs_a_queue_that_asks_for_it) {
+  cl_event event;
+  OK(clEnqueueFillBuffer(queue, zeroed(4), "x", 1, 0, 4, 0, NULL, &event));
+  OK(clFinish(queue));
+  EXPECT(clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, 8, &(cl_ulong){0}, NULL),
+         CL_PROFILING_INFO_NOT_AVAILABLE);
+  EXPECT(INFO(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES), 0);
+}

@@ -250,7 +250,9 @@ SCENARIO_IF(has_svm, maps_and_unmaps_need_no_wait_between_them) {
 SCENARIO_IF(has_fine_svm, only_the_latest_list_and_the_arguments_are_current_for_a_kernel) {
   cl_kernel kernel = kernel_of("kernel void k(global ulong *end) { end[-1] = *(global uint *)end[-2]; }", "");
   cl_ulong *table = allocate(FINE, 128);
-  cl_uint *words[] = {allocate(FINE, 128), allocate(FINE, 128)};
+  // The end of the table is the start of another allocation.
+  allocate(FINE, 100);
+  cl_uint *words[] = {allocate(FINE, 100), allocate(FINE, 100)};
   point(kernel, 0, FINE, table + 16);
   OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof *words, &words[0]));
   cl_kernel clone = remote ? MAKE(clCloneKernel, kernel) : kernel;
@@ -268,7 +270,7 @@ SCENARIO_IF(has_fine_svm, only_the_latest_list_and_the_arguments_are_current_for
   clSVMFree(context, words[0]);
   clSVMFree(context, words[1] + 1);
   clSVMFree(context, &kernel);
-  map(words[1], 128, CL_MAP_READ);
+  map(words[1], 100, CL_MAP_READ);
 }
 
 SCENARIO_IF(has_svm, the_largest_allocation_that_the_device_reports_can_be_made) {

@@ -49,12 +49,22 @@ impl Server {
     }
 
     /// `command` runs `telecld`, and gets its arguments here. With no `state`, the server has a new one.
-    pub fn start_with(transport: Transport, state: Option<&Path>, mut command: Command) -> Result<Self> {
+    pub fn start_with(transport: Transport, state: Option<&Path>, command: Command) -> Result<Self> {
+        Self::start_on("127.0.0.1:0", transport, state, command)
+    }
+
+    /// As `start_with`, at this address if the transport has one.
+    pub fn start_on(
+        address: &str,
+        transport: Transport,
+        state: Option<&Path>,
+        mut command: Command,
+    ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let state = state.map_or_else(|| folder.path().join("state"), Path::to_owned);
         let listen = match transport {
             Transport::Unix => format!("unix:{}", folder.path().join("socket").display()),
-            _ => "127.0.0.1:0".into(),
+            _ => address.into(),
         };
         command.args(["serve", "--listen", &listen, "--state-dir"]).arg(&state).env_remove("TELECL_LOG");
         command.args((transport == Transport::Insecure).then_some("--insecure"));

@@ -67,7 +67,9 @@ pub fn info(event: &Event, name: u32) -> Info {
 
 pub fn profiling_info(event: &Event, name: u32) -> Info {
     ensure(
-        event.completion.time(0).is_some() && event.completion.has_completed(),
+        event.queue.as_ref().is_some_and(|queue| queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0)
+            && event.completion.time(0).is_some()
+            && event.completion.has_completed(),
         CL_PROFILING_INFO_NOT_AVAILABLE,
     )?;
     let time =

@@ -11,6 +11,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::{Enqueued, Info, On, kernel};
 use crate::objects::{Job, Kernel, Object, Queue, Shape};
+use crate::trace;
 
 /// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
 pub struct Range {
@@ -97,7 +98,9 @@ pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Ra
         global: range.global.map(Into::into),
         local: range.local.map(Into::into),
     };
-    let event = on.submit(command_type, Job { asks, ..Job::of(Work::Launch(launch)) })?;
+    let label =
+        trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
+    let event = on.submit(command_type, Job { asks, label, ..Job::of(Work::Launch(launch)) })?;
     if asks {
         kernel.function.proven.lock().insert(shape, local_bytes);
     }

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::extent::{Layout, range_within};
-use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::mirror::Digests;
 use telecl_proto::v1::{Place, place};
 use telecl_proto::{ClResult, ensure};
 
@@ -20,12 +18,13 @@ use crate::shadow::{Allocation, Mapping};
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
 
 /// The job that brings a mapping up to date, and the record that its unmapping needs. `under` is the
-/// SVM or USM that the region is in.
+/// SVM or USM that the region is in, and `buffer` the object that is being mapped.
 pub(super) fn begin(
     flags: u64,
     place: Place,
     region: HostRegion,
     under: Option<&Allocation>,
+    buffer: Option<&Memory>,
 ) -> ClResult<(Job, Mapping)> {
     let discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
     ensure(discards || flags & !(CL_MAP_READ | CL_MAP_WRITE) == 0, CL_INVALID_VALUE)?;
@@ -40,14 +39,15 @@ pub(super) fn begin(
         Some(under) => {
             under.tracking(addresses.start).map(|tracking| Tracking { is_stale: discards, ..tracking })
         }
-        // Digests of what lands show what the program then changes, at a small part of the cost of sending it.
-        None => (is_written && !discards && addresses.len() > INLINE_BYTES).then(|| Tracking {
-            digests: Digests::new(addresses.len(), None),
-            offset: 0,
-            mirror: None,
-            is_stale: false,
-        }),
+        None => None,
     };
+    let own = || {
+        buffer
+            .filter(|buffer| buffer.is_buffer() && under.is_none() && is_written && !discards)?
+            .digests_for(addresses.len())
+    };
+    let tracking =
+        tracking.or_else(|| Some(Tracking { digests: own()?, offset: 0, mirror: None, is_stale: false }));
     let job = if moves && !discards {
         Job::new(Traffic::Read(place, region.clone(), tracking.clone()))
     } else {
@@ -80,7 +80,7 @@ fn map(
     let address = region.addresses().start;
     // Device memory has no shadow to map it through.
     memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
-    let (job, mapping) = begin(flags, place, region, memory.allocation.as_deref())?;
+    let (job, mapping) = begin(flags, place, region, memory.allocation.as_deref(), Some(memory))?;
     if flags & CL_MAP_READ != 0 {
         flags::check_host_access(memory, true)?;
     }

@@ -34,7 +34,7 @@ pub fn create_with_properties(
 ) -> ClResult<Arc<Queue>> {
     context.check_device(&device)?;
     let pairs = || properties.chunks_exact(2).map(|pair| (pair[0], pair[1]));
-    let find = |wanted: u32| pairs().find(|&(key, _)| key == wanted.into()).map(|(_, value)| value);
+    let find = |wanted: u32| pairs().find(|&(key, _)| key == u64::from(wanted)).map(|(_, value)| value);
     let known = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE, HINTS[0].0, HINTS[1].0];
     // A key that is unknown or given twice makes the list longer than the known keys in it.
     ensure(known.into_iter().filter_map(find).count() == pairs().count(), CL_INVALID_VALUE)?;
@@ -90,7 +90,7 @@ fn make(
         id: queue.id(),
         context: context.id(),
         device: queue.device.id(),
-        flags,
+        flags: queue.server_flags(),
         properties: forwarded,
     });
     if !on_device {

@@ -116,7 +116,7 @@ pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -
     check_support(&on)?;
     let (allocation, context) = (holder(&on, address, size)?, on.context().clone());
     let region = allocation.shadow(address)?.bytes(size)?;
-    let (job, mapping) = map::begin(flags, place(address), region, Some(&allocation))?;
+    let (job, mapping) = map::begin(flags, place(address), region, Some(&allocation), None)?;
     if allocation.kind().is_twinned() {
         return on.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking));
     }

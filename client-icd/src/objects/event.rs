@@ -37,8 +37,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if self.queue.is_none() {
-            self.completion.abandon_by_user();
-        }
+        if self.queue.is_none() { self.completion.abandon_by_user() } else { self.completion.disown() }
     }
 }

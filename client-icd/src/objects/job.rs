@@ -8,7 +8,7 @@ use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Sieve;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Place, Read, Write};
+use telecl_proto::v1::{Copy, Place, Read, Write};
 
 use crate::host::{HostRegion, Tracking};
 use crate::session::callbacks::Callback;
@@ -36,6 +36,8 @@ pub struct Job {
     pub kept: Option<Box<dyn Any + Send>>,
     /// The library's own work, done just before the program can see that it has completed.
     pub on_success: Option<Callback>,
+    /// Its name in a trace, if that of its call will not do.
+    pub label: Option<String>,
 }
 
 impl Job {
@@ -49,6 +51,7 @@ impl Job {
             reach: Reach::default(),
             kept: None,
             on_success: None,
+            label: None,
         }
     }
 
@@ -71,9 +74,22 @@ impl Traffic {
         let mirror = |tracking: &Option<Tracking>| {
             tracking.as_ref().and_then(|known| known.mirror).unwrap_or(0) as u64
         };
+        let copy = |from, to, region: &HostRegion| {
+            (
+                Work::Copy(Copy {
+                    from: Some(from),
+                    to: Some(to),
+                    region: Some(region.extent().region().into()),
+                }),
+                None,
+            )
+        };
         match self {
             Self::Device(work) => (work, None),
             Self::Read(from, region, tracking) => {
+                if let Some(to) = session.in_window(&region) {
+                    return copy(from, to, &region);
+                }
                 let read = Read {
                     from: Some(from),
                     region: Some(region.extent().region().into()),
@@ -86,6 +102,9 @@ impl Traffic {
                 )
             }
             Self::Write(to, region, tracking) => {
+                if let Some(from) = session.in_window(&region) {
+                    return copy(from, to, &region);
+                }
                 let (extent, deferred) = (region.extent(), is_gated || session.must_defer_write(&region));
                 let write = Write {
                     to: Some(to),

@@ -6,10 +6,12 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Digests;
 use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
 use super::handle::object;
-use super::{Context, Destructors, Handle};
+use super::{Context, Destructors, Handle, Object};
 use crate::host::{HostPtr, Pages};
 use crate::shadow::{Allocation, Mapping};
 
@@ -64,6 +66,10 @@ struct View {
     /// Kept between mappings for an object that is mapped again and again, to save the page faults.
     kept: Option<Arc<Pages>>,
     was_mapped: bool,
+    /// Of the latest mapping that was searched for changes.
+    digests: Option<Arc<Digests>>,
+    /// How many mappings are still to go unsearched, since that one had changed throughout.
+    rest: u32,
 }
 
 impl Memory {
@@ -128,6 +134,17 @@ impl Memory {
         Place { memory: Some(memory), origin: Some(origin.into()), ..Place::default() }
     }
 
+    /// Digests for a mapping of `len` bytes, if finding its changes is likely to cost less than sending it.
+    pub fn digests_for(&self, len: usize) -> Option<Arc<Digests>> {
+        if len <= INLINE_BYTES || self.context.session.is_local() {
+            return None;
+        }
+        let mut view = self.view.lock();
+        let was_in_vain = view.digests.take().is_some_and(|digests| digests.has_mostly_changed());
+        view.rest = if was_in_vain { 15 } else { view.rest.saturating_sub(1) };
+        (view.rest == 0).then(|| view.digests.insert(Digests::new(len, None)).clone())
+    }
+
     /// Where its first byte appears when it is mapped.
     pub fn view(&self) -> ClResult<HostPtr> {
         let len = match (&self.host, &self.kind, &self.parent) {
@@ -137,11 +154,12 @@ impl Memory {
             _ => self.size,
         };
         let mut view = self.view.lock();
-        let pages = view.pages.upgrade().map_or_else(|| Pages::anywhere(len), Ok)?;
+        let is_kept =
+            std::mem::replace(&mut view.was_mapped, true) || self.flags & CL_MEM_ALLOC_HOST_PTR != 0;
+        let window = || is_kept.then(|| self.context.session.open_window(self.context.handle().id, len))?;
+        let pages = view.pages.upgrade().or_else(window).map_or_else(|| Pages::anywhere(len), Ok)?;
         view.pages = Arc::downgrade(&pages);
-        if std::mem::replace(&mut view.was_mapped, true) || self.flags & CL_MEM_ALLOC_HOST_PTR != 0 {
-            view.kept = Some(pages.clone());
-        }
+        view.kept = is_kept.then(|| pages.clone());
         Ok(pages.start())
     }
 }

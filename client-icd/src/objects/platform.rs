@@ -17,7 +17,7 @@ use super::{Handle, Object};
 use crate::session::{self, Session};
 use crate::settings::Settings;
 use crate::transport::{self, Server};
-use crate::{capabilities, guest, host, stats};
+use crate::{capabilities, guest, host, stats, trace};
 
 /// A server, and the session with it once a program needs one. Listing devices does not.
 struct Host {
@@ -89,8 +89,16 @@ fn start_reports(settings: &Settings) {
     if settings.stats {
         stats::enable();
     }
+    if let Some(path) = &settings.trace
+        && let Err(error) = trace::start(path)
+    {
+        guest::warn(format_args!("TELECL_TRACE: cannot write {path}: {error}"));
+    }
     guest::at_exit(|| {
         session::say_goodbye();
+        if let Err(error) = trace::finish() {
+            guest::warn(format_args!("TELECL_TRACE: {error}"));
+        }
         guest::write_all(rustix::stdio::stderr(), stats::report().unwrap_or_default().as_bytes());
     });
 }

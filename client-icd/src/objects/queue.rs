@@ -42,6 +42,10 @@ impl Queue {
         self.stream.flags()
     }
 
+    pub fn server_flags(&self) -> u64 {
+        self.stream.server_flags()
+    }
+
     /// Puts a queue with other flags in its place on the server, once its commands have finished.
     pub fn change_flags(&self, flags: u64) -> ClResult {
         self.finish()?;
@@ -52,7 +56,7 @@ impl Queue {
             id: self.id(),
             context: self.context.id(),
             device: self.device.id(),
-            flags,
+            flags: self.server_flags(),
             properties: Vec::new(),
         };
         self.context.session.post(Body::CreateQueue(command))

@@ -13,7 +13,8 @@ use telecl_proto::v1::{Enqueue, Finish, Id};
 use telecl_proto::{ClResult, check};
 
 use super::{Context, Job, Traffic};
-use crate::session::{Completion, Direction, Pending, Session};
+use crate::session::{Aftermath, Completion, Direction, Pending, Session};
+use crate::trace;
 
 /// A queue on the server, and what the client knows of its progress.
 pub(super) struct Stream {
@@ -71,6 +72,16 @@ impl Stream {
         self.flags.load(SeqCst)
     }
 
+    /// The flags of its queue on the server. A trace needs the device's times.
+    pub fn server_flags(&self) -> u64 {
+        self.flags()
+            | if trace::is_on() && self.flags() & CL_QUEUE_ON_DEVICE == 0 {
+                CL_QUEUE_PROFILING_ENABLE
+            } else {
+                0
+            }
+    }
+
     pub fn set_flags(&self, flags: u64) {
         self.flags.store(flags, SeqCst);
     }
@@ -81,7 +92,7 @@ impl Stream {
 
     /// Returns the command's completion if it is visible.
     pub fn submit(&self, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept, on_success } = job;
+        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept, on_success, label } = job;
         let session = &self.session;
         let asks = asks || session.is_synchronous;
         session.wait_for_room()?;
@@ -105,8 +116,10 @@ impl Stream {
             && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
         let is_quiet =
             returns_early || !(is_visible || is_blocking || kept.is_some() || on_success.is_some());
-        let completion = (!is_quiet || returns_early || payload.is_some() || using.is_some())
-            .then(|| Completion::new(session, CL_QUEUED, gate));
+        let traced = trace::Command::new(self.id, label).filter(|_| !is_finish);
+        let completion =
+            (!is_quiet || traced.is_some() || returns_early || payload.is_some() || using.is_some())
+                .then(|| Completion::new(session, CL_QUEUED, gate));
 
         fence.take_if(|fence| fence.completion.has_ended());
         let fenced = fence
@@ -129,8 +142,9 @@ impl Stream {
             }
             None => kept,
         };
-        let pending =
-            completion.clone().map(|completion| Pending::new(completion).with(payload, kept, on_success));
+        let pending = completion.clone().map(|completion| {
+            Pending::of_command(completion, self.id, payload, Aftermath { kept, on_success, traced })
+        });
         let call = session.enqueue(Body::Enqueue(command), pending, asks);
         match completion.clone() {
             Some(completion) if returns_early => {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use opencl_sys::*;
 use parking_lot::Mutex;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{CreateUserEvent, Id, SetUserEvent};
+use telecl_proto::v1::{CreateUserEvent, Disown, Id, SetUserEvent};
 use telecl_proto::{ClResult, ensure};
 
 use super::{Pending, Session, callbacks};
@@ -75,6 +75,13 @@ impl Completion {
     /// Whether it may still be waiting for the program to set a user event.
     pub fn is_gated(&self) -> bool {
         self.gate.is_some_and(|epoch| epoch == self.session.user_epoch())
+    }
+
+    /// Notes that the program has released a command's event, so that only its queue waits for it.
+    pub fn disown(&self) {
+        if !self.has_ended() {
+            self.session.tell(Body::Disown(Disown { event: Some(self.id) }));
+        }
     }
 
     pub fn status(&self) -> i32 {

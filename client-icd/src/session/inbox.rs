@@ -11,7 +11,7 @@ use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Fetch, Id, NoticeBatch, command};
 
 use super::{Session, callbacks};
-use crate::{guest, stats};
+use crate::{guest, stats, trace};
 
 type Broken = Box<dyn std::error::Error>;
 
@@ -62,6 +62,7 @@ impl Session {
 
     fn take_batch(&self, inbox: &mut Inbox, message: Bytes) -> Result<(), Broken> {
         let bytes = message.len();
+        let _span = trace::wire("batch in", bytes);
         let batch = NoticeBatch::decode(message)?;
         let mut outbox = self.outbox.lock();
         let is_new = outbox.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
@@ -79,7 +80,7 @@ impl Session {
                     let slot = ledger.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
                     *slot = Some(reply);
                 }
-                Body::Credit(chunks) => self.lanes.add_credit(chunks),
+                Body::Freed(freed) => self.lanes.free(&freed.slots),
                 Body::Failure(failure) => {
                     tracing::warn!(
                         "a command failed with {} after its call had returned; TELECL_SYNC=1 finds it",

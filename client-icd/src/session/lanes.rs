@@ -1,56 +1,69 @@
 //! The client's end of the lanes: chunks on their way between the wire and the program's memory.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
-use telecl_proto::limits::{CHUNK_BYTES, CHUNK_CREDITS, useful_lanes};
+use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
 use telecl_proto::link::{Kind, Link};
 use telecl_proto::mirror::runs;
+use telecl_proto::shared::Flow;
+use telecl_proto::slots::Seen;
 use telecl_proto::v1::Chunk;
 
 use super::Session;
 use super::transfer::Transfer;
-use crate::transport::Worker;
-use crate::{guest, stats};
+use super::uploads::{Packed, Uploads};
+use crate::{guest, stats, trace};
+
+/// The server hears of landed chunks this many at a time. It has plenty of other slots.
+const CONFIRMED_TOGETHER: usize = SLOTS / 16;
 
 pub(super) struct Lanes {
-    worker: Worker,
+    count: usize,
     opened: Once,
     bells: Bells,
     links: Mutex<Vec<Arc<Link>>>,
     uploads: Mutex<Uploads>,
-}
-
-struct Uploads {
-    /// Strictly in order, so that the command that the server can run first is never short of credit.
-    queue: VecDeque<Arc<Transfer>>,
-    credit: u32,
+    seen: Mutex<Seen>,
+    /// The slot and turn of each chunk that the server has not been told of.
+    landed: Mutex<Vec<u64>>,
 }
 
 impl Lanes {
-    pub fn new(worker: Worker) -> Self {
-        let uploads = Uploads { queue: VecDeque::new(), credit: CHUNK_CREDITS }.into();
-        Self { worker, opened: Once::new(), bells: Bells::default(), links: Mutex::default(), uploads }
+    pub fn new(count: usize) -> Self {
+        Self {
+            count,
+            opened: Once::new(),
+            bells: Bells::default(),
+            links: Mutex::default(),
+            uploads: Mutex::default(),
+            seen: Mutex::default(),
+            landed: Mutex::default(),
+        }
     }
 
     pub fn upload(&self, transfer: Arc<Transfer>) {
         let chunks = transfer.extent.bytes().div_ceil(CHUNK_BYTES);
-        self.uploads.lock().queue.push_back(transfer);
+        self.uploads.lock().add(transfer);
         self.bells.ring(chunks);
     }
 
-    pub fn add_credit(&self, chunks: u32) {
+    /// Takes back slots that the server has finished with.
+    pub fn free(&self, slots: &[u32]) {
         let mut uploads = self.uploads.lock();
-        let was_short = uploads.credit == 0 && !uploads.queue.is_empty();
-        uploads.credit = uploads.credit.saturating_add(chunks);
+        for slot in slots.iter().map(|&slot| slot as usize) {
+            if let Some(packed) = uploads.sent.release(slot, None) {
+                uploads.give_back(packed.transfer.queue, slot);
+            }
+        }
+        let has_more = !uploads.is_empty();
         drop(uploads);
-        if was_short {
-            self.bells.ring(usize::MAX);
+        if has_more {
+            self.bells.ring(slots.len());
         }
     }
 
@@ -63,7 +76,7 @@ impl Session {
     /// Starts connecting the lanes, the first time. It does not wait for them.
     pub fn open_lanes(self: &Arc<Self>) {
         self.lanes.opened.call_once(|| {
-            for _ in 0..useful_lanes().min(self.lanes.worker.lanes) {
+            for _ in 0..self.lanes.count {
                 let session = self.clone();
                 if let Err(error) = guest::spawn("lane", move || session.run_lane()) {
                     guest::warn(format_args!("cannot start a thread for transfers: {error}"));
@@ -75,8 +88,8 @@ impl Session {
     }
 
     fn run_lane(&self) {
-        let Err(error) = self.lanes.worker.connect(Kind::Lane).and_then(|(link, _parent_only)| {
-            let link = Arc::new(link);
+        let Err(error) = self.worker.connect(Kind::Lane).and_then(|connection| {
+            let link = Arc::new(connection.link);
             self.lanes.links.lock().push(link.clone());
             lane::run(&link, &self.lanes.bells, self)
         });
@@ -84,42 +97,81 @@ impl Session {
         self.receive();
         self.lose(error);
     }
-}
 
-impl Endpoint for Session {
-    fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
+    /// The next chunk of any write that has something to send.
+    fn pack_next(&self) -> Option<Packed> {
         loop {
-            let mut uploads = self.lanes.uploads.lock();
-            let transfer = uploads.queue.front().filter(|_| uploads.credit > 0)?.clone();
-            let Some(piece) = transfer.take_piece() else {
-                uploads.queue.pop_front();
+            let (transfer, piece, slot) = self.lanes.uploads.lock().take()?;
+            let Some((mut header, mut parts)) = transfer.pack(piece) else {
+                self.lanes.uploads.lock().give_back(transfer.queue, slot);
                 continue;
             };
-            uploads.credit -= 1;
-            drop(uploads);
-            match transfer.pack(piece) {
-                Some((header, parts)) => {
-                    let chunk =
-                        encoder.chunk(&header, runs::bytes(&parts), |out| transfer.gather(&parts, out));
-                    stats::add_to(transfer.call, |cost| cost.sent += chunk.len());
-                    return Some(chunk);
-                }
-                None => self.lanes.add_credit(1),
+            let bytes = runs::bytes(&parts);
+            stats::add_to(transfer.call, |cost| cost.sent += bytes + header.encoded_len());
+            if let Some(arena) = self.windows.arena() {
+                arena.with_slot(Flow::ToServer, slot, |mut room| transfer.gather(&parts, &mut room));
+                (header.in_slot, parts) = (Some(bytes as u32), Vec::new());
             }
+            let keep = |header: &Chunk| Packed {
+                transfer: transfer.clone(),
+                header: header.clone(),
+                parts: parts.clone(),
+            };
+            self.lanes.uploads.lock().sent.add(slot, &mut header, keep);
+            return Some(Packed { transfer, header, parts });
         }
     }
 
-    fn deliver(&self, chunk: Chunk) -> io::Result<()> {
+    fn land(&self, chunk: &Chunk) -> io::Result<()> {
         // A read that has failed may still have chunks on their way.
         let Some(read) = self.ledger.lock().get(chunk.transfer).and_then(|pending| pending.transfer.clone())
         else {
             return Ok(());
         };
-        stats::add_to(read.call, |cost| cost.received += chunk.encoded_len());
-        read.land(chunk.offset as usize, &chunk.runs, &chunk.data)?;
+        let land = |data: &[u8]| {
+            let _span = trace::wire("chunk in", data.len());
+            stats::add_to(read.call, |cost| {
+                cost.received += chunk.encoded_len() + data.len() - chunk.data.len()
+            });
+            read.land(chunk.offset as usize, &chunk.runs, data)
+        };
+        match self.windows.arena().zip(chunk.in_slot.filter(|_| chunk.data.is_empty())) {
+            Some((arena, len)) => arena.with_slot(Flow::ToClient, chunk.slot as usize, |slot| {
+                land(&slot[..CHUNK_BYTES.min(len as usize)])
+            }),
+            None => land(&chunk.data),
+        }?;
         if read.has_landed() {
             self.resume_progress();
         }
+        Ok(())
+    }
+}
+
+impl Endpoint for Session {
+    fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
+        let mut landed = self.lanes.landed.lock();
+        if landed.len() >= 2 * CONFIRMED_TOGETHER {
+            return Some(encoder.chunk(
+                &Chunk { landed: std::mem::take(&mut landed), ..Chunk::default() },
+                0,
+                |_| (),
+            ));
+        }
+        drop(landed);
+        let started = trace::now();
+        let repeat = self.lanes.uploads.lock().sent.next_repeat().cloned();
+        let Packed { transfer, header, parts } = repeat.or_else(|| self.pack_next())?;
+        let bytes = runs::bytes(&parts);
+        let _span = trace::wire("chunk out", bytes + header.in_slot.unwrap_or(0) as usize).since(started);
+        Some(encoder.chunk(&header, bytes, |out| transfer.gather(&parts, out)))
+    }
+
+    fn deliver(&self, chunk: Chunk) -> io::Result<()> {
+        if self.lanes.seen.lock().is_new(&chunk)? {
+            self.land(&chunk)?;
+        }
+        self.lanes.landed.lock().extend([chunk.slot.into(), chunk.turn]);
         Ok(())
     }
 }

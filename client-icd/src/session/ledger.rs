@@ -16,35 +16,43 @@ use super::callbacks::Callback;
 use super::transfer::{Direction, Payload, Transfer};
 use super::{Completion, LOST, Session};
 use crate::host::HostRegion;
+use crate::trace;
 
 /// Takes a context's messages.
 pub type Listener = Arc<dyn Fn(ContextMessage) + Send + Sync>;
+
+/// What must happen when a command ends.
+#[derive(Default)]
+pub struct Aftermath {
+    /// What must outlive the command.
+    pub kept: Option<Box<dyn Any + Send>>,
+    /// The library's own work, done just before the program can see that the command has completed.
+    pub on_success: Option<Callback>,
+    pub traced: Option<trace::Command>,
+}
 
 /// A command whose `Done` has not come.
 pub struct Pending {
     pub(super) completion: Arc<Completion>,
     pub(super) transfer: Option<Arc<Transfer>>,
-    /// What must outlive the command.
-    kept: Option<Box<dyn Any + Send>>,
-    on_success: Option<Callback>,
+    aftermath: Aftermath,
 }
 
 impl Pending {
     pub fn new(completion: Arc<Completion>) -> Self {
-        Self { completion, transfer: None, kept: None, on_success: None }
+        Self { completion, transfer: None, aftermath: Aftermath::default() }
     }
 
-    pub fn with(
-        self,
+    pub fn of_command(
+        completion: Arc<Completion>,
+        queue: Id,
         payload: Option<Payload>,
-        kept: Option<Box<dyn Any + Send>>,
-        on_success: Option<Callback>,
+        aftermath: Aftermath,
     ) -> Self {
         Self {
-            transfer: payload.map(|payload| Transfer::new(self.completion.id, payload)),
-            kept,
-            on_success,
-            ..self
+            transfer: payload.map(|payload| Transfer::new(completion.id, queue, payload)),
+            completion,
+            aftermath,
         }
     }
 
@@ -53,8 +61,12 @@ impl Pending {
         if let Some(transfer) = self.transfer {
             transfer.revoke();
         }
-        drop(self.kept);
-        if let Some(work) = self.on_success.filter(|_| status == CL_COMPLETE) {
+        let Aftermath { kept, on_success, traced } = self.aftermath;
+        drop(kept);
+        if let Some(traced) = traced {
+            traced.end(&times);
+        }
+        if let Some(work) = on_success.filter(|_| status == CL_COMPLETE) {
             work();
         }
         self.completion.advance(status.min(CL_COMPLETE), times);

@@ -11,6 +11,8 @@ mod ledger;
 mod pump;
 mod transfer;
 mod turn;
+mod uploads;
+mod windows;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -28,16 +30,17 @@ use telecl_proto::v1::{Command, Goodbye, Id, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
 
 use crate::guest::{self, ParentOnly};
-use crate::transport::Server;
-use crate::{stats, transport};
+use crate::transport::{Connection, Server, Worker};
+use crate::{stats, trace, transport};
 pub use completion::Completion;
 use inbox::Inbox;
 use lanes::Lanes;
 use ledger::Ledger;
-pub use ledger::{Listener, Pending};
+pub use ledger::{Aftermath, Listener, Pending};
 use pump::Pump;
 pub use transfer::{Direction, Payload};
 use turn::Turns;
+use windows::Windows;
 
 /// What every call and every unfinished event of a lost session gives.
 pub const LOST: i32 = CL_OUT_OF_RESOURCES;
@@ -60,7 +63,9 @@ pub struct Session {
     outbox: Mutex<Outbox>,
     inbox: Mutex<Inbox>,
     ledger: Mutex<Ledger>,
+    worker: Worker,
     lanes: Lanes,
+    windows: Windows,
     pump: Pump,
     turns: Turns,
     calls: AtomicU64,
@@ -86,7 +91,8 @@ impl Session {
     pub fn open(server: &Server, is_synchronous: bool) -> Result<Arc<Self>, String> {
         let worker = server.open().map_err(|error: transport::Error| error.to_string())?;
         let failed = |error: std::io::Error| format!("{server}: cannot reach the session's worker: {error}");
-        let (link, parent_only) = worker.connect(Kind::Commands).map_err(failed)?;
+        let Connection { link, parent_only, arena, lanes } =
+            worker.connect(Kind::Commands).map_err(failed)?;
         let session = Arc::new(Self {
             name: server.to_string(),
             is_synchronous,
@@ -97,7 +103,9 @@ impl Session {
             outbox: Mutex::default(),
             inbox: Mutex::default(),
             ledger: Mutex::default(),
-            lanes: Lanes::new(worker),
+            worker,
+            lanes: Lanes::new(lanes),
+            windows: Windows::new(arena),
             calls: AtomicU64::new(1),
             unacknowledged: AtomicUsize::new(0),
             lost: AtomicBool::new(false),
@@ -240,10 +248,11 @@ impl Session {
     fn send(&self, outbox: &mut Outbox) {
         let batch = outbox.sequencer.seal();
         self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
+        let _span = trace::wire("batch out", batch.len());
         if self.link.send(batch).is_err() {
             // Whoever reads next finds it closed, after the server's last words.
             self.link.socket().shut_down();
-        } else if self.link.socket().is_write_blocked() {
+        } else if self.link.is_write_blocked() {
             self.have_watched(outbox);
         }
     }

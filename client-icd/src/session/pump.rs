@@ -63,6 +63,7 @@ impl Session {
         while !self.is_lost() {
             let watched = self.outbox.lock().watched;
             if self.pump.sleep(if watched { TICK } else { HEARTBEAT }) {
+                self.link.note_woken();
                 self.receive();
             }
             if !watched {
@@ -75,7 +76,7 @@ impl Session {
             }
             // The socket is looked at again, in case it was this process that was stopped.
             if self.silence() > SILENCE
-                && !self.link.socket().wait(true, None, Some(Duration::ZERO))
+                && !self.link.wait(true, None, Some(Duration::ZERO))
                 && self.silence() > SILENCE
             {
                 self.lose(format_args!("the server has been silent for {SILENCE:?}"));
@@ -85,14 +86,14 @@ impl Session {
 
     /// Sends what is waiting, and returns whether anything was. With `may_rest`, stops the ticking if nothing was.
     fn tick(&self, may_rest: bool) -> bool {
-        let blocked = self.link.socket().is_write_blocked();
+        let blocked = self.link.is_write_blocked();
         if blocked && self.link.flush().is_err() {
             self.link.socket().shut_down();
         }
         let sent = self.flush() || blocked;
         let mut outbox = self.outbox.lock();
         let is_empty = outbox.sequencer.open_bytes() == 0 && !outbox.sequencer.owes_acknowledgement();
-        if may_rest && !sent && is_empty && !self.link.socket().is_write_blocked() {
+        if may_rest && !sent && is_empty && !self.link.is_write_blocked() {
             outbox.watched = false;
         }
         sent

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
-use bytes::BytesMut;
+use bytes::BufMut;
 use parking_lot::{Mutex, RwLock};
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::INLINE_BYTES;
@@ -37,6 +37,7 @@ pub struct Payload {
 
 pub(super) struct Transfer {
     id: Id,
+    pub queue: Id,
     /// The OpenCL call that its bytes are charged to.
     pub call: &'static str,
     pub direction: Direction,
@@ -63,9 +64,10 @@ struct Sending {
 }
 
 impl Transfer {
-    pub fn new(id: Id, Payload { direction, region, tracking, sieve }: Payload) -> Arc<Self> {
+    pub fn new(id: Id, queue: Id, Payload { direction, region, tracking, sieve }: Payload) -> Arc<Self> {
         Arc::new(Self {
             id,
+            queue,
             call: crate::stats::current(),
             direction,
             extent: region.extent(),
@@ -164,13 +166,13 @@ impl Transfer {
     }
 
     /// Appends the bytes of runs that `pack` gave, or zeros once the command has ended.
-    pub fn gather(&self, runs: &[Range<usize>], out: &mut BytesMut) {
+    pub fn gather(&self, runs: &[Range<usize>], out: &mut impl BufMut) {
         let region = self.region.read();
         for run in runs {
             let piece = self.extent.slice(run.clone()).ok().or_else(|| self.extent.piece_at(run.start));
             match region.as_ref().zip(piece) {
                 Some((region, piece)) => region.gather(piece, out),
-                None => out.resize(out.len() + run.len(), 0),
+                None => out.put_bytes(0, run.len()),
             }
         }
     }

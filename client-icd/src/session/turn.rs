@@ -53,17 +53,34 @@ impl Session {
     }
 
     fn drive(&self, over: &impl Fn() -> bool) {
-        // Before sending, or the pump would wake for the reply.
-        self.pump.listen(self.link.socket(), false);
+        // The pump must not wake for the reply. Shared memory wakes nobody while this thread polls it.
+        let is_shared = self.link.attend(true);
+        let mut is_pump_deaf = false;
+        let mut deafen_pump = || {
+            if !std::mem::replace(&mut is_pump_deaf, true) {
+                self.pump.listen(self.link.socket(), false);
+            }
+        };
+        if !is_shared {
+            deafen_pump();
+        }
         self.flush();
         let started = Instant::now();
         while !over() {
             let timeout = (started.elapsed() < SPIN && spin::take_turn()).then_some(Duration::ZERO);
-            if self.link.socket().wait(true, Some(&self.turns.bell), timeout) {
+            if timeout.is_none() {
+                deafen_pump();
+            }
+            if self.link.wait(true, Some(&self.turns.bell), timeout) {
                 self.receive();
             }
         }
-        self.pump.listen(self.link.socket(), true);
+        if self.link.attend(false) && self.link.wait(true, None, Some(Duration::ZERO)) {
+            self.receive();
+        }
+        if is_pump_deaf {
+            self.pump.listen(self.link.socket(), true);
+        }
     }
 
     /// Has every waiter look again at what it waits for.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use telecl_proto::invite::{self, HostPort, Invite};
 
 pub use front::list_all;
-pub use worker::Worker;
+pub use worker::{Connection, Worker};
 
 /// A loader lists every driver's devices while it starts, so a silent server must not hold up a
 /// program for more than two seconds in all.

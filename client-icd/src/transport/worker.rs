@@ -4,11 +4,14 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
-use telecl_proto::link::{self, Io, Kind, Link, Socket};
+use telecl_proto::limits::useful_lanes;
+use telecl_proto::link::{self, Io, Kind, Link, Socket, share};
 use telecl_proto::route;
+use telecl_proto::shared::Arena;
 use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
@@ -21,8 +24,22 @@ pub struct Worker {
     secret: String,
     tls: Option<TlsConnector>,
     /// The most lanes that it wants.
+    lanes: usize,
+}
+
+pub struct Connection {
+    pub link: Link,
+    pub(crate) parent_only: ParentOnly,
+    /// The memory that a worker on this machine shares.
+    pub arena: Option<Arc<Arena>>,
+    /// How many lanes suit both machines and the way between them.
     pub lanes: usize,
 }
+
+/// Beyond this round trip, one connection's window holds it back before a core does, so more lanes help
+/// even where there are few cores.
+const FAR: Duration = Duration::from_millis(8);
+const FAR_LANES: usize = 4;
 
 impl Worker {
     pub(super) fn new(server: &Server, address: Resolved, opened: Opened) -> Result<Self, Error> {
@@ -37,7 +54,25 @@ impl Worker {
         })
     }
 
-    pub(crate) fn connect(&self, kind: Kind) -> io::Result<(Link, ParentOnly)> {
+    pub(crate) fn connect(&self, kind: Kind) -> io::Result<Connection> {
+        let lanes = useful_lanes().min(self.lanes);
+        if let (Resolved::Unix(path), Kind::Commands) = (&self.address, kind) {
+            match share::connect(
+                self.introduce(UnixStream::connect(path)?)?.into(),
+                &self.secret,
+                OPENING_TIME,
+            ) {
+                Ok((link, arena)) => {
+                    return Ok(Connection {
+                        parent_only: ParentOnly::new(link.socket().clone()),
+                        link,
+                        arena: Some(arena),
+                        lanes,
+                    });
+                }
+                Err(error) => tracing::debug!("no memory is shared with the server: {error}"),
+            }
+        }
         let deadline = Instant::now() + OPENING_TIME;
         let socket = Socket::new(match &self.address {
             Resolved::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, OPENING_TIME)?)?,
@@ -55,7 +90,14 @@ impl Worker {
             }
             None => Box::new(socket.stream()),
         };
-        Ok((link::connect(socket, io, kind, &self.secret, deadline)?, parent_only))
+        let asked = Instant::now();
+        let link = link::connect(socket, io, kind, &self.secret, deadline)?;
+        Ok(Connection {
+            link,
+            parent_only,
+            arena: None,
+            lanes: if asked.elapsed() > FAR { lanes.max(FAR_LANES) } else { lanes },
+        })
     }
 
     /// Names the session, unless the TLS handshake is going to.

@@ -11,8 +11,9 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::call::{Call, Drive};
 use super::frame::Deframer;
-use super::{Call, Drive, Link, Socket, closed};
+use super::{Link, Socket, Wire, closed};
 use crate::limits::{CHUNK_BYTES, MESSAGE_BYTES};
 use crate::route::{COMMANDS_PATH, LANE_PATH};
 
@@ -52,7 +53,7 @@ impl Kind {
     ) -> Link {
         socket.allow_read(false);
         let deframer = Deframer::new(if self == Self::Lane { FRAME_BYTES } else { MESSAGE_BYTES });
-        Link { socket, call: Call { drive: Some(drive), send, receive, deframer }.into() }
+        Link { socket, wire: Wire::Grpc(Call { drive: Some(drive), send, receive, deframer }.into()) }
     }
 }
 

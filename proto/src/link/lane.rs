@@ -65,12 +65,12 @@ pub fn run(link: &Link, bells: &Bells, endpoint: &impl Endpoint) -> io::Result<s
             endpoint.deliver(Chunk::decode(message)?)?;
         }
         // A chunk is taken only when it can leave at once, so that a faster lane gets it otherwise.
-        if !link.socket().is_write_blocked()
+        if !link.is_write_blocked()
             && let Some(chunk) = endpoint.next_chunk(&mut encoder)
         {
             link.send(chunk)?;
         } else {
-            link.socket().wait(true, Some(&bell), None);
+            link.wait(true, Some(&bell), None);
         }
     }
 }

@@ -1,98 +1,109 @@
-//! One bidirectional gRPC call on a connection of its own, driven by whichever thread calls it.
-//!
-//! The wire is ordinary gRPC, but tonic is left out here: it needs a runtime, whose I/O thread adds
-//! a hand-over to every round trip, and its codec copies every payload.
+//! One bidirectional stream of messages on a connection of its own, driven by whichever thread calls it.
+//! It is a gRPC call, or between processes of one machine a pair of rings in shared memory.
 
 mod bell;
+mod call;
+pub mod descriptor;
 pub mod frame;
 mod handshake;
 pub mod lane;
+pub mod share;
 mod socket;
 pub mod spin;
 
 use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use crate::shared::Rings;
 pub use bell::Bell;
-use frame::Deframer;
+use call::Call;
 pub use handshake::{Io, Kind, accept, connect};
 pub use socket::{Socket, Stream};
 
-/// What rustls should be allowed to buffer, so that a whole chunk leaves in one system call.
-pub const TLS_BUFFER_BYTES: usize = 2 * crate::limits::CHUNK_BYTES;
+/// What rustls may buffer. More would save system calls, but not stay in the cache.
+pub const TLS_BUFFER_BYTES: usize = 96 << 10;
 
-/// Makes an HTTP/2 connection read and write what it can. Ready once the connection has closed.
-type Drive = Box<dyn FnMut(&mut Context<'_>) -> Poll<Result<(), h2::Error>> + Send>;
-
-/// No method blocks. Sleep in [`Socket::wait`].
+/// Only `wait` blocks.
 pub struct Link {
     socket: Arc<Socket>,
-    call: Mutex<Call>,
+    wire: Wire,
 }
 
-struct Call {
-    /// `None` once the connection has closed.
-    drive: Option<Drive>,
-    send: h2::SendStream<Bytes>,
-    receive: h2::RecvStream,
-    deframer: Deframer,
+enum Wire {
+    Grpc(Mutex<Call>),
+    Shared(Rings),
 }
 
 impl Link {
-    pub fn socket(&self) -> &Socket {
+    pub fn socket(&self) -> &Arc<Socket> {
         &self.socket
     }
 
-    /// Sends a frame made with [`frame`]. What the socket cannot take yet waits for [`Self::flush`].
+    /// Sends a frame made with [`frame`]. What cannot leave yet waits for [`Self::flush`].
     pub fn send(&self, frame: Bytes) -> io::Result<()> {
-        let mut call = self.call.lock();
-        call.send.send_data(frame, false).map_err(|_| closed())?;
-        call.drive()
+        match &self.wire {
+            Wire::Grpc(call) => call.lock().send(frame),
+            Wire::Shared(rings) => rings.send(&self.socket, Some(frame)),
+        }
     }
 
     pub fn flush(&self) -> io::Result<()> {
-        self.call.lock().drive()
+        match &self.wire {
+            Wire::Grpc(call) => call.lock().drive(),
+            Wire::Shared(rings) => rings.send(&self.socket, None),
+        }
     }
 
-    /// Reads the socket once, and appends the messages that are now complete.
+    /// Reads once, and appends the messages that are now complete. It flushes as well.
     pub fn receive(&self, messages: &mut Vec<Bytes>) -> io::Result<()> {
-        let mut call = self.call.lock();
-        self.socket.allow_read(true);
-        let driven = call.drive();
-        self.socket.allow_read(false);
-        // A peer's last words count, even if its connection closed right behind them.
-        call.take_messages(messages).and(driven)
-    }
-}
-
-impl Call {
-    fn drive(&mut self) -> io::Result<()> {
-        let drive = self.drive.as_mut().ok_or_else(closed)?;
-        if drive(&mut Context::from_waker(Waker::noop())).is_ready() {
-            self.drive = None;
-            return Err(closed());
+        match &self.wire {
+            Wire::Grpc(call) => call.lock().receive(&self.socket, messages),
+            Wire::Shared(rings) => rings.receive(&self.socket, messages),
         }
-        Ok(())
     }
 
-    fn take_messages(&mut self, messages: &mut Vec<Bytes>) -> io::Result<()> {
-        while let Poll::Ready(part) = self.receive.poll_data(&mut Context::from_waker(Waker::noop())) {
-            let part = part.and_then(Result::ok).ok_or_else(closed)?;
-            // Fails only on a stream that has ended, which the next poll reports.
-            let _ = self.receive.flow_control().release_capacity(part.len());
-            self.deframer.feed(part);
-            while let Some(message) = self.deframer.next_message()? {
-                messages.push(message);
+    /// Whether bytes are waiting for room.
+    pub fn is_write_blocked(&self) -> bool {
+        match &self.wire {
+            Wire::Grpc(_) => self.socket.is_write_blocked(),
+            Wire::Shared(rings) => rings.is_blocked(),
+        }
+    }
+
+    /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a ring of
+    /// `bell`, or the timeout. Returns whether the link is ready.
+    pub fn wait(&self, to_read: bool, bell: Option<&Bell>, timeout: Option<Duration>) -> bool {
+        let Wire::Shared(rings) = &self.wire else { return self.socket.wait(to_read, bell, timeout) };
+        if timeout != Some(Duration::ZERO) {
+            let was_attending = rings.attend(false);
+            if !rings.is_ready(to_read) && self.socket.wait(true, bell, timeout) {
+                rings.answer_bell(&self.socket);
             }
+            rings.attend(was_attending);
         }
-        Ok(())
+        rings.is_ready(to_read)
+    }
+
+    /// In shared memory, says whether a thread keeps calling `wait`, so that the peer can spare itself
+    /// and the socket a wake-up. Returns `false` for a link that always shows on its socket.
+    pub fn attend(&self, is_attending: bool) -> bool {
+        let Wire::Shared(rings) = &self.wire else { return false };
+        rings.attend(is_attending);
+        true
+    }
+
+    /// For a thread that has slept on the socket by itself, and been woken.
+    pub fn note_woken(&self) {
+        if let Wire::Shared(rings) = &self.wire {
+            rings.answer_bell(&self.socket);
+        }
     }
 }
 
-fn closed() -> io::Error {
+pub(crate) fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "the connection closed")
 }

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Bell;
 
 /// The most that one system call reads.
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 128 << 10;
 
 pub struct Socket {
     fd: OwnedFd,
@@ -44,7 +44,7 @@ impl Socket {
     }
 
     /// Whether bytes are waiting for room in the socket.
-    pub fn is_write_blocked(&self) -> bool {
+    pub(super) fn is_write_blocked(&self) -> bool {
         self.write_blocked.load(Relaxed)
     }
 
@@ -56,6 +56,28 @@ impl Socket {
     pub fn has_hung_up(&self) -> bool {
         let mut fds = [PollFd::new(&self.fd, PollFlags::RDHUP)];
         rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    /// The first byte that the peer has sent, which stays unread.
+    pub fn peek(&self, patience: Duration) -> Option<u8> {
+        let mut byte = [0];
+        self.wait(true, None, Some(patience));
+        let (count, _) = net::recv(&self.fd, &mut byte, RecvFlags::PEEK | RecvFlags::DONTWAIT).ok()?;
+        (count > 0).then_some(byte[0])
+    }
+
+    /// Sends a byte that means nothing, to wake the peer.
+    pub(crate) fn nudge(&self) {
+        // If the socket is full or closed, the peer has been woken already.
+        let _ = net::send(&self.fd, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    /// Reads such bytes. Returns whether the peer is still there.
+    pub(crate) fn discard_input(&self) -> bool {
+        matches!(
+            net::recv(&self.fd, &mut [0; 64], RecvFlags::DONTWAIT),
+            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR)
+        )
     }
 
     /// Ends the connection, and wakes all that wait on it.
@@ -82,6 +104,20 @@ impl Socket {
             bell.clear();
         }
         !fds[0].revents().is_empty()
+    }
+
+    #[allow(unsafe_code)]
+    fn read_into(&self, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        // SAFETY: `recv` only writes to the room, and says how much of it is now initialised.
+        unsafe {
+            let count = match net::recv(&self.fd, out.unfilled_mut(), RecvFlags::DONTWAIT) {
+                Err(Errno::AGAIN | Errno::INTR) => return Poll::Pending,
+                result => result?.1,
+            };
+            out.assume_init(count);
+            out.advance(count);
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Runs a handshake whose only source of progress is this socket.
@@ -120,6 +156,10 @@ impl AsyncRead for Stream {
         if *taken == buffer.len() {
             if !socket.may_read.swap(false, Relaxed) {
                 return Poll::Pending;
+            }
+            // Without TLS, the caller has room for a whole chunk.
+            if out.remaining() >= READ_BYTES / 2 {
+                return socket.read_into(out);
             }
             buffer.clear();
             *taken = 0;

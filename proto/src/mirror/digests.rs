@@ -26,19 +26,28 @@ struct State {
     /// A digest covers the part of its page that travelled, and says which part that was.
     by_page: Vec<u128>,
     suspects: Suspects,
+    changed_bytes: usize,
 }
 
 impl Digests {
     /// With a `watch`, the watched memory is all zeros as yet.
     pub fn new(size: usize, watch: Option<Watch>) -> Arc<Self> {
-        let state =
-            State { by_page: vec![PRISTINE; size.div_ceil(PAGE)], suspects: Suspects::new(size, watch) };
+        let state = State {
+            by_page: vec![PRISTINE; size.div_ceil(PAGE)],
+            suspects: Suspects::new(size, watch),
+            changed_bytes: 0,
+        };
         Arc::new(Self { size, state: state.into() })
     }
 
     /// Whether a [`Sieve`] must not be made until the writes that it is to find have been done.
     pub fn is_watched(&self) -> bool {
         self.state.lock().suspects.is_watched()
+    }
+
+    /// Whether sieves have found most of the memory changed, so that they were not worth their cost.
+    pub fn has_mostly_changed(&self) -> bool {
+        self.state.lock().changed_bytes > self.size / 4 * 3
     }
 
     /// Notes that these bytes have come from the other side.
@@ -112,6 +121,7 @@ impl Sieve {
         if !found.is_empty() {
             let mut state = self.digests.state.lock();
             state.suspects.note_moved(runs::bytes(&changed));
+            state.changed_bytes += runs::bytes(&changed);
             found.iter().for_each(|&(page, _)| state.by_page[page] = UNKNOWN);
             self.found.lock().extend(found);
         }

@@ -75,7 +75,7 @@ pub fn load() -> Result<(), libloading::Error> {
         clEnqueueReadBufferRect clEnqueueWriteBufferRect clEnqueueCopyBufferRect
         clEnqueueReadImage clEnqueueWriteImage clEnqueueCopyImage clEnqueueFillImage
         clEnqueueCopyImageToBuffer clEnqueueCopyBufferToImage
-        clEnqueueMapBuffer clEnqueueSVMMemcpy clEnqueueSVMMemFill
+        clEnqueueMapBuffer clEnqueueUnmapMemObject clEnqueueSVMMemcpy clEnqueueSVMMemFill
     }
     FUNCTIONS.get_or_init(|| table);
     Ok(())

@@ -6,7 +6,7 @@ use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::{ClResult, ensure};
 
-use super::{Memory, Slab};
+use super::{Memory, Slab, Window};
 
 /// A box of the device's memory that has been checked to lie inside its buffer or slab. An image's
 /// bounds are the driver's to check.
@@ -19,6 +19,7 @@ pub(super) enum Place {
     Buffer(Arc<Memory>, usize),
     Image(Arc<Memory>, [usize; 3]),
     Svm(Arc<Slab>, usize),
+    Window(Arc<Window>, usize),
 }
 
 impl Location {
@@ -42,6 +43,11 @@ impl Location {
         Ok(Self { place: Place::Svm(slab, address), layout })
     }
 
+    pub fn window(window: Arc<Window>, offset: usize, layout: Layout) -> ClResult<Self> {
+        range_within(offset, layout.span(), window.size())?;
+        Ok(Self { place: Place::Window(window, offset), layout })
+    }
+
     pub fn extent(&self) -> Extent {
         self.layout.extent()
     }
@@ -50,10 +56,11 @@ impl Location {
         matches!(self.place, Place::Svm(..))
     }
 
+    /// Whether it is memory that the driver does not keep alive for its commands.
     pub fn uses_svm(&self) -> bool {
         match &self.place {
             Place::Buffer(memory, _) | Place::Image(memory, _) => memory.slab.is_some(),
-            Place::Svm(..) => true,
+            Place::Svm(..) | Place::Window(..) => true,
         }
     }
 
@@ -74,6 +81,7 @@ impl Location {
                 piece.extent.region(),
             ),
             Place::Svm(slab, address) => Self::svm(slab.clone(), address + shift, layout),
+            Place::Window(window, offset) => Self::window(window.clone(), offset + shift, layout),
         }
     }
 

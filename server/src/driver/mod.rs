@@ -28,5 +28,5 @@ pub use memory::{Contents, ImageShape, Memory, Sampler};
 pub use program::Program;
 pub use queue::{Order, Queue, Range};
 pub use slab::Slab;
-pub use staging::{Pin, Pool, Slot};
+pub use staging::{Pin, Pool, Slot, Window};
 pub use transfer::{Host, Transfer};

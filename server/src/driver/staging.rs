@@ -1,25 +1,36 @@
-//! Fixed pools of memory between the wire and the device. They bound what any transfer costs.
+//! Memory between the client and the device: fixed pools, which bound what any transfer costs, and
+//! windows that a client on this machine has mapped too.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
-use telecl_proto::ClResult;
-use telecl_proto::limits::CHUNK_BYTES;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
+use telecl_proto::limits::{CHUNK_BYTES, SLAB_ALIGNMENT, SLOTS};
+use telecl_proto::shared::{Arena, Flow, WINDOWS};
+use telecl_proto::{ClResult, ensure};
 
-use super::api::create;
+use super::api::{create, functions};
 use super::{Context, Queue};
+
+const POOL_BYTES: usize = SLOTS * CHUNK_BYTES;
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Lives as long as the process. Its pages cost nothing until they are used.
 pub struct Pool {
     address: usize,
-    slots: usize,
+    _arena: Option<Arc<Arena>>,
+    state: Mutex<State>,
+}
+
+struct State {
     /// The slot freed last is taken first, while it is still in the cache.
-    free: Mutex<Vec<usize>>,
+    free: Vec<u32>,
+    /// How many at the end of `free` have been freed since `take_freed` was last called.
+    fresh: usize,
 }
 
 /// Room for one chunk.
@@ -29,60 +40,133 @@ pub struct Slot {
 }
 
 impl Pool {
-    pub fn new(slots: usize) -> io::Result<&'static Self> {
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping, wherever the kernel likes.
-        let address =
-            unsafe { mmap_anonymous(null_mut(), slots * CHUNK_BYTES, protection, MapFlags::PRIVATE) }?
-                as usize;
-        Ok(Box::leak(Box::new(Self { address, slots, free: Mutex::new((0..slots).rev().collect()) })))
+    pub fn new(arena: Option<&Arc<Arena>>, flow: Flow) -> io::Result<&'static Self> {
+        let address = match arena {
+            Some(arena) => arena.pool(flow),
+            // SAFETY: a new mapping, wherever the kernel likes, and advice about it that may be ignored.
+            None => unsafe {
+                let address = mmap_anonymous(null_mut(), POOL_BYTES, READ_WRITE, MapFlags::PRIVATE)?;
+                let _ = madvise(address, POOL_BYTES, Advice::LinuxHugepage);
+                address as usize
+            },
+        };
+        let state = State { free: (0..SLOTS as u32).rev().collect(), fresh: 0 }.into();
+        Ok(Box::leak(Box::new(Self { address, _arena: arena.cloned(), state })))
     }
 
     /// A slot, if more than `reserve` are free.
     pub fn take(&'static self, reserve: usize) -> Option<Slot> {
-        let mut free = self.free.lock();
-        (free.len() > reserve).then(|| free.pop())?.map(|index| Slot { pool: self, index })
+        let mut state = self.state.lock();
+        let index = (state.free.len() > reserve).then(|| state.free.pop())?? as usize;
+        state.fresh = state.fresh.saturating_sub(1);
+        Some(Slot { pool: self, index })
     }
 
-    /// Has a GPU's driver lock the pool's pages, which makes its copies ten times as fast and keeps
-    /// them from blocking. Mapping a buffer that lies over the pool does that.
+    /// This very slot, if it is free and has been reported so.
+    pub fn take_at(&'static self, index: usize) -> Option<Slot> {
+        let mut state = self.state.lock();
+        let reported = &state.free[..state.free.len() - state.fresh];
+        let place = reported.iter().rposition(|&free| free as usize == index)?;
+        state.free.remove(place);
+        Some(Slot { pool: self, index })
+    }
+
+    pub fn free_slots(&self) -> usize {
+        self.state.lock().free.len()
+    }
+
+    pub fn take_freed(&self) -> Vec<u32> {
+        let mut state = self.state.lock();
+        let first = state.free.len() - std::mem::take(&mut state.fresh);
+        state.free[first..].to_vec()
+    }
+
     pub fn pin(&'static self, context: &Arc<Context>) -> ClResult<Pin> {
-        let (host, size) = (self.address as *mut _, self.slots * CHUNK_BYTES);
-        let queue = Queue::new(context.clone(), context.device().clone(), 0, &[])?;
-        // SAFETY: the pool is never unmapped. No command uses the buffer, and the map invalidates
-        // instead of copying, so the driver does not write to the pool through it.
+        // SAFETY: the pool is never unmapped.
+        unsafe { Pin::new(context, self.address, POOL_BYTES) }
+    }
+}
+
+/// A part of the shared memory that the device copies to and from directly.
+pub struct Window {
+    pub(super) address: usize,
+    range: Range<usize>,
+    arena: Arc<Arena>,
+    pin: Option<Pin>,
+}
+
+impl Window {
+    pub fn new(arena: Arc<Arena>, context: &Arc<Context>, range: Range<usize>) -> ClResult<Self> {
+        let is_inside = WINDOWS.start <= range.start && range.start < range.end && range.end <= WINDOWS.end;
+        ensure(is_inside && range.start.is_multiple_of(SLAB_ALIGNMENT), CL_INVALID_VALUE)?;
+        // SAFETY: a new mapping, wherever the kernel likes. It is never removed, so that no later
+        // mapping can be taken for memory that the driver still has pinned.
         unsafe {
-            let buffer = Buffer(create(|code| {
-                Ok(cl!(clCreateBuffer(context.raw(), CL_MEM_USE_HOST_PTR, size, host, code)))
-            })?);
-            let flags = CL_MAP_WRITE_INVALIDATE_REGION;
-            create(|code| {
-                Ok(cl!(clEnqueueMapBuffer(
-                    queue.raw(),
-                    buffer.0,
-                    CL_TRUE,
-                    flags,
-                    0,
-                    size,
-                    0,
-                    null(),
-                    null_mut(),
-                    code
-                )))
-            })?;
-            Ok(Pin { _buffer: buffer })
+            let mapped =
+                mmap(null_mut(), range.len(), READ_WRITE, MapFlags::SHARED, &*arena, range.start as u64);
+            let address = mapped.map_err(|_| CL_OUT_OF_HOST_MEMORY)? as usize;
+            let pin =
+                (!context.device().is_cpu()).then(|| Pin::new(context, address, range.len()).ok()).flatten();
+            Ok(Self { address, range, arena, pin })
         }
+    }
+
+    pub fn size(&self) -> usize {
+        self.range.len()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.pin = None;
+        self.arena.discard(&self.range);
     }
 }
 
 owned!(Buffer, cl_mem, clReleaseMemObject);
 
-/// Keeps a pool pinned. Drop it only while no transfer uses the pool.
+/// Has a GPU's driver lock pages, which makes its copies ten times as fast and keeps them from blocking.
+/// Mapping a buffer that lies over them does that. Drop it only while no transfer uses them.
 pub struct Pin {
-    _buffer: Buffer,
+    queue: Queue,
+    buffer: Buffer,
+    mapped: usize,
+}
+
+impl Pin {
+    /// # Safety
+    /// The memory stays mapped for ever.
+    unsafe fn new(context: &Arc<Context>, address: usize, size: usize) -> ClResult<Self> {
+        let queue = Queue::new(context.clone(), context.device().clone(), 0, &[])?;
+        // SAFETY: by the caller's promise. No command uses the buffer, and the map invalidates
+        // instead of copying, so the driver does not write to the memory through it.
+        unsafe {
+            let buffer = Buffer(create(|code| {
+                Ok(cl!(clCreateBuffer(context.raw(), CL_MEM_USE_HOST_PTR, size, address as _, code)))
+            })?);
+            let (on, flags, none) = (queue.raw(), CL_MAP_WRITE_INVALIDATE_REGION, null_mut());
+            let mapped = create(|code| {
+                Ok(cl!(clEnqueueMapBuffer(on, buffer.0, CL_TRUE, flags, 0, size, 0, null(), none, code)))
+            })?;
+            Ok(Self { queue, buffer, mapped: mapped as usize })
+        }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if let Some(unmap) = functions().and_then(|table| table.clEnqueueUnmapMemObject) {
+            // SAFETY: this is the pointer that mapping the buffer gave.
+            unsafe { unmap(self.queue.raw(), self.buffer.0, self.mapped as _, 0, null(), null_mut()) };
+        }
+    }
 }
 
 impl Slot {
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
     fn bytes(&self) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(
             (self.pool.address + self.index * CHUNK_BYTES) as *mut u8,
@@ -95,7 +179,8 @@ impl Deref for Slot {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the slot is this value's alone, inside a mapping that is never removed.
+        // SAFETY: the slot is this value's alone, inside a mapping that is never removed. A client that
+        // shares it and writes out of turn changes only what bytes are copied.
         unsafe { &*self.bytes() }
     }
 }
@@ -109,6 +194,8 @@ impl DerefMut for Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.pool.free.lock().push(self.index);
+        let mut state = self.pool.state.lock();
+        state.free.push(self.index as u32);
+        state.fresh += 1;
     }
 }

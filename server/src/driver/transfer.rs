@@ -85,7 +85,7 @@ macro_rules! host_transfer {
                         let (target, source) = $target_and_source(*address as *mut c_void, host);
                         slab.copier()?(queue, CL_FALSE, target, source, size, n, waits, event)
                     }
-                    Place::Svm(..) => CL_INVALID_VALUE,
+                    Place::Svm(..) | Place::Window(..) => CL_INVALID_VALUE,
                 })
             })
         }
@@ -154,6 +154,14 @@ impl Queue {
         ensure(to.extent().bytes() == size, CL_IMAGE_FORMAT_MISMATCH)?;
         // To the driver, shared virtual memory is the host's side of a transfer.
         match (&from.place, &to.place) {
+            (_, Place::Window(window, offset)) => {
+                // SAFETY: the box is inside a window, which is never unmapped.
+                return unsafe { self.read_to(from, (window.address + offset) as _, to.layout, order) };
+            }
+            (Place::Window(window, offset), _) => {
+                // SAFETY: as above.
+                return unsafe { self.write_from(to, (window.address + offset) as _, from.layout, order) };
+            }
             // Only USM's own call takes USM on either side.
             (_, Place::Svm(slab, address)) if !(slab.kind.is_unified() && from.is_in_slab()) => {
                 // SAFETY: the box is inside a slab, which the command's work keeps until it ends.
@@ -271,6 +279,7 @@ impl Queue {
                         waits,
                         event
                     )),
+                    Place::Window(..) => CL_INVALID_VALUE,
                     Place::Svm(slab, address) if slab.kind.is_unified() => {
                         slab.context().function(|all| all.fill)?(
                             queue,

@@ -42,11 +42,15 @@ fn negotiate(client: Option<Versions>) -> Result<u32, Status> {
         .map_err(|mismatch| Status::failed_precondition(mismatch.to_string()))
 }
 
-fn assignment(session: Id, encrypted: bool) -> Result<Assignment, Box<dyn std::error::Error>> {
+fn assignment(session: Id, identity: &Identity) -> Result<Assignment, Box<dyn std::error::Error>> {
     let mut secret = [0u8; 32];
     aws_lc_rs::rand::fill(&mut secret)?;
-    let mut assignment = Assignment { secret: hex::encode(secret), ..Default::default() };
-    if encrypted {
+    let mut assignment = Assignment {
+        secret: hex::encode(secret),
+        is_local: matches!(identity, Identity::Local(_)),
+        ..Default::default()
+    };
+    if let Identity::Invited(_) = identity {
         let made = rcgen::generate_simple_self_signed([route::server_name(session)])?;
         assignment.certificate = made.cert.der().to_vec();
         assignment.key = made.signing_key.serialize_der();
@@ -66,7 +70,7 @@ impl Front for Service {
         let version = negotiate(request.get_ref().versions)?;
         let identity = self.identify(&request)?;
         let session = Id::from(uuid::Uuid::new_v4());
-        let assignment = assignment(session, matches!(identity, Identity::Invited(_)))
+        let assignment = assignment(session, &identity)
             .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
         self.workers.start_session(session, identity, &assignment).map_err(|error| {
             tracing::warn!("cannot start a session: {error:#}");

@@ -2,22 +2,23 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use telecl_proto::limits::{CHUNK_BYTES, CHUNK_CREDITS};
+use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
 use telecl_proto::link::{Bell, Link};
-use telecl_proto::mirror::{Sieve, runs};
+use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::shared::{Arena, Flow};
+use telecl_proto::slots::{Seen, Sent};
 use telecl_proto::v1::{Chunk, Id};
 
 use crate::driver::{Context, Host, Pin, Pool, Slot};
-
-const DOWNLOAD_SLOTS: usize = 128;
 
 /// A chunk from the client, whose data is in staging memory.
 pub struct Arrived {
@@ -49,48 +50,64 @@ struct Leaving {
     outflow: Arc<Outflow>,
     offset: usize,
     len: usize,
-    host: Host,
+    slot: Slot,
+}
+
+/// A chunk that the client has not confirmed: its header, and these parts of its slot.
+struct Left {
+    header: Chunk,
+    parts: Runs,
+    slot: Slot,
 }
 
 pub struct Bulk {
     executor: &'static Bell,
     lanes: Bells,
+    /// Where the pools are, for a client on this machine.
+    pub arena: Option<Arc<Arena>>,
+    /// Whether the client has it too, so that chunks need no data.
+    pub is_shared: AtomicBool,
     uploads: &'static Pool,
     downloads: &'static Pool,
     pins: OnceLock<Vec<Pin>>,
     inbox: Mutex<Inbox>,
     outbox: Mutex<VecDeque<Leaving>>,
+    sent: Mutex<Sent<Arc<Left>>>,
 }
 
 #[derive(Default)]
 struct Inbox {
+    seen: Seen,
     /// A chunk may arrive before the command that explains it.
     arrived: FxHashMap<Id, Vec<Arrived>>,
     /// Writes that failed while their chunks were still coming.
     abandoned: FxHashSet<Id>,
-    /// Slots that have become free since the client was last told.
-    credit: u32,
 }
 
 impl Bulk {
-    pub fn new(executor: &'static Bell) -> io::Result<Self> {
+    pub fn new(executor: &'static Bell, arena: Option<Arc<Arena>>) -> io::Result<Self> {
         Ok(Self {
             executor,
             lanes: Bells::default(),
-            uploads: Pool::new(CHUNK_CREDITS as usize)?,
-            downloads: Pool::new(DOWNLOAD_SLOTS)?,
+            uploads: Pool::new(arena.as_ref(), Flow::ToServer)?,
+            downloads: Pool::new(arena.as_ref(), Flow::ToClient)?,
+            arena,
+            is_shared: false.into(),
             pins: OnceLock::new(),
             inbox: Mutex::default(),
             outbox: Mutex::default(),
+            sent: Mutex::default(),
         })
     }
 
-    /// Runs one lane on this thread. If it breaks, the client sees that too, and ends the session.
+    /// Runs one lane on this thread, until it breaks.
     pub fn serve(&self, link: &Link) {
         let Err(error) = lane::run(link, &self.lanes, self);
         if error.kind() != io::ErrorKind::ConnectionAborted {
             eprintln!("closed a lane: {error}");
         }
+        self.sent.lock().repeat_all();
+        self.lanes.ring(usize::MAX);
     }
 
     /// Pins the pools, the first time that a device other than the CPU uses them.
@@ -107,79 +124,113 @@ impl Bulk {
         self.inbox.lock().arrived.remove(&transfer).unwrap_or_default()
     }
 
-    /// Notes that an uploaded chunk's slot is free again.
-    pub fn grant_credit(&self) {
-        self.inbox.lock().credit += 1;
+    /// The slots of uploaded chunks that the device has finished with, which are the client's again.
+    pub fn take_freed(&self) -> Vec<u32> {
+        self.uploads.take_freed()
     }
 
-    pub fn take_credit(&self) -> u32 {
-        std::mem::take(&mut self.inbox.lock().credit)
+    pub fn is_crowded(&self) -> bool {
+        self.uploads.free_slots() <= SLOTS / 2
     }
 
     /// Drops a failed write's chunks, those still to come included.
     pub fn abandon(&self, transfer: Id) {
         let mut inbox = self.inbox.lock();
-        inbox.credit += inbox.arrived.remove(&transfer).map_or(0, |chunks| chunks.len() as u32);
+        inbox.arrived.remove(&transfer);
         inbox.abandoned.insert(transfer);
     }
 
-    pub fn download_slot(&self) -> Option<Slot> {
-        self.downloads.take(0)
+    /// A read that `is_due` may have any slot. Others leave half, since they may wait behind a long kernel.
+    pub fn download_slot(&self, is_due: bool) -> Option<Slot> {
+        self.downloads.take(if is_due { 0 } else { SLOTS / 2 })
     }
 
     /// Memory for a small read: pinned where that is faster, but never so much as to starve large reads.
     pub fn room_for(&self, bytes: usize) -> Host {
-        let slot = self.pins.get().and_then(|_| self.downloads.take(DOWNLOAD_SLOTS / 2));
+        let slot = self.pins.get().and_then(|_| self.download_slot(false));
         slot.map_or_else(|| Host::Heap(vec![0; bytes]), Host::Staged)
     }
 
-    pub fn send(&self, outflow: Arc<Outflow>, offset: usize, len: usize, host: Host) {
-        self.outbox.lock().push_back(Leaving { outflow, offset, len, host });
+    pub fn send(&self, outflow: Arc<Outflow>, offset: usize, len: usize, slot: Slot) {
+        self.outbox.lock().push_back(Leaving { outflow, offset, len, slot });
         self.lanes.ring(1);
     }
+
+    /// The chunk for a piece, unless the client has all of it already.
+    fn pack(&self, Leaving { outflow, offset, len, slot }: Leaving) -> Option<Arc<Left>> {
+        let changes = outflow.sieve.as_ref().map(|sieve| sieve.changes(offset, &slot[..len]));
+        let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
+        let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
+        if parts.is_empty() {
+            return None;
+        }
+        let in_slot = self.is_shared.load(SeqCst).then(|| runs::bytes(&parts) as u32);
+        let mut header = Chunk {
+            transfer: Some(outflow.transfer),
+            offset: offset as u64,
+            runs,
+            in_slot,
+            ..Chunk::default()
+        };
+        outflow.chunks.fetch_add(1, SeqCst);
+        let (mut slot, mut left) = (slot, None);
+        let parts = if in_slot.is_some() { close_gaps(&mut slot, parts) } else { parts };
+        self.sent.lock().add(slot.index(), &mut header, |header| {
+            left.insert(Arc::new(Left { header: header.clone(), parts, slot })).clone()
+        });
+        left
+    }
+}
+
+/// Packs a chunk's parts at the start of its slot, and leaves none to be sent.
+fn close_gaps(slot: &mut [u8], parts: Runs) -> Runs {
+    let mut end = 0;
+    for part in parts {
+        if part.start != end {
+            slot.copy_within(part.clone(), end);
+        }
+        end += part.len();
+    }
+    Runs::new()
 }
 
 impl Endpoint for Bulk {
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
-        loop {
-            let Leaving { outflow, offset, len, host } = self.outbox.lock().pop_front()?;
-            let changes = outflow.sieve.as_ref().map(|sieve| sieve.changes(offset, &host[..len]));
-            let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
-            let header =
-                Chunk { transfer: Some(outflow.transfer), offset: offset as u64, runs, ..Chunk::default() };
-            let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
-            let chunk = (!parts.is_empty()).then(|| {
-                outflow.chunks.fetch_add(1, SeqCst);
-                let fill = |out: &mut BytesMut| {
-                    parts.iter().for_each(|run| out.extend_from_slice(&host[run.clone()]))
-                };
-                encoder.chunk(&header, runs::bytes(&parts), fill)
-            });
-            drop((host, outflow));
+        let mut next = self.sent.lock().next_repeat().cloned();
+        while next.is_none() {
+            let leaving = self.outbox.lock().pop_front()?;
+            next = self.pack(leaving);
             self.executor.ring();
-            if chunk.is_some() {
-                return chunk;
-            }
         }
+        let Left { header, parts, slot } = &*next?;
+        let fill =
+            |out: &mut BytesMut| parts.iter().for_each(|part| out.extend_from_slice(&slot[part.clone()]));
+        Some(encoder.chunk(header, runs::bytes(parts), fill))
     }
 
     fn deliver(&self, mut header: Chunk) -> io::Result<()> {
-        let data = std::mem::take(&mut header.data);
-        let transfer = header
-            .transfer
-            .filter(|_| data.len() <= CHUNK_BYTES)
-            .ok_or_else(|| io::Error::other("a malformed chunk"))?;
-        let mut slot = self.uploads.take(0).ok_or_else(|| io::Error::other("a chunk came without credit"))?;
-        slot[..data.len()].copy_from_slice(&data);
-        let mut inbox = self.inbox.lock();
-        if inbox.abandoned.contains(&transfer) {
-            drop(slot);
-            inbox.credit += 1;
-        } else {
-            let staged = Arrived { header, len: data.len(), host: Host::Staged(slot) };
-            inbox.arrived.entry(transfer).or_default().push(staged);
+        for pair in header.landed.chunks_exact(2) {
+            self.sent.lock().release(pair[0] as usize, Some(pair[1]));
         }
-        drop(inbox);
+        if let Some(transfer) = header.transfer
+            && self.inbox.lock().seen.is_new(&header)?
+        {
+            let data = std::mem::take(&mut header.data);
+            let len = header.in_slot.map_or(data.len(), |len| len as usize);
+            let slot =
+                self.uploads.take_at(header.slot as usize).filter(|_| len.max(data.len()) <= CHUNK_BYTES);
+            let mut slot =
+                slot.ok_or_else(|| io::Error::other("a chunk is too large, or its slot is in use"))?;
+            slot[..data.len()].copy_from_slice(&data);
+            let mut inbox = self.inbox.lock();
+            if !inbox.abandoned.contains(&transfer) {
+                inbox.arrived.entry(transfer).or_default().push(Arrived {
+                    header,
+                    len,
+                    host: Host::Staged(slot),
+                });
+            }
+        }
         self.executor.ring();
         Ok(())
     }

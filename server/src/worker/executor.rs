@@ -62,6 +62,7 @@ impl Executor {
     }
 
     fn serve(&mut self) -> Result<()> {
+        self.link.attend(true);
         let (mut messages, mut readable, mut active) = (Vec::new(), true, Instant::now());
         loop {
             if readable && self.takes_commands() {
@@ -88,19 +89,20 @@ impl Executor {
             } else {
                 self.plan_sleep(active.elapsed(), takes_commands)
             };
-            readable = self.link.socket().wait(takes_commands, Some(self.bell), timeout);
+            readable = self.link.wait(takes_commands, Some(self.bell), timeout);
         }
     }
 
     /// A client is held back while the device is far behind, or while it does not read its notices.
     fn takes_commands(&self) -> bool {
-        !self.handlers.schedule.is_full() && !self.link.socket().is_write_blocked()
+        !self.handlers.schedule.is_full() && !self.link.is_write_blocked()
     }
 
     fn take_batch(&mut self, message: Bytes) -> Result<ControlFlow<()>> {
         let bytes = message.len();
         let batch = CommandBatch::decode(message).context("the client sent a malformed batch")?;
         if self.handlers.notices.sequencer.receive(batch.sequence, batch.acknowledged, bytes)? {
+            self.handlers.preview(&batch.commands);
             for command in batch.commands {
                 if let Some(command::Body::Goodbye(_)) = command.body {
                     return Ok(ControlFlow::Break(()));

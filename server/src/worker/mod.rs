@@ -19,7 +19,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use anyhow::{Result, ensure};
 use prost::Message;
@@ -50,16 +50,15 @@ fn serve(cache: &Path) -> Result<()> {
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
     let printed = printf::Capture::stdout()?;
     let bell: &'static Bell = Box::leak(Box::new(Bell::new()?));
-    let bulk = Arc::new(bulk::Bulk::new(bell)?);
 
     // The client's handshake overlaps the loading of the driver.
     let (arrived, commands) = mpsc::channel();
-    let lanes = bulk.clone();
-    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&control, &arrived, &lanes))?;
+    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&control, &arrived, bell))?;
     let registry = registry::Registry::new(&driver::platforms()?);
     includes::enter_folder(cache)?;
 
-    ManuallyDrop::new(executor::Executor::new(commands.recv()?, registry, bulk, printed, bell)).run()
+    let (link, bulk) = commands.recv()?;
+    ManuallyDrop::new(executor::Executor::new(link, registry, bulk, printed, bell)).run()
 }
 
 /// Writes the `Inventory` of this machine's drivers to stdout.

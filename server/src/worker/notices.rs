@@ -2,11 +2,11 @@
 
 use std::io;
 
-use telecl_proto::limits::CHUNK_CREDITS;
+use telecl_proto::limits::SLOTS;
 use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
-use telecl_proto::v1::Notice;
 use telecl_proto::v1::notice::Body;
+use telecl_proto::v1::{Freed, Notice};
 
 /// A batch that nobody waits for leaves at this size.
 const BATCH_BYTES: usize = 64 << 10;
@@ -15,7 +15,7 @@ const BATCH_BYTES: usize = 64 << 10;
 pub struct Notices {
     pub sequencer: Sequencer,
     awaited: bool,
-    credit: u32,
+    freed: Vec<u32>,
 }
 
 impl Notices {
@@ -30,10 +30,10 @@ impl Notices {
         self.sequencer.push(&Notice { body: Some(body) });
     }
 
-    /// A little credit can wait: the client has plenty left, or more is about to come free.
-    pub fn add_credit(&mut self, chunks: u32) {
-        self.credit += chunks;
-        self.awaited |= self.credit >= CHUNK_CREDITS / 8;
+    /// A few slots can wait for more, unless the pool `is_crowded`, so that they may be all that the client can use.
+    pub fn add_freed(&mut self, slots: Vec<u32>, is_crowded: impl FnOnce() -> bool) {
+        self.freed.extend(slots);
+        self.awaited |= self.freed.len() >= SLOTS / 16 || (!self.freed.is_empty() && is_crowded());
     }
 
     /// Sends the batch if it is due.
@@ -44,9 +44,9 @@ impl Notices {
         {
             return Ok(());
         }
-        if self.credit > 0 {
-            let credit = std::mem::take(&mut self.credit);
-            self.push_quietly(Body::Credit(credit));
+        if !self.freed.is_empty() {
+            let slots = std::mem::take(&mut self.freed);
+            self.push_quietly(Body::Freed(Freed { slots }));
         }
         self.awaited = false;
         link.send(self.sequencer.seal())

@@ -11,7 +11,7 @@ use telecl_proto::v1::Id;
 
 use super::function::Program;
 use super::schedule::HostQueue;
-use crate::driver::{Context, Device, Memory, Platform, Sampler, Slab};
+use crate::driver::{Context, Device, Memory, Platform, Sampler, Slab, Window};
 
 /// The most objects that a session may hold at once.
 const OBJECTS: usize = 1 << 24;
@@ -52,6 +52,7 @@ kinds! {
     Memory(Arc<Memory>) => CL_INVALID_MEM_OBJECT,
     Sampler(Arc<Sampler>) => CL_INVALID_SAMPLER,
     Slab(Arc<Slab>) => CL_INVALID_VALUE,
+    Window(Arc<Window>) => CL_INVALID_VALUE,
     Program(Rc<Program>) => CL_INVALID_PROGRAM,
 }
 

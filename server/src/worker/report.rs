@@ -50,7 +50,7 @@ impl Reporter {
             notices.push(Body::Output(text.into()));
             notices.flush(link)?;
         }
-        let has_room = notices.sequencer.kept_bytes() < KEPT_BYTES && !link.socket().is_write_blocked();
+        let has_room = notices.sequencer.kept_bytes() < KEPT_BYTES && !link.is_write_blocked();
         if has_room {
             self.sweep_on(notices);
         }
@@ -67,7 +67,7 @@ impl Reporter {
                 }
             }
         }
-        notices.add_credit(bulk.take_credit());
+        notices.add_freed(bulk.take_freed(), || bulk.is_crowded());
         notices.flush(link)?;
         Ok(if self.sweep.is_empty() { schedule.has_news() } else { has_room })
     }

@@ -28,7 +28,7 @@ const QUICK: &str = "a_blocking_write_on_one_queue_is_seen_on_another";
 fn every_transport_carries_commands_and_bulk_data(world: &World) -> Result<()> {
     for transport in [Transport::Insecure, Transport::Unix] {
         let server = Server::start(transport)?;
-        world.compare(&server, "rectangles_are_read_written_and_copied")?;
+        world.compare(&[&server], "rectangles_are_read_written_and_copied")?;
         assert_eq!(server.log().contains("anyone who can connect"), transport == Transport::Insecure);
     }
     Ok(())
@@ -154,7 +154,7 @@ fn a_server_does_not_serve_itself(world: &World) -> Result<()> {
     let server = Server::start_with(Transport::Tls, None, command)?;
     let serving = |server: &Server| server.log().matches("serving").count();
     assert_eq!(serving(&server), serving(&world.server));
-    world.compare(&server, "device_queries_give_the_drivers_answers_and_errors")
+    world.compare(&[&server], "device_queries_give_the_drivers_answers_and_errors")
 }
 
 fn dropped_connections_do_not_keep_the_next_client_out(world: &World) -> Result<()> {

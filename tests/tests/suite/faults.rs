@@ -93,5 +93,5 @@ fn a_server_finds_changes_without_the_kernels_help(world: &World) -> Result<()> 
     let mut command = crate::telecld();
     command.env("TELECL_SCAN", "1");
     let server = Server::start_with(Transport::Tls, None, command)?;
-    world.compare(&server, "changes_are_found_where_userfaultfd_is_forbidden")
+    world.compare(&[&server], "changes_are_found_where_userfaultfd_is_forbidden")
 }

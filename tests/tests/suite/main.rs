@@ -7,6 +7,7 @@ mod faults;
 mod programs;
 mod protocol;
 mod round_trips;
+mod speed;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -23,6 +24,8 @@ use tempfile::TempDir;
 struct World {
     /// For tests that neither change nor break their server.
     server: Server,
+    /// Likewise, on a Unix socket.
+    local: Server,
     folder: TempDir,
 }
 
@@ -50,7 +53,7 @@ impl World {
         }
         let server = Server::start(Transport::Tls)
             .context("the tests need an OpenCL driver, which `make test` installs")?;
-        let world = Self { server, folder: tempfile::tempdir()? };
+        let world = Self { server, local: Server::start(Transport::Unix)?, folder: tempfile::tempdir()? };
         compile(&scenario_sources()?, &world.scenarios())?;
         Ok(world)
     }
@@ -67,15 +70,19 @@ impl World {
         command
     }
 
-    /// Runs a scenario on the driver and through `server`. Both must succeed and print the same.
-    fn compare(&self, server: &Server, scenario: &str) -> Result<()> {
+    /// Runs a scenario on the driver and through each server. All must succeed and print the same.
+    fn compare(&self, servers: &[&Server], scenario: &str) -> Result<()> {
         let in_new_folder = |command: &mut Command| {
             run(command.current_dir(tempfile::tempdir_in(self.folder.path())?.keep()))?.success()
         };
         let local = in_new_folder(direct(self.scenarios()).arg(scenario)).context("on the driver")?;
-        let remote = in_new_folder(&mut self.remote(&server.url, scenario)).context("through TeleCL")?;
-        ensure!(remote.stderr.is_empty(), "TeleCL wrote to stderr: {}", remote.stderr);
-        same_lines(&local, &remote)
+        servers.iter().try_for_each(|server| {
+            let compared = in_new_folder(&mut self.remote(&server.url, scenario)).and_then(|remote| {
+                ensure!(remote.stderr.is_empty(), "TeleCL wrote to stderr: {}", remote.stderr);
+                same_lines(&local, &remote)
+            });
+            compared.with_context(|| format!("through TeleCL at {}", server.address))
+        })
     }
 }
 
@@ -130,8 +137,11 @@ fn main() -> Result<ExitCode> {
     for line in run(direct(world.scenarios()).arg("--list"))?.success()?.stdout.lines() {
         let (name, possible) = line.split_once(' ').context("a malformed list of scenarios")?;
         let (world, scenario) = (world.clone(), name.to_owned());
-        let compare =
-            move || world.compare(&world.server, &scenario).map_err(|error| format!("{error:#}").into());
+        let compare = move || {
+            world
+                .compare(&[&world.server, &world.local], &scenario)
+                .map_err(|error| format!("{error:#}").into())
+        };
         trials.push(Trial::test(format!("scenario::{name}"), compare).with_ignored_flag(possible == "0"));
     }
     let modules = [
@@ -141,6 +151,7 @@ fn main() -> Result<ExitCode> {
         programs::TESTS,
         protocol::TESTS,
         round_trips::TESTS,
+        speed::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout};
-use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::limits::{INLINE_BYTES, WINDOW_COUNT};
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
-    Answers, Copy, CreateBuffer, CreatePipe, CreateSubBuffer, Fill, Place, Read, Triple, Write, place,
+    Answers, Copy, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Fill, Place, Read, Triple, Write,
+    place,
 };
 use telecl_proto::{ClResult, ensure};
 
 use super::{Handlers, Outcome};
-use crate::driver::{Contents, Context, Location, Memory};
+use crate::driver::{Contents, Context, Location, Memory, Window};
 use crate::worker::schedule::{Download, Upload, Work};
 
 impl Handlers {
@@ -41,6 +42,19 @@ impl Handlers {
         let pipe = Memory::pipe(&context, command.flags, command.packet_size, command.max_packets)?;
         let info = Answers::collect([CL_MEM_SIZE, CL_MEM_FLAGS], |name| pipe.info(name));
         self.registry.insert(command.id, Arc::new(pipe)).map(|()| Some(Value::Answers(info)))
+    }
+
+    pub(super) fn create_window(&mut self, command: CreateWindow) -> Outcome {
+        let arena = self
+            .bulk
+            .arena
+            .clone()
+            .filter(|_| self.windows_made < WINDOW_COUNT)
+            .ok_or(CL_INVALID_OPERATION)?;
+        self.windows_made += 1;
+        let range = command.offset as usize..command.offset.saturating_add(command.size) as usize;
+        let window = Window::new(arena, &self.registry.get(command.context)?, range)?;
+        self.registry.insert(command.id, Arc::new(window)).map(|()| None)
     }
 
     pub(super) fn read(&self, read: Read) -> ClResult<Work> {
@@ -92,6 +106,7 @@ impl Handlers {
         match place.memory.ok_or(CL_INVALID_MEM_OBJECT)? {
             place::Memory::Buffer(id) => Location::buffer(self.registry.get(Some(id))?, origin[0], layout),
             place::Memory::Image(id) => Location::image(self.registry.get(Some(id))?, origin, region),
+            place::Memory::Window(id) => Location::window(self.registry.get(Some(id))?, origin[0], layout),
             place::Memory::Svm(address) => {
                 Location::svm(self.registry.slab_at(address)?, address as usize, layout)
             }

@@ -12,6 +12,7 @@ mod svm;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, bail};
+use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::command::Body;
@@ -33,6 +34,9 @@ pub struct Handlers {
     pub schedule: Schedule,
     pub notices: Notices,
     pub bulk: Arc<Bulk>,
+    windows_made: usize,
+    /// The events of the current batch that no program and no other queue can wait for.
+    disowned: FxHashSet<Id>,
     mailbox: Mailbox,
     sequels: mpsc::Receiver<Sequel>,
 }
@@ -56,7 +60,16 @@ impl Handlers {
     pub fn new(registry: Registry, bulk: Arc<Bulk>, bell: &'static Bell) -> Self {
         let (sender, sequels) = mpsc::channel();
         let (schedule, notices) = (Schedule::new(bulk.clone()), Notices::default());
-        Self { registry, schedule, notices, bulk, mailbox: Mailbox { sender, bell }, sequels }
+        Self {
+            registry,
+            schedule,
+            notices,
+            bulk,
+            windows_made: 0,
+            disowned: FxHashSet::default(),
+            mailbox: Mailbox { sender, bell },
+            sequels,
+        }
     }
 
     /// Finishes what other threads have posted. Returns whether there was anything.
@@ -81,6 +94,8 @@ impl Handlers {
             Body::SetDefaultDeviceQueue(command) => self.set_default_device_queue(command),
             Body::CreateBuffer(command) => self.create_buffer(command),
             Body::CreateSubBuffer(command) => self.create_sub_buffer(command),
+            Body::CreateWindow(command) => self.create_window(command),
+            Body::Disown(_) => Ok(None),
             Body::CreatePipe(command) => self.create_pipe(command),
             Body::CreateImage(command) => self.create_image(command),
             Body::ListImageFormats(command) => self.list_image_formats(command),
@@ -144,6 +159,7 @@ fn created_by(body: &Body) -> Option<Id> {
         Body::CreateQueue(command) => command.id,
         Body::CreateBuffer(command) => command.id,
         Body::CreateSubBuffer(command) => command.id,
+        Body::CreateWindow(command) => command.id,
         Body::CreateImage(command) => command.id,
         Body::CreateSampler(command) => command.id,
         Body::CreateProgram(command) => command.id,

@@ -3,8 +3,12 @@
 use std::rc::Rc;
 
 use opencl_sys::*;
+use rustc_hash::FxHashMap;
+use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{Answers, CreateQueue, Enqueue, Failure, SetDefaultDeviceQueue, enqueue, notice};
+use telecl_proto::v1::{
+    Answers, Command, CreateQueue, Enqueue, Failure, SetDefaultDeviceQueue, enqueue, notice,
+};
 use telecl_proto::{ClResult, queries};
 
 use super::context::unheard;
@@ -26,13 +30,33 @@ impl Handlers {
         self.registry.get::<Rc<HostQueue>>(command.queue)?.driver.make_default().map(|()| None)
     }
 
+    /// Looks through a batch for events that need none of the driver's.
+    pub fn preview(&mut self, commands: &[Command]) {
+        let bodies = || commands.iter().filter_map(|command| command.body.as_ref());
+        self.disowned.clear();
+        self.disowned
+            .extend(bodies().filter_map(|body| if let Body::Disown(it) = body { it.event } else { None }));
+        if self.disowned.is_empty() {
+            return;
+        }
+        let mut queues = FxHashMap::default();
+        for body in bodies() {
+            let Body::Enqueue(command) = body else { continue };
+            for wait in command.wait_for.iter().filter(|&wait| queues.get(wait) != Some(&command.queue)) {
+                self.disowned.remove(wait);
+            }
+            queues.extend(command.event.map(|event| (event, command.queue)));
+        }
+    }
+
     /// A client that does not wait for the answer learns of an error from its event and its queue.
     pub(super) fn enqueue(&mut self, command: Enqueue, awaited: bool) -> Outcome {
         let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
+        let is_unseen = event.is_none_or(|event| quiet || self.disowned.contains(&event));
         let result = self.registry.get(queue).and_then(|queue| {
             let work = self.resolve(work.ok_or(CL_INVALID_OPERATION)?)?;
-            self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for, writes }, awaited)
+            self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for, writes, is_unseen }, awaited)
         });
         let Err(code) = result else { return Ok(None) };
         if let Some(transfer) = event.filter(|_| expects_chunks) {

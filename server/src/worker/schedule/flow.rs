@@ -97,8 +97,8 @@ impl Download {
     }
 
     pub(super) fn send(&self, bulk: &Bulk, offset: usize, len: usize, host: Host) {
-        if let Some(outflow) = &self.outflow {
-            bulk.send(outflow.clone(), offset, len, host);
+        if let (Some(outflow), Host::Staged(slot)) = (&self.outflow, host) {
+            bulk.send(outflow.clone(), offset, len, slot);
         }
     }
 

@@ -10,12 +10,15 @@ use telecl_proto::v1::Marker;
 use super::signal::{Signal, Stage};
 use super::task::Task;
 use super::{HostQueue, Shared, Work};
+use crate::driver::Order;
 
 pub struct Line {
     queue: Rc<HostQueue>,
     tasks: VecDeque<Task>,
     /// No task before this one is held.
     first_held: usize,
+    /// No task before this one lacks an event that it needs.
+    first_uncovered: usize,
     /// The latest barrier of an out-of-order queue.
     barrier: Option<Rc<Signal>>,
     needs_flush: bool,
@@ -23,7 +26,14 @@ pub struct Line {
 
 impl Line {
     pub fn new(queue: Rc<HostQueue>) -> Self {
-        Self { queue, tasks: VecDeque::new(), first_held: 0, barrier: None, needs_flush: false }
+        Self {
+            queue,
+            tasks: VecDeque::new(),
+            first_held: 0,
+            first_uncovered: 0,
+            barrier: None,
+            needs_flush: false,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -88,9 +98,30 @@ impl Line {
             }
         }
         if std::mem::take(&mut self.needs_flush) {
+            self.cover(shared);
             // A queue that cannot be flushed fails its commands, and that is reported.
             let _ = self.queue.driver.flush();
         }
+    }
+
+    /// An event costs a GPU's driver a third of a launch, so commands whose ends nobody sees share one.
+    fn cover(&mut self, shared: &mut Shared) {
+        let (submitted, mut later) = (self.first_held, None);
+        for task in self.tasks.range_mut(self.first_uncovered.min(submitted)..submitted).rev() {
+            if task.needs_cover {
+                later = later.or_else(|| {
+                    let marker = self.queue.driver.marker(&Order::new(Vec::new(), true));
+                    marker
+                        .inspect_err(|&code| task.report_failure(&self.queue, code, shared))
+                        .ok()?
+                        .map(Rc::new)
+                });
+                task.cover(later.clone());
+            } else {
+                later = task.first_event().or(later);
+            }
+        }
+        self.first_uncovered = submitted;
     }
 
     /// Ends the commands that have finished. Returns whether any remain.
@@ -100,6 +131,7 @@ impl Line {
             while self.tasks.front_mut().is_some_and(&mut finish) {
                 self.tasks.pop_front();
                 self.first_held = self.first_held.saturating_sub(1);
+                self.first_uncovered = self.first_uncovered.saturating_sub(1);
             }
         } else {
             self.tasks.retain_mut(|task| !finish(task));

@@ -203,4 +203,6 @@ pub struct Ticket {
     pub quiet: bool,
     pub wait_for: Vec<Id>,
     pub writes: Vec<Span>,
+    /// Whether nothing but the order of its queue depends on just when it ends.
+    pub is_unseen: bool,
 }

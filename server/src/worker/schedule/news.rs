@@ -44,7 +44,7 @@ impl News {
 
     /// Has the client hear of all that has ended.
     pub fn hurry(&mut self) {
-        self.push(Body::Credit(0), false);
+        self.push(Body::Freed(Default::default()), false);
     }
 
     /// Quiet news waits, if it would cost a search: one search then serves many commands.

@@ -33,6 +33,9 @@ pub struct Task {
     written: Written,
     pulled: bool,
     has_begun: bool,
+    is_unseen: bool,
+    /// It is with the driver without an event, and must be given that of a later command.
+    pub needs_cover: bool,
     load: usize,
     /// By the device's clock, where the driver lets that be read.
     queued_at: Option<u64>,
@@ -62,6 +65,8 @@ impl Task {
             follows: Vec::new(),
             parts: VecDeque::new(),
             has_begun: false,
+            is_unseen: ticket.is_unseen,
+            needs_cover: false,
             pulled: false,
             load: 0,
             queued_at: None,
@@ -87,6 +92,7 @@ impl Task {
     pub fn is_forgettable(&self, queue: &HostQueue) -> bool {
         !self.is_held()
             && !self.is_running()
+            && !self.needs_cover
             && self.event.is_none()
             && self.done.status == 0
             && queue.is_in_order()
@@ -111,19 +117,19 @@ impl Task {
             return Ok(false);
         }
         let before = self.parts.len();
-        let is_due = || is_next && self.dependencies_reached(Stage::Ended);
+        let is_due = is_next && self.dependencies_reached(Stage::Ended);
         let whole = match &self.work {
             Work::Upload(_, true) | Work::Download(_, true) if !self.pulled => {
                 // Earlier reads may be filling the host memory that this transfer uses.
-                if is_due() {
+                if is_due {
                     self.pulled = true;
                     shared.news.push(Body::Pull(Pull { event: self.event }), false);
                 }
                 false
             }
             Work::Download(_, true) if !self.signal.fetched.get() => false,
-            Work::Download(download, _) if download.must_wait() && !is_due() => false,
-            Work::Download(..) => self.submit_download(queue, shared)?,
+            Work::Download(download, _) if download.must_wait() && !is_due => false,
+            Work::Download(..) => self.submit_download(queue, is_due, shared)?,
             Work::Upload(..) => self.submit_upload(queue, shared)?,
             _ => self.submit_single(queue, shared).map(|()| true)?,
         };
@@ -173,13 +179,17 @@ impl Task {
     }
 
     fn submit_single(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult {
-        let with_event = self.event.is_some()
+        let is_followed = self.event.is_some()
             || !self.waits.is_empty()
-            || !queue.is_in_order()
-            || queue.unfenced.get() >= FENCE_INTERVAL
-            || matches!(self.work, Work::Read(..) | Work::Write { .. })
             || !self.written.is_empty()
             || self.work.uses_svm();
+        let can_borrow = self.is_unseen
+            && queue.flags & CL_QUEUE_PROFILING_ENABLE == 0
+            && matches!(self.work, Work::Launch(..) | Work::Copy { .. } | Work::Fill(..));
+        let with_event = (is_followed && !can_borrow)
+            || !queue.is_in_order()
+            || queue.unfenced.get() >= FENCE_INTERVAL
+            || matches!(self.work, Work::Read(..) | Work::Write { .. });
         let (driver, order) = (&queue.driver, self.order(queue, with_event));
         let bytes = self.work.inline_bytes();
         let part = match &self.work {
@@ -210,18 +220,20 @@ impl Task {
             queue.unfenced.update(|commands| commands + 1);
         }
         self.parts.extend(part);
+        self.needs_cover = is_followed && !with_event;
         Ok(())
     }
 
     /// Returns whether all of it is now submitted.
-    fn submit_download(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult<bool> {
+    fn submit_download(&mut self, queue: &HostQueue, is_due: bool, shared: &mut Shared) -> ClResult<bool> {
         let order = self.order(queue, true);
         let (Work::Download(download, _), Some(event)) = (&mut self.work, self.event) else {
             return Err(CL_INVALID_OPERATION);
         };
         shared.bulk.prepare(&queue.driver.context);
         while let Some((offset, piece)) = download.next_piece(event) {
-            let Some(slot) = (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot()).flatten()
+            let Some(slot) =
+                (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot(is_due)).flatten()
             else {
                 return Ok(false);
             };
@@ -243,17 +255,21 @@ impl Task {
             return Err(CL_INVALID_OPERATION);
         };
         shared.bulk.prepare(&queue.driver.context);
-        let mut result = Ok(());
         for chunk in shared.bulk.take_arrived(event) {
-            match result.and_then(|()| upload.write(&queue.driver, chunk, &order)) {
-                Ok(transfer) => self.parts.push_back(Part::moving(transfer, 0, 0)),
-                Err(code) => {
-                    result = Err(code);
-                    shared.bulk.grant_credit();
-                }
-            }
+            self.parts.push_back(Part::moving(upload.write(&queue.driver, chunk, &order)?, 0, 0));
         }
-        result.map(|()| upload.is_submitted())
+        Ok(upload.is_submitted())
+    }
+
+    /// The earliest of its events in the driver.
+    pub fn first_event(&self) -> Option<Rc<Event>> {
+        self.parts.front().map(|part| part.event.clone())
+    }
+
+    /// Has it end when a later command of its queue does.
+    pub fn cover(&mut self, event: Option<Rc<Event>>) {
+        self.needs_cover = false;
+        self.parts.extend(event.map(|event| Part { event, transfer: None, armed: false }));
     }
 
     /// Deals with the parts that the driver has finished. Returns whether the whole has ended.
@@ -287,10 +303,6 @@ impl Task {
 
     fn deliver(&mut self, offset: usize, len: usize, host: Host, shared: &mut Shared) {
         match &self.work {
-            Work::Upload(..) => {
-                drop(host);
-                shared.bulk.grant_credit();
-            }
             _ if self.done.status < 0 => {}
             Work::Read(..) => self.done.data = Bytes::copy_from_slice(&host[..len]),
             Work::Download(download, _) => download.send(&shared.bulk, offset, len, host),

@@ -1,0 +1,48 @@
+//! Moving a command stream into shared memory. The client sends `SHARE` and the session's secret, the
+//! worker answers with a byte and the memory's descriptor, and the client confirms with a byte.
+
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Link, Socket, Wire, descriptor};
+use crate::shared::{Arena, Flow, Rings};
+
+/// No HTTP/2 connection starts with its first byte.
+pub const GREETING: &[u8] = b"SHARE";
+
+/// Fails, among other things, where the socket is relayed, so that no descriptor arrives.
+pub fn connect(stream: UnixStream, secret: &str, patience: Duration) -> io::Result<(Link, Arc<Arena>)> {
+    stream.set_read_timeout(Some(patience))?;
+    descriptor::send(&stream, &[GREETING, secret.as_bytes()].concat(), None)?;
+    let (_, memory) = descriptor::receive(&stream, &mut [0])?;
+    let arena = Arena::open(memory.ok_or_else(|| io::Error::other("no shared memory arrived"))?)?;
+    descriptor::send(&stream, &[1], None)?;
+    Ok((link(stream, &arena, Flow::ToServer), arena))
+}
+
+/// `admits` gets as many bytes as the session's secret has.
+pub fn accept(
+    mut stream: UnixStream,
+    arena: &Arc<Arena>,
+    secret_bytes: usize,
+    admits: impl FnOnce(&[u8]) -> bool,
+    patience: Duration,
+) -> io::Result<Link> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(patience))?;
+    let mut greeting = vec![0; GREETING.len() + secret_bytes];
+    stream.read_exact(&mut greeting)?;
+    if !greeting.strip_prefix(GREETING).is_some_and(admits) {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects"));
+    }
+    descriptor::send(&stream, &[1], Some(arena.as_fd()))?;
+    stream.read_exact(&mut [0])?;
+    Ok(link(stream, arena, Flow::ToClient))
+}
+
+fn link(stream: UnixStream, arena: &Arc<Arena>, outgoing: Flow) -> Link {
+    Link { socket: Socket::new(stream.into()), wire: Wire::Shared(Rings::new(arena.clone(), outgoing)) }
+}

@@ -1,0 +1,184 @@
+//! The command stream in shared memory: the same frames as on a socket, in a ring for each direction.
+//! The socket stays, to wake a side that sleeps and to show that the other is alive.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use bytes::{Buf, Bytes, BytesMut};
+use parking_lot::Mutex;
+
+use super::{Arena, Flow, RINGS_BYTES};
+use crate::limits::MESSAGE_BYTES;
+use crate::link::Socket;
+use crate::link::frame::Deframer;
+
+const CAPACITY: usize = 1 << 20;
+
+/// On a cache line of its own.
+#[repr(C, align(128))]
+struct Word(AtomicU64);
+
+/// Follows a ring's bytes.
+#[repr(C)]
+struct Header {
+    written: Word,
+    read: Word,
+    /// The reader will look again without being woken.
+    is_attended: Word,
+    /// A byte is on its way to wake the reader.
+    is_rung: Word,
+    /// The writer waits for room.
+    is_blocked: Word,
+}
+
+pub struct Rings {
+    arena: Arc<Arena>,
+    outgoing: Flow,
+    incoming: Flow,
+    sender: Mutex<Sender>,
+    receiver: Mutex<Receiver>,
+    /// This side's own counts, since those in the headers may have been overwritten.
+    written: AtomicU64,
+    read: AtomicU64,
+    is_blocked: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+/// Frames that have not fitted yet.
+type Sender = VecDeque<Bytes>;
+
+struct Receiver {
+    copied: BytesMut,
+    deframer: Deframer,
+}
+
+impl Rings {
+    pub fn new(arena: Arc<Arena>, outgoing: Flow) -> Self {
+        Self {
+            arena,
+            outgoing,
+            incoming: if let Flow::ToServer = outgoing { Flow::ToClient } else { Flow::ToServer },
+            sender: Mutex::default(),
+            receiver: Receiver { copied: BytesMut::new(), deframer: Deframer::new(MESSAGE_BYTES) }.into(),
+            written: 0.into(),
+            read: 0.into(),
+            is_blocked: false.into(),
+            is_closed: false.into(),
+        }
+    }
+
+    fn bytes(&self, flow: Flow) -> *mut u8 {
+        self.arena.fixed.as_mut_ptr().wrapping_add(flow as usize * RINGS_BYTES / 2)
+    }
+
+    fn header(&self, flow: Flow) -> &Header {
+        // SAFETY: it is inside the mapping and aligned, and any bits are a valid header.
+        unsafe { &*self.bytes(flow).add(CAPACITY).cast() }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.load(SeqCst)
+    }
+
+    /// Whether there is something to read (if `to_read`), room for blocked bytes, or nobody left.
+    pub fn is_ready(&self, to_read: bool) -> bool {
+        let used = || self.written.load(SeqCst).wrapping_sub(self.header(self.outgoing).read.0.load(SeqCst));
+        (to_read && self.header(self.incoming).written.0.load(SeqCst) != self.read.load(SeqCst))
+            || (self.is_blocked() && used() != CAPACITY as u64)
+            || self.is_closed.load(SeqCst)
+    }
+
+    /// Says whether this side will look without being woken, and returns what it said before.
+    pub fn attend(&self, is_attending: bool) -> bool {
+        self.header(self.incoming).is_attended.0.swap(is_attending.into(), SeqCst) != 0
+    }
+
+    /// Takes the bytes that woke this side.
+    pub fn answer_bell(&self, socket: &Socket) {
+        self.is_closed.fetch_or(!socket.discard_input(), SeqCst);
+        self.header(self.incoming).is_rung.0.store(0, SeqCst);
+    }
+
+    fn wake_peer(&self, socket: &Socket) {
+        let theirs = self.header(self.outgoing);
+        if theirs.is_attended.0.load(SeqCst) == 0 && theirs.is_rung.0.swap(1, SeqCst) == 0 {
+            socket.nudge();
+        }
+    }
+
+    /// Writes what fits of the waiting frames and then of `frame`.
+    pub fn send(&self, socket: &Socket, frame: Option<Bytes>) -> io::Result<()> {
+        let (mut waiting, header) = (self.sender.lock(), self.header(self.outgoing));
+        waiting.extend(frame);
+        let before = self.written.load(SeqCst);
+        while let Some(frame) = waiting.front_mut() {
+            let written = self.written.load(SeqCst);
+            let (at, used) = (written as usize % CAPACITY, distance(header.read.0.load(SeqCst), written)?);
+            let count = frame.len().min(CAPACITY - used).min(CAPACITY - at);
+            if count == 0 {
+                // The reader may have made room just before it could see the flag.
+                if self.is_blocked.swap(true, SeqCst) {
+                    break;
+                }
+                header.is_blocked.0.store(1, SeqCst);
+                continue;
+            }
+            // SAFETY: the range is inside the ring.
+            unsafe { self.bytes(self.outgoing).add(at).copy_from_nonoverlapping(frame.as_ptr(), count) };
+            frame.advance(count);
+            if frame.is_empty() {
+                waiting.pop_front();
+            }
+            self.written.store(written + count as u64, SeqCst);
+            header.written.0.store(written + count as u64, SeqCst);
+        }
+        if waiting.is_empty() && self.is_blocked.swap(false, SeqCst) {
+            header.is_blocked.0.store(0, SeqCst);
+        }
+        if self.written.load(SeqCst) != before {
+            self.wake_peer(socket);
+        }
+        if self.is_closed.load(SeqCst) { Err(crate::link::closed()) } else { Ok(()) }
+    }
+
+    /// Appends the messages that are now complete.
+    pub fn receive(&self, socket: &Socket, messages: &mut Vec<Bytes>) -> io::Result<()> {
+        let (mut receiver, header) = (self.receiver.lock(), self.header(self.incoming));
+        let Receiver { copied, deframer } = &mut *receiver;
+        let (was_closed, read) = (self.is_closed.load(SeqCst), self.read.load(SeqCst));
+        let (at, count) = (read as usize % CAPACITY, distance(read, header.written.0.load(SeqCst))?);
+        if count > 0 {
+            let first = count.min(CAPACITY - at);
+            for (at, len) in [(at, first), (0, count - first)] {
+                // SAFETY: the range is inside the ring. It is only copied, and the copy is what is read.
+                copied.extend_from_slice(unsafe {
+                    std::slice::from_raw_parts(self.bytes(self.incoming).add(at), len)
+                });
+            }
+            self.read.store(read + count as u64, SeqCst);
+            header.read.0.store(read + count as u64, SeqCst);
+            if header.is_blocked.0.load(SeqCst) != 0 {
+                self.wake_peer(socket);
+            }
+            deframer.feed(copied.split().freeze());
+            while let Some(message) = deframer.next_message()? {
+                messages.push(message);
+            }
+        }
+        match was_closed {
+            true => Err(crate::link::closed()),
+            false if self.is_blocked() => self.send(socket, None).or(Ok(())),
+            false => Ok(()),
+        }
+    }
+}
+
+fn distance(read: u64, written: u64) -> io::Result<usize> {
+    let bytes = written.checked_sub(read).filter(|&bytes| bytes <= CAPACITY as u64);
+    bytes
+        .map(|bytes| bytes as usize)
+        .ok_or_else(|| io::Error::other("the shared memory has been overwritten"))
+}

@@ -1,0 +1,57 @@
+// Large transfers beside other work, and mapped memory as the host's side of a transfer.
+#include "scenario.h"
+
+// One queue has an endless kernel, and behind it a write that is larger than all staging memory.
+PROGRAM(transfer_beside_a_stuck_queue) {
+  const size_t size = 80 * MIB;
+  unsigned char *host = random_bytes(size), *back = malloc(size);
+  cl_command_queue stuck = queue_with(0);
+  cl_mem large = zeroed(size), other = zeroed(size);
+  OK(launch(stuck, endless(), 1, ALONE));
+  OK(clEnqueueWriteBuffer(stuck, large, CL_FALSE, 0, size, host, ALONE));
+  OK(clFlush(stuck));
+  usleep(300000);
+  OK(clEnqueueWriteBuffer(queue, other, CL_TRUE, 0, size, host, ALONE));
+  OK(clEnqueueReadBuffer(queue, other, CL_TRUE, 0, size, back, ALONE));
+  EXPECT(memcmp(host, back, size), 0);
+  _exit(0);
+}
+
+SCENARIO(mapped_memory_can_be_the_host_side_of_a_transfer) {
+  const size_t size = 2 * MIB, corner[] = {0, 0, 0}, region[] = {100, 30, 2};
+  unsigned char *host = random_bytes(size);
+  cl_mem pinned = MAKE(clCreateBuffer, context, CL_MEM_ALLOC_HOST_PTR, size, NULL), other = zeroed(size);
+  for (int round = 0; round < 3; round++) {
+    unsigned char *view = MAKE(clEnqueueMapBuffer, queue, pinned, CL_TRUE, CL_MAP_WRITE, 0, size, ALONE);
+    memcpy(view, host + round, size - round);
+    OK(clEnqueueWriteBuffer(queue, other, CL_FALSE, 16, size - 32, view + 3, ALONE));
+    OK(clEnqueueReadBuffer(queue, other, CL_FALSE, 64, 8, view, ALONE));
+    OK(clEnqueueReadBufferRect(queue, other, CL_TRUE, corner, corner, region, 0, 0, 128, 8192, view + 99,
+                               ALONE));
+    SAME(digest(view, size - round));
+    OK(clEnqueueUnmapMemObject(queue, pinned, view, ALONE));
+    SAME(contents(pinned) ^ contents(other));
+  }
+  OK(clReleaseMemObject(pinned));
+  free(host);
+}
+
+// Events that the program lets go of at once, with waits within and across queues.
+SCENARIO(released_events_still_order_their_commands) {
+  cl_command_queue queues[] = {queue, queue_with(0)};
+  cl_kernel kernel = kernel_of("kernel void k(global uint *v, uint n) { *v = *v * 31 + n; }", "");
+  cl_mem word = zeroed(4);
+  cl_event last = NULL;
+  SET(kernel, 0, word);
+  for (cl_uint i = 0, on = 0; i < 3000; i++) {
+    const cl_event before = last;
+    if (random_below(20) == 0) OK(clFlush(queues[on++ % 2]));
+    SET(kernel, 1, i);
+    OK(launch(queues[on % 2], kernel, 1, before != NULL, before ? &before : NULL, &last));
+    if (before) OK(clReleaseEvent(before));
+  }
+  OK(clReleaseEvent(last));
+  for (size_t i = 0; i < 2; i++) OK(clFlush(queues[i]));
+  for (size_t i = 0; i < 2; i++) OK(clFinish(queues[i]));
+  SAME(first_word(word));
+}
