@@ -12,6 +12,10 @@ mod worker;
 
 use std::process::ExitCode;
 
+/// A worker makes several small allocations for each command. In the C heap they also slow the driver's own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match cli::run() {
         Ok(()) => ExitCode::SUCCESS,
