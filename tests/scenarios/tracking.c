@@ -273,7 +273,10 @@ SCENARIO_IF(has_fine_svm, only_the_latest_list_and_the_arguments_are_current_for
   map(words[1], 100, CL_MAP_READ);
 }
 
-SCENARIO_IF(has_svm, the_largest_allocation_that_the_device_reports_can_be_made) {
+// A GPU's driver takes minutes over it.
+static bool has_svm_on_a_cpu(void) { return has_svm() && (INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU); }
+
+SCENARIO_IF(has_svm_on_a_cpu, the_largest_allocation_that_the_device_reports_can_be_made) {
   const size_t most = INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
   unsigned char *memory = clSVMAlloc(context, CL_MEM_READ_WRITE, most, 0);
   SAME(memory != NULL);

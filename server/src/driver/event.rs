@@ -1,5 +1,6 @@
 //! Events.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::{from_ref, null_mut};
 
@@ -7,9 +8,23 @@ use opencl_sys::*;
 use telecl_proto::link::Bell;
 use telecl_proto::{ClResult, check};
 
-owned!(Event, cl_event, clReleaseEvent);
+owned!(Handle, cl_event, clReleaseEvent);
+
+pub struct Event {
+    handle: Handle,
+    /// Several commands may share it, and asking takes a GPU's driver nearly a microsecond.
+    has_completed: Cell<bool>,
+}
 
 impl Event {
+    pub(super) fn adopt(raw: cl_event) -> Self {
+        Self { handle: Handle(raw), has_completed: false.into() }
+    }
+
+    pub(super) fn raw(&self) -> cl_event {
+        self.handle.0
+    }
+
     /// The execution status. A failure to get it counts as the command's failure.
     pub fn status(&self) -> i32 {
         let ask = || {
@@ -17,11 +32,13 @@ impl Event {
             let out = (&raw mut status).cast();
             // SAFETY: `out` has room for the 4 bytes.
             check(unsafe {
-                cl!(clGetEventInfo(self.0, CL_EVENT_COMMAND_EXECUTION_STATUS, 4, out, null_mut()))
+                cl!(clGetEventInfo(self.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS, 4, out, null_mut()))
             })?;
             Ok(status)
         };
-        ask().unwrap_or_else(|code| code)
+        let status = if self.has_completed.get() { CL_COMPLETE } else { ask().unwrap_or_else(|code| code) };
+        self.has_completed.set(status == CL_COMPLETE);
+        status
     }
 
     /// The profiling times in order, up to the first that the driver does not have.
@@ -30,7 +47,7 @@ impl Event {
             let mut time = 0u64;
             // SAFETY: `time` has room for the 8 bytes.
             check(unsafe {
-                cl!(clGetEventProfilingInfo(self.0, name, 8, (&raw mut time).cast(), null_mut()))
+                cl!(clGetEventProfilingInfo(self.raw(), name, 8, (&raw mut time).cast(), null_mut()))
             })?;
             Ok(time)
         };
@@ -46,7 +63,7 @@ impl Event {
         }
         // SAFETY: the bell outlives the callback, which only reads it.
         check(unsafe {
-            cl!(clSetEventCallback(self.0, CL_COMPLETE, Some(ring), from_ref(bell).cast_mut().cast()))
+            cl!(clSetEventCallback(self.raw(), CL_COMPLETE, Some(ring), from_ref(bell).cast_mut().cast()))
         })
     }
 }

@@ -28,7 +28,7 @@ pub struct Order {
 
 impl Order {
     pub fn new(events: Vec<Rc<Event>>, with_event: bool) -> Self {
-        Self { waits: events.iter().map(|event| event.0).collect(), events, with_event }
+        Self { waits: events.iter().map(|event| event.raw()).collect(), events, with_event }
     }
 
     /// After `events`, and with an event.
@@ -44,7 +44,7 @@ impl Order {
         let out = if self.with_event { &raw mut event } else { null_mut() };
         check(call(self.waits.len() as u32, list(&self.waits), out)?)?;
         ensure(event.is_null() != self.with_event, CL_OUT_OF_RESOURCES)?;
-        Ok(self.with_event.then(|| Event(event)))
+        Ok(self.with_event.then(|| Event::adopt(event)))
     }
 }
 

@@ -41,7 +41,7 @@ impl Program {
 }
 
 pub fn compare(tools: &Tools) -> Result<()> {
-    let filters = "-nostdin -init_hw_device opencl=cl:0.0 -filter_hw_device cl -f lavfi -i testsrc2=size=1280x720:duration=4 \
+    let filters = "-nostdin -init_hw_device opencl=cl:0.0 -filter_hw_device cl -f lavfi -i testsrc2=size=1280x720:duration=1 \
         -vf format=yuv420p,hwupload,unsharp_opencl,hwdownload,format=yuv420p -f null -";
     let python = Some(repository().join("target/python/bin/python")).filter(|python| python.exists());
     let script = repository().join("tests/programs/relax.py");

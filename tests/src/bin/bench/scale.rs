@@ -10,7 +10,7 @@ use crate::{Tools, heading, row, settle};
 
 /// A scenario that pauses before and after its work, what its number counts, and the numbers to try.
 const WORK: [(&str, &str, &[usize]); 5] = [
-    ("launch_without_waiting", "Launches without a wait", &[100_000, 1_000_000]),
+    ("launch_without_waiting", "Launches without a wait", &[100_000, 1_000_000, 2_000_000]),
     ("hold_many_objects", "Buffers and kernels at once", &[10_000, 100_000]),
     ("move_a_huge_buffer", "MiB written and read", &[256, 2048]),
     ("use_much_coarse_memory", "MiB of coarse-grained SVM", &[1024, 4096]),
