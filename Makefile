@@ -6,7 +6,7 @@ PYTHON := target/python
 DRIVERS := $(CURDIR)/target/drivers
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo test lint test-drivers test-sycl conformance bench
+.PHONY: build demo test lint test-drivers test-sycl soak conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -41,6 +41,11 @@ test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
 
 test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
 	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors SYCL_PREFIX=$(DRIVERS)/sycl $(SUITE) a_sycl_program
+
+# A thousand dropped connections, and ten minutes of 64 clients.
+soak:
+	@scripts/install-missing.sh driver headers
+	TELECL_SOAK=1 $(SUITE) --nocapture under_load
 
 conformance: build
 	@test -n "$(SUITES)" || { echo "Say where the built Khronos suites are: make conformance SUITES=FOLDER" >&2; exit 2; }

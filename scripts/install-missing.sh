@@ -28,7 +28,10 @@ for wanted in "$@"; do
       cc -DCL_TARGET_OPENCL_VERSION=300 -include CL/cl.h -x c - -lOpenCL -o /dev/null <<<'int main(void) { return 0; }' 2>/dev/null ||
         need "the OpenCL headers, for the tests' C programs" ocl-icd-opencl-dev
       ;;
-    programs) need_program clinfo && need_program ffmpeg ;;
+    programs)
+      need_program clinfo && need_program ffmpeg
+      command -v ip >/dev/null || need "ip, for the tests across namespaces" iproute2
+      ;;
     linters) need_program cppcheck && need_program shellcheck ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null || need "Python, for the tests" python3-venv ;;
     *) echo "$0: no such need: $wanted" >&2 && exit 2 ;;

@@ -1,7 +1,7 @@
 //! Reading typed values out of a driver's answers.
 
 use bytes::Bytes;
-use opencl_sys::{CL_DEVICE_EXTENSIONS, CL_INVALID_VALUE};
+use opencl_sys::*;
 
 use crate::v1::{Answer, Answers};
 use crate::{ClResult, check};
@@ -49,6 +49,17 @@ impl Answers {
     /// For a device's answers.
     pub fn has_extension(&self, name: &str) -> bool {
         self.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|other| other == name)
+    }
+
+    /// Makes a device's memory look no larger than a quota, so that programs size themselves to it.
+    pub fn limit_memory(&mut self, quota: Option<u64>) {
+        for name in
+            [CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE, CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE]
+        {
+            if let Some(quota) = quota.filter(|&quota| quota < self.number(name)) {
+                self.set(name, quota.to_le_bytes().to_vec());
+            }
+        }
     }
 
     /// A string, or an empty one if there is none.

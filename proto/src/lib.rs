@@ -1,6 +1,7 @@
 //! What TeleCL's client and server share: the messages, their limits, and the streams that carry them.
 
 pub mod answers;
+pub mod batch;
 pub mod config;
 pub mod extent;
 mod id;

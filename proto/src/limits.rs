@@ -29,11 +29,17 @@ pub const INCLUDED_FILES: usize = 20_000;
 /// Slabs of shared virtual memory start on a multiple of this, the largest page size in use.
 pub const SLAB_ALIGNMENT: usize = 64 << 10;
 
-/// How often a worker shows that it is alive.
+/// How often each side shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// A client gives up on a worker that is silent for this long, and a worker on a host that is.
-pub const SILENCE: Duration = Duration::from_secs(15);
+/// A client makes a connection anew once it has been silent for this long.
+pub const STALL: Duration = Duration::from_secs(4);
+
+/// The most unfinished events that a command may wait for.
+pub const WAIT_LIST: usize = 1 << 18;
+
+/// The front ends a worker that is silent for this long.
+pub const SILENCE: Duration = Duration::from_secs(10);
 
 /// The lanes that this machine's cores can keep busy. Each needs a core on both sides, and the
 /// program and a CPU device need theirs.
@@ -41,6 +47,6 @@ pub fn useful_lanes() -> usize {
     (cores() / 2).clamp(1, LANES)
 }
 
-fn cores() -> usize {
+pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

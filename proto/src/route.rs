@@ -23,6 +23,12 @@ pub const INSIDE_SERVER: &str = "TELECL_INSIDE_SERVER";
 /// identifier, so that it survives a macro that turns a path into a string.
 pub const CLIENT_ROOT: &str = "telecl_client_root";
 
+/// The length of a session's secret, which is hexadecimal digits.
+pub const SECRET_BYTES: usize = 64;
+
+/// The header with a lane's number. A lane replaces any earlier one that has its number.
+pub const LANE_HEADER: &str = "telecl-lane";
+
 pub const COMMANDS_PATH: &str = "/telecl.v1.Session/Commands";
 pub const LANE_PATH: &str = "/telecl.v1.Session/Lane";
 

@@ -55,6 +55,11 @@ impl Sequencer {
         self.kept_bytes
     }
 
+    /// The batches to send again on a new connection.
+    pub fn kept(&self) -> impl Iterator<Item = Bytes> {
+        self.kept.iter().cloned()
+    }
+
     pub fn owes_acknowledgement(&self) -> bool {
         self.unacknowledged_bytes >= ACKNOWLEDGE_BYTES
     }

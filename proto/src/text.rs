@@ -14,6 +14,19 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     line
 }
 
+/// Columns under a heading, or nothing if there are no rows.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> =
+        [heading.map(printable)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().filter(|_| rows.len() > 1).map(line).collect()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

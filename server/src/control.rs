@@ -1,56 +1,107 @@
-//! The socket between the front and one worker. It carries the session's assignment, and then each
-//! of the session's connections as a file descriptor.
+//! The socket between the front and one worker. The front believes nothing that comes over it beyond
+//! that session's own figures, since a kernel on a CPU device controls its worker.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use prost::Message;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use telecl_proto::link::descriptor;
 
-/// All that a worker learns of its session. The key is made for this session alone.
-#[derive(Message)]
+const MESSAGE_BYTES: usize = 64 << 10;
+
+/// What a process may reach, which it is told before it loads a driver.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Confinement {
+    pub is_sandboxed: bool,
+    /// The one folder that it may write in.
+    pub cache: PathBuf,
+    /// Beyond the system's and the drivers' own files.
+    pub readable: Vec<PathBuf>,
+    /// Not to be read, even inside a folder that may be.
+    pub secrets: Vec<PathBuf>,
+    /// The most private memory that the operating system is to give it.
+    pub data_bytes: Option<u64>,
+}
+
+/// All that a worker learns of its session.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Assignment {
-    #[prost(string, tag = "1")]
-    pub secret: String,
-    /// DER. Empty for a session without TLS.
-    #[prost(bytes = "vec", tag = "2")]
+    /// The SHA-256 of the session's secret.
+    pub secret_digest: [u8; 32],
+    /// DER and PKCS #8, made for this session alone. Empty without TLS.
     pub certificate: Vec<u8>,
-    /// PKCS #8.
-    #[prost(bytes = "vec", tag = "3")]
     pub key: Vec<u8>,
     /// Whether the client came by a Unix socket, and so may be able to share memory.
-    #[prost(bool, tag = "4")]
     pub is_local: bool,
+    /// Whether a proxy is in the way, so that an open connection does not show that the client is there.
+    pub is_relayed: bool,
+    pub resume_for: Duration,
+    pub terms: Terms,
+}
+
+/// The identity's quota, as far as the worker applies it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Terms {
+    /// The ids of the devices that it may use, each as its two halves.
+    pub devices: Vec<(u64, u64)>,
+    pub memory: Option<u64>,
+    /// How much of that this session has to begin with.
+    pub lease: u64,
+    pub time_limit: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Confine(Confinement),
+    Assign(Assignment),
+    /// It comes with one of the session's sockets.
+    Connect,
+    /// The answer to `Report::Lease`: how much the session has now.
+    Lease(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// Sent every second, and so also a sign of life.
+    Status(Status),
+    /// Asks for a lease of `wanted` bytes in all, or as near as can be, unless `needed` cannot be had.
+    Lease { needed: u64, wanted: u64 },
+    /// Why it is about to exit.
+    Ending(String),
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub memory_bytes: u64,
+    /// The names of the devices that it has made contexts on.
+    pub devices: Vec<String>,
+    pub is_connected: bool,
 }
 
 pub struct Control(pub OwnedFd);
 
 impl Control {
-    /// The front's end and the worker's.
+    /// The front's end, which never blocks, and the worker's.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (front, worker) =
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        rustix::io::ioctl_fionbio(&front, true)?;
         Ok((Self(front), worker))
     }
 
-    pub fn assign(&self, assignment: &Assignment) -> io::Result<()> {
-        descriptor::send(self, &assignment.encode_to_vec(), None)
+    pub fn send(&self, message: &impl Serialize, passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        descriptor::send(self, &serde_json::to_vec(message)?, passed)
     }
 
-    pub fn pass(&self, connection: BorrowedFd<'_>) -> io::Result<()> {
-        descriptor::send(self, &[0], Some(connection))
-    }
-
-    /// Like the next, it fails with `UnexpectedEof` once the front has closed its end, or has died.
-    pub fn receive_assignment(&self) -> io::Result<Assignment> {
-        let mut bytes = vec![0; 8 << 10];
-        let (count, _) = descriptor::receive(self, &mut bytes)?;
-        Ok(Assignment::decode(&bytes[..count])?)
-    }
-
-    pub fn receive_connection(&self) -> io::Result<Option<OwnedFd>> {
-        Ok(descriptor::receive(self, &mut [0])?.1)
+    /// Fails with `UnexpectedEof` once the other end is closed.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
+        let mut bytes = vec![0; MESSAGE_BYTES];
+        let (count, passed) = descriptor::receive(self, &mut bytes)?;
+        Ok((serde_json::from_slice(&bytes[..count])?, passed))
     }
 }
 

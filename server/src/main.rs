@@ -1,14 +1,4 @@
-//! `telecld`: serves this machine's OpenCL devices to TeleCL clients.
-
-mod cli;
-mod control;
-#[allow(unsafe_code)]
-mod driver;
-mod front;
-mod settings;
-mod state;
-mod tls;
-mod worker;
+//! The program around the server's library.
 
 use std::process::ExitCode;
 
@@ -17,7 +7,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match cli::run() {
+    match telecld::cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("telecld: {}", telecl_proto::text::printable(format!("{error:#}")));

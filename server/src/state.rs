@@ -1,7 +1,7 @@
 //! The state directory: its format version, and files that appear in it whole or not at all.
 
 use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -46,13 +46,34 @@ impl StateDir {
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn create(&self, path: &Path, text: &str) -> std::io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        match file.persist_noclobber(path) {
+    /// Replaces a file, or leaves it as it was.
+    pub fn write(&self, name: &str, text: &str) -> Result<()> {
+        let path = self.path(name);
+        let write = || {
+            anyhow::Ok(
+                self.draft(text)?
+                    .persist(&path)
+                    .map_err(|failed| failed.error)
+                    .and_then(|_| sync_folder_of(&path))?,
+            )
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn create(&self, path: &Path, text: &str) -> io::Result<()> {
+        match self.draft(text)?.persist_noclobber(path) {
             Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
-            _ => fs::File::open(&self.0)?.sync_all(),
+            _ => sync_folder_of(path),
         }
     }
+
+    fn draft(&self, text: &str) -> io::Result<tempfile::NamedTempFile> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all().map(|()| file)
+    }
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    fs::File::open(path.with_file_name(""))?.sync_all()
 }

@@ -1,7 +1,8 @@
 // SVM where the address that a driver offers is taken in the client.
-#include <sys/mman.h>
-
 #include "usm.h"
+
+// After the header that asks for GNU's functions.
+#include <sys/mman.h>
 
 static void use(size_t size, cl_kernel kernel) {
   cl_uint *words = allocate(COARSE, size);

@@ -1,4 +1,7 @@
 // Finding what has changed in SVM and USM, on the host and on the device.
+#include "usm.h"
+
+// After the header that asks for GNU's functions.
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -7,8 +10,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-
-#include "usm.h"
 
 // Adds `n` to every `step`th byte.
 static cl_kernel stepper(void) {
@@ -274,7 +275,9 @@ SCENARIO_IF(has_fine_svm, only_the_latest_list_and_the_arguments_are_current_for
 }
 
 // A GPU's driver takes minutes over it.
-static bool has_svm_on_a_cpu(void) { return has_svm() && (INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU); }
+static bool has_svm_on_a_cpu(void) {
+  return has_svm() && (INFO(clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU);
+}
 
 SCENARIO_IF(has_svm_on_a_cpu, the_largest_allocation_that_the_device_reports_can_be_made) {
   const size_t most = INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);

@@ -2,10 +2,12 @@
 
 mod dialogue;
 mod product;
+mod relay;
 mod run;
 mod server;
 
 pub use dialogue::Dialogue;
 pub use product::{built, compile, repository, scenario_sources};
-pub use run::{Output, run, run_within};
+pub use relay::{Random, Relay};
+pub use run::{Output, eventually, run, run_within};
 pub use server::{Server, Transport, client, direct};

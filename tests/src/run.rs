@@ -61,3 +61,13 @@ pub fn run_within(command: &mut Command, patience: Duration) -> Result<Output> {
     };
     Ok(Output { status, stdout: read(stdout)?, stderr: read(stderr)? })
 }
+
+/// Waits until `holds`, which is to come about by itself.
+pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !holds()? {
+        ensure!(started.elapsed() < Duration::from_secs(60), "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::{built, run};
+use crate::{Output, built, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -48,6 +48,11 @@ impl Server {
         Self::start_with(transport, None, direct(built("telecld")))
     }
 
+    /// With this text as its configuration file.
+    pub fn configured(transport: Transport, config: &str) -> Result<Self> {
+        Self::launch("127.0.0.1:0", transport, None, direct(built("telecld")), config)
+    }
+
     /// `command` runs `telecld`, and gets its arguments here. With no `state`, the server has a new one.
     pub fn start_with(transport: Transport, state: Option<&Path>, command: Command) -> Result<Self> {
         Self::start_on("127.0.0.1:0", transport, state, command)
@@ -58,7 +63,18 @@ impl Server {
         address: &str,
         transport: Transport,
         state: Option<&Path>,
+        command: Command,
+    ) -> Result<Self> {
+        Self::launch(address, transport, state, command, "")
+    }
+
+    /// As `start_on` and `configured` together.
+    pub fn launch(
+        address: &str,
+        transport: Transport,
+        state: Option<&Path>,
         mut command: Command,
+        config: &str,
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let state = state.map_or_else(|| folder.path().join("state"), Path::to_owned);
@@ -67,6 +83,8 @@ impl Server {
             _ => address.into(),
         };
         command.args(["serve", "--listen", &listen, "--state-dir"]).arg(&state).env_remove("TELECL_LOG");
+        fs::write(folder.path().join("config.toml"), config)?;
+        command.arg("--config").arg(folder.path().join("config.toml"));
         command.args((transport == Transport::Insecure).then_some("--insecure"));
         let process =
             command.stdin(Stdio::null()).stderr(fs::File::create(folder.path().join("log"))?).spawn()?;
@@ -88,6 +106,20 @@ impl Server {
             .arg("--state-dir")
             .arg(&self.state);
         Ok(run(&mut command)?.success()?.stdout.trim_end().to_owned())
+    }
+
+    /// Runs a command of `telecld` on its state directory.
+    pub fn manage(&self, arguments: &[&str]) -> Result<Output> {
+        run(direct(built("telecld")).args(arguments).arg("--state-dir").arg(&self.state))
+    }
+
+    /// What `telecld sessions --json` says.
+    pub fn sessions(&self) -> Result<Vec<serde_json::Value>> {
+        Ok(serde_json::from_str(&self.manage(&["sessions", "--json"])?.success()?.stdout)?)
+    }
+
+    pub fn has_stopped(&mut self) -> bool {
+        self.process.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
     }
 
     pub fn client(&self, program: impl AsRef<OsStr>) -> Command {

@@ -67,7 +67,8 @@ pub fn create(
         buffer.addresses = answer.into_result()?.chunks_exact(8).map(number).collect();
     } else {
         // Loading the contents waits for the driver anyway.
-        let waits = size >= LARGE_BYTES && contents.is_none();
+        let is_large = size >= LARGE_BYTES && contents.is_none();
+        let waits = is_large || (buffer.allocation.is_none() && !context.session.take_allowance(size as u64));
         context.session.post_or_call(Body::CreateBuffer(command), waits)?;
     }
     if let Some(contents) = contents {

@@ -178,7 +178,7 @@ pub fn create(
 fn make(context: &Arc<Context>, id: Id, description: CreateImage) -> ClResult<Answers> {
     let command = Body::CreateImage(CreateImage { id: Some(id), ..description });
     let proven = context.proven_images.lock().get(&description).cloned();
-    if let Some(answers) = proven {
+    if let Some(answers) = proven.filter(|_| !context.session.has_quota()) {
         return context.session.post(command).map(|()| answers);
     }
     let Some(reply::Value::Answers(answers)) = context.session.call(command)? else { return Err(LOST) };

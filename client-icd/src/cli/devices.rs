@@ -8,7 +8,7 @@ use opencl_sys::*;
 use serde::Serialize;
 use telecl::settings::Settings;
 use telecl::transport::{self, Server};
-use telecl_proto::text::printable;
+use telecl_proto::text;
 use telecl_proto::v1::Inventory;
 
 #[derive(Serialize)]
@@ -28,7 +28,7 @@ pub fn list(json: bool) -> Result<ExitCode> {
     let settings = Settings::load()?;
     ensure!(!settings.servers.is_empty(), super::NO_SERVERS);
     let (mut devices, mut status) = (Vec::new(), ExitCode::SUCCESS);
-    for listed in transport::list_all(&settings.servers) {
+    for listed in transport::list_all(&settings) {
         match listed {
             Ok((server, inventory)) => devices.extend(describe(&server, inventory)),
             Err(error) => {
@@ -80,14 +80,7 @@ fn table(devices: &[Device]) -> String {
             &memory,
             &device.platform,
         ]
-        .map(printable)
+        .map(String::from)
     };
-    let heading = ["SERVER", "DEVICE", "TYPE", "UNITS", "MEMORY", "PLATFORM"].map(String::from);
-    let rows: Vec<_> =
-        (!devices.is_empty()).then_some(heading).into_iter().chain(devices.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2;
-    let line = |row: &[String; 6]| {
-        row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    text::table(["SERVER", "DEVICE", "TYPE", "UNITS", "MEMORY", "PLATFORM"], devices.iter().map(row))
 }

@@ -65,7 +65,7 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     start_reports(settings);
     host::SCANS.store(settings.scan, Ordering::Relaxed);
     let mut platforms = Vec::new();
-    for listed in transport::list_all(&settings.servers) {
+    for listed in transport::list_all(settings) {
         let Ok((server, inventory)) = listed.inspect_err(|error| guest::warn(error)) else { continue };
         stats::add_to(stats::CONNECTING, |cost| cost.round_trips += server.round_trips_to_call());
         let host = Arc::new(Host { server, is_synchronous: settings.sync, session: Mutex::default() });

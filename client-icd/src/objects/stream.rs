@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
 use parking_lot::Mutex;
+use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Id};
-use telecl_proto::{ClResult, check};
+use telecl_proto::{ClResult, check, ensure};
 
 use super::{Context, Job, Traffic};
 use crate::session::{Aftermath, Completion, Direction, Pending, Session};
@@ -99,6 +100,8 @@ impl Stream {
         let writes = reach.writes();
         let using = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
         waits.retain(|wait| !wait.has_completed());
+
+        ensure(waits.len() < WAIT_LIST, CL_OUT_OF_HOST_MEMORY)?;
 
         let mut fence = context.fence.lock();
         let mut state = self.state.lock();

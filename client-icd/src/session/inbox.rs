@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use opencl_sys::{CL_COMPLETE, CL_RUNNING};
 use prost::Message;
+use telecl_proto::batch::Batch;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Fetch, Id, NoticeBatch, command};
+use telecl_proto::v1::{Done, Fetch, Id, Notice, command};
 
 use super::{Session, callbacks};
 use crate::{guest, stats, trace};
@@ -33,13 +34,20 @@ impl Session {
     /// Reads the socket once, and acts on what has come.
     pub(super) fn receive(&self) {
         self.with_inbox(|inbox| {
+            let Some(connection) = self.connection() else { return Ok(()) };
             let mut messages = std::mem::take(&mut inbox.messages);
-            let received = self.link.receive(&mut messages);
+            let received = connection.link.receive(&mut messages);
             messages.drain(..).try_for_each(|message| self.take_batch(inbox, message))?;
             inbox.messages = messages;
             self.apply_progress(inbox)?;
-            inbox.last_heard = Instant::now();
-            Ok(received?)
+            match received {
+                Ok(()) => inbox.last_heard = Instant::now(),
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
+                    self.disconnect(&connection)
+                }
+                Err(error) => return Err(error.into()),
+            }
+            Ok(())
         });
     }
 
@@ -50,6 +58,10 @@ impl Session {
 
     pub(super) fn silence(&self) -> Duration {
         self.inbox.lock().last_heard.elapsed()
+    }
+
+    pub(super) fn note_heard(&self) {
+        self.inbox.lock().last_heard = Instant::now();
     }
 
     fn with_inbox(&self, act: impl FnOnce(&mut Inbox) -> Result<(), Broken>) {
@@ -63,7 +75,7 @@ impl Session {
     fn take_batch(&self, inbox: &mut Inbox, message: Bytes) -> Result<(), Broken> {
         let bytes = message.len();
         let _span = trace::wire("batch in", bytes);
-        let batch = NoticeBatch::decode(message)?;
+        let batch = Batch::<Notice>::decode(message)?;
         let mut outbox = self.outbox.lock();
         let is_new = outbox.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
         self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
@@ -72,7 +84,7 @@ impl Session {
         }
         drop(outbox);
         // A notice that this client does not know is one that it can do without.
-        for body in batch.notices.into_iter().filter(|_| is_new).filter_map(|notice| notice.body) {
+        for body in batch.items.into_iter().filter(|_| is_new).filter_map(|notice| notice.body) {
             match body {
                 Body::Done(_) | Body::Running(_) | Body::Pull(_) => inbox.progress.push_back(body),
                 Body::Reply(reply) => {
@@ -80,6 +92,7 @@ impl Session {
                     let slot = ledger.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
                     *slot = Some(reply);
                 }
+                Body::Allowance(bytes) => self.allowance.store(bytes, SeqCst),
                 Body::Freed(freed) => self.lanes.free(&freed.slots),
                 Body::Failure(failure) => {
                     tracing::warn!(

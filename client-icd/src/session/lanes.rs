@@ -1,22 +1,26 @@
 //! The client's end of the lanes: chunks on their way between the wire and the program's memory.
 
 use std::io;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
+use rustc_hash::FxHashMap;
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
+use telecl_proto::link::Kind;
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
-use telecl_proto::link::{Kind, Link};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::Flow;
 use telecl_proto::slots::Seen;
-use telecl_proto::v1::Chunk;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Chunk, Goodbye};
 
-use super::Session;
 use super::transfer::Transfer;
 use super::uploads::{Packed, Uploads};
+use super::{Session, resume};
+use crate::transport::Connection;
 use crate::{guest, stats, trace};
 
 /// The server hears of landed chunks this many at a time. It has plenty of other slots.
@@ -26,7 +30,7 @@ pub(super) struct Lanes {
     count: usize,
     opened: Once,
     bells: Bells,
-    links: Mutex<Vec<Arc<Link>>>,
+    links: Mutex<FxHashMap<usize, Weak<Connection>>>,
     uploads: Mutex<Uploads>,
     seen: Mutex<Seen>,
     /// The slot and turn of each chunk that the server has not been told of.
@@ -68,7 +72,7 @@ impl Lanes {
     }
 
     pub fn close(&self) {
-        self.links.lock().drain(..).for_each(|link| link.socket().shut_down());
+        self.links.lock().values().filter_map(Weak::upgrade).for_each(|lane| lane.link.socket().shut_down());
     }
 }
 
@@ -76,26 +80,39 @@ impl Session {
     /// Starts connecting the lanes, the first time. It does not wait for them.
     pub fn open_lanes(self: &Arc<Self>) {
         self.lanes.opened.call_once(|| {
-            for _ in 0..self.lanes.count {
+            for number in 0..self.lanes.count {
                 let session = self.clone();
-                if let Err(error) = guest::spawn("lane", move || session.run_lane()) {
+                if let Err(error) = guest::spawn("lane", move || session.keep_lane(number)) {
                     guest::warn(format_args!("cannot start a thread for transfers: {error}"));
-                    // The caller may hold locks, so the loss is left to whoever reads next.
-                    self.link.socket().shut_down();
+                    // The caller may hold locks, so the loss is left to the pump.
+                    self.tell(Body::Goodbye(Goodbye {}));
                 }
             }
         });
     }
 
-    fn run_lane(&self) {
-        let Err(error) = self.worker.connect(Kind::Lane).and_then(|connection| {
-            let link = Arc::new(connection.link);
-            self.lanes.links.lock().push(link.clone());
-            lane::run(&link, &self.lanes.bells, self)
-        });
-        // The server may have said why.
-        self.receive();
-        self.lose(error);
+    /// Connects a lane, and again whenever it breaks. Whether the session is lost is the command stream's to say.
+    fn keep_lane(&self, number: usize) {
+        let mut worked = Instant::now();
+        while !self.is_lost() {
+            let Ok(connection) = self.worker.connect(Kind::Lane(number)).map(Arc::new) else {
+                if self.connection().is_none() {
+                    worked = worked.max(Instant::now() - Duration::from_secs(1));
+                } else if worked.elapsed() > 2 * self.worker.resume_for {
+                    self.lose("no connection for transfers can be made, though the one for commands works");
+                }
+                resume::pause(worked.elapsed());
+                continue;
+            };
+            self.lanes.links.lock().insert(number, Arc::downgrade(&connection));
+            let Err(error) = lane::run(&connection.link, &self.lanes.bells, self, Some(self.stall()));
+            if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
+                self.lose(error);
+            }
+            self.lanes.uploads.lock().sent.repeat_all();
+            self.lanes.bells.ring(usize::MAX);
+            worked = Instant::now();
+        }
     }
 
     /// The next chunk of any write that has something to send.
@@ -168,6 +185,10 @@ impl Endpoint for Session {
     }
 
     fn deliver(&self, chunk: Chunk) -> io::Result<()> {
+        // A heartbeat.
+        if chunk.transfer.is_none() {
+            return Ok(());
+        }
         if self.lanes.seen.lock().is_new(&chunk)? {
             self.land(&chunk)?;
         }

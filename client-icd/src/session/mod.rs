@@ -1,6 +1,6 @@
 //! One process's session with one server: posting commands, and waiting for what comes back.
 //!
-//! Locks are taken in this order: `inbox`, a twin's, `outbox`, `turns`, `ledger`, `lanes`. Nothing of the program's is
+//! Locks are taken in this order: `inbox`, a twin's, `outbox`, `connection`, `turns`, `ledger`, `lanes`. Nothing of the program's is
 //! called, and no object is dropped, under any but the first.
 
 pub mod callbacks;
@@ -9,6 +9,7 @@ mod inbox;
 mod lanes;
 mod ledger;
 mod pump;
+mod resume;
 mod transfer;
 mod turn;
 mod uploads;
@@ -23,13 +24,12 @@ use opencl_sys::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 use parking_lot::Mutex;
 use prost::Message;
 use telecl_proto::limits::PAYLOAD_BYTES;
-use telecl_proto::link::{Kind, Link};
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Goodbye, Id, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
 
-use crate::guest::{self, ParentOnly};
+use crate::guest;
 use crate::transport::{Connection, Server, Worker};
 use crate::{stats, trace, transport};
 pub use completion::Completion;
@@ -58,8 +58,7 @@ pub struct Session {
     name: String,
     /// `TELECL_SYNC`.
     pub is_synchronous: bool,
-    link: Link,
-    _parent_only: ParentOnly,
+    connection: Mutex<Option<Arc<Connection>>>,
     outbox: Mutex<Outbox>,
     inbox: Mutex<Inbox>,
     ledger: Mutex<Ledger>,
@@ -68,6 +67,9 @@ pub struct Session {
     windows: Windows,
     pump: Pump,
     turns: Turns,
+    /// How far `posted_bytes` may go within the memory quota.
+    allowance: AtomicU64,
+    posted_bytes: AtomicU64,
     calls: AtomicU64,
     unacknowledged: AtomicUsize,
     lost: AtomicBool,
@@ -81,6 +83,8 @@ struct Outbox {
     sequencer: Sequencer,
     /// Whether the pump is looking in often enough to send a batch that the program leaves open.
     watched: bool,
+    /// Since the pump last saw to a heartbeat.
+    has_sent: bool,
 }
 
 /// The number under which a command's reply will come.
@@ -90,16 +94,18 @@ pub struct Call(u64);
 impl Session {
     pub fn open(server: &Server, is_synchronous: bool) -> Result<Arc<Self>, String> {
         let worker = server.open().map_err(|error: transport::Error| error.to_string())?;
-        let failed = |error: std::io::Error| format!("{server}: cannot reach the session's worker: {error}");
-        let Connection { link, parent_only, arena, lanes } =
-            worker.connect(Kind::Commands).map_err(failed)?;
+        let failed = |error: std::io::Error| format!("{server}: cannot start a session: {error}");
+        let connection =
+            resume::connect(&worker, Duration::ZERO, true).map_err(|reason| format!("{server}: {reason}"))?;
+        let (arena, lanes) = (connection.arena.clone(), connection.lanes);
         let session = Arc::new(Self {
             name: server.to_string(),
             is_synchronous,
-            pump: Pump::new(link.socket()).map_err(failed)?,
+            pump: Pump::new(connection.link.socket()).map_err(failed)?,
             turns: Turns::new().map_err(failed)?,
-            link,
-            _parent_only: parent_only,
+            connection: Some(Arc::new(connection)).into(),
+            allowance: worker.allowance.unwrap_or(u64::MAX).into(),
+            posted_bytes: 0.into(),
             outbox: Mutex::default(),
             inbox: Mutex::default(),
             ledger: Mutex::default(),
@@ -134,6 +140,17 @@ impl Session {
         }
         self.make_room(&body)?;
         self.push(0, body)
+    }
+
+    /// Takes these bytes from the session's allowance, if a buffer of that size may be made without asking.
+    pub fn take_allowance(&self, bytes: u64) -> bool {
+        let within =
+            |posted: u64| posted.checked_add(bytes).filter(|&sum| sum <= self.allowance.load(SeqCst));
+        !self.is_synchronous && self.posted_bytes.fetch_update(SeqCst, SeqCst, within).is_ok()
+    }
+
+    pub fn has_quota(&self) -> bool {
+        self.worker.allowance.is_some()
     }
 
     /// Sends a command, and waits for what it gives.
@@ -249,10 +266,13 @@ impl Session {
         let batch = outbox.sequencer.seal();
         self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
         let _span = trace::wire("batch out", batch.len());
-        if self.link.send(batch).is_err() {
+        outbox.has_sent = true;
+        let Some(connection) = self.connection() else { return };
+        let link = &connection.link;
+        if link.send(batch).is_err() {
             // Whoever reads next finds it closed, after the server's last words.
-            self.link.socket().shut_down();
-        } else if self.link.is_write_blocked() {
+            link.socket().shut_down();
+        } else if link.is_write_blocked() {
             self.have_watched(outbox);
         }
     }
@@ -269,7 +289,7 @@ impl Session {
             return;
         }
         guest::warn(format_args!("{}: the session is lost: {reason}", self.name));
-        self.link.socket().shut_down();
+        self.connection().inspect(|connection| self.disconnect(connection));
         self.lanes.close();
         let pending = self.ledger.lock().take_all();
         callbacks::deferring(|| pending.into_iter().for_each(|pending| pending.end(LOST, Vec::new())));

@@ -1,5 +1,5 @@
 //! The session's own thread. It reads while no thread of the program is waiting, sends the batch that
-//! a program leaves open, and notices a server that has fallen silent.
+//! a program leaves open, and connects again when the connection drops or stalls.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use telecl_proto::limits::{HEARTBEAT, SILENCE};
-use telecl_proto::link::{Bell, Socket};
+use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::link::{Bell, Link, Socket};
 
 use super::Session;
 
@@ -29,15 +29,23 @@ pub(super) struct Pump {
 impl Pump {
     pub fn new(socket: &Socket) -> io::Result<Self> {
         let pump = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, bell: Bell::new()? };
-        epoll::add(&pump.epoll, socket, EventData::new_u64(SOCKET), EventFlags::IN)?;
         epoll::add(&pump.epoll, &pump.bell, EventData::new_u64(BELL), EventFlags::IN)?;
-        Ok(pump)
+        pump.watch(socket).map(|()| pump)
+    }
+
+    pub fn watch(&self, socket: &Socket) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(SOCKET), EventFlags::IN)?)
+    }
+
+    pub fn forget(&self, socket: &Socket) {
+        // Fails only for one that it has forgotten already.
+        let _ = epoll::delete(&self.epoll, socket);
     }
 
     /// Says whether the socket is to wake the pump. This does not itself wake it.
     pub fn listen(&self, socket: &Socket, listening: bool) {
         let flags = if listening { EventFlags::IN } else { EventFlags::empty() };
-        // The socket is registered for as long as both live.
+        // Fails only for one that it has forgotten.
         let _ = epoll::modify(&self.epoll, socket, EventData::new_u64(SOCKET), flags);
     }
 
@@ -59,41 +67,55 @@ impl Pump {
 
 impl Session {
     pub(super) fn run_pump(&self) {
-        let (mut ticked, mut busy) = (Instant::now(), Instant::now());
+        let (mut ticked, mut busy, mut beaten) = (Instant::now(), Instant::now(), Instant::now());
         while !self.is_lost() {
+            let Some(connection) = self.connection() else {
+                self.resume().unwrap_or_else(|reason| self.lose(reason));
+                continue;
+            };
+            let link = &connection.link;
             let watched = self.outbox.lock().watched;
-            if self.pump.sleep(if watched { TICK } else { HEARTBEAT }) {
-                self.link.note_woken();
+            if self.pump.sleep(if watched { TICK } else { HEARTBEAT / 2 }) {
+                link.note_woken();
                 self.receive();
             }
             if !watched {
                 (ticked, busy) = (Instant::now(), Instant::now());
             } else if ticked.elapsed() >= TICK {
                 ticked = Instant::now();
-                if self.tick(busy.elapsed() >= LINGER) {
+                if self.tick(link, busy.elapsed() >= LINGER) {
                     busy = ticked;
                 }
             }
+            // In shared memory, the front sees to a worker that hangs, and nothing can stall.
+            if link.is_shared() || beaten.elapsed() < HEARTBEAT / 2 {
+                continue;
+            }
+            beaten = Instant::now();
+            let mut outbox = self.outbox.lock();
+            if !std::mem::take(&mut outbox.has_sent) && !link.is_write_blocked() {
+                self.send(&mut outbox);
+            }
+            drop(outbox);
             // The socket is looked at again, in case it was this process that was stopped.
-            if self.silence() > SILENCE
-                && !self.link.wait(true, None, Some(Duration::ZERO))
-                && self.silence() > SILENCE
-            {
-                self.lose(format_args!("the server has been silent for {SILENCE:?}"));
+            let is_silent = || self.silence() > self.stall();
+            if is_silent() && !link.socket().has_input() && is_silent() {
+                self.disconnect(&connection);
+                self.lanes.close();
             }
         }
     }
 
     /// Sends what is waiting, and returns whether anything was. With `may_rest`, stops the ticking if nothing was.
-    fn tick(&self, may_rest: bool) -> bool {
-        let blocked = self.link.is_write_blocked();
-        if blocked && self.link.flush().is_err() {
-            self.link.socket().shut_down();
+    fn tick(&self, link: &Link, may_rest: bool) -> bool {
+        let blocked = link.is_write_blocked();
+        if blocked && link.flush().is_err() {
+            link.socket().shut_down();
         }
         let sent = self.flush() || blocked;
         let mut outbox = self.outbox.lock();
         let is_empty = outbox.sequencer.open_bytes() == 0 && !outbox.sequencer.owes_acknowledgement();
-        if may_rest && !sent && is_empty && !self.link.is_write_blocked() {
+        if may_rest && !sent && is_empty && !link.is_write_blocked() {
             outbox.watched = false;
         }
         sent

@@ -2,12 +2,13 @@
 //! over from another thread. The others sleep until it has read something.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use telecl_proto::ClResult;
-use telecl_proto::link::{Bell, spin};
+use telecl_proto::link::{Bell, Link, spin};
 
 use super::{LOST, Session};
 
@@ -53,12 +54,30 @@ impl Session {
     }
 
     fn drive(&self, over: &impl Fn() -> bool) {
+        loop {
+            match self.connection() {
+                Some(connection) => self.drive_on(&connection.link, &|| {
+                    over() || self.connection().is_none_or(|now| !Arc::ptr_eq(&now, &connection))
+                }),
+                None if over() => {}
+                None => {
+                    self.flush();
+                    self.turns.bell.wait(None);
+                }
+            }
+            if over() {
+                return;
+            }
+        }
+    }
+
+    fn drive_on(&self, link: &Link, over: &impl Fn() -> bool) {
         // The pump must not wake for the reply. Shared memory wakes nobody while this thread polls it.
-        let is_shared = self.link.attend(true);
+        let is_shared = link.attend(true);
         let mut is_pump_deaf = false;
         let mut deafen_pump = || {
             if !std::mem::replace(&mut is_pump_deaf, true) {
-                self.pump.listen(self.link.socket(), false);
+                self.pump.listen(link.socket(), false);
             }
         };
         if !is_shared {
@@ -71,15 +90,15 @@ impl Session {
             if timeout.is_none() {
                 deafen_pump();
             }
-            if self.link.wait(true, Some(&self.turns.bell), timeout) {
+            if link.wait(true, Some(&self.turns.bell), timeout) {
                 self.receive();
             }
         }
-        if self.link.attend(false) && self.link.wait(true, None, Some(Duration::ZERO)) {
+        if link.attend(false) && link.wait(true, None, Some(Duration::ZERO)) {
             self.receive();
         }
         if is_pump_deaf {
-            self.pump.listen(self.link.socket(), true);
+            self.pump.listen(link.socket(), true);
         }
     }
 

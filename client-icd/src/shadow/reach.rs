@@ -12,6 +12,9 @@ use telecl_proto::v1::{Await, Patch, Span};
 use super::{Allocation, Shadow, Slab, meet, span};
 use crate::session::{Completion, Session};
 
+/// The most spans that a command names in one slab.
+const SPANS: usize = 1024;
+
 /// The allocations that a program has listed for a kernel, as runs of addresses in each slab.
 #[derive(Clone, Default)]
 pub struct Listed(Vec<(Weak<Slab>, Ranges)>);
@@ -73,7 +76,12 @@ impl Reach {
         let is_named = |area: &&Area| {
             area.is_written && area.slab.twin.is_some() && self.kinds & area.slab.class.kind.bit() == 0
         };
-        self.areas.iter().filter(is_named).flat_map(|area| area.ranges.iter().map(span)).collect()
+        let spans = |area: &Area| match &area.ranges[..] {
+            // Searching the gaps as well costs the server less than so long a list would.
+            [first, .., last] if area.ranges.len() > SPANS => vec![span(&(first.start..last.end))],
+            ranges => ranges.iter().map(span).collect(),
+        };
+        self.areas.iter().filter(is_named).flat_map(spans).collect()
     }
 
     fn includes(&self, allocation: &Allocation) -> bool {

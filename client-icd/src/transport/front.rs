@@ -11,7 +11,7 @@ use telecl_proto::invite::HostPort;
 use telecl_proto::link::Io;
 use telecl_proto::route::FRONT_NAME;
 use telecl_proto::v1::front_client::FrontClient;
-use telecl_proto::v1::{Inventory, ListRequest, OpenRequest, Versions};
+use telecl_proto::v1::{FateRequest, Inventory, ListRequest, OpenRequest, Versions};
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
@@ -20,24 +20,45 @@ use tonic::{Code, Request, Status};
 
 use super::{Error, LISTING_TIME, OPENING_TIME, Resolved, Server, Worker, tls};
 use crate::guest;
+use crate::settings::Settings;
 
 /// Asks every server for its devices, side by side under one deadline. An error names its server.
-pub fn list_all(urls: &[String]) -> Vec<Result<(Server, Inventory), Error>> {
+pub fn list_all(settings: &Settings) -> Vec<Result<(Server, Inventory), Error>> {
     let start = Instant::now();
     let ask = |(index, url): (usize, &String)| {
         // The URL may hold a secret, so it is named by its place.
-        let server: Server =
-            url.parse().map_err(|error| Error(format!("entry {} of TELECL_SERVERS: {error}", index + 1)))?;
+        let server = Server::parse(url, &settings.credentials())
+            .map_err(|error| Error(format!("entry {} of TELECL_SERVERS: {error}", index + 1)))?;
         Ok(server.ask(LISTING_TIME, |server| async move {
-            let (mut front, _) = server.connect().await?;
+            let (mut front, _) = server.connect(None).await?;
             let inventory =
                 front.list(server.request(ListRequest { versions: Some(SPOKEN) })?).await?.into_inner();
             check_version(inventory.version)?;
             Ok((server, inventory))
         }))
     };
-    let asked: Vec<Result<_, Error>> = urls.iter().enumerate().map(ask).collect();
+    let asked: Vec<Result<_, Error>> = settings.servers.iter().enumerate().map(ask).collect();
     asked.into_iter().map(|question| question?.answer(start)).collect()
+}
+
+/// How often a call is made while its connection drops.
+const ATTEMPTS: usize = 5;
+const DROPPED: &str = "the connection was dropped";
+
+impl Worker {
+    /// Why the session is over, or `None` if it is not.
+    pub fn ask_fate(&self) -> Result<Option<String>, Error> {
+        let (address, request) =
+            (self.address.clone(), FateRequest { session: Some(self.session), secret: self.secret.clone() });
+        let question =
+            self.server.ask(LISTING_TIME, move |server| {
+                let (address, request) = (address.clone(), request.clone());
+                async move {
+                    Ok(server.connect(Some(address)).await?.0.ask_fate(request).await?.into_inner().ended)
+                }
+            });
+        question.answer(Instant::now())
+    }
 }
 
 struct Question<T> {
@@ -67,16 +88,20 @@ impl Server {
     /// Starts a session, and returns the way to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
         let question = self.ask(OPENING_TIME, |server| async move {
-            let (mut front, address) = server.connect().await?;
-            let opened =
-                front.open(server.request(OpenRequest { versions: Some(SPOKEN) })?).await?.into_inner();
+            let (mut front, address) = server.connect(None).await?;
+            let dialled =
+                if let Resolved::Tcp(address) = &address { address.to_string() } else { String::new() };
+            let opened = front
+                .open(server.request(OpenRequest { versions: Some(SPOKEN), dialled })?)
+                .await?
+                .into_inner();
             check_version(opened.version)?;
             Worker::new(&server, address, opened)
         });
         question.answer(Instant::now())
     }
 
-    fn ask<T, F>(&self, patience: Duration, call: impl FnOnce(Self) -> F + Send + 'static) -> Question<T>
+    fn ask<T, F>(&self, patience: Duration, call: impl Fn(Self) -> F + Send + 'static) -> Question<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>>,
@@ -86,7 +111,16 @@ impl Server {
         let spawned = guest::spawn("dial", move || {
             let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    runtime.block_on(async { tokio::time::timeout(2 * patience, call(server)).await.ok() })
+                    let insist = async {
+                        for _ in 1..ATTEMPTS {
+                            match call(server.clone()).await {
+                                Err(Error(text)) if text.starts_with(DROPPED) => continue,
+                                result => return result,
+                            }
+                        }
+                        call(server).await
+                    };
+                    runtime.block_on(async { tokio::time::timeout(2 * patience, insist).await.ok() })
                 }
                 Err(error) => Some(Err(error.into())),
             };
@@ -110,19 +144,39 @@ impl Server {
         Ok(request)
     }
 
-    async fn connect(&self) -> Result<(FrontClient<Channel>, Resolved), Error> {
+    /// To the `known` address, or else to any that its name has.
+    async fn connect(&self, known: Option<Resolved>) -> Result<(FrontClient<Channel>, Resolved), Error> {
         let (io, address): (Box<dyn Io>, _) = match self {
             Self::Unix(path) => (
                 Box::new(UnixStream::connect(path).await.map_err(unreachable)?),
                 Resolved::Unix(path.clone()),
             ),
             Self::Insecure(address) => {
-                dial(address).await.map(|(stream, address)| (Box::new(stream) as _, address))?
+                dial(address, known).await.map(|(stream, address)| (Box::new(stream) as _, address))?
+            }
+            Self::Certified(host, credentials) => {
+                let (connector, (stream, address)) = (credentials.connector()?, dial(host, known).await?);
+                let name = host
+                    .as_str()
+                    .rsplit_once(':')
+                    .map_or("", |(name, _)| name)
+                    .trim_matches(['[', ']'])
+                    .to_owned();
+                let stream = connector.connect(name.try_into().map_err(io::Error::other)?, stream).await;
+                (
+                    Box::new(stream.map_err(|error| untrusted(error, "TELECL_TLS_CA and the URL name"))?),
+                    address,
+                )
             }
             Self::Invited(invite) => {
-                let (stream, address) = dial(&invite.address).await?;
+                let (stream, address) = dial(&invite.address, known).await?;
                 let name = FRONT_NAME.try_into().map_err(io::Error::other)?;
-                (Box::new(tls::pinned(invite.pin)?.connect(name, stream).await.map_err(untrusted)?), address)
+                (
+                    Box::new(tls::pinned(invite.pin)?.connect(name, stream).await.map_err(|error| {
+                        untrusted(error, "the invite is for: ask its operator for a new one")
+                    })?),
+                    address,
+                )
             }
         };
         let mut io = Some(TokioIo::new(io));
@@ -138,11 +192,14 @@ impl Server {
 }
 
 /// Connects to whichever of a name's addresses answers first.
-async fn dial(address: &HostPort) -> Result<(TcpStream, Resolved), Error> {
-    let resolved = address
-        .as_str()
-        .to_socket_addrs()
-        .map_err(|error| Error(format!("cannot resolve the name: {error}")))?;
+async fn dial(address: &HostPort, known: Option<Resolved>) -> Result<(TcpStream, Resolved), Error> {
+    let resolved = match known {
+        Some(Resolved::Tcp(known)) => vec![known].into_iter(),
+        _ => address
+            .as_str()
+            .to_socket_addrs()
+            .map_err(|error| Error(format!("cannot resolve the name: {error}")))?,
+    };
     let mut attempts: JoinSet<_> = resolved
         .map(|address| async move { TcpStream::connect(address).await.map(|stream| (stream, address)) })
         .collect();
@@ -171,20 +228,20 @@ fn unreachable(error: io::Error) -> Error {
     Error(format!("cannot connect: {error}: {advice}"))
 }
 
-fn untrusted(error: io::Error) -> Error {
+fn untrusted(error: io::Error, expected: &str) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => {
-            Error("this is not the server that the invite is for: ask its operator for a new one".into())
+            Error(format!("this is not the server that {expected}"))
         }
         _ => Error(format!(
-            "no TLS handshake ({error}): check the address; a server run with --insecure takes tcp://HOST:PORT"
+            "{DROPPED} before TLS had started ({error}): check the address; a server run with --insecure takes tcp://HOST:PORT"
         )),
     }
 }
 
 fn not_telecl() -> Error {
-    let advice = "check the address; a server that uses TLS takes an invite from `telecld invite`";
-    Error(format!("the connection was dropped: {advice}"))
+    let advice = "check the address; a server that uses TLS takes an invite from `telecld invite`, or a certificate that it trusts";
+    Error(format!("{DROPPED}: {advice}"))
 }
 
 impl From<Status> for Error {

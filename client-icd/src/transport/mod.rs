@@ -7,12 +7,12 @@ mod worker;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use telecl_proto::invite::{self, HostPort, Invite};
 
 pub use front::list_all;
+pub use tls::Credentials;
 pub use worker::{Connection, Worker};
 
 /// A loader lists every driver's devices while it starts, so a silent server must not hold up a
@@ -26,6 +26,8 @@ const OPENING_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub enum Server {
     Invited(Invite),
+    /// By mutual TLS.
+    Certified(HostPort, Credentials),
     Insecure(HostPort),
     Unix(PathBuf),
 }
@@ -46,17 +48,15 @@ impl Server {
     /// What a call on a new connection takes: TCP's handshake, TLS's, and the call itself.
     pub fn round_trips_to_call(&self) -> usize {
         match self {
-            Self::Invited(_) => 3,
+            Self::Invited(_) | Self::Certified(..) => 3,
             Self::Insecure(_) => 2,
             Self::Unix(_) => 1,
         }
     }
 }
 
-impl FromStr for Server {
-    type Err = Error;
-
-    fn from_str(url: &str) -> Result<Self, Error> {
+impl Server {
+    fn parse(url: &str, credentials: &Credentials) -> Result<Self, Error> {
         if url.starts_with(invite::SCHEME) {
             url.parse().map(Self::Invited).map_err(|error| Error(error.to_string()))
         } else if let Some(address) = url.strip_prefix("tcp://") {
@@ -65,11 +65,19 @@ impl FromStr for Server {
                 .parse()
                 .map(Self::Insecure)
                 .map_err(|error| Error(error.to_string()))
+        } else if let Some(address) = url.strip_prefix("tls://") {
+            let address = address
+                .trim_end_matches('/')
+                .parse::<HostPort>()
+                .map_err(|error| Error(error.to_string()))?;
+            Ok(Self::Certified(address, credentials.clone()))
         } else if let Some(path) = url.strip_prefix("unix:") {
             let path = path.strip_prefix("//").unwrap_or(path);
             std::path::absolute(path).map(Self::Unix).map_err(|_| Error("expected unix:///PATH".into()))
         } else {
-            Err(Error("expected an invite (telecl://...), tcp://HOST:PORT or unix:///PATH".into()))
+            Err(Error(
+                "expected an invite (telecl://...), tls://HOST:PORT, tcp://HOST:PORT or unix:///PATH".into(),
+            ))
         }
     }
 }
@@ -78,6 +86,7 @@ impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invited(invite) => write!(f, "{}{}", invite::SCHEME, invite.address),
+            Self::Certified(address, _) => write!(f, "tls://{address}"),
             Self::Insecure(address) => write!(f, "tcp://{address}"),
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
         }

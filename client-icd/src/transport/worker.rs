@@ -1,6 +1,6 @@
 //! Connections to a session's worker.
 
-use std::io::{self, Write};
+use std::io::{self};
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
-use telecl_proto::limits::useful_lanes;
+use telecl_proto::limits::{STALL, useful_lanes};
 use telecl_proto::link::{self, Io, Kind, Link, Socket, share};
 use telecl_proto::route;
 use telecl_proto::shared::Arena;
@@ -19,9 +19,14 @@ use super::{Error, OPENING_TIME, Resolved, Server, tls};
 use crate::guest::ParentOnly;
 
 pub struct Worker {
-    address: Resolved,
-    session: Id,
-    secret: String,
+    pub(super) server: Server,
+    pub(super) address: Resolved,
+    pub(super) session: Id,
+    pub(super) secret: String,
+    pub resume_for: Duration,
+    pub is_relayed: bool,
+    /// With a memory quota: how much may be allocated at first without asking.
+    pub allowance: Option<u64>,
     tls: Option<TlsConnector>,
     /// The most lanes that it wants.
     lanes: usize,
@@ -29,7 +34,7 @@ pub struct Worker {
 
 pub struct Connection {
     pub link: Link,
-    pub(crate) parent_only: ParentOnly,
+    _parent_only: ParentOnly,
     /// The memory that a worker on this machine shares.
     pub arena: Option<Arc<Arena>>,
     /// How many lanes suit both machines and the way between them.
@@ -43,9 +48,13 @@ const FAR_LANES: usize = 4;
 
 impl Worker {
     pub(super) fn new(server: &Server, address: Resolved, opened: Opened) -> Result<Self, Error> {
-        let tls =
-            matches!(server, Server::Invited(_)).then(|| tls::pinned(tls::fingerprint(&opened.certificate)));
+        let tls = matches!(server, Server::Invited(_) | Server::Certified(..))
+            .then(|| tls::pinned(tls::fingerprint(&opened.certificate)));
         Ok(Self {
+            server: server.clone(),
+            resume_for: Duration::from_millis(opened.resume_millis.min(1 << 40)),
+            is_relayed: opened.is_relayed,
+            allowance: opened.allowance,
             address,
             session: opened.session.ok_or_else(|| Error("the server named no session".into()))?,
             secret: opened.secret,
@@ -64,7 +73,7 @@ impl Worker {
             ) {
                 Ok((link, arena)) => {
                     return Ok(Connection {
-                        parent_only: ParentOnly::new(link.socket().clone()),
+                        _parent_only: ParentOnly::new(link.socket().clone()),
                         link,
                         arena: Some(arena),
                         lanes,
@@ -73,9 +82,9 @@ impl Worker {
                 Err(error) => tracing::debug!("no memory is shared with the server: {error}"),
             }
         }
-        let deadline = Instant::now() + OPENING_TIME;
+        let deadline = Instant::now() + STALL;
         let socket = Socket::new(match &self.address {
-            Resolved::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, OPENING_TIME)?)?,
+            Resolved::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, STALL / 2)?)?,
             Resolved::Unix(path) => self.introduce(UnixStream::connect(path)?)?,
         });
         let parent_only = ParentOnly::new(socket.clone());
@@ -94,17 +103,18 @@ impl Worker {
         let link = link::connect(socket, io, kind, &self.secret, deadline)?;
         Ok(Connection {
             link,
-            parent_only,
+            _parent_only: parent_only,
             arena: None,
             lanes: if asked.elapsed() > FAR { lanes.max(FAR_LANES) } else { lanes },
         })
     }
 
     /// Names the session, unless the TLS handshake is going to.
-    fn introduce(&self, mut stream: impl Write + Into<OwnedFd>) -> io::Result<OwnedFd> {
+    fn introduce(&self, stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+        let socket = stream.into();
         if self.tls.is_none() {
-            stream.write_all(route::preamble(self.session).as_bytes())?;
+            link::descriptor::send(&socket, route::preamble(self.session).as_bytes(), None)?;
         }
-        Ok(stream.into())
+        Ok(socket)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// Stays readable from a `ring` until the next `clear`.
 pub struct Bell(OwnedFd);
@@ -16,6 +17,14 @@ impl Bell {
     pub fn ring(&self) {
         // Fails only when the counter is full, and then it is ringing already.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Sleeps until it rings, or for `timeout`, and clears it.
+    pub fn wait(&self, timeout: Option<Duration>) {
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        // A signal is one more early return, which every caller expects.
+        let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref());
+        self.clear();
     }
 
     pub fn clear(&self) {

@@ -14,8 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::call::{Call, Drive};
 use super::frame::Deframer;
 use super::{Link, Socket, Wire, closed};
-use crate::limits::{CHUNK_BYTES, MESSAGE_BYTES};
-use crate::route::{COMMANDS_PATH, LANE_PATH};
+use crate::limits::{CHUNK_BYTES, LANES, MESSAGE_BYTES};
+use crate::route::{COMMANDS_PATH, LANE_HEADER, LANE_PATH};
 
 /// So large that HTTP/2 never holds a sender back. TCP and the session's own credits do that.
 const WINDOW_BYTES: u32 = 1 << 30;
@@ -33,14 +33,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Commands,
-    Lane,
+    /// With its number, which is below [`LANES`].
+    Lane(usize),
 }
 
 impl Kind {
     fn path(self) -> &'static str {
         match self {
             Self::Commands => COMMANDS_PATH,
-            Self::Lane => LANE_PATH,
+            Self::Lane(_) => LANE_PATH,
         }
     }
 
@@ -52,7 +53,7 @@ impl Kind {
         receive: h2::RecvStream,
     ) -> Link {
         socket.allow_read(false);
-        let deframer = Deframer::new(if self == Self::Lane { FRAME_BYTES } else { MESSAGE_BYTES });
+        let deframer = Deframer::new(if self == Self::Commands { MESSAGE_BYTES } else { FRAME_BYTES });
         Link { socket, wire: Wire::Grpc(Call { drive: Some(drive), send, receive, deframer }.into()) }
     }
 }
@@ -69,6 +70,7 @@ pub fn connect(
         .header(CONTENT_TYPE, GRPC)
         .header(TE, "trailers")
         .header(AUTHORIZATION, format!("Bearer {secret}"))
+        .header(LANE_HEADER, if let Kind::Lane(number) = kind { number } else { 0 })
         .body(())
         .map_err(io::Error::other)?;
     let (drive, send, receive) = socket.block_on(deadline, async {
@@ -98,11 +100,11 @@ pub fn connect(
     Ok(kind.link(socket, drive, send, receive))
 }
 
-/// Takes a client's call, if `admits` its kind and the secret that it shows.
+/// Takes a client's call, if `admits` the secret that it shows.
 pub fn accept(
     socket: Arc<Socket>,
     io: Box<dyn Io>,
-    admits: impl FnOnce(Kind, &[u8]) -> bool,
+    admits: impl FnOnce(&[u8]) -> bool,
     deadline: Instant,
 ) -> io::Result<(Kind, Link)> {
     let (mut connection, (request, mut respond)) = socket.block_on(deadline, async {
@@ -120,10 +122,12 @@ pub fn accept(
     })?;
     let secret =
         request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    let kind = [Kind::Commands, Kind::Lane]
+    let number =
+        request.headers().get(LANE_HEADER).and_then(|number| number.to_str().ok()?.parse::<usize>().ok());
+    let kind = [Kind::Commands, Kind::Lane(number.unwrap_or(0) % LANES)]
         .into_iter()
         .find(|kind| kind.path() == request.uri().path())
-        .filter(|&kind| admits(kind, secret.unwrap_or_default()))
+        .filter(|_| admits(secret.unwrap_or_default()))
         .ok_or_else(|| {
             io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects")
         })?;

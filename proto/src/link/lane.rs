@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{Bell, Link, frame};
+use crate::limits::HEARTBEAT;
 use crate::v1::Chunk;
 
 const DATA_FIELD: u32 = 3;
@@ -53,24 +55,40 @@ impl Bells {
     }
 }
 
-/// Serves a lane until it fails, and returns why.
-pub fn run(link: &Link, bells: &Bells, endpoint: &impl Endpoint) -> io::Result<std::convert::Infallible> {
+/// Serves a lane until it fails, and returns why. The worker's end sends heartbeats, and the client's
+/// gives up when it has heard nothing for `patience`.
+pub fn run(
+    link: &Link,
+    bells: &Bells,
+    endpoint: &impl Endpoint,
+    patience: Option<Duration>,
+) -> io::Result<std::convert::Infallible> {
     let bell = Arc::new(Bell::new()?);
     bells.0.lock().push(Arc::downgrade(&bell));
     let mut encoder = Encoder::default();
     let mut messages = Vec::new();
+    let (mut reads, mut heard, mut sent) = (0, Instant::now(), Instant::now());
     loop {
         link.receive(&mut messages)?;
+        if std::mem::replace(&mut reads, link.socket().reads()) != reads {
+            heard = Instant::now();
+        } else if patience.is_some_and(|patience| heard.elapsed() > patience) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
         for message in messages.drain(..) {
             endpoint.deliver(Chunk::decode(message)?)?;
         }
         // A chunk is taken only when it can leave at once, so that a faster lane gets it otherwise.
         if !link.is_write_blocked()
-            && let Some(chunk) = endpoint.next_chunk(&mut encoder)
+            && let Some(chunk) = endpoint.next_chunk(&mut encoder).or_else(|| {
+                (patience.is_none() && sent.elapsed() >= HEARTBEAT)
+                    .then(|| encoder.chunk(&Chunk::default(), 0, |_| ()))
+            })
         {
+            sent = Instant::now();
             link.send(chunk)?;
         } else {
-            link.wait(true, Some(&bell), None);
+            link.wait(true, Some(&bell), Some(HEARTBEAT));
         }
     }
 }

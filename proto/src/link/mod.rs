@@ -66,6 +66,10 @@ impl Link {
         }
     }
 
+    pub fn is_shared(&self) -> bool {
+        matches!(self.wire, Wire::Shared(_))
+    }
+
     /// Whether bytes are waiting for room.
     pub fn is_write_blocked(&self) -> bool {
         match &self.wire {

@@ -23,17 +23,15 @@ pub fn connect(stream: UnixStream, secret: &str, patience: Duration) -> io::Resu
     Ok((link(stream, &arena, Flow::ToServer), arena))
 }
 
-/// `admits` gets as many bytes as the session's secret has.
 pub fn accept(
     mut stream: UnixStream,
     arena: &Arc<Arena>,
-    secret_bytes: usize,
     admits: impl FnOnce(&[u8]) -> bool,
     patience: Duration,
 ) -> io::Result<Link> {
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(patience))?;
-    let mut greeting = vec![0; GREETING.len() + secret_bytes];
+    let mut greeting = vec![0; GREETING.len() + crate::route::SECRET_BYTES];
     stream.read_exact(&mut greeting)?;
     if !greeting.strip_prefix(GREETING).is_some_and(admits) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "not a call that this session expects"));

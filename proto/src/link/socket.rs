@@ -7,8 +7,8 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,7 @@ pub struct Socket {
     /// thread is sleeping for, and h2 would buffer as much as the peer cares to send.
     may_read: AtomicBool,
     write_blocked: AtomicBool,
+    reads: AtomicU64,
 }
 
 impl Socket {
@@ -36,7 +37,7 @@ impl Socket {
         let _ = sockopt::set_tcp_nodelay(&fd, true);
         let _ = sockopt::set_socket_keepalive(&fd, true);
         let _ = sockopt::set_tcp_keepidle(&fd, Duration::from_secs(30));
-        Arc::new(Self { fd, may_read: false.into(), write_blocked: false.into() })
+        Arc::new(Self { fd, may_read: false.into(), write_blocked: false.into(), reads: 0.into() })
     }
 
     pub fn stream(self: &Arc<Self>) -> Stream {
@@ -50,6 +51,16 @@ impl Socket {
 
     pub(super) fn allow_read(&self, allowed: bool) {
         self.may_read.store(allowed, Relaxed);
+    }
+
+    /// A count that goes up whenever something is read.
+    pub fn reads(&self) -> u64 {
+        self.reads.load(Relaxed)
+    }
+
+    /// Whether bytes have come that nobody has read yet.
+    pub fn has_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.fd).is_ok_and(|bytes| bytes > 0)
     }
 
     /// Whether the peer has closed the connection, or it has failed. Reads nothing.
@@ -114,6 +125,7 @@ impl Socket {
                 Err(Errno::AGAIN | Errno::INTR) => return Poll::Pending,
                 result => result?.1,
             };
+            self.reads.fetch_add(1, Relaxed);
             out.assume_init(count);
             out.advance(count);
         }
@@ -167,6 +179,7 @@ impl AsyncRead for Stream {
                 Err(Errno::AGAIN | Errno::INTR) => return Poll::Pending,
                 result => result?,
             };
+            socket.reads.fetch_add(1, Relaxed);
         }
         let count = out.remaining().min(buffer.len() - *taken);
         out.put_slice(&buffer[*taken..][..count]);

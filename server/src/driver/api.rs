@@ -69,7 +69,7 @@ pub fn load() -> Result<(), libloading::Error> {
         clLinkProgram clGetProgramInfo clGetProgramBuildInfo clReleaseProgram
         clCreateKernel clCreateKernelsInProgram clGetKernelInfo clGetKernelArgInfo clGetKernelWorkGroupInfo
         clGetKernelSubGroupInfo clSetKernelArg clSetKernelArgSVMPointer clSetKernelExecInfo clReleaseKernel
-        clGetEventInfo clGetEventProfilingInfo clSetEventCallback clReleaseEvent
+        clGetEventInfo clGetEventProfilingInfo clSetEventCallback clRetainEvent clReleaseEvent
         clEnqueueNDRangeKernel clEnqueueMarkerWithWaitList clEnqueueMigrateMemObjects
         clEnqueueReadBuffer clEnqueueWriteBuffer clEnqueueCopyBuffer clEnqueueFillBuffer
         clEnqueueReadBufferRect clEnqueueWriteBufferRect clEnqueueCopyBufferRect

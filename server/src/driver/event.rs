@@ -16,6 +16,15 @@ pub struct Event {
     has_completed: Cell<bool>,
 }
 
+/// An event for another thread to look at.
+pub struct Probe(Event);
+
+impl Probe {
+    pub fn has_ended(&self) -> bool {
+        self.0.status() <= CL_COMPLETE
+    }
+}
+
 impl Event {
     pub(super) fn adopt(raw: cl_event) -> Self {
         Self { handle: Handle(raw), has_completed: false.into() }
@@ -54,6 +63,11 @@ impl Event {
         (CL_PROFILING_COMMAND_QUEUED..=CL_PROFILING_COMMAND_COMPLETE)
             .map_while(|name| ask(name).ok())
             .collect()
+    }
+
+    pub fn probe(&self) -> ClResult<Probe> {
+        // SAFETY: the event is live, and the new value owns the new reference.
+        check(unsafe { cl!(clRetainEvent(self.raw())) }).map(|()| Probe(Self::adopt(self.raw())))
     }
 
     pub fn ring_when_done(&self, bell: &'static Bell) -> ClResult {

@@ -2,6 +2,8 @@
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
 use telecl_proto::answers::number;
@@ -27,6 +29,24 @@ pub struct Memory {
     pub slab: Option<Arc<Slab>>,
     /// For each of its context's devices, if it has fixed addresses.
     pub addresses: Vec<u64>,
+    /// Shared with the objects that lie in it, since the driver keeps its memory for them.
+    charge: Option<Arc<Charge>>,
+}
+
+/// Bytes that count towards a total until this is dropped.
+pub struct Charge(Arc<AtomicU64>, u64);
+
+impl Charge {
+    pub fn new(total: Arc<AtomicU64>, bytes: u64) -> Self {
+        total.fetch_add(bytes, SeqCst);
+        Self(total, bytes)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, SeqCst);
+    }
 }
 
 /// What a new buffer starts with.
@@ -45,6 +65,20 @@ pub struct ImageShape {
     pub row_pitch: usize,
 }
 
+impl ImageShape {
+    /// All of its pixels.
+    pub fn region(&self) -> [usize; 3] {
+        let [width, height, depth] = self.size;
+        match self.kind {
+            CL_MEM_OBJECT_IMAGE3D => [width, height, depth],
+            CL_MEM_OBJECT_IMAGE2D_ARRAY => [width, height, self.array_size],
+            CL_MEM_OBJECT_IMAGE2D => [width, height, 1],
+            CL_MEM_OBJECT_IMAGE1D_ARRAY => [width, self.array_size, 1],
+            _ => [width, 1, 1],
+        }
+    }
+}
+
 /// Refuses the flags that would make the driver use a host pointer.
 fn without_host_memory(flags: u64) -> ClResult<u64> {
     ensure(
@@ -60,7 +94,12 @@ impl Memory {
     }
 
     fn adopt(raw: cl_mem, kind: u32, size: usize, slab: Option<Arc<Slab>>) -> Self {
-        Self { handle: Handle(raw), kind, size, element: 1, slab, addresses: Vec::new() }
+        Self { handle: Handle(raw), kind, size, element: 1, slab, addresses: Vec::new(), charge: None }
+    }
+
+    /// An object that lies in another keeps that one's charge instead.
+    pub fn charged(self, charge: Charge) -> Arc<Self> {
+        Arc::new(Self { charge: self.charge.or_else(|| Some(charge.into())), ..self })
     }
 
     /// `with_address` gives it a fixed address on each device.
@@ -109,7 +148,10 @@ impl Memory {
                 cl!(clCreateSubBuffer(self.raw(), flags, CL_BUFFER_CREATE_TYPE_REGION, region, code))
             })
         })?;
-        Ok(Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, self.slab.clone()))
+        Ok(Self {
+            charge: self.charge.clone(),
+            ..Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, self.slab.clone())
+        })
     }
 
     /// The image, and the driver's answers about it.
@@ -141,6 +183,7 @@ impl Memory {
             Ok(unsafe { cl!(clCreateImage(context.raw(), flags, &format, &description, null_mut(), code)) })
         })?;
         let mut image = Self::adopt(raw, shape.kind, 0, parent.and_then(|parent| parent.slab.clone()));
+        image.charge = parent.and_then(|parent| parent.charge.clone());
         let mut info = Answers::collect(queries::IMAGE, |name| {
             // SAFETY: the image is live, and `query` passes a buffer with its size.
             query(|size, value, out| Ok(unsafe { cl!(clGetImageInfo(raw, name, size, value, out)) }))

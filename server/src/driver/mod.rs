@@ -21,10 +21,10 @@ mod usm;
 
 pub use context::{Context, Listener};
 pub use device::{Device, Platform, platforms};
-pub use event::Event;
+pub use event::{Event, Probe};
 pub use kernel::{Argument, Indirect, Kernel};
 pub use location::Location;
-pub use memory::{Contents, ImageShape, Memory, Sampler};
+pub use memory::{Charge, Contents, ImageShape, Memory, Sampler};
 pub use program::Program;
 pub use queue::{Order, Queue, Range};
 pub use slab::Slab;

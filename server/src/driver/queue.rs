@@ -31,6 +31,10 @@ impl Order {
         Self { waits: events.iter().map(|event| event.raw()).collect(), events, with_event }
     }
 
+    pub fn events(&self) -> &[Rc<Event>] {
+        &self.events
+    }
+
     /// After `events`, and with an event.
     pub(super) fn after(&self, events: Vec<Rc<Event>>) -> Self {
         Self::new([&self.events[..], &events].concat(), true)

@@ -14,7 +14,7 @@ use telecl_proto::v1::{Id, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
 use super::api::{create, functions};
-use super::{Context, Device};
+use super::{Charge, Context, Device};
 
 /// One allocation of the driver's, of which the client uses the aligned part.
 pub struct Slab {
@@ -26,6 +26,7 @@ pub struct Slab {
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
     allocation: Arc<Allocation>,
+    _charge: Charge,
 }
 
 struct Allocation {
@@ -41,6 +42,7 @@ impl Slab {
         kind: SlabKind,
         device: Option<&Device>,
         size: usize,
+        charge: Charge,
     ) -> ClResult<Self> {
         ensure(size > 0 && size.is_multiple_of(128), CL_INVALID_BUFFER_SIZE)?;
         let limits = context.devices.iter().map(|device| device.info.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
@@ -69,7 +71,7 @@ impl Slab {
         let twin =
             kind.is_twinned().then(|| unsafe { Twin::new(memory.clone(), allocation.clone(), watch()) });
         let twin = twin.transpose().map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
-        Ok(Self { id, kind, address, size, digests, twin, allocation })
+        Ok(Self { id, kind, address, size, digests, twin, allocation, _charge: charge })
     }
 
     pub fn context(&self) -> &Arc<Context> {

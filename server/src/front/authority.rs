@@ -1,21 +1,21 @@
 //! The certificate authority that invites pin. It signs the front's certificate and clients' identities.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use prost::Message;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose, SigningKey,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use telecl_proto::route::FRONT_NAME;
 use telecl_proto::v1::{Claims, Credential, Id};
 
-use super::identity::InviteName;
+use super::identity::{Identity, Name, Pass};
+use super::invites;
 use crate::state::StateDir;
 
 const FILE: &str = "authority.pem";
@@ -51,32 +51,30 @@ impl Authority {
     }
 
     pub fn pin(&self) -> [u8; 32] {
-        let mut pin = [0; 32];
-        pin.copy_from_slice(digest(&SHA256, &self.certificate).as_ref());
-        pin
+        crate::tls::sha256(&self.certificate)
     }
 
-    pub fn issue(&self, name: &InviteName, valid_for: Duration) -> Result<Credential> {
-        let issued = now();
-        let expires = issued.saturating_add(valid_for.as_secs());
-        let claims =
-            Claims { name: name.to_string(), serial: Some(Id::mint()), issued, expires }.encode_to_vec();
+    /// It is on record before it exists, so that none goes unlisted.
+    pub fn issue(&self, state: &StateDir, name: &Name, valid_for: Duration) -> Result<Credential> {
+        let (issued, expires) =
+            (invites::issuing_time(state, name)?, invites::now().saturating_add(valid_for.as_secs()));
+        let claims = Claims { name: name.to_string(), serial: Some(Id::mint()), issued, expires };
+        invites::record(state, &claims)?;
+        let claims = claims.encode_to_vec();
         let signature = self.key.sign(&[CREDENTIAL_CONTEXT, &claims].concat())?;
         Ok(Credential { claims: claims.into(), signature: signature.into() })
     }
 
-    /// The name in a credential, or what to tell its bearer.
-    pub fn verify(&self, token: &str) -> Result<InviteName, &'static str> {
+    /// What a credential proves, or what to tell its bearer.
+    pub fn verify(&self, token: &str) -> Result<Pass, &'static str> {
         const FOREIGN: &str = "the invite was not issued by this server: ask its operator for a new one";
         let credential = Credential::from_token(token).ok_or(FOREIGN)?;
         UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, self.key.public_key_raw())
             .verify(&[CREDENTIAL_CONTEXT, &credential.claims].concat(), &credential.signature)
             .map_err(|_| FOREIGN)?;
         let claims = Claims::decode(credential.claims).map_err(|_| FOREIGN)?;
-        if claims.expires <= now() {
-            return Err("the invite has expired: ask the server's operator for a new one");
-        }
-        claims.name.parse().map_err(|_| FOREIGN)
+        let identity = Identity::Named(claims.name.parse().map_err(|_| FOREIGN)?);
+        Ok(Pass { identity, issued: claims.issued, expires: claims.expires })
     }
 
     /// TLS for the front, with a key that lasts for this run. The chain includes the authority's
@@ -85,7 +83,11 @@ impl Authority {
         let key = KeyPair::generate()?;
         let leaf = CertificateParams::new([FRONT_NAME.into()])?
             .signed_by(&key, &Issuer::new(parameters(), &self.key))?;
-        crate::tls::server(vec![leaf.der().clone(), self.certificate.clone()], key.serialize_der())
+        crate::tls::server(
+            vec![leaf.der().clone(), self.certificate.clone()],
+            PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+            None,
+        )
     }
 }
 
@@ -96,8 +98,4 @@ fn parameters() -> CertificateParams {
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     parameters
-}
-
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

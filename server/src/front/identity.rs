@@ -3,11 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::invites;
+use crate::state::StateDir;
+
 /// A name that is safe in a log line and as part of a file name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct InviteName(String);
+pub struct Name(String);
 
-impl FromStr for InviteName {
+impl FromStr for Name {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> anyhow::Result<Self> {
@@ -20,7 +23,7 @@ impl FromStr for InviteName {
     }
 }
 
-impl fmt::Display for InviteName {
+impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -28,7 +31,8 @@ impl fmt::Display for InviteName {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
-    Invited(InviteName),
+    /// By an invite or a certificate.
+    Named(Name),
     /// The user at the other end of a Unix socket.
     Local(u32),
     /// Any client of an insecure server.
@@ -39,9 +43,45 @@ pub enum Identity {
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Invited(name) => write!(f, "invite-{name}"),
+            Self::Named(name) => write!(f, "invite-{name}"),
             Self::Local(uid) => write!(f, "uid-{uid}"),
             Self::Anonymous => f.write_str("anonymous"),
+        }
+    }
+}
+
+impl Identity {
+    /// As an operator would write it.
+    pub fn name(&self) -> String {
+        if let Self::Named(name) = self { name.to_string() } else { self.to_string() }
+    }
+}
+
+/// A proven identity, and the times of the credential that proves it, in seconds since the Unix epoch.
+#[derive(Clone)]
+pub struct Pass {
+    pub identity: Identity,
+    pub issued: u64,
+    pub expires: u64,
+}
+
+impl Pass {
+    pub fn unlimited(identity: Identity) -> Self {
+        Self { identity, issued: 0, expires: u64::MAX }
+    }
+
+    /// What to tell its bearer, if it is no longer good.
+    pub fn check(&self, state: &StateDir) -> Result<(), &'static str> {
+        match &self.identity {
+            Identity::Named(name)
+                if invites::revoked_until(state, name).is_some_and(|until| self.issued <= until) =>
+            {
+                Err("the invite or certificate has been revoked: ask the server's operator for a new one")
+            }
+            _ if self.expires <= invites::now() => {
+                Err("the invite or certificate has expired: ask the server's operator for a new one")
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Listening sockets.
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -43,10 +44,26 @@ pub enum Listener {
     Unix(UnixListener, PathBuf),
 }
 
-/// A new connection, and the user at its other end if it is a Unix socket.
 pub struct Accepted {
     pub fd: OwnedFd,
-    pub uid: Option<u32>,
+    pub source: Source,
+}
+
+/// Where a connection comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Source {
+    Host(IpAddr),
+    /// The user at the other end of a Unix socket.
+    User(u32),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(address) => address.fmt(f),
+            Self::User(_) => f.write_str("local"),
+        }
+    }
 }
 
 impl Listener {
@@ -69,13 +86,16 @@ impl Listener {
     pub async fn accept(&self) -> io::Result<Accepted> {
         match self {
             Self::Tcp(listener) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, from) = listener.accept().await?;
                 stream.set_nodelay(true)?;
-                Ok(Accepted { fd: stream.into_std()?.into(), uid: None })
+                Ok(Accepted { fd: stream.into_std()?.into(), source: Source::Host(from.ip().to_canonical()) })
             }
             Self::Unix(listener, _) => {
                 let (stream, _) = listener.accept().await?;
-                Ok(Accepted { uid: Some(stream.peer_cred()?.uid()), fd: stream.into_std()?.into() })
+                Ok(Accepted {
+                    source: Source::User(stream.peer_cred()?.uid()),
+                    fd: stream.into_std()?.into(),
+                })
             }
         }
     }

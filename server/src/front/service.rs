@@ -1,37 +1,45 @@
 //! The `Front` gRPC service: checks who is calling, then lists devices or opens a session.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use telecl_proto::v1::front_server::Front;
-use telecl_proto::v1::{Id, Inventory, ListRequest, OpenRequest, Opened, PlatformDescription, Versions};
+use telecl_proto::v1::{Fate, FateRequest, Id, Inventory, ListRequest, OpenRequest, Opened, Versions};
 use telecl_proto::{limits, route, version};
 use tonic::{Request, Response, Status};
 
 use super::authority::Authority;
-use super::connection::Peer;
-use super::identity::Identity;
+use super::connection::{Peer, Proof};
+use super::identity::{Identity, Pass};
 use super::workers::Workers;
 use crate::control::Assignment;
+use crate::tls::sha256;
 
 pub struct Service {
     pub authority: Option<Authority>,
-    pub platforms: Vec<PlatformDescription>,
     pub workers: Arc<Workers>,
 }
 
 impl Service {
-    fn identify<T>(&self, request: &Request<T>) -> Result<Identity, Status> {
-        let authority = match (request.extensions().get::<Peer>(), &self.authority) {
-            (Some(&Peer::Local(uid)), _) => return Ok(Identity::Local(uid)),
-            (Some(Peer::Insecure), _) => return Ok(Identity::Anonymous),
-            (Some(Peer::Encrypted), Some(authority)) => authority,
-            _ => return Err(Status::internal("a connection of no known kind")),
-        };
+    fn identify<'a, T>(&self, request: &'a Request<T>) -> Result<(Pass, &'a Peer), Status> {
+        let peer = request
+            .extensions()
+            .get::<Peer>()
+            .ok_or_else(|| Status::internal("a connection of no known kind"))?;
         let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
         let token = header.and_then(|value| value.strip_prefix("Bearer "));
-        let name = token.ok_or("this server needs an invite").and_then(|token| authority.verify(token));
-        name.map(Identity::Invited).map_err(|reason| {
-            tracing::info!("refused a client: {reason}");
+        let pass = match (&peer.proof, self.authority.as_ref().zip(token)) {
+            (Proof::User(uid), _) => Ok(Pass::unlimited(Identity::Local(*uid))),
+            (Proof::NotNeeded, _) => Ok(Pass::unlimited(Identity::Anonymous)),
+            (Proof::Certificate(pass), _) => {
+                pass.clone().ok_or("the certificate's common name is missing, or is not a valid name")
+            }
+            (Proof::Invite, Some((authority, token))) => authority.verify(token),
+            (Proof::Invite, None) => Err("this server needs an invite"),
+        };
+        let checked = pass.and_then(|pass| pass.check(&self.workers.settings.state).map(|()| (pass, peer)));
+        checked.map_err(|reason| {
+            tracing::info!(source = %peer.source, "refused a client: {reason}");
             Status::unauthenticated(reason)
         })
     }
@@ -42,46 +50,73 @@ fn negotiate(client: Option<Versions>) -> Result<u32, Status> {
         .map_err(|mismatch| Status::failed_precondition(mismatch.to_string()))
 }
 
-fn assignment(session: Id, identity: &Identity) -> Result<Assignment, Box<dyn std::error::Error>> {
-    let mut secret = [0u8; 32];
-    aws_lc_rs::rand::fill(&mut secret)?;
-    let mut assignment = Assignment {
-        secret: hex::encode(secret),
-        is_local: matches!(identity, Identity::Local(_)),
-        ..Default::default()
-    };
-    if let Identity::Invited(_) = identity {
+/// A session's secret, and its worker's share of the keys.
+fn keys(session: Id, is_encrypted: bool) -> anyhow::Result<(String, Assignment)> {
+    let mut secret = [0u8; route::SECRET_BYTES / 2];
+    aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow::anyhow!("no random numbers"))?;
+    let secret = hex::encode(secret);
+    let mut assignment = Assignment { secret_digest: sha256(secret.as_bytes()), ..Default::default() };
+    if is_encrypted {
         let made = rcgen::generate_simple_self_signed([route::server_name(session)])?;
         assignment.certificate = made.cert.der().to_vec();
         assignment.key = made.signing_key.serialize_der();
     }
-    Ok(assignment)
+    Ok((secret, assignment))
+}
+
+/// A proxy or a tunnel has another port than the server's, or is on the client's own machine. A router
+/// that only changes the address leaves the connection whole.
+fn is_relayed(dialled: &str, own: Option<SocketAddr>) -> bool {
+    dialled.parse::<SocketAddr>().ok().zip(own).is_some_and(|(dialled, own)| {
+        dialled.port() != own.port()
+            || (dialled.ip().is_loopback() && dialled.ip() != own.ip().to_canonical())
+    })
 }
 
 #[tonic::async_trait]
 impl Front for Service {
     async fn list(&self, request: Request<ListRequest>) -> Result<Response<Inventory>, Status> {
         let version = negotiate(request.get_ref().versions)?;
-        self.identify(&request)?;
-        Ok(Response::new(Inventory { version, platforms: self.platforms.clone() }))
+        let (pass, _) = self.identify(&request)?;
+        self.workers
+            .sessions
+            .lock()
+            .check_open()
+            .map_err(|error| Status::resource_exhausted(error.to_string()))?;
+        Ok(Response::new(Inventory { version, platforms: self.workers.platforms_for(&pass.identity) }))
     }
 
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
         let version = negotiate(request.get_ref().versions)?;
-        let identity = self.identify(&request)?;
-        let session = Id::from(uuid::Uuid::new_v4());
-        let assignment = assignment(session, &identity)
+        let ((pass, peer), session) = (self.identify(&request)?, Id::from(uuid::Uuid::new_v4()));
+        let (secret, keys) = keys(session, matches!(pass.identity, Identity::Named(_)))
             .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
-        self.workers.start_session(session, identity, &assignment).map_err(|error| {
-            tracing::warn!("cannot start a session: {error:#}");
-            Status::resource_exhausted(error.to_string())
-        })?;
+        let (certificate, resume_for) = (keys.certificate.clone().into(), self.workers.settings.resume_for);
+        let is_relayed = is_relayed(&request.get_ref().dialled, peer.own_address);
+        let assignment =
+            Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
+        let allowance = self
+            .workers
+            .start_session(session, pass, peer.source.to_string(), assignment)
+            .map_err(|error| {
+                tracing::warn!("cannot start a session: {error:#}");
+                Status::resource_exhausted(error.to_string())
+            })?;
         Ok(Response::new(Opened {
             version,
             session: Some(session),
-            secret: assignment.secret,
-            certificate: assignment.certificate.into(),
+            secret,
+            certificate,
             lanes: limits::useful_lanes() as u32,
+            resume_millis: resume_for.as_millis() as u64,
+            is_relayed,
+            allowance,
         }))
+    }
+
+    async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {
+        let FateRequest { session, secret } = request.get_ref();
+        let ended = self.workers.sessions.lock().fate(session.unwrap_or_default(), sha256(secret.as_bytes()));
+        Ok(Response::new(Fate { ended }))
     }
 }

@@ -102,7 +102,7 @@ impl Bulk {
 
     /// Runs one lane on this thread, until it breaks.
     pub fn serve(&self, link: &Link) {
-        let Err(error) = lane::run(link, &self.lanes, self);
+        let Err(error) = lane::run(link, &self.lanes, self, None);
         if error.kind() != io::ErrorKind::ConnectionAborted {
             eprintln!("closed a lane: {error}");
         }
@@ -137,6 +137,10 @@ impl Bulk {
     pub fn abandon(&self, transfer: Id) {
         let mut inbox = self.inbox.lock();
         inbox.arrived.remove(&transfer);
+        // Chunks of one that is forgotten would only keep their slots from the same client.
+        if inbox.abandoned.len() >= 1 << 20 {
+            inbox.abandoned.clear();
+        }
         inbox.abandoned.insert(transfer);
     }
 

@@ -1,148 +1,125 @@
-//! The thread that takes the session's connections from the front, sends heartbeats, and ends the
-//! process when the front or the client has gone. It never calls the driver, so it is never stuck.
+//! The thread that talks to the front, sends heartbeats, and ends the process when its session is over.
+//! It never calls the driver, so it is never stuck.
 
 use std::convert::Infallible;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use aws_lc_rs::constant_time::verify_slices_are_equal;
+use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::set_tcp_user_timeout;
-use telecl_proto::limits::{HEARTBEAT, LANES, SILENCE};
-use telecl_proto::link::{self, Bell, Io, Kind, Link, Socket, share};
+use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::link::{Bell, Link};
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::shared::Arena;
-use tokio_rustls::TlsAcceptor;
 
+use super::account::{Account, Holdings, front_as_lessor};
 use super::bulk::Bulk;
-use crate::control::Control;
+use super::connections::Connections;
+use super::timer::Timer;
+use crate::control::{Control, Order, Report, Status, Terms};
 use crate::driver::process::exit;
 
-/// How long a client has for its first connection, and for each handshake.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TICK: Duration = Duration::from_millis(200);
 
-/// Every lane, the command stream, and some handshakes that will fail.
-const CONNECTIONS: usize = 2 * LANES;
+/// How long a client has at least for its first connection.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Takes the command stream to the executor.
-type Arrivals = mpsc::Sender<(Arc<Link>, Arc<Bulk>)>;
-
-struct Door {
-    secret: String,
-    tls: Option<TlsAcceptor>,
-    commands: OnceLock<Arc<Link>>,
-    arrived: Arrivals,
-    bulk: Arc<Bulk>,
+/// What the executor needs of its session.
+pub struct Setting {
+    pub connections: Arc<Connections>,
+    pub bulk: Arc<Bulk>,
+    pub account: Account,
+    pub timer: Option<Arc<Timer>>,
+    pub terms: Terms,
 }
 
-pub fn keep(control: &Control, arrived: &Arrivals, bell: &'static Bell) -> ! {
-    let Err(error) = watch(control, arrived, bell);
+pub fn keep(control: &Arc<Control>, assigned: &mpsc::Sender<Setting>, bell: &'static Bell) -> ! {
+    let Err(error) = watch(control, assigned, bell);
+    end(control, &error)
+}
 
-    if error.downcast_ref::<io::Error>().is_some_and(is_hang_up) {
-        exit(0);
-    }
-    eprintln!("{error:#}");
+/// Has the front tell the client why.
+pub fn end(control: &Control, error: &anyhow::Error) -> ! {
+    // The front may have gone first.
+    let _ = control.send(&Report::Ending(format!("{error:#}")), None);
     exit(1)
 }
 
-fn is_hang_up(error: &io::Error) -> bool {
-    use io::ErrorKind::*;
-    matches!(error.kind(), UnexpectedEof | ConnectionAborted | ConnectionReset | BrokenPipe)
-}
+fn watch(
+    control: &Arc<Control>,
+    assigned: &mpsc::Sender<Setting>,
+    bell: &'static Bell,
+) -> Result<Infallible> {
+    let (Order::Assign(assignment), _) = control.receive()? else { bail!("the front assigned no session") };
+    let (terms, resume_for, is_relayed) =
+        (assignment.terms.clone(), assignment.resume_for, assignment.is_relayed);
+    let bulk = Arc::new(Bulk::new(bell, assignment.is_local.then(|| Arena::create().ok()).flatten())?);
+    let (connections, holdings) =
+        (Connections::new(assignment, bulk.clone(), bell)?, Arc::new(Holdings::default()));
+    let (timer, (leases, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
+    let account = Account::new(&terms, holdings.clone(), front_as_lessor(control.clone(), answers));
+    let setting = Setting {
+        connections: connections.clone(),
+        bulk: bulk.clone(),
+        account,
+        timer: timer.clone(),
+        terms,
+    };
+    assigned.send(setting).or_else(|_| bail!("the worker is ending"))?;
 
-fn watch(control: &Control, arrived: &Arrivals, bell: &'static Bell) -> Result<Infallible> {
-    let assignment = control.receive_assignment()?;
-    let tls = (!assignment.key.is_empty())
-        .then(|| crate::tls::server(vec![assignment.certificate.into()], assignment.key));
-    let door = Arc::new(Door {
-        secret: assignment.secret,
-        tls: tls.transpose()?.map(TlsAcceptor::from),
-        commands: OnceLock::new(),
-        arrived: arrived.clone(),
-        bulk: Arc::new(Bulk::new(bell, assignment.is_local.then(|| Arena::create().ok()).flatten())?),
-    });
-    let (assigned, mut beaten) = (Instant::now(), Instant::now());
-    let (heartbeat, interval) = (Sequencer::default().seal(), Timespec::try_from(HEARTBEAT)?);
+    let (mut heard, mut reads) = (Instant::now() + FIRST_PATIENCE.saturating_sub(resume_for), 0);
+    let (mut beaten, mut reported) = (Instant::now(), Status::default());
     loop {
-        let mut fds = [PollFd::new(control, PollFlags::IN)];
-        if poll(&mut fds, Some(&interval)).is_ok_and(|ready| ready > 0)
-            && let Some(connection) = control.receive_connection()?
-            // Each connection's thread holds the door.
-            && Arc::strong_count(&door) <= CONNECTIONS
-        {
-            let door = door.clone();
-            std::thread::Builder::new().name("lane".into()).spawn(move || door.admit(connection))?;
+        let link = connections.current();
+        if sleep(control, link.as_deref()) {
+            match control.receive()? {
+                (Order::Connect, Some(connection)) => connections.admit(connection),
+                (Order::Lease(bytes), _) => leases.send(bytes)?,
+                _ => {}
+            }
         }
-        let Some(link) = door.commands.get() else {
-            anyhow::ensure!(
-                assigned.elapsed() < PATIENCE,
-                "the client opened a session and never connected to it"
-            );
-            continue;
-        };
-        if link.socket().has_hung_up() {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        if let Some(verdict) = timer.as_ref().and_then(|timer| timer.verdict()) {
+            bail!(verdict);
         }
-        if link.is_write_blocked() {
-            link.flush()?;
-        } else if beaten.elapsed() >= HEARTBEAT {
+        link.filter(|link| link.socket().has_hung_up()).inspect(|link| connections.lose(link));
+        // In this order, since the flag is set just before the link is.
+        let (was_shared, link) = (bulk.is_shared.load(SeqCst), connections.current());
+        match &link {
+            // No network can break a connection that has carried shared memory.
+            None if was_shared => exit(0),
+            Some(link)
+                if std::mem::replace(&mut reads, link.socket().reads()) != reads
+                    || link.socket().has_input() =>
+            {
+                heard = Instant::now()
+            }
+            // Its machine answers for a program that is stopped, as in a debugger.
+            Some(_) if !is_relayed => {}
+            _ if heard.elapsed() > resume_for => bail!("the client was absent for over {resume_for:?}"),
+            _ => {}
+        }
+        let devices = holdings.devices.lock().clone();
+        let status =
+            Status { memory_bytes: holdings.bytes.load(SeqCst), devices, is_connected: link.is_some() };
+        let is_due = beaten.elapsed() >= HEARTBEAT;
+        // The front is only slow if this fails, or else its end of the socket closes next.
+        if (is_due || status != reported) && control.send(&Report::Status(status.clone()), None).is_ok() {
+            reported = status;
+        }
+        if is_due {
             beaten = Instant::now();
-            link.send(heartbeat.clone())?;
+            // A link that fails here is found to have hung up next time round.
+            let _ = link.map(|link| {
+                if link.is_write_blocked() { link.flush() } else { link.send(Sequencer::default().seal()) }
+            });
         }
     }
 }
 
-impl Door {
-    fn admit(&self, connection: OwnedFd) {
-        match self.handshake(Socket::new(connection)) {
-            Ok((Kind::Lane, link)) => self.bulk.serve(&link),
-            Ok((Kind::Commands, link)) => {
-                // Unanswered heartbeats keep TCP's keepalive from noticing a client that is cut off. A
-                // Unix socket needs neither.
-                let _ = set_tcp_user_timeout(link.socket(), SILENCE.as_millis() as u32);
-                let link = Arc::new(link);
-                if self.commands.set(link.clone()).is_ok() {
-                    // The receiver is gone only while the process is ending.
-                    let _ = self.arrived.send((link, self.bulk.clone()));
-                }
-            }
-            // A program may exit while its lanes are still connecting.
-            Err(error) if is_hang_up(&error) => {}
-            Err(error) => eprintln!("refused a connection: {error}"),
-        }
-    }
-
-    fn handshake(&self, socket: Arc<Socket>) -> io::Result<(Kind, Link)> {
-        let deadline = Instant::now() + PATIENCE;
-        let admits = |kind, secret: &[u8]| {
-            verify_slices_are_equal(secret, self.secret.as_bytes()).is_ok()
-                && (kind == Kind::Lane || self.commands.get().is_none())
-        };
-        if let Some(arena) =
-            self.bulk.arena.as_ref().filter(|_| socket.peek(PATIENCE) == Some(share::GREETING[0]))
-        {
-            let stream = socket.as_fd().try_clone_to_owned()?.into();
-            let link = share::accept(
-                stream,
-                arena,
-                self.secret.len(),
-                |secret| admits(Kind::Commands, secret),
-                PATIENCE,
-            )?;
-            self.bulk.is_shared.store(true, Ordering::SeqCst);
-            return Ok((Kind::Commands, link));
-        }
-        let io: Box<dyn Io> = match &self.tls {
-            Some(tls) => Box::new(socket.block_on(
-                deadline,
-                tls.accept_with(socket.stream(), |tls| tls.set_buffer_limit(Some(link::TLS_BUFFER_BYTES))),
-            )?),
-            None => Box::new(socket.stream()),
-        };
-        link::accept(socket, io, admits, deadline)
-    }
+/// Returns whether the front has sent something.
+fn sleep(control: &Control, link: Option<&Link>) -> bool {
+    let mut fds = vec![PollFd::new(control, PollFlags::IN)];
+    fds.extend(link.map(|link| PollFd::new(link.socket(), PollFlags::RDHUP)));
+    poll(&mut fds, Timespec::try_from(TICK).ok().as_ref()).is_ok() && !fds[0].revents().is_empty()
 }

@@ -4,17 +4,20 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
-use prost::Message;
+use telecl_proto::batch::Batch;
+use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::link::{Bell, Link, spin};
-use telecl_proto::v1::{CommandBatch, command, notice};
+use telecl_proto::v1::{Command, command, notice};
 
-use super::bulk::Bulk;
+use super::connections::Connections;
+use super::door::Setting;
 use super::handlers::Handlers;
 use super::printf::Capture;
 use super::registry::Registry;
 use super::report::Reporter;
+use crate::driver::Platform;
 
 /// After any activity, a GPU's events are polled for this long: NVIDIA's callbacks come 50 µs late.
 const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
@@ -28,47 +31,35 @@ const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
 pub struct Executor {
-    link: Arc<Link>,
+    connections: Arc<Connections>,
+    /// `None` while the client is absent. The device's work goes on.
+    link: Option<Arc<Link>>,
     handlers: Handlers,
     reporter: Reporter,
     bell: &'static Bell,
 }
 
 impl Executor {
-    pub fn new(
-        link: Arc<Link>,
-        registry: Registry,
-        bulk: Arc<Bulk>,
-        printed: Capture,
-        bell: &'static Bell,
-    ) -> Self {
-        Self { link, handlers: Handlers::new(registry, bulk, bell), reporter: Reporter::new(printed), bell }
+    pub fn new(platforms: &[Platform], setting: Setting, printed: Capture, bell: &'static Bell) -> Self {
+        let Setting { connections, bulk, account, timer, terms } = setting;
+        let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, bell);
+        Self { connections, link: None, handlers, reporter: Reporter::new(printed), bell }
     }
 
-    /// Returns when the client has gone, or with the reason if it broke the protocol. End the process
-    /// without dropping the executor: releasing objects waits for the device.
+    /// Returns when the client has said goodbye, or with the reason if it broke the protocol. End the
+    /// process without dropping the executor: releasing objects waits for the device.
     pub fn run(&mut self) -> Result<()> {
-        let Err(error) = self.serve() else { return Ok(()) };
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::ConnectionAborted)
-        {
-            return Ok(());
-        }
-        self.handlers.notices.push(notice::Body::Ended(format!("{error:#}")));
-        // The client may not be listening any more.
-        let _ = self.handlers.notices.flush(&self.link);
-        Err(error)
+        self.serve().inspect_err(|error| {
+            self.handlers.notices.push(notice::Body::Ended(format!("{error:#}")));
+            self.handlers.notices.flush(self.link.as_deref());
+        })
     }
 
     fn serve(&mut self) -> Result<()> {
-        self.link.attend(true);
         let (mut messages, mut readable, mut active) = (Vec::new(), true, Instant::now());
         loop {
-            if readable && self.takes_commands() {
-                self.link.receive(&mut messages)?;
-            } else if readable {
-                self.link.flush()?;
+            if readable | self.take_up_link() {
+                self.read(&mut messages)?;
             }
             let mut moved = !messages.is_empty();
             for message in messages.drain(..) {
@@ -78,8 +69,13 @@ impl Executor {
             }
             moved |= self.handlers.take_results();
             moved |= self.handlers.schedule.advance();
-            let has_more =
-                self.reporter.report(&mut self.handlers, &self.link, active.elapsed() >= SHORTEST_NAP)?;
+            let has_more = self.reporter.report(
+                &mut self.handlers,
+                self.link.as_deref(),
+                active.elapsed() >= SHORTEST_NAP,
+            );
+            let kept = self.handlers.notices.sequencer.kept_bytes();
+            ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
             if moved || has_more {
                 active = Instant::now();
             }
@@ -89,21 +85,56 @@ impl Executor {
             } else {
                 self.plan_sleep(active.elapsed(), takes_commands)
             };
-            readable = self.link.wait(takes_commands, Some(self.bell), timeout);
+            readable = match &self.link {
+                Some(link) => link.wait(takes_commands, Some(self.bell), timeout),
+                None => {
+                    self.bell.wait(timeout);
+                    false
+                }
+            };
+        }
+    }
+
+    /// Changes to the client's latest connection, and sends what the earlier may have lost. Returns whether it did.
+    fn take_up_link(&mut self) -> bool {
+        let is_new = |link: &Arc<Link>| self.link.as_ref().is_none_or(|own| !Arc::ptr_eq(own, link));
+        let Some(link) = self.connections.current().filter(is_new) else { return false };
+        link.attend(true);
+        // A failure shows when it is next read.
+        let _ = self.handlers.notices.sequencer.kept().try_for_each(|batch| link.send(batch));
+        self.link = Some(link);
+        true
+    }
+
+    fn read(&mut self, messages: &mut Vec<Bytes>) -> Result<()> {
+        let Some(link) = &self.link else { return Ok(()) };
+        // What a client sent before it hung up may end with its goodbye, and is no more than a socket holds.
+        let read = if self.takes_commands() || link.socket().has_hung_up() {
+            link.receive(messages)
+        } else {
+            link.flush()
+        };
+        match read {
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
+                self.connections.lose(link);
+                self.link = None;
+                Ok(())
+            }
+            read => Ok(read?),
         }
     }
 
     /// A client is held back while the device is far behind, or while it does not read its notices.
     fn takes_commands(&self) -> bool {
-        !self.handlers.schedule.is_full() && !self.link.is_write_blocked()
+        !self.handlers.schedule.is_full() && !self.link.as_ref().is_some_and(|link| link.is_write_blocked())
     }
 
     fn take_batch(&mut self, message: Bytes) -> Result<ControlFlow<()>> {
         let bytes = message.len();
-        let batch = CommandBatch::decode(message).context("the client sent a malformed batch")?;
+        let batch = Batch::<Command>::decode(message)?;
         if self.handlers.notices.sequencer.receive(batch.sequence, batch.acknowledged, bytes)? {
-            self.handlers.preview(&batch.commands);
-            for command in batch.commands {
+            self.handlers.preview(&batch.items);
+            for command in batch.items {
                 if let Some(command::Body::Goodbye(_)) = command.body {
                     return Ok(ControlFlow::Break(()));
                 }

@@ -162,6 +162,15 @@ impl Call {
         Ok(Self { context: program.context.clone(), function, arguments, indirect })
     }
 
+    /// The bytes of its arguments that are passed by value.
+    pub fn data_bytes(&self) -> usize {
+        self.arguments
+            .iter()
+            .flatten()
+            .map(|(value, _)| if let Value::Data(data) = value { data.len() } else { 0 })
+            .sum()
+    }
+
     pub fn is_complete(&self) -> bool {
         self.arguments.iter().all(Option::is_some)
     }

@@ -1,6 +1,8 @@
 //! The worker: one process that serves one session, and the only kind that loads a driver.
 
+mod account;
 mod bulk;
+mod connections;
 mod describe;
 mod door;
 mod executor;
@@ -14,63 +16,80 @@ mod registry;
 mod report;
 mod schedule;
 mod signature;
+mod timer;
 
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
-use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use prost::Message;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::Inventory;
 
-use crate::control::Control;
-use crate::driver;
+use crate::control::{Confinement, Control, Order};
+use crate::{driver, sandbox};
+pub use account::headroom;
 
-/// Loads the driver, waits for the session that the front assigns on stdin, and serves it.
-pub fn run(cache: &Path) -> ! {
-    // A worker with a dead thread would leave its client waiting.
-    std::panic::set_hook(Box::new(|panic| {
-        eprintln!("{panic}");
-        driver::process::exit(101)
-    }));
-    let result = serve(cache);
-    if let Err(error) = &result {
-        eprintln!("{error:#}");
-    }
-    driver::process::exit(result.is_err().into())
-}
+/// Starts each line on stderr in which `describe` says what the sandbox lacks.
+pub const GAP: &str = "sandbox: ";
 
-fn serve(cache: &Path) -> Result<()> {
+/// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
+fn enter_sandbox() -> Result<(Control, Confinement, Vec<String>)> {
     // Started through /proc/self/exe, it would be listed as "exe".
-    let _ = std::fs::write("/proc/self/comm", "telecld");
+    rustix::thread::set_name(c"telecld")?;
     let control = Control(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let (Order::Confine(confinement), _) = control.receive()? else {
+        bail!("only `telecld serve` starts this")
+    };
+    let gaps = sandbox::confine(&confinement)?;
+    Ok((control, confinement, gaps))
+}
+
+/// Loads the driver, waits for the session that the front assigns, and serves it.
+pub fn run() -> Result<()> {
+    let (control, confinement, _) = enter_sandbox()?;
+    let control = Arc::new(control);
+    let told = control.clone();
+    // A worker with a dead thread would leave its client waiting.
+    std::panic::set_hook(Box::new(move |panic| door::end(&told, &anyhow!("its worker {panic}"))));
+    match serve(&control, &confinement) {
+        Ok(()) => driver::process::exit(0),
+        Err(error) => door::end(&control, &error),
+    }
+}
+
+fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let printed = printf::Capture::stdout()?;
     let bell: &'static Bell = Box::leak(Box::new(Bell::new()?));
 
     // The client's handshake overlaps the loading of the driver.
-    let (arrived, commands) = mpsc::channel();
-    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&control, &arrived, bell))?;
-    let registry = registry::Registry::new(&driver::platforms()?);
-    includes::enter_folder(cache)?;
-
-    let (link, bulk) = commands.recv()?;
-    ManuallyDrop::new(executor::Executor::new(link, registry, bulk, printed, bell)).run()
+    let ((assigned, setting), control) = (mpsc::channel(), control.clone());
+    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&control, &assigned, bell))?;
+    let platforms = driver::platforms()?;
+    includes::enter_folder(&confinement.cache)?;
+    ManuallyDrop::new(executor::Executor::new(&platforms, setting.recv()?, printed, bell)).run()
 }
 
-/// Writes the `Inventory` of this machine's drivers to stdout.
+/// Writes the `Inventory` of this machine's drivers to stdout, as a worker would find them.
 pub fn describe() -> Result<()> {
+    let (_control, confinement, gaps) = enter_sandbox()?;
     let mut out = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     // Drivers print what they like.
     rustix::stdio::dup2_stdout(std::io::stderr())?;
     let platforms = driver::platforms()?;
+    let hint = if confinement.is_sandboxed {
+        ". If that finds it, give the driver's folder to --sandbox-read"
+    } else {
+        ""
+    };
     ensure!(
         !platforms.is_empty(),
-        "no OpenCL device found: install the device's driver (or pocl-opencl-icd for the CPU), and check with clinfo"
+        "no OpenCL device found: install the device's driver (or pocl-opencl-icd for the CPU), and check with clinfo{hint}"
     );
+    gaps.iter().for_each(|gap| eprintln!("\n{GAP}{gap}"));
     out.write_all(
         &Inventory { platforms: describe::platforms(&platforms), ..Default::default() }.encode_to_vec(),
     )?;

@@ -1,7 +1,5 @@
 //! The batch of notices that is waiting to go to the client.
 
-use std::io;
-
 use telecl_proto::limits::SLOTS;
 use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
@@ -36,19 +34,20 @@ impl Notices {
         self.awaited |= self.freed.len() >= SLOTS / 16 || (!self.freed.is_empty() && is_crowded());
     }
 
-    /// Sends the batch if it is due.
-    pub fn flush(&mut self, link: &Link) -> io::Result<()> {
+    /// Sends the batch if it is due. It is kept for the next connection if there is none, or if this one fails.
+    pub fn flush(&mut self, link: Option<&Link>) {
         if !self.awaited
             && !self.sequencer.owes_acknowledgement()
             && self.sequencer.open_bytes() < BATCH_BYTES
         {
-            return Ok(());
+            return;
         }
         if !self.freed.is_empty() {
             let slots = std::mem::take(&mut self.freed);
             self.push_quietly(Body::Freed(Freed { slots }));
         }
         self.awaited = false;
-        link.send(self.sequencer.seal())
+        let batch = self.sequencer.seal();
+        let _ = link.map(|link| link.send(batch));
     }
 }

@@ -14,7 +14,7 @@ use super::schedule::HostQueue;
 use crate::driver::{Context, Device, Memory, Platform, Sampler, Slab, Window};
 
 /// The most objects that a session may hold at once.
-const OBJECTS: usize = 1 << 24;
+const OBJECTS: usize = 1 << 22;
 
 /// A kind of object, with the error for an id that names no such object.
 pub trait Kind: Clone + Into<Object> {
@@ -64,12 +64,16 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(platforms: &[Platform]) -> Self {
+    /// With those devices whose ids are `allowed`.
+    pub fn new(platforms: &[Platform], allowed: &[(u64, u64)]) -> Self {
         let descriptions = super::describe::platforms(platforms);
         let ids = descriptions.iter().flat_map(|platform| &platform.devices).filter_map(|device| device.id);
         let devices =
             platforms.iter().flat_map(|platform| &platform.devices).map(|device| device.clone().into());
-        Self { objects: ids.zip(devices).collect(), ..Self::default() }
+        Self {
+            objects: ids.zip(devices).filter(|(id, _)| allowed.contains(&(id.high, id.low))).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn get<T: Kind>(&self, id: Option<Id>) -> ClResult<T> {

@@ -2,7 +2,6 @@
 //! changes to twinned memory, go ahead of the news that it has ended.
 
 use std::collections::VecDeque;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,7 +17,7 @@ use super::registry::Registry;
 use super::schedule::Written;
 use crate::driver::Slab;
 
-/// Patches wait while this much is unacknowledged.
+/// Patches and output wait while this much is unacknowledged.
 const KEPT_BYTES: usize = 16 << 20;
 
 pub struct Reporter {
@@ -35,8 +34,8 @@ impl Reporter {
     }
 
     /// Sends what is due. Returns whether there is more to do at once.
-    pub fn report(&mut self, handlers: &mut Handlers, link: &Link, napped: bool) -> io::Result<bool> {
-        let Handlers { schedule, notices, registry, bulk, .. } = handlers;
+    pub fn report(&mut self, handlers: &mut Handlers, link: Option<&Link>, napped: bool) -> bool {
+        let Handlers { schedule, notices, registry, bulk, account, .. } = handlers;
         if napped {
             schedule.note_started();
         }
@@ -44,17 +43,23 @@ impl Reporter {
             let written = schedule.take_news(&mut self.held);
             self.sweep = plan_sweep(registry, written);
         }
-        while (napped || !self.held.is_empty())
-            && let Some(text) = self.printed.take()
-        {
-            notices.push(Body::Output(text.into()));
-            notices.flush(link)?;
+        let has_room = |notices: &Notices| {
+            notices.sequencer.kept_bytes() < KEPT_BYTES && link.is_some_and(|link| !link.is_write_blocked())
+        };
+        let mut is_printing = napped || !self.held.is_empty();
+        while is_printing && has_room(notices) {
+            let text = self.printed.take();
+            is_printing = text.is_some();
+            text.into_iter().for_each(|text| notices.push(Body::Output(text.into())));
+            if is_printing {
+                notices.flush(link);
+            }
         }
-        let has_room = notices.sequencer.kept_bytes() < KEPT_BYTES && !link.is_write_blocked();
-        if has_room {
+        if has_room(notices) {
             self.sweep_on(notices);
         }
-        if self.sweep.is_empty() {
+        let is_through = self.sweep.is_empty() && (!is_printing || self.held.is_empty());
+        if is_through {
             for (body, quiet) in self.held.drain(..) {
                 if quiet {
                     notices.push_quietly(body)
@@ -63,13 +68,16 @@ impl Reporter {
                 }
                 // Keeps a run of small reads from growing into one huge message.
                 if notices.sequencer.open_bytes() > 1 << 20 {
-                    notices.flush(link)?;
+                    notices.flush(link);
                 }
             }
         }
+        if let Some(allowance) = account.review() {
+            notices.push(Body::Allowance(allowance));
+        }
         notices.add_freed(bulk.take_freed(), || bulk.is_crowded());
-        notices.flush(link)?;
-        Ok(if self.sweep.is_empty() { schedule.has_news() } else { has_room })
+        notices.flush(link);
+        if is_through { schedule.has_news() } else { has_room(notices) }
     }
 
     /// Goes on until the batch is worth sending, or until other commands should have a turn.

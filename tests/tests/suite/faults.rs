@@ -23,7 +23,7 @@ pub fn is_forbidden(test: &str) -> bool {
 }
 
 /// A client that is waiting for an endless kernel and a large write, and its worker.
-fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
+pub fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
     let mut client = Dialogue::start(&mut world.remote(&server.url, "wait_for_ever"))?;
     client.expect("waiting")?;
     Ok((client, *server.workers().last().expect("the session has a worker")))
@@ -32,6 +32,8 @@ fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
 fn a_killed_server_gives_errors_and_leaves_no_worker(world: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     let (client, worker) = waiting_client(world, &server)?;
+    // So that it cannot end by its own good will.
+    signal(worker, Signal::STOP)?;
     signal(server.pid(), Signal::KILL)?;
     let output = client.finish()?.success()?;
     assert_eq!(output.stdout, "a new context: -2\n");
@@ -45,7 +47,9 @@ fn a_killed_worker_fails_its_own_session_alone(world: &World) -> Result<()> {
     bystander.expect("connected")?;
     let (client, worker) = waiting_client(world, &server)?;
     signal(worker, Signal::KILL)?;
-    assert_eq!(client.finish()?.success()?.stdout, "a new context: 0\n");
+    let output = client.finish()?.success()?;
+    assert_eq!(output.stdout, "a new context: 0\n");
+    ensure!(output.stderr.contains("its worker crashed, with signal: 9"), "{}", output.stderr);
     bystander.resume()?;
     bystander.finish()?.success().map(drop)
 }
@@ -54,18 +58,19 @@ fn a_frozen_worker_is_given_up(world: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     let (client, worker) = waiting_client(world, &server)?;
     signal(worker, Signal::STOP)?;
-    let output = client.finish();
-    signal(worker, Signal::CONT)?;
-    let output = output?.success()?;
-    ensure!(output.stderr.contains("silent for 15s"), "{}", output.stderr);
+    let output = client.finish()?.success()?;
+    ensure!(output.stderr.contains("its worker hung"), "{}", output.stderr);
     await_end(worker)
 }
 
 fn a_killed_client_leaves_no_worker(world: &World) -> Result<()> {
-    let server = Server::start(Transport::Tls)?;
-    let (client, worker) = waiting_client(world, &server)?;
-    drop(client);
-    await_end(worker)
+    for transport in [Transport::Tls, Transport::Unix] {
+        let server = Server::configured(transport, "resume_for = '2s'")?;
+        let (client, worker) = waiting_client(world, &server)?;
+        drop(client);
+        await_end(worker)?;
+    }
+    Ok(())
 }
 
 fn shared_memory_works_where_both_sides_have_the_same_addresses(world: &World) -> Result<()> {

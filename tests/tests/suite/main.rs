@@ -4,9 +4,14 @@
 mod admission;
 mod commands;
 mod faults;
+mod identities;
+mod limits;
 mod programs;
 mod protocol;
+mod quotas;
+mod resumption;
 mod round_trips;
+mod sandbox;
 mod speed;
 
 use std::path::{Path, PathBuf};
@@ -131,6 +136,25 @@ fn vendors_with_telecl() -> Result<TempDir> {
     Ok(folder)
 }
 
+/// Some tests need a namespace, which a container may forbid, or a device that runs native code.
+fn needs_what_is_missing(test: &str) -> bool {
+    let works = |command: &mut Command| run(command).is_ok_and(|output| output.succeeded());
+    (test.contains("namespace") && !works(direct("unshare").args(["-rnm", "true"])))
+        || (test.contains("on_a_cpu")
+            && !works(direct("sh").args(["-c", "clinfo --raw | grep -q 'DEVICE_TYPE .*CPU'"])))
+}
+
+/// A client that holds a session until it is told to go on.
+fn holding(world: &World, url: &str) -> Result<telecl_tests::Dialogue> {
+    let mut client = telecl_tests::Dialogue::start(&mut world.remote(url, "hold_a_session"))?;
+    client.expect("connected").map(|()| client)
+}
+
+fn says(output: &Output, cause: &str) -> Result<()> {
+    ensure!(output.stderr.contains(cause), "expected `{cause}`: {}", output.stderr);
+    Ok(())
+}
+
 fn main() -> Result<ExitCode> {
     let (arguments, world) = (Arguments::from_args(), Arc::new(World::new()?));
     let mut trials = Vec::new();
@@ -148,7 +172,12 @@ fn main() -> Result<ExitCode> {
         admission::TESTS,
         commands::TESTS,
         faults::TESTS,
+        identities::TESTS,
+        limits::TESTS,
         programs::TESTS,
+        quotas::TESTS,
+        resumption::TESTS,
+        sandbox::TESTS,
         protocol::TESTS,
         round_trips::TESTS,
         speed::TESTS,
@@ -156,10 +185,9 @@ fn main() -> Result<ExitCode> {
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
-        trials.push(
-            Trial::test(name.trim_start_matches("suite::"), test)
-                .with_ignored_flag(faults::is_forbidden(name) || programs::is_left_out(name)),
-        );
+        trials.push(Trial::test(name.trim_start_matches("suite::"), test).with_ignored_flag(
+            faults::is_forbidden(name) || programs::is_left_out(name) || needs_what_is_missing(name),
+        ));
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }

@@ -22,10 +22,11 @@ tests! {
     a_worker_takes_only_its_sessions_secret
     unchecked_commands_get_errors_and_the_session_goes_on
     a_late_error_fails_its_event_and_its_queue
+    another_sessions_ids_and_addresses_mean_nothing
     a_repeated_batch_runs_once_and_a_gap_ends_the_session
 }
 
-fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
+pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
     let server = Server::start(Transport::Insecure)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime
@@ -41,22 +42,23 @@ async fn connect(server: &Server, preamble: String) -> Result<Channel> {
 }
 
 /// A session with a context, a queue and a buffer of 64 bytes.
-struct Bare {
-    commands: mpsc::Sender<CommandBatch>,
+pub struct Bare {
+    pub commands: mpsc::Sender<CommandBatch>,
     notices: tonic::Streaming<NoticeBatch>,
     heard: std::collections::VecDeque<notice::Body>,
-    sequence: u64,
+    pub sequence: u64,
     acknowledged: u64,
-    context: Option<Id>,
-    queue: Option<Id>,
-    buffer: Id,
+    pub context: Option<Id>,
+    pub queue: Option<Id>,
+    pub buffer: Id,
 }
 
 impl Bare {
-    async fn open(server: &Server, secret: Option<&str>) -> Result<Self> {
+    pub async fn open(server: &Server, secret: Option<&str>) -> Result<Self> {
         let mut front = FrontClient::new(connect(server, String::new()).await?);
         let inventory = front.list(ListRequest { versions: Some(SPOKEN) }).await?.into_inner();
-        let opened = front.open(OpenRequest { versions: Some(SPOKEN) }).await?.into_inner();
+        let opened =
+            front.open(OpenRequest { versions: Some(SPOKEN), ..Default::default() }).await?.into_inner();
         let channel =
             connect(server, telecl_proto::route::preamble(opened.session.context("no session")?)).await?;
         let (commands, batches) = mpsc::channel(8);
@@ -93,11 +95,11 @@ impl Bare {
         Ok(bare)
     }
 
-    fn create_buffer(&self, id: Id, size: u64) -> Body {
+    pub fn create_buffer(&self, id: Id, size: u64) -> Body {
         Body::CreateBuffer(CreateBuffer { id: Some(id), context: self.context, size, ..Default::default() })
     }
 
-    fn enqueue(&self, work: Work) -> Body {
+    pub fn enqueue(&self, work: Work) -> Body {
         Body::Enqueue(Enqueue {
             queue: self.queue,
             event: Some(Id::mint()),
@@ -115,13 +117,13 @@ impl Bare {
         }))
     }
 
-    async fn post(&mut self, body: Body, call: u64) -> Result<()> {
+    pub async fn post(&mut self, body: Body, call: u64) -> Result<()> {
         self.sequence += 1;
         let commands = vec![Command { call, body: Some(body) }];
         Ok(self.commands.send(CommandBatch { sequence: self.sequence, acknowledged: 0, commands }).await?)
     }
 
-    async fn next(&mut self) -> Result<notice::Body> {
+    pub async fn next(&mut self) -> Result<notice::Body> {
         loop {
             if let Some(body) = self.heard.pop_front() {
                 return Ok(body);
@@ -132,7 +134,7 @@ impl Bare {
         }
     }
 
-    async fn call(&mut self, body: Body) -> Result<i32> {
+    pub async fn call(&mut self, body: Body) -> Result<i32> {
         self.post(body, 1).await?;
         match self.next().await? {
             notice::Body::Reply(reply) => Ok(reply.code),
@@ -187,6 +189,26 @@ fn unchecked_commands_get_errors_and_the_session_goes_on(_: &World) -> Result<()
             (bare.create_buffer(bare.buffer, 8), CL_INVALID_VALUE),
             (Body::CreateBuffer(host_pointer), CL_INVALID_VALUE),
             (Body::SetUserEvent(SetUserEvent { id: Some(Id::mint()), status: 0 }), CL_INVALID_EVENT),
+            (Body::Patch(Patch { slab: Some(bare.buffer), ..Patch::default() }), CL_INVALID_VALUE),
+            (Body::Forget(Span { address: 0x5555_5555_4000, size: 8 }), CL_INVALID_VALUE),
+            (
+                Body::CreateSlab(CreateSlab {
+                    id: Some(Id::mint()),
+                    context: bare.context,
+                    size: 5,
+                    ..Default::default()
+                }),
+                CL_INVALID_BUFFER_SIZE,
+            ),
+            (
+                Body::CreateWindow(CreateWindow {
+                    id: Some(Id::mint()),
+                    context: bare.context,
+                    offset: 0,
+                    size: 4096,
+                }),
+                CL_INVALID_OPERATION,
+            ),
             (bare.read(buffer, 0, 64), CL_SUCCESS),
         ];
         for (index, (body, code)) in cases.into_iter().enumerate() {
@@ -224,6 +246,26 @@ fn a_repeated_batch_runs_once_and_a_gap_ends_the_session(_: &World) -> Result<()
         bare.sequence += 1;
         bare.post(bare.create_buffer(Id::mint(), 64), 1).await?;
         assert!(matches!(bare.next().await?, notice::Body::Ended(reason) if reason.contains("was due")));
+        Ok(())
+    })
+}
+
+fn another_sessions_ids_and_addresses_mean_nothing(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let (mut owner, mut other) = (Bare::open(server, None).await?, Bare::open(server, None).await?);
+        let slab =
+            CreateSlab { id: Some(Id::mint()), context: owner.context, size: 1 << 20, ..Default::default() };
+        owner.post(Body::CreateSlab(slab), 1).await?;
+        let notice::Body::Reply(Reply { value: Some(reply::Value::Slab(slab)), .. }) = owner.next().await?
+        else {
+            bail!("no slab")
+        };
+        assert_eq!(other.call(other.read(place::Memory::Svm(slab.address), 0, 8)).await?, CL_INVALID_VALUE);
+        assert_eq!(
+            other.call(other.read(place::Memory::Buffer(owner.buffer), 0, 8)).await?,
+            CL_INVALID_MEM_OBJECT
+        );
+        assert_eq!(owner.call(owner.read(place::Memory::Svm(slab.address), 0, 8)).await?, CL_SUCCESS);
         Ok(())
     })
 }

@@ -18,12 +18,12 @@ tests! {
     telecl_sync_waits_for_every_command
 }
 
-const ROUND_TRIPS: usize = 1;
+pub const ROUND_TRIPS: usize = 1;
 const BYTES_SENT: usize = 2;
 const BYTES_RECEIVED: usize = 3;
 
 /// One figure from the table of `TELECL_STATS`.
-fn figure(stderr: &str, call: &str, column: usize) -> Result<u64> {
+pub fn figure(stderr: &str, call: &str, column: usize) -> Result<u64> {
     let row =
         stderr.lines().find_map(|line| line.strip_prefix("telecl: ")?.strip_prefix(call)?.strip_prefix(' '));
     Ok(row

@@ -14,7 +14,9 @@ impl Handlers {
         let (count, made) = parent.partition(&command.properties, command.ids.len())?;
         let mut devices = Vec::new();
         for (id, device) in command.ids.into_iter().map(Some).zip(made) {
-            devices.push(DeviceDescription { id, info: Some(device.info.clone()) });
+            let mut info = device.info.clone();
+            info.limit_memory(self.account.quota);
+            devices.push(DeviceDescription { id, info: Some(info) });
             self.registry.insert(id, device)?;
         }
         Ok(Some(Value::SubDevices(SubDevices { count, devices })))

@@ -7,7 +7,7 @@ use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{CreateImage, CreateSampler, ImageFormats, ListImageFormats};
 
 use super::{Handlers, Outcome};
-use crate::driver::{Context, ImageShape, Memory, Sampler};
+use crate::driver::{Context, ImageShape, Location, Memory, Sampler};
 
 impl Handlers {
     pub(super) fn create_image(&mut self, command: CreateImage) -> Outcome {
@@ -21,7 +21,17 @@ impl Handlers {
             row_pitch: command.row_pitch as usize,
         };
         let (image, info) = Memory::image(&context, command.flags, &shape, parent.as_deref())?;
-        self.registry.insert(command.id, Arc::new(image)).map(|()| Some(Value::Answers(info)))
+        // Some drivers give no size, and none has touched the memory yet.
+        let bytes = shape
+            .region()
+            .iter()
+            .fold(image.element, |bytes, &side| bytes.saturating_mul(side))
+            .max(image.size);
+        let image = image.charged(self.account.charge(if parent.is_some() { 0 } else { bytes as u64 })?);
+        if parent.is_none() {
+            self.clear(&context, || Location::image(image.clone(), [0; 3], shape.region()))?;
+        }
+        self.registry.insert(command.id, image).map(|()| Some(Value::Answers(info)))
     }
 
     pub(super) fn list_image_formats(&mut self, command: ListImageFormats) -> Outcome {

@@ -13,22 +13,30 @@ use telecl_proto::v1::{
 };
 use telecl_proto::{ClResult, ensure};
 
+use super::clearing::all_of;
 use super::{Handlers, Outcome};
 use crate::driver::{Contents, Context, Location, Memory, Window};
 use crate::worker::schedule::{Download, Upload, Work};
 
 impl Handlers {
-    pub(super) fn create_buffer(&mut self, command: CreateBuffer) -> Outcome {
+    pub(super) fn create_buffer(&mut self, command: CreateBuffer, is_awaited: bool) -> Outcome {
+        let (size, is_over_slab) = (command.size as usize, command.svm_address != 0);
+        let cost = if is_over_slab { 0 } else { command.size };
+        self.account.note_posted(if is_awaited { 0 } else { cost });
         let context: Arc<Context> = self.registry.get(command.context)?;
         let contents = match command.svm_address {
             0 => Contents::Copied(&command.contents),
             address => Contents::Shared(self.registry.slab_at(address)?, address as usize),
         };
+        let charge = self.account.charge(cost)?;
         let buffer =
-            Memory::buffer(&context, command.flags, command.size as usize, contents, command.with_address)?;
+            Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
+        if !is_over_slab && command.contents.is_empty() {
+            self.clear(&context, || Location::buffer(buffer.clone(), 0, all_of(size)?))?;
+        }
         let addresses =
             command.with_address.then(|| Value::Answer(buffer.info(CL_MEM_DEVICE_ADDRESS_EXT).into()));
-        self.registry.insert(command.id, Arc::new(buffer)).map(|()| addresses)
+        self.registry.insert(command.id, buffer).map(|()| addresses)
     }
 
     pub(super) fn create_sub_buffer(&mut self, command: CreateSubBuffer) -> Outcome {
@@ -39,9 +47,11 @@ impl Handlers {
 
     pub(super) fn create_pipe(&mut self, command: CreatePipe) -> Outcome {
         let context: Arc<Context> = self.registry.get(command.context)?;
-        let pipe = Memory::pipe(&context, command.flags, command.packet_size, command.max_packets)?;
+        let charge = self.account.charge(u64::from(command.packet_size) * u64::from(command.max_packets))?;
+        let pipe =
+            Memory::pipe(&context, command.flags, command.packet_size, command.max_packets)?.charged(charge);
         let info = Answers::collect([CL_MEM_SIZE, CL_MEM_FLAGS], |name| pipe.info(name));
-        self.registry.insert(command.id, Arc::new(pipe)).map(|()| Some(Value::Answers(info)))
+        self.registry.insert(command.id, pipe).map(|()| Some(Value::Answers(info)))
     }
 
     pub(super) fn create_window(&mut self, command: CreateWindow) -> Outcome {

@@ -1,5 +1,6 @@
 //! One handler for each command. A broken protocol ends the session; an OpenCL error is an ordinary reply.
 
+mod clearing;
 mod context;
 mod device;
 mod image;
@@ -9,6 +10,7 @@ mod program;
 mod queue;
 mod svm;
 
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, bail};
@@ -18,10 +20,12 @@ use telecl_proto::link::Bell;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Failure, Id, Reply, notice, reply};
 
+use super::account::Account;
 use super::bulk::Bulk;
 use super::notices::Notices;
 use super::registry::{Object, Registry};
-use super::schedule::Schedule;
+use super::schedule::{HostQueue, Schedule};
+use super::timer::Timer;
 
 /// What a command gives back, if anything.
 type Outcome = ClResult<Option<reply::Value>>;
@@ -34,6 +38,12 @@ pub struct Handlers {
     pub schedule: Schedule,
     pub notices: Notices,
     pub bulk: Arc<Bulk>,
+    pub account: Account,
+    timer: Option<Arc<Timer>>,
+    /// Each compiler's thread holds it.
+    compilers: Arc<()>,
+    /// For each context, the queue that zeroes its new memory.
+    clearers: Vec<Rc<HostQueue>>,
     windows_made: usize,
     /// The events of the current batch that no program and no other queue can wait for.
     disowned: FxHashSet<Id>,
@@ -57,14 +67,24 @@ impl Mailbox {
 }
 
 impl Handlers {
-    pub fn new(registry: Registry, bulk: Arc<Bulk>, bell: &'static Bell) -> Self {
+    pub fn new(
+        registry: Registry,
+        bulk: Arc<Bulk>,
+        account: Account,
+        timer: Option<Arc<Timer>>,
+        bell: &'static Bell,
+    ) -> Self {
         let (sender, sequels) = mpsc::channel();
-        let (schedule, notices) = (Schedule::new(bulk.clone()), Notices::default());
+        let (schedule, notices) = (Schedule::new(bulk.clone(), timer.clone()), Notices::default());
         Self {
             registry,
             schedule,
             notices,
             bulk,
+            account,
+            timer,
+            compilers: Arc::default(),
+            clearers: Vec::new(),
             windows_made: 0,
             disowned: FxHashSet::default(),
             mailbox: Mailbox { sender, bell },
@@ -92,7 +112,7 @@ impl Handlers {
             Body::CreateContext(command) => self.create_context(command),
             Body::CreateQueue(command) => self.create_queue(command),
             Body::SetDefaultDeviceQueue(command) => self.set_default_device_queue(command),
-            Body::CreateBuffer(command) => self.create_buffer(command),
+            Body::CreateBuffer(command) => self.create_buffer(command, call != 0),
             Body::CreateSubBuffer(command) => self.create_sub_buffer(command),
             Body::CreateWindow(command) => self.create_window(command),
             Body::Disown(_) => Ok(None),
@@ -148,6 +168,7 @@ impl Handlers {
         let id = id.ok_or(opencl_sys::CL_INVALID_VALUE)?;
         self.registry.remove(id);
         self.schedule.release_event(id);
+        self.forget_idle_clearers();
         Ok(None)
     }
 }

@@ -24,6 +24,9 @@ use crate::worker::ptx;
 /// Compilers recurse deeply, and expect at least a main thread's stack.
 const STACK_BYTES: usize = 64 << 20;
 
+/// The most builds at once.
+const COMPILERS: usize = 512;
+
 const ARGUMENT_INFO: &str = "-cl-kernel-arg-info";
 
 /// What a compiler's thread leaves: the program if there is one, the call's result, and a start on the reply.
@@ -125,7 +128,7 @@ impl Handlers {
     pub(super) fn get_binaries(&mut self, call: u64, command: GetBinaries) -> ClResult {
         let (driver, mailbox) =
             (self.registry.get::<Rc<Program>>(command.program)?.driver.clone(), self.mailbox.clone());
-        in_background(move || {
+        self.in_background(move || {
             let binaries = driver
                 .binaries()
                 .map(|binaries| Binaries { binaries: binaries.into_iter().map(Bytes::from).collect() });
@@ -148,7 +151,7 @@ impl Handlers {
         job: impl FnOnce(&Context) -> Made + Send + 'static,
     ) -> ClResult {
         let mailbox = self.mailbox.clone();
-        in_background(move || {
+        self.in_background(move || {
             let Made { program, result, binary_status, stage, hides_argument_info, awaits_build } =
                 job(&context);
             let mut state = ProgramState { binary_status, ..ProgramState::default() };
@@ -172,11 +175,17 @@ impl Handlers {
             });
         })
     }
-}
 
-fn in_background(job: impl FnOnce() + Send + 'static) -> ClResult {
-    let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
-    builder.spawn(job).map(drop).map_err(|_| CL_OUT_OF_HOST_MEMORY)
+    fn in_background(&self, job: impl FnOnce() + Send + 'static) -> ClResult {
+        ensure(Arc::strong_count(&self.compilers) <= COMPILERS, CL_OUT_OF_HOST_MEMORY)?;
+        let held = (self.compilers.clone(), self.timer.as_ref().map(|timer| timer.time("a build")));
+        let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
+        let spawned = builder.spawn(move || {
+            job();
+            drop(held);
+        });
+        spawned.map(drop).map_err(|_| CL_OUT_OF_HOST_MEMORY)
+    }
 }
 
 fn create(

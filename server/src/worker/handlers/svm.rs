@@ -7,6 +7,7 @@ use telecl_proto::ClResult;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
+use super::clearing::all_of;
 use super::{Handlers, Outcome};
 use crate::driver::process::Spacer;
 use crate::driver::{Device, Location, Slab};
@@ -24,9 +25,13 @@ impl Handlers {
         let (id, context) = (self.registry.vacant(command.id)?, self.registry.get(command.context)?);
         let kind = SlabKind::try_from(command.kind).map_err(|_| CL_INVALID_VALUE)?;
         let device = command.device.map(|id| self.registry.get::<Arc<Device>>(Some(id))).transpose()?;
-        let slab = Slab::new(id, context, kind, device.as_deref(), command.size as usize)?;
+        let (size, charge) = (command.size as usize, self.account.charge(command.size)?);
+        let slab = Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), size, charge)?);
+        if !kind.is_twinned() {
+            self.clear(&context, || Location::svm(slab.clone(), slab.address, all_of(size)?))?;
+        }
         let address = slab.address as u64;
-        self.registry.insert(command.id, Arc::new(slab)).map(|()| Some(Value::Slab(v1::Slab { address })))
+        self.registry.insert(command.id, slab).map(|()| Some(Value::Slab(v1::Slab { address })))
     }
 
     pub(super) fn patch(&mut self, patch: Patch) -> Outcome {

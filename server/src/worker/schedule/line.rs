@@ -36,14 +36,10 @@ impl Line {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.tasks.len()
-    }
-
     pub fn add(&mut self, mut task: Task, check: bool, shared: &mut Shared) -> ClResult {
         let in_order = self.queue.is_in_order();
         if !in_order {
-            task.follows = match task.work {
+            let order: Vec<_> = match task.work {
                 Work::Finish | Work::Marker(Marker { after_all: true, .. }) => {
                     // The latest such marker stands for all before it.
                     let covers =
@@ -53,6 +49,7 @@ impl Line {
                 }
                 _ => self.barrier.iter().filter(|barrier| barrier.stage() < Stage::Ended).cloned().collect(),
             };
+            task.follows.extend(order);
         }
         let none_held = self.first_held == self.tasks.len();
         // A chunked transfer could fail halfway, with parts in the driver, so it starts from the line.

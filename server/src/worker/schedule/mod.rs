@@ -15,15 +15,18 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
+use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Id, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::bulk::Bulk;
-use crate::driver::Queue;
+use super::timer::Timer;
+use crate::driver::{Context, Location, Queue};
 pub use flow::{Download, Upload};
 use line::Line;
 use news::News;
@@ -35,8 +38,11 @@ pub use work::{Mirror, Work};
 /// The client is held back beyond this much work: commands in the driver, plus KiB of inline data.
 const LOAD: usize = 32 << 10;
 
-/// The most commands that may be waiting for user events.
-const HELD: usize = 1 << 22;
+/// The most unfinished commands, and the most unfinished events.
+const HELD: usize = 1 << 20;
+
+/// Commands that wait for user events cannot hold the client back, so past this load they are refused.
+const HELD_LOAD: usize = 1 << 20;
 
 /// A driver's queue, and what the schedule knows of it.
 pub struct HostQueue {
@@ -71,12 +77,16 @@ struct Shared {
     events: FxHashMap<Id, Rc<Signal>>,
     news: News,
     load: usize,
+    tasks: usize,
+    timer: Option<Arc<Timer>>,
+    /// For each context, the latest zeroing of new memory, while that may be unfinished.
+    clearing: Vec<(Arc<Context>, Rc<Signal>)>,
     /// Whether the last pass over the lines changed anything.
     moved: bool,
 }
 
 impl Schedule {
-    pub fn new(bulk: Arc<Bulk>) -> Self {
+    pub fn new(bulk: Arc<Bulk>, timer: Option<Arc<Timer>>) -> Self {
         Self {
             lines: FxHashMap::default(),
             shared: Shared {
@@ -84,6 +94,9 @@ impl Schedule {
                 events: FxHashMap::default(),
                 news: News::default(),
                 load: 0,
+                tasks: 0,
+                timer,
+                clearing: Vec::new(),
                 moved: false,
             },
         }
@@ -94,17 +107,37 @@ impl Schedule {
     pub fn enqueue(&mut self, queue: Rc<HostQueue>, work: Work, ticket: Ticket, check: bool) -> ClResult {
         ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
         ensure(ticket.event.is_none_or(|event| !self.shared.events.contains_key(&event)), CL_INVALID_EVENT)?;
+        let has_room =
+            self.shared.tasks < HELD && self.shared.events.len() < HELD && self.shared.load < HELD_LOAD;
+        ensure(has_room && ticket.wait_for.len() <= WAIT_LIST, CL_OUT_OF_HOST_MEMORY)?;
         let waits = ticket.wait_for.iter().filter_map(|id| self.shared.events.get(id).cloned()).collect();
-        let task = Task::new(&queue, work, ticket, waits)?;
+        let mut task = Task::new(&queue, work, ticket, waits)?;
+        self.shared.clearing.retain(|(_, signal)| signal.stage() < Stage::Ended);
+        let clearing =
+            self.shared.clearing.iter().find(|(context, _)| Arc::ptr_eq(context, &queue.driver.context));
+        task.follows.extend(clearing.map(|(_, signal)| signal.clone()));
         let line = self.lines.entry(queue.id).or_insert_with(|| Line::new(queue));
-        ensure(line.len() < HELD, CL_OUT_OF_HOST_MEMORY)?;
         line.add(task, check, &mut self.shared)
+    }
+
+    /// Fills new memory, on a queue of the worker's own, ahead of all later commands of its context.
+    pub fn clear(&mut self, queue: Rc<HostQueue>, place: Location, pattern: Bytes) -> ClResult {
+        let (context, task) =
+            (queue.driver.context.clone(), Task::of_worker(&queue, Work::Fill(place, pattern))?);
+        let signal = task.signal.clone();
+        self.lines.entry(queue.id).or_insert_with(|| Line::new(queue)).add(task, false, &mut self.shared)?;
+        self.shared.clearing.retain(|(other, _)| !Arc::ptr_eq(other, &context));
+        self.shared.clearing.push((context, signal));
+        Ok(())
     }
 
     /// Fails the event of a command that was refused after the client had gone on.
     pub fn fail(&mut self, event: Id, status: i32) {
+        let has_room = self.shared.events.len() < 2 * HELD;
         if let Entry::Vacant(entry) = self.shared.events.entry(event) {
-            entry.insert(Signal::failed(status));
+            if has_room {
+                entry.insert(Signal::failed(status));
+            }
             self.shared.news.push(Body::Done(Done { event: Some(event), status, ..Done::default() }), false);
         }
     }
@@ -198,6 +231,7 @@ impl Schedule {
 }
 
 /// A command's place among the others, as the client gave it.
+#[derive(Default)]
 pub struct Ticket {
     pub event: Option<Id>,
     pub quiet: bool,

@@ -33,7 +33,9 @@ pub struct Task {
     written: Written,
     pulled: bool,
     has_begun: bool,
+    is_timed: bool,
     is_unseen: bool,
+    is_depended_on: bool,
     /// It is with the driver without an event, and must be given that of a later command.
     pub needs_cover: bool,
     load: usize,
@@ -65,7 +67,9 @@ impl Task {
             follows: Vec::new(),
             parts: VecDeque::new(),
             has_begun: false,
+            is_timed: false,
             is_unseen: ticket.is_unseen,
+            is_depended_on: false,
             needs_cover: false,
             pulled: false,
             load: 0,
@@ -75,13 +79,18 @@ impl Task {
         })
     }
 
+    /// One that the client knows nothing of, and that others wait for.
+    pub fn of_worker(queue: &HostQueue, work: Work) -> ClResult<Self> {
+        Ok(Self { is_depended_on: true, ..Self::new(queue, work, Ticket::default(), Vec::new())? })
+    }
+
     pub fn is_held(&self) -> bool {
         self.signal.stage() == Stage::Held
     }
 
     /// Whether its progress must wake the executor.
     pub fn is_awaited(&self) -> bool {
-        (self.event.is_some() && !self.signal.quiet.get()) || self.work.is_chunked()
+        (self.event.is_some() && !self.signal.quiet.get()) || self.is_depended_on || self.work.is_chunked()
     }
 
     pub fn is_running(&self) -> bool {
@@ -117,6 +126,12 @@ impl Task {
             return Ok(false);
         }
         let before = self.parts.len();
+        if let Some(timer) = shared.timer.as_ref().filter(|_| !std::mem::replace(&mut self.is_timed, true)) {
+            // The time that its queue spends waiting for other queues is no kernel's.
+            for event in self.order(queue, false).events() {
+                timer.follow(queue.id, event.probe()?, false);
+            }
+        }
         let is_due = is_next && self.dependencies_reached(Stage::Ended);
         let whole = match &self.work {
             Work::Upload(_, true) | Work::Download(_, true) if !self.pulled => {
@@ -159,7 +174,11 @@ impl Task {
 
     /// Notes what it costs to keep, and when it arrived if the driver is not going to know.
     pub fn wait_in_line(&mut self, queue: &HostQueue, shared: &mut Shared) {
-        self.add_load(self.work.inline_bytes() / 1024, shared);
+        shared.tasks += 1;
+        self.add_load(
+            (self.work.inline_bytes() + 16 * (self.waits.len() + self.written.spans.len())) / 1024,
+            shared,
+        );
         if self.is_held() && self.event.is_some() && queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 {
             self.queued_at = queue.driver.device.timers(false).ok().map(|timers| timers.device);
         }
@@ -179,6 +198,7 @@ impl Task {
     }
 
     fn submit_single(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult {
+        let is_launch = matches!(self.work, Work::Launch(..));
         let is_followed = self.event.is_some()
             || !self.waits.is_empty()
             || !self.written.is_empty()
@@ -187,6 +207,8 @@ impl Task {
             && queue.flags & CL_QUEUE_PROFILING_ENABLE == 0
             && matches!(self.work, Work::Launch(..) | Work::Copy { .. } | Work::Fill(..));
         let with_event = (is_followed && !can_borrow)
+            || self.is_depended_on
+            || (is_launch && shared.timer.is_some())
             || !queue.is_in_order()
             || queue.unfenced.get() >= FENCE_INTERVAL
             || matches!(self.work, Work::Read(..) | Work::Write { .. });
@@ -218,6 +240,9 @@ impl Task {
         };
         if !matches!(self.work, Work::Finish) {
             queue.unfenced.update(|commands| commands + 1);
+        }
+        if let Some((timer, part)) = shared.timer.as_ref().zip(part.as_ref()).filter(|_| is_launch) {
+            timer.follow(queue.id, part.event.probe()?, true);
         }
         self.parts.extend(part);
         self.needs_cover = is_followed && !with_event;
@@ -317,6 +342,7 @@ impl Task {
         if let Some((queued, arrived)) = self.done.times.first_mut().zip(self.queued_at) {
             *queued = arrived.min(*queued);
         }
+        shared.tasks -= 1;
         shared.load -= self.load;
         shared.moved = true;
         if let Some(event) = self.event {

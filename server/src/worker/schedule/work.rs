@@ -85,6 +85,7 @@ impl Work {
         match self {
             Self::Read(at, _) => at.extent().bytes(),
             Self::Write { data, .. } => data.len(),
+            Self::Launch(call, _) => call.data_bytes(),
             _ => 0,
         }
     }

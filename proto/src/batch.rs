@@ -1,0 +1,76 @@
+//! Decoding a batch within a budget. A few bytes on the wire can stand for a large value in memory, so a
+//! limit on a message's size alone does not bound what it costs.
+
+use bytes::{Buf, Bytes};
+use prost::Message;
+
+/// Far more than a sender puts in one batch.
+const ITEMS: usize = 1 << 16;
+/// Each field of a batch takes two or three steps.
+const STEPS: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BatchError {
+    #[error("a malformed batch: {0}")]
+    Malformed(#[from] prost::DecodeError),
+    #[error("a batch with over {ITEMS} items, or over a million fields")]
+    TooMuch,
+}
+
+/// A `CommandBatch` or a `NoticeBatch`.
+pub struct Batch<T> {
+    pub sequence: u64,
+    pub acknowledged: u64,
+    pub items: Vec<T>,
+}
+
+#[derive(Message)]
+struct Outline {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(uint64, tag = "2")]
+    acknowledged: u64,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    items: Vec<Bytes>,
+}
+
+impl<T: Message + Default> Batch<T> {
+    pub fn decode(message: Bytes) -> Result<Self, BatchError> {
+        let Outline { sequence, acknowledged, items } = decode(message, &mut (3 * ITEMS))?;
+        let (mut steps, mut decoded) = (STEPS, Vec::with_capacity(items.len()));
+        for item in items {
+            decoded.push(decode(item, &mut steps)?);
+        }
+        Ok(Self { sequence, acknowledged, items: decoded })
+    }
+}
+
+fn decode<T: Message + Default>(bytes: Bytes, steps: &mut usize) -> Result<T, BatchError> {
+    let decoded = T::decode(Metered { bytes, steps });
+    if *steps == 0 { Err(BatchError::TooMuch) } else { Ok(decoded?) }
+}
+
+/// Turns to bytes that no field starts with, once its steps are used up.
+struct Metered<'a> {
+    bytes: Bytes,
+    steps: &'a mut usize,
+}
+
+impl Buf for Metered<'_> {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        if *self.steps == 0 { &[0xff; 16][..self.bytes.len().min(16)] } else { &self.bytes }
+    }
+
+    fn advance(&mut self, count: usize) {
+        *self.steps = self.steps.saturating_sub(1);
+        self.bytes.advance(count);
+    }
+
+    fn copy_to_bytes(&mut self, len: usize) -> Bytes {
+        self.bytes.split_to(len)
+    }
+}

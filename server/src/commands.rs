@@ -1,0 +1,113 @@
+//! The commands that manage a server and its invites.
+
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use serde::Serialize;
+use telecl_proto::invite::{HostPort, Invite};
+use telecl_proto::text::table;
+
+use crate::admin::{self, Answer, Request};
+use crate::front::authority::Authority;
+use crate::front::identity::{Identity, Name};
+use crate::front::invites;
+use crate::state::StateDir;
+
+fn print(text: impl AsRef<str>) -> Result<()> {
+    Ok(std::io::stdout().write_all(text.as_ref().as_bytes())?)
+}
+
+fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
+    let missing = || format!("no server is running with the state directory {}", state.path("").display());
+    admin::ask(state, request)?.with_context(missing)
+}
+
+pub fn invite(state: &StateDir, name: &Name, address: HostPort, valid_for: Duration) -> Result<()> {
+    let authority = Authority::open(state)?;
+    let credential = authority.issue(state, name, valid_for)?;
+    print(Invite { address, pin: authority.pin(), credential }.to_url() + "\n")
+}
+
+pub fn list_invites(state: &StateDir, json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Row {
+        name: String,
+        issued: String,
+        expires: String,
+        status: &'static str,
+    }
+    // The format has no year beyond 9999.
+    let date = |seconds: u64| {
+        humantime::format_rfc3339_seconds(
+            SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(253_402_300_799)),
+        )
+        .to_string()
+    };
+    let row = |record: invites::Record| {
+        let until = record.name.parse().ok().and_then(|name| invites::revoked_until(state, &name));
+        let status = match until {
+            Some(until) if record.issued <= until => "revoked",
+            _ if record.expires <= invites::now() => "expired",
+            _ => "valid",
+        };
+        Row { name: record.name, issued: date(record.issued), expires: date(record.expires), status }
+    };
+    let rows: Vec<_> = invites::list(state)?.into_iter().map(row).collect();
+    if json {
+        return print(serde_json::to_string_pretty(&rows)? + "\n");
+    }
+    print(table(
+        ["NAME", "ISSUED", "EXPIRES", "STATUS"],
+        rows.into_iter().map(|row| [row.name, row.issued, row.expires, row.status.into()]),
+    ))
+}
+
+pub fn revoke(state: &StateDir, name: &Name, force: bool) -> Result<()> {
+    let mut names: Vec<_> =
+        invites::list(state).unwrap_or_default().into_iter().map(|record| record.name).collect();
+    names.dedup();
+    let has_come = state.path(&format!("cache/{}", Identity::Named(name.clone()))).exists();
+    ensure!(
+        force || has_come || names.contains(&name.to_string()),
+        "`{name}` was not invited here and has never connected (invited: {}): check the name, or add --force",
+        if names.is_empty() { "nobody".into() } else { names.join(", ") }
+    );
+    invites::revoke(state, name)?;
+    let ended = admin::ask(state, &Request::Recheck)?.unwrap_or_default();
+    print(format!("Revoked {name}. Sessions ended: {}.\n", ended.len()))
+}
+
+pub fn list_sessions(state: &StateDir, json: bool) -> Result<()> {
+    let sessions = ask_running(state, &Request::Sessions)?;
+    if json {
+        return print(serde_json::to_string_pretty(&sessions)? + "\n");
+    }
+    let rows = sessions.into_iter().map(|session| {
+        let age = humantime::format_duration(Duration::from_secs(session.seconds)).to_string();
+        let link = if session.connected { "connected" } else { "absent" };
+        let memory = ByteSize(session.memory_bytes).to_string();
+        [session.id, session.identity, session.source, age, link.into(), memory, session.devices.join(", ")]
+    });
+    print(table(["SESSION", "IDENTITY", "FROM", "AGE", "CLIENT", "MEMORY", "DEVICES"], rows))
+}
+
+pub fn end_session(state: &StateDir, start: &str) -> Result<()> {
+    let mut sessions = ask_running(state, &Request::Sessions)?;
+    sessions.retain(|session| !start.is_empty() && session.id.starts_with(start));
+    match &sessions[..] {
+        [only] => ask_running(state, &Request::End(only.id.clone())).map(drop),
+        [] => bail!("no session's id starts with `{start}`: `telecld sessions` lists them"),
+        _ => bail!("{} sessions' ids start with `{start}`: give more of it", sessions.len()),
+    }
+}
+
+pub fn drain(state: &StateDir, deadline: Option<Duration>, wait: bool) -> Result<()> {
+    let sessions = ask_running(state, &Request::Drain(deadline))?;
+    print(format!("Draining. The server stops once its sessions have ended: {}.\n", sessions.len()))?;
+    while wait && !admin::Folder::open(state)?.connect()?.is_empty() {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}

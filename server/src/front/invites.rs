@@ -1,0 +1,77 @@
+//! The record of invites, and the deny list. Neither holds a secret: an invite's signature is not kept.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use telecl_proto::v1::Claims;
+
+use super::identity::{Identity, Name};
+use crate::state::StateDir;
+
+/// One file for each invite, named after its serial number.
+const INVITES: &str = "invites";
+/// One file for each name, with a time: all credentials of that name issued until then are refused.
+const REVOKED: &str = "revoked";
+
+/// Times are seconds since the Unix epoch.
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    pub issued: u64,
+    pub expires: u64,
+}
+
+pub fn now() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub fn record(state: &StateDir, claims: &Claims) -> Result<()> {
+    let record = Record { name: claims.name.clone(), issued: claims.issued, expires: claims.expires };
+    state.folder(INVITES)?;
+    state.write(
+        &format!("{INVITES}/{}.json", claims.serial.unwrap_or_default()),
+        &serde_json::to_string(&record)?,
+    )
+}
+
+/// By name, and then oldest first.
+pub fn list(state: &StateDir) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for entry in fs::read_dir(state.folder(INVITES)?)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|ending| ending == "json") {
+            let read = || anyhow::Ok(serde_json::from_slice::<Record>(&fs::read(&path)?)?);
+            records.push(read().with_context(|| format!("{} is damaged: remove it", path.display()))?);
+        }
+    }
+    records.sort_by(|a, b| (&a.name, a.issued).cmp(&(&b.name, b.issued)));
+    Ok(records)
+}
+
+fn entry_of(name: &Name) -> String {
+    format!("{REVOKED}/{}", Identity::Named(name.clone()))
+}
+
+/// An entry that cannot be read refuses all of its name's credentials.
+pub fn revoked_until(state: &StateDir, name: &Name) -> Option<u64> {
+    match fs::read_to_string(state.path(&entry_of(name))) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        text => Some(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u64::MAX)),
+    }
+}
+
+/// When a new invite counts as issued: now, unless the name was revoked within this very second.
+pub fn issuing_time(state: &StateDir, name: &Name) -> Result<u64> {
+    let first = revoked_until(state, name).map_or(Some(0), |until| until.checked_add(1));
+    let path = state.path(&entry_of(name));
+    Ok(first.with_context(|| format!("{} is damaged: revoke the name again", path.display()))?.max(now()))
+}
+
+pub fn revoke(state: &StateDir, name: &Name) -> Result<()> {
+    let issued = list(state).unwrap_or_default().into_iter().filter(|record| record.name == name.to_string());
+    let until = issued.map(|record| record.issued).fold(now(), u64::max);
+    state.folder(REVOKED)?;
+    state.write(&entry_of(name), &format!("{until}\n"))
+}

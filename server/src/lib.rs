@@ -1,0 +1,14 @@
+//! `telecld`: serves this machine's OpenCL devices to TeleCL clients.
+
+mod admin;
+pub mod cli;
+mod commands;
+mod control;
+#[allow(unsafe_code)]
+mod driver;
+mod front;
+mod sandbox;
+mod settings;
+mod state;
+mod tls;
+mod worker;

@@ -1,0 +1,133 @@
+//! The session's connections: their handshakes, and replacing one that the client has made anew.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use parking_lot::Mutex;
+use rustix::net::sockopt::set_tcp_user_timeout;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use telecl_proto::limits::LANES;
+use telecl_proto::link::{self, Bell, Io, Kind, Link, Socket, share};
+use tokio_rustls::TlsAcceptor;
+
+use super::bulk::Bulk;
+use crate::control::Assignment;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// Every lane, the command stream, and some that will fail. Beyond that, the oldest is dropped.
+const HANDSHAKES: usize = 4 * LANES;
+
+pub struct Connections {
+    secret_digest: [u8; 32],
+    tls: Option<TlsAcceptor>,
+    resume_for: Duration,
+    bulk: Arc<Bulk>,
+    executor: &'static Bell,
+    commands: Mutex<Option<Arc<Link>>>,
+    lanes: Mutex<[Weak<Socket>; LANES]>,
+    handshakes: Mutex<VecDeque<Arc<Socket>>>,
+}
+
+impl Connections {
+    pub fn new(assignment: Assignment, bulk: Arc<Bulk>, executor: &'static Bell) -> Result<Arc<Self>> {
+        let Assignment { secret_digest, certificate, key, resume_for, .. } = assignment;
+        let tls = (!key.is_empty()).then(|| {
+            crate::tls::server(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into(), None)
+        });
+        Ok(Arc::new(Self {
+            secret_digest,
+            tls: tls.transpose()?.map(TlsAcceptor::from),
+            resume_for,
+            bulk,
+            executor,
+            commands: Mutex::default(),
+            lanes: Mutex::default(),
+            handshakes: Mutex::default(),
+        }))
+    }
+
+    /// The command stream, unless the client is absent.
+    pub fn current(&self) -> Option<Arc<Link>> {
+        self.commands.lock().clone()
+    }
+
+    /// Gives up a command stream that has broken.
+    pub fn lose(&self, link: &Arc<Link>) {
+        self.commands.lock().take_if(|current| Arc::ptr_eq(current, link));
+        self.executor.ring();
+    }
+
+    /// Serves a connection on a thread of its own.
+    pub fn admit(self: &Arc<Self>, connection: OwnedFd) {
+        let (socket, mut handshakes) = (Socket::new(connection), self.handshakes.lock());
+        if handshakes.len() >= HANDSHAKES {
+            handshakes.pop_front().inspect(|oldest| oldest.shut_down());
+        }
+        let (this, theirs) = (self.clone(), socket.clone());
+        // Without a thread the connection closes, and the client tries again.
+        if std::thread::Builder::new().name("lane".into()).spawn(move || this.serve(&theirs)).is_ok() {
+            handshakes.push_back(socket);
+        }
+    }
+
+    fn serve(&self, socket: &Arc<Socket>) {
+        let shaken = self.handshake(socket.clone());
+        self.handshakes.lock().retain(|other| !Arc::ptr_eq(other, socket));
+        match shaken {
+            Ok((Kind::Lane(number), link)) => {
+                // The one that it replaces may only have stalled, and would go on taking chunks.
+                let earlier = std::mem::replace(&mut self.lanes.lock()[number], Arc::downgrade(socket));
+                earlier.upgrade().inspect(|earlier| earlier.shut_down());
+                self.bulk.serve(&link);
+            }
+            Ok((Kind::Commands, link)) => {
+                // Unanswered heartbeats keep TCP's keepalive from noticing a client that is cut off. A
+                // Unix socket needs neither.
+                let _ = set_tcp_user_timeout(link.socket(), self.resume_for.as_millis().min(1 << 30) as u32);
+                let is_shared = link.is_shared();
+                let mut commands = self.commands.lock();
+                self.bulk.is_shared.fetch_or(is_shared, SeqCst);
+                commands.replace(Arc::new(link)).inspect(|earlier| earlier.socket().shut_down());
+                self.executor.ring();
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                eprintln!("refused a connection: {error}")
+            }
+            // A program may exit, or a link drop, at any point.
+            Err(_) => {}
+        }
+    }
+
+    fn handshake(&self, socket: Arc<Socket>) -> io::Result<(Kind, Link)> {
+        let deadline = Instant::now() + HANDSHAKE_TIME;
+        let admits =
+            |secret: &[u8]| verify_slices_are_equal(&crate::tls::sha256(secret), &self.secret_digest).is_ok();
+        if let Some(arena) =
+            self.bulk.arena.as_ref().filter(|_| socket.peek(HANDSHAKE_TIME) == Some(share::GREETING[0]))
+        {
+            let stream = socket.as_fd().try_clone_to_owned()?.into();
+            let link = share::accept(
+                stream,
+                arena,
+                |secret| admits(secret) && !self.bulk.is_shared.load(SeqCst),
+                HANDSHAKE_TIME,
+            )?;
+            return Ok((Kind::Commands, link));
+        }
+        let io: Box<dyn Io> = match &self.tls {
+            Some(tls) => Box::new(socket.block_on(
+                deadline,
+                tls.accept_with(socket.stream(), |tls| tls.set_buffer_limit(Some(link::TLS_BUFFER_BYTES))),
+            )?),
+            None => Box::new(socket.stream()),
+        };
+        link::accept(socket, io, admits, deadline)
+    }
+}

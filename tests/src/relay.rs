@@ -1,0 +1,108 @@
+//! A TCP proxy on loopback that can drop or stall the connections that go through it.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use rustix::net::{AddressFamily, SocketType, bind, connect, socket};
+
+use crate::Server;
+
+/// The same numbers in every run.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) % limit
+    }
+}
+
+pub struct Relay {
+    /// The server's URL, by way of the relay.
+    pub url: String,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    accepted: AtomicU64,
+    /// Connections up to this number swallow all that is sent, and never close.
+    stalled: AtomicU64,
+    is_dropping: AtomicBool,
+    drops: AtomicUsize,
+    kept: Mutex<Vec<TcpStream>>,
+}
+
+impl Relay {
+    pub fn to(server: &Server) -> Result<Self> {
+        let (listener, target) = (TcpListener::bind("127.0.0.1:0")?, server.address.parse::<SocketAddr>()?);
+        let (url, state) = (
+            server.url.replace(&server.address, &listener.local_addr()?.to_string()),
+            Arc::<State>::default(),
+        );
+        let shared = state.clone();
+        std::thread::spawn(move || {
+            listener.incoming().flatten().for_each(|near| drop(shared.join(near, target)))
+        });
+        Ok(Self { url, state })
+    }
+
+    /// From now on, each connection is cut after a seeded random number of bytes.
+    pub fn drop_at_random(&self, is_on: bool) {
+        self.state.is_dropping.store(is_on, SeqCst);
+    }
+
+    pub fn drops(&self) -> usize {
+        self.state.drops.load(SeqCst)
+    }
+
+    /// Stalls the connections that exist, and with `for_ever` all later ones too.
+    pub fn stall(&self, for_ever: bool) {
+        self.state.stalled.store(if for_ever { u64::MAX } else { self.state.accepted.load(SeqCst) }, SeqCst);
+    }
+}
+
+impl State {
+    fn join(self: &Arc<Self>, near: TcpStream, target: SocketAddr) -> Result<()> {
+        let number = self.accepted.fetch_add(1, SeqCst) + 1;
+        // Each comes from another address, as a client's does after it has moved.
+        let far = socket(AddressFamily::INET, SocketType::STREAM, None)?;
+        bind(&far, &SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2 + (number % 200) as u8), 0))?;
+        connect(&far, &target)?;
+        let (far, mut random) = (TcpStream::from(far), Random(number));
+        for (from, to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
+            to.set_nodelay(true)?;
+            // From inside the handshake to several chunks on.
+            let bits = 10 + random.below(13);
+            let (state, budget) = (self.clone(), random.below(1 << bits) as usize);
+            std::thread::spawn(move || state.pass(number, from, to, budget));
+        }
+        Ok(())
+    }
+
+    fn pass(&self, number: u64, mut from: TcpStream, mut to: TcpStream, mut budget: usize) {
+        let (mut bytes, is_stalled) = (vec![0; 64 << 10], || number <= self.stalled.load(SeqCst));
+        while let Ok(count @ 1..) = from.read(&mut bytes) {
+            if self.is_dropping.load(SeqCst) {
+                if count > budget {
+                    let _ = to.write_all(&bytes[..budget]);
+                    self.drops.fetch_add(1, SeqCst);
+                    break;
+                }
+                budget -= count;
+            }
+            if !is_stalled() && to.write_all(&bytes[..count]).is_err() {
+                break;
+            }
+        }
+        if is_stalled() {
+            self.kept.lock().expect("no thread panics with it").extend([from, to]);
+        } else {
+            let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+        }
+    }
+}

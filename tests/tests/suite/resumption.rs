@@ -1,0 +1,183 @@
+//! Connections that drop, stall and come back, and clients that do not.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use telecl_tests::{Dialogue, Random, Relay, Server, Transport, built, direct, eventually, run};
+
+use crate::{World, await_end, holding, says, signal, tests};
+
+tests! {
+    dropped_connections_change_nothing_under_load
+    a_stalled_connection_is_made_anew
+    a_client_that_stays_away_loses_its_session
+    a_stopped_program_keeps_its_session
+    a_partition_between_two_namespaces_heals
+    killed_clients_leave_nothing_behind_under_load
+}
+
+const WORK: &str = "work_that_shows_any_slip";
+
+/// `make soak` runs the long forms.
+fn is_soak() -> bool {
+    std::env::var_os("TELECL_SOAK").is_some()
+}
+
+fn working(command: &mut Command) -> Result<Dialogue> {
+    let mut client = Dialogue::start(command)?;
+    client.expect("working").map(|()| client)
+}
+
+fn stop(mut client: Dialogue) -> Result<()> {
+    // If it has failed already, its output says why.
+    let _ = client.resume();
+    let output = client.finish()?.success()?;
+    ensure!(output.stderr.is_empty(), "{}", output.stderr);
+    Ok(())
+}
+
+fn dropped_connections_change_nothing_under_load(world: &World) -> Result<()> {
+    for transport in [Transport::Tls, Transport::Insecure] {
+        let server = Server::start(transport)?;
+        let relay = Relay::to(&server)?;
+        let client = working(&mut world.remote(&relay.url, WORK))?;
+        relay.drop_at_random(true);
+        for wanted in (1..=if is_soak() { 10 } else { 1 }).map(|hundreds| 100 * hundreds) {
+            eventually("enough were dropped", || {
+                Ok(relay.drops() >= wanted || server.log().contains("session ended"))
+            })?;
+        }
+        stop(client)?;
+        assert_eq!(server.workers().len(), 1);
+    }
+    Ok(())
+}
+
+fn a_stalled_connection_is_made_anew(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let relay = Relay::to(&server)?;
+    let client = working(world.remote(&relay.url, WORK).arg("400"))?;
+    relay.stall(false);
+    stop(client)
+}
+
+fn a_client_that_stays_away_loses_its_session(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '3s'")?;
+    let relay = Relay::to(&server)?;
+    let client = working(&mut world.remote(&relay.url, WORK))?;
+    relay.stall(true);
+    says(&client.finish()?, "the session is lost: the server has been out of reach for 3s")?;
+    await_end(server.workers()[0])?;
+    eventually("the server said why", || Ok(server.log().contains("the client was absent for over 3s")))
+}
+
+fn a_stopped_program_keeps_its_session(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '2s'")?;
+    let client = working(&mut world.remote(&server.url, WORK))?;
+    let mut idle = holding(world, &Relay::to(&server)?.url)?;
+    signal(client.pid(), Signal::STOP)?;
+    std::thread::sleep(Duration::from_secs(5));
+    signal(client.pid(), Signal::CONT)?;
+    idle.resume()?;
+    idle.finish()?.success().and(stop(client))
+}
+
+fn a_partition_between_two_namespaces_heals(world: &World) -> Result<()> {
+    let inside = |pid: u32, program: &std::ffi::OsStr| {
+        let mut command = direct("nsenter");
+        command.args(["--preserve-credentials", "-U", "-n", "-t", &pid.to_string()]).arg(program);
+        command
+    };
+    let shell =
+        |pid, script: &str| run(inside(pid, "sh".as_ref()).args(["-ec", script]))?.success().map(drop);
+    // Each namespace lasts as long as its `cat`.
+    let hold = |command: &mut Command| {
+        let mut holder = Dialogue::start(command.args(["sh", "-c", "echo made; exec cat"]))?;
+        holder.expect("made").map(|()| holder)
+    };
+    let far = hold(direct("unshare").arg("-rn"))?;
+    let near = hold(inside(far.pid(), "unshare".as_ref()).arg("-n"))?;
+    let (far, near) = ((far.pid(), far), (near.pid(), near));
+    shell(
+        far.0,
+        &format!(
+            "ip link add far type veth peer name near netns {}; ip address add 10.9.0.1/24 dev far; ip link set far up",
+            near.0
+        ),
+    )?;
+    shell(near.0, "ip address add 10.9.0.2/24 dev near; ip link set near up")?;
+
+    let server =
+        Server::start_on("10.9.0.1:0", Transport::Tls, None, inside(far.0, built("telecld").as_ref()))?;
+    let mut command = inside(near.0, built("telecl").as_ref());
+    command.args(["run", "--"]).arg(world.scenarios()).arg(WORK).env("TELECL_SERVERS", &server.url);
+    let client = working(&mut command)?;
+    shell(far.0, "ip link set far down")?;
+    std::thread::sleep(Duration::from_secs(6));
+    // The client comes back under another address.
+    shell(near.0, "ip address del 10.9.0.2/24 dev near; ip address add 10.9.0.3/24 dev near")?;
+    shell(far.0, "ip link set far up")?;
+    stop(client)
+}
+
+/// The front's descriptors, its children, and its resident MiB.
+fn footprint(server: &Server) -> Result<(usize, usize, u64)> {
+    let pid = server.pid();
+    let resident = fs::read_to_string(format!("/proc/{pid}/statm"))?
+        .split(' ')
+        .nth(1)
+        .context("no size")?
+        .parse::<u64>()?;
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.split_whitespace().count();
+    Ok((fs::read_dir(format!("/proc/{pid}/fd"))?.count(), children, resident >> 8))
+}
+
+fn killed_clients_leave_nothing_behind_under_load(world: &World) -> Result<()> {
+    let (clients, time, resume_for) = if is_soak() { (64, 600, 15) } else { (6, 6, 4) };
+    let server =
+        Server::configured(Transport::Tls, &format!("resume_for = '{resume_for}s'\nquota.memory = '4GiB'"))?;
+    // This leaves the compiler's cache filled, and a spare worker.
+    run(world.remote(&server.url, WORK).arg("1"))?.success()?;
+    eventually(
+        "only the spare was left",
+        || Ok(server.sessions()?.is_empty() && footprint(&server)?.1 == 1),
+    )?;
+    let (before, until) = (footprint(&server)?, Instant::now() + Duration::from_secs(time));
+    let one_after_another = |seed| {
+        let (mut random, mut counts) = (Random(seed), [0, 0]);
+        while Instant::now() < until {
+            let mut command = world.remote(&server.url, WORK);
+            let (is_killed, client) = (random.below(3) == 0, Dialogue::start(command.arg("100"))?);
+            if is_killed {
+                std::thread::sleep(Duration::from_millis(random.below(time * 20 + 300)));
+            } else {
+                client.finish()?.success()?;
+            }
+            counts[usize::from(is_killed)] += 1;
+        }
+        anyhow::Ok(counts)
+    };
+    let counts = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..clients).map(|seed| scope.spawn(move || one_after_another(seed))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a client's thread panicked"))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let [finished, killed] = [0, 1].map(|kind| counts.iter().map(|counts| counts[kind]).sum::<usize>());
+    ensure!(finished > 0 && killed > 0, "{finished} finished and {killed} were killed");
+    eventually("all was given back", || {
+        let now = footprint(&server)?;
+        Ok(server.sessions()?.is_empty() && now.0 <= before.0 && now.1 <= before.1 && now.2 <= before.2 + 16)
+    })?;
+    if is_soak() {
+        println!(
+            "{finished} finished, {killed} killed. Descriptors, children and MiB: {before:?}, then {:?}",
+            footprint(&server)?
+        );
+    }
+    Ok(())
+}
