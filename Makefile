@@ -4,9 +4,12 @@ CARGO ?= cargo
 BUILT := target/release
 PYTHON := target/python
 DRIVERS := $(CURDIR)/target/drivers
+FUZZ := --manifest-path tests/fuzz/Cargo.toml
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.rs)))
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo test lint test-drivers test-sycl soak conformance bench
+.PHONY: build demo test lint test-drivers test-sycl soak fuzz conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -24,6 +27,9 @@ lint: $(PYTHON)/installed
 	@scripts/install-missing.sh headers linters
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) fmt $(FUZZ) --check
+	$(CARGO) clippy --locked $(FUZZ) --target-dir target -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-features -- -D warnings
 	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
 	shellcheck .ci/run scripts/*.sh
@@ -46,6 +52,14 @@ test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
 soak:
 	@scripts/install-missing.sh driver headers
 	TELECL_SOAK=1 $(SUITE) --nocapture under_load
+
+fuzz:
+	@scripts/install-missing.sh driver linters
+	@$(CARGO) fuzz --version >/dev/null 2>&1 || $(CARGO) install --locked cargo-fuzz
+	for target in $(FUZZ_TARGETS); do \
+	  POCL_WORK_GROUP_SPECIALIZATION=0 $(CARGO) fuzz run --fuzz-dir tests/fuzz --target-dir target/fuzz --sanitizer none \
+	    $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=20 -close_fd_mask=3 || exit; \
+	done
 
 conformance: build
 	@test -n "$(SUITES)" || { echo "Say where the built Khronos suites are: make conformance SUITES=FOLDER" >&2; exit 2; }

@@ -32,7 +32,7 @@ for wanted in "$@"; do
       need_program clinfo && need_program ffmpeg
       command -v ip >/dev/null || need "ip, for the tests across namespaces" iproute2
       ;;
-    linters) need_program cppcheck && need_program shellcheck ;;
+    linters) need_program cppcheck && need_program shellcheck && need_program g++ ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null || need "Python, for the tests" python3-venv ;;
     *) echo "$0: no such need: $wanted" >&2 && exit 2 ;;
   esac

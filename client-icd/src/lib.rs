@@ -19,6 +19,9 @@ mod stats;
 mod trace;
 pub mod transport;
 
+#[cfg(feature = "fuzz")]
+pub use session::fuzz;
+
 /// The same cases in every run of a property test.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -12,3 +12,6 @@ mod settings;
 mod state;
 mod tls;
 mod worker;
+
+#[cfg(feature = "fuzz")]
+pub use worker::fuzz;

@@ -80,10 +80,11 @@ PROGRAM(outlast_a_time_limit) {
     for (int i = 0; i < 50; i++) OK(launch(queue, brief, 1, ALONE));
     OK(clFinish(queue));
   }
+  cl_mem used = zeroed(KIB);
   puts("in time");
   OK(launch(queue, last, 1, ALONE));
   // A GPU's driver waits here for the device.
-  OK(clReleaseMemObject(zeroed(MIB)));
+  OK(clReleaseMemObject(used));
   EXPECT(clFinish(queue), CL_OUT_OF_RESOURCES);
 }
 

@@ -266,6 +266,19 @@ fn reroot(text: &[u8], places: &[usize]) -> Vec<u8> {
     parts.join(CLIENT_ROOT.as_bytes())
 }
 
+/// All of the reading, and none of the looking for files.
+#[cfg(feature = "fuzz")]
+pub fn fuzz(text: &[u8]) {
+    let mut macros = macros::Macros::default();
+    drop((options::parse(text), directives::scan(text)));
+    for line in text.split(|&byte| byte == b'\n') {
+        match line.strip_prefix(b"#define ").map(directives::split_identifier) {
+            Some((name, body)) => macros.define(name, body),
+            None => drop(macros.expand(line.strip_prefix(b"#include ").unwrap_or(line), &mut Vec::new())),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

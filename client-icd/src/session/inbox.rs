@@ -64,7 +64,7 @@ impl Session {
         self.inbox.lock().last_heard = Instant::now();
     }
 
-    fn with_inbox(&self, act: impl FnOnce(&mut Inbox) -> Result<(), Broken>) {
+    pub(super) fn with_inbox(&self, act: impl FnOnce(&mut Inbox) -> Result<(), Broken>) {
         let result = callbacks::deferring(|| act(&mut self.inbox.lock()));
         match result {
             Ok(()) => self.wake(),
@@ -72,7 +72,7 @@ impl Session {
         }
     }
 
-    fn take_batch(&self, inbox: &mut Inbox, message: Bytes) -> Result<(), Broken> {
+    pub(super) fn take_batch(&self, inbox: &mut Inbox, message: Bytes) -> Result<(), Broken> {
         let bytes = message.len();
         let _span = trace::wire("batch in", bytes);
         let batch = Batch::<Notice>::decode(message)?;

@@ -5,6 +5,8 @@
 
 pub mod callbacks;
 mod completion;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod inbox;
 mod lanes;
 mod ledger;
@@ -97,12 +99,26 @@ impl Session {
         let failed = |error: std::io::Error| format!("{server}: cannot start a session: {error}");
         let connection =
             resume::connect(&worker, Duration::ZERO, true).map_err(|reason| format!("{server}: {reason}"))?;
+        let session = Self::new(server.to_string(), is_synchronous, worker, connection).map_err(failed)?;
+        let pumped = session.clone();
+        guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
+        SESSIONS.lock().push(Arc::downgrade(&session));
+        tracing::debug!("opened a session with {server}");
+        Ok(session)
+    }
+
+    fn new(
+        name: String,
+        is_synchronous: bool,
+        worker: Worker,
+        connection: Connection,
+    ) -> std::io::Result<Arc<Self>> {
         let (arena, lanes) = (connection.arena.clone(), connection.lanes);
-        let session = Arc::new(Self {
-            name: server.to_string(),
+        Ok(Arc::new(Self {
+            name,
             is_synchronous,
-            pump: Pump::new(connection.link.socket()).map_err(failed)?,
-            turns: Turns::new().map_err(failed)?,
+            pump: Pump::new(connection.link.socket())?,
+            turns: Turns::new()?,
             connection: Some(Arc::new(connection)).into(),
             allowance: worker.allowance.unwrap_or(u64::MAX).into(),
             posted_bytes: 0.into(),
@@ -116,12 +132,7 @@ impl Session {
             unacknowledged: AtomicUsize::new(0),
             lost: AtomicBool::new(false),
             drained: AtomicBool::new(false),
-        });
-        let pumped = session.clone();
-        guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
-        SESSIONS.lock().push(Arc::downgrade(&session));
-        tracing::debug!("opened a session with {server}");
-        Ok(session)
+        }))
     }
 
     pub fn is_lost(&self) -> bool {

@@ -109,6 +109,23 @@ impl Worker {
         })
     }
 
+    /// One that is at the other end of `link`, and nowhere else.
+    #[cfg(feature = "fuzz")]
+    pub(crate) fn imagined(link: Link, arena: Arc<Arena>) -> (Self, Connection) {
+        let opened = Opened { session: Some(Id::default()), ..Opened::default() };
+        let worker =
+            Self::new(&Server::Unix("".into()), Resolved::Unix("".into()), opened).expect("it has a session");
+        (
+            worker,
+            Connection {
+                _parent_only: ParentOnly::new(link.socket().clone()),
+                link,
+                arena: Some(arena),
+                lanes: 0,
+            },
+        )
+    }
+
     /// Names the session, unless the TLS handshake is going to.
     fn introduce(&self, stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
         let socket = stream.into();

@@ -7,6 +7,8 @@ mod describe;
 mod door;
 mod executor;
 mod function;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod handlers;
 mod includes;
 mod notices;

@@ -1,0 +1,261 @@
+//! A worker for the fuzzer: one batch of commands on a session that has an object of each kind, under a
+//! small id. The driver's own parsers and compilers are left out, and so is a launch of great size.
+
+use std::cell::{LazyCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use opencl_sys::*;
+use prost::Message;
+use telecl_proto::batch::Batch;
+use telecl_proto::limits::SLOTS;
+use telecl_proto::link::Bell;
+use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::*;
+
+use super::account::Account;
+use super::bulk::Bulk;
+use super::function::{Function, Program};
+use super::handlers::Handlers;
+use super::registry::Registry;
+use crate::control::Terms;
+use crate::driver::{self, Context, Slab};
+
+const fn id(low: u64) -> Option<Id> {
+    Some(Id { high: 0, low })
+}
+
+const DEVICE: Option<Id> = id(1);
+const CONTEXT: Option<Id> = id(2);
+const PROGRAM: Option<Id> = id(3);
+const QUEUES: [Option<Id>; 2] = [id(4), id(5)];
+const BUFFER: Option<Id> = id(6);
+const IMAGE: Option<Id> = id(7);
+const SLABS: [Option<Id>; 2] = [id(8), id(9)];
+const GATE: Option<Id> = id(10);
+/// An address below twice this stands for one in the two slabs.
+const SIZE: u64 = 1 << 19;
+
+/// What all inputs share, since it is slow to make or is never freed.
+struct Fixture {
+    context: Arc<Context>,
+    program: Rc<Program>,
+    bell: &'static Bell,
+    bulk: Arc<Bulk>,
+    /// The latest turn at each slot for uploads, and the slots that are free.
+    slots: RefCell<([u64; SLOTS], Vec<u32>)>,
+}
+
+thread_local!(static FIXTURE: LazyCell<&'static Fixture> = LazyCell::new(|| Box::leak(Box::new(fixture()))));
+
+fn fixture() -> Fixture {
+    let device = driver::platforms().expect("a loader").remove(0).devices.remove(0);
+    let context = Arc::new(Context::new(vec![device], &[], None).expect("a context"));
+    let source = b"kernel void k(global int *p, int n, local int *l) {}";
+    let driver = Arc::new(driver::Program::from_source(&context, source).expect("a program"));
+    driver.build(&[], Some(b"-cl-kernel-arg-info")).expect("a build");
+    let functions = Function::all(&driver, &context.devices, &Default::default()).expect("a kernel");
+    let functions = functions.into_iter().map(|(function, _)| Rc::new(function)).collect::<Vec<_>>().into();
+    let bell = Box::leak(Box::new(Bell::new().expect("a bell")));
+    Fixture {
+        program: Rc::new(Program { driver, context: context.clone(), functions }),
+        context,
+        bulk: Arc::new(Bulk::new(bell, None).expect("staging memory")),
+        bell,
+        slots: ([0; SLOTS], (0..SLOTS as u32).collect()).into(),
+    }
+}
+
+fn objects() -> Vec<Body> {
+    let queue = |id, flags| {
+        Body::CreateQueue(CreateQueue { id, context: CONTEXT, device: DEVICE, flags, properties: vec![] })
+    };
+    let slab = |id, kind| {
+        Body::CreateSlab(CreateSlab { id, context: CONTEXT, size: SIZE, kind, ..Default::default() })
+    };
+    let format = Some(ImageFormat { channel_order: CL_RGBA, channel_type: CL_UNORM_INT8 });
+    let (image_type, size) = (CL_MEM_OBJECT_IMAGE2D, Some([64, 64, 1].into()));
+    vec![
+        queue(QUEUES[0], 0),
+        queue(QUEUES[1], CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE),
+        Body::CreateBuffer(CreateBuffer { id: BUFFER, context: CONTEXT, size: SIZE, ..Default::default() }),
+        Body::CreateImage(CreateImage {
+            id: IMAGE,
+            context: CONTEXT,
+            format,
+            image_type,
+            size,
+            ..Default::default()
+        }),
+        slab(SLABS[0], SlabKind::Coarse.into()),
+        slab(SLABS[1], SlabKind::Fine.into()),
+        Body::CreateUserEvent(CreateUserEvent { id: GATE }),
+    ]
+}
+
+/// A batch, with chunks in a field that batches do not have.
+#[derive(Message)]
+struct Chunks {
+    #[prost(message, repeated, tag = "9")]
+    chunks: Vec<Chunk>,
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let at =
+        |memory| Some(Place { memory: Some(memory), origin: Some([4, 0, 0].into()), ..Place::default() });
+    let (buffer, svm) = (at(place::Memory::Buffer(BUFFER.unwrap_or_default())), at(place::Memory::Svm(64)));
+    let (image, data) = (at(place::Memory::Image(IMAGE.unwrap_or_default())), Bytes::from_static(&[1; 16]));
+    let (small, large) = (Some([16, 1, 1].into()), Some([70_000, 1, 1].into()));
+    let values =
+        [argument::Value::Svm(SIZE + 8), argument::Value::Data(data.slice(..4)), argument::Value::Local(8)];
+    let arguments = values.map(|value| Argument { value: Some(value) }).into();
+    let kernel = Some(BoundKernel { program: PROGRAM, arguments, indirect: vec![8], ..Default::default() });
+    let works = [
+        Work::Launch(Launch { kernel: kernel.clone(), dimensions: 1, global: small, ..Default::default() }),
+        Work::Read(Read { from: image, region: small, ..Default::default() }),
+        Work::Read(Read { from: svm, region: large, mirror: 64, deferred: true }),
+        Work::Write(Write { to: buffer, region: small, data: Some(data.clone()), ..Default::default() }),
+        Work::Write(Write { to: svm, region: large, sparse: true, mirror: 64, ..Default::default() }),
+        Work::Copy(Copy { from: image, to: buffer, region: small }),
+        Work::Fill(Fill { to: svm, region: small, pattern: data.slice(..4) }),
+        Work::Migrate(Migrate { memory: BUFFER.into_iter().collect(), flags: 0 }),
+        Work::Marker(Marker { after_all: true, barrier: true }),
+    ];
+    let enqueues = works.into_iter().zip(QUEUES.into_iter().cycle()).map(|(work, queue)| {
+        let (wait_for, writes) = (GATE.into_iter().collect(), vec![Span { address: SIZE, size: 64 }]);
+        Body::Enqueue(Enqueue { queue, event: id(11), wait_for, work: Some(work), writes, quiet: false })
+    });
+    let others = [
+        Body::CreateSubBuffer(CreateSubBuffer { id: id(12), parent: BUFFER, flags: 0, origin: 128, size: 8 }),
+        Body::Patch(Patch {
+            slab: SLABS[1],
+            offset: 64,
+            lines: [&[2, 3, 0, 0, 0, 0, 0, 0, 0, 5, 6][..]].concat().into(),
+        }),
+        Body::QueryKernel(QueryKernel {
+            kernel,
+            device: DEVICE,
+            query: Some(query_kernel::Query::WorkGroup(CL_KERNEL_LOCAL_MEM_SIZE)),
+        }),
+        Body::Forget(Span { address: 64, size: 9000 }),
+        Body::Release(Release { id: BUFFER }),
+    ];
+    let chunk = Chunk { transfer: id(11), data, runs: vec![5, 16], count: 1, ..Chunk::default() };
+    let batch = |body| {
+        let bodies = [
+            body,
+            Body::SetUserEvent(SetUserEvent { id: GATE, status: 0 }),
+            Body::Fetch(Fetch { event: id(11) }),
+        ];
+        let commands = bodies.map(|body| Command { call: 1, body: Some(body) }).into();
+        [
+            CommandBatch { commands, ..Default::default() }.encode_to_vec(),
+            Chunks { chunks: vec![chunk.clone()] }.encode_to_vec(),
+        ]
+        .concat()
+    };
+    enqueues.chain(others).chain(objects()).map(batch).collect()
+}
+
+/// Puts small addresses in the slabs, and returns whether the command is one to run.
+fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
+    let shift = |address: &mut u64| {
+        if (1..2 * SIZE).contains(address) {
+            *address = slabs[(*address / SIZE) as usize] + *address % SIZE;
+        }
+    };
+    let place = |place: &mut Option<Place>| {
+        if let Some(Place { memory: Some(place::Memory::Svm(address)), .. }) = place {
+            shift(address);
+        }
+    };
+    let bind = |kernel: &mut Option<BoundKernel>| {
+        let Some(kernel) = kernel else { return };
+        kernel.indirect.iter_mut().for_each(shift);
+        for argument in &mut kernel.arguments {
+            if let Some(argument::Value::Svm(address)) = &mut argument.value {
+                shift(address);
+            }
+        }
+    };
+    match body {
+        Body::CreateProgram(_) | Body::BuildProgram(_) | Body::GetBinaries(_) => return false,
+        Body::CreateBuffer(command) => shift(&mut command.svm_address),
+        Body::Forget(span) => shift(&mut span.address),
+        Body::QueryKernel(command) => bind(&mut command.kernel),
+        Body::Enqueue(Enqueue { work: Some(work), .. }) => match work {
+            Work::Launch(launch) => {
+                bind(&mut launch.kernel);
+                return launch.global.is_none_or(|Triple { x, y, z }| x.max(y).max(z) <= 32);
+            }
+            Work::Read(Read { from: at, mirror, .. }) | Work::Write(Write { to: at, mirror, .. }) => {
+                place(at);
+                shift(mirror);
+            }
+            Work::Copy(copy) => [&mut copy.from, &mut copy.to].into_iter().for_each(place),
+            Work::Fill(fill) => place(&mut fill.to),
+            _ => {}
+        },
+        _ => {}
+    }
+    true
+}
+
+pub fn commands(input: &[u8]) {
+    let (Ok(mut batch), Ok(Chunks { chunks })) =
+        (Batch::<Command>::decode(Bytes::copy_from_slice(input)), Chunks::decode(input))
+    else {
+        return;
+    };
+    let Fixture { context, program, bell, bulk, slots } = FIXTURE.with(|fixture| **fixture);
+    let mut registry = Registry::default();
+    registry.insert(DEVICE, context.device().clone()).expect("it is empty");
+    registry
+        .insert(CONTEXT, context.clone())
+        .and(registry.insert(PROGRAM, program.clone()))
+        .expect("the ids differ");
+    let terms = Terms { memory: Some(32 << 20), lease: 32 << 20, ..Terms::default() };
+    let account = Account::new(&terms, Arc::default(), Box::new(|_, _| 32 << 20));
+    let mut handlers = Handlers::new(registry, bulk.clone(), account, None, bell);
+    objects()
+        .into_iter()
+        .for_each(|body| handlers.handle(Command { call: 0, body: Some(body) }).expect("a valid command"));
+    let slabs = SLABS.map(|id| handlers.registry.get::<Arc<Slab>>(id).map_or(0, |slab| slab.address as u64));
+
+    let (turns, free) = &mut *slots.borrow_mut();
+    let transfers: Vec<_> = chunks.iter().filter_map(|chunk| chunk.transfer).collect();
+    for chunk in chunks.into_iter().filter(|chunk| chunk.transfer.is_some() && chunk.in_slot.is_none()) {
+        let Some(slot) = free.pop() else { break };
+        turns[slot as usize] += 1;
+        bulk.deliver(Chunk { slot, turn: turns[slot as usize], ..chunk }).expect("a chunk in its turn");
+    }
+    batch.items.retain_mut(|command| command.body.as_mut().is_some_and(|body| adapt(body, slabs)));
+    handlers.preview(&batch.items);
+    let _ = batch
+        .items
+        .into_iter()
+        .try_for_each(|command| handlers.handle(command).map(|()| _ = handlers.schedule.advance()));
+    loop {
+        let mut moved = handlers.schedule.advance();
+        while let Some(frame) = bulk.next_chunk(&mut Encoder::default()) {
+            let sent = Chunk::decode(frame.slice(5..)).expect("a chunk of our own");
+            bulk.deliver(Chunk { landed: vec![sent.slot.into(), sent.turn], ..Chunk::default() })
+                .expect("a confirmation");
+            moved = true;
+        }
+        if !handlers.schedule.arm(bell) && !moved {
+            break;
+        }
+        std::thread::yield_now();
+    }
+    drop(handlers);
+    transfers.into_iter().for_each(|transfer| drop(bulk.take_arrived(transfer)));
+    free.extend(bulk.take_freed());
+}
+
+pub fn ptx(text: &str) {
+    super::ptx::names_if_too_long(&super::ptx::signatures(text));
+}
