@@ -161,7 +161,8 @@ impl Pool {
         let make = |size| Slab::new(session, context, class, size);
         let slab = make(size).or_else(|code| if size > exact { make(exact) } else { Err(code) })?;
         self.all.push(Arc::downgrade(&slab));
-        if slab.range.len() <= SLAB_BYTES.end {
+        // An empty slab counts against a quota.
+        if slab.range.len() <= if session.has_quota() { SLAB_BYTES.start } else { SLAB_BYTES.end } {
             self.latest = Some(slab.clone());
         }
         Ok(slab)
