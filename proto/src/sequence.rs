@@ -93,10 +93,24 @@ impl Sequencer {
         if sequence > expected {
             return Err(SequenceError::Gap { expected, got: sequence });
         }
-        if sequence == expected {
-            self.received = sequence;
-            self.unacknowledged_bytes += bytes;
-        }
+        // A repeat counts too: it shows that an acknowledgement was lost with a connection.
+        self.unacknowledged_bytes += if sequence > 0 { bytes } else { 0 };
+        self.received = self.received.max(sequence);
         Ok(sequence == expected)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_is_acknowledged_again() {
+        let mut sequencer = Sequencer::default();
+        for is_new in [true, false] {
+            assert_eq!(sequencer.receive(1, 0, ACKNOWLEDGE_BYTES), Ok(is_new));
+            assert!(sequencer.owes_acknowledgement());
+            sequencer.seal();
+        }
     }
 }

@@ -1,16 +1,20 @@
 // Large transfers beside other work, and mapped memory as the host's side of a transfer.
 #include "scenario.h"
 
-// One queue has an endless kernel, and behind it a write that is larger than all staging memory.
+// Behind an endless kernel, several queues each have a write that is larger than all staging memory.
 PROGRAM(transfer_beside_a_stuck_queue) {
   const size_t size = 80 * MIB;
   unsigned char *host = random_bytes(size), *back = malloc(size);
   cl_command_queue stuck = queue_with(0);
   cl_mem large = zeroed(size), other = zeroed(size);
-  OK(launch(stuck, endless(), 1, ALONE));
-  OK(clEnqueueWriteBuffer(stuck, large, CL_FALSE, 0, size, host, ALONE));
+  cl_event never;
+  OK(launch(stuck, endless(), 1, 0, NULL, &never));
   OK(clFlush(stuck));
-  usleep(300000);
+  for (int i = 0; i < 4; i++) {
+    OK(clEnqueueWriteBuffer(stuck = queue_with(0), large, CL_FALSE, 0, size, host, 1, &never, NULL));
+    OK(clFlush(stuck));
+    usleep(300000);
+  }
   OK(clEnqueueWriteBuffer(queue, other, CL_TRUE, 0, size, host, ALONE));
   OK(clEnqueueReadBuffer(queue, other, CL_TRUE, 0, size, back, ALONE));
   EXPECT(memcmp(host, back, size), 0);

@@ -124,6 +124,8 @@ impl Stream {
             (!is_quiet || traced.is_some() || returns_early || payload.is_some() || using.is_some())
                 .then(|| Completion::new(session, CL_QUEUED, gate));
 
+        completion.iter().filter(|_| kept.is_some() || on_success.is_some()).for_each(|it| it.show_end());
+
         fence.take_if(|fence| fence.completion.has_ended());
         let fenced = fence
             .as_ref()

@@ -30,6 +30,8 @@ struct Details {
     watchers: Vec<(i32, Watcher)>,
     /// A user event has been given its status.
     set: bool,
+    /// The program can tell when it ends even without its event.
+    has_visible_end: bool,
 }
 
 impl Completion {
@@ -77,9 +79,14 @@ impl Completion {
         self.gate.is_some_and(|epoch| epoch == self.session.user_epoch())
     }
 
+    /// Notes that its end sets off something, such as a destructor's callback.
+    pub fn show_end(&self) {
+        self.details.lock().has_visible_end = true;
+    }
+
     /// Notes that the program has released a command's event, so that only its queue waits for it.
     pub fn disown(&self) {
-        if !self.has_ended() {
+        if !self.has_ended() && !self.details.lock().has_visible_end {
             self.session.tell(Body::Disown(Disown { event: Some(self.id) }));
         }
     }

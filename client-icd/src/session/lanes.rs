@@ -71,6 +71,10 @@ impl Lanes {
         }
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.uploads.lock().is_crowded()
+    }
+
     pub fn close(&self) {
         self.links.lock().values().filter_map(Weak::upgrade).for_each(|lane| lane.link.socket().shut_down());
     }

@@ -148,7 +148,8 @@ impl Session {
     pub fn must_defer_write(&self, from: &HostRegion) -> bool {
         let ledger = self.ledger.lock();
         // Chunks sent ahead of a deferred write that they wait for could take all the credit that it needs.
-        let could_starve = from.extent().bytes() > INLINE_BYTES && !ledger.deferred.is_empty();
+        let could_starve =
+            from.extent().bytes() > INLINE_BYTES && (!ledger.deferred.is_empty() || self.lanes.is_crowded());
         could_starve || ledger.is_being_read_into(from.addresses())
     }
 

@@ -9,11 +9,14 @@ use telecl_proto::mirror::runs::Runs;
 use telecl_proto::slots::Sent;
 use telecl_proto::v1::{Chunk, Id};
 
-use super::transfer::Transfer;
+use super::transfer::{Direction, Transfer};
 
 /// Only the oldest write may take the last slots. All later ones may be waiting for it, so it must never
 /// be short of one.
 const RESERVE: usize = 2;
+
+/// These are for writes that the server has asked for. Such a write is due, so its slots come back soon.
+const FOR_DUE: usize = 8;
 
 /// All that it takes to send a chunk, or to send it again.
 #[derive(Clone)]
@@ -54,6 +57,11 @@ impl Uploads {
         self.lines[index].writes.push_back((self.count, write));
     }
 
+    /// Whether so many slots are held, perhaps behind long kernels, that a new write should wait to be asked for.
+    pub fn is_crowded(&self) -> bool {
+        self.free.len() <= 2 * FOR_DUE
+    }
+
     pub fn is_empty(&self) -> bool {
         self.lines.iter().all(|line| line.writes.is_empty())
     }
@@ -64,8 +72,13 @@ impl Uploads {
         loop {
             let (free, place) = (self.free.len(), |line: &Line| line.writes.front().map(|(place, _)| *place));
             let oldest = self.lines.iter().filter_map(place).min()?;
-            let may_send = |line: &&mut Line| {
-                line.slots < 3 * free && place(line).is_some_and(|place| place == oldest || free > RESERVE)
+            let may_send = |line: &&mut Line| match line.writes.front() {
+                Some((_, write)) if write.direction == Direction::Deferred => line.slots < 3 * free,
+                Some((place, _)) => {
+                    let free = free.saturating_sub(FOR_DUE);
+                    line.slots < 3 * free && (*place == oldest || free > RESERVE)
+                }
+                None => false,
             };
             let line = self.lines.iter_mut().filter(may_send).min_by_key(|line| line.slots)?;
             let write = line.writes.front()?.1.clone();

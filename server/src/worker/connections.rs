@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use parking_lot::Mutex;
-use rustix::net::sockopt::set_tcp_user_timeout;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use telecl_proto::limits::LANES;
 use telecl_proto::link::{self, Bell, Io, Kind, Link, Socket, share};
@@ -27,7 +26,6 @@ const HANDSHAKES: usize = 4 * LANES;
 pub struct Connections {
     secret_digest: [u8; 32],
     tls: Option<TlsAcceptor>,
-    resume_for: Duration,
     bulk: Arc<Bulk>,
     executor: &'static Bell,
     commands: Mutex<Option<Arc<Link>>>,
@@ -37,14 +35,13 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(assignment: Assignment, bulk: Arc<Bulk>, executor: &'static Bell) -> Result<Arc<Self>> {
-        let Assignment { secret_digest, certificate, key, resume_for, .. } = assignment;
+        let Assignment { secret_digest, certificate, key, .. } = assignment;
         let tls = (!key.is_empty()).then(|| {
             crate::tls::server(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into(), None)
         });
         Ok(Arc::new(Self {
             secret_digest,
             tls: tls.transpose()?.map(TlsAcceptor::from),
-            resume_for,
             bulk,
             executor,
             commands: Mutex::default(),
@@ -88,9 +85,6 @@ impl Connections {
                 self.bulk.serve(&link);
             }
             Ok((Kind::Commands, link)) => {
-                // Unanswered heartbeats keep TCP's keepalive from noticing a client that is cut off. A
-                // Unix socket needs neither.
-                let _ = set_tcp_user_timeout(link.socket(), self.resume_for.as_millis().min(1 << 30) as u32);
                 let is_shared = link.is_shared();
                 let mut commands = self.commands.lock();
                 self.bulk.is_shared.fetch_or(is_shared, SeqCst);

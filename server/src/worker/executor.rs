@@ -76,6 +76,8 @@ impl Executor {
             );
             let kept = self.handlers.notices.sequencer.kept_bytes();
             ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
+            let is_overflowing = active.elapsed() >= SHORTEST_NAP && self.reporter.printed.is_overflowing();
+            ensure!(!is_overflowing, "its kernels have printed over a GiB that the client has not taken");
             if moved || has_more {
                 active = Instant::now();
             }

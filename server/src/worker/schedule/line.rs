@@ -38,6 +38,10 @@ impl Line {
 
     pub fn add(&mut self, mut task: Task, check: bool, shared: &mut Shared) -> ClResult {
         let in_order = self.queue.is_in_order();
+        // Commands without events have left the line, so only this shows when the transfer's turn has come.
+        if in_order && task.work.is_chunked() && self.queue.unfenced.get() > 0 {
+            self.add(Task::of_worker(&self.queue, Work::Marker(Marker::default()))?, false, shared)?;
+        }
         if !in_order {
             let order: Vec<_> = match task.work {
                 Work::Finish | Work::Marker(Marker { after_all: true, .. }) => {
