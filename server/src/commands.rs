@@ -46,7 +46,7 @@ pub fn list_invites(state: &StateDir, json: bool) -> Result<()> {
         .to_string()
     };
     let row = |record: invites::Record| {
-        let until = record.name.parse().ok().and_then(|name| invites::revoked_until(state, &name));
+        let until = record.name.parse().ok().and_then(|name| invites::revoked_until(state, &name).ok()?);
         let status = match until {
             Some(until) if record.issued <= until => "revoked",
             _ if record.expires <= invites::now() => "expired",

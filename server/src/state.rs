@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +15,15 @@ impl StateDir {
     pub fn open(path: &Path) -> Result<Self> {
         let state = Self(std::path::absolute(path)?);
         state.folder("")?;
+        // What root wrote there, the server could not read.
+        if let Some(owner) = fs::metadata(state.path("version")).ok().map(|file| file.uid()) {
+            let is_own = owner == rustix::process::geteuid().as_raw();
+            ensure!(
+                is_own,
+                "the state directory {} is user {owner}'s: run this as that user",
+                path.display()
+            );
+        }
         let format = state.read_or_create("version", || Ok(format!("{FORMAT}\n")))?;
         ensure!(
             format.trim() == FORMAT,

@@ -3,6 +3,7 @@
 
 // After the header that asks for GNU's functions.
 #include <poll.h>
+#include <signal.h>
 
 static bool is_told_to_stop(void) { return poll(&(struct pollfd){0, POLLIN, 0}, 1, 0) > 0; }
 
@@ -49,6 +50,7 @@ PROGRAM(work_that_shows_any_slip) {
 PROGRAM(fill_a_memory_quota) {
   EXPECT(INFO(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_MEM_SIZE), 64 * MIB);
   EXPECT(INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE), 64 * MIB);
+  clSVMFree(context, allocate(COARSE, 60 * MIB));
   OK(clReleaseMemObject(MAKE(clCreateBuffer, context, 0, 64 * MIB, NULL)));
   cl_mem large = MAKE(clCreateBuffer, context, 0, 40 * MIB, NULL);
   cl_mem part = MAKE(clCreateSubBuffer, large, 0, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){0, 4}));
@@ -66,6 +68,20 @@ PROGRAM(fill_a_memory_quota) {
   pause_at("holding 40 MiB");
   OK(clReleaseMemObject(part));
   EXPECT(first_word(zeroed(50 * MIB)), 0);
+}
+
+// It stops itself, with more answers on their way than its socket holds.
+PROGRAM(stop_with_reads_in_flight) {
+  static char host[400][64 * KIB];
+  cl_mem buffer = zeroed(sizeof *host);
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  OK(clEnqueueBarrierWithWaitList(queue, 1, &gate, NULL));
+  for (size_t i = 0; i < COUNT(host); i++)
+    OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, sizeof *host, host[i], ALONE));
+  puts("working");
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  raise(SIGSTOP);
+  OK(clFinish(queue));
 }
 
 PROGRAM(try_to_allocate) { printf("%d\n", CODE(clCreateBuffer, context, 0, parameter * MIB, NULL)); }

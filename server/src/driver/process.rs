@@ -1,7 +1,9 @@
 //! What sharing a process with a driver takes.
 
 use std::ffi::c_void;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
@@ -35,4 +37,23 @@ impl Drop for Spacer {
         // SAFETY: this is the mapping made above, which nothing can have used.
         let _ = unsafe { munmap(self.0, self.1) };
     }
+}
+
+/// Whether a TCP peer's machine has left what was sent to it unanswered for `patience`. One that answers
+/// that it has no room, as it does for a stopped program, is still there: `TCP_USER_TIMEOUT` would give it up.
+pub fn is_unanswered(socket: BorrowedFd<'_>, patience: Duration) -> bool {
+    // SAFETY: the structure is numbers alone, and the call is given its size.
+    let info = unsafe {
+        let (mut info, mut size) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as u32);
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut size,
+        );
+        info
+    };
+    (info.tcpi_retransmits > 0 || info.tcpi_probes > 1)
+        && Duration::from_millis(info.tcpi_last_ack_recv.into()) > patience
 }

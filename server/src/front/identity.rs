@@ -57,6 +57,9 @@ impl Identity {
     }
 }
 
+/// This refuses a new session, but is no reason to end one.
+pub const UNREADABLE: &str = "the server cannot read its deny list: tell its operator";
+
 /// A proven identity, and the times of the credential that proves it, in seconds since the Unix epoch.
 #[derive(Clone)]
 pub struct Pass {
@@ -72,16 +75,20 @@ impl Pass {
 
     /// What to tell its bearer, if it is no longer good.
     pub fn check(&self, state: &StateDir) -> Result<(), &'static str> {
-        match &self.identity {
-            Identity::Named(name)
-                if invites::revoked_until(state, name).is_some_and(|until| self.issued <= until) =>
-            {
+        let revoked = if let Identity::Named(name) = &self.identity {
+            invites::revoked_until(state, name)
+        } else {
+            Ok(None)
+        };
+        match revoked {
+            Ok(Some(until)) if self.issued <= until => {
                 Err("the invite or certificate has been revoked: ask the server's operator for a new one")
             }
             _ if self.expires <= invites::now() => {
                 Err("the invite or certificate has expired: ask the server's operator for a new one")
             }
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            Err(_) => Err(UNREADABLE),
         }
     }
 }

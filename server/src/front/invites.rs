@@ -1,7 +1,7 @@
 //! The record of invites, and the deny list. Neither holds a secret: an invite's signature is not kept.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub fn now() -> u64 {
 
 pub fn record(state: &StateDir, claims: &Claims) -> Result<()> {
     let record = Record { name: claims.name.clone(), issued: claims.issued, expires: claims.expires };
-    state.folder(INVITES)?;
+    state.folder(INVITES).and(state.folder(REVOKED))?;
     state.write(
         &format!("{INVITES}/{}.json", claims.serial.unwrap_or_default()),
         &serde_json::to_string(&record)?,
@@ -54,17 +54,21 @@ fn entry_of(name: &Name) -> String {
     format!("{REVOKED}/{}", Identity::Named(name.clone()))
 }
 
-/// An entry that cannot be read refuses all of its name's credentials.
-pub fn revoked_until(state: &StateDir, name: &Name) -> Option<u64> {
-    match fs::read_to_string(state.path(&entry_of(name))) {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        text => Some(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u64::MAX)),
+/// An entry that is damaged refuses all of its name's credentials.
+pub fn revoked_until(state: &StateDir, name: &Name) -> io::Result<Option<u64>> {
+    let (path, parse) = (state.path(&entry_of(name)), |text: &str| text.trim().parse().ok());
+    if let Some(until) = fs::read_link(&path).ok().and_then(|target| parse(target.to_str()?)) {
+        return Ok(Some(until));
+    }
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        text => Ok(Some(parse(&String::from_utf8_lossy(&text?)).unwrap_or(u64::MAX))),
     }
 }
 
 /// When a new invite counts as issued: now, unless the name was revoked within this very second.
 pub fn issuing_time(state: &StateDir, name: &Name) -> Result<u64> {
-    let first = revoked_until(state, name).map_or(Some(0), |until| until.checked_add(1));
+    let first = revoked_until(state, name)?.map_or(Some(0), |until| until.checked_add(1));
     let path = state.path(&entry_of(name));
     Ok(first.with_context(|| format!("{} is damaged: revoke the name again", path.display()))?.max(now()))
 }
@@ -73,5 +77,11 @@ pub fn revoke(state: &StateDir, name: &Name) -> Result<()> {
     let issued = list(state).unwrap_or_default().into_iter().filter(|record| record.name == name.to_string());
     let until = issued.map(|record| record.issued).fold(now(), u64::max);
     state.folder(REVOKED)?;
-    state.write(&entry_of(name), &format!("{until}\n"))
+    // A client can fill the disk, and a link takes no room on it.
+    let draft = state.path(&format!(".{}", uuid::Uuid::new_v4()));
+    let link = || {
+        std::os::unix::fs::symlink(until.to_string(), &draft)
+            .and_then(|()| fs::rename(&draft, state.path(&entry_of(name))))
+    };
+    state.write(&entry_of(name), &format!("{until}\n")).or_else(|error| link().map_err(|_| error))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::identity::UNREADABLE;
 use super::workers::Workers;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -30,7 +31,9 @@ pub fn check_passes(workers: &Workers) {
         .live
         .values()
         .filter_map(|session| Some((session, session.pass.check(&workers.settings.state).err()?)));
-    refused.for_each(|(session, reason)| session.process.end(reason));
+    refused
+        .filter(|&(_, reason)| reason != UNREADABLE)
+        .for_each(|(session, reason)| session.process.end(reason));
 }
 
 /// A kernel on a CPU device can take memory behind its worker's back, so the kernel's own figures decide.

@@ -95,6 +95,16 @@ impl Quotas {
                 .with_context(|| format!("[users.{uid}]: give the number that `id -u` prints"))?;
             particular.insert(Identity::Local(number), quota.or(&usual));
         }
+        for quota in particular.values().chain([&usual]) {
+            ensure!(
+                quota.memory().is_none_or(|bytes| bytes >= 1 << 20),
+                "a memory quota is under 1 MiB: give its unit, as in \"4GiB\""
+            );
+            ensure!(
+                quota.time_limit.is_none_or(|time| !time.0.is_zero()),
+                "a time limit is 0: leave it out for no limit"
+            );
+        }
         Ok(Self { usual, particular })
     }
 

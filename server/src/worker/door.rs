@@ -2,6 +2,7 @@
 //! It never calls the driver, so it is never stuck.
 
 use std::convert::Infallible;
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use super::bulk::Bulk;
 use super::connections::Connections;
 use super::timer::Timer;
 use crate::control::{Control, Order, Report, Status, Terms};
-use crate::driver::process::exit;
+use crate::driver::process::{exit, is_unanswered};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -95,7 +96,7 @@ fn watch(
                 heard = Instant::now()
             }
             // Its machine answers for a program that is stopped, as in a debugger.
-            Some(_) if !is_relayed => {}
+            Some(link) if !is_relayed && !is_unanswered(link.socket().as_fd(), resume_for) => {}
             _ if heard.elapsed() > resume_for => bail!("the client was absent for over {resume_for:?}"),
             _ => {}
         }

@@ -9,6 +9,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, OFlags};
 use crate::driver::process::flush_c_streams;
 
 const PART_BYTES: usize = 1 << 20;
+const BACKLOG_BYTES: u64 = 1 << 30;
 
 /// A file in memory, not a pipe: a driver may print on the very thread that would have to drain it.
 pub struct Capture {
@@ -22,6 +23,11 @@ impl Capture {
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
         rustix::stdio::dup2_stdout(&file)?;
         Ok(Self { file, read: 0 })
+    }
+
+    /// Whether kernels print so much faster than the client takes it that the session must end.
+    pub fn is_overflowing(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.len().saturating_sub(self.read) > BACKLOG_BYTES)
     }
 
     /// The next part of what has been printed and not yet taken.

@@ -21,7 +21,7 @@ use crate::driver::Slab;
 const KEPT_BYTES: usize = 16 << 20;
 
 pub struct Reporter {
-    printed: Capture,
+    pub printed: Capture,
     /// What is still to be searched for changes.
     sweep: VecDeque<(Arc<Slab>, Range<usize>)>,
     /// The news that waits for that, each with whether it is quiet.

@@ -54,28 +54,47 @@ impl Timer {
         Some(format!("{} went over the time limit of {}", over.0, humantime::format_duration(self.limit)))
     }
 
-    /// A kernel's time starts when all before it has ended. The executor cannot be relied on to see that,
+    /// A kernel's time starts when all before it in its queue has ended, and again whenever an earlier kernel
+    /// of another queue ends, which may have had the device. The executor cannot be relied on to see that,
     /// since some of a driver's calls keep it waiting for the device.
     fn watch(&self, submitted: &mpsc::Receiver<(Id, Probe, bool)>) {
-        let mut queues = FxHashMap::<Id, (VecDeque<(Probe, bool)>, Option<Timing>)>::default();
+        let (mut lines, mut count) = (FxHashMap::<Id, Line>::default(), 0);
         loop {
-            let first = queues.is_empty().then(|| submitted.recv().ok()).flatten();
+            let first = lines.is_empty().then(|| submitted.recv().ok()).flatten();
             std::thread::sleep(TICK);
             for (queue, event, is_kernel) in first.into_iter().chain(submitted.try_iter()) {
-                queues.entry(queue).or_default().0.push_back((event, is_kernel));
+                count += 1;
+                lines.entry(queue).or_default().events.push_back((event, is_kernel.then_some(count)));
             }
-            queues.retain(|_, (events, timing)| {
-                while let Some((event, is_kernel)) = events.front() {
-                    // Before the driver is asked, in case that call blocks too.
-                    *timing = timing.take().or_else(|| is_kernel.then(|| self.time("a kernel")));
-                    if !event.has_ended() {
-                        return true;
-                    }
-                    *timing = None;
-                    events.pop_front();
-                }
-                false
-            });
+            let earliest = lines.values_mut().filter_map(|line| line.advance(self)).min().unwrap_or(u64::MAX);
+            lines.retain(|_, line| !line.events.is_empty());
+            for line in lines.values_mut().filter(|line| line.events[0].1 > Some(earliest)) {
+                line.timing = None;
+            }
         }
+    }
+}
+
+#[derive(Default)]
+struct Line {
+    /// A kernel's has its place among all that were submitted.
+    events: VecDeque<(Probe, Option<u64>)>,
+    timing: Option<Timing>,
+}
+
+impl Line {
+    /// Drops the events that have ended, and returns the place of the first kernel among them.
+    fn advance(&mut self, timer: &Timer) -> Option<u64> {
+        let mut first = None;
+        while let Some((event, place)) = self.events.front() {
+            // Before the driver is asked, in case that call blocks too.
+            self.timing = self.timing.take().or_else(|| place.map(|_| timer.time("a kernel")));
+            if !event.has_ended() {
+                break;
+            }
+            (first, self.timing) = (first.or(*place), None);
+            self.events.pop_front();
+        }
+        first
     }
 }

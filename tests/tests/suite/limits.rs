@@ -140,12 +140,16 @@ fn the_state_directory_survives_a_full_disk_in_a_namespace(_: &World) -> Result<
         fill "$1"; invite "$1" early && exit 1
         rm "$1/filler"; invite "$1" ann >/dev/null
         fill "$1"; invite "$1" bob && exit 1
-        "$0" revoke ann --state-dir "$1/state" && exit 1
+        "$0" revoke ann --state-dir "$1/state" >/dev/null
         rm "$1/filler"; "$0" invites --state-dir "$1/state""#;
     let output =
         run(direct("unshare").args(["-rm", "sh", "-ec", script]).arg(built("telecld")).arg(folder.path()))?
             .success()?;
     let rows: Vec<_> = output.stdout.lines().skip(1).collect();
-    ensure!(rows.len() == 1 && rows[0].starts_with("ann") && rows[0].ends_with("valid"), "{}", output.stdout);
+    ensure!(
+        rows.len() == 1 && rows[0].starts_with("ann") && rows[0].ends_with("revoked"),
+        "{}",
+        output.stdout
+    );
     says(&output, "No space left")
 }

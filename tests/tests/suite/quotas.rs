@@ -84,6 +84,7 @@ fn a_wrong_quota_is_named(_: &World) -> Result<()> {
     for (config, cause) in [
         ("quota.devices = ['abacus']", "has only: #1 "),
         ("quota.memory = 'lots'", "quota.memory"),
+        ("quota.memory = 4", "give its unit"),
         ("quota.time_limit = '5 ages'", "is not a time"),
         ("identities.ann.memroy = '1GiB'", "unknown field `memroy`"),
         ("users.root.sessions = 1", "[users.root]"),

@@ -76,9 +76,8 @@ fn a_client_that_stays_away_loses_its_session(world: &World) -> Result<()> {
 
 fn a_stopped_program_keeps_its_session(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "resume_for = '2s'")?;
-    let client = working(&mut world.remote(&server.url, WORK))?;
+    let client = working(&mut world.remote(&server.url, "stop_with_reads_in_flight"))?;
     let mut idle = holding(world, &Relay::to(&server)?.url)?;
-    signal(client.pid(), Signal::STOP)?;
     std::thread::sleep(Duration::from_secs(5));
     signal(client.pid(), Signal::CONT)?;
     idle.resume()?;
@@ -120,7 +119,15 @@ fn a_partition_between_two_namespaces_heals(world: &World) -> Result<()> {
     // The client comes back under another address.
     shell(near.0, "ip address del 10.9.0.2/24 dev near; ip address add 10.9.0.3/24 dev near")?;
     shell(far.0, "ip link set far up")?;
-    stop(client)
+    stop(client)?;
+
+    // One that does not heal ends the session after the usual time.
+    let (client, cut) = (working(&mut command)?, Instant::now());
+    shell(near.0, "ip link set near down")?;
+    says(&client.finish()?, "out of reach for 15s")?;
+    await_end(server.workers()[1])?;
+    ensure!(cut.elapsed() > Duration::from_secs(13), "it was given up after {:?}", cut.elapsed());
+    Ok(())
 }
 
 /// The front's descriptors, its children, and its resident MiB.
