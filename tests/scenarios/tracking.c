@@ -35,7 +35,7 @@ static void unmap(void *at) { OK(clEnqueueSVMUnmap(queue, at, ALONE)); }
 // the host sees is printed, and so compared with the driver.
 static void act_at_random(enum kind kind) {
   const size_t sizes[] = {100, 200, 9000, 70 * KIB, 700 * KIB + 13};
-  unsigned char *all[COUNT(sizes)], *host = random_bytes(MIB);
+  unsigned char *all[COUNT(sizes)] = {0}, *host = random_bytes(MIB);
   cl_kernel kernel = stepper();
   cl_command_queue usual = queue,
                    other = queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE);
