@@ -5,14 +5,36 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, Once, OnceLock, mpsc};
 use std::{io, thread};
 
 use telecl_proto::link::Socket;
 use telecl_proto::text::printable;
 
-/// Starts a thread that takes none of the program's signals.
+static USES_TLS: AtomicBool = AtomicBool::new(false);
+
+/// Has the threads that start from now on made ready for a TLS handshake.
+pub fn expect_handshakes() {
+    USES_TLS.store(true, SeqCst);
+}
+
+/// Starts a thread that takes none of the program's signals, and does not disturb its exit.
 pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    if !USES_TLS.load(SeqCst) {
+        return spawn_masked(name, run);
+    }
+    // AWS-LC aborts if a thread first draws a random number once the process is exiting, whereas a later
+    // draw only blocks. So the first is made before the program can go on.
+    let (drawn, has_drawn) = mpsc::channel();
+    spawn_masked(name, move || {
+        // The handshake reports a failure.
+        let _ = drawn.send(aws_lc_rs::rand::fill(&mut [0]));
+        run();
+    })?;
+    has_drawn.recv().map(drop).map_err(io::Error::other)
+}
+
+fn spawn_masked(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
     // SAFETY: the sets are initialised before use, and this thread's mask is put back as it was.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

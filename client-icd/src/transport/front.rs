@@ -146,6 +146,9 @@ impl Server {
 
     /// To the `known` address, or else to any that its name has.
     async fn connect(&self, known: Option<Resolved>) -> Result<(FrontClient<Channel>, Resolved), Error> {
+        if matches!(self, Self::Certified(..) | Self::Invited(_)) {
+            guest::expect_handshakes();
+        }
         let (io, address): (Box<dyn Io>, _) = match self {
             Self::Unix(path) => (
                 Box::new(UnixStream::connect(path).await.map_err(unreachable)?),
