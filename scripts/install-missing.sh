@@ -7,7 +7,7 @@ need() {
   echo "Installing $1."
   packages+=("${@:2}")
 }
-need_program() { command -v "$1" >/dev/null || need "$1" "$1"; }
+need_program() { PATH=$PATH:/usr/sbin command -v "$1" >/dev/null || need "$1" "$1"; }
 
 has_driver() {
   local vendors=${OCL_ICD_VENDORS:-/etc/OpenCL/vendors} file
@@ -31,6 +31,17 @@ for wanted in "$@"; do
     programs)
       need_program clinfo && need_program ffmpeg
       command -v ip >/dev/null || need "ip, for the tests across namespaces" iproute2
+      PATH=$PATH:/usr/sbin command -v dnsmasq >/dev/null || need "dnsmasq, for the tests of discovery" dnsmasq-base
+      ;;
+    packaging) command -v dpkg-shlibdeps >/dev/null || need "Debian's packaging tools" dpkg-dev ;;
+    containers)
+      need_program debootstrap && need_program iptables
+      command -v podman >/dev/null || need podman podman runc netavark aardvark-dns catatonit
+      command -v ip >/dev/null || need ip iproute2
+      ;;
+    cluster)
+      need_program containerd && need_program openssl
+      [ -e /usr/lib/cni/bridge ] || need "the CNI plug-ins" containernetworking-plugins
       ;;
     linters) need_program cppcheck && need_program shellcheck && need_program g++ ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null || need "Python, for the tests" python3-venv ;;

@@ -1,9 +1,10 @@
 //! `libtelecl.so`: an OpenCL driver whose devices are on other machines.
 //!
-//! Each layer uses only those after it: `ffi`, `api`, `objects` and `shadow`, `session`, `transport`.
+//! Each layer uses only those after it: `ffi`, `api`, `objects` and `shadow`, `session` and `farm`, `transport`.
 
 mod api;
 mod capabilities;
+pub mod farm;
 #[allow(unsafe_code)]
 mod ffi;
 #[allow(unsafe_code)]

@@ -1,95 +1,121 @@
-//! The client's settings. A variable overrides the configuration file, which overrides the default.
+//! The client's settings. Each is a flag of `telecl`, a variable `TELECL_KEY` and a key of the file.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use serde::Deserialize;
-use telecl_proto::config::{self, ConfigError};
+use clap::{ArgMatches, Args};
+use telecl_proto::settings::{Error, File, Sources, misspelt_variables, time, user_folder};
 
+use crate::farm::Condition;
 use crate::transport::Credentials;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+pub const PREFIX: &str = "TELECL";
+
+/// For all users. A user's own file overrides it.
+const SYSTEM_FILE: &str = "/etc/telecl/config.toml";
+
+#[derive(Args, Clone)]
 pub struct Settings {
-    /// `TELECL_SERVERS`: URLs, which may be secrets.
+    /// Comma-separated URLs: invites, `tls://HOST:PORT`, `unix:///PATH` or `tcp://HOST:PORT`.
+    #[arg(long, value_name = "URLS", value_delimiter = ',')]
     pub servers: Vec<String>,
-    /// `TELECL_SYNC`: every command waits for the server's answer.
+    /// `all`, or a number: that many of the least loaded devices.
+    #[arg(long, value_name = "COUNT", default_value = "all", value_parser = count)]
+    pub devices: Count,
+    /// What a device must be, such as `type=gpu,memory>=8GiB,label.zone=west`.
+    #[arg(id = "match", long = "match", value_name = "CONDITIONS", value_delimiter = ',')]
+    pub conditions: Vec<Condition>,
+    /// How long to wait for a number of devices while all are full.
+    #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
+    pub wait: Duration,
+    /// Every command waits for the server's answer, so that an error comes from its own call.
+    #[arg(long)]
     pub sync: bool,
-    /// `TELECL_STATS`: round trips and bytes by call, at exit.
+    /// Prints round trips and bytes by call, at exit.
+    #[arg(long)]
     pub stats: bool,
-    /// `TELECL_SCAN`: changes to SVM and USM are found by comparing, without the kernel's help.
+    /// Finds changes to SVM and USM by comparing, without the kernel's help.
+    #[arg(long)]
     pub scan: bool,
-    /// `TELECL_TRACE`: the file for a timeline.
+    /// Writes a timeline for Perfetto. `%p` is the process id.
+    #[arg(long, value_name = "FILE")]
     pub trace: Option<String>,
-    /// `TELECL_TLS_CA`, `TELECL_TLS_CERT` and `TELECL_TLS_KEY`: files for `tls://` URLs.
-    tls_ca: Option<PathBuf>,
-    tls_cert: Option<PathBuf>,
-    tls_key: Option<PathBuf>,
-    /// `TELECL_LOG`: a filter such as `debug`.
+    /// A log filter, such as `debug`.
+    #[arg(long, value_name = "FILTER")]
     pub log: Option<String>,
+    /// For `tls://`: the server's authority (PEM).
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// For `tls://`: this client's certificate chain (PEM).
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// For `tls://`: its private key (PEM).
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub file: ConfigFile,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
-    #[error(transparent)]
-    File(#[from] ConfigError),
-    #[error("{0} must be 1 or 0")]
-    Switch(&'static str),
+#[derive(Args, Clone)]
+pub struct ConfigFile {
+    /// A TOML file of settings [default: ~/.config/telecl/config.toml, and then /etc/telecl/config.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    All,
+    Best(usize),
+}
+
+fn count(text: &str) -> Result<Count, String> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(Count::Best(count)),
+        _ if text.eq_ignore_ascii_case("all") => Ok(Count::All),
+        _ => Err(format!("`{text}` is neither `all` nor a number from 1 up. TELECL_MATCH chooses by name")),
+    }
+}
+
+impl ConfigFile {
+    pub fn load(flags: Option<&ArgMatches>) -> Result<Self, Error> {
+        Sources { flags, prefix: Some(PREFIX), files: Vec::new() }.resolve()
+    }
+
+    /// The one that was named, or else the user's, which may not exist.
+    pub fn path(&self) -> Option<PathBuf> {
+        self.config.clone().or_else(|| Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml")))
+    }
+
+    /// Those that are read.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let own = self.path().filter(|path| self.config.is_some() || path.exists());
+        let shared = self.config.is_none() && std::fs::File::open(SYSTEM_FILE).is_ok();
+        own.into_iter().chain(shared.then(|| SYSTEM_FILE.into())).collect()
+    }
 }
 
 impl Settings {
-    pub(crate) fn credentials(&self) -> Credentials {
+    pub fn load(flags: Option<&ArgMatches>) -> Result<Self, Error> {
+        let files =
+            ConfigFile::load(flags)?.paths().iter().map(|path| File::read(path)).collect::<Result<_, _>>()?;
+        let mut settings: Self = Sources { flags, prefix: Some(PREFIX), files }.resolve()?;
+        // The program may change its folder later.
+        for path in [&mut settings.tls_ca, &mut settings.tls_cert, &mut settings.tls_key] {
+            *path = path.take().and_then(|path| std::path::absolute(path).ok());
+        }
+        Ok(settings)
+    }
+
+    pub fn misspelt_variables() -> Vec<String> {
+        misspelt_variables::<Self>(PREFIX)
+    }
+
+    pub fn credentials(&self) -> Credentials {
         Credentials {
             authorities: self.tls_ca.clone(),
             chain: self.tls_cert.clone(),
             key: self.tls_key.clone(),
         }
-    }
-
-    pub fn load() -> Result<Self, SettingsError> {
-        let usual = || {
-            Some(config::user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
-                .filter(|path| path.exists())
-        };
-        let path = std::env::var_os("TELECL_CONFIG")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .or_else(usual);
-        let file: Self = path.as_deref().map(config::read).transpose()?.unwrap_or_default();
-        let lists = variable("TELECL_SERVERS").map_or(file.servers, |list| vec![list]);
-        let urls = lists
-            .iter()
-            .flat_map(|list| list.split([',', '\n']))
-            .map(|url| url.trim().trim_matches(['"', '\'']).trim());
-        // Paths in the file are relative to it. The program may change its folder later.
-        let locate = |name, given: Option<PathBuf>| {
-            let given = variable(name)
-                .map(PathBuf::from)
-                .or_else(|| Some(path.as_ref()?.with_file_name("").join(given?)));
-            given.and_then(|path| std::path::absolute(path).ok())
-        };
-        Ok(Self {
-            tls_ca: locate("TELECL_TLS_CA", file.tls_ca),
-            tls_cert: locate("TELECL_TLS_CERT", file.tls_cert),
-            tls_key: locate("TELECL_TLS_KEY", file.tls_key),
-            servers: urls.filter(|url| !url.is_empty()).map(str::to_owned).collect(),
-            sync: switch("TELECL_SYNC")?.unwrap_or(file.sync),
-            stats: switch("TELECL_STATS")?.unwrap_or(file.stats),
-            scan: switch("TELECL_SCAN")?.unwrap_or(file.scan),
-            trace: variable("TELECL_TRACE").or(file.trace).filter(|path| !path.is_empty()),
-            log: variable("TELECL_LOG").or(file.log),
-        })
-    }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-}
-
-fn switch(name: &'static str) -> Result<Option<bool>, SettingsError> {
-    match variable(name).unwrap_or_default().trim().to_ascii_lowercase().as_str() {
-        "" => Ok(None),
-        "1" | "true" | "yes" | "on" => Ok(Some(true)),
-        "0" | "false" | "no" | "off" => Ok(Some(false)),
-        _ => Err(SettingsError::Switch(name)),
     }
 }

@@ -73,17 +73,31 @@ impl Credential {
     }
 }
 
-/// A host name or IP address with a port, not yet resolved.
+/// A host name or IP address with a port, or the name of SRV records, not yet resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort(String);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("expected HOST:PORT, such as gpu1.example:7463 or [::1]:7463")]
+#[error(
+    "expected HOST:PORT, such as gpu1.example:7463 or [::1]:7463, or an SRV name such as _telecl._tcp.example"
+)]
 pub struct BadAddress;
 
 impl HostPort {
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The name of its SRV records, if it is one. Those have ports of their own.
+    pub fn service(&self) -> Option<&str> {
+        self.0.split(':').next().filter(|name| name.starts_with('_') && name.contains("._tcp."))
+    }
+
+    /// What a certificate for it must name: the host, or a service's domain.
+    pub fn host(&self) -> &str {
+        let split = self.service().and_then(|name| name.split_once("._tcp."));
+        let host = || self.0.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']);
+        split.map_or_else(host, |(_, domain)| domain)
     }
 }
 
@@ -91,15 +105,16 @@ impl FromStr for HostPort {
     type Err = BadAddress;
 
     fn from_str(text: &str) -> Result<Self, BadAddress> {
-        let named = text.rsplit_once(':').is_some_and(|(host, port)| {
-            let legal = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
-            !host.is_empty() && host.bytes().all(legal) && port.parse::<u16>().is_ok()
-        });
-        if named || text.parse::<std::net::SocketAddr>().is_ok() {
-            Ok(Self(text.into()))
-        } else {
-            Err(BadAddress)
-        }
+        let is_name = |host: &str| {
+            !host.is_empty()
+                && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+        };
+        let parsed = Self(text.into());
+        let is_valid = match text.rsplit_once(':') {
+            Some((host, port)) => is_name(host) && port.parse::<u16>().is_ok(),
+            None => is_name(text) && parsed.service().is_some(),
+        };
+        if is_valid || text.parse::<std::net::SocketAddr>().is_ok() { Ok(parsed) } else { Err(BadAddress) }
     }
 }
 

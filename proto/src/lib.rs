@@ -2,16 +2,19 @@
 
 pub mod answers;
 pub mod batch;
-pub mod config;
+pub mod checkup;
 pub mod extent;
 mod id;
 pub mod invite;
 pub mod limits;
 pub mod link;
+pub mod manual;
 pub mod mirror;
+pub mod placement;
 pub mod queries;
 pub mod route;
 pub mod sequence;
+pub mod settings;
 #[allow(unsafe_code)]
 pub mod shared;
 pub mod slots;
@@ -22,6 +25,9 @@ pub mod version;
 #[allow(clippy::large_enum_variant)]
 pub mod v1 {
     tonic::include_proto!("telecl.v1");
+
+    /// The schema as an encoded `FileDescriptorSet`, for reflection.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 }
 
 #[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]

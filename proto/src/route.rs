@@ -1,6 +1,7 @@
 //! Names that both sides rely on, chiefly how a connection names its session, so that the front can
 //! pass the socket to the worker.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use uuid::Uuid;
 
 use crate::v1::Id;
@@ -31,6 +32,11 @@ pub const LANE_HEADER: &str = "telecl-lane";
 
 pub const COMMANDS_PATH: &str = "/telecl.v1.Session/Commands";
 pub const LANE_PATH: &str = "/telecl.v1.Session/Lane";
+
+/// The SHA-256 by which a certificate or a secret is recognised.
+pub fn fingerprint(bytes: &[u8]) -> [u8; 32] {
+    digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
 
 pub fn server_name(session: Id) -> String {
     format!("{session}{SESSION_SUFFIX}")

@@ -1,4 +1,4 @@
-//! Making another party's text safe to show.
+//! Text for people to read, in which another party's words stay words.
 
 /// `text` on one line, with control characters escaped so that a terminal or a log cannot obey them.
 pub fn printable(text: impl AsRef<[u8]>) -> String {
@@ -12,6 +12,18 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
         }
     }
     line
+}
+
+/// Which of the `known` words was most likely meant.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    known.into_iter().min_by_key(|other| strsim::osa_distance(&word, &other.to_lowercase()))
+}
+
+/// The known word that an unknown one is a slip of the finger away from.
+pub fn slip_for<'a>(word: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let is_known = known.clone().into_iter().any(|other| other == word);
+    nearest(word, known).filter(|meant| !is_known && strsim::osa_distance(word, meant) <= 2)
 }
 
 /// Columns under a heading, or nothing if there are no rows.

@@ -1,14 +1,21 @@
 //! The command line.
 
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use telecl_proto::invite::HostPort;
+use telecl_proto::manual;
+use telecl_proto::settings::{explain, misspelt_variables, time};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::front::identity::Name;
-use crate::settings::{Common, Serve, Settings, Time};
-use crate::{commands, front, worker};
+use crate::settings::{LogFormat, Options, PREFIX, Places, Settings};
+use crate::state::{self, StateDir};
+use crate::{commands, doctor, front, worker};
 
 /// Serves this machine's OpenCL devices to TeleCL clients.
 #[derive(Parser)]
@@ -21,24 +28,21 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serves every device that the OpenCL loader finds.
-    Serve {
-        #[command(flatten)]
-        serve: Box<Serve>,
-        #[command(flatten)]
-        common: Common,
-    },
+    Serve(Box<Options>),
+    /// Checks the drivers, the rights to the devices and the sandbox, and says what to mend.
+    Doctor(Box<Options>),
     /// Prints a URL that lets one client trust this server and be let in. Keep it secret.
     Invite {
         /// Whose invite it is: letters, digits and `.`, `_`, `-`, `@`.
         name: Name,
-        /// Where the client reaches this server.
+        /// Where the client reaches this server or its farm: `HOST:PORT`, or the name of SRV records.
         #[arg(long, value_name = "HOST:PORT")]
         address: HostPort,
         /// How long the invite lasts, such as `12h` or `30days`.
-        #[arg(long, value_name = "TIME", default_value = "1year")]
-        valid_for: Time,
+        #[arg(long, value_name = "TIME", default_value = "1year", value_parser = time)]
+        valid_for: Duration,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Lists the invites that were made here.
     Invites {
@@ -46,7 +50,7 @@ enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Withdraws every invite and certificate that has been issued to a name, and ends its sessions.
     Revoke {
@@ -55,7 +59,7 @@ enum Command {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Lists the running server's sessions, and what each holds.
     Sessions {
@@ -63,25 +67,25 @@ enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Ends a session.
     End {
         /// Its id, or the start of that.
         session: String,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Has the running server admit nobody more, and stop once its sessions have ended.
     Drain {
         /// How long sessions may go on [default: the server's `drain_for`]
-        #[arg(long, value_name = "TIME")]
-        deadline: Option<Time>,
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        deadline: Option<Duration>,
         /// Returns only once the server has stopped.
         #[arg(long)]
         wait: bool,
         #[command(flatten)]
-        common: Common,
+        places: Places,
     },
     /// Runs one session. Only `serve` starts this.
     #[command(hide = true)]
@@ -89,35 +93,72 @@ enum Command {
     /// Writes the devices' descriptions to stdout. Only `serve` starts this.
     #[command(hide = true)]
     Describe,
+    /// Writes the man pages and shell completions under a `share` folder.
+    #[command(hide = true)]
+    Manual { share: PathBuf },
 }
 
-pub fn run() -> Result<()> {
-    match Cli::parse().command {
-        Command::Serve { serve, common } => {
-            start_log()?;
-            front::serve(Settings::resolve(*serve, common)?)
+fn program() -> clap::Command {
+    explain::<Options>(PREFIX, Cli::command())
+}
+
+pub fn run() -> Result<ExitCode> {
+    let matches = program().get_matches();
+    let flags = matches.subcommand().map_or(&matches, |(_, flags)| flags);
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Serve(_) => {
+            let (options, quotas) = Options::load(flags)?;
+            start_log(&options)?;
+            front::serve(Settings::new(options, quotas)?)
         }
-        Command::Invite { name, address, valid_for, common } => {
-            commands::invite(&common.state()?, &name, address, valid_for.0)
+        Command::Doctor(_) => {
+            let settings = Options::load(flags).and_then(|(options, quotas)| {
+                state::become_owner(&options.places.state_dir()?)
+                    .and_then(|()| Settings::new(options, quotas))
+            });
+            return doctor::run(settings);
         }
-        Command::Invites { json, common } => commands::list_invites(&common.state()?, json),
-        Command::Revoke { name, force, common } => commands::revoke(&common.state()?, &name, force),
-        Command::Sessions { json, common } => commands::list_sessions(&common.state()?, json),
-        Command::End { session, common } => commands::end_session(&common.state()?, &session),
-        Command::Drain { deadline, wait, common } => {
-            commands::drain(&common.state()?, deadline.map(|time| time.0), wait)
+        Command::Invite { name, address, valid_for, .. } => {
+            let (state, places) = managed(flags)?;
+            commands::invite(&state, places.authority.as_deref(), &name, address, valid_for)
         }
+        Command::Invites { json, .. } => commands::list_invites(&managed(flags)?.0, json),
+        Command::Revoke { name, force, .. } => {
+            let (state, places) = managed(flags)?;
+            commands::revoke(&state, places.deny_list.as_deref(), &name, force)
+        }
+        Command::Sessions { json, .. } => commands::list_sessions(&managed(flags)?.0, json),
+        Command::End { session, .. } => commands::end_session(&managed(flags)?.0, &session),
+        Command::Drain { deadline, wait, .. } => commands::drain(&managed(flags)?.0, deadline, wait),
         Command::Worker => worker::run(),
         Command::Describe => worker::describe(),
+        Command::Manual { share } => Ok(manual::write(program(), &share)?),
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
-fn start_log() -> Result<()> {
-    let filter = match std::env::var("TELECL_LOG") {
-        Ok(filter) if !filter.is_empty() => filter.parse().context("TELECL_LOG")?,
+/// The state of the server that a command is to manage.
+fn managed(flags: &ArgMatches) -> Result<(StateDir, Places)> {
+    let places = Options::load(flags)?.0.places;
+    state::become_owner(&places.state_dir()?)?;
+    Ok((StateDir::open(&places.state_dir()?)?, places))
+}
+
+fn start_log(options: &Options) -> Result<()> {
+    let filter = match (&options.log, std::env::var("TELECL_LOG")) {
+        (Some(filter), _) => filter.clone(),
+        (None, Ok(filter)) if !filter.is_empty() => filter.parse().context("TELECL_LOG")?,
         _ => Targets::new().with_default(LevelFilter::INFO),
     };
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match options.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    misspelt_variables::<Options>(PREFIX).into_iter().for_each(|slip| tracing::warn!("{slip}"));
     Ok(())
 }

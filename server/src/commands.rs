@@ -1,6 +1,7 @@
 //! The commands that manage a server and its invites.
 
 use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +13,7 @@ use telecl_proto::text::table;
 use crate::admin::{self, Answer, Request};
 use crate::front::authority::Authority;
 use crate::front::identity::{Identity, Name};
-use crate::front::invites;
+use crate::front::{deny_list, invites};
 use crate::state::StateDir;
 
 fn print(text: impl AsRef<str>) -> Result<()> {
@@ -24,8 +25,14 @@ fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
     admin::ask(state, request)?.with_context(missing)
 }
 
-pub fn invite(state: &StateDir, name: &Name, address: HostPort, valid_for: Duration) -> Result<()> {
-    let authority = Authority::open(state)?;
+pub fn invite(
+    state: &StateDir,
+    authority: Option<&Path>,
+    name: &Name,
+    address: HostPort,
+    valid_for: Duration,
+) -> Result<()> {
+    let authority = Authority::open(state, authority)?;
     let credential = authority.issue(state, name, valid_for)?;
     print(Invite { address, pin: authority.pin(), credential }.to_url() + "\n")
 }
@@ -64,7 +71,7 @@ pub fn list_invites(state: &StateDir, json: bool) -> Result<()> {
     ))
 }
 
-pub fn revoke(state: &StateDir, name: &Name, force: bool) -> Result<()> {
+pub fn revoke(state: &StateDir, deny_list: Option<&Path>, name: &Name, force: bool) -> Result<()> {
     let mut names: Vec<_> =
         invites::list(state).unwrap_or_default().into_iter().map(|record| record.name).collect();
     names.dedup();
@@ -74,8 +81,10 @@ pub fn revoke(state: &StateDir, name: &Name, force: bool) -> Result<()> {
         "`{name}` was not invited here and has never connected (invited: {}): check the name, or add --force",
         if names.is_empty() { "nobody".into() } else { names.join(", ") }
     );
-    invites::revoke(state, name)?;
+    let until = invites::revoke(state, name)?;
     let ended = admin::ask(state, &Request::Recheck)?.unwrap_or_default();
+    let told = deny_list.map(|path| deny_list::add(path, name, until)).transpose();
+    told.context("revoked on this server, but not yet on the farm")?;
     print(format!("Revoked {name}. Sessions ended: {}.\n", ended.len()))
 }
 

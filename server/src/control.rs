@@ -1,6 +1,7 @@
 //! The socket between the front and one worker. The front believes nothing that comes over it beyond
 //! that session's own figures, since a kernel on a CPU device controls its worker.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -12,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use telecl_proto::link::descriptor;
 
 const MESSAGE_BYTES: usize = 64 << 10;
+
+/// Starts each line on stderr in which `describe` says what the sandbox lacks.
+pub const GAP: &str = "sandbox: ";
 
 /// What a process may reach, which it is told before it loads a driver.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,8 +54,14 @@ pub struct Terms {
     pub devices: Vec<(u64, u64)>,
     pub memory: Option<u64>,
     /// How much of that this session has to begin with.
-    pub lease: u64,
+    pub credit: u64,
     pub time_limit: Option<Duration>,
+}
+
+/// How far a session's credit runs ahead of what it holds: so little that an identity's idle sessions take
+/// little from its busy ones.
+pub fn headroom(quota: u64) -> u64 {
+    (quota / 64).min(16 << 20)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,26 +70,44 @@ pub enum Order {
     Assign(Assignment),
     /// It comes with one of the session's sockets.
     Connect,
-    /// The answer to `Report::Lease`: how much the session has now.
-    Lease(u64),
+    /// To a `Request`.
+    Answer(u64),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     /// Sent every second, and so also a sign of life.
     Status(Status),
-    /// Asks for a lease of `wanted` bytes in all, or as near as can be, unless `needed` cannot be had.
-    Lease { needed: u64, wanted: u64 },
+    Request(Request),
     /// Why it is about to exit.
     Ending(String),
 }
 
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// For `wanted` bytes in all, or as near as can be, unless `needed` cannot be had. The answer is how much
+    /// the session has now.
+    Credit { needed: u64, wanted: u64 },
+    /// To use these devices, by their places among all. The answer is 1 if it may.
+    Devices(BTreeSet<usize>),
+}
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
-    pub memory_bytes: u64,
-    /// The names of the devices that it has made contexts on.
-    pub devices: Vec<String>,
+    pub devices: Vec<Usage>,
     pub is_connected: bool,
+}
+
+/// What a session holds on a device now, and what it has done there in all.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Its place among all.
+    pub device: usize,
+    pub memory_bytes: u64,
+    pub busy: Duration,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub errors: u64,
 }
 
 pub struct Control(pub OwnedFd);

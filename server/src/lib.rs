@@ -4,9 +4,11 @@ mod admin;
 pub mod cli;
 mod commands;
 mod control;
+mod doctor;
 #[allow(unsafe_code)]
 mod driver;
 mod front;
+mod meter;
 mod sandbox;
 mod settings;
 mod state;

@@ -1,71 +1,87 @@
-//! The server's settings. A flag overrides the configuration file, which overrides the default.
+//! The server's settings. Each is a flag, a variable `TELECLD_KEY` and a key of the file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::Args;
-use serde::Deserialize;
-use telecl_proto::config;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ArgMatches, Args, ValueEnum};
+use telecl_proto::invite::HostPort;
+use telecl_proto::placement::Limits;
+use telecl_proto::settings::{File, Sources, time, user_folder};
+use tracing_subscriber::filter::Targets;
 
 use crate::front::certificates::CertificateFiles;
 use crate::front::listen::Address;
 use crate::front::quota::{Quota, Quotas};
 use crate::state::StateDir;
 
+pub const PREFIX: &str = "TELECLD";
+
 const DEFAULT_ADDRESS: &str = "0.0.0.0:7463";
 
-/// A length of time, such as `15s` or `2min`.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Time(pub Duration);
+/// The packaged service's file, so that the commands find that server by themselves.
+const SYSTEM_FILE: &str = "/etc/telecl/telecld.toml";
 
-impl std::str::FromStr for Time {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let time = humantime::parse_duration(text.trim()).ok().filter(|time| time.as_secs() < 1 << 40);
-        time.map(Self).ok_or_else(|| format!("`{text}` is not a time such as 15s, 2min or 30days"))
-    }
+fn label(text: &str) -> Result<(String, String), String> {
+    let is_word = |word: &str| {
+        (1..=253).contains(&word.len()) && word.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c))
+    };
+    let pair = text.split_once('=').filter(|(key, value)| is_word(key) && is_word(value));
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| format!("`{text}` is not KEY=VALUE, each of letters, digits, '.', '_', '-' and '/'"))
 }
 
-impl TryFrom<String> for Time {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
-/// Each is a flag of `serve` and a key of the file.
-#[derive(Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Serve {
+#[derive(Args)]
+pub struct Options {
     /// Where to listen: `HOST:PORT` or `unix:PATH`. May be repeated [default: 0.0.0.0:7463]
     #[arg(long, value_name = "ADDR")]
-    listen: Vec<Address>,
+    pub listen: Vec<Address>,
     /// Serves TCP without TLS or credentials: anyone who can connect can run code here.
     #[arg(long)]
-    insecure: bool,
-    /// How long an absent client's session is kept [default: 15s]
-    #[arg(long, value_name = "TIME")]
-    resume_for: Option<Time>,
-    /// How long sessions may go on after SIGTERM or `telecld drain` [default: 60s]
-    #[arg(long, value_name = "TIME")]
-    drain_for: Option<Time>,
-    /// The most sessions at once, of all identities together [default: 256]
+    pub insecure: bool,
+    /// The permissions of a Unix socket, in octal. Whoever may write to it is let in.
+    #[arg(long, value_name = "MODE", default_value = "660", value_parser = socket_mode)]
+    pub socket_mode: u32,
+    /// How long an absent client's session is kept.
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time)]
+    pub resume_for: Duration,
+    /// How long sessions may go on after SIGTERM or `telecld drain`.
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time)]
+    pub drain_for: Duration,
+    /// The most sessions at once, of all identities together.
+    #[arg(long, value_name = "COUNT", default_value = "256")]
+    max_sessions: usize,
+    /// The most sessions on one device at once [default: no limit]
     #[arg(long, value_name = "COUNT")]
-    max_sessions: Option<usize>,
+    max_device_sessions: Option<usize>,
+    /// Something that clients can choose this server by, with TELECL_MATCH. May be repeated.
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Serves /metrics for Prometheus, and /healthz and /readyz, over plain HTTP.
+    #[arg(long, value_name = "HOST:PORT")]
+    pub metrics_listen: Option<HostPort>,
+    /// A log filter, such as `debug` [default: TELECL_LOG, or else info]
+    #[arg(long, value_name = "FILTER")]
+    pub log: Option<Targets>,
+    /// The form of the log's lines.
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
     /// Lets workers do all that this user can.
     #[arg(long)]
-    no_sandbox: bool,
+    pub no_sandbox: bool,
     /// A further file or folder that a driver needs to read. May be repeated.
     #[arg(long, value_name = "PATH")]
-    sandbox_read: Vec<PathBuf>,
+    pub sandbox_read: Vec<PathBuf>,
     /// A further environment variable that a driver needs. May be repeated.
     #[arg(long, value_name = "NAME")]
-    sandbox_env: Vec<String>,
+    pub sandbox_env: Vec<String>,
     /// This server's own certificate chain (PEM), for clients with a `tls://` URL.
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -77,112 +93,110 @@ pub struct Serve {
     client_ca: Option<PathBuf>,
     #[command(flatten)]
     quota: Quota,
-    #[arg(skip)]
-    identities: BTreeMap<String, Quota>,
-    #[arg(skip)]
-    users: BTreeMap<String, Quota>,
-    #[arg(skip)]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub places: Places,
 }
 
+fn socket_mode(text: &str) -> Result<u32, String> {
+    u32::from_str_radix(text, 8)
+        .ok()
+        .filter(|&mode| mode <= 0o777)
+        .ok_or("expected a mode such as \"660\"".into())
+}
+
+/// The flags that every command takes.
 #[derive(Args)]
-pub struct Common {
+pub struct Places {
     /// Where the keys and compiler caches are kept [default: ~/.local/state/telecl]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// A TOML file with any of the settings of `serve`, and quotas for each identity.
+    /// The farm's `authority.pem`, if it is not in the state directory.
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-pub struct Settings {
-    pub listen: Vec<Address>,
-    pub insecure: bool,
-    pub resume_for: Duration,
-    pub drain_for: Duration,
-    pub max_sessions: usize,
-    pub is_sandboxed: bool,
-    pub sandbox_read: Vec<PathBuf>,
-    pub sandbox_env: Vec<String>,
-    pub certificates: Option<CertificateFiles>,
-    pub quotas: Quotas,
-    pub state: StateDir,
+    pub authority: Option<PathBuf>,
+    /// The farm's revocations: `revoke` adds to this file, and a server obeys it as it changes.
+    #[arg(long, value_name = "FILE")]
+    pub deny_list: Option<PathBuf>,
+    /// A TOML file of settings [default: /etc/telecl/telecld.toml, unless --state-dir is given]
+    #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 }
 
-impl Serve {
-    /// Paths in a file are relative to it.
-    fn read(path: &Path) -> Result<Self> {
-        let mut file: Self = config::read(path)?;
-        let single = [&mut file.state_dir, &mut file.tls_cert, &mut file.tls_key, &mut file.client_ca];
-        for relative in single.into_iter().flatten().chain(&mut file.sandbox_read) {
-            *relative = path.with_file_name("").join(&*relative);
+/// The options, checked against each other.
+pub struct Settings {
+    pub options: Options,
+    pub certificates: Option<CertificateFiles>,
+    pub quotas: Quotas,
+    pub state: StateDir,
+}
+
+impl Options {
+    /// From the flags of any command, the variables and the file. The file's quotas come with them.
+    pub fn load(flags: &ArgMatches) -> Result<(Self, Quotas)> {
+        let mut sources = Sources { flags: Some(flags), prefix: Some(PREFIX), files: Vec::new() };
+        let Places { config, state_dir, .. } = sources.resolve()?;
+        let usual = Some(Path::new(SYSTEM_FILE)).filter(|path| state_dir.is_none() && path.exists());
+        let (config, mut particular) = (config.or(usual.map(Into::into)), [Vec::new(), Vec::new()]);
+        if let Some(path) = &config {
+            let mut file = File::read(path)?;
+            for (key, quotas) in ["identities", "users"].into_iter().zip(&mut particular) {
+                for (name, section) in file.take_sections(key, "quota")? {
+                    quotas.push((name, Sources { files: vec![section], ..Sources::default() }.resolve()?));
+                }
+            }
+            sources.files.push(file);
         }
-        Ok(file)
+        let (mut options, [named, users]) = (sources.resolve::<Self>()?, particular);
+        options.places.config = config;
+        let quotas = Quotas::new(options.quota.clone(), named, users)?;
+        Ok((options, quotas))
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            sessions: self.max_sessions,
+            device_sessions: self.max_device_sessions.unwrap_or(usize::MAX),
+        }
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.labels.iter().cloned().collect()
     }
 }
 
-impl Common {
-    /// For the commands that manage a server.
-    pub fn state(self) -> Result<StateDir> {
-        self.open(self.file()?.state_dir)
-    }
-
-    fn file(&self) -> Result<Serve> {
-        Ok(self.config.as_deref().map(Serve::read).transpose()?.unwrap_or_default())
-    }
-
-    fn open(&self, in_file: Option<PathBuf>) -> Result<StateDir> {
-        let folder = (self.state_dir.clone().or(in_file))
-            .or_else(|| config::user_folder("XDG_STATE_HOME", ".local/state"));
-        StateDir::open(&folder.context("this user has no home folder: give --state-dir")?)
+impl Places {
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        let folder = self.state_dir.clone().or_else(|| user_folder("XDG_STATE_HOME", ".local/state"));
+        folder.context("this user has no home folder: give --state-dir")
     }
 }
 
 impl Settings {
-    pub fn resolve(flags: Serve, common: Common) -> Result<Self> {
-        let file = common.file()?;
-        let insecure = flags.insecure || file.insecure;
-        let mut listen = if flags.listen.is_empty() { file.listen } else { flags.listen };
-        if listen.is_empty() {
-            ensure!(!insecure, "--insecure has no default address: say where with --listen HOST:PORT");
-            listen.push(DEFAULT_ADDRESS.parse()?);
+    pub fn new(mut options: Options, quotas: Quotas) -> Result<Self> {
+        if options.listen.is_empty() {
+            ensure!(
+                !options.insecure,
+                "--insecure has no default address: say where with --listen HOST:PORT"
+            );
+            options.listen.push(DEFAULT_ADDRESS.parse()?);
         }
-        let certificates = match (
-            flags.tls_cert.or(file.tls_cert),
-            flags.tls_key.or(file.tls_key),
-            flags.client_ca.or(file.client_ca),
-        ) {
+        let certificates = match (options.tls_cert.take(), options.tls_key.take(), options.client_ca.take()) {
             (None, None, None) => None,
-            (Some(chain), Some(key), Some(clients)) if !insecure => {
+            (Some(chain), Some(key), Some(clients)) if !options.insecure => {
                 Some(CertificateFiles { chain, key, clients })
             }
-            _ => anyhow::bail!("tls_cert, tls_key and client_ca go together, and not with insecure"),
+            _ => bail!("tls_cert, tls_key and client_ca go together, and not with insecure"),
         };
-        let time = |given: Option<Time>, usual| given.map_or(Duration::from_secs(usual), |time| time.0);
-        let resume_for = time(flags.resume_for.or(file.resume_for), 15);
         ensure!(
-            resume_for >= Duration::from_secs(2),
+            options.resume_for >= Duration::from_secs(2),
             "resume_for must be 2s or more, since a heartbeat comes only every second"
         );
-        let absolute = flags
-            .sandbox_read
-            .iter()
-            .chain(&file.sandbox_read)
-            .map(|path| path.canonicalize().with_context(|| format!("sandbox_read: {}", path.display())));
-        Ok(Self {
-            listen,
-            insecure,
-            resume_for,
-            drain_for: time(flags.drain_for.or(file.drain_for), 60),
-            max_sessions: flags.max_sessions.or(file.max_sessions).unwrap_or(256),
-            is_sandboxed: !(flags.no_sandbox || file.no_sandbox),
-            sandbox_read: absolute.collect::<Result<_>>()?,
-            sandbox_env: [flags.sandbox_env, file.sandbox_env].concat(),
-            certificates,
-            quotas: Quotas::new(flags.quota.or(&file.quota), file.identities, file.users)?,
-            state: common.open(file.state_dir)?,
-            config: common.config,
-        })
+        ensure!(
+            options.max_device_sessions != Some(0),
+            "max_device_sessions is 0: leave it out for no limit"
+        );
+        for path in &mut options.sandbox_read {
+            *path = path.canonicalize().with_context(|| format!("sandbox_read: {}", path.display()))?;
+        }
+        Ok(Self { state: StateDir::open(&options.places.state_dir()?)?, options, certificates, quotas })
     }
 }

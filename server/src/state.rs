@@ -5,25 +5,60 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Gid, Uid, geteuid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 const FORMAT: &str = "1";
 
 pub struct StateDir(PathBuf);
 
+/// That of its files, or of a folder that is closed to this user.
+fn owner_of(path: &Path) -> Option<(Uid, Gid)> {
+    let found = match fs::metadata(path.join("version")) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => fs::metadata(path),
+        found => found,
+    };
+    found.ok().map(|file| (Uid::from_raw(file.uid()), Gid::from_raw(file.gid())))
+}
+
+/// Makes root the user whose state directory this is, so that `sudo telecld` manages a service. The process
+/// must still have only one thread.
+pub fn become_owner(path: &Path) -> Result<()> {
+    let folder =
+        || fs::metadata(path).ok().map(|found| (Uid::from_raw(found.uid()), Gid::from_raw(found.gid())));
+    if let Some((user, group)) =
+        owner_of(path).or_else(folder).filter(|(user, _)| geteuid().is_root() && !user.is_root())
+    {
+        let become_user = || {
+            set_thread_groups(&groups_of(user))?;
+            set_thread_res_gid(group, group, group)?;
+            set_thread_res_uid(user, user, user)
+        };
+        become_user().with_context(|| format!("cannot become the owner of {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// They decide which devices the user can open.
+fn groups_of(user: Uid) -> Vec<Gid> {
+    let listed = std::process::Command::new("id").args(["-G", &user.as_raw().to_string()]).output();
+    let text = String::from_utf8(listed.map(|output| output.stdout).unwrap_or_default()).unwrap_or_default();
+    text.split_whitespace().filter_map(|group| group.parse().ok()).map(Gid::from_raw).collect()
+}
+
 impl StateDir {
     pub fn open(path: &Path) -> Result<Self> {
         let state = Self(std::path::absolute(path)?);
-        state.folder("")?;
         // What root wrote there, the server could not read.
-        if let Some(owner) = fs::metadata(state.path("version")).ok().map(|file| file.uid()) {
-            let is_own = owner == rustix::process::geteuid().as_raw();
-            ensure!(
-                is_own,
-                "the state directory {} is user {owner}'s: run this as that user",
-                path.display()
+        if let Some((owner, _)) = owner_of(path).filter(|(owner, _)| *owner != geteuid()) {
+            bail!(
+                "the state directory {} is user {}'s: run this as that user or with sudo, or give another --state-dir",
+                path.display(),
+                owner.as_raw()
             );
         }
+        state.folder("")?;
         let format = state.read_or_create("version", || Ok(format!("{FORMAT}\n")))?;
         ensure!(
             format.trim() == FORMAT,

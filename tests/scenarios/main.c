@@ -25,9 +25,15 @@ int main(int argc, char **argv) {
   char name[256];
   REQUIRE(argc > 1);
   setvbuf(stdout, NULL, _IOLBF, 0);
-  if (clGetPlatformIDs(1, &platform, NULL) != CL_SUCCESS) {
+  cl_uint platforms;
+  if (clGetPlatformIDs(1, &platform, &platforms) != CL_SUCCESS) {
     puts("no platform");
     return 2;
+  }
+  // A program that has listed the devices, and is slow to use them.
+  if (!strcmp(argv[1], "--hold")) {
+    printf("%u platforms\n", platforms);
+    return getchar() == EOF;
   }
   OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
   remote = strstr(name, "TeleCL") != NULL;

@@ -273,3 +273,36 @@ SCENARIO_IF(has_pocl_add, a_built_in_kernel_runs) {
   EXPECT(first_word(sum), 0x02040608);
   EXPECT(CODE(clCreateProgramWithBuiltInKernels, context, 1, &device, "no.such.kernel"), CL_INVALID_VALUE);
 }
+
+// Writes the fixture program.bin, if `parameter` says so, and runs the kernel in it.
+PROGRAM(load_a_stored_binary) {
+  static unsigned char bytes[MIB];
+  unsigned char *binary = bytes;
+  size_t size;
+  FILE *file = fopen("program.bin", parameter ? "w" : "r");
+  REQUIRE(file);
+  if (parameter) {
+    cl_program built;
+    OK(clGetKernelInfo(adder(), CL_KERNEL_PROGRAM, sizeof built, &built, NULL));
+    OK(clGetProgramInfo(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+    REQUIRE(size <= sizeof bytes);
+    OK(clGetProgramInfo(built, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
+    EXPECT(fwrite(bytes, 1, size, file), size);
+  } else {
+    size = fread(bytes, 1, sizeof bytes, file);
+  }
+  OK(fclose(file));
+  cl_int code;
+  cl_program program =
+      clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&binary, NULL, &code);
+  if (code || (code = clBuildProgram(program, 0, NULL, "", NULL, NULL))) {
+    printf("refused %d\n", code);
+    return;
+  }
+  cl_kernel kernel = MAKE(clCreateKernel, program, "k");
+  cl_mem buffer = zeroed(4);
+  SET(kernel, 0, buffer);
+  SET(kernel, 1, (cl_uint){42});
+  OK(launch(queue, kernel, 1, ALONE));
+  printf("result %u\n", first_word(buffer));
+}

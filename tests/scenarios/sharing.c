@@ -177,3 +177,26 @@ PROGRAM(call_the_system_from_a_kernel) {
   }
   if (parameter) pause_at("done");
 }
+
+// Moves 3,000,000 bytes in and 1,000 out, and has one error.
+PROGRAM(be_counted) {
+  static char bytes[3000000];
+  cl_mem buffer = MAKE(clCreateBuffer, context, 0, sizeof bytes, NULL);
+  OK(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, sizeof bytes, bytes, ALONE));
+  cl_kernel kernel = adder();
+  SET(kernel, 0, buffer);
+  SET(kernel, 1, (cl_uint){1});
+  OK(launch(queue, kernel, sizeof bytes / 4, ALONE));
+  OK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 1000, bytes, ALONE));
+  cl_program wrong = program_of("this is no program");
+  EXPECT(clBuildProgram(wrong, 0, NULL, "", NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
+}
+
+PROGRAM(build_too_much) {
+  char *source = calloc(1, 257 * MIB + 1);
+  const char *text = memset(source, ' ', 257 * MIB);
+  cl_int code;
+  cl_program program = clCreateProgramWithSource(context, 1, &text, NULL, &code);
+  EXPECT(code ? code : clBuildProgram(program, 0, NULL, "", NULL, NULL), CL_OUT_OF_HOST_MEMORY);
+  EXPECT(first_word(zeroed(4)), 0);
+}

@@ -1,12 +1,14 @@
 //! Running the built product: servers, and programs that use them or the driver itself.
 
 mod dialogue;
+mod namespace;
 mod product;
 mod relay;
 mod run;
 mod server;
 
 pub use dialogue::Dialogue;
+pub use namespace::Namespace;
 pub use product::{built, compile, repository, scenario_sources};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::{Output, built, run};
@@ -99,18 +101,24 @@ impl Server {
     }
 
     pub fn invite(&self, name: &str, options: &[&str]) -> Result<String> {
-        let mut command = direct(built("telecld"));
-        command
-            .args(["invite", name, "--address", &self.address])
-            .args(options)
-            .arg("--state-dir")
-            .arg(&self.state);
-        Ok(run(&mut command)?.success()?.stdout.trim_end().to_owned())
+        let invited = self.manage(&[&["invite", name, "--address", &self.address], options].concat())?;
+        Ok(invited.success()?.stdout.trim_end().to_owned())
     }
 
     /// Runs a command of `telecld` on its state directory.
     pub fn manage(&self, arguments: &[&str]) -> Result<Output> {
-        run(direct(built("telecld")).args(arguments).arg("--state-dir").arg(&self.state))
+        let mut command = direct(built("telecld"));
+        command.args(arguments).arg("--config").arg(self.folder.path().join("config.toml"));
+        run(command.arg("--state-dir").arg(&self.state))
+    }
+
+    /// The whole HTTP response of its `metrics_listen`.
+    pub fn monitor(&self, path: &str) -> Result<String> {
+        let log = self.log();
+        let address = log.split_once("metrics on ").and_then(|(_, rest)| rest.lines().next());
+        let mut stream = TcpStream::connect(address.context("it serves no metrics")?)?;
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: telecl\r\n\r\n")?;
+        Ok(std::io::read_to_string(stream)?)
     }
 
     /// What `telecld sessions --json` says.
@@ -152,7 +160,8 @@ impl Server {
         let started = Instant::now();
         loop {
             let log = self.log();
-            if let Some((rest, _)) = log.split_once(marker).and_then(|(_, rest)| rest.split_once('\n')) {
+            if let Some((rest, _)) = log.split_once(marker).and_then(|(_, rest)| rest.split_once(['\n', '"']))
+            {
                 return Ok(rest.to_owned());
             }
             if self.process.try_wait()?.is_some() {

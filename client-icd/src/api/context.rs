@@ -1,6 +1,7 @@
 //! Contexts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use opencl_sys::*;
 use telecl_proto::queries::CONTEXT_SHOW_DIAGNOSTICS_INTEL;
@@ -10,6 +11,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::properties::pairs;
 use super::{Info, device, info};
+use crate::guest;
 use crate::objects::{Context, Device, Object, Platform, handle, platforms};
 use crate::session::Listener;
 
@@ -55,9 +57,27 @@ pub fn create(
         wants_messages: listener.is_some(),
     };
     context.session.listen(context.handle().id, listener);
-    context.session.post_or_call(Body::CreateContext(command), !is_proven)?;
+    let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
+    platform.capping_server().map_or_else(create, |server| once_free(server, create))?;
     platform.proven_contexts.lock().insert(ids);
     Ok(context)
+}
+
+/// A program that has just exited holds its device until its worker has gone, so a refusal is not final at once.
+fn once_free(server: impl std::fmt::Display, create: impl Fn() -> ClResult) -> ClResult {
+    for pause in [20, 80, 300, 600] {
+        match create() {
+            Err(CL_DEVICE_NOT_AVAILABLE) => std::thread::sleep(Duration::from_millis(pause)),
+            result => return result,
+        }
+    }
+    create().inspect_err(|&code| {
+        if code == CL_DEVICE_NOT_AVAILABLE {
+            guest::warn(format_args!(
+                "{server}: the device is full: set TELECL_DEVICES=1 to get a free one, or to wait"
+            ));
+        }
+    })
 }
 
 pub fn create_from_type(

@@ -1,19 +1,21 @@
-//! `telecl devices`: the servers' devices, as a table or as JSON. It starts no session.
+//! `telecl devices`: the servers' devices and their load, as a table or as JSON. It starts no session.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
 use opencl_sys::*;
 use serde::Serialize;
+use telecl::farm::{self, Listed};
 use telecl::settings::Settings;
-use telecl::transport::{self, Server};
 use telecl_proto::text;
-use telecl_proto::v1::Inventory;
 
 #[derive(Serialize)]
 struct Device {
     server: String,
+    address: String,
     platform: String,
     name: String,
     #[serde(rename = "type")]
@@ -21,66 +23,84 @@ struct Device {
     compute_units: u64,
     memory_bytes: u64,
     driver: String,
+    labels: BTreeMap<String, String>,
+    state: &'static str,
+    sessions: u32,
+    leases: u32,
+    max_sessions: Option<u32>,
+    busy: f64,
+    memory_used_bytes: u64,
+    memory_free_bytes: u64,
 }
 
 /// Fails if any server does not answer, after listing the devices of those that do.
-pub fn list(json: bool) -> Result<ExitCode> {
-    let settings = Settings::load()?;
+pub fn list(settings: &Settings, json: bool) -> Result<ExitCode> {
     ensure!(!settings.servers.is_empty(), super::NO_SERVERS);
-    let (mut devices, mut status) = (Vec::new(), ExitCode::SUCCESS);
-    for listed in transport::list_all(&settings) {
-        match listed {
-            Ok((server, inventory)) => devices.extend(describe(&server, inventory)),
-            Err(error) => {
-                super::complain(error);
-                status = ExitCode::FAILURE;
-            }
+    let (mut listed, mut status) = (Vec::new(), ExitCode::SUCCESS);
+    for entry in farm::list(settings)? {
+        listed.extend(entry.listed);
+        for error in entry.failures {
+            super::complain(error);
+            status = ExitCode::FAILURE;
         }
     }
+    farm::keep_matching(&mut listed, &settings.conditions).map_err(|problem| anyhow!(problem))?;
+    let devices: Vec<_> = listed.iter().flat_map(describe).collect();
     let text = if json { serde_json::to_string_pretty(&devices)? + "\n" } else { table(&devices) };
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(status)
 }
 
-fn describe(server: &Server, inventory: Inventory) -> Vec<Device> {
-    let mut devices = Vec::new();
-    for platform in inventory.platforms {
-        let name = platform.info.unwrap_or_default().text(CL_PLATFORM_NAME);
-        devices.extend(platform.devices.into_iter().filter_map(|device| device.info).map(|info| {
-            let kinds = [
-                (CL_DEVICE_TYPE_GPU, "GPU"),
-                (CL_DEVICE_TYPE_CPU, "CPU"),
-                (CL_DEVICE_TYPE_ACCELERATOR, "accelerator"),
-            ];
-            Device {
-                server: server.to_string(),
-                platform: name.clone(),
-                name: info.text(CL_DEVICE_NAME),
-                kind: kinds
-                    .into_iter()
-                    .find(|(bit, _)| info.number(CL_DEVICE_TYPE) & bit != 0)
-                    .map_or("custom", |(_, kind)| kind),
-                compute_units: info.number(CL_DEVICE_MAX_COMPUTE_UNITS),
-                memory_bytes: info.number(CL_DEVICE_GLOBAL_MEM_SIZE),
-                driver: info.text(CL_DRIVER_VERSION),
-            }
-        }));
-    }
-    devices
+fn describe(Listed { front, inventory }: &Listed) -> impl Iterator<Item = Device> {
+    let all = inventory
+        .platforms
+        .iter()
+        .flat_map(|platform| platform.devices.iter().map(move |device| (platform, device)));
+    all.filter_map(move |(platform, device)| {
+        let (info, load) =
+            device.info.as_ref().zip(inventory.loads.iter().find(|load| load.device == device.id))?;
+        Some(Device {
+            server: front.url.to_string(),
+            address: front.target.to_string(),
+            platform: platform.info.as_ref()?.text(CL_PLATFORM_NAME),
+            name: info.text(CL_DEVICE_NAME),
+            kind: farm::kind_of(info),
+            compute_units: info.number(CL_DEVICE_MAX_COMPUTE_UNITS),
+            memory_bytes: info.number(CL_DEVICE_GLOBAL_MEM_SIZE),
+            driver: info.text(CL_DRIVER_VERSION),
+            labels: inventory.labels.clone(),
+            state: match (inventory.is_draining, load.is_full) {
+                (true, _) => "draining",
+                (_, true) => "full",
+                _ => "open",
+            },
+            sessions: load.sessions,
+            leases: load.leases,
+            max_sessions: load.max_sessions,
+            busy: f64::from(load.busy_thousandths) / 1000.0,
+            memory_used_bytes: load.memory_used,
+            memory_free_bytes: load.memory_free,
+        })
+    })
 }
 
 fn table(devices: &[Device]) -> String {
     let row = |device: &Device| {
-        let memory = format!("{:.1} GiB", device.memory_bytes as f64 / f64::from(1 << 30));
+        let most = device.max_sessions.map(|most| format!("/{most}")).unwrap_or_default();
+        let labels: Vec<_> = device.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         [
-            &device.server,
-            &device.name,
-            device.kind,
-            &device.compute_units.to_string(),
-            &memory,
-            &device.platform,
+            device.address.clone(),
+            device.name.clone(),
+            device.kind.into(),
+            device.state.into(),
+            format!("{}{most}", device.sessions.saturating_add(device.leases)),
+            format!("{:.0}%", 100.0 * device.busy),
+            format!("{} of {}", ByteSize(device.memory_free_bytes), ByteSize(device.memory_bytes)),
+            labels.join(","),
         ]
-        .map(String::from)
     };
-    text::table(["SERVER", "DEVICE", "TYPE", "UNITS", "MEMORY", "PLATFORM"], devices.iter().map(row))
+    text::table(
+        ["SERVER", "DEVICE", "TYPE", "STATE", "SESSIONS", "BUSY", "FREE MEMORY", "LABELS"],
+        devices.iter().map(row),
+    )
 }

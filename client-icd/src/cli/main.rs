@@ -1,14 +1,24 @@
-//! `telecl`: runs programs on TeleCL's devices, and lists those devices.
+//! `telecl`: runs programs on TeleCL's devices, and sets this machine up for that.
 
 mod devices;
+mod doctor;
+mod install;
+mod library;
+mod login;
+#[allow(unsafe_code)]
+mod probe;
 mod run;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use telecl::settings::{ConfigFile, PREFIX, Settings};
+use telecl_proto::{manual, settings};
 
-/// Uses OpenCL devices on other machines. TELECL_SERVERS names the servers.
+/// Uses OpenCL devices on other machines.
 #[derive(Parser)]
 #[command(name = "telecl", version)]
 struct Cli {
@@ -20,29 +30,74 @@ struct Cli {
 enum Command {
     /// Runs a program that sees TeleCL's platforms only.
     Run {
-        program: OsString,
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
+        #[command(flatten)]
+        settings: Settings,
+        /// The program and its arguments.
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        program: Vec<OsString>,
     },
-    /// Lists the servers' devices.
+    /// Lists the servers' devices, with their load.
     Devices {
         /// Prints an array with one object for each device.
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        settings: Settings,
     },
+    /// Saves an invite in the configuration file, which only this user can read.
+    Login {
+        /// The invite, or any other URL. Without it, it is read from stdin, and so stays out of the shell's history.
+        url: Option<String>,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
+    /// Checks each step from this machine to a kernel on a server, and says what to mend.
+    Doctor {
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Makes TeleCL known to the OpenCL loader, so that programs need no `telecl run`.
+    Install(install::Scope),
+    /// Undoes `install`.
+    Uninstall(install::Scope),
+    /// Runs a kernel and measures the link. Only `doctor` starts this.
+    #[command(hide = true)]
+    Probe,
+    /// Writes the man pages and shell completions under a `share` folder.
+    #[command(hide = true)]
+    Manual { share: PathBuf },
 }
 
-const NO_SERVERS: &str = "no server is set: put the URL that `telecld invite` printed in TELECL_SERVERS";
+const NO_SERVERS: &str = "no server is set: give the URL that `telecld invite` printed to `telecl login`, or put it in TELECL_SERVERS";
+
+fn program() -> clap::Command {
+    settings::explain::<Settings>(PREFIX, Cli::command())
+}
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run { program, arguments } => run::run(&program, &arguments),
-        Command::Devices { json } => devices::list(json),
-    };
-    result.unwrap_or_else(|error| {
+    dispatch(&program().get_matches()).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
+    let flags = matches.subcommand().map_or(matches, |(_, flags)| flags);
+    let settings = || {
+        Settings::misspelt_variables().into_iter().for_each(complain);
+        Settings::load(Some(flags))
+    };
+    match Cli::from_arg_matches(matches)?.command {
+        Command::Run { program, .. } => return run::run(&settings()?, flags, &program),
+        Command::Devices { json, .. } => return devices::list(&settings()?, json),
+        Command::Doctor { .. } => return Ok(doctor::run(flags)),
+        Command::Probe => return Ok(probe::run()),
+        Command::Login { url, .. } => login::save(url, &ConfigFile::load(Some(flags))?)?,
+        Command::Install(scope) => install::install(&scope)?,
+        Command::Uninstall(scope) => install::uninstall(&scope)?,
+        Command::Manual { share } => manual::write(program(), &share)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn complain(message: impl std::fmt::Display) {

@@ -3,37 +3,35 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use telecl::settings::Settings;
+use clap::ArgMatches;
+use telecl::settings::{PREFIX, Settings};
+use telecl_proto::settings::{as_variables, user_folder};
 
-const LIBRARY: &str = "libtelecl.so";
+use crate::library;
 
 /// Returns only if the program cannot be started, with the status that a shell would give.
-pub fn run(program: &OsStr, arguments: &[OsString]) -> Result<ExitCode> {
-    if Settings::load()?.servers.is_empty() {
+pub fn run(settings: &Settings, flags: &ArgMatches, words: &[OsString]) -> Result<ExitCode> {
+    if settings.servers.is_empty() {
         super::complain(super::NO_SERVERS);
     }
-    let vendors = vendors_folder(&library()?)?;
-    let error = Command::new(program)
-        .args(arguments)
-        .env("OCL_ICD_VENDORS", vendors)
-        .env_remove("OCL_ICD_FILENAMES")
-        .exec();
+    let (program, arguments) = words.split_first().context("no program is named")?;
+    let error = command(program, flags)?.args(arguments).exec();
     super::complain(format_args!("cannot run {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }))
 }
 
-fn library() -> Result<PathBuf> {
-    let program = std::env::current_exe()?;
-    let places = [program.with_file_name(LIBRARY), program.with_file_name("../lib").join(LIBRARY)];
-    let found = places.iter().find_map(|place| place.canonicalize().ok());
-    found.with_context(|| format!("{LIBRARY} is missing: put it beside {}", program.display()))
+/// A program that sees only TeleCL, with the settings of these flags.
+pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
+    let mut command = Command::new(program);
+    command.env("OCL_ICD_VENDORS", vendors_folder(&library::find()?)?).env_remove("OCL_ICD_FILENAMES");
+    command.envs(as_variables::<Settings>(PREFIX, flags));
+    Ok(command)
 }
 
 /// A folder whose one `.icd` file names the library. Both loaders take only a folder. It stays, since
@@ -41,19 +39,19 @@ fn library() -> Result<PathBuf> {
 fn vendors_folder(library: &Path) -> Result<PathBuf> {
     let own = format!("telecl-{}", rustix::process::geteuid().as_raw());
     let bases = [
-        telecl_proto::config::user_folder("XDG_CACHE_HOME", ".cache"),
+        user_folder("XDG_CACHE_HOME", ".cache"),
         Some(std::env::temp_dir().join(&own)),
         Some(Path::new("/dev/shm").join(own)),
     ];
     let mut attempts = bases
         .into_iter()
         .flatten()
-        .map(|base| write_icd(&base, library).with_context(|| format!("cannot write in {}", base.display())));
+        .map(|base| folder_in(&base, library).with_context(|| format!("cannot write in {}", base.display())));
     let first = attempts.next().context("no folder for the loader's .icd file")?;
     first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
 }
 
-fn write_icd(base: &Path, library: &Path) -> Result<PathBuf> {
+fn folder_in(base: &Path, library: &Path) -> Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(base)?;
     // Whoever can write there chooses the code that the program loads.
     let found = fs::symlink_metadata(base)?;
@@ -64,12 +62,5 @@ fn write_icd(base: &Path, library: &Path) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
     let folder = std::path::absolute(base)?.join(format!("vendors-{:016x}", hasher.finish()));
-    let (file, line) = (folder.join("telecl.icd"), [library.as_os_str().as_encoded_bytes(), b"\n"].concat());
-    if !fs::read(&file).is_ok_and(|text| text == line) {
-        fs::create_dir_all(&folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-        draft.write_all(&line)?;
-        draft.persist(file)?;
-    }
-    Ok(folder)
+    library::write_icd(&folder, library).map(|_| folder)
 }

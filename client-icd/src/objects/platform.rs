@@ -14,14 +14,17 @@ use tracing_subscriber::prelude::*;
 
 use super::handle::{self, object};
 use super::{Handle, Object};
+use crate::farm::{self, Listed};
 use crate::session::{self, Session};
 use crate::settings::Settings;
-use crate::transport::{self, Server};
+use crate::transport::Front;
 use crate::{capabilities, guest, host, stats, trace};
 
 /// A server, and the session with it once a program needs one. Listing devices does not.
 struct Host {
-    server: Server,
+    server: Front,
+    /// Whether it limits the sessions on a device.
+    is_capped: bool,
     is_synchronous: bool,
     session: Mutex<Option<Arc<Session>>>,
 }
@@ -51,7 +54,7 @@ object!(Device, CL_INVALID_DEVICE);
 /// The platforms of all servers that answered when a program first asked.
 pub fn platforms() -> &'static [Arc<Platform>] {
     static PLATFORMS: OnceLock<Vec<Arc<Platform>>> = OnceLock::new();
-    PLATFORMS.get_or_init(|| match std::env::var_os(INSIDE_SERVER).is_none().then(Settings::load) {
+    PLATFORMS.get_or_init(|| match std::env::var_os(INSIDE_SERVER).is_none().then(|| Settings::load(None)) {
         Some(Ok(settings)) => discover(&settings),
         Some(Err(error)) => {
             guest::warn(error);
@@ -63,12 +66,17 @@ pub fn platforms() -> &'static [Arc<Platform>] {
 
 fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     start_reports(settings);
+    if settings.servers.is_empty() {
+        Settings::misspelt_variables().into_iter().for_each(guest::warn);
+    }
     host::SCANS.store(settings.scan, Ordering::Relaxed);
     let mut platforms = Vec::new();
-    for listed in transport::list_all(settings) {
-        let Ok((server, inventory)) = listed.inspect_err(|error| guest::warn(error)) else { continue };
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += server.round_trips_to_call());
-        let host = Arc::new(Host { server, is_synchronous: settings.sync, session: Mutex::default() });
+    for Listed { front: server, inventory } in farm::choose(settings) {
+        let round_trips = server.url.round_trips_to_call() + usize::from(server.lease.is_some());
+        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
+        let is_capped = inventory.loads.iter().any(|load| load.max_sessions.is_some());
+        let host =
+            Arc::new(Host { server, is_capped, is_synchronous: settings.sync, session: Mutex::default() });
         platforms
             .extend(inventory.platforms.into_iter().map(|description| Platform::new(&host, description)));
     }
@@ -96,6 +104,7 @@ fn start_reports(settings: &Settings) {
     }
     guest::at_exit(|| {
         session::say_goodbye();
+        farm::release_leases();
         if let Err(error) = trace::finish() {
             guest::warn(format_args!("TELECL_TRACE: {error}"));
         }
@@ -129,6 +138,11 @@ impl Platform {
         device.id() == self.default_device
     }
 
+    /// The server's name, if it may refuse a device to a session.
+    pub fn capping_server(&self) -> Option<&Front> {
+        self.host.is_capped.then_some(&self.host.server)
+    }
+
     /// The session with its server. After one is lost, new objects get a new one.
     pub fn session(&self) -> ClResult<Arc<Session>> {
         let mut current = self.host.session.lock();
@@ -141,7 +155,7 @@ impl Platform {
         })?;
         // One call to the front, and one to the worker.
         stats::add_to(stats::CONNECTING, |cost| {
-            cost.round_trips += 2 * self.host.server.round_trips_to_call()
+            cost.round_trips += 2 * self.host.server.url.round_trips_to_call()
         });
         Ok(current.insert(opened).clone())
     }

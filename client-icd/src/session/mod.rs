@@ -32,8 +32,8 @@ use telecl_proto::v1::{Command, Goodbye, Id, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
 
 use crate::guest;
-use crate::transport::{Connection, Server, Worker};
-use crate::{stats, trace, transport};
+use crate::transport::{Connection, Front, Worker};
+use crate::{stats, trace};
 pub use completion::Completion;
 use inbox::Inbox;
 use lanes::Lanes;
@@ -94,8 +94,8 @@ struct Outbox {
 pub struct Call(u64);
 
 impl Session {
-    pub fn open(server: &Server, is_synchronous: bool) -> Result<Arc<Self>, String> {
-        let worker = server.open().map_err(|error: transport::Error| error.to_string())?;
+    pub fn open(server: &Front, is_synchronous: bool) -> Result<Arc<Self>, String> {
+        let worker = server.open().map_err(|error| error.to_string())?;
         let failed = |error: std::io::Error| format!("{server}: cannot start a session: {error}");
         let connection =
             resume::connect(&worker, Duration::ZERO, true).map_err(|reason| format!("{server}: {reason}"))?;

@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs as backend, verify_tls13_signature};
@@ -14,6 +13,7 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme, WantsVerifier,
 };
+use telecl_proto::route::fingerprint;
 use tokio_rustls::TlsConnector;
 
 /// Trusts a chain that leads to the certificate with this SHA-256, which must be in the chain.
@@ -73,12 +73,6 @@ fn connector(
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config).into())
-}
-
-pub fn fingerprint(certificate: &[u8]) -> [u8; 32] {
-    let mut pin = [0; 32];
-    pin.copy_from_slice(digest(&SHA256, certificate).as_ref());
-    pin
 }
 
 #[derive(Debug)]

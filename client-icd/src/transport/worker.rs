@@ -1,6 +1,6 @@
 //! Connections to a session's worker.
 
-use std::io::{self};
+use std::io;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -15,12 +15,12 @@ use telecl_proto::shared::Arena;
 use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
-use super::{Error, OPENING_TIME, Resolved, Server, tls};
+use super::{Address, Error, Fault, OPENING_TIME, Url, tls};
 use crate::guest::ParentOnly;
 
 pub struct Worker {
-    pub(super) server: Server,
-    pub(super) address: Resolved,
+    pub(super) url: Url,
+    pub(super) address: Address,
     pub(super) session: Id,
     pub(super) secret: String,
     pub resume_for: Duration,
@@ -47,16 +47,15 @@ const FAR: Duration = Duration::from_millis(8);
 const FAR_LANES: usize = 4;
 
 impl Worker {
-    pub(super) fn new(server: &Server, address: Resolved, opened: Opened) -> Result<Self, Error> {
-        let tls = matches!(server, Server::Invited(_) | Server::Certified(..))
-            .then(|| tls::pinned(tls::fingerprint(&opened.certificate)));
+    pub(super) fn new(url: &Url, address: Address, opened: Opened) -> Result<Self, Error> {
+        let tls = url.uses_tls().then(|| tls::pinned(route::fingerprint(&opened.certificate)));
         Ok(Self {
-            server: server.clone(),
+            url: url.clone(),
             resume_for: Duration::from_millis(opened.resume_millis.min(1 << 40)),
             is_relayed: opened.is_relayed,
             allowance: opened.allowance,
             address,
-            session: opened.session.ok_or_else(|| Error("the server named no session".into()))?,
+            session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,
             secret: opened.secret,
             tls: tls.transpose()?,
             lanes: (opened.lanes as usize).max(1),
@@ -65,7 +64,7 @@ impl Worker {
 
     pub(crate) fn connect(&self, kind: Kind) -> io::Result<Connection> {
         let lanes = useful_lanes().min(self.lanes);
-        if let (Resolved::Unix(path), Kind::Commands) = (&self.address, kind) {
+        if let (Address::Unix(path), Kind::Commands) = (&self.address, kind) {
             match share::connect(
                 self.introduce(UnixStream::connect(path)?)?.into(),
                 &self.secret,
@@ -84,8 +83,8 @@ impl Worker {
         }
         let deadline = Instant::now() + STALL;
         let socket = Socket::new(match &self.address {
-            Resolved::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, STALL / 2)?)?,
-            Resolved::Unix(path) => self.introduce(UnixStream::connect(path)?)?,
+            Address::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, STALL / 2)?)?,
+            Address::Unix(path) => self.introduce(UnixStream::connect(path)?)?,
         });
         let parent_only = ParentOnly::new(socket.clone());
         let io: Box<dyn Io> = match &self.tls {
@@ -114,7 +113,7 @@ impl Worker {
     pub(crate) fn imagined(link: Link, arena: Arc<Arena>) -> (Self, Connection) {
         let opened = Opened { session: Some(Id::default()), ..Opened::default() };
         let worker =
-            Self::new(&Server::Unix("".into()), Resolved::Unix("".into()), opened).expect("it has a session");
+            Self::new(&Url::Unix("".into()), Address::Unix("".into()), opened).expect("it has a session");
         (
             worker,
             Connection {

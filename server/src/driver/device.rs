@@ -12,6 +12,7 @@ use telecl_proto::{ClResult, check, ensure, queries};
 
 use super::api::{self, query};
 use super::usm::Extensions;
+use crate::meter::Meter;
 
 pub struct Platform {
     pub info: Answers,
@@ -28,6 +29,7 @@ pub struct Device {
     has_timers: bool,
     extensions: OnceLock<Extensions>,
     pub info: Answers,
+    pub meter: Arc<Meter>,
 }
 
 // SAFETY: the specification makes every call on a device thread-safe.
@@ -37,8 +39,9 @@ unsafe impl Sync for Device {}
 
 /// Loads the drivers, and returns the platforms that have devices.
 pub fn platforms() -> anyhow::Result<Vec<Platform>> {
-    api::load().context("no OpenCL loader: install one, such as Debian's ocl-icd-libopencl1")?;
+    api::load().context(telecl_proto::checkup::NO_LOADER)?;
     let found = opencl3::platform::get_platforms().unwrap_or_default();
+    let mut meters = (0..).map(Meter::new);
     let describe = |platform: &opencl3::platform::Platform| {
         let raw = platform.id();
         let ids = platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
@@ -49,14 +52,23 @@ pub fn platforms() -> anyhow::Result<Vec<Platform>> {
                 query(|size, value, out| Ok(unsafe { cl!(clGetPlatformInfo(raw, name, size, value, out)) }))
             }),
             default_device: ids.iter().position(|id| default.contains(id)).unwrap_or(0),
-            devices: ids.into_iter().map(|id| Device::new(id, raw, None)).collect(),
+            devices: ids
+                .into_iter()
+                .zip(&mut meters)
+                .map(|(id, meter)| Device::new(id, raw, None, meter))
+                .collect(),
         }
     };
     Ok(found.iter().map(describe).filter(|platform| !platform.devices.is_empty()).collect())
 }
 
 impl Device {
-    fn new(raw: cl_device_id, platform: cl_platform_id, parent: Option<Arc<Self>>) -> Arc<Self> {
+    fn new(
+        raw: cl_device_id,
+        platform: cl_platform_id,
+        parent: Option<Arc<Self>>,
+        meter: Arc<Meter>,
+    ) -> Arc<Self> {
         let info = Answers::collect(queries::device(), |name| {
             // SAFETY: the driver gave this device, and `query` passes a buffer with its size.
             let value =
@@ -80,6 +92,7 @@ impl Device {
             has_timers: resolution.is_ok_and(|bytes| number(&bytes) != 0),
             extensions: OnceLock::new(),
             info,
+            meter,
         })
     }
 
@@ -132,7 +145,12 @@ impl Device {
             cl!(clCreateSubDevices(self.raw, properties.as_ptr(), room as u32, out, &mut count))
         })?;
         ids.truncate(count as usize);
-        Ok((count, ids.into_iter().map(|id| Self::new(id, self.platform, Some(self.clone()))).collect()))
+        Ok((
+            count,
+            ids.into_iter()
+                .map(|id| Self::new(id, self.platform, Some(self.clone()), self.meter.clone()))
+                .collect(),
+        ))
     }
 
     pub fn timers(&self, host_only: bool) -> ClResult<Timers> {

@@ -2,8 +2,6 @@
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
 use telecl_proto::answers::number;
@@ -13,6 +11,7 @@ use telecl_proto::{ClResult, ensure, queries};
 
 use super::api::{create, query};
 use super::{Context, Slab};
+use crate::meter::Charge;
 
 const ACCESS_FLAGS: u64 = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY;
 
@@ -31,22 +30,6 @@ pub struct Memory {
     pub addresses: Vec<u64>,
     /// Shared with the objects that lie in it, since the driver keeps its memory for them.
     charge: Option<Arc<Charge>>,
-}
-
-/// Bytes that count towards a total until this is dropped.
-pub struct Charge(Arc<AtomicU64>, u64);
-
-impl Charge {
-    pub fn new(total: Arc<AtomicU64>, bytes: u64) -> Self {
-        total.fetch_add(bytes, SeqCst);
-        Self(total, bytes)
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, SeqCst);
-    }
 }
 
 /// What a new buffer starts with.

@@ -24,7 +24,7 @@ pub use device::{Device, Platform, platforms};
 pub use event::{Event, Probe};
 pub use kernel::{Argument, Indirect, Kernel};
 pub use location::Location;
-pub use memory::{Charge, Contents, ImageShape, Memory, Sampler};
+pub use memory::{Contents, ImageShape, Memory, Sampler};
 pub use program::Program;
 pub use queue::{Order, Queue, Range};
 pub use slab::Slab;

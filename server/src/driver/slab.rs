@@ -14,7 +14,8 @@ use telecl_proto::v1::{Id, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
 use super::api::{create, functions};
-use super::{Charge, Context, Device};
+use super::{Context, Device};
+use crate::meter::{Charge, Meter};
 
 /// One allocation of the driver's, of which the client uses the aligned part.
 pub struct Slab {
@@ -36,6 +37,10 @@ struct Allocation {
 }
 
 impl Slab {
+    pub fn meter(&self) -> &Meter {
+        &self.allocation.context.device().meter
+    }
+
     pub fn new(
         id: Id,
         context: Arc<Context>,

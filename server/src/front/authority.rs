@@ -1,5 +1,6 @@
 //! The certificate authority that invites pin. It signs the front's certificate and clients' identities.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,12 +30,17 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Loads the state directory's authority, making it on first use.
-    pub fn open(state: &StateDir) -> Result<Self> {
-        let pem = state.read_or_create(FILE, || {
-            let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-            Ok(key.serialize_pem() + &parameters().self_signed(&key)?.pem())
-        })?;
+    /// Loads the authority from the farm's file, or else from the state directory, where it is made on first use.
+    pub fn open(state: &StateDir, given: Option<&Path>) -> Result<Self> {
+        let pem = match given {
+            Some(path) => std::fs::read_to_string(path).with_context(|| {
+                format!("cannot read {}, which is to be a copy of the farm's {FILE}", path.display())
+            })?,
+            None => state.read_or_create(FILE, || {
+                let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+                Ok(key.serialize_pem() + &parameters().self_signed(&key)?.pem())
+            })?,
+        };
         let parse = || -> Result<Self> {
             Ok(Self {
                 key: KeyPair::from_pem(&pem)?,
@@ -45,13 +51,13 @@ impl Authority {
         parse().ok().with_context(|| {
             format!(
                 "{} is damaged: restore it, or remove it and invite every client anew",
-                state.path(FILE).display()
+                given.unwrap_or(&state.path(FILE)).display()
             )
         })
     }
 
     pub fn pin(&self) -> [u8; 32] {
-        crate::tls::sha256(&self.certificate)
+        telecl_proto::route::fingerprint(&self.certificate)
     }
 
     /// It is on record before it exists, so that none goes unlisted.

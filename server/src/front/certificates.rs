@@ -28,7 +28,7 @@ impl CertificateFiles {
     fn digest(&self) -> [u8; 32] {
         let contents =
             [&self.chain, &self.key, &self.clients].map(|path| std::fs::read(path).unwrap_or_default());
-        crate::tls::sha256(&contents.concat())
+        telecl_proto::route::fingerprint(&contents.concat())
     }
 
     fn load(&self) -> Result<Arc<ServerConfig>> {

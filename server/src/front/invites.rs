@@ -73,9 +73,14 @@ pub fn issuing_time(state: &StateDir, name: &Name) -> Result<u64> {
     Ok(first.with_context(|| format!("{} is damaged: revoke the name again", path.display()))?.max(now()))
 }
 
-pub fn revoke(state: &StateDir, name: &Name) -> Result<()> {
+/// Refuses all that has been issued to a name. Returns the time up to which that holds.
+pub fn revoke(state: &StateDir, name: &Name) -> Result<u64> {
     let issued = list(state).unwrap_or_default().into_iter().filter(|record| record.name == name.to_string());
     let until = issued.map(|record| record.issued).fold(now(), u64::max);
+    revoke_until(state, name, until).map(|()| until)
+}
+
+pub fn revoke_until(state: &StateDir, name: &Name, until: u64) -> Result<()> {
     state.folder(REVOKED)?;
     // A client can fill the disk, and a link takes no room on it.
     let draft = state.path(&format!(".{}", uuid::Uuid::new_v4()));

@@ -8,12 +8,10 @@ use std::str::FromStr;
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
 use telecl_proto::invite::HostPort;
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone)]
 pub enum Address {
     Tcp(HostPort),
     Unix(PathBuf),
@@ -28,14 +26,6 @@ impl FromStr for Address {
             Some(path) if !path.is_empty() => Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into())),
             _ => Ok(Self::Tcp(text.parse().ok().context("expected HOST:PORT or unix:PATH")?)),
         }
-    }
-}
-
-impl TryFrom<String> for Address {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
     }
 }
 
@@ -67,14 +57,15 @@ impl fmt::Display for Source {
 }
 
 impl Listener {
-    pub async fn bind(address: &Address) -> Result<Self> {
+    /// `mode` is for a Unix socket.
+    pub async fn bind(address: &Address, mode: u32) -> Result<Self> {
         match address {
             Address::Tcp(address) => {
                 let bound = TcpListener::bind(address.as_str()).await;
                 Ok(Self::Tcp(bound.with_context(|| format!("cannot listen on {address}"))?))
             }
             Address::Unix(path) => {
-                let bound = bind_unix(path).await;
+                let bound = bind_unix(path, mode).await;
                 Ok(Self::Unix(
                     bound.with_context(|| format!("cannot listen on unix:{}", path.display()))?,
                     path.clone(),
@@ -83,7 +74,18 @@ impl Listener {
         }
     }
 
-    pub async fn accept(&self) -> io::Result<Accepted> {
+    /// The next connection, whatever fails meanwhile.
+    pub async fn next(&self) -> Accepted {
+        loop {
+            match self.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn accept(&self) -> io::Result<Accepted> {
         match self {
             Self::Tcp(listener) => {
                 let (stream, from) = listener.accept().await?;
@@ -101,8 +103,8 @@ impl Listener {
     }
 }
 
-/// The file's permissions are the socket's admission: its owner and group may connect.
-async fn bind_unix(path: &Path) -> io::Result<UnixListener> {
+/// The file's permissions are the socket's admission.
+async fn bind_unix(path: &Path, mode: u32) -> io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
     if is_socket
         && UnixStream::connect(path)
@@ -115,7 +117,7 @@ async fn bind_unix(path: &Path) -> io::Result<UnixListener> {
     // Nobody can connect before `listen`, so the mode is right from the first connection.
     let socket = tokio::net::UnixSocket::new_stream()?;
     socket.bind(path)?;
-    fs::set_permissions(path, fs::Permissions::from_mode(0o660))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
     socket.listen(1024)
 }
 

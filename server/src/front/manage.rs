@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::listen::{Address, Listener};
 use super::patrol;
-use super::workers::Workers;
+use super::site::Site;
 use crate::admin::{Answer, Folder, PATIENCE, Request};
 
 /// Clients need a moment to ask why their sessions were ended.
@@ -21,53 +21,47 @@ pub struct Manager {
     listener: Listener,
     /// After the listener, whose path goes through it.
     _folder: Folder,
-    workers: Arc<Workers>,
+    site: Arc<Site>,
 }
 
 impl Manager {
-    pub async fn bind(workers: Arc<Workers>) -> Result<Self> {
-        let folder = Folder::open(&workers.settings.state)?;
+    pub async fn bind(site: Arc<Site>) -> Result<Self> {
+        let folder = Folder::open(&site.settings.state)?;
         drop(folder.connect());
         let path = folder.path().join(format!("{}.sock", uuid::Uuid::new_v4().simple()));
-        Ok(Self { listener: Listener::bind(&Address::Unix(path)).await?, _folder: folder, workers })
+        Ok(Self { listener: Listener::bind(&Address::Unix(path), 0o600).await?, _folder: folder, site })
     }
 
     /// `drains` gets the time that each request to drain allows.
     pub async fn serve(self, drains: mpsc::Sender<Duration>) {
         loop {
-            let accepted =
-                self.listener.accept().await.and_then(|accepted| UnixStream::from_std(accepted.fd.into()));
-            match accepted {
-                Ok(stream) => drop(tokio::spawn(timeout(
-                    PATIENCE,
-                    answer(stream, self.workers.clone(), drains.clone()),
-                ))),
-                Err(_) => sleep(Duration::from_millis(20)).await,
+            if let Ok(stream) = UnixStream::from_std(self.listener.next().await.fd.into()) {
+                tokio::spawn(timeout(PATIENCE, answer(stream, self.site.clone(), drains.clone())));
             }
         }
     }
 }
 
-async fn answer(mut stream: UnixStream, workers: Arc<Workers>, drains: mpsc::Sender<Duration>) -> Result<()> {
+async fn answer(mut stream: UnixStream, site: Arc<Site>, drains: mpsc::Sender<Duration>) -> Result<()> {
     let mut line = String::new();
     BufReader::new((&mut stream).take(4096)).read_line(&mut line).await?;
     let request = serde_json::from_str(&line)?;
-    let mut sessions: Answer = workers.sessions.lock().summaries();
+    let mut sessions: Answer = site.sessions.lock().summaries(&site.devices);
     match &request {
         Request::Sessions => {}
         Request::End(id) => {
-            let table = workers.sessions.lock();
+            let table = site.sessions.lock();
             let named = table.live.iter().filter(|(other, _)| other.to_string() == *id);
             named.for_each(|(_, session)| session.process.end("the server's operator ended it"));
         }
-        Request::Recheck => patrol::check_passes(&workers),
+        Request::Recheck => patrol::check_passes(&site),
         Request::Drain(deadline) => {
-            workers.sessions.lock().is_draining = true;
-            drains.send(deadline.unwrap_or(workers.settings.drain_for)).await?;
+            site.sessions.lock().board.is_draining = true;
+            drains.send(deadline.unwrap_or(site.settings.options.drain_for)).await?;
         }
     }
     if let Request::End(_) | Request::Recheck = request {
-        let ending: Vec<_> = workers
+        let ending: Vec<_> = site
             .sessions
             .lock()
             .live
@@ -78,7 +72,7 @@ async fn answer(mut stream: UnixStream, workers: Arc<Workers>, drains: mpsc::Sen
         sessions.retain(|session| ending.iter().any(|id| id.to_string() == session.id));
         // The command returns once their memory is free.
         let started = Instant::now();
-        while ending.iter().any(|id| workers.sessions.lock().live.contains_key(id))
+        while ending.iter().any(|id| site.sessions.lock().live.contains_key(id))
             && started.elapsed() < PATIENCE / 2
         {
             sleep(Duration::from_millis(5)).await;
@@ -88,17 +82,22 @@ async fn answer(mut stream: UnixStream, workers: Arc<Workers>, drains: mpsc::Sen
 }
 
 /// Stops admitting, and returns once every session has ended. `drains` may bring the deadline forward.
-pub async fn drain(workers: &Workers, allowed: Duration, drains: &mut mpsc::Receiver<Duration>) {
+pub async fn drain(site: &Site, allowed: Duration, drains: &mut mpsc::Receiver<Duration>) {
     let mut deadline = Instant::now() + allowed;
-    workers.sessions.lock().is_draining = true;
-    workers.end_spares();
-    tracing::info!("draining: {} sessions have up to {allowed:?}", workers.sessions.lock().live.len());
-    while !workers.sessions.lock().live.is_empty() && Instant::now() < deadline {
+    site.sessions.lock().board.is_draining = true;
+    tracing::info!("draining: {} sessions have up to {allowed:?}", site.sessions.lock().live.len());
+    // A client that has a lease was promised a session.
+    let is_in_use = || {
+        let board = &mut site.sessions.lock().board;
+        board.expire(std::time::Instant::now());
+        board.holders() > 0
+    };
+    while is_in_use() && Instant::now() < deadline {
         if let Ok(Some(allowed)) = timeout(Duration::from_millis(20), drains.recv()).await {
             deadline = deadline.min(Instant::now() + allowed);
         }
     }
-    let left = workers
+    let left = site
         .sessions
         .lock()
         .live

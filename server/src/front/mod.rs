@@ -3,17 +3,24 @@
 pub mod authority;
 pub mod certificates;
 mod connection;
+pub mod deny_list;
+mod grpc;
 pub mod identity;
 pub mod invites;
 pub mod listen;
 mod lobby;
 mod manage;
+mod metrics;
+mod monitor;
 mod patrol;
+mod process;
 pub mod quota;
 mod route;
 mod service;
 pub mod sessions;
-mod spawn;
+mod site;
+pub mod spawn;
+mod usage;
 mod workers;
 
 use std::sync::Arc;
@@ -21,11 +28,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use telecl_proto::v1::front_server::FrontServer;
+use telecl_proto::text::printable;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::ReceiverStream;
 
 use crate::settings::Settings;
 use authority::Authority;
@@ -34,67 +40,90 @@ use listen::{Address, Listener};
 use manage::Manager;
 use route::Router;
 use service::Service;
+use site::Site;
 use workers::Workers;
 
-/// A request to the front is a few numbers.
-const REQUEST_BYTES: usize = 4 << 10;
+pub fn runtime() -> Result<Runtime> {
+    // The other threads start workers, and a worker is killed when the thread that started it ends.
+    let for_ever = Duration::from_secs(u32::MAX.into());
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    Ok(builder.enable_all().max_blocking_threads(4).thread_keep_alive(for_ever).build()?)
+}
 
 /// Serves until it has been drained. Workers end when the front does.
 pub fn serve(settings: Settings) -> Result<()> {
     // Each session and each waiting connection takes a few descriptors. If this fails, fewer fit.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(settings))
+    runtime()?.block_on(run(settings))
 }
 
 async fn run(settings: Settings) -> Result<()> {
+    let Settings { options, state, .. } = &settings;
     let uses_tls =
-        !settings.insecure && settings.listen.iter().any(|address| matches!(address, Address::Tcp(_)));
-    let authority = uses_tls.then(|| Authority::open(&settings.state)).transpose()?;
+        !options.insecure && options.listen.iter().any(|address| matches!(address, Address::Tcp(_)));
+    let authority =
+        uses_tls.then(|| Authority::open(state, options.places.authority.as_deref())).transpose()?;
     let tls = authority.as_ref().map(Authority::front_tls).transpose()?;
     let certificates = settings.certificates.clone().map(Certificates::new).transpose()?;
-    if settings.insecure {
+    if options.insecure {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
     }
-    let platforms = spawn::describe(&settings).await?;
+    let (platforms, gaps) = spawn::describe(&settings).await?;
     settings.quotas.check(&platforms)?;
-    let workers = Workers::new(settings, platforms);
+    gaps.into_iter()
+        .chain(settings.quotas.doubts(state))
+        .for_each(|text| tracing::warn!("{}", printable(text)));
+    let site = Site::new(settings, platforms)?;
+    site.devices
+        .iter()
+        .for_each(|device| tracing::info!("serving #{} {}", device.number, printable(&device.name)));
 
     let (drains, mut drain_requests) = mpsc::channel(4);
-    drain_on_signals(drains.clone(), workers.settings.drain_for)?;
-    tokio::spawn(Manager::bind(workers.clone()).await?.serve(drains));
-    tokio::spawn(patrol::keep(workers.clone()));
+    drain_on_signals(drains.clone(), site.settings.options.drain_for)?;
+    tokio::spawn(Manager::bind(site.clone()).await?.serve(drains));
+    deny_list::follow(site.clone())?;
+    tokio::spawn(patrol::keep(site.clone()));
     let (admitted, incoming) = mpsc::channel(16);
-    let router = Arc::new(Router {
+    listen(Arc::new(Router {
         tls,
         certificates,
-        workers: workers.clone(),
+        site: site.clone(),
         service: admitted,
         lobby: Arc::default(),
-    });
-    let mut listeners = Vec::new();
-    for address in &workers.settings.listen {
-        listeners.push(Listener::bind(address).await?);
+    }))
+    .await?;
+
+    let service = Service { authority, site: site.clone(), workers: Workers::new(site.clone()) };
+    let health = grpc::Health::new().await;
+    let drained = async {
+        let allowed = drain_requests.recv().await.unwrap_or_default();
+        health.set(false).await;
+        manage::drain(&site, allowed, &mut drain_requests).await
+    };
+    tokio::select! {
+        served = grpc::serve(service, &health, incoming) => served?,
+        () = drained => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+/// Binds every address before it serves any.
+async fn listen(router: Arc<Router>) -> Result<()> {
+    let (options, mut listeners) = (&router.site.settings.options, Vec::new());
+    for address in &options.listen {
+        listeners.push(Listener::bind(address, options.socket_mode).await?);
+    }
+    if let Some(address) = &options.metrics_listen {
+        let listener = Listener::bind(&Address::Tcp(address.clone()), 0).await?;
+        tracing::info!("metrics on {listener}");
+        tokio::spawn(monitor::serve(listener, router.site.clone()));
     }
     for listener in listeners {
         tracing::info!("listening on {listener}");
         tokio::spawn(router.clone().serve(listener));
     }
-
-    let service = FrontServer::new(Service { authority, workers: workers.clone() })
-        .max_decoding_message_size(REQUEST_BYTES);
-    let incoming = ReceiverStream::new(incoming).map(Ok::<_, std::io::Error>);
-    let mut server = tonic::transport::Server::builder().max_concurrent_streams(16);
-    server = server.initial_connection_window_size(64 << 10).initial_stream_window_size(64 << 10);
-    let drained = async {
-        let allowed = drain_requests.recv().await.unwrap_or_default();
-        manage::drain(&workers, allowed, &mut drain_requests).await
-    };
-    tokio::select! {
-        served = server.serve_with_incoming(service, incoming) => served?,
-        () = drained => {}
-    }
-    tracing::info!("stopping");
     Ok(())
 }
 

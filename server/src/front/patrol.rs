@@ -6,50 +6,61 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use tokio::task::spawn_blocking;
 
 use super::identity::UNREADABLE;
-use super::workers::Workers;
+use super::sessions::Session;
+use super::site::Site;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+
+/// Reading all of /proc is dear on a large machine, so without a memory quota only one round in this many does.
+const SELDOM: u64 = 8;
 
 /// What a worker may have resident beside its session's memory. Compilers take most of it.
 const OVERHEAD_BYTES: u64 = 1 << 30;
 /// A worker, and the linkers that its driver runs.
 const PROCESSES: usize = 128;
 
-pub async fn keep(workers: Arc<Workers>) {
-    loop {
+pub async fn keep(site: Arc<Site>) {
+    for round in 0u64.. {
         tokio::time::sleep(INTERVAL).await;
-        check_passes(&workers);
-        check_memory(&workers);
+        check_passes(&site);
+        check_workers(&site, round % SELDOM == 0).await;
     }
 }
 
-pub fn check_passes(workers: &Workers) {
-    let sessions = workers.sessions.lock();
+pub fn check_passes(site: &Site) {
+    let sessions = site.sessions.lock();
     let refused = sessions
         .live
         .values()
-        .filter_map(|session| Some((session, session.pass.check(&workers.settings.state).err()?)));
+        .filter_map(|session| Some((session, session.pass.check(&site.settings.state).err()?)));
     refused
         .filter(|&(_, reason)| reason != UNREADABLE)
         .for_each(|(session, reason)| session.process.end(reason));
 }
 
-/// A kernel on a CPU device can take memory behind its worker's back, so the kernel's own figures decide.
-fn check_memory(workers: &Workers) {
-    let sessions = workers.sessions.lock();
-    let identities: HashSet<_> = sessions.live.values().map(|session| &session.pass.identity).collect();
-    let limited: Vec<_> =
-        identities.into_iter().filter_map(|who| Some((who, workers.enforced_memory(who)?))).collect();
-    if limited.is_empty() {
+/// A kernel on a CPU device can take memory and start processes behind its worker's back, so Linux's own
+/// figures decide.
+async fn check_workers(site: &Site, even_without_quota: bool) {
+    let mut identities: HashSet<_> =
+        site.sessions.lock().live.values().map(|session| session.pass.identity.clone()).collect();
+    identities.retain(|identity| {
+        site.runs_native_code(identity)
+            && (even_without_quota || site.settings.quotas.of(identity).memory().is_some())
+    });
+    if identities.is_empty() {
         return;
     }
-    let groups = process_groups();
-    for (identity, memory) in limited {
-        let used = |session: &&super::sessions::Session| {
-            groups.get(&session.process.pid).copied().unwrap_or_default()
-        };
+    let groups = spawn_blocking(process_groups).await.unwrap_or_default();
+    let used = |session: &&Session| groups.get(&session.process.pid).copied().unwrap_or_default();
+    let sessions = site.sessions.lock();
+    for identity in &identities {
+        for session in sessions.of(identity).filter(|session| used(session).1 > PROCESSES) {
+            session.process.end(format!("its worker started over {PROCESSES} processes"));
+        }
+        let Some(memory) = site.settings.quotas.of(identity).memory() else { continue };
         let beyond: u64 =
             sessions.of(identity).map(|session| used(&session).0.saturating_sub(OVERHEAD_BYTES)).sum();
         // Twins may double what a session holds.
@@ -57,9 +68,6 @@ fn check_memory(workers: &Workers) {
             largest
                 .process
                 .end(format!("its worker took far more memory than the quota of {}", ByteSize(memory)));
-        }
-        for session in sessions.of(identity).filter(|session| used(session).1 > PROCESSES) {
-            session.process.end(format!("its worker started over {PROCESSES} processes"));
         }
     }
 }

@@ -1,33 +1,41 @@
 //! What each identity may use, across all of its sessions.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use opencl_sys::CL_DEVICE_NAME;
-use serde::Deserialize;
-use telecl_proto::v1::{DeviceDescription, PlatformDescription};
+use telecl_proto::placement::narrow;
+use telecl_proto::settings::time;
+use telecl_proto::text::slip_for;
+use telecl_proto::v1::{DeviceDescription, Id, PlatformDescription};
 
 use super::identity::Identity;
-use crate::settings::Time;
+use super::invites;
+use crate::state::StateDir;
 
 /// What is not set is not limited.
-#[derive(Args, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Args, Clone)]
 pub struct Quota {
     /// A device that identities may use: a part of its name, or `#N` for the Nth. May be repeated [default: all]
-    #[arg(long = "quota-device", value_name = "DEVICE")]
+    #[arg(id = "quota.devices", long = "quota-device", value_name = "DEVICE", num_args = 0..=1)]
     devices: Option<Vec<String>>,
     /// The device memory of each identity, such as `4GiB`.
-    #[arg(long = "quota-memory", value_name = "SIZE")]
-    memory: Option<ByteSize>,
+    #[arg(id = "quota.memory", long = "quota-memory", value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
     /// The most sessions of each identity at once.
-    #[arg(long = "quota-sessions", value_name = "COUNT")]
+    #[arg(id = "quota.sessions", long = "quota-sessions", value_name = "COUNT")]
     pub sessions: Option<usize>,
     /// The longest that a kernel or a build may take.
-    #[arg(long = "quota-time-limit", value_name = "TIME")]
-    pub time_limit: Option<Time>,
+    #[arg(id = "quota.time_limit", long = "quota-time-limit", value_name = "TIME", value_parser = time)]
+    pub time_limit: Option<Duration>,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes >= 1 << 20);
+    bytes.ok_or_else(|| format!("`{text}` is not a size of 1 MiB or more: give its unit, as in \"4GiB\""))
 }
 
 impl Quota {
@@ -41,29 +49,26 @@ impl Quota {
     }
 
     pub fn memory(&self) -> Option<u64> {
-        self.memory.map(|size| size.as_u64())
+        self.memory
+    }
+
+    /// The ids of the devices that it allows.
+    pub fn devices(&self, platforms: &[PlatformDescription]) -> Vec<Id> {
+        let is_allowed = |&(number, device): &(usize, _)| {
+            self.devices
+                .as_ref()
+                .is_none_or(|wanted| wanted.iter().any(|wanted| matches(wanted, number, device)))
+        };
+        let all = (1..).zip(platforms.iter().flat_map(|platform| &platform.devices));
+        all.filter(is_allowed).filter_map(|(_, device)| device.id).collect()
     }
 
     /// The platforms as an identity with this quota sees them.
     pub fn view(&self, platforms: &[PlatformDescription]) -> Vec<PlatformDescription> {
-        let (mut platforms, mut number) = (platforms.to_vec(), 0);
-        for platform in &mut platforms {
-            platform.devices.retain(|device| {
-                number += 1;
-                self.devices
-                    .as_ref()
-                    .is_none_or(|wanted| wanted.iter().any(|wanted| matches(wanted, number, device)))
-            });
-            if !platform.devices.iter().any(|device| device.id == platform.default_device) {
-                platform.default_device = platform.devices.first().and_then(|device| device.id);
-            }
-            platform
-                .devices
-                .iter_mut()
-                .flat_map(|device| &mut device.info)
-                .for_each(|info| info.limit_memory(self.memory()));
-        }
-        platforms.retain(|platform| !platform.devices.is_empty());
+        let (allowed, mut platforms) = (self.devices(platforms), platforms.to_vec());
+        narrow(&mut platforms, |device| allowed.contains(&device));
+        let devices = platforms.iter_mut().flat_map(|platform| &mut platform.devices);
+        devices.flat_map(|device| &mut device.info).for_each(|info| info.limit_memory(self.memory));
         platforms
     }
 }
@@ -82,7 +87,7 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(usual: Quota, named: BTreeMap<String, Quota>, users: BTreeMap<String, Quota>) -> Result<Self> {
+    pub fn new(usual: Quota, named: Vec<(String, Quota)>, users: Vec<(String, Quota)>) -> Result<Self> {
         let mut particular = HashMap::new();
         for (name, quota) in named {
             let identity = Identity::Named(name.parse().with_context(|| format!("[identities.{name}]"))?);
@@ -97,11 +102,7 @@ impl Quotas {
         }
         for quota in particular.values().chain([&usual]) {
             ensure!(
-                quota.memory().is_none_or(|bytes| bytes >= 1 << 20),
-                "a memory quota is under 1 MiB: give its unit, as in \"4GiB\""
-            );
-            ensure!(
-                quota.time_limit.is_none_or(|time| !time.0.is_zero()),
+                quota.time_limit.is_none_or(|time| !time.is_zero()),
                 "a time limit is 0: leave it out for no limit"
             );
         }
@@ -110,6 +111,16 @@ impl Quotas {
 
     pub fn of(&self, identity: &Identity) -> &Quota {
         self.particular.get(identity).unwrap_or(&self.usual)
+    }
+
+    /// A sentence for each quota whose name was not invited here, but is nearly one that was.
+    pub fn doubts(&self, state: &StateDir) -> Vec<String> {
+        let invited = invites::list(state).unwrap_or_default();
+        let doubt = |name: String| {
+            let meant = slip_for(&name, invited.iter().map(|record| record.name.as_str()))?;
+            Some(format!("[identities.{name}] names nobody who was invited here: did you mean {meant}?"))
+        };
+        self.particular.keys().map(Identity::name).filter_map(doubt).collect()
     }
 
     /// Refuses a quota that names a device which is not there.

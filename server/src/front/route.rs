@@ -18,7 +18,7 @@ use super::certificates::{Certificates, pass_of};
 use super::connection::{Connection, Peer, Proof};
 use super::listen::{Accepted, Listener, Source};
 use super::lobby::{Lobby, Place};
-use super::workers::Workers;
+use super::site::Site;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const HELLO_BYTES: usize = 16 << 10;
@@ -28,7 +28,7 @@ pub struct Router {
     pub tls: Option<Arc<rustls::ServerConfig>>,
     /// For the others.
     pub certificates: Option<Certificates>,
-    pub workers: Arc<Workers>,
+    pub site: Arc<Site>,
     pub service: mpsc::Sender<Connection>,
     pub lobby: Arc<Lobby>,
 }
@@ -44,14 +44,7 @@ enum Greeting {
 impl Router {
     pub async fn serve(self: Arc<Self>, listener: Listener) {
         loop {
-            let accepted = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                    continue;
-                }
-            };
+            let accepted = listener.next().await;
             let Ok(place) = self.lobby.enter(&accepted.fd, accepted.source) else { continue };
             let router = self.clone();
             tokio::spawn(async move {
@@ -75,7 +68,7 @@ impl Router {
                 if tls.is_none() {
                     recv(&stream, &mut [0; PREAMBLE_BYTES], RecvFlags::DONTWAIT)?;
                 }
-                return self.workers.pass(session, stream.as_fd());
+                return self.site.sessions.lock().pass(session, stream.as_fd());
             }
             (_, None, Source::User(uid)) => (Box::new(stream), Proof::User(uid)),
             (_, None, Source::Host(_)) => (Box::new(stream), Proof::NotNeeded),

@@ -1,22 +1,25 @@
-//! The `Front` gRPC service: checks who is calling, then lists devices or opens a session.
+//! The `Front` gRPC service: checks who is calling, then lists devices, leases them or opens a session.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use telecl_proto::v1::front_server::Front;
-use telecl_proto::v1::{Fate, FateRequest, Id, Inventory, ListRequest, OpenRequest, Opened, Versions};
+use telecl_proto::v1::{
+    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, Versions,
+};
 use telecl_proto::{limits, route, version};
 use tonic::{Request, Response, Status};
 
 use super::authority::Authority;
 use super::connection::{Peer, Proof};
 use super::identity::{Identity, Pass};
-use super::workers::Workers;
+use super::site::Site;
+use super::workers::{Arrival, Workers};
 use crate::control::Assignment;
-use crate::tls::sha256;
 
 pub struct Service {
     pub authority: Option<Authority>,
+    pub site: Arc<Site>,
     pub workers: Arc<Workers>,
 }
 
@@ -37,8 +40,9 @@ impl Service {
             (Proof::Invite, Some((authority, token))) => authority.verify(token),
             (Proof::Invite, None) => Err("this server needs an invite"),
         };
-        let checked = pass.and_then(|pass| pass.check(&self.workers.settings.state).map(|()| (pass, peer)));
+        let checked = pass.and_then(|pass| pass.check(&self.site.settings.state).map(|()| (pass, peer)));
         checked.map_err(|reason| {
+            self.site.metrics.count_refusal("credential");
             tracing::info!(source = %peer.source, "refused a client: {reason}");
             Status::unauthenticated(reason)
         })
@@ -55,7 +59,8 @@ fn keys(session: Id, is_encrypted: bool) -> anyhow::Result<(String, Assignment)>
     let mut secret = [0u8; route::SECRET_BYTES / 2];
     aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow::anyhow!("no random numbers"))?;
     let secret = hex::encode(secret);
-    let mut assignment = Assignment { secret_digest: sha256(secret.as_bytes()), ..Default::default() };
+    let mut assignment =
+        Assignment { secret_digest: route::fingerprint(secret.as_bytes()), ..Default::default() };
     if is_encrypted {
         let made = rcgen::generate_simple_self_signed([route::server_name(session)])?;
         assignment.certificate = made.cert.der().to_vec();
@@ -78,12 +83,21 @@ impl Front for Service {
     async fn list(&self, request: Request<ListRequest>) -> Result<Response<Inventory>, Status> {
         let version = negotiate(request.get_ref().versions)?;
         let (pass, _) = self.identify(&request)?;
-        self.workers
-            .sessions
-            .lock()
-            .check_open()
-            .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        Ok(Response::new(Inventory { version, platforms: self.workers.platforms_for(&pass.identity) }))
+        Ok(Response::new(Inventory {
+            version,
+            platforms: self.site.platforms_for(&pass.identity),
+            loads: self.site.loads_for(&self.site.applicant(&pass.identity, None)),
+            instance: Some(self.site.instance),
+            labels: self.site.settings.options.labels(),
+            is_draining: self.site.is_draining(),
+            release: env!("CARGO_PKG_VERSION").into(),
+        }))
+    }
+
+    async fn lease(&self, request: Request<LeaseRequest>) -> Result<Response<LeaseReply>, Status> {
+        let (pass, _) = self.identify(&request)?;
+        let LeaseRequest { lease, wish } = request.into_inner();
+        Ok(Response::new(self.site.lease(&self.site.applicant(&pass.identity, lease), wish)))
     }
 
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
@@ -91,17 +105,24 @@ impl Front for Service {
         let ((pass, peer), session) = (self.identify(&request)?, Id::from(uuid::Uuid::new_v4()));
         let (secret, keys) = keys(session, matches!(pass.identity, Identity::Named(_)))
             .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
-        let (certificate, resume_for) = (keys.certificate.clone().into(), self.workers.settings.resume_for);
+        let (certificate, resume_for) =
+            (keys.certificate.clone().into(), self.site.settings.options.resume_for);
         let is_relayed = is_relayed(&request.get_ref().dialled, peer.own_address);
         let assignment =
             Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
-        let allowance = self
-            .workers
-            .start_session(session, pass, peer.source.to_string(), assignment)
-            .map_err(|error| {
-                tracing::warn!("cannot start a session: {error:#}");
-                Status::resource_exhausted(error.to_string())
-            })?;
+        let arrival = Arrival {
+            session,
+            pass,
+            source: peer.source.to_string(),
+            lease: request.get_ref().lease,
+            assignment,
+        };
+        // In a task of its own, which goes on if the client does not.
+        let started = tokio::spawn(self.workers.clone().start_session(arrival)).await;
+        let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            tracing::warn!("cannot start a session: {error:#}");
+            Status::resource_exhausted(error.to_string())
+        })?;
         Ok(Response::new(Opened {
             version,
             session: Some(session),
@@ -116,7 +137,11 @@ impl Front for Service {
 
     async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {
         let FateRequest { session, secret } = request.get_ref();
-        let ended = self.workers.sessions.lock().fate(session.unwrap_or_default(), sha256(secret.as_bytes()));
+        let ended = self
+            .site
+            .sessions
+            .lock()
+            .fate(session.unwrap_or_default(), route::fingerprint(secret.as_bytes()));
         Ok(Response::new(Fate { ended }))
     }
 }

@@ -1,17 +1,20 @@
-//! The table of sessions: who holds what, who may have more, and why each ended. It has no I/O of its own.
+//! The table of sessions: who holds what, and why each ended.
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use telecl_proto::placement::{Board, Limits};
 use telecl_proto::v1::Id;
 
 use super::identity::{Identity, Pass};
-use super::quota::Quota;
-use super::workers::Process;
-use crate::control::Status;
+use super::process::Process;
+use super::site::Served;
+use super::usage::Use;
+use crate::control::Order;
 
 /// How many ended sessions' reasons are kept, for their clients to ask.
 const REMEMBERED: usize = 4096;
@@ -23,9 +26,17 @@ pub struct Session {
     /// Where it was opened from.
     pub source: String,
     pub started: Instant,
-    pub status: Status,
+    pub is_connected: bool,
+    /// By device.
+    pub uses: HashMap<Id, Use>,
     /// Its part of its identity's memory quota.
-    pub lease: u64,
+    pub credit: u64,
+}
+
+impl Session {
+    pub fn use_of(&self, device: &Served) -> Use {
+        self.uses.get(&device.id).copied().unwrap_or_default()
+    }
 }
 
 /// A row of `telecld sessions`.
@@ -41,61 +52,50 @@ pub struct Summary {
     pub connected: bool,
 }
 
-#[derive(Default)]
 pub struct Sessions {
     pub live: HashMap<Id, Session>,
     ended: VecDeque<(Id, [u8; 32], String)>,
-    pub is_draining: bool,
+    /// It has each session from before its worker is started.
+    pub board: Board<Identity>,
 }
 
 impl Sessions {
+    pub fn new(limits: Limits) -> Self {
+        Self { live: HashMap::new(), ended: VecDeque::new(), board: Board::new(limits) }
+    }
+
     pub fn of(&self, identity: &Identity) -> impl Iterator<Item = &Session> {
         self.live.values().filter(move |session| session.pass.identity == *identity)
     }
 
-    pub fn check_open(&self) -> Result<()> {
-        ensure!(
-            !self.is_draining,
-            "the server is draining, and takes no new sessions: try another, or later"
-        );
-        Ok(())
+    /// Gives a connection to the worker of the session that it names.
+    pub fn pass(&self, session: Id, connection: BorrowedFd<'_>) -> io::Result<()> {
+        let session = self.live.get(&session).ok_or_else(|| io::Error::other("it names no live session"))?;
+        session.process.order(&Order::Connect, Some(connection))
     }
 
-    pub fn check_room(&self, identity: &Identity, quota: &Quota, most: usize) -> Result<()> {
-        self.check_open()?;
-        ensure!(self.live.len() < most, "the server is full, with {most} sessions: try again later");
-        let (held, allowed) = (self.of(identity).count(), quota.sessions.unwrap_or(usize::MAX));
-        ensure!(
-            held < allowed,
-            "the quota of {} is {allowed} sessions at once: end one, or ask the server's operator",
-            identity.name()
-        );
-        Ok(())
+    /// What is left of an identity's `memory` after all of its sessions' credit.
+    pub fn uncredited(&self, identity: &Identity, memory: u64) -> u64 {
+        self.of(identity).fold(memory, |left, session| left.saturating_sub(session.credit))
     }
 
-    /// What is left of an identity's `memory` after all of its sessions' leases.
-    pub fn unleased(&self, identity: &Identity, memory: u64) -> u64 {
-        self.of(identity).fold(memory, |left, session| left.saturating_sub(session.lease))
-    }
-
-    /// Changes a session's lease to `wanted` or as near as can be, unless `needed` cannot be had. Returns it.
-    pub fn lease(&mut self, id: Id, memory: u64, needed: u64, wanted: u64) -> u64 {
-        let Some(left) = self.live.get(&id).map(|session| self.unleased(&session.pass.identity, memory))
-        else {
-            return 0;
-        };
-        let session = self.live.get_mut(&id).expect("it was just there");
-        if needed <= session.lease + left {
-            session.lease = wanted.min(session.lease + left);
+    /// Changes a session's credit to `wanted` or as near as can be, unless `needed` cannot be had. Returns it.
+    pub fn credit(&mut self, id: Id, memory: u64, needed: u64, wanted: u64) -> u64 {
+        let left = self.live.get(&id).map(|session| self.uncredited(&session.pass.identity, memory));
+        let Some((session, left)) = self.live.get_mut(&id).zip(left) else { return 0 };
+        if needed <= session.credit + left {
+            session.credit = wanted.min(session.credit + left);
         }
-        session.lease
+        session.credit
     }
 
-    pub fn remove(&mut self, id: Id, reason: String) {
-        if let Some(session) = self.live.remove(&id) {
-            self.ended.truncate(REMEMBERED);
-            self.ended.push_front((id, session.secret_digest, reason));
-        }
+    /// Returns whose it was.
+    pub fn remove(&mut self, id: Id, reason: String) -> Option<Identity> {
+        self.board.close(id);
+        let session = self.live.remove(&id)?;
+        self.ended.truncate(REMEMBERED);
+        self.ended.push_front((id, session.secret_digest, reason));
+        Some(session.pass.identity)
     }
 
     /// Why a session is over, or `None` if it is not. Only the holder of its secret can tell it from one that never was.
@@ -112,7 +112,7 @@ impl Sessions {
     }
 
     /// The oldest first.
-    pub fn summaries(&self) -> Vec<Summary> {
+    pub fn summaries(&self, devices: &[Served]) -> Vec<Summary> {
         let mut sessions: Vec<_> = self.live.iter().collect();
         sessions.sort_by_key(|(_, session)| session.started);
         let summarise = |(id, session): (&Id, &Session)| Summary {
@@ -121,9 +121,11 @@ impl Sessions {
             source: session.source.clone(),
             pid: session.process.pid,
             seconds: session.started.elapsed().as_secs(),
-            memory_bytes: session.status.memory_bytes,
-            devices: session.status.devices.clone(),
-            connected: session.status.is_connected,
+            memory_bytes: session.uses.values().map(Use::memory).fold(0, u64::saturating_add),
+            devices: (devices.iter().filter(|device| self.board.devices_of(*id).contains(&device.id)))
+                .map(|device| device.name.clone())
+                .collect(),
+            connected: session.is_connected,
         };
         sessions.into_iter().map(summarise).collect()
     }

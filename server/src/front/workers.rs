@@ -1,207 +1,141 @@
-//! Worker processes: giving each its session, hearing its reports, and seeing to its end.
+//! Giving each session that is admitted a worker, and keeping spare ones ready.
 
 use std::collections::HashMap;
-use std::io;
-use std::os::fd::BorrowedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
-use telecl_proto::limits::SILENCE;
-use telecl_proto::text::printable;
-use telecl_proto::v1::{Id, PlatformDescription};
-use tokio::io::Interest;
-use tokio::net::UnixStream;
-use tokio::process::Child;
+use telecl_proto::placement::Refusal;
+use telecl_proto::v1::Id;
 
 use super::identity::{Identity, Pass};
-use super::sessions::{Session, Sessions};
-use super::spawn;
-use crate::control::{Assignment, Control, Order, Report, Terms};
-use crate::settings::Settings;
-use crate::worker::headroom;
+use super::process::Process;
+use super::sessions::Session;
+use super::site::Site;
+use crate::control::{Assignment, Order, Terms, headroom};
 
 /// Loading a GPU's driver takes over 100 ms, so an identity's next worker is started ahead of need.
 const SPARES: usize = 8;
 const SPARE_LIFETIME: Duration = Duration::from_secs(120);
 
-pub struct Process {
-    pub pid: u32,
-    control: Control,
-    session: OnceLock<Id>,
-    /// The first reason that was given for its end.
-    reason: OnceLock<String>,
-}
-
-impl Process {
-    /// Kills it, and all that it has started.
-    pub fn end(&self, reason: impl Into<String>) {
-        self.reason.get_or_init(|| reason.into());
-        // It may have ended already.
-        let _ = Pid::from_raw(self.pid as i32).map(|group| kill_process_group(group, Signal::KILL));
-    }
-
-    pub fn is_ending(&self) -> bool {
-        self.reason.get().is_some()
-    }
-
-    fn order(&self, order: &Order, passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        self.control.send(order, passed)
-    }
-}
-
 pub struct Workers {
-    pub settings: Settings,
-    platforms: Vec<PlatformDescription>,
-    pub sessions: Mutex<Sessions>,
-    spares: Mutex<HashMap<Identity, Arc<Process>>>,
+    site: Arc<Site>,
+    /// `None` while one is being started.
+    spares: Mutex<HashMap<Identity, Option<Arc<Process>>>>,
+}
+
+/// A client that asks for a session.
+pub struct Arrival {
+    pub session: Id,
+    pub pass: Pass,
+    pub source: String,
+    pub lease: Option<Id>,
+    pub assignment: Assignment,
 }
 
 impl Workers {
-    pub fn new(settings: Settings, platforms: Vec<PlatformDescription>) -> Arc<Self> {
-        Arc::new(Self { settings, platforms, sessions: Mutex::default(), spares: Mutex::default() })
+    pub fn new(site: Arc<Site>) -> Arc<Self> {
+        Arc::new(Self { site, spares: Mutex::default() })
     }
 
-    pub fn platforms_for(&self, identity: &Identity) -> Vec<PlatformDescription> {
-        self.settings.quotas.of(identity).view(&self.platforms)
-    }
-
-    /// An identity's memory quota, if its kernels could get round the worker's own count.
-    pub fn enforced_memory(&self, identity: &Identity) -> Option<u64> {
-        self.settings.quotas.of(identity).memory().filter(|_| spawn::has_cpu(&self.platforms_for(identity)))
-    }
-
-    /// Returns the session's first lease of memory, if it has a quota.
-    pub fn start_session(
-        self: &Arc<Self>,
-        id: Id,
-        pass: Pass,
-        source: String,
-        mut assignment: Assignment,
-    ) -> Result<Option<u64>> {
-        let (identity, mut sessions) = (pass.identity.clone(), self.sessions.lock());
-        let quota = self.settings.quotas.of(&identity);
-        sessions.check_room(&identity, quota, self.settings.max_sessions)?;
-        let lease = quota.memory().map(|memory| headroom(memory).min(sessions.unleased(&identity, memory)));
-        let devices = self.platforms_for(&identity).into_iter().flat_map(|platform| platform.devices);
-        assignment.terms = Terms {
-            devices: devices.filter_map(|device| device.id).map(|id| (id.high, id.low)).collect(),
-            memory: quota.memory(),
-            lease: lease.unwrap_or(0),
-            time_limit: quota.time_limit.map(|time| time.0),
+    /// Returns the session's first credit of memory, if it has a quota. It must be run to its end.
+    pub async fn start_session(self: Arc<Self>, arrival: Arrival) -> Result<Option<u64>> {
+        let (id, identity) = (arrival.session, arrival.pass.identity.clone());
+        self.admit(&arrival)?;
+        let spare = self.spares.lock().extract_if(|who, spare| *who == identity && spare.is_some()).next();
+        let process = match spare.and_then(|(_, spare)| spare).filter(|spare| !spare.is_ending()) {
+            Some(spare) => Ok(spare),
+            None => Process::start(&self.site, &identity).await,
         };
-        let (secret_digest, order) = (assignment.secret_digest, Order::Assign(assignment));
-        // A spare may have died unnoticed.
-        let spare = self.spares.lock().remove(&identity).filter(|spare| spare.order(&order, None).is_ok());
-        let fresh =
-            || self.spawn(&identity).and_then(|process| Ok(process.order(&order, None).map(|()| process)?));
-        let process = spare.map_or_else(fresh, Ok).context("the server cannot start a worker")?;
+        let assigned = process.and_then(|process| self.assign(process, arrival)).inspect_err(|_| {
+            self.site.sessions.lock().board.close(id);
+            self.site.metrics.count_refusal("worker");
+        });
+        tokio::spawn(self.keep_spare(identity));
+        assigned.context("the server cannot start a worker")
+    }
+
+    fn admit(&self, arrival: &Arrival) -> Result<()> {
+        let (identity, mut sessions) = (&arrival.pass.identity, self.site.sessions.lock());
+        let (applicant, most) =
+            (self.site.applicant(identity, arrival.lease), self.site.settings.options.limits().sessions);
+        let quota = applicant.quota;
+        sessions.board.expire(Instant::now());
+        let (reason, error) = match sessions.board.open(applicant, arrival.session) {
+            Ok(()) => return Ok(()),
+            Err(Refusal::Draining) => (
+                "draining",
+                anyhow!("the server is draining, and takes no new sessions: try another, or later"),
+            ),
+            Err(Refusal::ServerFull | Refusal::DeviceFull) => (
+                "server_full",
+                anyhow!(
+                    "the server is full, with {most} sessions: try again later, or set TELECL_DEVICES=1 to wait"
+                ),
+            ),
+            Err(Refusal::OverQuota) => (
+                "quota",
+                anyhow!(
+                    "the quota of {} is {quota} sessions at once: end one, or ask the server's operator",
+                    identity.name()
+                ),
+            ),
+        };
+        self.site.metrics.count_refusal(reason);
+        Err(error)
+    }
+
+    fn assign(&self, process: Arc<Process>, arrival: Arrival) -> Result<Option<u64>> {
+        let Arrival { session: id, pass, source, assignment, .. } = arrival;
+        let (identity, mut sessions) = (&pass.identity, self.site.sessions.lock());
+        let quota = self.site.settings.quotas.of(identity);
+        let credit = quota.memory().map(|memory| headroom(memory).min(sessions.uncredited(identity, memory)));
+        let terms = Terms {
+            devices: self.site.devices_for(identity).into_iter().map(|id| (id.high, id.low)).collect(),
+            memory: quota.memory(),
+            credit: credit.unwrap_or(0),
+            time_limit: quota.time_limit,
+        };
+        let secret_digest = assignment.secret_digest;
+        process
+            .order(&Order::Assign(Assignment { terms, ..assignment }), None)
+            .inspect_err(|_| process.end(""))?;
         process.session.get_or_init(|| id);
-        tracing::info!(session = %id, %identity, worker = process.pid, "session started");
-        let (started, status) = (Instant::now(), Default::default());
-        sessions.live.insert(
-            id,
-            Session { process, pass, secret_digest, source, started, status, lease: lease.unwrap_or(0) },
-        );
-        tokio::spawn(self.clone().keep_spare(identity));
-        Ok(lease)
-    }
-
-    /// Gives a connection to the worker of the session that it names.
-    pub fn pass(&self, session: Id, connection: BorrowedFd<'_>) -> io::Result<()> {
-        let sessions = self.sessions.lock();
-        let session =
-            sessions.live.get(&session).ok_or_else(|| io::Error::other("it names no live session"))?;
-        session.process.order(&Order::Connect, Some(connection))
-    }
-
-    pub fn end_spares(&self) {
-        self.spares.lock().drain().for_each(|(_, spare)| spare.end(""));
+        self.site.metrics.count_start(identity);
+        tracing::info!(session = %id, %identity, %source, worker = process.pid, "session started");
+        let (started, uses) = (Instant::now(), HashMap::new());
+        let session = Session {
+            process,
+            pass,
+            secret_digest,
+            source,
+            started,
+            is_connected: false,
+            uses,
+            credit: credit.unwrap_or(0),
+        };
+        sessions.live.insert(id, session);
+        Ok(credit)
     }
 
     async fn keep_spare(self: Arc<Self>, identity: Identity) {
         // Lets the session that has just opened connect first.
         tokio::time::sleep(Duration::from_millis(50)).await;
         let is_wanted = |spares: &HashMap<_, _>| spares.len() < SPARES && !spares.contains_key(&identity);
-        if self.sessions.lock().is_draining || !is_wanted(&self.spares.lock()) {
+        if self.site.is_draining() || !is_wanted(&self.spares.lock()) {
             return;
         }
-        let Ok(spare) = self.spawn(&identity) else { return };
-        let pid = spare.pid;
-        self.spares.lock().insert(identity, spare);
-        tokio::time::sleep(SPARE_LIFETIME).await;
-        self.spares.lock().extract_if(|_, spare| spare.pid == pid).for_each(|(_, spare)| spare.end(""));
-    }
-
-    fn spawn(self: &Arc<Self>, identity: &Identity) -> Result<Arc<Process>> {
-        let (child, control) = spawn::worker(&self.settings, identity, self.enforced_memory(identity))?;
-        let pid = child.id().context("the worker has no process id")?;
-        // Only its readiness is used, which is the same for any kind of socket.
-        let watched = UnixStream::from_std(control.0.try_clone()?.into())?;
-        let process = Arc::new(Process { pid, control, session: OnceLock::new(), reason: OnceLock::new() });
-        tokio::spawn(self.clone().supervise(process.clone(), child, watched));
-        Ok(process)
-    }
-
-    async fn supervise(self: Arc<Self>, process: Arc<Process>, mut child: Child, watched: UnixStream) {
-        let mut heard = Instant::now();
-        loop {
-            let report = watched.async_io(Interest::READABLE, || process.control.receive::<Report>());
-            match tokio::time::timeout(Duration::from_secs(1), report).await {
-                Ok(Ok((report, _))) => {
-                    heard = Instant::now();
-                    self.hear(&process, report);
-                }
-                Ok(Err(_)) => break,
-                Err(_) if process.session.get().is_none() => heard = Instant::now(),
-                Err(_) if heard.elapsed() < SILENCE => {}
-                Err(_) => break process.end(format!("its worker hung, and was silent for {SILENCE:?}")),
-            }
-            // A worker that reports without pause must not have the front to itself.
-            tokio::task::yield_now().await;
-        }
-        let reason = process.reason.get().cloned();
-        // Until it is collected, no other process can have its id.
-        process.end("");
-        self.spares.lock().retain(|_, spare| spare.pid != process.pid);
-        let status = child.wait().await;
-        let Some(&session) = process.session.get() else { return };
-        let reason = reason.or_else(|| status.ok().filter(|status| !status.success()).map(crash));
-        match &reason {
-            Some(reason) => tracing::warn!(%session, "session failed: {reason}"),
-            None => tracing::info!(%session, "session ended"),
-        }
-        self.sessions.lock().remove(session, reason.unwrap_or_else(|| "it was closed".into()));
-    }
-
-    fn hear(&self, process: &Process, report: Report) {
-        let mut sessions = self.sessions.lock();
-        let Some((id, session)) =
-            process.session.get().and_then(|id| Some((*id, sessions.live.get_mut(id)?)))
-        else {
-            return;
+        self.spares.lock().insert(identity.clone(), None);
+        let Ok(spare) = Process::start(&self.site, &identity).await else {
+            return drop(self.spares.lock().remove(&identity));
         };
-        match report {
-            Report::Status(status) => session.status = status,
-            Report::Ending(reason) => process.end(printable(reason.chars().take(500).collect::<String>())),
-            Report::Lease { needed, wanted } => {
-                let memory = self.settings.quotas.of(&session.pass.identity).memory().unwrap_or(0);
-                if process.order(&Order::Lease(sessions.lease(id, memory, needed, wanted)), None).is_err() {
-                    process.end("its worker hung");
-                }
-            }
-        }
+        let own = Arc::downgrade(&spare);
+        self.spares.lock().insert(identity, Some(spare));
+        tokio::time::sleep(SPARE_LIFETIME).await;
+        let is_own = |spare: &Arc<Process>| Arc::as_ptr(spare) == own.as_ptr();
+        let mut spares = self.spares.lock();
+        let unused = spares.extract_if(|_, spare| spare.as_ref().is_some_and(is_own));
+        unused.filter_map(|(_, spare)| spare).for_each(|spare| spare.end(""));
     }
-}
-
-fn crash(status: ExitStatus) -> String {
-    let hint = match status.signal() {
-        Some(libc::SIGSEGV | libc::SIGBUS) => ", which a kernel that goes out of bounds can cause",
-        _ => "",
-    };
-    format!("its worker crashed, with {status}{hint}")
 }

@@ -1,76 +1,91 @@
-//! The device memory that a session holds, and its lease on its identity's quota.
+//! The devices and memory that a session holds, and its credit on its identity's quota.
 //!
-//! The lease runs a little ahead of what is held. That headroom is the client's allowance: what it may
+//! The credit runs a little ahead of what is held. That headroom is the client's allowance: what it may
 //! allocate without waiting for an answer.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 
-use opencl_sys::CL_MEM_OBJECT_ALLOCATION_FAILURE;
+use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE};
 use parking_lot::Mutex;
 use telecl_proto::{ClResult, ensure};
 
-use crate::control::{Control, Report, Terms};
-use crate::driver::Charge;
+use crate::control::{Control, Report, Request, Status, Terms, headroom};
+use crate::driver::{Context, Device};
+use crate::meter::{Charge, Meter};
 
-/// Small enough that an identity's idle sessions take little from its busy ones.
-pub fn headroom(quota: u64) -> u64 {
-    (quota / 64).min(16 << 20)
-}
-
-/// What the front hears of a session.
+/// The meters of the devices that the session has made contexts on, the latest first.
 #[derive(Default)]
-pub struct Holdings {
-    pub bytes: Arc<AtomicU64>,
-    pub devices: Mutex<Vec<String>>,
+pub struct Holdings(Mutex<Vec<Arc<Meter>>>);
+
+impl Holdings {
+    fn bytes(&self) -> u64 {
+        self.0.lock().iter().map(|meter| meter.memory()).sum()
+    }
+
+    pub fn status(&self, is_connected: bool) -> Status {
+        Status { devices: self.0.lock().iter().map(|meter| meter.read()).collect(), is_connected }
+    }
 }
 
-/// Asks for a lease, given the bytes needed and wanted, and returns the lease as it then is.
-pub type Lessor = Box<dyn FnMut(u64, u64) -> u64 + Send>;
+/// Puts a request to the front, and returns its answer.
+pub type Asker = Box<dyn FnMut(Request) -> u64 + Send>;
 
-pub fn front_as_lessor(control: Arc<Control>, answers: mpsc::Receiver<u64>) -> Lessor {
-    Box::new(move |needed, wanted| {
-        control
-            .send(&Report::Lease { needed, wanted }, None)
-            .ok()
-            .and_then(|()| answers.recv().ok())
-            .unwrap_or(0)
+pub fn ask_front(control: Arc<Control>, answers: mpsc::Receiver<u64>) -> Asker {
+    Box::new(move |request| {
+        control.send(&Report::Request(request), None).ok().and_then(|()| answers.recv().ok()).unwrap_or(0)
     })
 }
 
 pub struct Account {
-    pub holdings: Arc<Holdings>,
+    holdings: Arc<Holdings>,
     pub quota: Option<u64>,
-    lessor: Lessor,
-    lease: u64,
+    ask: Asker,
+    credit: u64,
     /// The bytes of all allocations that the client has posted, and how far it has been told that this may go.
     posted: u64,
     allowance: u64,
-    /// What was held when the lease was last looked at.
+    /// What was held when the credit was last looked at.
     reviewed: u64,
 }
 
 impl Account {
-    pub fn new(terms: &Terms, holdings: Arc<Holdings>, lessor: Lessor) -> Self {
-        Self {
-            holdings,
-            quota: terms.memory,
-            lessor,
-            lease: terms.lease,
-            posted: 0,
-            allowance: terms.lease,
-            reviewed: 0,
-        }
+    pub fn new(terms: &Terms, holdings: Arc<Holdings>, ask: Asker) -> Self {
+        let (quota, credit) = (terms.memory, terms.credit);
+        Self { holdings, quota, ask, credit, posted: 0, allowance: credit, reviewed: 0 }
     }
 
-    pub fn charge(&mut self, bytes: u64) -> ClResult<Charge> {
-        let needed = self.holdings.bytes.load(SeqCst).saturating_add(bytes);
-        if let Some(quota) = self.quota.filter(|_| needed > self.lease) {
-            self.lease = (self.lessor)(needed, needed.saturating_add(headroom(quota)));
-            ensure(needed <= self.lease, CL_MEM_OBJECT_ALLOCATION_FAILURE)?;
+    /// Gets the front's leave to use these devices.
+    pub fn claim(&mut self, devices: &[Arc<Device>]) -> ClResult {
+        let numbers = || devices.iter().map(|device| device.meter.device);
+        let mut meters = self.holdings.0.lock().clone();
+        if !numbers().all(|number| meters.iter().any(|meter| meter.device == number)) {
+            let wanted = numbers().collect::<std::collections::BTreeSet<_>>();
+            ensure((self.ask)(Request::Devices(wanted)) != 0, CL_DEVICE_NOT_AVAILABLE)?;
         }
-        Ok(Charge::new(self.holdings.bytes.clone(), bytes))
+        for device in devices.iter().rev() {
+            meters.retain(|meter| meter.device != device.meter.device);
+            meters.insert(0, device.meter.clone());
+        }
+        *self.holdings.0.lock() = meters;
+        Ok(())
+    }
+
+    /// Counts a command that was refused, on the device of the latest context.
+    pub fn count_error(&self) {
+        self.holdings.0.lock().first().inspect(|meter| meter.count_error());
+    }
+
+    /// A context's memory counts on its first device.
+    pub fn charge(&mut self, context: &Context, bytes: u64) -> ClResult<Charge> {
+        if let Some(quota) = self.quota
+            && let needed = self.holdings.bytes().saturating_add(bytes)
+            && needed > self.credit
+        {
+            self.credit =
+                (self.ask)(Request::Credit { needed, wanted: needed.saturating_add(headroom(quota)) });
+            ensure(needed <= self.credit, CL_MEM_OBJECT_ALLOCATION_FAILURE)?;
+        }
+        Ok(context.device().meter.charge(bytes))
     }
 
     /// Notes an allocation that the client counts against its allowance.
@@ -78,16 +93,16 @@ impl Account {
         self.posted = self.posted.saturating_add(bytes);
     }
 
-    /// Keeps the lease one headroom ahead of what is held. Returns the allowance, if the client should hear of it.
+    /// Keeps the credit one headroom ahead of what is held. Returns the allowance, if the client should hear of it.
     pub fn review(&mut self) -> Option<u64> {
-        let (headroom, held) = (headroom(self.quota?), self.holdings.bytes.load(SeqCst));
-        let spare = self.lease.saturating_sub(held);
+        let (headroom, held) = (headroom(self.quota?), self.holdings.bytes());
+        let spare = self.credit.saturating_sub(held);
         if std::mem::replace(&mut self.reviewed, held) != held
             && (spare < headroom / 2 || spare > 2 * headroom)
         {
-            self.lease = (self.lessor)(0, held.saturating_add(headroom));
+            self.credit = (self.ask)(Request::Credit { needed: 0, wanted: held.saturating_add(headroom) });
         }
-        let allowance = self.posted.saturating_add(self.lease.saturating_sub(held).min(headroom));
+        let allowance = self.posted.saturating_add(self.credit.saturating_sub(held).min(headroom));
         let is_news = allowance < self.allowance || allowance - self.allowance > headroom / 2;
         is_news.then(|| {
             self.allowance = allowance;

@@ -101,8 +101,9 @@ impl Connections {
 
     fn handshake(&self, socket: Arc<Socket>) -> io::Result<(Kind, Link)> {
         let deadline = Instant::now() + HANDSHAKE_TIME;
-        let admits =
-            |secret: &[u8]| verify_slices_are_equal(&crate::tls::sha256(secret), &self.secret_digest).is_ok();
+        let admits = |secret: &[u8]| {
+            verify_slices_are_equal(&telecl_proto::route::fingerprint(secret), &self.secret_digest).is_ok()
+        };
         if let Some(arena) =
             self.bulk.arena.as_ref().filter(|_| socket.peek(HANDSHAKE_TIME) == Some(share::GREETING[0]))
         {

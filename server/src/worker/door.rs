@@ -14,7 +14,7 @@ use telecl_proto::link::{Bell, Link};
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::shared::Arena;
 
-use super::account::{Account, Holdings, front_as_lessor};
+use super::account::{Account, Holdings, ask_front};
 use super::bulk::Bulk;
 use super::connections::Connections;
 use super::timer::Timer;
@@ -31,6 +31,7 @@ pub struct Setting {
     pub connections: Arc<Connections>,
     pub bulk: Arc<Bulk>,
     pub account: Account,
+    pub holdings: Arc<Holdings>,
     pub timer: Option<Arc<Timer>>,
     pub terms: Terms,
 }
@@ -38,6 +39,12 @@ pub struct Setting {
 pub fn keep(control: &Arc<Control>, assigned: &mpsc::Sender<Setting>, bell: &'static Bell) -> ! {
     let Err(error) = watch(control, assigned, bell);
     end(control, &error)
+}
+
+/// So that all that the session has used is counted.
+pub fn report_last(control: &Control, holdings: &Holdings) {
+    // The front may have gone first.
+    let _ = control.send(&Report::Status(holdings.status(false)), None);
 }
 
 /// Has the front tell the client why.
@@ -58,12 +65,13 @@ fn watch(
     let bulk = Arc::new(Bulk::new(bell, assignment.is_local.then(|| Arena::create().ok()).flatten())?);
     let (connections, holdings) =
         (Connections::new(assignment, bulk.clone(), bell)?, Arc::new(Holdings::default()));
-    let (timer, (leases, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
-    let account = Account::new(&terms, holdings.clone(), front_as_lessor(control.clone(), answers));
+    let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
+    let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
     let setting = Setting {
         connections: connections.clone(),
         bulk: bulk.clone(),
         account,
+        holdings: holdings.clone(),
         timer: timer.clone(),
         terms,
     };
@@ -76,7 +84,7 @@ fn watch(
         if sleep(control, link.as_deref()) {
             match control.receive()? {
                 (Order::Connect, Some(connection)) => connections.admit(connection),
-                (Order::Lease(bytes), _) => leases.send(bytes)?,
+                (Order::Answer(answer), _) => answered.send(answer)?,
                 _ => {}
             }
         }
@@ -88,7 +96,10 @@ fn watch(
         let (was_shared, link) = (bulk.is_shared.load(SeqCst), connections.current());
         match &link {
             // No network can break a connection that has carried shared memory.
-            None if was_shared => exit(0),
+            None if was_shared => {
+                report_last(control, &holdings);
+                exit(0)
+            }
             Some(link)
                 if std::mem::replace(&mut reads, link.socket().reads()) != reads
                     || link.socket().has_input() =>
@@ -100,9 +111,7 @@ fn watch(
             _ if heard.elapsed() > resume_for => bail!("the client was absent for over {resume_for:?}"),
             _ => {}
         }
-        let devices = holdings.devices.lock().clone();
-        let status =
-            Status { memory_bytes: holdings.bytes.load(SeqCst), devices, is_connected: link.is_some() };
+        let status = holdings.status(link.is_some());
         let is_due = beaten.elapsed() >= HEARTBEAT;
         // The front is only slow if this fails, or else its end of the socket closes next.
         if (is_due || status != reported) && control.send(&Report::Status(status.clone()), None).is_ok() {

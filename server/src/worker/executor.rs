@@ -41,7 +41,7 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(platforms: &[Platform], setting: Setting, printed: Capture, bell: &'static Bell) -> Self {
-        let Setting { connections, bulk, account, timer, terms } = setting;
+        let Setting { connections, bulk, account, timer, terms, .. } = setting;
         let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, bell);
         Self { connections, link: None, handlers, reporter: Reporter::new(printed), bell }
     }

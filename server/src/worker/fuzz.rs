@@ -217,8 +217,9 @@ pub fn commands(input: &[u8]) {
         .insert(CONTEXT, context.clone())
         .and(registry.insert(PROGRAM, program.clone()))
         .expect("the ids differ");
-    let terms = Terms { memory: Some(32 << 20), lease: 32 << 20, ..Terms::default() };
-    let account = Account::new(&terms, Arc::default(), Box::new(|_, _| 32 << 20));
+    let terms = Terms { memory: Some(32 << 20), credit: 32 << 20, ..Terms::default() };
+    let mut account = Account::new(&terms, Arc::default(), Box::new(|_| 32 << 20));
+    account.claim(&context.devices).expect("nothing is refused");
     let mut handlers = Handlers::new(registry, bulk.clone(), account, None, bell);
     objects()
         .into_iter()

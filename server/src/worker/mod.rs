@@ -30,12 +30,8 @@ use prost::Message;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::Inventory;
 
-use crate::control::{Confinement, Control, Order};
+use crate::control::{Confinement, Control, GAP, Order};
 use crate::{driver, sandbox};
-pub use account::headroom;
-
-/// Starts each line on stderr in which `describe` says what the sandbox lacks.
-pub const GAP: &str = "sandbox: ";
 
 /// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
 fn enter_sandbox() -> Result<(Control, Confinement, Vec<String>)> {
@@ -68,28 +64,27 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let bell: &'static Bell = Box::leak(Box::new(Bell::new()?));
 
     // The client's handshake overlaps the loading of the driver.
-    let ((assigned, setting), control) = (mpsc::channel(), control.clone());
-    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&control, &assigned, bell))?;
+    let ((assigned, setting), shared) = (mpsc::channel(), control.clone());
+    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, bell))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
-    ManuallyDrop::new(executor::Executor::new(&platforms, setting.recv()?, printed, bell)).run()
+    let setting: door::Setting = setting.recv()?;
+    let holdings = setting.holdings.clone();
+    let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();
+    door::report_last(control, &holdings);
+    ran
 }
 
 /// Writes the `Inventory` of this machine's drivers to stdout, as a worker would find them.
 pub fn describe() -> Result<()> {
-    let (_control, confinement, gaps) = enter_sandbox()?;
+    let (_control, _, gaps) = enter_sandbox()?;
     let mut out = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     // Drivers print what they like.
     rustix::stdio::dup2_stdout(std::io::stderr())?;
     let platforms = driver::platforms()?;
-    let hint = if confinement.is_sandboxed {
-        ". If that finds it, give the driver's folder to --sandbox-read"
-    } else {
-        ""
-    };
     ensure!(
         !platforms.is_empty(),
-        "no OpenCL device found: install the device's driver (or pocl-opencl-icd for the CPU), and check with clinfo{hint}"
+        "no OpenCL device found: install the device's driver, or pocl-opencl-icd for the CPU. `telecld doctor` looks for the cause"
     );
     gaps.iter().for_each(|gap| eprintln!("\n{GAP}{gap}"));
     out.write_all(

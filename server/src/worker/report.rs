@@ -86,6 +86,7 @@ impl Reporter {
             && let Some((slab, rest)) = self.sweep.front_mut()
         {
             let send = |offset, lines: Vec<u8>| {
+                slab.meter().count_out(lines.len());
                 notices.push(Body::Patch(Patch {
                     slab: Some(slab.id),
                     offset: offset as u64,

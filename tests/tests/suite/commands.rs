@@ -1,12 +1,13 @@
 //! The `telecl` and `telecld` commands, and their settings.
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use telecl_tests::{Dialogue, Server, Transport, built, direct, run};
+use telecl_tests::{Dialogue, Server, Transport, built, direct, repository, run};
 
-use crate::{World, await_end, signal, telecld, tests, vendors_with_telecl};
+use crate::{World, await_end, says, signal, telecld, tests, vendors_with_telecl};
 
 tests! {
     run_passes_on_exit_status_and_signals
@@ -14,6 +15,8 @@ tests! {
     the_library_with_no_server_is_silent
     settings_can_stand_in_a_file
     a_server_reads_its_configuration_file
+    a_flag_overrides_a_variable_which_overrides_the_file
+    every_setting_is_in_the_manual
     wrong_arguments_and_files_are_named
     a_server_removes_its_socket_when_stopped
 }
@@ -77,7 +80,7 @@ fn settings_can_stand_in_a_file(world: &World) -> Result<()> {
     assert!(run(command().env("TELECL_LOG", "telecl=debug"))?.stderr.contains("opened a session"));
     assert!(run(command().env("TELECL_SYNC", "maybe"))?.stderr.contains("TELECL_SYNC must be 1 or 0"));
     std::fs::write(&file, "server = []")?;
-    assert!(run(&mut command())?.stderr.contains("unknown field `server`"));
+    assert!(run(&mut command())?.stderr.contains("unknown key `server`: did you mean `servers`?"));
     Ok(())
 }
 
@@ -92,6 +95,46 @@ fn a_server_reads_its_configuration_file(_: &World) -> Result<()> {
         "{invite:?}"
     );
     assert!(folder.path().join("beside/authority.pem").is_file());
+    Ok(())
+}
+
+fn a_flag_overrides_a_variable_which_overrides_the_file(world: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (file, place) = (folder.path().join("settings.toml"), |name: &str| folder.path().join(name));
+    std::fs::write(&file, "state_dir = 'file'")?;
+    let mut command = telecld();
+    command.arg("invites").env("TELECLD_CONFIG", &file).current_dir(folder.path());
+    let made = |command: &mut Command| {
+        run(command)?.success()?;
+        anyhow::Ok(["file", "variable", "flag"].map(|name| std::fs::remove_dir_all(place(name)).is_ok()))
+    };
+    assert_eq!(made(command.env("TELECLD_STATE_DIR", ""))?, [true, false, false]);
+    assert_eq!(made(command.env("TELECLD_STATE_DIR", "variable"))?, [false, true, false]);
+    assert_eq!(made(command.args(["--state-dir", "flag"]))?, [false, false, true]);
+
+    std::fs::write(&file, format!("servers = '{}'\nmatch = 'file'", world.server.url))?;
+    let blamed = |flags: &[&str], variable: &str, wanted: &str| {
+        let mut command = direct(built("telecl"));
+        command.args(["run", "--config"]).arg(&file).args(flags).arg(world.scenarios()).arg("--list");
+        command.envs((!variable.is_empty()).then_some(("TELECL_MATCH", variable)));
+        says(&run(&mut command)?, &format!("no device fits `{wanted}`"))
+    };
+    blamed(&[], "", "file").and(blamed(&[], "'variable' ", "variable")).and(blamed(
+        &["--match", "flag"],
+        "variable",
+        "flag",
+    ))
+}
+
+fn every_setting_is_in_the_manual(_: &World) -> Result<()> {
+    for (program, command, page) in [("telecl", "run", "client"), ("telecld", "serve", "server")] {
+        let help = run(direct(built(program)).args([command, "--help"]))?.success()?.stdout;
+        let manual = std::fs::read_to_string(repository().join(format!("docs/{page}.md")))?;
+        let keys: Vec<_> = help.split("[key: ").skip(1).filter_map(|rest| rest.split(']').next()).collect();
+        assert!(keys.len() > 10, "{help}");
+        keys.iter()
+            .for_each(|key| assert!(manual.contains(&format!("`{key}`")), "docs/{page}.md lacks `{key}`"));
+    }
     Ok(())
 }
 

@@ -19,6 +19,8 @@ use crate::{World, holding, says, telecld, tests};
 tests! {
     a_long_wait_list_is_refused_and_the_session_goes_on
     held_commands_are_refused_past_their_limit
+    objects_are_refused_past_their_limit_until_one_is_released
+    a_source_that_is_too_large_is_refused_and_the_session_goes_on
     a_batch_that_would_swell_is_refused_in_little_memory
     silent_peers_hold_up_nobody
     the_state_directory_survives_a_kill_at_any_point
@@ -64,6 +66,30 @@ fn held_commands_are_refused_past_their_limit(_: &World) -> Result<()> {
         assert_eq!(bare.call(read()).await?, CL_OUT_OF_HOST_MEMORY);
         Ok(())
     })
+}
+
+fn objects_are_refused_past_their_limit_until_one_is_released(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let mut bare = Bare::open(server, None).await?;
+        // A creation that fails leaves its error under its id, which costs the driver nothing.
+        let failing = |_| Command {
+            call: 0,
+            body: Some(Body::CreateSampler(CreateSampler { id: Some(Id::mint()), ..Default::default() })),
+        };
+        for _ in 0..128 {
+            bare.sequence += 1;
+            let commands = (0..1 << 15).map(failing).collect();
+            bare.commands.send(CommandBatch { sequence: bare.sequence, acknowledged: 0, commands }).await?;
+        }
+        assert_eq!(bare.call(bare.create_buffer(Id::mint(), 4)).await?, CL_OUT_OF_HOST_MEMORY);
+        bare.post(Body::Release(Release { id: Some(bare.buffer) }), 0).await?;
+        assert_eq!(bare.call(bare.create_buffer(Id::mint(), 4)).await?, CL_SUCCESS);
+        Ok(())
+    })
+}
+
+fn a_source_that_is_too_large_is_refused_and_the_session_goes_on(world: &World) -> Result<()> {
+    says(&run(&mut world.remote(&world.server.url, "build_too_much"))?.success()?, "256 MiB")
 }
 
 fn a_batch_that_would_swell_is_refused_in_little_memory(_: &World) -> Result<()> {

@@ -3,15 +3,20 @@
 
 mod admission;
 mod commands;
+mod compatibility;
+mod discovery;
 mod faults;
 mod identities;
 mod limits;
+mod monitoring;
+mod placement;
 mod programs;
 mod protocol;
 mod quotas;
 mod resumption;
 mod round_trips;
 mod sandbox;
+mod setup;
 mod speed;
 
 use std::path::{Path, PathBuf};
@@ -171,15 +176,20 @@ fn main() -> Result<ExitCode> {
     let modules = [
         admission::TESTS,
         commands::TESTS,
+        compatibility::TESTS,
+        discovery::TESTS,
         faults::TESTS,
         identities::TESTS,
         limits::TESTS,
+        monitoring::TESTS,
+        placement::TESTS,
         programs::TESTS,
         quotas::TESTS,
         resumption::TESTS,
         sandbox::TESTS,
         protocol::TESTS,
         round_trips::TESTS,
+        setup::TESTS,
         speed::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {

@@ -33,7 +33,7 @@ pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> 
         .block_on(async { tokio::time::timeout(std::time::Duration::from_secs(60), test(&server)).await })?
 }
 
-async fn connect(server: &Server, preamble: String) -> Result<Channel> {
+pub async fn connect(server: &Server, preamble: String) -> Result<Channel> {
     let mut stream = tokio::net::TcpStream::connect(&server.address).await?;
     stream.write_all(preamble.as_bytes()).await?;
     let mut stream = Some(TokioIo::new(stream));

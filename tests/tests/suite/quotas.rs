@@ -86,7 +86,10 @@ fn a_wrong_quota_is_named(_: &World) -> Result<()> {
         ("quota.memory = 'lots'", "quota.memory"),
         ("quota.memory = 4", "give its unit"),
         ("quota.time_limit = '5 ages'", "is not a time"),
-        ("identities.ann.memroy = '1GiB'", "unknown field `memroy`"),
+        (
+            "identities.ann.memroy = '1GiB'",
+            "unknown key `identities.ann.memroy`: did you mean `identities.ann.memory`?",
+        ),
         ("users.root.sessions = 1", "[users.root]"),
         ("tls_key = 'key.pem'", "go together"),
     ] {

@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use telecl_tests::{Dialogue, Random, Relay, Server, Transport, built, direct, eventually, run};
+use telecl_tests::{Dialogue, Namespace, Random, Relay, Server, Transport, built, eventually, run};
 
 use crate::{World, await_end, holding, says, signal, tests};
 
@@ -85,45 +87,28 @@ fn a_stopped_program_keeps_its_session(world: &World) -> Result<()> {
 }
 
 fn a_partition_between_two_namespaces_heals(world: &World) -> Result<()> {
-    let inside = |pid: u32, program: &std::ffi::OsStr| {
-        let mut command = direct("nsenter");
-        command.args(["--preserve-credentials", "-U", "-n", "-t", &pid.to_string()]).arg(program);
-        command
-    };
-    let shell =
-        |pid, script: &str| run(inside(pid, "sh".as_ref()).args(["-ec", script]))?.success().map(drop);
-    // Each namespace lasts as long as its `cat`.
-    let hold = |command: &mut Command| {
-        let mut holder = Dialogue::start(command.args(["sh", "-c", "echo made; exec cat"]))?;
-        holder.expect("made").map(|()| holder)
-    };
-    let far = hold(direct("unshare").arg("-rn"))?;
-    let near = hold(inside(far.pid(), "unshare".as_ref()).arg("-n"))?;
-    let (far, near) = ((far.pid(), far), (near.pid(), near));
-    shell(
-        far.0,
-        &format!(
-            "ip link add far type veth peer name near netns {}; ip address add 10.9.0.1/24 dev far; ip link set far up",
-            near.0
-        ),
-    )?;
-    shell(near.0, "ip address add 10.9.0.2/24 dev near; ip link set near up")?;
+    let far = Namespace::new()?;
+    let near = far.neighbour()?;
+    far.shell(&format!(
+        "ip link add far type veth peer name near netns {}; ip address add 10.9.0.1/24 dev far; ip link set far up",
+        near.pid()
+    ))?;
+    near.shell("ip address add 10.9.0.2/24 dev near; ip link set near up")?;
 
-    let server =
-        Server::start_on("10.9.0.1:0", Transport::Tls, None, inside(far.0, built("telecld").as_ref()))?;
-    let mut command = inside(near.0, built("telecl").as_ref());
+    let server = Server::start_on("10.9.0.1:0", Transport::Tls, None, far.command(built("telecld")))?;
+    let mut command = near.command(built("telecl"));
     command.args(["run", "--"]).arg(world.scenarios()).arg(WORK).env("TELECL_SERVERS", &server.url);
     let client = working(&mut command)?;
-    shell(far.0, "ip link set far down")?;
+    far.shell("ip link set far down")?;
     std::thread::sleep(Duration::from_secs(6));
     // The client comes back under another address.
-    shell(near.0, "ip address del 10.9.0.2/24 dev near; ip address add 10.9.0.3/24 dev near")?;
-    shell(far.0, "ip link set far up")?;
+    near.shell("ip address del 10.9.0.2/24 dev near; ip address add 10.9.0.3/24 dev near")?;
+    far.shell("ip link set far up")?;
     stop(client)?;
 
     // One that does not heal ends the session after the usual time.
     let (client, cut) = (working(&mut command)?, Instant::now());
-    shell(near.0, "ip link set near down")?;
+    near.shell("ip link set near down")?;
     says(&client.finish()?, "out of reach for 15s")?;
     await_end(server.workers()[1])?;
     ensure!(cut.elapsed() > Duration::from_secs(13), "it was given up after {:?}", cut.elapsed());
@@ -138,7 +123,9 @@ fn footprint(server: &Server) -> Result<(usize, usize, u64)> {
         .nth(1)
         .context("no size")?
         .parse::<u64>()?;
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.split_whitespace().count();
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let children = lists.map(|list| list.split_whitespace().count()).sum();
     Ok((fs::read_dir(format!("/proc/{pid}/fd"))?.count(), children, resident >> 8))
 }
 
@@ -153,15 +140,16 @@ fn killed_clients_leave_nothing_behind_under_load(world: &World) -> Result<()> {
         || Ok(server.sessions()?.is_empty() && footprint(&server)?.1 == 1),
     )?;
     let (before, until) = (footprint(&server)?, Instant::now() + Duration::from_secs(time));
+    let has_failed = &AtomicBool::new(false);
     let one_after_another = |seed| {
         let (mut random, mut counts) = (Random(seed), [0, 0]);
-        while Instant::now() < until {
+        while Instant::now() < until && !has_failed.load(SeqCst) {
             let mut command = world.remote(&server.url, WORK);
             let (is_killed, client) = (random.below(3) == 0, Dialogue::start(command.arg("100"))?);
             if is_killed {
                 std::thread::sleep(Duration::from_millis(random.below(time * 20 + 300)));
             } else {
-                client.finish()?.success()?;
+                client.finish()?.success().inspect_err(|_| has_failed.store(true, SeqCst))?;
             }
             counts[usize::from(is_killed)] += 1;
         }

@@ -10,6 +10,7 @@ use crate::{World, holding, telecld, tests};
 tests! {
     a_kernel_on_a_cpu_reaches_no_secret_socket_or_process
     the_operating_system_backs_a_memory_quota_on_a_cpu
+    a_kernel_on_a_cpu_that_starts_too_many_processes_is_ended
     an_include_reads_no_file_of_the_servers
     every_thread_of_a_worker_is_confined_and_has_no_secret
     a_missing_mechanism_is_named_at_start
@@ -173,4 +174,11 @@ fn new_memory_on_a_device_shows_no_earlier_bytes(world: &World) -> Result<()> {
     let server = Server::start_with(Transport::Tls, None, command)?;
     run(&mut world.remote(&server.url, "new_memory_is_blank"))?.success()?;
     world.compare(&[&server], "random_commands_on_several_queues_agree_with_a_model")
+}
+
+fn a_kernel_on_a_cpu_that_starts_too_many_processes_is_ended(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let mut command = world.remote(&server.url, "call_the_system_from_a_kernel");
+    let _client = Dialogue::start(command.arg("1").env("SYSTEM_CALL", ["56 17"; 130].join(";")))?;
+    eventually("the session was ended", || Ok(server.log().contains("started over 128 processes")))
 }

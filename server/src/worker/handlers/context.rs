@@ -35,12 +35,8 @@ impl Handlers {
             }
         });
         let devices = self.registry.get_all(&command.devices)?;
+        self.account.claim(&devices)?;
         let context = Context::new(devices, &command.properties, command.wants_messages.then_some(listener))?;
-        let mut names = self.account.holdings.devices.lock();
-        names.extend(context.devices.iter().map(|device| device.info.text(opencl_sys::CL_DEVICE_NAME)));
-        names.sort();
-        names.dedup();
-        drop(names);
         self.registry.insert(command.id, Arc::new(context)).map(|()| None)
     }
 }

@@ -27,7 +27,8 @@ impl Handlers {
             .iter()
             .fold(image.element, |bytes, &side| bytes.saturating_mul(side))
             .max(image.size);
-        let image = image.charged(self.account.charge(if parent.is_some() { 0 } else { bytes as u64 })?);
+        let image =
+            image.charged(self.account.charge(&context, if parent.is_some() { 0 } else { bytes as u64 })?);
         if parent.is_none() {
             self.clear(&context, || Location::image(image.clone(), [0; 3], shape.region()))?;
         }

@@ -28,7 +28,8 @@ impl Handlers {
             0 => Contents::Copied(&command.contents),
             address => Contents::Shared(self.registry.slab_at(address)?, address as usize),
         };
-        let charge = self.account.charge(cost)?;
+        let charge = self.account.charge(&context, cost)?;
+        context.device().meter.count_in(command.contents.len());
         let buffer =
             Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
         if !is_over_slab && command.contents.is_empty() {
@@ -47,7 +48,8 @@ impl Handlers {
 
     pub(super) fn create_pipe(&mut self, command: CreatePipe) -> Outcome {
         let context: Arc<Context> = self.registry.get(command.context)?;
-        let charge = self.account.charge(u64::from(command.packet_size) * u64::from(command.max_packets))?;
+        let charge =
+            self.account.charge(&context, u64::from(command.packet_size) * u64::from(command.max_packets))?;
         let pipe =
             Memory::pipe(&context, command.flags, command.packet_size, command.max_packets)?.charged(charge);
         let info = Answers::collect([CL_MEM_SIZE, CL_MEM_FLAGS], |name| pipe.info(name));

@@ -142,6 +142,9 @@ impl Handlers {
             Body::GetBinaries(command) => return self.started(call, |this| this.get_binaries(call, command)),
             Body::Goodbye(_) => bail!("a goodbye is the executor's to handle"),
         };
+        if call == 0 && outcome.is_err() {
+            self.account.count_error();
+        }
         match outcome {
             _ if call != 0 => self.reply(call, outcome),
             Ok(_) => {}
@@ -161,7 +164,14 @@ impl Handlers {
 
     fn reply(&mut self, call: u64, outcome: Outcome) {
         let (code, value) = (outcome.as_ref().err().copied().unwrap_or(0), outcome.ok().flatten());
-        self.notices.push(notice::Body::Reply(Reply { call, code, value }));
+        self.send(Reply { call, code, value });
+    }
+
+    fn send(&mut self, reply: Reply) {
+        if reply.code != 0 {
+            self.account.count_error();
+        }
+        self.notices.push(notice::Body::Reply(reply));
     }
 
     fn release(&mut self, id: Option<Id>) -> Outcome {

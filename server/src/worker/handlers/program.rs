@@ -10,7 +10,7 @@ use telecl_proto::v1::create_program::Origin;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
     Answers, Binaries, BuildProgram, BuildState, CreateProgram, GetBinaries, Id, ProgramState, Reply,
-    SetSpecializationConstant, notice,
+    SetSpecializationConstant,
 };
 use telecl_proto::{ClResult, ensure, queries};
 
@@ -169,9 +169,11 @@ impl Handlers {
                         .insert(Some(id), Rc::new(Program { driver, context, functions }))
                         .is_ok();
                 }
-                let reply =
-                    Reply { call, code: result.err().unwrap_or(0), value: Some(Value::Program(state)) };
-                this.notices.push(notice::Body::Reply(reply));
+                this.send(Reply {
+                    call,
+                    code: result.err().unwrap_or(0),
+                    value: Some(Value::Program(state)),
+                });
             });
         })
     }

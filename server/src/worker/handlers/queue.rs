@@ -54,8 +54,9 @@ impl Handlers {
         let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
         let is_unseen = event.is_none_or(|event| quiet || self.disowned.contains(&event));
-        let result = self.registry.get(queue).and_then(|queue| {
+        let result = self.registry.get::<Rc<HostQueue>>(queue).and_then(|queue| {
             let work = self.resolve(work.ok_or(CL_INVALID_OPERATION)?)?;
+            work.count_bytes(&queue.driver.device.meter);
             self.schedule.enqueue(queue, work, Ticket { event, quiet, wait_for, writes, is_unseen }, awaited)
         });
         let Err(code) = result else { return Ok(None) };
@@ -65,6 +66,7 @@ impl Handlers {
         if awaited {
             return Err(code);
         }
+        self.account.count_error();
         self.notices.push(notice::Body::Failure(Failure { queue, code }));
         if let Some(event) = event {
             self.schedule.fail(event, code);

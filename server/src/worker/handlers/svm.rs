@@ -10,7 +10,7 @@ use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 use super::clearing::all_of;
 use super::{Handlers, Outcome};
 use crate::driver::process::Spacer;
-use crate::driver::{Device, Location, Slab};
+use crate::driver::{Context, Device, Location, Slab};
 use crate::worker::schedule::Mirror;
 
 impl Handlers {
@@ -22,10 +22,11 @@ impl Handlers {
         let sizes =
             std::iter::successors(Some(distance), |size| Some(size / 2)).take_while(|&size| size >= 1 << 20);
         let _spacers: Vec<_> = sizes.flat_map(|size| [Spacer::new(size), Spacer::new(size)]).collect();
-        let (id, context) = (self.registry.vacant(command.id)?, self.registry.get(command.context)?);
+        let (id, context) =
+            (self.registry.vacant(command.id)?, self.registry.get::<Arc<Context>>(command.context)?);
         let kind = SlabKind::try_from(command.kind).map_err(|_| CL_INVALID_VALUE)?;
         let device = command.device.map(|id| self.registry.get::<Arc<Device>>(Some(id))).transpose()?;
-        let (size, charge) = (command.size as usize, self.account.charge(command.size)?);
+        let (size, charge) = (command.size as usize, self.account.charge(&context, command.size)?);
         let slab = Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), size, charge)?);
         if !kind.is_twinned() {
             self.clear(&context, || Location::svm(slab.clone(), slab.address, all_of(size)?))?;
@@ -36,6 +37,7 @@ impl Handlers {
 
     pub(super) fn patch(&mut self, patch: Patch) -> Outcome {
         let slab: Arc<Slab> = self.registry.get(patch.slab)?;
+        slab.meter().count_in(patch.lines.len());
         slab.twin.as_ref().ok_or(CL_INVALID_VALUE)?.apply(patch.offset as usize, &patch.lines).map(|()| None)
     }
 

@@ -11,6 +11,7 @@ use super::signal::{Signal, Stage};
 use super::task::Task;
 use super::{HostQueue, Shared, Work};
 use crate::driver::Order;
+use crate::meter::Busy;
 
 pub struct Line {
     queue: Rc<HostQueue>,
@@ -22,6 +23,8 @@ pub struct Line {
     /// The latest barrier of an out-of-order queue.
     barrier: Option<Rc<Signal>>,
     needs_flush: bool,
+    /// While the device has any of its commands.
+    busy: Option<Busy>,
 }
 
 impl Line {
@@ -33,6 +36,7 @@ impl Line {
             first_uncovered: 0,
             barrier: None,
             needs_flush: false,
+            busy: None,
         }
     }
 
@@ -137,6 +141,10 @@ impl Line {
         } else {
             self.tasks.retain_mut(|task| !finish(task));
             self.first_held = self.tasks.iter().take_while(|task| !task.is_held()).count();
+        }
+        let is_busy = self.leading().any(|task| task.is_running());
+        if is_busy != self.busy.is_some() {
+            self.busy = is_busy.then(|| self.queue.driver.device.meter.busy());
         }
         !self.tasks.is_empty()
     }

@@ -15,7 +15,6 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::WAIT_LIST;
@@ -26,7 +25,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::bulk::Bulk;
 use super::timer::Timer;
-use crate::driver::{Context, Location, Queue};
+use crate::driver::{Context, Queue};
 pub use flow::{Download, Upload};
 use line::Line;
 use news::News;
@@ -121,9 +120,8 @@ impl Schedule {
     }
 
     /// Fills new memory, on a queue of the worker's own, ahead of all later commands of its context.
-    pub fn clear(&mut self, queue: Rc<HostQueue>, place: Location, pattern: Bytes) -> ClResult {
-        let (context, task) =
-            (queue.driver.context.clone(), Task::of_worker(&queue, Work::Fill(place, pattern))?);
+    pub fn clear(&mut self, queue: Rc<HostQueue>, work: Work) -> ClResult {
+        let (context, task) = (queue.driver.context.clone(), Task::of_worker(&queue, work)?);
         let signal = task.signal.clone();
         self.lines.entry(queue.id).or_insert_with(|| Line::new(queue)).add(task, false, &mut self.shared)?;
         self.shared.clearing.retain(|(other, _)| !Arc::ptr_eq(other, &context));

@@ -322,6 +322,7 @@ impl Task {
 
     /// Fails it in a way that the program must hear of, even if it has no event.
     pub fn report_failure(&mut self, queue: &HostQueue, code: i32, shared: &mut Shared) {
+        queue.driver.device.meter.count_error();
         shared.news.push(Body::Failure(Failure { queue: Some(queue.id), code }), false);
         self.give_up(code, shared);
     }

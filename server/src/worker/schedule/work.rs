@@ -10,6 +10,7 @@ use telecl_proto::v1::Marker;
 
 use super::{Download, Upload};
 use crate::driver::{self, Location, Memory};
+use crate::meter::Meter;
 use crate::worker::function::Call;
 
 pub enum Work {
@@ -73,6 +74,18 @@ impl Work {
             | Self::Write { to: at, .. }
             | Self::Download(Download { from: at, .. }, _)
             | Self::Upload(Upload { to: at, .. }, _) => at.uses_svm(),
+        }
+    }
+
+    /// A sparse transfer in chunks counts as its whole range.
+    pub fn count_bytes(&self, meter: &Meter) {
+        match self {
+            Self::Read(from, _) | Self::Download(Download { from, .. }, _) => {
+                meter.count_out(from.extent().bytes())
+            }
+            Self::Write { data, .. } => meter.count_in(data.len()),
+            Self::Upload(Upload { to, .. }, _) => meter.count_in(to.extent().bytes()),
+            _ => {}
         }
     }
 

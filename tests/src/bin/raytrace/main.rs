@@ -5,6 +5,7 @@
 
 mod scene;
 
+use std::f32::consts::TAU;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::time::Instant;
@@ -38,6 +39,12 @@ struct Options {
     /// Rays for each pixel.
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
     samples: u32,
+    /// Which frame of an animation in which the camera goes once round the scene.
+    #[arg(long, default_value_t = 0)]
+    frame: u32,
+    /// How many frames that animation has.
+    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u32).range(1..))]
+    frames: u32,
     /// Keeps the scene in a buffer even if the device has shared virtual memory.
     #[arg(long)]
     no_svm: bool,
@@ -92,6 +99,7 @@ fn main() -> Result<()> {
         }
         let picture = Buffer::<u8>::create(&context, CL_MEM_WRITE_ONLY, pixels.len(), null_mut())?;
         kernel.set_arg(1, &picture.get())?;
+        kernel.set_arg(5, &(TAU * options.frame as f32 / options.frames as f32))?;
         picture
     };
     let draw = |samples: u32, bar: &ProgressBar| -> Result<()> {

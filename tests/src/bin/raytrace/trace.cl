@@ -94,9 +94,11 @@ float3 trace(global const Node *root, float3 from, float3 along, uint *state) {
   return light;
 }
 
-kernel void render(global const Node *root, global uchar4 *picture, uint width, uint height, uint samples) {
+kernel void render(global const Node *root, global uchar4 *picture, uint width, uint height, uint samples,
+                   float angle) {
   uint x = get_global_id(0), y = get_global_id(1), state = y * width + x;
-  float3 eye = (float3)(0.6f, 2.3f, 9.5f), ahead = normalize((float3)(0, 0.65f, 0) - eye);
+  float3 eye = (float3)(0.6f * cos(angle) + 9.5f * sin(angle), 2.3f, 9.5f * cos(angle) - 0.6f * sin(angle));
+  float3 ahead = normalize((float3)(0, 0.65f, 0) - eye);
   float3 right = normalize(cross(ahead, (float3)(0, 1, 0))), down = cross(ahead, right), sum = 0;
   for (uint sample = 0; sample < samples; sample++) {
     float u = (x + chance(&state) - width * 0.5f) / height, v = (y + chance(&state) - height * 0.5f) / height;

@@ -1,0 +1,164 @@
+//! `telecl doctor`: each step from this machine to a kernel on a server.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::ArgMatches;
+use prost::Message;
+use telecl::farm::{self, Entry, Listed};
+use telecl::settings::Settings;
+use telecl::transport::{Fault, Url};
+use telecl_proto::checkup::{Checkup, NO_LOADER, icd_files};
+use telecl_proto::v1::Claims;
+
+use crate::{NO_SERVERS, library, probe, run};
+
+/// How many of one name's failures are shown.
+const SHOWN: usize = 5;
+
+/// An invite that ends this soon is pointed out.
+const SOON: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub fn run(flags: &ArgMatches) -> ExitCode {
+    let mut checkup = Checkup::default();
+    let can_run = check_machine(&mut checkup);
+    Settings::misspelt_variables().into_iter().for_each(|slip| checkup.fail("settings", slip));
+    let loaded = Settings::load(Some(flags)).map_err(anyhow::Error::from);
+    let loaded =
+        loaded.and_then(
+            |settings| if settings.servers.is_empty() { Err(anyhow!(NO_SERVERS)) } else { Ok(settings) },
+        );
+    if let Some(settings) = checkup.needs("settings", loaded) {
+        check_files(&mut checkup, &settings);
+        let entries = checkup.needs("connection", farm::list(&settings)).unwrap_or_default();
+        entries.iter().for_each(|entry| check_entry(&mut checkup, entry));
+        let mut listed: Vec<_> = entries.into_iter().flat_map(|entry| entry.listed).collect();
+        let matched = checkup.needs("devices", farm::keep_matching(&mut listed, &settings.conditions));
+        if can_run && matched.is_some() && !listed.is_empty() {
+            checkup.needs("kernel", run_probe(flags));
+        }
+    }
+    checkup.status()
+}
+
+/// Returns whether a program could load the library.
+fn check_machine(checkup: &mut Checkup) -> bool {
+    let loader = checkup.needs("loader", probe::has_loader().then_some(()).ok_or(NO_LOADER));
+    loader.inspect(|()| checkup.pass("loader", "libOpenCL.so.1"));
+    let library = checkup.needs("library", library::find());
+    library.iter().for_each(|library| checkup.pass("library", library.display()));
+
+    let (folder, mut files) = icd_files();
+    files.retain(|(_, named)| named.contains("libtelecl"));
+    if files.is_empty() {
+        let advice = "programs need `telecl run`, until you run `telecl install`";
+        checkup.note(".icd file", format_args!("there is none for TeleCL in {}: {advice}", folder.display()));
+    }
+    for (file, named) in files {
+        let (file, found) = (file.display(), Path::new(&named).canonicalize());
+        match found {
+            Err(_) if named.contains('/') => checkup.fail(
+                ".icd file",
+                format_args!("{file} names {named}, which is not there: run `telecl install`"),
+            ),
+            Ok(found) if library.as_ref().is_some_and(|own| *own != found) => checkup.note(
+                ".icd file",
+                format_args!("{file} names another copy, {named}: `telecl install` names this one"),
+            ),
+            _ => checkup.pass(".icd file", file),
+        }
+    }
+    loader.and(library).is_some()
+}
+
+fn check_files(checkup: &mut Checkup, settings: &Settings) {
+    let paths = settings.file.paths();
+    let files: String = paths.iter().map(|path| format!(", with {}", path.display())).collect();
+    checkup.pass("settings", format_args!("{} URL(s){files}", settings.servers.len()));
+    for path in paths {
+        let has_invite =
+            std::fs::read_to_string(&path).is_ok_and(|text| text.contains(telecl_proto::invite::SCHEME));
+        if has_invite && path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 != 0) {
+            checkup.note(
+                "settings",
+                format_args!("other users can read the invite in {}: chmod 600 it", path.display()),
+            );
+        }
+    }
+}
+
+fn check_entry(checkup: &mut Checkup, entry: &Entry) {
+    if let Some(Listed { front, inventory }) = entry.listed.first() {
+        let (count, url) = (entry.listed.len(), &front.url);
+        checkup.pass("name", format_args!("{url} leads to {} server(s)", count + entry.failures.len()));
+        checkup.pass("connection", format_args!("{count} answered, the first at {}", front.target));
+        check_trust(checkup, url);
+        let mut releases: Vec<_> = entry.listed.iter().map(|one| one.inventory.release.as_str()).collect();
+        releases.sort();
+        releases.dedup();
+        let (own, theirs) = (env!("CARGO_PKG_VERSION"), releases.join(" and "));
+        checkup
+            .pass("versions", format_args!("client {own}, server {theirs}, protocol {}", inventory.version));
+        if entry.listed.iter().all(|one| one.inventory.platforms.is_empty()) {
+            checkup.fail("devices", "this identity's quota has no device: ask the server's operator");
+        }
+    }
+    for error in entry.failures.iter().take(SHOWN) {
+        let check = match error.fault {
+            Fault::Url => "settings",
+            Fault::Name => "name",
+            Fault::Connection | Fault::Dropped | Fault::Room => "connection",
+            Fault::Trust => "trust",
+            Fault::Version => "versions",
+            Fault::Credentials => "credentials",
+        };
+        checkup.fail(check, error);
+    }
+    if entry.failures.len() > SHOWN {
+        checkup.fail(
+            "connection",
+            format_args!("{} more of that name's addresses failed", entry.failures.len() - SHOWN),
+        );
+    }
+}
+
+fn check_trust(checkup: &mut Checkup, url: &Url) {
+    match url {
+        Url::Invited(invite) => {
+            checkup.pass("trust", "it has the authority that the invite names");
+            let claims = Claims::decode(invite.credential.claims.clone()).unwrap_or_default();
+            let left = Duration::from_secs(claims.expires)
+                .saturating_sub(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+            if left < SOON {
+                let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
+                checkup.note(
+                    "credentials",
+                    format_args!("the invite of {} ends in {left}: ask for a new one", claims.name),
+                );
+            } else {
+                checkup.pass(
+                    "credentials",
+                    format_args!("{}, for {} more days", claims.name, left.as_secs() / (24 * 3600)),
+                );
+            }
+        }
+        Url::Certified(..) => {
+            checkup.pass("trust", "its certificate is from TELECL_TLS_CA");
+            checkup.pass("credentials", "it takes TELECL_TLS_CERT");
+        }
+        Url::Insecure(_) => checkup.note("trust", "tcp:// has no encryption and no credentials"),
+        Url::Unix(_) => checkup.pass("credentials", "this user may use the socket"),
+    }
+}
+
+/// In a process of its own, through the real loader.
+fn run_probe(flags: &ArgMatches) -> Result<()> {
+    let mut command = run::command(std::env::current_exe()?.as_os_str(), flags)?;
+    let status = command.arg("probe").env("TELECL_DEVICES", "1").env("TELECL_WAIT", "0s").status()?;
+    ensure!(status.code().is_some(), "the test program crashed ({status}): check the loader with clinfo");
+    ensure!(status.success(), "no kernel has run: see the lines above, and `telecld doctor` on the server");
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! `telecl install` and `uninstall`.
+//!
+//! No loader has a folder for one user, so a user's installation points `OCL_ICD_VENDORS` at a folder of its
+//! own, at login. That also has links to the system's drivers.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use telecl_proto::checkup::{VENDORS, icd_files};
+use telecl_proto::settings::user_folder;
+
+use crate::library::{self, ICD_FILE};
+
+/// Ends the line that is added to a login script.
+const MARK: &str = "# added by `telecl install`";
+
+/// Bash reads only the first of the first three that is there. Desktops read `.profile`.
+const LOGIN_SCRIPTS: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".zprofile"];
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Scope {
+    /// For this user, from the next login on [default, except for root]
+    #[arg(long)]
+    user: bool,
+    /// For all users, in /etc/OpenCL/vendors [default for root]
+    #[arg(long)]
+    system: bool,
+    /// In this folder of `.icd` files, such as that of a conda environment.
+    #[arg(long, value_name = "DIR")]
+    vendors: Option<PathBuf>,
+}
+
+impl Scope {
+    /// `None` for the user's own.
+    fn folder(&self) -> Option<&Path> {
+        let is_system = self.system || (!self.user && rustix::process::geteuid().is_root());
+        self.vendors.as_deref().or(is_system.then_some(VENDORS.as_ref()))
+    }
+}
+
+fn own_folder() -> Result<(PathBuf, PathBuf)> {
+    std::env::home_dir()
+        .zip(user_folder("XDG_DATA_HOME", ".local/share"))
+        .context("this user has no home folder")
+}
+
+fn quoted(path: &Path) -> Result<String> {
+    let text = path.to_str().filter(|text| !text.contains('\n'));
+    Ok(format!(
+        "'{}'",
+        text.with_context(|| format!("a script cannot name {}", path.display()))?.replace('\'', r"'\''")
+    ))
+}
+
+pub fn install(scope: &Scope) -> Result<()> {
+    let library = library::find()?;
+    let Some(folder) = scope.folder() else { return install_for_user(&library) };
+    let file = library::write_icd(folder, &library)
+        .with_context(|| format!("cannot write in {} (use sudo, or --user)", folder.display()))?;
+    println!("Wrote {}, which names {}.", file.display(), library.display());
+    if scope.vendors.is_none() && icd_files().0 != folder {
+        println!("OCL_ICD_VENDORS is set, so programs that are started from here do not read it.");
+    }
+    Ok(())
+}
+
+fn install_for_user(library: &Path) -> Result<()> {
+    let (home, own) = own_folder()?;
+    let (vendors, script) = (own.join("vendors"), own.join("env"));
+    library::write_icd(&vendors, library)
+        .with_context(|| format!("cannot write in {}", vendors.display()))?;
+    let text = format!(
+        "# Shows programs TeleCL beside this system's OpenCL drivers.\n\
+         export OCL_ICD_VENDORS={}\n\
+         find {VENDORS}/ -maxdepth 1 -name '*.icd' ! -name {ICD_FILE} -exec ln -sf {{}} \"$OCL_ICD_VENDORS\" \\; 2>/dev/null || :\n",
+        quoted(&vendors)?
+    );
+    library::replace(&script, text.as_bytes(), 0o644)?;
+    let script = quoted(&script)?;
+    let line = format!("[ ! -r {script} ] || . {script} {MARK}\n");
+    let uses_zsh = std::env::var("SHELL").is_ok_and(|shell| shell.ends_with("/zsh"));
+    for name in LOGIN_SCRIPTS {
+        if name == ".profile" || (name == ".zprofile" && uses_zsh) || home.join(name).exists() {
+            set_line(&home.join(name), &line)?;
+            println!("Added a line to {}.", home.join(name).display());
+        }
+    }
+    println!("It holds from the next login on. For this shell, run: . {script}");
+    Ok(())
+}
+
+pub fn uninstall(scope: &Scope) -> Result<()> {
+    let (place, removed) = match scope.folder() {
+        Some(folder) => (folder.join(ICD_FILE), fs::remove_file(folder.join(ICD_FILE))),
+        None => {
+            let (home, own) = own_folder()?;
+            LOGIN_SCRIPTS.iter().try_for_each(|name| set_line(&home.join(name), ""))?;
+            // The folder stays, since this login's programs still find the system's drivers through it.
+            let file = own.join("vendors").join(ICD_FILE);
+            (file.clone(), fs::remove_file(own.join("env")).and(fs::remove_file(file)))
+        }
+    };
+    match removed {
+        Ok(()) => println!("Removed {}.", place.display()),
+        Err(error) if error.kind() == ErrorKind::NotFound => println!("There is no {}.", place.display()),
+        Err(error) => {
+            return Err(error).context(format!("cannot remove {} (use sudo, or --user)", place.display()));
+        }
+    }
+    Ok(())
+}
+
+/// Puts `line` at the end of a login script, in place of any earlier one of ours.
+fn set_line(path: &Path, line: &str) -> Result<()> {
+    let before = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let others = before
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter(|old| !old.trim_ascii_end().ends_with(MARK.as_bytes()));
+    let mut after = others.collect::<Vec<_>>().concat();
+    after.extend((!line.is_empty() && after.last().is_some_and(|&byte| byte != b'\n')).then_some(b'\n'));
+    after.extend(line.bytes());
+    if after == before {
+        return Ok(());
+    }
+    let mode = fs::metadata(path).map_or(0o644, |file| file.permissions().mode());
+    library::replace(path, &after, mode).with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,60 @@
+//! The servers behind a URL's name.
+
+use std::time::Duration;
+
+use hickory_resolver::TokioResolver;
+use tokio::net::lookup_host;
+use tokio::time::timeout;
+
+use crate::transport::{Address, Error, Fault, Target, Url};
+
+/// This leaves the servers time to answer within the two seconds.
+const LOOKUP_TIME: Duration = Duration::from_millis(1300);
+
+/// Sorted, since DNS servers rotate their answers.
+pub async fn resolve(url: &Url) -> Result<Vec<Target>, Error> {
+    let name = match url.place() {
+        Ok(name) => name,
+        Err(socket) => return Ok(vec![Target::At(Address::Unix(socket.clone()))]),
+    };
+    let lookup = async {
+        match name.service() {
+            Some(service) => services(service).await,
+            None => hosts(name.as_str()).await,
+        }
+    };
+    let found = timeout(LOOKUP_TIME, lookup)
+        .await
+        .unwrap_or_else(|_| Err(format!("DNS did not answer within {LOOKUP_TIME:?}")));
+    found.map_err(|cause| {
+        let advice =
+            "check its spelling, and that DNS has it (a headless Service has it only while a pod is ready)";
+        Fault::Name.because(format_args!("cannot resolve the name: {cause}: {advice}")).of(url)
+    })
+}
+
+/// Through the C library, so that /etc/hosts and the like count.
+async fn hosts(name: &str) -> Result<Vec<Target>, String> {
+    let mut addresses: Vec<_> = lookup_host(name).await.map_err(|error| error.to_string())?.collect();
+    addresses.sort();
+    addresses.dedup();
+    Ok(addresses.into_iter().map(|address| Target::At(Address::Tcp(address))).collect())
+}
+
+async fn services(name: &str) -> Result<Vec<Target>, String> {
+    let mut builder = TokioResolver::builder_tokio().map_err(|error| format!("/etc/resolv.conf: {error}"))?;
+    builder.options_mut().timeout = LOOKUP_TIME / 2;
+    let records = match builder.build().srv_lookup(name).await {
+        Err(error) if !error.is_no_records_found() => return Err(error.to_string()),
+        records => records.into_iter().flat_map(|records| records.into_iter()),
+    };
+    // The root as a target says that there is no such service.
+    let offered = records.filter(|record| !record.target().is_root());
+    let mut found: Vec<_> = offered
+        .map(|record| (record.priority(), record.target().to_lowercase().to_ascii(), record.port()))
+        .collect();
+    found.sort();
+    found.dedup();
+    let targets: Vec<_> = found.into_iter().map(|(_, host, port)| Target::Host(host, port)).collect();
+    if targets.is_empty() { Err("it has no SRV record".into()) } else { Ok(targets) }
+}

@@ -1,0 +1,71 @@
+//! The URL of a server or a farm.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use telecl_proto::invite::{self, HostPort, Invite};
+
+use super::{Credentials, Error, Fault};
+
+/// It displays without its secret.
+#[derive(Clone)]
+pub enum Url {
+    Invited(Invite),
+    /// By mutual TLS.
+    Certified(HostPort, Credentials),
+    Insecure(HostPort),
+    Unix(PathBuf),
+}
+
+impl Url {
+    pub fn parse(url: &str, credentials: &Credentials) -> Result<Self, Error> {
+        let host =
+            |address: &str| address.trim_end_matches('/').parse().map_err(|error| Fault::Url.because(error));
+        if url.starts_with(invite::SCHEME) {
+            // A mail or a terminal may have broken the line.
+            let joined: String = url.split_whitespace().collect();
+            joined.parse().map(Self::Invited).map_err(|error| Fault::Url.because(error))
+        } else if let Some(address) = url.strip_prefix("tcp://") {
+            host(address).map(Self::Insecure)
+        } else if let Some(address) = url.strip_prefix("tls://") {
+            Ok(Self::Certified(host(address)?, credentials.clone()))
+        } else if let Some(path) = url.strip_prefix("unix:") {
+            let path = path.strip_prefix("//").unwrap_or(path);
+            std::path::absolute(path).map(Self::Unix).map_err(|_| Fault::Url.because("expected unix:///PATH"))
+        } else {
+            Err(Fault::Url.because(
+                "expected an invite (telecl://...), tls://HOST:PORT, tcp://HOST:PORT or unix:///PATH",
+            ))
+        }
+    }
+
+    /// Its name in DNS, or else its socket.
+    pub fn place(&self) -> Result<&HostPort, &PathBuf> {
+        match self {
+            Self::Invited(Invite { address, .. }) | Self::Certified(address, _) | Self::Insecure(address) => {
+                Ok(address)
+            }
+            Self::Unix(path) => Err(path),
+        }
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        matches!(self, Self::Invited(_) | Self::Certified(..))
+    }
+
+    /// What a call on a new connection takes: TCP's handshake, TLS's, and the call itself.
+    pub fn round_trips_to_call(&self) -> usize {
+        usize::from(self.place().is_ok()) + usize::from(self.uses_tls()) + 1
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invited(invite) => write!(f, "{}{}", invite::SCHEME, invite.address),
+            Self::Certified(address, _) => write!(f, "tls://{address}"),
+            Self::Insecure(address) => write!(f, "tcp://{address}"),
+            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Man pages and shell completions, made from a program's command line.
+
+use std::fs;
+use std::path::Path;
+
+use clap::Command;
+use clap_complete::Shell;
+
+/// Writes them where they belong under a `share` folder.
+pub fn write(mut program: Command, share: &Path) -> std::io::Result<()> {
+    let (name, pages) = (program.get_name().to_owned(), share.join("man/man1"));
+    fs::create_dir_all(&pages)?;
+    clap_mangen::generate_to(program.clone(), pages)?;
+    for (shell, folder, file) in [
+        (Shell::Bash, "bash-completion/completions", name.clone()),
+        (Shell::Zsh, "zsh/vendor-completions", format!("_{name}")),
+        (Shell::Fish, "fish/vendor_completions.d", format!("{name}.fish")),
+    ] {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut program, &name, &mut script);
+        fs::create_dir_all(share.join(folder))?;
+        fs::write(share.join(folder).join(file), script)?;
+    }
+    Ok(())
+}

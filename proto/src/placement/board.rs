@@ -1,0 +1,234 @@
+//! A server's side of placement: who holds which device, who is waiting, and who may come next.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Instant;
+
+use super::LEASE_TIME;
+use crate::v1::{DeviceLoad, Id, Take, Wait};
+
+/// The most clients that have a place in the queue, in all and of one identity. Others wait without one.
+const WAITING: usize = 4096;
+const WAITING_OF_ONE: usize = 512;
+
+/// A lease counts as a session.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub sessions: usize,
+    pub device_sessions: usize,
+}
+
+/// Who is asking.
+pub struct Applicant<Who> {
+    pub who: Who,
+    /// The most sessions of that identity.
+    pub quota: usize,
+    /// The client chooses it, so it means something only for one identity.
+    pub lease: Option<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Draining,
+    ServerFull,
+    OverQuota,
+    DeviceFull,
+}
+
+pub struct Board<Who> {
+    limits: Limits,
+    pub is_draining: bool,
+    sessions: HashMap<Id, Holder<Who>>,
+    leases: HashMap<(Who, Id), (Vec<Id>, Instant)>,
+    waiting: HashMap<(Who, Id), Waiter>,
+}
+
+struct Holder<Who> {
+    who: Who,
+    lease: Option<Id>,
+    devices: Vec<Id>,
+}
+
+struct Waiter {
+    wish: Wait,
+    quota: usize,
+    until: Instant,
+}
+
+/// How many there are on the server, of each identity, and on each device.
+struct Tally<'a, Who> {
+    limits: Limits,
+    all: usize,
+    of: HashMap<&'a Who, usize>,
+    on: HashMap<Id, usize>,
+}
+
+impl<'a, Who: Eq + Hash> Tally<'a, Who> {
+    fn add(&mut self, who: &'a Who, devices: &[Id]) {
+        self.all += 1;
+        *self.of.entry(who).or_default() += 1;
+        devices.iter().for_each(|&device| *self.on.entry(device).or_default() += 1);
+    }
+
+    fn check(&self, who: &Who, quota: usize) -> Result<(), Refusal> {
+        if self.all >= self.limits.sessions {
+            Err(Refusal::ServerFull)
+        } else if self.of.get(who).copied().unwrap_or(0) >= quota {
+            Err(Refusal::OverQuota)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn has_room(&self, device: Id) -> bool {
+        self.on.get(&device).copied().unwrap_or(0) < self.limits.device_sessions
+    }
+}
+
+impl<Who: Clone + Eq + Hash> Board<Who> {
+    pub fn new(limits: Limits) -> Self {
+        let (sessions, leases, waiting) = Default::default();
+        Self { limits, is_draining: false, sessions, leases, waiting }
+    }
+
+    /// Forgets the leases and waiters that have not been heard from. Call it before the others.
+    pub fn expire(&mut self, now: Instant) {
+        self.leases.retain(|_, (_, until)| *until > now);
+        self.waiting.retain(|_, waiter| waiter.until > now);
+    }
+
+    /// Sessions and leases.
+    pub fn holders(&self) -> usize {
+        self.sessions.len() + self.leases.len()
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn devices_of(&self, session: Id) -> &[Id] {
+        self.sessions.get(&session).map_or(&[], |holder| &holder.devices)
+    }
+
+    /// Counts the others as if all who have waited longer than this one had taken what they could.
+    fn tally(&self, own: Option<&(Who, Id)>) -> Tally<'_, Who> {
+        let mut tally = Tally { limits: self.limits, all: 0, of: HashMap::new(), on: HashMap::new() };
+        self.sessions.values().for_each(|holder| tally.add(&holder.who, &holder.devices));
+        for (key, (devices, _)) in self.leases.iter().filter(|(key, _)| Some(*key) != own) {
+            tally.add(&key.0, devices);
+        }
+        // Every server puts two clients in the same order, so they cannot each wait for the other.
+        let place = |(key, waiter): (&(Who, Id), &Waiter)| (waiter.wish.since_millis, key.1.high, key.1.low);
+        let own = own.and_then(|key| self.waiting.get_key_value(key)).map(place);
+        let mut earlier: Vec<_> =
+            self.waiting.iter().filter(|&other| own.is_none_or(|own| place(other) < own)).collect();
+        earlier.sort_by_key(|&other| place(other));
+        for ((who, _), Waiter { wish, quota, .. }) in earlier {
+            let free = wish.devices.iter().copied().filter(|&device| tally.has_room(device));
+            let free: Vec<_> = free.take(wish.count as usize).collect();
+            if !free.is_empty() && tally.check(who, *quota).is_ok() {
+                tally.add(who, &free);
+            }
+        }
+        tally
+    }
+
+    /// Adds who is on each device.
+    pub fn count(&self, loads: &mut [DeviceLoad]) {
+        for load in loads {
+            let is_on = |devices: &&Vec<Id>| load.device.is_some_and(|device| devices.contains(&device));
+            let sessions = self.sessions.values().map(|holder| &holder.devices).filter(is_on).count();
+            let leases = self.leases.values().map(|(devices, _)| devices).filter(is_on).count();
+            (load.sessions, load.leases) = (sessions as u32, leases as u32);
+            load.max_sessions = u32::try_from(self.limits.device_sessions).ok();
+        }
+    }
+
+    /// As `count`, and says which devices are full for this applicant.
+    pub fn describe(&self, applicant: &Applicant<Who>, loads: &mut [DeviceLoad]) {
+        self.count(loads);
+        let tally = self.tally(applicant.key().as_ref());
+        let is_shut = self.is_draining || tally.check(&applicant.who, applicant.quota).is_err();
+        for load in loads {
+            load.is_full = is_shut || !load.device.is_some_and(|device| tally.has_room(device));
+        }
+    }
+
+    /// Makes or renews a lease, if each device that it lacks so far is in `loads`, has room, and is no
+    /// busier than the client allows. `loads` are as `describe` left them.
+    pub fn take(
+        &mut self,
+        applicant: &Applicant<Who>,
+        wish: &Take,
+        loads: &[DeviceLoad],
+        now: Instant,
+    ) -> bool {
+        let Some(key) = applicant.key() else { return false };
+        // A renewal can cross the opening of its session.
+        if self.sessions.values().any(|holder| holder.lease == applicant.lease && holder.who == applicant.who)
+        {
+            return true;
+        }
+        let held = self.leases.get(&key).map_or(&[][..], |(devices, _)| devices);
+        let is_good =
+            |load: &DeviceLoad| !load.is_full && wish.ceiling.is_none_or(|most| load.score() <= most);
+        let offered =
+            loads.iter().filter_map(|load| load.device.filter(|id| held.contains(id) || is_good(load)));
+        let devices: Vec<_> = offered.filter(|device| wish.devices.contains(device)).collect();
+        let is_granted = !devices.is_empty() && devices.len() == wish.devices.len();
+        if is_granted {
+            self.waiting.remove(&key);
+            self.leases.insert(key, (devices, now + LEASE_TIME));
+        }
+        is_granted
+    }
+
+    /// Takes or keeps a place in the queue.
+    pub fn wait(&mut self, applicant: &Applicant<Who>, wish: Wait, now: Instant) {
+        let Some(key) = applicant.key() else { return };
+        self.release(applicant);
+        let own = self.waiting.keys().filter(|(who, _)| *who == applicant.who).count();
+        if self.waiting.len() < WAITING && own < WAITING_OF_ONE {
+            self.waiting.insert(key, Waiter { wish, quota: applicant.quota, until: now + LEASE_TIME });
+        }
+    }
+
+    pub fn release(&mut self, applicant: &Applicant<Who>) {
+        if let Some(key) = applicant.key() {
+            self.leases.remove(&key);
+            self.waiting.remove(&key);
+        }
+    }
+
+    /// Admits a session. One that has a lease takes over its devices, even while the server drains.
+    pub fn open(&mut self, applicant: Applicant<Who>, session: Id) -> Result<(), Refusal> {
+        let devices = match applicant.key().and_then(|key| self.leases.remove(&key)) {
+            Some((devices, _)) => devices,
+            None if self.is_draining => return Err(Refusal::Draining),
+            None => self.tally(None).check(&applicant.who, applicant.quota).map(|()| Vec::new())?,
+        };
+        self.sessions.insert(session, Holder { who: applicant.who, lease: applicant.lease, devices });
+        Ok(())
+    }
+
+    /// Lets a session use these devices too, for the rest of its life, or else none of them.
+    pub fn claim(&mut self, session: Id, devices: &[Id]) -> Result<(), Refusal> {
+        let new: Vec<_> =
+            devices.iter().copied().filter(|id| !self.devices_of(session).contains(id)).collect();
+        let tally = self.tally(None);
+        let has_room = new.iter().all(|&device| tally.has_room(device));
+        let holder = self.sessions.get_mut(&session).filter(|_| has_room).ok_or(Refusal::DeviceFull)?;
+        holder.devices.extend(new);
+        Ok(())
+    }
+
+    pub fn close(&mut self, session: Id) {
+        self.sessions.remove(&session);
+    }
+}
+
+impl<Who: Clone> Applicant<Who> {
+    fn key(&self) -> Option<(Who, Id)> {
+        self.lease.map(|lease| (self.who.clone(), lease))
+    }
+}

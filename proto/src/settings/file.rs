@@ -1,0 +1,149 @@
+//! A configuration file in TOML.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use clap::Arg;
+use toml::{Table, Value};
+
+use super::Error;
+use crate::text::nearest;
+
+/// The format of configuration files. A file may state it as `version = 1`.
+const VERSION: i64 = 1;
+
+/// The setting that names the file, and so cannot stand in it.
+pub(super) const OWN_KEY: &str = "config";
+
+pub struct File {
+    path: PathBuf,
+    table: Table,
+    /// Keys at the top that are known, though they are not settings.
+    others: Vec<&'static str>,
+    /// For a section: how its settings' keys start, and how they start in the file.
+    section: Option<(String, String)>,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let bytes = std::fs::read(path).map_err(|error| error.to_string());
+        let table = bytes.and_then(|bytes| parse(&bytes));
+        let table = table.map_err(|problem| Error(format!("{}: {problem}", path.display())))?;
+        Ok(Self { path: path.into(), table, others: vec!["version"], section: None })
+    }
+
+    /// Takes out each `[key.NAME]`, as a file of its own that has it as `[like]`.
+    pub fn take_sections(&mut self, key: &'static str, like: &str) -> Result<Vec<(String, Self)>, Error> {
+        self.others.push(key);
+        let misplaced =
+            || Error(format!("{}: `{key}` holds tables, as in [{key}.NAME]", self.path.display()));
+        let Value::Table(named) = self.table.remove(key).unwrap_or(Table::new().into()) else {
+            return Err(misplaced());
+        };
+        let section = |(name, value): (String, Value)| {
+            let section = Some((format!("{like}."), format!("{key}.{name}.")));
+            let table =
+                value.is_table().then(|| Table::from_iter([(like.into(), value)])).ok_or_else(misplaced)?;
+            Ok((name, Self { path: self.path.clone(), table, others: Vec::new(), section }))
+        };
+        named.into_iter().map(section).collect()
+    }
+
+    /// Paths in a file are relative to it.
+    pub(super) fn locate(&self, path: &OsStr) -> PathBuf {
+        let at_home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
+        at_home.map_or_else(|| self.path.with_file_name("").join(path), |(rest, home)| home.join(rest))
+    }
+
+    fn shown(&self, key: &str) -> String {
+        self.section.as_ref().map_or(key.into(), |(start, in_file)| key.replacen(start, in_file, 1))
+    }
+
+    pub(super) fn check_keys(&self, settings: &[Arg]) -> Result<(), Error> {
+        let keys = settings.iter().map(|setting| setting.get_id().as_str()).filter(|&key| key != OWN_KEY);
+        self.check_table(&self.table, "", &keys.chain(self.others.iter().copied()).collect::<Vec<_>>())
+    }
+
+    fn check_table(&self, table: &Table, start: &str, known: &[&str]) -> Result<(), Error> {
+        for (name, value) in table {
+            let (key, inner) = (format!("{start}{name}"), format!("{start}{name}."));
+            match value {
+                // A quoted name with a dot in it is not a path to a setting.
+                _ if known.contains(&key.as_str()) && !name.contains('.') => {}
+                Value::Table(table) if known.iter().any(|other| other.starts_with(&inner)) => {
+                    self.check_table(table, &inner, known)?
+                }
+                _ => return Err(self.unknown(&key, name, known)),
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown(&self, key: &str, name: &str, known: &[&str]) -> Error {
+        let tables = known.iter().filter_map(|key| Some(key.split_once('.')?.0));
+        // A line that is added at the end of a file falls into its last table.
+        let advice = match known.iter().find(|other| other.rsplit('.').next() == Some(name)) {
+            Some(&other) if other == name => format!("`{name}` belongs above the first [table]"),
+            misplaced => {
+                let others = known.iter().copied().chain(tables).filter(|&other| other != key);
+                let meant = misplaced.copied().or_else(|| nearest(key, others)).unwrap_or_default();
+                format!("did you mean `{}`?", self.shown(meant))
+            }
+        };
+        // A URL that has strayed in as a key may be a secret.
+        let key: String = self.shown(key).chars().take(48).collect();
+        Error(format!("{}: unknown key `{key}`: {advice}", self.path.display()))
+    }
+
+    /// Where a key stands, and its values. Those of a table are `NAME=VALUE`.
+    pub(super) fn values(&self, key: &str) -> Result<Option<(String, Vec<OsString>)>, Error> {
+        let mut names = key.split('.');
+        let top = names.next().and_then(|name| self.table.get(name));
+        let Some(value) = names.fold(top, |value, name| value?.get(name)) else { return Ok(None) };
+        let origin = format!("{}: `{}`", self.path.display(), self.shown(key));
+        let values: Option<Vec<_>> = match value {
+            Value::Array(items) => items.iter().map(text).collect(),
+            Value::Table(pairs) => {
+                pairs.iter().map(|(name, value)| Some(format!("{name}={}", text(value)?))).collect()
+            }
+            single => text(single).map(|text| vec![text]),
+        };
+        let values = values.ok_or_else(|| Error(format!("{origin} has a list or a table inside it")))?;
+        Ok(Some((origin, values.into_iter().map(Into::into).collect())))
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(number) => Some(number.to_string()),
+        Value::Float(number) => Some(number.to_string()),
+        Value::Boolean(switch) => Some(switch.to_string()),
+        Value::Datetime(time) => Some(time.to_string()),
+        Value::Array(_) | Value::Table(_) => None,
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Table, String> {
+    let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text: save it as UTF-8")?;
+    // Text that is pasted from a web page or a chat often has no-break spaces.
+    let text = text.replace('\u{a0}', "  ");
+    // The parser's own rendering quotes the line, which may hold an invite.
+    let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = &bytes[..error.span().map_or(0, |span| span.start)];
+        let line = before.iter().filter(|&&byte| byte == b'\n').count();
+        let is_curly = text.lines().nth(line).is_some_and(|line| line.contains(['“', '”', '‘', '’']));
+        format!(
+            "line {}: {}",
+            line + 1,
+            if is_curly { "curly quotes: use straight ones" } else { error.message() }
+        )
+    })?;
+    match table.remove("version") {
+        None | Some(Value::Integer(VERSION)) => Ok(table),
+        Some(Value::Integer(VERSION..)) => {
+            Err(format!("this TeleCL reads only `version = {VERSION}`: upgrade it"))
+        }
+        Some(_) => Err(format!("`version` must be the number {VERSION}, without quotes")),
+    }
+}

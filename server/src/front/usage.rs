@@ -1,0 +1,50 @@
+//! What a session has used of a device, as far as its worker's reports can be believed.
+
+use std::time::{Duration, Instant};
+
+use crate::control::Usage;
+
+/// Busy time counts towards load less and less, by a factor of e in this time.
+const MEMORY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Default)]
+pub struct Use {
+    total: Usage,
+    /// Seconds of busy time, as they counted at that moment.
+    recent: Option<(f64, Instant)>,
+}
+
+impl Use {
+    pub fn memory(&self) -> u64 {
+        self.total.memory_bytes
+    }
+
+    pub fn busy_share(&self) -> f64 {
+        self.recent_seconds() / MEMORY.as_secs_f64()
+    }
+
+    fn recent_seconds(&self) -> f64 {
+        self.recent.map_or(0.0, |(seconds, then)| seconds * (-then.elapsed().div_duration_f64(MEMORY)).exp())
+    }
+
+    /// Takes a report from a session of this age, and returns what has been added. No total ever falls.
+    pub fn update(&mut self, report: Usage, age: Duration) -> Usage {
+        let before = self.total;
+        self.total = Usage {
+            busy: report.busy.min(age).max(before.busy),
+            bytes_in: report.bytes_in.max(before.bytes_in),
+            bytes_out: report.bytes_out.max(before.bytes_out),
+            errors: report.errors.max(before.errors),
+            ..report
+        };
+        let added = Usage {
+            busy: self.total.busy - before.busy,
+            bytes_in: self.total.bytes_in - before.bytes_in,
+            bytes_out: self.total.bytes_out - before.bytes_out,
+            errors: self.total.errors - before.errors,
+            ..report
+        };
+        self.recent = Some((self.recent_seconds() + added.busy.as_secs_f64(), Instant::now()));
+        added
+    }
+}

@@ -1,0 +1,44 @@
+//! A network and mounts of one's own, in which the caller is root.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{Dialogue, direct, run};
+
+/// It lasts as long as this, or the programs in it.
+pub struct Namespace(Dialogue);
+
+impl Namespace {
+    pub fn new() -> Result<Self> {
+        Self::hold(direct("unshare").arg("-rnm"))
+    }
+
+    /// Another network, to which this one can pass an interface.
+    pub fn neighbour(&self) -> Result<Self> {
+        Self::hold(self.command("unshare").arg("-n"))
+    }
+
+    fn hold(command: &mut Command) -> Result<Self> {
+        let mut holder =
+            Dialogue::start(command.args(["sh", "-c", "ip link set lo up; echo made; exec cat"]))?;
+        holder.expect("made").map(|()| Self(holder))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = direct("nsenter");
+        command
+            .args(["--preserve-credentials", "-U", "-n", "-m", "-t", &self.pid().to_string()])
+            .arg(program);
+        command
+    }
+
+    pub fn shell(&self, script: &str) -> Result<()> {
+        run(self.command("sh").args(["-ec", script]))?.success().map(drop)
+    }
+}

@@ -1,0 +1,213 @@
+//! Setting a machine up: `login`, `install`, and the two doctors.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use telecl_proto::invite::Invite;
+use telecl_tests::{Namespace, Output, Server, Transport, built, direct, run};
+
+use crate::{World, says, telecld, tests};
+
+tests! {
+    login_keeps_an_invite_to_its_user_and_the_file_as_it_was
+    a_users_installation_needs_no_launcher_and_can_be_undone
+    the_systems_installation_can_be_undone_in_a_namespace
+    the_doctor_passes_a_good_setup
+    the_doctor_names_each_fault_and_its_mend
+    the_doctors_name_a_missing_loader_and_missing_rights_in_a_namespace
+    the_servers_doctor_names_each_fault_and_its_mend
+}
+
+/// A program of a user who has this home folder.
+fn at_home(home: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = direct(program);
+    command.env("HOME", home).env("SHELL", "/bin/sh");
+    for name in ["TELECL_CONFIG", "XDG_CONFIG_HOME", "XDG_DATA_HOME"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+fn login_keeps_an_invite_to_its_user_and_the_file_as_it_was(world: &World) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let (file, telecl) =
+        (home.path().join(".config/telecl/config.toml"), || at_home(home.path(), built("telecl")));
+    let expired = world.server.invite("late", &["--valid-for", "0s"])?;
+    run(telecl().args(["login", &expired]))?.success()?;
+    assert_eq!(file.metadata()?.permissions().mode() & 0o777, 0o600);
+
+    fs::write(
+        &file,
+        format!("\u{feff}# mine\r\nservers = ['{expired}', '{}']\r\nsync = true\r\n", world.local.url),
+    )?;
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
+    let (start, rest) = world.server.url.split_at(70);
+    let pasted = format!(" “{start}\r\n  {rest}” ");
+    let saved = run(at_home(home.path(), "sh")
+        .args(["-c", r#"echo "$1" | "$0" login"#])
+        .arg(built("telecl"))
+        .arg(pasted))?
+    .success()?;
+    let text = fs::read_to_string(&file)?;
+    ensure!(
+        text.contains("# mine") && text.contains("sync = true") && text.contains(&world.local.url),
+        "{text}"
+    );
+    assert!(text.contains(&world.server.url) && !text.contains(&expired) && !saved.stdout.contains(rest));
+    assert_eq!(file.metadata()?.permissions().mode() & 0o777, 0o600);
+    run(telecl().arg("devices"))?.success()?;
+
+    says(&run(telecl().args(["login", start]))?, "cut short")?;
+    assert_eq!(fs::read_to_string(&file)?, text);
+    fs::write(&file, "servers = [")?;
+    says(&run(telecl().args(["login", &world.server.url]))?, "config.toml: line 1")?;
+    assert_eq!(fs::read_to_string(&file)?, "servers = [");
+    Ok(())
+}
+
+fn a_users_installation_needs_no_launcher_and_can_be_undone(world: &World) -> Result<()> {
+    let home = tempfile::Builder::new().prefix("it's $home ").tempdir()?;
+    let (profile, before) = (home.path().join(".profile"), "OWN=1\n");
+    fs::write(&profile, before)?;
+    let platforms = || {
+        let mut login = at_home(home.path(), "sh");
+        login.args(["-ec", ". ~/.profile; clinfo --list"]).env("TELECL_SERVERS", &world.server.url);
+        anyhow::Ok(run(login.env_remove("OCL_ICD_VENDORS"))?.success()?.stdout)
+    };
+    let local = platforms()?;
+    for _ in 0..2 {
+        run(at_home(home.path(), built("telecl")).args(["install", "--user"]))?.success()?;
+    }
+    let both = platforms()?;
+    let count = |list: &str| {
+        list.lines().filter(|line| line.starts_with("Platform") && !line.contains("TeleCL")).count()
+    };
+    ensure!(both.contains("(TeleCL)") && count(&both) == count(&local), "{both}");
+    assert_eq!(fs::read_to_string(&profile)?.lines().count(), 2);
+    run(at_home(home.path(), built("telecl")).args(["uninstall", "--user"]))?.success()?;
+    assert_eq!((platforms()?, fs::read_to_string(&profile)?), (local, before.into()));
+    Ok(())
+}
+
+fn the_systems_installation_can_be_undone_in_a_namespace(world: &World) -> Result<()> {
+    let namespace = Namespace::new()?;
+    namespace.shell("mount -t tmpfs none /etc/OpenCL")?;
+    let with = |program: &Path, argument: &str| {
+        run(namespace
+            .command(program)
+            .arg(argument)
+            .env("TELECL_SERVERS", &world.local.url)
+            .env_remove("OCL_ICD_VENDORS"))
+    };
+    with(&built("telecl"), "install")?.success()?;
+    with(&world.scenarios(), "devices_are_found_by_type")?.success()?;
+    with(&built("telecl"), "uninstall")?.success()?;
+    assert_eq!(with(&world.scenarios(), "devices_are_found_by_type")?.stdout, "no platform\n");
+    Ok(())
+}
+
+fn doctor(url: &str) -> Command {
+    let mut command = direct(built("telecl"));
+    command.arg("doctor").env("TELECL_SERVERS", url);
+    command
+}
+
+/// The doctor has failed, with this in that check's line.
+fn fails(output: &Output, check: &str, advice: &str) -> Result<()> {
+    let is_it = |line: &str| line.starts_with(&format!("FAIL  {check}")) && line.contains(advice);
+    ensure!(
+        !output.succeeded() && output.stdout.lines().any(is_it),
+        "expected {check}, `{advice}`: {output:?}"
+    );
+    Ok(())
+}
+
+fn the_doctor_passes_a_good_setup(world: &World) -> Result<()> {
+    let report = run(&mut doctor(&world.server.url))?.success()?.stdout;
+    for check in
+        "loader,library,settings,name,connection,trust,credentials,versions,kernel,round trip,bandwidth"
+            .split(',')
+    {
+        ensure!(report.contains(&format!("ok    {check} ")), "no {check}: {report}");
+    }
+    ensure!(report.contains("until you run `telecl install`") && report.contains("MB/s down"), "{report}");
+    Ok(())
+}
+
+fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
+    let (good, closed): (Invite, _) =
+        (world.server.url.parse()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
+    let (full, vendors) = (Server::configured(Transport::Tls, "max_sessions = 0")?, tempfile::tempdir()?);
+    for (url, check, advice) in [
+        (String::new(), "settings", "`telecl login`"),
+        ("gpu1".into(), "settings", "expected an invite"),
+        (format!("tcp://{closed}"), "connection", "that telecld is running"),
+        (Invite { pin: [0; 32], ..good }.to_url(), "trust", "ask its operator"),
+        (world.server.invite("late", &["--valid-for", "0s"])?, "credentials", "ask the server's operator"),
+        (full.url.clone(), "kernel", "gives no device"),
+    ] {
+        fails(&run(&mut doctor(&url))?, check, advice)?;
+    }
+    fs::write(vendors.path().join("telecl.icd"), "/gone/libtelecl.so")?;
+    let mut command = doctor(&world.local.url);
+    let output = run(command
+        .env("OCL_ICD_VENDORS", vendors.path())
+        .env("TELECL_DEVICE", "1")
+        .env("TELECL_MATCH", "abacus"))?;
+    fails(&output, ".icd file", "run `telecl install`")?;
+    fails(&output, "settings", "did you mean TELECL_DEVICES?")?;
+    fails(&output, "devices", "no device fits `abacus`")
+}
+
+fn the_doctors_name_a_missing_loader_and_missing_rights_in_a_namespace(_: &World) -> Result<()> {
+    let (namespace, state) = (Namespace::new()?, tempfile::tempdir()?);
+    namespace.shell(
+        "for loader in $(PATH=$PATH:/sbin ldconfig -p | sed -n 's/.*libOpenCL.so.1 .*=> //p'); do mount --bind /dev/null $loader; done
+         mount -t tmpfs none /mnt; touch /mnt/null; mount --bind /dev/null /mnt/null; mount --move /mnt /dev
+         mkdir /dev/dri; touch /dev/dri/renderD128; chmod 0 /dev/dri/renderD128",
+    )?;
+    let output =
+        run(namespace.command(built("telecl")).arg("doctor").env("TELECL_SERVERS", "tcp://gpu1.invalid:1"))?;
+    fails(&output, "loader", "ocl-icd-libopencl1").and(fails(&output, "name", "check its spelling"))?;
+    let mut command = namespace.command("setpriv");
+    command
+        .args(["--bounding-set=-all", "--inh-caps=-all"])
+        .arg(built("telecld"))
+        .arg("doctor")
+        .arg("--state-dir");
+    let output = run(command.arg(state.path()))?;
+    fails(&output, "device", "ocl-icd-libopencl1").and(fails(
+        &output,
+        "rights",
+        "renderD128: add the user to",
+    ))
+}
+
+fn the_servers_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
+    let (state, vendors) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let doctor = |address: &str| {
+        let mut command = telecld();
+        command.args(["doctor", "--listen", address, "--state-dir"]).arg(state.path());
+        command
+    };
+    let report = run(&mut doctor("127.0.0.1:0"))?.success()?.stdout;
+    ensure!(report.contains("ok    device       #1 ") && report.contains("ok    sandbox "), "{report}");
+    ensure!(world.server.manage(&["doctor"])?.success()?.stdout.contains("it is running"));
+    fails(&run(&mut doctor(&world.server.address))?, "listen", "choose another")?;
+    fails(&run(doctor("127.0.0.1:0").arg("--no-sandbox"))?, "sandbox", "turned off")?;
+    fails(
+        &run(doctor("127.0.0.1:0").env("OCL_ICD_VENDORS", vendors.path()))?,
+        "driver",
+        "has no driver's .icd file",
+    )?;
+    fs::write(vendors.path().join("gone.icd"), "/gone/libgone.so")?;
+    fails(
+        &run(doctor("127.0.0.1:0").env("OCL_ICD_VENDORS", vendors.path()))?,
+        "driver",
+        "install that driver again",
+    )
+}
