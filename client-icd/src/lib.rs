@@ -1,9 +1,11 @@
 //! `libtelecl.so`: an OpenCL driver whose devices are on other machines.
 //!
-//! Each layer uses only those after it: `ffi`, `api`, `objects` and `shadow`, `session` and `farm`, `transport`.
+//! Each layer uses only those after it: `ffi`, `api`, `startup`, `objects`, `shadow`, `session` and `farm`,
+//! `settings`, `transport`.
 
 mod api;
 mod capabilities;
+pub mod condition;
 pub mod farm;
 #[allow(unsafe_code)]
 mod ffi;
@@ -16,6 +18,7 @@ mod objects;
 mod session;
 pub mod settings;
 mod shadow;
+mod startup;
 mod stats;
 mod trace;
 pub mod transport;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Args};
 use telecl_proto::settings::{Error, File, Sources, misspelt_variables, time, user_folder};
 
-use crate::farm::Condition;
+use crate::condition::Condition;
 use crate::transport::Credentials;
 
 pub const PREFIX: &str = "TELECL";

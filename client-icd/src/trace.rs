@@ -110,12 +110,8 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn new(queue: Id, label: Option<String>) -> Option<Self> {
-        now().map(|enqueued| Self {
-            name: label.unwrap_or_else(|| crate::stats::current().into()),
-            queue,
-            enqueued,
-        })
+    pub fn new(queue: Id, name: impl FnOnce() -> String) -> Option<Self> {
+        now().map(|enqueued| Self { name: name(), queue, enqueued })
     }
 
     pub fn end(self, times: &[u64]) {

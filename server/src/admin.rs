@@ -11,7 +11,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::front::sessions::Summary;
 use crate::state::StateDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +28,19 @@ pub enum Request {
 
 /// The sessions that the request was about.
 pub type Answer = Vec<Summary>;
+
+/// A row of `telecld sessions`.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub identity: String,
+    pub source: String,
+    pub pid: u32,
+    pub seconds: u64,
+    pub memory_bytes: u64,
+    pub devices: Vec<String>,
+    pub connected: bool,
+}
 
 /// The folder of sockets, held open: a socket's path must be short, and that of the state directory need not be.
 pub struct Folder(File);

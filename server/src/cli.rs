@@ -13,7 +13,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::front::identity::Name;
-use crate::settings::{LogFormat, Options, PREFIX, Places, Settings};
+use crate::front::settings::{LogFormat, Options, PREFIX, Places, Settings};
 use crate::state::{self, StateDir};
 use crate::{commands, doctor, front, worker};
 

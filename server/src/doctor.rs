@@ -13,8 +13,8 @@ use crate::front::authority::Authority;
 use crate::front::certificates::Certificates;
 use crate::front::listen::{Address, Listener};
 use crate::front::quota::name_of;
+use crate::front::settings::{Options, PREFIX, Settings};
 use crate::front::{self, spawn};
-use crate::settings::{Options, PREFIX, Settings};
 
 /// The folders and the starts of the names of the files through which drivers reach GPUs.
 const DEVICE_FILES: [(&str, &str); 4] =

@@ -10,7 +10,6 @@ mod driver;
 mod front;
 mod meter;
 mod sandbox;
-mod settings;
 mod state;
 mod tls;
 mod worker;

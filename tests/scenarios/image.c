@@ -133,7 +133,9 @@ SCENARIO_IF(has_images, image_formats_and_errors_are_the_drivers) {
                                 &count));
   SAME(digest(formats, count * sizeof *formats));
   cl_mem image = image_of(&SHAPES[3], 0, 0, 0, NULL);
-  SAME(CODE(clCreateImage2D, context, 0, (&(cl_image_format){CL_RGB, CL_FLOAT}), 4, 4, 0, NULL));
+  cl_int unlisted = CODE(clCreateImage2D, context, 0, (&(cl_image_format){CL_RGB, CL_FLOAT}), 4, 4, 0, NULL);
+  // NVIDIA's driver makes it, and then cannot use it.
+  SAME(unlisted ? unlisted : remote ? 0 : CL_IMAGE_FORMAT_NOT_SUPPORTED);
   SPECIFIED(CODE(clCreateImage2D, context, 0, &RGBA, (size_t)1 << 24, 4, 0, NULL), CL_INVALID_IMAGE_SIZE);
   EXPECT(CODE(clCreateImage2D, context, 0, NULL, 4, 4, 0, NULL), CL_INVALID_IMAGE_FORMAT_DESCRIPTOR);
   EXPECT(clEnqueueReadImage(queue, image, CL_TRUE, XYZ(39, 0, 0), XYZ(2, 1, 1), 0, 0, host, ALONE),

@@ -1,14 +1,20 @@
 // Work whose time and memory the benchmark measures, `parameter` times over.
 #include "scenario.h"
 
-PROGRAM(launch_without_waiting) {
-  cl_kernel kernel = adder();
-  cl_mem counter = zeroed(4);
+// Has `kernel` add 1 to a new buffer, so that all is set up before the measuring starts.
+static cl_mem warm_up(cl_kernel kernel) {
+  cl_mem counter = zeroed(64);
   SET(kernel, 0, counter);
   SET(kernel, 1, 1);
   OK(launch(queue, kernel, 1, ALONE));
   EXPECT(first_word(counter), 1);
   pause_at("before");
+  return counter;
+}
+
+PROGRAM(launch_without_waiting) {
+  cl_kernel kernel = adder();
+  cl_mem counter = warm_up(kernel);
   for (long i = 0; i < parameter; i++) OK(launch(queue, kernel, 1, ALONE));
   EXPECT(first_word(counter), 1 + parameter);
   pause_at("after");
@@ -16,12 +22,7 @@ PROGRAM(launch_without_waiting) {
 
 PROGRAM(hold_many_objects) {
   cl_kernel first = adder();
-  cl_mem last = zeroed(64);
-  SET(first, 0, last);
-  SET(first, 1, 1);
-  OK(launch(queue, first, 1, ALONE));
-  EXPECT(first_word(last), 1);
-  pause_at("before");
+  cl_mem last = warm_up(first);
   for (long i = 0; i < parameter; i++) {
     cl_kernel kernel = MAKE(clCloneKernel, first);
     SET(kernel, 0, last = zeroed(64));

@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::{copying, nothing};
 use super::properties::pairs;
-use super::{Enqueued, On, flags, svm};
+use super::{Enqueued, On, flags, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -55,7 +55,9 @@ pub fn create(
         buffer.allocation = Some(allocation);
         (command.svm_address, contents) = (address as u64, None);
     }
-    if size <= INLINE_BYTES && contents.as_ref().map_or(Ok(true), |host| svm::is_on_host(&context, host))? {
+    if size <= INLINE_BYTES
+        && contents.as_ref().map_or(Ok(true), |host| transfer::is_on_host(&context, host))?
+    {
         command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
     } else if size > INLINE_BYTES {
         context.session.open_lanes();
@@ -72,7 +74,7 @@ pub fn create(
         context.session.post_or_call(Body::CreateBuffer(command), waits)?;
     }
     if let Some(contents) = contents {
-        svm::load(&context, buffer.place([0; 3]), contents)?;
+        transfer::load(&context, buffer.place([0; 3]), contents)?;
     }
     let buffer = Arc::new(buffer);
     for &address in &buffer.addresses {
@@ -175,7 +177,7 @@ pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
     let extent = Extent::new(region, 1)?;
     let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
     let (offset, layout) = in_host.locate(extent)?;
-    let job = svm::transfer(&on, is_read, place, host.region(offset, layout)?)?;
+    let job = transfer::job(&on, is_read, place, host.region(offset, layout)?)?;
     on.submit(command_type, job.blocking(is_blocking))
 }
 

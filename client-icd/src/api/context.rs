@@ -12,8 +12,9 @@ use telecl_proto::{ClResult, ensure};
 use super::properties::pairs;
 use super::{Info, device, info};
 use crate::guest;
-use crate::objects::{Context, Device, Object, Platform, handle, platforms};
+use crate::objects::{Context, Device, Object, Platform, handle};
 use crate::session::Listener;
+use crate::startup::platforms;
 
 /// The platform that the properties name, and those that the driver is to judge.
 fn parse(properties: &[isize]) -> ClResult<(Option<Arc<Platform>>, Vec<i64>)> {

@@ -12,7 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::buffer::LARGE_BYTES;
 use super::enqueue::copying;
-use super::{Enqueued, Info, On, flags, info, svm};
+use super::{Enqueued, Info, On, flags, info, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -168,7 +168,7 @@ pub fn create(
     if let Some(parent) = parent {
         image.place_within(parent, 0)?;
     } else if let Some(host) = host {
-        svm::load(&context, image.place([0; 3]), host.region(0, given)?)?;
+        transfer::load(&context, image.place([0; 3]), host.region(0, given)?)?;
         image.host = is_used.then_some(host);
     }
     Ok(Arc::new(image))
@@ -248,7 +248,7 @@ pub fn transfer(
     let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
     let is_read = command_type == CL_COMMAND_READ_IMAGE;
     flags::check_host_access(&area.image, is_read)?;
-    let job = svm::transfer(&on, is_read, place, host)?;
+    let job = transfer::job(&on, is_read, place, host)?;
     on.submit(command_type, job.blocking(is_blocking))
 }
 

@@ -19,6 +19,7 @@ mod properties;
 pub mod queue;
 pub mod sampler;
 pub mod svm;
+mod transfer;
 pub mod usm;
 
 pub use enqueue::{Enqueued, On};

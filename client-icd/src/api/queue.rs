@@ -8,6 +8,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{CreateQueue, Marker, SetDefaultDeviceQueue, reply};
 use telecl_proto::{ClResult, ensure};
 
+use super::properties::pairs;
 use super::{Enqueued, Info, On, info};
 use crate::objects::{Context, Device, Job, Object, Queue};
 use crate::session::LOST;
@@ -33,11 +34,10 @@ pub fn create_with_properties(
     properties: Vec<u64>,
 ) -> ClResult<Arc<Queue>> {
     context.check_device(&device)?;
-    let pairs = || properties.chunks_exact(2).map(|pair| (pair[0], pair[1]));
-    let find = |wanted: u32| pairs().find(|&(key, _)| key == u64::from(wanted)).map(|(_, value)| value);
-    let known = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE, HINTS[0].0, HINTS[1].0];
-    // A key that is unknown or given twice makes the list longer than the known keys in it.
-    ensure(known.into_iter().filter_map(find).count() == pairs().count(), CL_INVALID_VALUE)?;
+    let pairs = pairs(&properties, CL_INVALID_VALUE).collect::<ClResult<Vec<_>>>()?;
+    let find = |wanted: u32| pairs.iter().find(|(key, _)| *key == u64::from(wanted)).map(|&(_, value)| value);
+    let known = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE, HINTS[0].0, HINTS[1].0].map(u64::from);
+    ensure(pairs.iter().all(|(key, _)| known.contains(key)), CL_INVALID_VALUE)?;
 
     let flags = find(CL_QUEUE_PROPERTIES).unwrap_or(0);
     let on_device = flags & CL_QUEUE_ON_DEVICE != 0;

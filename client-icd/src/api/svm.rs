@@ -9,16 +9,17 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::extent::range_within;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Fill, Place, SlabKind, place};
+use telecl_proto::v1::{Fill, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
-use super::enqueue::{copying, nothing};
+use super::enqueue::nothing;
 use super::memory::MIGRATION_FLAGS;
+use super::transfer::{self, on_device, place, reach};
 use super::{Enqueued, On, event, flags, map};
-use crate::host::{HostPtr, HostRegion};
-use crate::objects::{Context, Device, Job, Traffic};
+use crate::host::HostPtr;
+use crate::objects::{Context, Device, Job};
 use crate::session::callbacks::Callback;
-use crate::shadow::{Allocation, Class, Mapping, Reach};
+use crate::shadow::{Allocation, Class, Mapping};
 
 /// Beyond this, drivers refuse an alignment.
 const LARGEST_ALIGNMENT: u32 = 64 << 10;
@@ -49,67 +50,6 @@ pub fn check_support(on: &On) -> ClResult {
 fn holder(on: &On, address: usize, size: usize) -> ClResult<Arc<Allocation>> {
     let allocation = on.context().shadow.find(address).ok_or(CL_INVALID_VALUE)?;
     range_within(address, size, allocation.range.end).map(|_| allocation)
-}
-
-fn place(address: usize) -> Place {
-    Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
-}
-
-/// The allocation of a box of host memory, if a command should use the device's copy of it.
-fn on_device(
-    context: &Context,
-    host: &HostRegion,
-    is_gated: impl FnOnce() -> bool,
-) -> ClResult<Option<Arc<Allocation>>> {
-    let (range, shadow) = (host.addresses(), &context.shadow);
-    let Some(allocation) = shadow.find(range.start) else {
-        // It may have been freed, even with its slab, or run into an allocation from outside.
-        let is_sound = !shadow.is_reserved(range) && (!shadow.has_been_used() || host.exists());
-        return ensure(is_sound, CL_INVALID_VALUE).map(|()| None);
-    };
-    ensure(range.end <= allocation.range.end, CL_INVALID_VALUE)?;
-    Ok((allocation.kind().is_twinned() || !shadow.is_writable(&allocation, &range, is_gated()))
-        .then_some(allocation))
-}
-
-/// The device's copy of a box of host memory, which the command now reaches.
-fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
-    on.reaches(allocation, host.addresses(), is_written);
-    place_of(host)
-}
-
-fn place_of(host: &HostRegion) -> Place {
-    let (row_pitch, slice_pitch) = (host.layout().row_pitch() as u64, host.layout().slice_pitch() as u64);
-    Place { row_pitch, slice_pitch, ..place(host.addresses().start) }
-}
-
-/// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
-pub(super) fn transfer(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
-    Ok(
-        match on_device(on.context(), &host, || on.is_gated())?
-            .map(|allocation| reach(on, allocation, &host, is_read))
-        {
-            Some(shared) if is_read => copying(at, shared, host.extent()),
-            Some(shared) => copying(shared, at, host.extent()),
-            None if is_read => Job::new(Traffic::Read(at, host, None)),
-            None => Job::new(Traffic::Write(at, host, None)),
-        },
-    )
-}
-
-/// Whether the host's own copy of a box is the true one.
-pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool> {
-    Ok(on_device(context, host, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
-}
-
-/// Gives a new object its first contents.
-pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
-    let Some(allocation) = on_device(context, &from, || false)? else {
-        return context.load(Job::new(Traffic::Write(to, from, None)));
-    };
-    let mut reach = Reach::default();
-    reach.add(allocation, from.addresses(), false);
-    context.load(Job { reach, ..copying(place_of(&from), to, from.extent()) })
 }
 
 pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
@@ -164,8 +104,8 @@ pub fn copy(
         };
     }
     let job = match (target, source) {
-        (Some(target), _) => transfer(&on, false, reach(&on, target, &to, true), from)?,
-        (None, Some(source)) => transfer(&on, true, reach(&on, source, &from, false), to)?,
+        (Some(target), _) => transfer::job(&on, false, reach(&on, target, &to, true), from)?,
+        (None, Some(source)) => transfer::job(&on, true, reach(&on, source, &from, false), to)?,
         (None, None) => return on_host(on, command_type, is_blocking, Box::new(move || to.copy_from(&from))),
     };
     on.submit(command_type, job.blocking(is_blocking))

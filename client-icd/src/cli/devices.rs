@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 use opencl_sys::*;
 use serde::Serialize;
+use telecl::condition::kind_of;
 use telecl::farm::{self, Listed};
 use telecl::settings::Settings;
 use telecl_proto::text;
@@ -64,7 +65,7 @@ fn describe(Listed { front, inventory }: &Listed) -> impl Iterator<Item = Device
             address: front.target.to_string(),
             platform: platform.info.as_ref()?.text(CL_PLATFORM_NAME),
             name: info.text(CL_DEVICE_NAME),
-            kind: farm::kind_of(info),
+            kind: kind_of(info),
             compute_units: info.number(CL_DEVICE_MAX_COMPUTE_UNITS),
             memory_bytes: info.number(CL_DEVICE_GLOBAL_MEM_SIZE),
             driver: info.text(CL_DRIVER_VERSION),

@@ -1,6 +1,5 @@
 //! From the URLs in the settings to the devices that a program is to see.
 
-mod condition;
 mod keeper;
 mod names;
 mod place;
@@ -9,10 +8,10 @@ mod survey;
 use telecl_proto::placement::narrow;
 use telecl_proto::v1::Inventory;
 
+use crate::condition::{self, Condition};
 use crate::guest;
 use crate::settings::{Count, Settings};
 use crate::transport::{Error, Fault, Front, Url, aside};
-pub use condition::{Condition, kind_of};
 pub use keeper::release_leases;
 use survey::Survey;
 

@@ -8,12 +8,12 @@ use telecl_proto::placement::{Chooser, SAMPLE, Step, narrow};
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
 
+use super::Listed;
 use super::keeper::Keeper;
 use super::survey::Survey;
-use super::{Listed, condition};
-use crate::guest;
 use crate::settings::Settings;
 use crate::transport::{Error, Target, Url, aside};
+use crate::{condition, guest};
 
 /// How often a client that is waiting asks again, give or take a half.
 const POLL: Duration = Duration::from_millis(400);

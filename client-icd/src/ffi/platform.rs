@@ -8,7 +8,8 @@ use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
 use crate::api::device;
-use crate::objects::{Device, Object, Platform, handle, platforms};
+use crate::objects::{Device, Object, Platform, handle};
+use crate::startup::platforms;
 
 /// More than any device has compute units.
 const PARTITION_WORDS: usize = 1 << 16;

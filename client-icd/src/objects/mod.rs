@@ -17,7 +17,7 @@ pub use handle::{Handle, Object};
 pub use job::{Job, Traffic};
 pub use kernel::{Argument, Function, Kernel, Shape};
 pub use memory::{Image, Memory, MemoryKind, Pipe, Sampler};
-pub use platform::{Device, Platform, platforms};
+pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Program};
 pub use queue::Queue;
 

@@ -1,24 +1,18 @@
 //! Platforms and devices: one platform for each driver of each server.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
-use telecl_proto::route::INSIDE_SERVER;
-use telecl_proto::v1::{Answers, DeviceDescription, Id, PlatformDescription};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use telecl_proto::v1::{Answers, DeviceDescription, Id, Inventory, PlatformDescription};
 
 use super::handle::{self, object};
 use super::{Handle, Object};
-use crate::farm::{self, Listed};
-use crate::session::{self, Session};
-use crate::settings::Settings;
+use crate::session::Session;
 use crate::transport::Front;
-use crate::{capabilities, guest, host, stats, trace};
+use crate::{capabilities, guest, stats};
 
 /// A server, and the session with it once a program needs one. Listing devices does not.
 struct Host {
@@ -51,68 +45,14 @@ pub struct Device {
 }
 object!(Device, CL_INVALID_DEVICE);
 
-/// The platforms of all servers that answered when a program first asked.
-pub fn platforms() -> &'static [Arc<Platform>] {
-    static PLATFORMS: OnceLock<Vec<Arc<Platform>>> = OnceLock::new();
-    PLATFORMS.get_or_init(|| match std::env::var_os(INSIDE_SERVER).is_none().then(|| Settings::load(None)) {
-        Some(Ok(settings)) => discover(&settings),
-        Some(Err(error)) => {
-            guest::warn(error);
-            Vec::new()
-        }
-        None => Vec::new(),
-    })
-}
-
-fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
-    start_reports(settings);
-    if settings.servers.is_empty() {
-        Settings::misspelt_variables().into_iter().for_each(guest::warn);
-    }
-    host::SCANS.store(settings.scan, Ordering::Relaxed);
-    let mut platforms = Vec::new();
-    for Listed { front: server, inventory } in farm::choose(settings) {
-        let round_trips = server.url.round_trips_to_call() + usize::from(server.lease.is_some());
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
-        let is_capped = inventory.loads.iter().any(|load| load.max_sessions.is_some());
-        let host =
-            Arc::new(Host { server, is_capped, is_synchronous: settings.sync, session: Mutex::default() });
-        platforms
-            .extend(inventory.platforms.into_iter().map(|description| Platform::new(&host, description)));
-    }
-    platforms
-}
-
-fn start_reports(settings: &Settings) {
-    match settings.log.as_deref().filter(|filter| !filter.is_empty()).map(str::parse::<Targets>) {
-        Some(Ok(filter)) => {
-            let lines =
-                tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-            // The library's copy of `tracing` is its own, so no other subscriber can be in the way.
-            let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
-        }
-        Some(Err(error)) => guest::warn(format_args!("TELECL_LOG: {error}")),
-        None => {}
-    }
-    if settings.stats {
-        stats::enable();
-    }
-    if let Some(path) = &settings.trace
-        && let Err(error) = trace::start(path)
-    {
-        guest::warn(format_args!("TELECL_TRACE: cannot write {path}: {error}"));
-    }
-    guest::at_exit(|| {
-        session::say_goodbye();
-        farm::release_leases();
-        if let Err(error) = trace::finish() {
-            guest::warn(format_args!("TELECL_TRACE: {error}"));
-        }
-        guest::write_all(rustix::stdio::stderr(), stats::report().unwrap_or_default().as_bytes());
-    });
-}
-
 impl Platform {
+    /// Those of one server. With `is_synchronous`, every command waits for its answer.
+    pub fn all_of(server: Front, inventory: Inventory, is_synchronous: bool) -> Vec<Arc<Self>> {
+        let is_capped = inventory.loads.iter().any(|load| load.max_sessions.is_some());
+        let host = Arc::new(Host { server, is_capped, is_synchronous, session: Mutex::default() });
+        inventory.platforms.into_iter().map(|description| Self::new(&host, description)).collect()
+    }
+
     fn new(host: &Arc<Host>, description: PlatformDescription) -> Arc<Self> {
         let platform = Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),

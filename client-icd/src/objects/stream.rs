@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, check, ensure};
 
 use super::{Context, Job, Traffic};
 use crate::session::{Aftermath, Completion, Direction, Pending, Session};
-use crate::trace;
+use crate::{stats, trace};
 
 /// A queue on the server, and what the client knows of its progress.
 pub(super) struct Stream {
@@ -119,7 +119,8 @@ impl Stream {
             && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
         let is_quiet =
             returns_early || !(is_visible || is_blocking || kept.is_some() || on_success.is_some());
-        let traced = trace::Command::new(self.id, label).filter(|_| !is_finish);
+        let traced = trace::Command::new(self.id, || label.unwrap_or_else(|| stats::current().into()))
+            .filter(|_| !is_finish);
         let completion =
             (!is_quiet || traced.is_some() || returns_early || payload.is_some() || using.is_some())
                 .then(|| Completion::new(session, CL_QUEUED, gate));

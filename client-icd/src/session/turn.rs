@@ -16,15 +16,15 @@ use super::{LOST, Session};
 const SPIN: Duration = Duration::from_micros(200);
 
 pub(super) struct Turns {
-    driver: Mutex<Option<usize>>,
+    reader: Mutex<Option<usize>>,
     changed: Condvar,
-    /// Wakes the driver for what another thread has done.
+    /// Wakes the reader for what another thread has done.
     bell: Bell,
 }
 
 impl Turns {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { driver: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()? })
+        Ok(Self { reader: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()? })
     }
 }
 
@@ -33,21 +33,21 @@ impl Session {
         let over = || done() || self.drained.load(SeqCst);
         let mut flushed = false;
         loop {
-            let mut driver = self.turns.driver.lock();
-            if driver.is_none() {
-                *driver = Some(this_thread());
-                drop(driver);
+            let mut reader = self.turns.reader.lock();
+            if reader.is_none() {
+                *reader = Some(this_thread());
+                drop(reader);
                 self.drive(&over);
-                *self.turns.driver.lock() = None;
+                *self.turns.reader.lock() = None;
                 self.turns.changed.notify_all();
                 break;
             } else if !std::mem::replace(&mut flushed, true) {
-                drop(driver);
+                drop(reader);
                 self.flush();
             } else if over() {
                 break;
             } else {
-                self.turns.changed.wait(&mut driver);
+                self.turns.changed.wait(&mut reader);
             }
         }
         if done() { Ok(()) } else { Err(LOST) }
@@ -104,7 +104,7 @@ impl Session {
 
     /// Has every waiter look again at what it waits for.
     pub(super) fn wake(&self) {
-        if self.turns.driver.lock().is_some_and(|driver| driver != this_thread()) {
+        if self.turns.reader.lock().is_some_and(|reader| reader != this_thread()) {
             self.turns.bell.ring();
         }
         self.turns.changed.notify_all();

@@ -17,7 +17,8 @@ mod process;
 pub mod quota;
 mod route;
 mod service;
-pub mod sessions;
+mod sessions;
+pub mod settings;
 mod site;
 pub mod spawn;
 mod usage;
@@ -33,13 +34,13 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::settings::Settings;
 use authority::Authority;
 use certificates::Certificates;
 use listen::{Address, Listener};
 use manage::Manager;
 use route::Router;
 use service::Service;
+use settings::Settings;
 use site::Site;
 use workers::Workers;
 

@@ -6,7 +6,6 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
 use telecl_proto::placement::{Board, Limits};
 use telecl_proto::v1::Id;
 
@@ -14,6 +13,7 @@ use super::identity::{Identity, Pass};
 use super::process::Process;
 use super::site::Served;
 use super::usage::Use;
+use crate::admin::Summary;
 use crate::control::Order;
 
 /// How many ended sessions' reasons are kept, for their clients to ask.
@@ -37,19 +37,6 @@ impl Session {
     pub fn use_of(&self, device: &Served) -> Use {
         self.uses.get(&device.id).copied().unwrap_or_default()
     }
-}
-
-/// A row of `telecld sessions`.
-#[derive(Serialize, Deserialize)]
-pub struct Summary {
-    pub id: String,
-    pub identity: String,
-    pub source: String,
-    pub pid: u32,
-    pub seconds: u64,
-    pub memory_bytes: u64,
-    pub devices: Vec<String>,
-    pub connected: bool,
 }
 
 pub struct Sessions {

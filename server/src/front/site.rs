@@ -14,7 +14,7 @@ use super::identity::Identity;
 use super::metrics::Metrics;
 use super::quota::name_of;
 use super::sessions::Sessions;
-use crate::settings::Settings;
+use super::settings::Settings;
 
 pub struct Site {
     pub settings: Settings,

@@ -9,8 +9,8 @@ use telecl_proto::v1::{Inventory, PlatformDescription};
 use tokio::process::{Child, Command};
 
 use super::identity::Identity;
+use super::settings::Settings;
 use crate::control::{Confinement, Control, GAP, Order};
-use crate::settings::Settings;
 
 /// How the names of the variables start that loaders and drivers read. Others may hold secrets.
 const PASSED_ON: &str = "

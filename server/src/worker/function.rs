@@ -9,11 +9,9 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::answers::until_nul;
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{Answers, BoundKernel, KernelDescription, Parameter, ParameterKind};
+use telecl_proto::v1::{Answers, KernelDescription, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
-use super::registry::Registry;
-use super::schedule::HostQueue;
 use super::{ptx, signature};
 use crate::driver::{self, Argument, Context, Device, Event, Indirect, Kernel, Order, Queue, Range};
 
@@ -27,7 +25,7 @@ pub struct Program {
 pub struct Function {
     program: Arc<driver::Program>,
     name: Bytes,
-    parameters: Vec<Parameter>,
+    pub parameters: Vec<Parameter>,
     loaded: RefCell<Loaded>,
 }
 
@@ -41,9 +39,10 @@ struct Loaded {
 
 /// A function with its arguments resolved, which keeps them alive while the launch is held.
 pub struct Call {
-    context: Arc<Context>,
-    function: Rc<Function>,
-    arguments: Vec<Option<(Value, Argument)>>,
+    pub context: Arc<Context>,
+    pub function: Rc<Function>,
+    /// One for each parameter.
+    pub arguments: Vec<Option<(Value, Argument)>>,
     pub indirect: Indirect,
 }
 
@@ -133,35 +132,6 @@ impl Loaded {
 }
 
 impl Call {
-    pub fn resolve(registry: &Registry, kernel: Option<BoundKernel>) -> ClResult<Self> {
-        let kernel = kernel.ok_or(CL_INVALID_KERNEL)?;
-        let program: Rc<Program> = registry.get(kernel.program)?;
-        let function =
-            program.functions.borrow().get(kernel.index as usize).cloned().ok_or(CL_INVALID_KERNEL)?;
-        ensure(kernel.arguments.len() == function.parameters.len(), CL_INVALID_KERNEL_ARGS)?;
-        let arguments = (kernel.arguments.into_iter().zip(&function.parameters))
-            .map(|(argument, parameter)| {
-                argument
-                    .value
-                    .map(|value| {
-                        resolve(registry, &program.context, &value, parameter)
-                            .map(|argument| (value, argument))
-                    })
-                    .transpose()
-            })
-            .collect::<ClResult<_>>()?;
-        let indirect = Indirect {
-            slabs: kernel
-                .indirect
-                .iter()
-                .map(|&address| registry.slab_at(address))
-                .collect::<ClResult<_>>()?,
-            kinds: kernel.indirect_kinds,
-            buffers: registry.get_all(&kernel.addressed)?,
-        };
-        Ok(Self { context: program.context.clone(), function, arguments, indirect })
-    }
-
     /// The bytes of its arguments that are passed by value.
     pub fn data_bytes(&self) -> usize {
         self.arguments
@@ -232,38 +202,4 @@ impl Call {
             CL_INVALID_WORK_GROUP_SIZE,
         )
     }
-}
-
-/// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
-fn resolve(
-    registry: &Registry,
-    context: &Arc<Context>,
-    value: &Value,
-    parameter: &Parameter,
-) -> ClResult<Argument> {
-    use ParameterKind as Kind;
-    Ok(match (value, parameter.kind()) {
-        (Value::Data(data), Kind::Value | Kind::Opaque) => {
-            ensure(
-                parameter.sizes.is_empty() || parameter.sizes.contains(&(data.len() as u64)),
-                CL_INVALID_ARG_SIZE,
-            )?;
-            Argument::Data(data.clone())
-        }
-        (Value::Local(size), Kind::Local) => Argument::Local(*size as usize),
-        (Value::Svm(0), Kind::Pointer) => Argument::Null,
-        (Value::Svm(address), Kind::Pointer) => Argument::Svm(registry.slab_at(*address)?, *address as usize),
-        (Value::Usm(address), Kind::Pointer) => {
-            Argument::Usm(context.clone(), registry.slab_at(*address).ok(), *address as usize)
-        }
-        (Value::DeviceAddress(address), Kind::Pointer) => Argument::DeviceAddress(context.clone(), *address),
-        (Value::Memory(id), Kind::Pointer | Kind::Image | Kind::Pipe | Kind::Opaque) => {
-            Argument::Memory(registry.get(Some(*id))?)
-        }
-        (Value::Sampler(id), Kind::Sampler | Kind::Opaque) => Argument::Sampler(registry.get(Some(*id))?),
-        (Value::Queue(id), Kind::Queue | Kind::Opaque) => {
-            Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.clone())
-        }
-        _ => return Err(CL_INVALID_ARG_VALUE),
-    })
 }

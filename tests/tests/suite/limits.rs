@@ -72,13 +72,14 @@ fn objects_are_refused_past_their_limit_until_one_is_released(_: &World) -> Resu
     with_server(async |server| {
         let mut bare = Bare::open(server, None).await?;
         // A creation that fails leaves its error under its id, which costs the driver nothing.
-        let failing = |_| Command {
+        let failing = || Command {
             call: 0,
             body: Some(Body::CreateSampler(CreateSampler { id: Some(Id::mint()), ..Default::default() })),
         };
-        for _ in 0..128 {
+        // It has its devices, a context, a queue and a buffer already.
+        for batch in (0..(1 << 22) - 3 - bare.devices).collect::<Vec<_>>().chunks(1 << 15) {
             bare.sequence += 1;
-            let commands = (0..1 << 15).map(failing).collect();
+            let commands = batch.iter().map(|_| failing()).collect();
             bare.commands.send(CommandBatch { sequence: bare.sequence, acknowledged: 0, commands }).await?;
         }
         assert_eq!(bare.call(bare.create_buffer(Id::mint(), 4)).await?, CL_OUT_OF_HOST_MEMORY);

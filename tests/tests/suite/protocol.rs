@@ -51,6 +51,7 @@ pub struct Bare {
     pub context: Option<Id>,
     pub queue: Option<Id>,
     pub buffer: Id,
+    pub devices: usize,
 }
 
 impl Bare {
@@ -79,6 +80,7 @@ impl Bare {
             context,
             queue,
             buffer,
+            devices: inventory.loads.len(),
         };
         bare.post(
             Body::CreateContext(CreateContext {

@@ -13,9 +13,6 @@ use super::Handlers;
 use crate::driver::{Context, Location, Queue};
 use crate::worker::schedule::{HostQueue, Work};
 
-/// The largest place that is written, if it cannot be filled.
-const WRITTEN_BYTES: usize = 256 << 20;
-
 impl Handlers {
     /// A queue goes once its context has no other user.
     pub(super) fn forget_idle_clearers(&mut self) {
@@ -26,7 +23,7 @@ impl Handlers {
     pub(super) fn clear(
         &mut self,
         context: &Arc<Context>,
-        locate: impl Fn() -> ClResult<Location>,
+        locate: impl FnOnce() -> ClResult<Location>,
     ) -> ClResult {
         if context.devices.iter().all(|device| device.is_cpu()) {
             return Ok(());
@@ -46,15 +43,7 @@ impl Handlers {
         } else {
             16
         };
-        let bytes = place.extent().bytes();
-        match self.schedule.clear(queue.clone(), Work::Fill(place, Bytes::from_static(&[0; 16][..pattern]))) {
-            // NVIDIA's driver makes images of some formats that it cannot fill.
-            Err(_) if bytes <= WRITTEN_BYTES => self.schedule.clear(
-                queue,
-                Work::Write { to: locate()?, data: vec![0; bytes].into(), runs: None, mirror: None },
-            ),
-            result => result,
-        }
+        self.schedule.clear(queue, Work::Fill(place, Bytes::from_static(&[0; 16][..pattern])))
     }
 }
 

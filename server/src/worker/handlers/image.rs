@@ -12,6 +12,18 @@ use crate::driver::{Context, ImageShape, Location, Memory, Sampler};
 impl Handlers {
     pub(super) fn create_image(&mut self, command: CreateImage) -> Outcome {
         let context: Arc<Context> = self.registry.get(command.context)?;
+        // NVIDIA's driver makes images of formats that it does not list, and fails on their first use.
+        let is_unlisted = || {
+            let listed = context.image_formats(command.flags, command.image_type);
+            listed.is_ok_and(|formats| !formats.iter().any(|&format| Some(format) == command.format))
+        };
+        match self.make_image(context.clone(), command) {
+            Err(CL_OUT_OF_RESOURCES) if is_unlisted() => Err(CL_IMAGE_FORMAT_NOT_SUPPORTED),
+            outcome => outcome,
+        }
+    }
+
+    fn make_image(&mut self, context: Arc<Context>, command: CreateImage) -> Outcome {
         let parent = command.parent.map(|id| self.registry.get::<Arc<Memory>>(Some(id))).transpose()?;
         let shape = ImageShape {
             format: command.format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?,

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{Launch, QueryKernel};
+use telecl_proto::v1::{BoundKernel, Launch, Parameter, ParameterKind, QueryKernel, argument};
 use telecl_proto::{ClResult, ensure};
 
 use super::{Handlers, Outcome};
-use crate::driver::{Device, Range};
-use crate::worker::function::Call;
+use crate::driver::{Argument, Context, Device, Indirect, Range};
+use crate::worker::function::{Call, Program};
+use crate::worker::registry::Registry;
 use crate::worker::schedule::{HostQueue, Work};
 
 impl Handlers {
     pub(super) fn launch(&self, launch: Launch) -> ClResult<Work> {
-        let call = Call::resolve(&self.registry, launch.kernel)?;
+        let call = self.bind(launch.kernel)?;
         ensure(call.is_complete(), CL_INVALID_KERNEL_ARGS)?;
         let global = launch.global.map(Into::into);
         let range = Range::new(
@@ -28,9 +29,32 @@ impl Handlers {
         Ok(Work::Launch(call, range))
     }
 
+    fn bind(&self, kernel: Option<BoundKernel>) -> ClResult<Call> {
+        let (kernel, registry) = (kernel.ok_or(CL_INVALID_KERNEL)?, &self.registry);
+        let program: Rc<Program> = registry.get(kernel.program)?;
+        let function =
+            program.functions.borrow().get(kernel.index as usize).cloned().ok_or(CL_INVALID_KERNEL)?;
+        ensure(kernel.arguments.len() == function.parameters.len(), CL_INVALID_KERNEL_ARGS)?;
+        let resolved =
+            |value, parameter| resolve(registry, &program.context, &value, parameter).map(|it| (value, it));
+        let arguments = (kernel.arguments.into_iter().zip(&function.parameters))
+            .map(|(argument, parameter)| argument.value.map(|value| resolved(value, parameter)).transpose())
+            .collect::<ClResult<_>>()?;
+        let indirect = Indirect {
+            slabs: kernel
+                .indirect
+                .iter()
+                .map(|&address| registry.slab_at(address))
+                .collect::<ClResult<_>>()?,
+            kinds: kernel.indirect_kinds,
+            buffers: registry.get_all(&kernel.addressed)?,
+        };
+        Ok(Call { context: program.context.clone(), function, arguments, indirect })
+    }
+
     pub(super) fn query_kernel(&mut self, command: QueryKernel) -> Outcome {
         let device: Arc<Device> = self.registry.get(command.device)?;
-        let kernel = Call::resolve(&self.registry, command.kernel)?.to_kernel(&device)?;
+        let kernel = self.bind(command.kernel)?.to_kernel(&device)?;
         let answer = match command.query.ok_or(CL_INVALID_VALUE)? {
             Query::WorkGroup(name) => kernel.work_group_info(&device, name),
             Query::SubGroup(query) => {
@@ -47,4 +71,39 @@ impl Handlers {
         };
         Ok(Some(Value::Answer(answer.into())))
     }
+}
+
+/// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
+fn resolve(
+    registry: &Registry,
+    context: &Arc<Context>,
+    value: &argument::Value,
+    parameter: &Parameter,
+) -> ClResult<Argument> {
+    use ParameterKind as Kind;
+    use argument::Value;
+    Ok(match (value, parameter.kind()) {
+        (Value::Data(data), Kind::Value | Kind::Opaque) => {
+            ensure(
+                parameter.sizes.is_empty() || parameter.sizes.contains(&(data.len() as u64)),
+                CL_INVALID_ARG_SIZE,
+            )?;
+            Argument::Data(data.clone())
+        }
+        (Value::Local(size), Kind::Local) => Argument::Local(*size as usize),
+        (Value::Svm(0), Kind::Pointer) => Argument::Null,
+        (Value::Svm(address), Kind::Pointer) => Argument::Svm(registry.slab_at(*address)?, *address as usize),
+        (Value::Usm(address), Kind::Pointer) => {
+            Argument::Usm(context.clone(), registry.slab_at(*address).ok(), *address as usize)
+        }
+        (Value::DeviceAddress(address), Kind::Pointer) => Argument::DeviceAddress(context.clone(), *address),
+        (Value::Memory(id), Kind::Pointer | Kind::Image | Kind::Pipe | Kind::Opaque) => {
+            Argument::Memory(registry.get(Some(*id))?)
+        }
+        (Value::Sampler(id), Kind::Sampler | Kind::Opaque) => Argument::Sampler(registry.get(Some(*id))?),
+        (Value::Queue(id), Kind::Queue | Kind::Opaque) => {
+            Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.clone())
+        }
+        _ => return Err(CL_INVALID_ARG_VALUE),
+    })
 }

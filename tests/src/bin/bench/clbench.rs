@@ -62,6 +62,9 @@ fn measure_peer(tools: &Tools, prefix: &Path, local: &[Time]) -> Result<Vec<Time
     Ok(times)
 }
 
+/// The peer stalls in this workload, which would flatter the mean.
+const STALLS: &str = "write_launch_read";
+
 pub fn compare(tools: &Tools, options: &Options) -> Result<()> {
     let clbench = tools.build("clbench")?;
     let local = measure(&mut direct(&clbench), &options.workloads)?;
@@ -83,9 +86,10 @@ pub fn compare(tools: &Tools, options: &Options) -> Result<()> {
         let cells = columns.iter().map(|column| cell(column).unwrap_or_default());
         row(&[format!("`{workload}` {unit}"), short(*value)].into_iter().chain(cells).collect::<Vec<_>>());
     }
-    if let [peer, tls, _, _] = &columns[..] {
-        // The peer stalls in this one, which would flatter the mean.
-        let compared = peer.times.iter().filter(|time| time.workload != "write_launch_read");
+    if let [peer, tls, _, _] = &columns[..]
+        && peer.times.iter().any(|time| time.workload != STALLS)
+    {
+        let compared = peer.times.iter().filter(|time| time.workload != STALLS);
         let logs: Vec<_> =
             compared.filter_map(|time| Some((time.value / tls.get(&time.workload)?).ln())).collect();
         let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();

@@ -11,9 +11,9 @@ use telecl_proto::placement::Limits;
 use telecl_proto::settings::{File, Sources, time, user_folder};
 use tracing_subscriber::filter::Targets;
 
-use crate::front::certificates::CertificateFiles;
-use crate::front::listen::Address;
-use crate::front::quota::{Quota, Quotas};
+use super::certificates::CertificateFiles;
+use super::listen::Address;
+use super::quota::{Quota, Quotas};
 use crate::state::StateDir;
 
 pub const PREFIX: &str = "TELECLD";

@@ -1,0 +1,74 @@
+//! Where the host side of a read or a write really is: in the program's memory, or in SVM on the device.
+
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::v1::{Place, place};
+use telecl_proto::{ClResult, ensure};
+
+use super::On;
+use super::enqueue::copying;
+use crate::host::HostRegion;
+use crate::objects::{Context, Job, Traffic};
+use crate::shadow::{Allocation, Reach};
+
+pub(super) fn place(address: usize) -> Place {
+    Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
+}
+
+/// The allocation of a box of host memory, if a command should use the device's copy of it.
+pub(super) fn on_device(
+    context: &Context,
+    host: &HostRegion,
+    is_gated: impl FnOnce() -> bool,
+) -> ClResult<Option<Arc<Allocation>>> {
+    let (range, shadow) = (host.addresses(), &context.shadow);
+    let Some(allocation) = shadow.find(range.start) else {
+        // It may have been freed, even with its slab, or run into an allocation from outside.
+        let is_sound = !shadow.is_reserved(range) && (!shadow.has_been_used() || host.exists());
+        return ensure(is_sound, CL_INVALID_VALUE).map(|()| None);
+    };
+    ensure(range.end <= allocation.range.end, CL_INVALID_VALUE)?;
+    Ok((allocation.kind().is_twinned() || !shadow.is_writable(&allocation, &range, is_gated()))
+        .then_some(allocation))
+}
+
+/// The device's copy of a box of host memory, which the command now reaches.
+pub(super) fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
+    on.reaches(allocation, host.addresses(), is_written);
+    place_of(host)
+}
+
+pub(super) fn place_of(host: &HostRegion) -> Place {
+    let (row_pitch, slice_pitch) = (host.layout().row_pitch() as u64, host.layout().slice_pitch() as u64);
+    Place { row_pitch, slice_pitch, ..place(host.addresses().start) }
+}
+
+/// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
+pub(super) fn job(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
+    Ok(
+        match on_device(on.context(), &host, || on.is_gated())?
+            .map(|allocation| reach(on, allocation, &host, is_read))
+        {
+            Some(shared) if is_read => copying(at, shared, host.extent()),
+            Some(shared) => copying(shared, at, host.extent()),
+            None if is_read => Job::new(Traffic::Read(at, host, None)),
+            None => Job::new(Traffic::Write(at, host, None)),
+        },
+    )
+}
+
+/// Whether the host's own copy of a box is the true one.
+pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool> {
+    Ok(on_device(context, host, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
+}
+
+/// Gives a new object its first contents.
+pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
+    let Some(allocation) = on_device(context, &from, || false)? else {
+        return context.load(Job::new(Traffic::Write(to, from, None)));
+    };
+    let mut reach = Reach::default();
+    reach.add(allocation, from.addresses(), false);
+    context.load(Job { reach, ..copying(place_of(&from), to, from.extent()) })
+}
