@@ -4,12 +4,17 @@ CARGO ?= cargo
 BUILT := target/release
 PYTHON := target/python
 DRIVERS := $(CURDIR)/target/drivers
+TOOLS := target/tools
+STAGE := target/stage
+PREFIX ?= /usr/local
+CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 FUZZ := --manifest-path tests/fuzz/Cargo.toml
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.rs)))
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo test lint test-drivers test-sycl soak fuzz conformance bench
+.PHONY: build demo stage install uninstall packages images test lint lint-protocol lint-chart test-drivers test-sycl
+.PHONY: test-containers test-cluster test-packages test-images soak fuzz conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -19,7 +24,37 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@$(BUILT)/demo target/demo.png $(OPTIONS)
 
-test: $(PYTHON)/installed
+stage: build
+	scripts/stage.sh $(BUILT) $(STAGE)
+
+# It builds as the caller, and asks sudo only for the copying.
+AS_OWNER = $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null; test -w "$(DESTDIR)$(PREFIX)" || echo sudo)
+
+install: stage
+	$(AS_OWNER) mkdir -p "$(DESTDIR)$(PREFIX)"
+	$(AS_OWNER) cp -R --remove-destination $(STAGE)/server/* $(STAGE)/client/* "$(DESTDIR)$(PREFIX)"
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && $(AS_OWNER) rm -rf bin/telecl bin/telecld lib/telecl share/man/man1/telecl*.1.gz \
+	  share/bash-completion/completions/telecl* share/zsh/vendor-completions/_telecl* share/fish/vendor_completions.d/telecl*
+
+packages: stage
+	@scripts/install-missing.sh packaging
+	scripts/package.sh $(STAGE) target/packages
+
+# Debian 12 has no ROCm, and Debian 13 no driver for Intel's GPUs.
+DRIVER ?= cpu
+ENGINE ?= $(if $(shell command -v podman),podman,docker)
+VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE = $(ENGINE) build --file deploy/container/Dockerfile $(OPTIONS)
+
+images:
+	$(IMAGE) --target server --tag telecl-server:$(VERSION)-$(DRIVER) --build-arg DRIVER=$(DRIVER) \
+	  $(if $(filter amd,$(DRIVER)),--build-arg BASE=debian:trixie-slim) .
+	$(IMAGE) --target client --tag telecl-client:$(VERSION) .
+	$(IMAGE) --target demo --tag telecl-demo:$(VERSION) .
+
+test: $(PYTHON)/installed $(TOOLS)/promtool
 	@scripts/install-missing.sh driver headers programs
 	$(CARGO) test --release --locked --workspace --no-fail-fast
 
@@ -32,9 +67,16 @@ lint: $(PYTHON)/installed
 	$(CARGO) clippy --locked --workspace --all-features -- -D warnings
 	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
-	shellcheck .ci/run scripts/*.sh
+	shellcheck --external-sources .ci/run scripts/*.sh tests/deploy/*.sh deploy/debian/*/p*
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
 	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
+
+# Whether a client of each release could still speak to this schema. These two need micromamba.
+lint-protocol: $(TOOLS)/buf
+	for release in tests/fixtures/v*/schema.binpb; do $</bin/buf breaking proto/schema --against $$release || exit; done
+
+lint-chart: build $(TOOLS)/helm
+	tests/deploy/chart.sh
 
 # The scenarios on PoCL 7.1 and on Intel's runtime, which have SPIR-V, sub-groups, pipes and
 # device-side queues, and then with both on one server. It needs micromamba.
@@ -47,6 +89,22 @@ test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
 
 test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
 	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors SYCL_PREFIX=$(DRIVERS)/sycl $(SUITE) a_sycl_program
+
+# These need root, and all but the last micromamba.
+test-containers: test-images $(TOOLS)/compose
+	tests/deploy/containers.sh
+
+test-cluster: test-images $(TOOLS)/helm $(TOOLS)/cluster
+	@scripts/install-missing.sh cluster
+	tests/deploy/cluster.sh
+
+test-packages: packages
+	@scripts/install-missing.sh containers
+	tests/deploy/packages.sh
+
+test-images: stage
+	@scripts/install-missing.sh containers
+	tests/deploy/images.sh
 
 # A thousand dropped connections, and ten minutes of 64 clients.
 soak:
@@ -77,11 +135,26 @@ $(PYTHON)/installed: tests/programs/requirements.txt
 	touch $@
 
 $(DRIVERS)/pocl:
-	micromamba create --yes --quiet --prefix $@ --channel conda-forge pocl-cpu=7.1 pocl-remote=7.1
+	$(CONDA) $@ pocl-cpu=7.1 pocl-remote=7.1
 
 $(DRIVERS)/sycl:
 	python3 -m venv $@
 	$@/bin/pip install --quiet --disable-pip-version-check dpctl==0.22.1 dpnp==0.20.0
 
 $(DRIVERS)/intel:
-	micromamba create --yes --quiet --prefix $@ --channel conda-forge intel-opencl-rt
+	$(CONDA) $@ intel-opencl-rt
+
+$(TOOLS)/promtool:
+	scripts/unpack-promtool.sh $(TOOLS)
+
+$(TOOLS)/buf:
+	$(CONDA) $(CURDIR)/$@ buf
+
+$(TOOLS)/helm:
+	$(CONDA) $(CURDIR)/$@ kubernetes-helm
+
+$(TOOLS)/compose:
+	$(CONDA) $(CURDIR)/$@ docker-compose
+
+$(TOOLS)/cluster:
+	$(CONDA) $(CURDIR)/$@ kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns

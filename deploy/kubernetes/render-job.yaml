@@ -1,0 +1,34 @@
+# Renders an animation with the demo's ray tracer, one frame for each index. It needs a Secret `telecl-invite`
+# with the key `url`, and a claim `frames` that all nodes can write to.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: render
+spec:
+  completionMode: Indexed
+  completions: 24
+  parallelism: 4
+  # A frame whose server is lost fails, and is rendered again on another.
+  backoffLimitPerIndex: 4
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext: {fsGroup: 1000}
+      containers:
+        - name: render
+          image: telecl-demo:0.1.0
+          command:
+            - sh
+            - -ec
+            - |
+              frame=/frames/$(printf %02d "$JOB_COMPLETION_INDEX").png
+              raytrace "$frame.part" --frame "$JOB_COMPLETION_INDEX" --frames 24 --width 640
+              mv "$frame.part" "$frame"
+          env:
+            - {name: TELECL_SERVERS, valueFrom: {secretKeyRef: {name: telecl-invite, key: url}}}
+            - {name: TELECL_DEVICES, value: "1"}
+          volumeMounts:
+            - {name: frames, mountPath: /frames}
+      volumes:
+        - {name: frames, persistentVolumeClaim: {claimName: frames}}

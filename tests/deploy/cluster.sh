@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Installs the chart on a cluster of two nodes, and renders the example's frames while one server is killed and
+# all are rolled. The logs stay in target/deploy/cluster.
+set -euo pipefail
+# shellcheck source=tests/deploy/common.sh
+. "$(dirname "$0")/common.sh"
+# shellcheck source=tests/deploy/kubernetes.sh
+. tests/deploy/kubernetes.sh
+[ "${1:-}" != node ] || run_node "${@:2}"
+[ "${1:-}" = inside ] || isolate tests/deploy/cluster.sh
+furnish
+PATH=$PWD/target/stage/server/bin:$PATH
+rm -rf "$work"/{run,tmp}
+
+step "Starting the cluster"
+start_control_plane
+trap '[ $? = 0 ] || kubectl get pods,events -o wide | tail -40' EXIT
+printf 'FROM %s\nCMD ["sleep", "infinity"]\n' "$demo_image" >/run/Pause
+podman build --quiet --pull-never --tag pause --file /run/Pause "$(mktemp -d -p /run)" >/dev/null
+podman save --quiet --multi-image-archive --output "$cluster/images.tar" pause "$server_image" "$demo_image"
+for node in 1 2; do start_node $node "$cluster/images.tar"; done
+eventually kubectl wait --for condition=Ready node/node1 node/node2
+rm "$cluster/images.tar"
+
+step "Installing the chart, as docs/farm.md says"
+farm=(--state-dir "$cluster/farm" --deny-list "$cluster/farm/deny-list")
+publish() {
+  kubectl create secret generic telecl-farm --from-file "$cluster/farm/authority.pem" --from-file "$cluster/farm/deny-list" \
+    --dry-run=client -o yaml | kubectl apply -f -
+}
+telecld invite render "${farm[@]}" --address telecl.default.svc:7463 |
+  kubectl create secret generic telecl-invite --from-file url=/dev/stdin
+touch "$cluster/farm/deny-list"
+publish
+echo '{image: {repository: localhost/telecl-server}, nodeSocket: {enabled: true}, settings: {max_device_sessions: 3, quota: {memory: 2GiB}}}' |
+  helm install telecl deploy/helm/telecl --values - >/dev/null
+kubectl rollout status daemonset/telecl --timeout 5m
+
+mkdir -m 777 "$cluster/frames" "$cluster/direct"
+kubectl apply -f - <<END
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: frames},
+ spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], hostPath: {path: "$cluster/frames"}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: frames},
+ spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}, volumeName: frames}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: shell}, spec: {
+  automountServiceAccountToken: false, terminationGracePeriodSeconds: 0, securityContext: {supplementalGroups: [7463]},
+  volumes: [{name: socket, hostPath: {path: /run/telecl}}],
+  containers: [{name: shell, image: "localhost/$demo_image", command: [sleep, infinity],
+    volumeMounts: [{name: socket, mountPath: /run/telecl}]}]}}
+END
+kubectl wait --for condition=Ready pod/shell --timeout 5m
+
+step "The Service's SRV records, and the node's socket"
+visitor=$(telecld invite visitor "${farm[@]}" --address _telecl._tcp.telecl.default.svc)
+kubectl exec shell -- telecl devices --servers "$visitor" | tee "$cluster/devices"
+[ "$(grep -c ' node=node[12]$' "$cluster/devices")" = 2 ] || fail "the name did not lead to both servers"
+kubectl exec shell -- telecl doctor --servers unix:///run/telecl/telecld.sock
+
+step "Rendering"
+sed "s|image: |image: localhost/|" deploy/kubernetes/render-job.yaml | kubectl apply -f -
+has_frames() { [ "$(find "$cluster/frames" -name '*.png' | wc -l)" -ge "$1" ]; }
+has_sessions() { kubectl exec "$1" -c telecld -- telecld sessions --json | grep -q '"connected": true'; }
+eventually has_frames 2
+victim=$(kubectl get pods --selector app.kubernetes.io/name=telecl -o name | sed -n 1p)
+eventually has_sessions "$victim"
+step "Deleting $victim, with no time to drain"
+kubectl delete "$victim" --grace-period 1
+eventually has_frames 8
+step "Rolling the DaemonSet"
+kubectl rollout restart daemonset/telecl
+kubectl rollout status daemonset/telecl --timeout 10m
+! has_frames 24 || fail "the render was over before the roll was"
+kubectl wait --for condition=Complete job/render --timeout 20m
+echo "Frames that had to be rendered again: $(kubectl get job/render -o jsonpath='{.status.failed}' | grep . || echo 0)"
+
+step "A revocation reaches both servers through the Secret"
+telecld revoke visitor "${farm[@]}"
+publish
+is_refused_by_both() { [ "$(kubectl exec shell -- telecl devices --servers "$visitor" 2>&1 | grep -c revoked)" = 2 ]; }
+eventually is_refused_by_both
+
+step "Comparing with frames that are rendered directly"
+# shellcheck disable=SC2016
+podman run --rm --network none --volume "$PWD/target/stage/demo/bin:/demo" --volume "$cluster/direct:/out" --entrypoint sh \
+  "$server_image" -ec 'for n in $(seq -w 0 23); do /demo/raytrace /out/$n.png --frame $n --frames 24 --width 640; done' >/dev/null
+diff --recursive --exclude '*.part' "$cluster/direct" "$cluster/frames"
+[ "$(sha256sum "$cluster"/frames/*.png | cut -c-64 | sort -u | wc -l)" = 24 ] || fail "the frames are not 24 different ones"
+echo "All 24 frames are the same, byte for byte."

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Builds the images for the other tests, from what `make stage` has left.
+set -euo pipefail
+# shellcheck source=tests/deploy/common.sh
+. "$(dirname "$0")/common.sh"
+
+make_debian_root
+podman image exists debian:bookworm-slim || tar -C "$work/debian" -c . | podman import --quiet - debian:bookworm-slim
+build() {
+  podman build --quiet --network host --pull-never --build-arg BINARIES=staged --file deploy/container/Dockerfile \
+    --target "$1" --tag "$2" .
+}
+build server "$server_image"
+build demo "$demo_image"
+build client "telecl-client:$version"

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Tries the packages, the tarball and `make install` as the manual says, each in a clean Debian root. The server's
+# root runs systemd. The clients' have no driver.
+set -euo pipefail
+# shellcheck source=tests/deploy/common.sh
+. "$(dirname "$0")/common.sh"
+roots=$work/roots
+on() { chroot "$roots/$1" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive sh -ec "$2"; }
+
+if [ "${1:-}" != inside ]; then
+  make_debian_root
+  rm -rf "$roots" && mkdir "$roots"
+  for root in server client tarball; do
+    cp -a "$work/debian" "$roots/$root" && cp -r target/packages "$roots/$root/packages"
+    on $root 'apt-get update -qq; cd /packages; sha256sum --quiet --check SHA256SUMS'
+  done
+  step "Installing"
+  install="apt-get install -qq --no-install-recommends"
+  on server "$install systemd-sysv pocl-opencl-icd; $install /packages/telecl-server_*.deb" >"$roots/log" 2>&1
+  on client "$install clinfo /packages/telecl-client_*.deb" >>"$roots/log" 2>&1
+  on tarball "$install clinfo; tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+  cp -a "$roots/tarball" "$roots/source" && rm -r "$roots"/source/usr/local/*
+  make --no-print-directory install DESTDIR="$roots/source" >>"$roots/log" 2>&1
+  isolate tests/deploy/packages.sh
+fi
+furnish
+
+step "The service starts by itself, as its own user, with its sandbox on"
+rm -rf "$work"/{run,tmp}
+podman rm --all --force --time 0 >/dev/null
+# With these rights, systemd can apply all of the unit's confinement.
+podman run --detach --name server --network host --systemd always --cap-add SYS_ADMIN --rootfs "$roots/server" /sbin/init >/dev/null
+eventually podman exec server test -S /run/telecl/telecld.sock
+says telecl podman exec server stat -c %U /var/lib/telecl/authority.pem
+says "ok    sandbox" podman exec server telecld doctor
+if podman exec server journalctl --unit telecld | grep WARN; then fail "the service warns"; fi
+podman exec server systemd-analyze security telecld | tail -1
+
+for root in client tarball source; do
+  step "The $root root runs programs, as a user"
+  mount -t proc proc "$roots/$root/proc" && mount --rbind /dev "$roots/$root/dev"
+  install target/stage/demo/bin/raytrace "$roots/$root/opt"
+  on $root 'useradd --create-home ann'
+  as_ann() { on $root "su --login ann -c '$1'"; }
+  podman exec server telecld invite $root --address 127.0.0.1:7463 | as_ann 'telecl login'
+  [ $root != tarball ] || as_ann 'telecl install'
+  [ $root != source ] || on $root 'telecl install'
+  as_ann 'telecl doctor && /opt/raytrace picture.png --width 160'
+  says "(TeleCL)" as_ann 'clinfo --list'
+  on $root 'test -s /usr/share/man/man1/telecl-run.1.gz -a -s /usr/share/bash-completion/completions/telecl ||
+    test -s /usr/local/share/man/man1/telecl-run.1.gz -a -s /usr/local/share/bash-completion/completions/telecl'
+  cmp "$roots"/{client,$root}/home/ann/picture.png
+done
+
+step "An upgrade keeps the invites good, and removal stops the service"
+podman exec server sh -c 'dpkg --install /packages/telecl-server_*.deb' >/dev/null
+eventually on client 'su --login ann -c "telecl devices"'
+podman exec server dpkg --purge telecl-server >/dev/null
+says "cannot connect" on client 'su --login ann -c "telecl devices"'
+podman exec server test -s /var/lib/telecl/authority.pem
+on client 'dpkg --purge telecl-client >/dev/null; test ! -e /etc/OpenCL/vendors/telecl.icd'
+make --no-print-directory uninstall DESTDIR="$roots/source" >/dev/null
+[ -z "$(find "$roots/source/usr/local" -type f)" ] || fail "make uninstall has left files"
+echo "All is well."
