@@ -19,7 +19,7 @@ for part in server client; do
   cp -r "$stage/$part" "$root/usr"
   install -D -m 0644 -t "$root/usr/share/doc/telecl-$part" docs/*.md
   install -D -t "$root/DEBIAN" deploy/debian/$part/*
-  libraries=$(cd "$work" && find "$root/usr" -path '*/bin/*' -o -name '*.so' | xargs dpkg-shlibdeps -O 2>/dev/null | cut -d= -f2-)
+  libraries=$(cd "$work" && find "$root/usr" \( -path '*/bin/*' -o -name '*.so' \) -exec dpkg-shlibdeps -O {} + 2>/dev/null | cut -d= -f2-)
   sed -i -e "s/@LIBRARIES@/$libraries/" -e "1a Version: $version\nArchitecture: $(dpkg --print-architecture)" \
     -e "1a Installed-Size: $(du -sk "$root" | cut -f1)" "$root/DEBIAN/control"
   chmod 0644 "$root"/DEBIAN/con*

@@ -44,7 +44,7 @@ RUN case "$DRIVER" in \
  && groupadd --gid 7463 telecl && useradd --uid 7463 --gid 7463 --home-dir /var/lib/telecl telecl \
  && install -d -o telecl -g telecl /var/lib/telecl /run/telecl
 COPY --from=binaries /stage/server/bin /usr/local/bin
-ENV TELECLD_STATE_DIR=/var/lib/telecl NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV XDG_STATE_HOME=/var/lib NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 7463:7463
 EXPOSE 7463
 # tini collects what killed workers leave.

@@ -8,7 +8,8 @@ services:
   invite:
     image: telecl-server:0.1.0-cpu
     build: {context: ../.., dockerfile: deploy/container/Dockerfile, target: server}
-    entrypoint: [sh, -c, "telecld invite render --address server:7463 >/run/telecl/invite"]
+    entrypoint: [sh, -c, "touch $$TELECLD_DENY_LIST && telecld invite render --address server:7463 >/run/telecl/invite"]
+    environment: {TELECLD_DENY_LIST: /var/lib/telecl/deny-list}
     network_mode: none
     volumes: ["farm:/var/lib/telecl", "invite:/run/telecl"]
 
@@ -17,6 +18,7 @@ services:
     pull_policy: never
     environment:
       TELECLD_AUTHORITY: /farm/authority.pem
+      TELECLD_DENY_LIST: /farm/deny-list
       TELECLD_METRICS_LISTEN: 0.0.0.0:7464
     volumes: ["farm:/farm:ro", "/var/lib/telecl"]
     deploy: {replicas: 2}
@@ -34,9 +36,9 @@ services:
       - sh
       - -ec
       - |
-        telecl login </run/telecl/invite
-        for attempt in $$(seq 30); do telecl devices 2>/dev/null >devices && break; sleep 1; done
-        cat devices
+        export TELECL_SERVERS="$$(cat /run/telecl/invite)"
+        for attempt in $$(seq 30); do telecl devices 2>/dev/null >/tmp/devices && break; sleep 1; done
+        cat /tmp/devices
         raytrace picture.png
     volumes: ["invite:/run/telecl:ro", "pictures:/home/artist"]
     depends_on: [server]

@@ -1,9 +1,9 @@
-# Alert rules for servers that Prometheus scrapes under the job name `telecl`.
+# Alert rules for the metrics of TeleCL servers.
 groups:
   - name: telecl
     rules:
       - alert: TeleclServerDown
-        expr: up{job="telecl"} == 0
+        expr: up == 0 and on (job, instance) last_over_time(telecl_build_info[1d])
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -15,6 +15,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over a quarter of the sessions on {{ $labels.instance }} fail. Its log says why."
+      - alert: TeleclWorkersCannotStart
+        expr: increase(telecl_refusals_total{reason="worker"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost a device or cannot start workers. Run `telecld doctor` there."
       - alert: TeleclMemoryNearlyFull
         expr: |
           sum by (instance, device) (telecl_memory_bytes)

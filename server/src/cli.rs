@@ -139,9 +139,11 @@ pub fn run() -> Result<ExitCode> {
 
 /// The state of the server that a command is to manage.
 fn managed(flags: &ArgMatches) -> Result<(StateDir, Places)> {
-    let places = Options::load(flags)?.0.places;
+    let mut places = Options::load(flags)?.0.places;
     state::become_owner(&places.state_dir()?)?;
-    Ok((StateDir::open(&places.state_dir()?)?, places))
+    let state = StateDir::open(&places.state_dir()?)?;
+    places.recall(&state);
+    Ok((state, places))
 }
 
 fn start_log(options: &Options) -> Result<()> {

@@ -76,6 +76,8 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
+    /// It has loaded the drivers, and found this many devices.
+    Ready(usize),
     /// Sent every second, and so also a sign of life.
     Status(Status),
     Request(Request),

@@ -14,7 +14,7 @@ use crate::front::certificates::Certificates;
 use crate::front::listen::{Address, Listener};
 use crate::front::quota::name_of;
 use crate::front::settings::{Options, PREFIX, Settings};
-use crate::front::{self, spawn};
+use crate::front::{self, deny_list, spawn};
 
 /// The folders and the starts of the names of the files through which drivers reach GPUs.
 const DEVICE_FILES: [(&str, &str); 4] =
@@ -26,6 +26,7 @@ pub fn run(settings: Result<Settings>) -> Result<ExitCode> {
         checkup.fail("settings", slip);
     }
     if let Some(mut settings) = checkup.needs("settings", settings) {
+        settings.options.places.recall(&settings.state);
         let file = settings
             .options
             .places
@@ -49,6 +50,15 @@ fn check_keys(checkup: &mut Checkup, settings: &Settings) {
     let opened = authority.and_then(|_| settings.certificates.clone().map(Certificates::new).transpose());
     if checkup.needs("keys", opened).is_some() {
         checkup.pass("keys", "they can be read");
+    }
+    if let Some(path) = &settings.options.places.deny_list {
+        match deny_list::check(path) {
+            Ok(()) if path.exists() => checkup.pass("deny list", path.display()),
+            Ok(()) => {
+                checkup.note("deny list", format_args!("{} is not there yet: check its name", path.display()))
+            }
+            Err(error) => checkup.fail("deny list", error),
+        }
     }
     settings.quotas.doubts(&settings.state).into_iter().for_each(|doubt| checkup.note("quotas", doubt));
 }
@@ -140,7 +150,7 @@ async fn check_listeners(checkup: &mut Checkup, settings: &Settings) {
     checkup.note("server", "it is not running: start it with `telecld serve` or `systemctl start telecld`");
     // A service manager may make a socket's folder only when it starts the server.
     for address in settings.options.listen.iter().filter(|address| matches!(address, Address::Tcp(_))) {
-        match Listener::bind(address, 0).await {
+        match Listener::bind(address, settings.options.socket_access).await {
             Ok(listener) => checkup.pass("listen", format_args!("{listener} is free")),
             Err(error) => checkup
                 .fail("listen", format_args!("{error:#}: stop what has it, or choose another with --listen")),

@@ -15,4 +15,4 @@ mod tls;
 mod worker;
 
 #[cfg(feature = "fuzz")]
-pub use worker::fuzz;
+pub use {front::deny_list::parse as parse_denial, worker::fuzz};

@@ -61,10 +61,14 @@ kubectl exec shell -- telecl doctor --servers unix:///run/telecl/telecld.sock
 step "Rendering"
 sed "s|image: |image: localhost/|" deploy/kubernetes/render-job.yaml | kubectl apply -f -
 has_frames() { [ "$(find "$cluster/frames" -name '*.png' | wc -l)" -ge "$1" ]; }
-has_sessions() { kubectl exec "$1" -c telecld -- telecld sessions --json | grep -q '"connected": true'; }
+# Stops a worker in the middle of a frame, so that the frame cannot finish before its pod has gone.
+# shellcheck disable=SC2016
+holds_a_frame() {
+  kubectl exec "$1" -c telecld -- sh -c 'kill -STOP $(telecld sessions --json | sed -n "s/.*\"pid\": \([0-9]*\).*/\1/p")'
+}
 eventually has_frames 2
 victim=$(kubectl get pods --selector app.kubernetes.io/name=telecl -o name | sed -n 1p)
-eventually has_sessions "$victim"
+eventually holds_a_frame "$victim"
 step "Deleting $victim, with no time to drain"
 kubectl delete "$victim" --grace-period 1
 eventually has_frames 8
@@ -73,7 +77,10 @@ kubectl rollout restart daemonset/telecl
 kubectl rollout status daemonset/telecl --timeout 10m
 ! has_frames 24 || fail "the render was over before the roll was"
 kubectl wait --for condition=Complete job/render --timeout 20m
-echo "Frames that had to be rendered again: $(kubectl get job/render -o jsonpath='{.status.failed}' | grep . || echo 0)"
+lost=$(kubectl get job/render -o jsonpath='{.status.failed}')
+echo "Frames that had to be rendered again: ${lost:=0}"
+# A server has three sessions at most, and a roll loses none.
+((lost >= 1 && lost <= 3)) || fail "only the frames on the deleted server should have been lost"
 
 step "A revocation reaches both servers through the Secret"
 telecld revoke visitor "${farm[@]}"

@@ -107,9 +107,7 @@ impl Server {
 
     /// Runs a command of `telecld` on its state directory.
     pub fn manage(&self, arguments: &[&str]) -> Result<Output> {
-        let mut command = direct(built("telecld"));
-        command.args(arguments).arg("--config").arg(self.folder.path().join("config.toml"));
-        run(command.arg("--state-dir").arg(&self.state))
+        run(direct(built("telecld")).args(arguments).arg("--state-dir").arg(&self.state))
     }
 
     /// The whole HTTP response of its `metrics_listen`.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 use humantime::format_duration;
-use telecl_proto::placement::{Chooser, SAMPLE, Step, narrow};
+use telecl_proto::placement::{Chooser, MOST_ASKED, SAMPLE, Step, narrow};
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
 
@@ -12,11 +12,16 @@ use super::Listed;
 use super::keeper::Keeper;
 use super::survey::Survey;
 use crate::settings::Settings;
-use crate::transport::{Error, Target, Url, aside};
+use crate::transport::{Error, Fault, Target, Url, aside};
 use crate::{condition, guest};
 
-/// How often a client that is waiting asks again, give or take a half.
-const POLL: Duration = Duration::from_millis(400);
+/// How often a client that is waiting asks again, give or take a half. It asks less often far down a long
+/// queue, but often enough to keep its place.
+const POLL: Duration = Duration::from_millis(300);
+const POLL_PER_PLACE: Duration = Duration::from_millis(25);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
+
+const FULL: &str = "the devices are full, draining or failing";
 
 pub fn place(
     urls: Vec<Result<Url, Error>>,
@@ -71,6 +76,8 @@ struct Round {
     survey: Survey,
     chooser: Chooser,
     queued: Vec<usize>,
+    /// Its best place in any of their queues.
+    ahead: Option<u32>,
 }
 
 impl Round {
@@ -85,38 +92,34 @@ impl Placer {
         loop {
             let (mut round, is_first) = (self.begin(Survey::of(urls).await), self.since_millis.is_none());
             let is_placed = self.choose(&mut round).await;
-            if is_first {
-                round.survey.entries().iter().filter_map(|entry| entry.complaint()).for_each(guest::warn);
-            }
             let (fitting, patience) = (self.fitting(&round), format_duration(self.settings.wait));
-            if is_placed || (is_first && round.survey.answers.is_empty()) {
+            let (entries, is_late) = (round.survey.entries(), started.elapsed() >= self.settings.wait);
+            let is_refused =
+                entries.iter().flat_map(|entry| &entry.failures).all(|it| it.fault == Fault::Credentials);
+            let is_hopeless = round.survey.answers.is_empty() && (is_first || is_refused || is_late);
+            if is_first || is_hopeless {
+                entries.iter().filter_map(|entry| entry.complaint()).for_each(guest::warn);
+            }
+            if is_placed || is_hopeless {
                 return (round, Ok(()));
             } else if is_first && fitting.is_empty() {
-                let inventories: Vec<_> =
-                    round.survey.answers.values().map(|(_, inventory)| inventory).collect();
-                let problem = condition::mismatch(&self.settings.conditions, &inventories);
+                let problem = self.mismatch(&round);
                 return (round, Err(problem));
-            } else if started.elapsed() >= self.settings.wait {
+            } else if is_late {
                 let advice = "`telecl devices` shows the load, and TELECL_WAIT sets the time";
-                return (
-                    round,
-                    Err(format!(
-                        "the devices are full or draining, and none came free within {patience}: {advice}"
-                    )),
-                );
+                return (round, Err(format!("{FULL}, and none came free within {patience}: {advice}")));
             }
             if is_first || self.queues.len() < SAMPLE {
                 self.queue_at(&round, fitting);
             }
+            let pause = (POLL + POLL_PER_PLACE * round.ahead.unwrap_or(0)).min(SLOWEST_POLL);
             drop(round);
             if is_first {
-                guest::warn(format_args!(
-                    "the devices are full or draining: waiting up to {patience} for a turn"
-                ));
+                guest::warn(format_args!("{FULL}: waiting up to {patience} for a turn"));
                 self.since_millis =
                     Some(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
             } else {
-                tokio::time::sleep(POLL.mul_f64(0.5 + self.random.f64())).await;
+                tokio::time::sleep(pause.mul_f64(0.5 + self.random.f64())).await;
             }
         }
     }
@@ -136,7 +139,7 @@ impl Placer {
             let others = self.random.choose_multiple(others, SAMPLE);
             Chooser::among(self.wanted, [queued.clone(), others].concat())
         };
-        Round { survey, chooser, queued }
+        Round { survey, chooser, queued, ahead: None }
     }
 
     fn queue_at(&mut self, round: &Round, mut fitting: Vec<usize>) {
@@ -221,6 +224,7 @@ impl Placer {
                 let reply = round
                     .request(server, self.lease, Some(Wish::Wait(Wait { devices, count, since_millis })))
                     .await;
+                round.ahead = reply.iter().map(|reply| reply.ahead).chain(round.ahead).min();
                 offers = self.offers(round, server, reply.unwrap_or_default().loads);
             }
             round.chooser.hear(server, offers);
@@ -236,6 +240,19 @@ impl Placer {
         loads.retain(|load| fitting.contains(&load.device));
         loads.iter_mut().for_each(|load| load.is_full |= !condition::has_memory(conditions, load));
         loads
+    }
+
+    fn mismatch(&self, round: &Round) -> String {
+        let inventories: Vec<_> = round.survey.answers.values().map(|(_, inventory)| inventory).collect();
+        let problem = condition::mismatch(&self.settings.conditions, &inventories);
+        match round.survey.servers.len() {
+            count if count > MOST_ASKED => {
+                format!(
+                    "{problem}. Only {MOST_ASKED} of {count} were asked: give rare devices a name of their own"
+                )
+            }
+            _ => problem,
+        }
     }
 
     /// The server of each device that would fit if it were idle.

@@ -127,8 +127,12 @@ impl Line {
         let Front { target, lease, .. } = self.front.clone();
         let dialled =
             if let Target::At(Address::Tcp(address)) = target { address.to_string() } else { String::new() };
-        let request =
-            OpenRequest { versions: Some(SPOKEN), dialled, lease: lease.as_ref().map(|lease| lease.id) };
+        let request = OpenRequest {
+            versions: Some(SPOKEN),
+            dialled,
+            lease: lease.as_ref().map(|lease| lease.id),
+            request: Some(Id::mint()),
+        };
         let call = self.insist(request, async |client, it| client.open(it).await);
         let opened = timeout(OPENING_TIME, call).await.unwrap_or_else(|_| Err(silent(OPENING_TIME)))?;
         check_version(opened.version)?;

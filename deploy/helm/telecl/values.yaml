@@ -19,6 +19,9 @@ imagePullSecrets: []
 # A Secret with the keys authority.pem and deny-list. Servers obey the second as it changes.
 secretName: telecl-farm
 
+# On a cluster with only IPv6: "[::]".
+listenAddress: 0.0.0.0
+
 # How long sessions may go on once a pod is to stop.
 drainSeconds: 300
 # How many servers an update replaces at a time: a number, or a percentage.
@@ -35,6 +38,7 @@ nodeSocket:
   hostPath: /run/telecl
 
 resources: {}
+# Set it if some nodes have no GPU: a pod that cannot start there would hold up every update.
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::LEASE_TIME;
 use crate::v1::{DeviceLoad, Id, Take, Wait};
@@ -10,6 +10,9 @@ use crate::v1::{DeviceLoad, Id, Take, Wait};
 /// The most clients that have a place in the queue, in all and of one identity. Others wait without one.
 const WAITING: usize = 4096;
 const WAITING_OF_ONE: usize = 512;
+
+/// How long an identity is sent elsewhere after one of its workers has failed to start.
+const AVOIDING: Duration = Duration::from_secs(30);
 
 /// A lease counts as a session.
 #[derive(Clone, Copy)]
@@ -41,6 +44,7 @@ pub struct Board<Who> {
     sessions: HashMap<Id, Holder<Who>>,
     leases: HashMap<(Who, Id), (Vec<Id>, Instant)>,
     waiting: HashMap<(Who, Id), Waiter>,
+    avoided_by: HashMap<Who, Instant>,
 }
 
 struct Holder<Who> {
@@ -87,14 +91,25 @@ impl<'a, Who: Eq + Hash> Tally<'a, Who> {
 
 impl<Who: Clone + Eq + Hash> Board<Who> {
     pub fn new(limits: Limits) -> Self {
-        let (sessions, leases, waiting) = Default::default();
-        Self { limits, is_draining: false, sessions, leases, waiting }
+        let (sessions, leases, waiting, avoided_by) = Default::default();
+        Self { limits, is_draining: false, sessions, leases, waiting, avoided_by }
     }
 
     /// Forgets the leases and waiters that have not been heard from. Call it before the others.
     pub fn expire(&mut self, now: Instant) {
         self.leases.retain(|_, (_, until)| *until > now);
         self.waiting.retain(|_, waiter| waiter.until > now);
+        self.avoided_by.retain(|_, until| *until > now);
+    }
+
+    /// A server that fails its sessions would look idle, and so draw every job. This holds for one identity
+    /// alone, since that may have caused the failure itself, through its cache.
+    pub fn note_start(&mut self, who: &Who, has_worked: bool, now: Instant) {
+        if has_worked {
+            self.avoided_by.remove(who);
+        } else {
+            self.avoided_by.insert(who.clone(), now + AVOIDING);
+        }
     }
 
     /// Sessions and leases.
@@ -104,6 +119,15 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
 
     pub fn waiters(&self) -> usize {
         self.waiting.len()
+    }
+
+    /// How many have waited longer.
+    pub fn ahead_of(&self, applicant: &Applicant<Who>) -> usize {
+        let own = applicant.key().and_then(|key| self.waiting.get(&key));
+        self.waiting
+            .values()
+            .filter(|other| own.is_none_or(|own| other.wish.since_millis < own.wish.since_millis))
+            .count()
     }
 
     pub fn devices_of(&self, session: Id) -> &[Id] {
@@ -148,7 +172,9 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     pub fn describe(&self, applicant: &Applicant<Who>, loads: &mut [DeviceLoad]) {
         self.count(loads);
         let tally = self.tally(applicant.key().as_ref());
-        let is_shut = self.is_draining || tally.check(&applicant.who, applicant.quota).is_err();
+        let is_shut = self.is_draining
+            || self.avoided_by.contains_key(&applicant.who)
+            || tally.check(&applicant.who, applicant.quota).is_err();
         for load in loads {
             load.is_full = is_shut || !load.device.is_some_and(|device| tally.has_room(device));
         }
@@ -220,6 +246,11 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         let holder = self.sessions.get_mut(&session).filter(|_| has_room).ok_or(Refusal::DeviceFull)?;
         holder.devices.extend(new);
         Ok(())
+    }
+
+    /// Gives a session's place to another.
+    pub fn hand_over(&mut self, from: Id, to: Id) -> bool {
+        self.sessions.remove(&from).map(|holder| self.sessions.insert(to, holder)).is_some()
     }
 
     pub fn close(&mut self, session: Id) {

@@ -26,9 +26,12 @@ pub struct File {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string());
-        let table = bytes.and_then(|bytes| parse(&bytes));
-        let table = table.map_err(|problem| Error(format!("{}: {problem}", path.display())))?;
+        let bytes = std::fs::read(path).map_err(|error| Error(format!("{}: {error}", path.display())))?;
+        Self::new(path, &bytes)
+    }
+
+    pub fn new(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
+        let table = parse(bytes).map_err(|problem| Error(format!("{}: {problem}", path.display())))?;
         Ok(Self { path: path.into(), table, others: vec!["version"], section: None })
     }
 
@@ -130,8 +133,8 @@ fn parse(bytes: &[u8]) -> Result<Table, String> {
     let text = text.replace('\u{a0}', "  ");
     // The parser's own rendering quotes the line, which may hold an invite.
     let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let before = &bytes[..error.span().map_or(0, |span| span.start)];
-        let line = before.iter().filter(|&&byte| byte == b'\n').count();
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = before.filter(|&byte| byte == b'\n').count();
         let is_curly = text.lines().nth(line).is_some_and(|line| line.contains(['“', '”', '‘', '’']));
         format!(
             "line {}: {}",

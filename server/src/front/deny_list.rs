@@ -25,9 +25,19 @@ pub fn add(path: &Path, name: &Name, until: u64) -> Result<()> {
     written.with_context(|| format!("cannot add to {}", path.display()))
 }
 
+/// A file that is not there has no names yet. One that cannot be read may have.
+pub fn check(path: &Path) -> Result<()> {
+    match fs::read(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error)
+            .context(format!("the deny list {} must be a file that this user can read", path.display())),
+        _ => Ok(()),
+    }
+}
+
 /// The file is in force once this returns. It has a thread to itself, since its file server may hang.
 pub(super) fn follow(site: Arc<Site>) -> Result<()> {
     let Some(path) = site.settings.options.places.deny_list.clone() else { return Ok(()) };
+    check(&path)?;
     let mut list = DenyList { path, seen: None };
     list.obey(&site.settings.state);
     let keep = move || loop {
@@ -74,7 +84,7 @@ impl DenyList {
     }
 }
 
-fn parse(line: &str) -> Option<(Name, u64)> {
+pub fn parse(line: &str) -> Option<(Name, u64)> {
     let (name, time) = line.split_once(char::is_whitespace)?;
     Some((name.parse().ok()?, time.trim().parse().ok()?))
 }

@@ -29,6 +29,14 @@ impl FromStr for Address {
     }
 }
 
+/// A Unix socket's mode.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Access {
+    User = 0o600,
+    Group = 0o660,
+    All = 0o666,
+}
+
 pub enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener, PathBuf),
@@ -57,15 +65,15 @@ impl fmt::Display for Source {
 }
 
 impl Listener {
-    /// `mode` is for a Unix socket.
-    pub async fn bind(address: &Address, mode: u32) -> Result<Self> {
+    /// `access` is for a Unix socket.
+    pub async fn bind(address: &Address, access: Access) -> Result<Self> {
         match address {
             Address::Tcp(address) => {
                 let bound = TcpListener::bind(address.as_str()).await;
                 Ok(Self::Tcp(bound.with_context(|| format!("cannot listen on {address}"))?))
             }
             Address::Unix(path) => {
-                let bound = bind_unix(path, mode).await;
+                let bound = bind_unix(path, access as u32).await;
                 Ok(Self::Unix(
                     bound.with_context(|| format!("cannot listen on unix:{}", path.display()))?,
                     path.clone(),

@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::listen::{Address, Listener};
+use super::listen::{Access, Address, Listener};
 use super::patrol;
 use super::site::Site;
 use crate::admin::{Answer, Folder, PATIENCE, Request};
@@ -29,7 +29,11 @@ impl Manager {
         let folder = Folder::open(&site.settings.state)?;
         drop(folder.connect());
         let path = folder.path().join(format!("{}.sock", uuid::Uuid::new_v4().simple()));
-        Ok(Self { listener: Listener::bind(&Address::Unix(path), 0o600).await?, _folder: folder, site })
+        Ok(Self {
+            listener: Listener::bind(&Address::Unix(path), Access::User).await?,
+            _folder: folder,
+            site,
+        })
     }
 
     /// `drains` gets the time that each request to drain allows.

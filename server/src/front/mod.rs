@@ -36,7 +36,7 @@ use tokio::sync::mpsc;
 
 use authority::Authority;
 use certificates::Certificates;
-use listen::{Address, Listener};
+use listen::{Access, Address, Listener};
 use manage::Manager;
 use route::Router;
 use service::Service;
@@ -70,6 +70,7 @@ async fn run(settings: Settings) -> Result<()> {
     if options.insecure {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
     }
+    options.places.record(state);
     let (platforms, gaps) = spawn::describe(&settings).await?;
     settings.quotas.check(&platforms)?;
     gaps.into_iter()
@@ -114,10 +115,10 @@ async fn run(settings: Settings) -> Result<()> {
 async fn listen(router: Arc<Router>) -> Result<()> {
     let (options, mut listeners) = (&router.site.settings.options, Vec::new());
     for address in &options.listen {
-        listeners.push(Listener::bind(address, options.socket_mode).await?);
+        listeners.push(Listener::bind(address, options.socket_access).await?);
     }
     if let Some(address) = &options.metrics_listen {
-        let listener = Listener::bind(&Address::Tcp(address.clone()), 0).await?;
+        let listener = Listener::bind(&Address::Tcp(address.clone()), Access::All).await?;
         tracing::info!("metrics on {listener}");
         tokio::spawn(monitor::serve(listener, router.site.clone()));
     }

@@ -19,7 +19,7 @@ use tokio::process::{Child, ChildStderr};
 use super::identity::Identity;
 use super::site::Site;
 use super::spawn;
-use crate::control::{Control, Order, Report, Request};
+use crate::control::{Control, Order, Report};
 
 const LOG_LINE_BYTES: u64 = 4 << 10;
 /// Beyond this many in a second, a worker's lines are dropped.
@@ -27,7 +27,10 @@ const LOG_LINES: usize = 200;
 
 pub struct Process {
     pub pid: u32,
+    identity: Identity,
     control: Control,
+    /// Set once it is known whether its start has worked.
+    has_started: OnceLock<()>,
     /// A spare has none yet.
     pub session: OnceLock<Id>,
     /// The first reason that was given for its end.
@@ -41,7 +44,8 @@ impl Process {
         let (pid, stderr) = child.id().zip(child.stderr.take()).context("the worker has gone")?;
         // Only its readiness is used, which is the same for any kind of socket.
         let watched = UnixStream::from_std(control.0.try_clone()?.into())?;
-        let process = Arc::new(Self { pid, control, session: OnceLock::new(), reason: OnceLock::new() });
+        let (identity, (has_started, session, reason)) = (identity.clone(), Default::default());
+        let process = Arc::new(Self { pid, identity, control, has_started, session, reason });
         tokio::spawn(process.clone().relay_log(stderr));
         tokio::spawn(process.clone().supervise(site.clone(), child, watched));
         Ok(process)
@@ -83,57 +87,41 @@ impl Process {
         let reason = self.reason.get().cloned();
         self.end("");
         let status = child.wait().await;
-        let Some(&session) = self.session.get() else { return };
-        let reason = reason.or_else(|| status.ok().filter(|status| !status.success()).map(crash));
+        let crashed = status.ok().filter(|status| !status.success() && reason.is_none()).map(crash);
+        crashed.iter().for_each(|_| self.note_start(&site, false));
+        let (Some(&session), reason) = (self.session.get(), reason.or(crashed)) else { return };
         let told = reason.clone().unwrap_or_else(|| "it was closed".into());
-        let Some(identity) = site.sessions.lock().remove(session, told) else { return };
+        site.sessions.lock().remove(session, told);
+        let identity = &self.identity;
         match reason {
             Some(reason) => {
-                site.metrics.count_failure(&identity);
+                site.metrics.count_failure(identity);
                 tracing::warn!(%session, %identity, "session failed: {reason}")
             }
             None => tracing::info!(%session, %identity, "session ended"),
         }
     }
 
+    fn note_start(&self, site: &Site, has_worked: bool) {
+        if self.has_started.set(()).is_ok() {
+            site.note_start(&self.identity, has_worked);
+        }
+    }
+
     fn hear(&self, site: &Site, report: Report) {
-        let mut sessions = site.sessions.lock();
-        let Some((id, session)) = self.session.get().and_then(|id| Some((*id, sessions.live.get_mut(id)?)))
-        else {
-            return;
-        };
-        let answer = match report {
-            Report::Status(status) => {
-                session.is_connected = status.is_connected;
-                for usage in status.devices {
-                    if let Some(device) = site.devices.get(usage.device) {
-                        let added = session
-                            .uses
-                            .entry(device.id)
-                            .or_default()
-                            .update(usage, session.started.elapsed());
-                        site.metrics.count_use(device, &session.pass.identity, &added);
-                    }
+        match (report, self.session.get()) {
+            (Report::Ready(devices), _) => self.note_start(site, devices >= site.devices.len()),
+            (Report::Ending(reason), _) => {
+                self.note_start(site, false);
+                self.end(printable(reason.chars().take(500).collect::<String>()))
+            }
+            (Report::Status(status), Some(&id)) => site.note_status(id, status),
+            (Report::Request(request), Some(&id)) => {
+                if self.order(&Order::Answer(site.answer(id, &self.identity, request)), None).is_err() {
+                    self.end("its worker hung");
                 }
-                return;
             }
-            Report::Ending(reason) => {
-                return self.end(printable(reason.chars().take(500).collect::<String>()));
-            }
-            Report::Request(Request::Credit { needed, wanted }) => {
-                let memory = site.settings.quotas.of(&session.pass.identity).memory().unwrap_or(0);
-                sessions.credit(id, memory, needed, wanted)
-            }
-            Report::Request(Request::Devices(places)) => {
-                let allowed = site.devices_for(&session.pass.identity);
-                let devices = places.into_iter().filter_map(|place| Some(site.devices.get(place)?.id));
-                let devices: Vec<_> = devices.filter(|device| allowed.contains(device)).collect();
-                let claimed = sessions.board.claim(id, &devices);
-                claimed.inspect_err(|_| site.metrics.count_refusal("device_full")).is_ok().into()
-            }
-        };
-        if self.order(&Order::Answer(answer), None).is_err() {
-            self.end("its worker hung");
+            (_, None) => {}
         }
     }
 

@@ -110,13 +110,8 @@ impl Front for Service {
         let is_relayed = is_relayed(&request.get_ref().dialled, peer.own_address);
         let assignment =
             Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
-        let arrival = Arrival {
-            session,
-            pass,
-            source: peer.source.to_string(),
-            lease: request.get_ref().lease,
-            assignment,
-        };
+        let OpenRequest { lease, request, .. } = *request.get_ref();
+        let arrival = Arrival { session, pass, source: peer.source.to_string(), lease, request, assignment };
         // In a task of its own, which goes on if the client does not.
         let started = tokio::spawn(self.workers.clone().start_session(arrival)).await;
         let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {

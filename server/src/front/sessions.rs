@@ -25,6 +25,8 @@ pub struct Session {
     pub secret_digest: [u8; 32],
     /// Where it was opened from.
     pub source: String,
+    /// See `OpenRequest.request`.
+    pub request: Option<Id>,
     pub started: Instant,
     pub is_connected: bool,
     /// By device.
@@ -76,13 +78,24 @@ impl Sessions {
         session.credit
     }
 
-    /// Returns whose it was.
-    pub fn remove(&mut self, id: Id, reason: String) -> Option<Identity> {
+    pub fn remove(&mut self, id: Id, reason: String) {
         self.board.close(id);
-        let session = self.live.remove(&id)?;
-        self.ended.truncate(REMEMBERED);
-        self.ended.push_front((id, session.secret_digest, reason));
-        Some(session.pass.identity)
+        if let Some(session) = self.live.remove(&id) {
+            self.ended.truncate(REMEMBERED);
+            self.ended.push_front((id, session.secret_digest, reason));
+        }
+    }
+
+    /// Ends the session that an earlier try of this request has started, and gives its place to `id`.
+    pub fn replace(&mut self, identity: &Identity, request: Id, id: Id) -> bool {
+        let is_earlier =
+            |session: &Session| session.request == Some(request) && session.pass.identity == *identity;
+        let earlier =
+            self.live.iter().find(|(_, session)| is_earlier(session) && !session.process.is_ending());
+        earlier.is_some_and(|(&earlier, session)| {
+            session.process.end("its client asked again, since the answer was lost");
+            self.board.hand_over(earlier, id)
+        })
     }
 
     /// Why a session is over, or `None` if it is not. Only the holder of its secret can tell it from one that never was.

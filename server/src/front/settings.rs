@@ -12,7 +12,7 @@ use telecl_proto::settings::{File, Sources, time, user_folder};
 use tracing_subscriber::filter::Targets;
 
 use super::certificates::CertificateFiles;
-use super::listen::Address;
+use super::listen::{Access, Address};
 use super::quota::{Quota, Quotas};
 use crate::state::StateDir;
 
@@ -46,9 +46,9 @@ pub struct Options {
     /// Serves TCP without TLS or credentials: anyone who can connect can run code here.
     #[arg(long)]
     pub insecure: bool,
-    /// The permissions of a Unix socket, in octal. Whoever may write to it is let in.
-    #[arg(long, value_name = "MODE", default_value = "660", value_parser = socket_mode)]
-    pub socket_mode: u32,
+    /// Who may use a Unix socket: the server's user, its group too, or all.
+    #[arg(long, value_name = "WHO", default_value = "group")]
+    pub socket_access: Access,
     /// How long an absent client's session is kept.
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time)]
     pub resume_for: Duration,
@@ -95,13 +95,6 @@ pub struct Options {
     quota: Quota,
     #[command(flatten)]
     pub places: Places,
-}
-
-fn socket_mode(text: &str) -> Result<u32, String> {
-    u32::from_str_radix(text, 8)
-        .ok()
-        .filter(|&mode| mode <= 0o777)
-        .ok_or("expected a mode such as \"660\"".into())
 }
 
 /// The flags that every command takes.
@@ -163,7 +156,32 @@ impl Options {
     }
 }
 
+/// In the state directory: the paths of `authority` and `deny_list` that it was last served with.
+const FARM_FILE: &str = "farm.json";
+
 impl Places {
+    /// So that the commands use the farm's files even if they are given only the state directory.
+    pub fn record(&self, state: &StateDir) {
+        let paths = [&self.authority, &self.deny_list].map(|path| std::path::absolute(path.as_ref()?).ok());
+        let write = || state.write(FARM_FILE, &serde_json::to_string(&paths)?);
+        if paths != Self::recorded(state)
+            && let Err(error) = write()
+        {
+            tracing::warn!("`invite` and `revoke` will need --authority and --deny-list: {error:#}");
+        }
+    }
+
+    /// Fills in those that have not been given.
+    pub fn recall(&mut self, state: &StateDir) {
+        let [authority, deny_list] = Self::recorded(state);
+        (self.authority, self.deny_list) =
+            (self.authority.take().or(authority), self.deny_list.take().or(deny_list));
+    }
+
+    fn recorded(state: &StateDir) -> [Option<PathBuf>; 2] {
+        serde_json::from_slice(&std::fs::read(state.path(FARM_FILE)).unwrap_or_default()).unwrap_or_default()
+    }
+
     pub fn state_dir(&self) -> Result<PathBuf> {
         let folder = self.state_dir.clone().or_else(|| user_folder("XDG_STATE_HOME", ".local/state"));
         folder.context("this user has no home folder: give --state-dir")

@@ -15,6 +15,7 @@ use super::metrics::Metrics;
 use super::quota::name_of;
 use super::sessions::Sessions;
 use super::settings::Settings;
+use crate::control::{Request, Status};
 
 pub struct Site {
     pub settings: Settings,
@@ -77,6 +78,43 @@ impl Site {
         self.devices.iter().any(|device| device.is_cpu && allowed.contains(&device.id))
     }
 
+    pub fn note_start(&self, identity: &Identity, has_worked: bool) {
+        self.sessions.lock().board.note_start(identity, has_worked, Instant::now());
+        if !has_worked {
+            self.metrics.count_refusal("worker");
+            tracing::warn!(%identity, "a worker has failed to start, or has not found every device: run `telecld doctor`");
+        }
+    }
+
+    pub fn note_status(&self, session: Id, status: Status) {
+        let mut sessions = self.sessions.lock();
+        let Some(session) = sessions.live.get_mut(&session) else { return };
+        session.is_connected = status.is_connected;
+        for (usage, device) in
+            status.devices.into_iter().filter_map(|it| Some((it, self.devices.get(it.device)?)))
+        {
+            let added = session.uses.entry(device.id).or_default().update(usage, session.started.elapsed());
+            self.metrics.count_use(device, &session.pass.identity, &added);
+        }
+    }
+
+    /// Decides on a request of a session's worker.
+    pub fn answer(&self, session: Id, identity: &Identity, request: Request) -> u64 {
+        match request {
+            Request::Credit { needed, wanted } => {
+                let memory = self.settings.quotas.of(identity).memory().unwrap_or(0);
+                self.sessions.lock().credit(session, memory, needed, wanted)
+            }
+            Request::Devices(places) => {
+                let allowed = self.devices_for(identity);
+                let devices = places.into_iter().filter_map(|place| Some(self.devices.get(place)?.id));
+                let devices: Vec<_> = devices.filter(|device| allowed.contains(device)).collect();
+                let claimed = self.sessions.lock().board.claim(session, &devices);
+                claimed.inspect_err(|_| self.metrics.count_refusal("device_full")).is_ok().into()
+            }
+        }
+    }
+
     pub fn applicant(&self, identity: &Identity, lease: Option<Id>) -> Applicant<Identity> {
         let quota = self.settings.quotas.of(identity).sessions.unwrap_or(usize::MAX);
         Applicant { who: identity.clone(), quota, lease }
@@ -132,6 +170,7 @@ impl Site {
             }
             None => self.sessions.lock().board.release(applicant),
         }
-        LeaseReply { is_granted, loads: self.loads_for(applicant) }
+        let ahead = self.sessions.lock().board.ahead_of(applicant) as u32;
+        LeaseReply { is_granted, ahead, loads: self.loads_for(applicant) }
     }
 }

@@ -31,6 +31,7 @@ pub struct Arrival {
     pub pass: Pass,
     pub source: String,
     pub lease: Option<Id>,
+    pub request: Option<Id>,
     pub assignment: Assignment,
 }
 
@@ -50,7 +51,7 @@ impl Workers {
         };
         let assigned = process.and_then(|process| self.assign(process, arrival)).inspect_err(|_| {
             self.site.sessions.lock().board.close(id);
-            self.site.metrics.count_refusal("worker");
+            self.site.note_start(&identity, false);
         });
         tokio::spawn(self.keep_spare(identity));
         assigned.context("the server cannot start a worker")
@@ -61,6 +62,9 @@ impl Workers {
         let (applicant, most) =
             (self.site.applicant(identity, arrival.lease), self.site.settings.options.limits().sessions);
         let quota = applicant.quota;
+        if arrival.request.is_some_and(|request| sessions.replace(identity, request, arrival.session)) {
+            return Ok(());
+        }
         sessions.board.expire(Instant::now());
         let (reason, error) = match sessions.board.open(applicant, arrival.session) {
             Ok(()) => return Ok(()),
@@ -87,7 +91,7 @@ impl Workers {
     }
 
     fn assign(&self, process: Arc<Process>, arrival: Arrival) -> Result<Option<u64>> {
-        let Arrival { session: id, pass, source, assignment, .. } = arrival;
+        let Arrival { session: id, pass, source, request, assignment, .. } = arrival;
         let (identity, mut sessions) = (&pass.identity, self.site.sessions.lock());
         let quota = self.site.settings.quotas.of(identity);
         let credit = quota.memory().map(|memory| headroom(memory).min(sessions.uncredited(identity, memory)));
@@ -110,6 +114,7 @@ impl Workers {
             pass,
             secret_digest,
             source,
+            request,
             started,
             is_connected: false,
             uses,

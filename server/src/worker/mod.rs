@@ -30,7 +30,7 @@ use prost::Message;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::Inventory;
 
-use crate::control::{Confinement, Control, GAP, Order};
+use crate::control::{Confinement, Control, GAP, Order, Report};
 use crate::{driver, sandbox};
 
 /// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
@@ -68,6 +68,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, bell))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
+    control.send(&Report::Ready(platforms.iter().map(|platform| platform.devices.len()).sum()), None)?;
     let setting: door::Setting = setting.recv()?;
     let holdings = setting.holdings.clone();
     let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();

@@ -1,5 +1,6 @@
 //! The `telecl` and `telecld` commands, and their settings.
 
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
@@ -168,9 +169,9 @@ fn wrong_arguments_and_files_are_named(world: &World) -> Result<()> {
 }
 
 fn a_server_removes_its_socket_when_stopped(_: &World) -> Result<()> {
-    let server = Server::start(Transport::Unix)?;
+    let server = Server::configured(Transport::Unix, "socket_access = 'user'")?;
     let socket = std::path::Path::new(server.address.trim_start_matches("unix:"));
-    assert!(socket.exists());
+    assert_eq!(socket.metadata()?.permissions().mode() & 0o777, 0o600);
     signal(server.pid(), Signal::TERM)?;
     await_end(server.pid())?;
     assert!(!socket.exists());

@@ -65,6 +65,8 @@ fn metrics_count_by_device_and_identity_and_pass_promtool(world: &World) -> Resu
     assert!(of("telecl_busy_seconds_total", "bob", "") > 0.0, "{metrics}");
     assert_eq!(total(metrics, "telecl_refusals_total", &["credential"]), 1.0);
 
+    assert!(!metrics.contains(&ann[ann.len() - 20..]), "a credential is in the metrics");
+
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, metrics)?;
     run(promtool(r#"check metrics <"$1""#).arg(file.path()))?.success()?;

@@ -16,6 +16,9 @@ tests! {
     full_and_draining_servers_are_passed_over
     clients_wait_their_turn_on_a_full_device
     a_lease_lasts_as_long_as_its_program
+    silent_and_failing_servers_are_passed_over
+    a_client_waits_for_all_of_its_devices_and_holds_none_meanwhile
+    a_waiting_client_hears_of_its_revocation
 }
 
 const QUICK: &str = "a_blocking_write_on_one_queue_is_seen_on_another";
@@ -180,4 +183,38 @@ fn a_lease_lasts_as_long_as_its_program(world: &World) -> Result<()> {
     servers[0].await_log("stopping")?;
     assert!(servers[0].workers().is_empty(), "choosing started a session");
     Ok(())
+}
+
+fn silent_and_failing_servers_are_passed_over(world: &World) -> Result<()> {
+    let ((servers, urls), silent) = (farm(["", ""])?, std::net::TcpListener::bind("127.0.0.1:0")?);
+    let _held = holding(world, &servers[0].url)?;
+    std::fs::write(servers[1].state().join("cache/invite-guest"), "in the way")?;
+    says(&run(&mut placed(world, &urls, QUICK))?, "cannot start a worker")?;
+    let output =
+        run(&mut placed(world, &format!("tcp://{},{urls}", silent.local_addr()?), QUICK))?.success()?;
+    assert_eq!(sessions_started(&servers), [2, 0]);
+    says(&output, "no answer within 1.7s")?;
+    run(&mut placed(world, &servers[1].invite("other", &[])?, QUICK))?.success().map(drop)
+}
+
+fn a_client_waits_for_all_of_its_devices_and_holds_none_meanwhile(world: &World) -> Result<()> {
+    let (servers, urls) = farm(["max_sessions = 1\nmetrics_listen = '127.0.0.1:0'"; 2])?;
+    let mut held = holding(world, &servers[0].url)?;
+    let mut chooser = Dialogue::start(world.remote(&urls, "--hold").env("TELECL_DEVICES", "2"))?;
+    eventually("it was in the queue", || {
+        Ok(servers[1].monitor("/metrics")?.contains("telecl_waiting_clients 1"))
+    })?;
+    assert_eq!(column(&urls, "leases")?, [0, 0]);
+    held.resume()?;
+    chooser.expect("2 platforms")
+}
+
+fn a_waiting_client_hears_of_its_revocation(world: &World) -> Result<()> {
+    let (servers, urls) = farm(["max_sessions = 0\nmetrics_listen = '127.0.0.1:0'"])?;
+    let client = Dialogue::start(placed(world, &urls, QUICK).env("TELECL_WAIT", "1h"))?;
+    eventually("it was in the queue", || {
+        Ok(servers[0].monitor("/metrics")?.contains("telecl_waiting_clients 1"))
+    })?;
+    servers[0].manage(&["revoke", "guest"])?.success()?;
+    says(&client.finish()?, "has been revoked")
 }

@@ -1,8 +1,12 @@
 //! What each identity may use.
 
 use anyhow::{Result, ensure};
+use telecl_proto::v1::front_client::FrontClient;
+use telecl_proto::v1::{Id, OpenRequest};
+use telecl_proto::version::SPOKEN;
 use telecl_tests::{Dialogue, Server, Transport, eventually, run};
 
+use crate::protocol::connect;
 use crate::round_trips::{ROUND_TRIPS, figure};
 use crate::{World, await_end, holding, says, tests};
 
@@ -10,6 +14,7 @@ tests! {
     memory_is_limited_across_an_identitys_sessions
     small_buffers_under_a_quota_take_no_round_trip
     sessions_are_limited_for_an_identity_and_for_the_server
+    a_repeated_request_replaces_its_session
     an_identity_sees_only_its_devices
     a_kernel_over_the_time_limit_ends_its_session
     a_build_over_the_time_limit_ends_its_session
@@ -55,6 +60,20 @@ fn sessions_are_limited_for_an_identity_and_for_the_server(world: &World) -> Res
     holding(world, &server.url).map(drop)
 }
 
+fn a_repeated_request_replaces_its_session(_: &World) -> Result<()> {
+    let server = Server::configured(Transport::Insecure, "quota.sessions = 1")?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (mut front, [first, other]) =
+            (FrontClient::new(connect(&server, String::new()).await?), [Id::mint(), Id::mint()]);
+        for (request, is_admitted) in [(first, true), (first, true), (other, false)] {
+            let request =
+                OpenRequest { versions: Some(SPOKEN), request: Some(request), ..Default::default() };
+            assert_eq!(front.open(request).await.is_ok(), is_admitted);
+        }
+        await_end(server.workers()[0])
+    })
+}
+
 fn an_identity_sees_only_its_devices(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "quota.devices = ['#1']\nidentities.none.devices = []")?;
     holding(world, &server.url)?;
@@ -91,6 +110,8 @@ fn a_wrong_quota_is_named(_: &World) -> Result<()> {
             "unknown key `identities.ann.memroy`: did you mean `identities.ann.memory`?",
         ),
         ("users.root.sessions = 1", "[users.root]"),
+        ("deny_list = '/'", "must be a file that this user can read"),
+        ("socket_access = 0o660", "`socket_access`: expected one of user, group, all"),
         ("tls_key = 'key.pem'", "go together"),
     ] {
         let error = Server::configured(Transport::Tls, config)

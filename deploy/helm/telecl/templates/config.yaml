@@ -1,9 +1,9 @@
 {{- include "telecl.check" . }}
-{{- $listen := list "0.0.0.0:7463" }}
+{{- $listen := list (print .Values.listenAddress ":7463") }}
 {{- if .Values.nodeSocket.enabled }}
 {{- $listen = append $listen "unix:/run/telecl/telecld.sock" }}
 {{- end }}
-{{- $own := dict "listen" $listen "metrics_listen" "0.0.0.0:7464" "log_format" "json" "drain_for" (printf "%ds" (int .Values.drainSeconds)) "authority" "/etc/telecl-farm/authority.pem" "deny_list" "/etc/telecl-farm/deny-list" }}
+{{- $own := dict "listen" $listen "metrics_listen" (print .Values.listenAddress ":7464") "log_format" "json" "drain_for" (printf "%ds" (int .Values.drainSeconds)) "authority" "/etc/telecl-farm/authority.pem" "deny_list" "/etc/telecl-farm/deny-list" }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
