@@ -1,5 +1,14 @@
 # Renders an animation with the demo's ray tracer, one frame for each index. It needs a Secret `telecl-invite`
-# with the key `url`, and a claim `frames` that all nodes can write to.
+# with the key `url`.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: frames
+spec:
+  # Add a storageClassName if the default class cannot be shared between nodes.
+  accessModes: [ReadWriteMany]
+  resources: {requests: {storage: 1Gi}}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:

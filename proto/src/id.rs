@@ -16,6 +16,11 @@ impl Id {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self { high: FIRST.high, low: FIRST.low ^ COUNT.fetch_add(1, Ordering::Relaxed) }
     }
+
+    /// For an id that means something outside its session. A forked child mints what its parent does.
+    pub fn random() -> Self {
+        Uuid::new_v4().into()
+    }
 }
 
 impl From<Uuid> for Id {

@@ -7,7 +7,14 @@ use clap::Command;
 use clap_complete::Shell;
 
 /// Writes them where they belong under a `share` folder.
-pub fn write(mut program: Command, share: &Path) -> std::io::Result<()> {
+pub fn write(whole: Command, share: &Path) -> std::io::Result<()> {
+    // Completions would offer the hidden commands too.
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut program = Command::new(whole.get_name().to_owned())
+        .about(whole.get_about().cloned().unwrap_or_default())
+        .version(env!("CARGO_PKG_VERSION"))
+        .propagate_version(true)
+        .subcommands(shown);
     let (name, pages) = (program.get_name().to_owned(), share.join("man/man1"));
     fs::create_dir_all(&pages)?;
     clap_mangen::generate_to(program.clone(), pages)?;

@@ -42,6 +42,8 @@ fn each_fault_is_named() {
     for (text, cause) in [
         (&b"stats = true\nservers ="[..], "line 2"),
         ("servers = [“a”]".as_bytes(), "curly quotes"),
+        (b"servers = telecl://a:1/v1.b", "text needs quotes"),
+        (br#"state_dir = "C:\Users""#, "single quotes"),
         (b"sevrers = 'a'", "unknown key `sevrers`: did you mean `servers`?"),
         (b"state-dir = 'a'", "did you mean `state_dir`?"),
         (b"[qouta]\nsessions = 1", "unknown key `qouta`: did you mean `quota`?"),

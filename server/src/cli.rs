@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use telecl_proto::invite::HostPort;
 use telecl_proto::manual;
-use telecl_proto::settings::{explain, misspelt_variables, time};
+use telecl_proto::settings::{explain, time};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -28,6 +28,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serves every device that the OpenCL loader finds.
+    ///
+    /// In the file, the tables [identities.NAME] and [users.UID] take the keys of [quota], for one invite's
+    /// name or one user of a Unix socket.
     Serve(Box<Options>),
     /// Checks the drivers, the rights to the devices and the sandbox, and says what to mend.
     Doctor(Box<Options>),
@@ -119,17 +122,17 @@ pub fn run() -> Result<ExitCode> {
             return doctor::run(settings);
         }
         Command::Invite { name, address, valid_for, .. } => {
-            let (state, places) = managed(flags)?;
+            let (state, places) = managed(flags, true)?;
             commands::invite(&state, places.authority.as_deref(), &name, address, valid_for)
         }
-        Command::Invites { json, .. } => commands::list_invites(&managed(flags)?.0, json),
+        Command::Invites { json, .. } => commands::list_invites(&managed(flags, false)?.0, json),
         Command::Revoke { name, force, .. } => {
-            let (state, places) = managed(flags)?;
+            let (state, places) = managed(flags, true)?;
             commands::revoke(&state, places.deny_list.as_deref(), &name, force)
         }
-        Command::Sessions { json, .. } => commands::list_sessions(&managed(flags)?.0, json),
-        Command::End { session, .. } => commands::end_session(&managed(flags)?.0, &session),
-        Command::Drain { deadline, wait, .. } => commands::drain(&managed(flags)?.0, deadline, wait),
+        Command::Sessions { json, .. } => commands::list_sessions(&managed(flags, false)?.0, json),
+        Command::End { session, .. } => commands::end_session(&managed(flags, false)?.0, &session),
+        Command::Drain { deadline, wait, .. } => commands::drain(&managed(flags, false)?.0, deadline, wait),
         Command::Worker => worker::run(),
         Command::Describe => worker::describe(),
         Command::Manual { share } => Ok(manual::write(program(), &share)?),
@@ -138,11 +141,19 @@ pub fn run() -> Result<ExitCode> {
 }
 
 /// The state of the server that a command is to manage.
-fn managed(flags: &ArgMatches) -> Result<(StateDir, Places)> {
+fn managed(flags: &ArgMatches, may_be_new: bool) -> Result<(StateDir, Places)> {
+    Options::misspelt_variables().into_iter().for_each(commands::remark);
     let mut places = Options::load(flags)?.0.places;
-    state::become_owner(&places.state_dir()?)?;
-    let state = StateDir::open(&places.state_dir()?)?;
+    let folder = places.state_dir()?;
+    ensure!(
+        may_be_new || folder.try_exists().unwrap_or(true),
+        "no server is running with the state directory {}, which is not there: check --state-dir",
+        folder.display()
+    );
+    state::become_owner(&folder)?;
+    let state = StateDir::open(&folder)?;
     places.recall(&state);
+    places.record(&state).unwrap_or_else(commands::remark);
     Ok((state, places))
 }
 
@@ -161,6 +172,6 @@ fn start_log(options: &Options) -> Result<()> {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
-    misspelt_variables::<Options>(PREFIX).into_iter().for_each(|slip| tracing::warn!("{slip}"));
+    Options::misspelt_variables().into_iter().for_each(|slip| tracing::warn!("{slip}"));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The commands that manage a server and its invites.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -8,16 +9,21 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Serialize;
 use telecl_proto::invite::{HostPort, Invite};
-use telecl_proto::text::table;
+use telecl_proto::text::{printable, table};
 
 use crate::admin::{self, Answer, Request};
-use crate::front::authority::Authority;
+use crate::front::authority::{self, Authority};
 use crate::front::identity::{Identity, Name};
 use crate::front::{deny_list, invites};
 use crate::state::StateDir;
 
 fn print(text: impl AsRef<str>) -> Result<()> {
     Ok(std::io::stdout().write_all(text.as_ref().as_bytes())?)
+}
+
+/// On stderr, so that a script's pipe does not get it.
+pub fn remark(text: impl std::fmt::Display) {
+    eprintln!("telecld: {}", printable(format!("{text:#}")));
 }
 
 fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
@@ -32,7 +38,17 @@ pub fn invite(
     address: HostPort,
     valid_for: Duration,
 ) -> Result<()> {
+    let is_new = authority.is_none() && !state.path(authority::FILE).exists();
     let authority = Authority::open(state, authority)?;
+    if is_new {
+        remark(format_args!(
+            "made a new authority in {}: only servers that have it take this invite",
+            state.path("").display()
+        ));
+    }
+    if address.host().parse::<IpAddr>().is_ok_and(|host| host.is_unspecified()) {
+        remark(format_args!("no other machine can reach {address}: give this one's name or address"));
+    }
     let credential = authority.issue(state, name, valid_for)?;
     print(Invite { address, pin: authority.pin(), credential }.to_url() + "\n")
 }
@@ -82,10 +98,14 @@ pub fn revoke(state: &StateDir, deny_list: Option<&Path>, name: &Name, force: bo
         if names.is_empty() { "nobody".into() } else { names.join(", ") }
     );
     let until = invites::revoke(state, name)?;
-    let ended = admin::ask(state, &Request::Recheck)?.unwrap_or_default();
+    let ended = admin::ask(state, &Request::Recheck)?;
     let told = deny_list.map(|path| deny_list::add(path, name, until)).transpose();
     told.context("revoked on this server, but not yet on the farm")?;
-    print(format!("Revoked {name}. Sessions ended: {}.\n", ended.len()))
+    let here =
+        ended.map_or("No server is running here".into(), |ended| format!("Sessions ended: {}", ended.len()));
+    let farm =
+        deny_list.map_or("There is no deny list".into(), |path| format!("Added to {}", path.display()));
+    print(format!("Revoked {name}. {here}. {farm}, for other servers.\n"))
 }
 
 pub fn list_sessions(state: &StateDir, json: bool) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::front::authority::Authority;
 use crate::front::certificates::Certificates;
 use crate::front::listen::{Address, Listener};
 use crate::front::quota::name_of;
-use crate::front::settings::{Options, PREFIX, Settings};
+use crate::front::settings::{Options, Settings};
 use crate::front::{self, deny_list, spawn};
 
 /// The folders and the starts of the names of the files through which drivers reach GPUs.
@@ -22,7 +22,7 @@ const DEVICE_FILES: [(&str, &str); 4] =
 
 pub fn run(settings: Result<Settings>) -> Result<ExitCode> {
     let mut checkup = Checkup::default();
-    for slip in telecl_proto::settings::misspelt_variables::<Options>(PREFIX) {
+    for slip in Options::misspelt_variables() {
         checkup.fail("settings", slip);
     }
     if let Some(mut settings) = checkup.needs("settings", settings) {

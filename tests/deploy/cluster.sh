@@ -23,12 +23,12 @@ eventually kubectl wait --for condition=Ready node/node1 node/node2
 rm "$cluster/images.tar"
 
 step "Installing the chart, as docs/farm.md says"
-farm=(--state-dir "$cluster/farm" --deny-list "$cluster/farm/deny-list")
+export TELECLD_STATE_DIR=$cluster/farm
 publish() {
   kubectl create secret generic telecl-farm --from-file "$cluster/farm/authority.pem" --from-file "$cluster/farm/deny-list" \
     --dry-run=client -o yaml | kubectl apply -f -
 }
-telecld invite render "${farm[@]}" --address telecl.default.svc:7463 |
+telecld invite render --deny-list "$cluster/farm/deny-list" --address telecl.default.svc:7463 |
   kubectl create secret generic telecl-invite --from-file url=/dev/stdin
 touch "$cluster/farm/deny-list"
 publish
@@ -41,9 +41,6 @@ kubectl apply -f - <<END
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: frames},
  spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteMany], hostPath: {path: "$cluster/frames"}}}
 ---
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: frames},
- spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}, volumeName: frames}}
----
 {apiVersion: v1, kind: Pod, metadata: {name: shell}, spec: {
   automountServiceAccountToken: false, terminationGracePeriodSeconds: 0, securityContext: {supplementalGroups: [7463]},
   volumes: [{name: socket, hostPath: {path: /run/telecl}}],
@@ -53,7 +50,7 @@ END
 kubectl wait --for condition=Ready pod/shell --timeout 5m
 
 step "The Service's SRV records, and the node's socket"
-visitor=$(telecld invite visitor "${farm[@]}" --address _telecl._tcp.telecl.default.svc)
+visitor=$(telecld invite visitor --address _telecl._tcp.telecl.default.svc)
 kubectl exec shell -- telecl devices --servers "$visitor" | tee "$cluster/devices"
 [ "$(grep -c ' node=node[12]$' "$cluster/devices")" = 2 ] || fail "the name did not lead to both servers"
 kubectl exec shell -- telecl doctor --servers unix:///run/telecl/telecld.sock
@@ -83,7 +80,7 @@ echo "Frames that had to be rendered again: ${lost:=0}"
 ((lost >= 1 && lost <= 3)) || fail "only the frames on the deleted server should have been lost"
 
 step "A revocation reaches both servers through the Secret"
-telecld revoke visitor "${farm[@]}"
+telecld revoke visitor
 publish
 is_refused_by_both() { [ "$(kubectl exec shell -- telecl devices --servers "$visitor" 2>&1 | grep -c revoked)" = 2 ]; }
 eventually is_refused_by_both

@@ -35,6 +35,11 @@ step "Over a mounted socket"
 use socket --network none --volume socket:/run/telecl --group-add 7463 --env TELECL_SERVERS=unix:///run/telecl/telecld.sock
 says identity=uid-1000 podman logs server
 
+step "The client's layer, in another image"
+printf 'FROM %s\nCOPY --from=telecl-client:%s / /\n' "$server_image" "$version" >/run/Layered
+podman build --quiet --pull-never --tag layered --file /run/Layered "$(mktemp -d -p /run)" >/dev/null
+podman run --rm --network none --volume socket:/run/telecl --entrypoint telecl layered doctor --servers unix:///run/telecl/telecld.sock >/dev/null
+
 step "A worker has a system-call filter beyond the container's own"
 # shellcheck disable=SC2016
 filters=$(podman exec server sh -c 'for pid in /proc/[0-9]*; do
@@ -50,4 +55,8 @@ says "picture.png" env DOCKER_HOST=unix:///run/podman.sock docker-compose -f dep
 DOCKER_HOST=unix:///run/podman.sock docker-compose -f deploy/container/compose.yaml run --rm -T render </dev/null | tee "$out/compose"
 [ "$(grep -c ' open ' "$out/compose")" = 2 ] || fail "the name did not lead to both servers"
 podman run --rm --network none --volume telecl_pictures:/pictures "$demo_image" test -s /pictures/picture.png
+says "Added to /var/lib/telecl/deny-list" env DOCKER_HOST=unix:///run/podman.sock \
+  docker-compose -f deploy/container/compose.yaml run --rm -T --entrypoint telecld invite revoke render </dev/null
+has_heard() { podman logs "$1" 2>&1 | grep "the deny list revokes render"; }
+eventually has_heard telecl-server-1 && eventually has_heard telecl-server-2
 echo "All is well."

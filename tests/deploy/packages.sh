@@ -19,6 +19,9 @@ if [ "${1:-}" != inside ]; then
   on server "$install systemd-sysv pocl-opencl-icd; $install /packages/telecl-server_*.deb" >"$roots/log" 2>&1
   on client "$install clinfo /packages/telecl-client_*.deb" >>"$roots/log" 2>&1
   on tarball "$install clinfo; tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+  cp -a "$roots/server" "$roots/by-hand"
+  on by-hand "dpkg --purge telecl-server; userdel telecl; rm -r /var/lib/telecl
+    tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
   cp -a "$roots/tarball" "$roots/source" && rm -r "$roots"/source/usr/local/*
   make --no-print-directory install DESTDIR="$roots/source" >>"$roots/log" 2>&1
   isolate tests/deploy/packages.sh
@@ -29,7 +32,8 @@ step "The service starts by itself, as its own user, with its sandbox on"
 rm -rf "$work"/{run,tmp}
 podman rm --all --force --time 0 >/dev/null
 # With these rights, systemd can apply all of the unit's confinement.
-podman run --detach --name server --network host --systemd always --cap-add SYS_ADMIN --rootfs "$roots/server" /sbin/init >/dev/null
+boot() { podman run --detach --name "$1" --network host --systemd always --cap-add SYS_ADMIN --rootfs "$roots/$1" /sbin/init >/dev/null; }
+boot server
 eventually podman exec server test -S /run/telecl/telecld.sock
 says telecl podman exec server stat -c %U /var/lib/telecl/authority.pem
 says "ok    sandbox" podman exec server telecld doctor
@@ -61,4 +65,12 @@ podman exec server test -s /var/lib/telecl/authority.pem
 on client 'dpkg --purge telecl-client >/dev/null; test ! -e /etc/OpenCL/vendors/telecl.icd'
 make --no-print-directory uninstall DESTDIR="$roots/source" >/dev/null
 [ -z "$(find "$roots/source/usr/local" -type f)" ] || fail "make uninstall has left files"
+
+step "The tarball's service, set up by the manual's own lines"
+boot by-hand
+eventually podman exec by-hand systemctl is-active basic.target
+sed -n '/^cd .usr.local.share/,/^```/{/^```/d;s/sudo //;p}' docs/install.md | podman exec --interactive by-hand sh -e
+eventually podman exec by-hand test -S /run/telecl/telecld.sock
+podman exec by-hand useradd --groups telecl bob
+podman exec by-hand su bob -c 'telecl doctor --servers unix:///run/telecl/telecld.sock'
 echo "All is well."

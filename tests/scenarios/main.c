@@ -35,6 +35,8 @@ int main(int argc, char **argv) {
     printf("%u platforms\n", platforms);
     return getchar() == EOF;
   }
+  // One that forks once it has listed them. Both processes then run the scenario.
+  if (getenv("FORK_FIRST")) REQUIRE(fork() >= 0);
   OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
   remote = strstr(name, "TeleCL") != NULL;
   OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));

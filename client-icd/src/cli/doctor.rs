@@ -14,7 +14,7 @@ use telecl::transport::{Fault, Url};
 use telecl_proto::checkup::{Checkup, NO_LOADER, icd_files};
 use telecl_proto::v1::Claims;
 
-use crate::{NO_SERVERS, library, probe, run};
+use crate::{NO_SERVERS, install, library, probe, run};
 
 /// How many of one name's failures are shown.
 const SHOWN: usize = 5;
@@ -54,7 +54,10 @@ fn check_machine(checkup: &mut Checkup) -> bool {
     let (folder, mut files) = icd_files();
     files.retain(|(_, named)| named.contains("libtelecl"));
     if files.is_empty() {
-        let advice = "programs need `telecl run`, until you run `telecl install`";
+        let advice = match install::user_script() {
+            Some(script) => format!("log in again, or run: . '{}'", script.display()),
+            None => "programs need `telecl run`, until you run `telecl install`".into(),
+        };
         checkup.note(".icd file", format_args!("there is none for TeleCL in {}: {advice}", folder.display()));
     }
     for (file, named) in files {
@@ -78,6 +81,9 @@ fn check_files(checkup: &mut Checkup, settings: &Settings) {
     let paths = settings.file.paths();
     let files: String = paths.iter().map(|path| format!(", with {}", path.display())).collect();
     checkup.pass("settings", format_args!("{} URL(s){files}", settings.servers.len()));
+    if !paths.is_empty() && std::env::var_os("TELECL_SERVERS").is_some() {
+        checkup.note("settings", "TELECL_SERVERS is set, and overrides the file's servers");
+    }
     for path in paths {
         let has_invite =
             std::fs::read_to_string(&path).is_ok_and(|text| text.contains(telecl_proto::invite::SCHEME));

@@ -49,6 +49,11 @@ fn own_folder() -> Result<(PathBuf, PathBuf)> {
         .context("this user has no home folder")
 }
 
+/// The script that a user's installation has run at login, if there is one.
+pub fn user_script() -> Option<PathBuf> {
+    own_folder().ok().map(|(_, own)| own.join("env")).filter(|script| script.exists())
+}
+
 fn quoted(path: &Path) -> Result<String> {
     let text = path.to_str().filter(|text| !text.contains('\n'));
     Ok(format!(
@@ -87,7 +92,6 @@ fn install_for_user(library: &Path) -> Result<()> {
     for name in LOGIN_SCRIPTS {
         if name == ".profile" || (name == ".zprofile" && uses_zsh) || home.join(name).exists() {
             set_line(&home.join(name), &line)?;
-            println!("Added a line to {}.", home.join(name).display());
         }
     }
     println!("It holds from the next login on. For this shell, run: . {script}");
@@ -131,5 +135,11 @@ fn set_line(path: &Path, line: &str) -> Result<()> {
         return Ok(());
     }
     let mode = fs::metadata(path).map_or(0o644, |file| file.permissions().mode());
-    library::replace(path, &after, mode).with_context(|| format!("cannot write {}", path.display()))
+    library::replace(path, &after, mode).with_context(|| format!("cannot write {}", path.display()))?;
+    println!(
+        "{} {}.",
+        if line.is_empty() { "Removed its line from" } else { "Added a line to" },
+        path.display()
+    );
+    Ok(())
 }

@@ -1,23 +1,59 @@
-//! `telecl login`: keeps a URL in the configuration file, with all else in it as it was.
+//! `telecl login` and `logout`: the URLs in the configuration file, with all else in it as it was.
 
 use std::fs::{self, DirBuilder};
 use std::io::{ErrorKind, IsTerminal, Read};
 use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use telecl::settings::ConfigFile;
 use telecl::transport::{Credentials, Url};
 use telecl_proto::settings::{File, unwrapped};
-use toml_edit::{Array, DocumentMut, Item, value};
+use toml_edit::{Array, DocumentMut, Item, Value, value};
 
 const URL_BYTES: u64 = 16 << 10;
 
-pub fn save(given: Option<String>, file: &ConfigFile) -> Result<()> {
-    let given = given.map_or_else(read_url, Ok)?;
-    let parse = |text: &str| Url::parse(unwrapped(text), &Credentials::default());
-    let url = parse(&given)?;
-    let text = if let Url::Invited(invite) = &url { invite.to_url() } else { url.to_string() };
+fn parse(text: &str) -> Result<Url> {
+    Ok(Url::parse(unwrapped(text), &Credentials::default())?)
+}
 
+/// A saved URL without its secret.
+fn shown(saved: &Value) -> Option<String> {
+    Some(parse(saved.as_str()?).ok()?.to_string())
+}
+
+pub fn save(given: Option<String>, file: &ConfigFile) -> Result<()> {
+    let url = parse(&given.map_or_else(read_url, Ok)?)?;
+    let text = if let Url::Invited(invite) = &url { invite.to_url() } else { url.to_string() };
+    let path = change(file, |servers| {
+        let place = servers.iter().position(|saved| shown(saved) == Some(url.to_string()));
+        match place {
+            Some(place) => drop(servers.replace(place, text)),
+            None => servers.push(text),
+        }
+        Ok(())
+    })?;
+    println!("Saved {url} in {}. `telecl doctor` tries it.", path.display());
+    Ok(())
+}
+
+pub fn forget(address: Option<&str>, file: &ConfigFile) -> Result<()> {
+    let is_named = |url: &str| {
+        address.is_some_and(|it| url == it || url.split_once("://").is_some_and(|(_, rest)| rest == it))
+    };
+    let path = change(file, |servers| {
+        let (all, count) = (servers.iter().filter_map(shown).collect::<Vec<_>>(), servers.len());
+        servers.retain(|saved| address.is_some() && !shown(saved).is_some_and(|url| is_named(&url)));
+        ensure!(count > 0, "no URL is saved");
+        ensure!(servers.len() < count, "no saved URL has that address. There are: {}", all.join(", "));
+        Ok(())
+    })?;
+    println!("Removed from {}.", path.display());
+    Ok(())
+}
+
+/// Edits the file's list of servers, and returns its path.
+fn change(file: &ConfigFile, edit: impl FnOnce(&mut Array) -> Result<()>) -> Result<PathBuf> {
     let path = file.path().context("this user has no home folder: give --config")?;
     let before = match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => "version = 1\n".into(),
@@ -26,15 +62,10 @@ pub fn save(given: Option<String>, file: &ConfigFile) -> Result<()> {
     let mut document: DocumentMut =
         before.parse().ok().with_context(|| format!("{} is not TOML", path.display()))?;
     let mut servers = match document.get("servers") {
-        Some(Item::Value(toml_edit::Value::Array(servers))) => servers.clone(),
+        Some(Item::Value(Value::Array(servers))) => servers.clone(),
         other => other.and_then(Item::as_str).into_iter().flat_map(|list| list.split(',')).collect::<Array>(),
     };
-    let is_replaced = |old: &str| parse(old).is_ok_and(|old| old.to_string() == url.to_string());
-    let place = servers.iter().position(|old| old.as_str().is_some_and(is_replaced));
-    match place {
-        Some(place) => drop(servers.replace(place, text)),
-        None => servers.push(text),
-    }
+    edit(&mut servers)?;
     document["servers"] = value(servers);
 
     let write = || {
@@ -45,11 +76,10 @@ pub fn save(given: Option<String>, file: &ConfigFile) -> Result<()> {
         crate::library::replace(&path, document.to_string().as_bytes(), 0o600)
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;
-    println!("Saved {url} in {}. `telecl doctor` tries it.", path.display());
     if std::env::var_os("TELECL_SERVERS").is_some() {
         crate::complain("TELECL_SERVERS is set, and overrides that file: unset it");
     }
-    Ok(())
+    Ok(path)
 }
 
 fn read_url() -> Result<String> {

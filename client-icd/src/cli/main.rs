@@ -33,7 +33,7 @@ enum Command {
         #[command(flatten)]
         settings: Settings,
         /// The program and its arguments.
-        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
         program: Vec<OsString>,
     },
     /// Lists the servers' devices, with their load.
@@ -48,6 +48,13 @@ enum Command {
     Login {
         /// The invite, or any other URL. Without it, it is read from stdin, and so stays out of the shell's history.
         url: Option<String>,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
+    /// Takes saved URLs out of the configuration file.
+    Logout {
+        /// The `HOST:PORT` or the socket of the one to take out [default: all]
+        address: Option<String>,
         #[command(flatten)]
         file: ConfigFile,
     },
@@ -93,6 +100,9 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Doctor { .. } => return Ok(doctor::run(flags)),
         Command::Probe => return Ok(probe::run()),
         Command::Login { url, .. } => login::save(url, &ConfigFile::load(Some(flags))?)?,
+        Command::Logout { address, .. } => {
+            login::forget(address.as_deref(), &ConfigFile::load(Some(flags))?)?
+        }
         Command::Install(scope) => install::install(&scope)?,
         Command::Uninstall(scope) => install::uninstall(&scope)?,
         Command::Manual { share } => manual::write(program(), &share)?,

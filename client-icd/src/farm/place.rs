@@ -33,7 +33,7 @@ pub fn place(
         guest::expect_handshakes();
     }
     let placed = aside(async move |reply| {
-        let lease = Id::mint();
+        let lease = Id::random();
         let mut placer = Placer {
             settings,
             wanted,

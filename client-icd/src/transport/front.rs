@@ -131,7 +131,7 @@ impl Line {
             versions: Some(SPOKEN),
             dialled,
             lease: lease.as_ref().map(|lease| lease.id),
-            request: Some(Id::mint()),
+            request: Some(Id::random()),
         };
         let call = self.insist(request, async |client, it| client.open(it).await);
         let opened = timeout(OPENING_TIME, call).await.unwrap_or_else(|_| Err(silent(OPENING_TIME)))?;

@@ -135,12 +135,19 @@ fn parse(bytes: &[u8]) -> Result<Table, String> {
     let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|&byte| byte == b'\n').count();
-        let is_curly = text.lines().nth(line).is_some_and(|line| line.contains(['“', '”', '‘', '’']));
-        format!(
-            "line {}: {}",
-            line + 1,
-            if is_curly { "curly quotes: use straight ones" } else { error.message() }
-        )
+        let value =
+            text.lines().nth(line).and_then(|line| line.split_once('=')).map_or("", |(_, value)| value);
+        let hint = match value.trim_start_matches([' ', '\t', '[']) {
+            value if value.contains(['“', '”', '‘', '’']) => {
+                ": use straight quotes in place of curly quotes"
+            }
+            value if value.contains('\\') => ": text with backslashes needs 'single quotes'",
+            value if !value.is_empty() && !value.starts_with(['"', '\'', '{']) => {
+                ": text needs quotes round it"
+            }
+            _ => "",
+        };
+        format!("line {}: {}{hint}", line + 1, error.message())
     })?;
     match table.remove("version") {
         None | Some(Value::Integer(VERSION)) => Ok(table),

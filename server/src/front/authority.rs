@@ -19,7 +19,7 @@ use super::identity::{Identity, Name, Pass};
 use super::invites;
 use crate::state::StateDir;
 
-const FILE: &str = "authority.pem";
+pub const FILE: &str = "authority.pem";
 
 /// Keeps a credential's signature from being good for anything else that the key signs.
 const CREDENTIAL_CONTEXT: &[u8] = b"telecl credential v1\0";

@@ -89,7 +89,11 @@ async fn answer(mut stream: UnixStream, site: Arc<Site>, drains: mpsc::Sender<Du
 pub async fn drain(site: &Site, allowed: Duration, drains: &mut mpsc::Receiver<Duration>) {
     let mut deadline = Instant::now() + allowed;
     site.sessions.lock().board.is_draining = true;
-    tracing::info!("draining: {} sessions have up to {allowed:?}", site.sessions.lock().live.len());
+    tracing::info!(
+        "draining: {} sessions have up to {}",
+        site.sessions.lock().live.len(),
+        humantime::format_duration(allowed)
+    );
     // A client that has a lease was promised a session.
     let is_in_use = || {
         let board = &mut site.sessions.lock().board;

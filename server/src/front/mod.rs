@@ -27,7 +27,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use telecl_proto::text::printable;
 use tokio::runtime::Runtime;
@@ -70,8 +70,10 @@ async fn run(settings: Settings) -> Result<()> {
     if options.insecure {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
     }
-    options.places.record(state);
-    let (platforms, gaps) = spawn::describe(&settings).await?;
+    options.places.record(state).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    let (platforms, gaps) = spawn::describe(&settings)
+        .await
+        .map_err(|error| anyhow!("{error:#}. `telecld doctor` looks for the cause"))?;
     settings.quotas.check(&platforms)?;
     gaps.into_iter()
         .chain(settings.quotas.doubts(state))

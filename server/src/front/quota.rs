@@ -20,7 +20,7 @@ use crate::state::StateDir;
 #[derive(Args, Clone)]
 pub struct Quota {
     /// A device that identities may use: a part of its name, or `#N` for the Nth. May be repeated [default: all]
-    #[arg(id = "quota.devices", long = "quota-device", value_name = "DEVICE", num_args = 0..=1)]
+    #[arg(id = "quota.devices", long = "quota-device", alias = "quota-devices", value_name = "DEVICE", num_args = 0..=1)]
     devices: Option<Vec<String>>,
     /// The device memory of each identity, such as `4GiB`.
     #[arg(id = "quota.memory", long = "quota-memory", value_name = "SIZE", value_parser = size)]

@@ -102,7 +102,7 @@ impl Front for Service {
 
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
         let version = negotiate(request.get_ref().versions)?;
-        let ((pass, peer), session) = (self.identify(&request)?, Id::from(uuid::Uuid::new_v4()));
+        let ((pass, peer), session) = (self.identify(&request)?, Id::random());
         let (secret, keys) = keys(session, matches!(pass.identity, Identity::Named(_)))
             .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
         let (certificate, resume_for) =

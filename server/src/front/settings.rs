@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, ValueEnum};
 use telecl_proto::invite::HostPort;
 use telecl_proto::placement::Limits;
-use telecl_proto::settings::{File, Sources, time, user_folder};
+use telecl_proto::settings::{File, Sources, misspelt_variables, time, user_folder};
 use tracing_subscriber::filter::Targets;
 
 use super::certificates::CertificateFiles;
@@ -62,7 +62,7 @@ pub struct Options {
     #[arg(long, value_name = "COUNT")]
     max_device_sessions: Option<usize>,
     /// Something that clients can choose this server by, with TELECL_MATCH. May be repeated.
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long = "label", alias = "labels", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
     /// Serves /metrics for Prometheus, and /healthz and /readyz, over plain HTTP.
     #[arg(long, value_name = "HOST:PORT")]
@@ -144,6 +144,14 @@ impl Options {
         Ok((options, quotas))
     }
 
+    pub fn misspelt_variables() -> Vec<String> {
+        let with_clients_prefix = ["STATE_DIR", "AUTHORITY", "DENY_LIST", "LISTEN"]
+            .into_iter()
+            .filter(|key| std::env::var_os(format!("TELECL_{key}")).is_some())
+            .map(|key| format!("TELECL_{key} is not a setting: did you mean {PREFIX}_{key}?"));
+        misspelt_variables::<Self>(PREFIX).into_iter().chain(with_clients_prefix).collect()
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             sessions: self.max_sessions,
@@ -156,19 +164,18 @@ impl Options {
     }
 }
 
-/// In the state directory: the paths of `authority` and `deny_list` that it was last served with.
+/// In the state directory: the paths of `authority` and `deny_list` that it was last used with.
 const FARM_FILE: &str = "farm.json";
 
 impl Places {
     /// So that the commands use the farm's files even if they are given only the state directory.
-    pub fn record(&self, state: &StateDir) {
+    pub fn record(&self, state: &StateDir) -> Result<()> {
         let paths = [&self.authority, &self.deny_list].map(|path| std::path::absolute(path.as_ref()?).ok());
-        let write = || state.write(FARM_FILE, &serde_json::to_string(&paths)?);
-        if paths != Self::recorded(state)
-            && let Err(error) = write()
-        {
-            tracing::warn!("`invite` and `revoke` will need --authority and --deny-list: {error:#}");
+        if paths == Self::recorded(state) {
+            return Ok(());
         }
+        let written = state.write(FARM_FILE, &serde_json::to_string(&paths)?);
+        written.context("later commands will need --authority and --deny-list again")
     }
 
     /// Fills in those that have not been given.

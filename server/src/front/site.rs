@@ -52,7 +52,7 @@ impl Site {
         Ok(Arc::new(Self {
             devices: devices.collect(),
             sessions: Sessions::new(settings.options.limits()).into(),
-            instance: uuid::Uuid::new_v4().into(),
+            instance: Id::random(),
             metrics: Metrics::new()?,
             settings,
             platforms,

@@ -85,7 +85,7 @@ pub fn describe() -> Result<()> {
     let platforms = driver::platforms()?;
     ensure!(
         !platforms.is_empty(),
-        "no OpenCL device found: install the device's driver, or pocl-opencl-icd for the CPU. `telecld doctor` looks for the cause"
+        "no OpenCL device found: install the device's driver, or pocl-opencl-icd for the CPU"
     );
     gaps.iter().for_each(|gap| eprintln!("\n{GAP}{gap}"));
     out.write_all(

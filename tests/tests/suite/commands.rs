@@ -18,6 +18,7 @@ tests! {
     a_server_reads_its_configuration_file
     a_flag_overrides_a_variable_which_overrides_the_file
     every_setting_is_in_the_manual
+    a_slip_in_naming_the_state_is_pointed_out
     wrong_arguments_and_files_are_named
     a_server_removes_its_socket_when_stopped
 }
@@ -104,7 +105,7 @@ fn a_flag_overrides_a_variable_which_overrides_the_file(world: &World) -> Result
     let (file, place) = (folder.path().join("settings.toml"), |name: &str| folder.path().join(name));
     std::fs::write(&file, "state_dir = 'file'")?;
     let mut command = telecld();
-    command.arg("invites").env("TELECLD_CONFIG", &file).current_dir(folder.path());
+    command.args(["invite", "a", "--address", "a:1"]).env("TELECLD_CONFIG", &file).current_dir(folder.path());
     let made = |command: &mut Command| {
         run(command)?.success()?;
         anyhow::Ok(["file", "variable", "flag"].map(|name| std::fs::remove_dir_all(place(name)).is_ok()))
@@ -125,6 +126,27 @@ fn a_flag_overrides_a_variable_which_overrides_the_file(world: &World) -> Result
         "variable",
         "flag",
     ))
+}
+
+fn a_slip_in_naming_the_state_is_pointed_out(_: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let command = |arguments: &[&str]| {
+        let mut command = telecld();
+        command.args(arguments).env("TELECLD_STATE_DIR", "state").current_dir(folder.path());
+        command
+    };
+    says(&run(&mut command(&["invites"]))?, "which is not there")?;
+    let mut invite = command(&["invite", "ann", "--address", "0.0.0.0:1", "--deny-list", "denied"]);
+    let output = run(invite.env("TELECLD_DENYLIST", "a").env("TELECL_STATE_DIR", "b"))?.success()?;
+    for remark in
+        ["made a new authority", "no other machine", "mean TELECLD_DENY_LIST?", "mean TELECLD_STATE_DIR?"]
+    {
+        says(&output, remark)?;
+    }
+    // A later command recalls the deny list.
+    assert_eq!(run(&mut command(&["revoke", "ann"]))?.success()?.stderr, "");
+    assert!(std::fs::read_to_string(folder.path().join("denied"))?.starts_with("ann "));
+    Ok(())
 }
 
 fn every_setting_is_in_the_manual(_: &World) -> Result<()> {

@@ -28,7 +28,8 @@ fn revoking_a_name_ends_its_sessions_and_no_others(world: &World) -> Result<()> 
     let mut bystander = holding(world, &server.invite("other", &[])?)?;
     let (client, worker) = waiting_client(world, &server)?;
     says(&server.manage(&["revoke", "geust"])?, "(invited: guest, other)")?;
-    assert_eq!(server.manage(&["revoke", "guest"])?.success()?.stdout, "Revoked guest. Sessions ended: 1.\n");
+    let said = server.manage(&["revoke", "guest"])?.success()?.stdout;
+    assert!(said.starts_with("Revoked guest. Sessions ended: 1."), "{said}");
     says(&client.finish()?, "the session is lost: the invite or certificate has been revoked")?;
     await_end(worker)?;
     says(&run(&mut world.remote(&server.url, "hold_a_session"))?, "revoked")?;

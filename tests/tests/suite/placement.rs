@@ -19,6 +19,7 @@ tests! {
     silent_and_failing_servers_are_passed_over
     a_client_waits_for_all_of_its_devices_and_holds_none_meanwhile
     a_waiting_client_hears_of_its_revocation
+    processes_that_fork_after_choosing_each_get_a_session
 }
 
 const QUICK: &str = "a_blocking_write_on_one_queue_is_seen_on_another";
@@ -217,4 +218,12 @@ fn a_waiting_client_hears_of_its_revocation(world: &World) -> Result<()> {
     })?;
     servers[0].manage(&["revoke", "guest"])?.success()?;
     says(&client.finish()?, "has been revoked")
+}
+
+fn processes_that_fork_after_choosing_each_get_a_session(world: &World) -> Result<()> {
+    let (servers, urls) = farm([""])?;
+    let mut both = Dialogue::start(placed(world, &urls, "hold_a_session").env("FORK_FIRST", "1"))?;
+    both.expect("connected").and_then(|()| both.expect("connected"))?;
+    assert_eq!(servers[0].sessions()?.len(), 2);
+    Ok(())
 }

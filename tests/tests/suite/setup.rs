@@ -63,6 +63,14 @@ fn login_keeps_an_invite_to_its_user_and_the_file_as_it_was(world: &World) -> Re
 
     says(&run(telecl().args(["login", start]))?, "cut short")?;
     assert_eq!(fs::read_to_string(&file)?, text);
+    says(
+        &run(telecl().args(["logout", "gpu9:1"]))?,
+        &format!("There are: telecl://{}, unix:", world.server.address),
+    )?;
+    run(telecl().args(["logout", &world.server.address]))?.success()?;
+    assert!(
+        fs::read_to_string(&file).is_ok_and(|text| !text.contains("telecl://") && text.contains("unix://"))
+    );
     fs::write(&file, "servers = [")?;
     says(&run(telecl().args(["login", &world.server.url]))?, "config.toml: line 1")?;
     assert_eq!(fs::read_to_string(&file)?, "servers = [");
@@ -141,11 +149,27 @@ fn the_doctor_passes_a_good_setup(world: &World) -> Result<()> {
 fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
     let (good, closed): (Invite, _) =
         (world.server.url.parse()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
+    // It speaks gRPC, but not this protocol.
+    let (stranger, runtime) = (
+        TcpListener::bind("127.0.0.1:0")?,
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+    );
+    let other = stranger.local_addr()?;
+    stranger.set_nonblocking(true)?;
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            let incoming =
+                tonic::transport::server::TcpIncoming::from(tokio::net::TcpListener::from_std(stranger)?);
+            let service = tonic_health::server::health_reporter().1;
+            anyhow::Ok(tonic::transport::Server::builder().serve_with_incoming(service, incoming).await?)
+        })
+    });
     let (full, vendors) = (Server::configured(Transport::Tls, "max_sessions = 0")?, tempfile::tempdir()?);
     for (url, check, advice) in [
         (String::new(), "settings", "`telecl login`"),
         ("gpu1".into(), "settings", "expected an invite"),
         (format!("tcp://{closed}"), "connection", "that telecld is running"),
+        (format!("tcp://{other}"), "versions", "upgrade the server"),
         (Invite { pin: [0; 32], ..good }.to_url(), "trust", "ask its operator"),
         (world.server.invite("late", &["--valid-for", "0s"])?, "credentials", "ask the server's operator"),
         (full.url.clone(), "kernel", "gives no device"),
