@@ -1,5 +1,6 @@
 //! The servers behind a URL's name.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use hickory_resolver::TokioResolver;
@@ -35,7 +36,11 @@ pub async fn resolve(url: &Url) -> Result<Vec<Target>, Error> {
 
 /// Through the C library, so that /etc/hosts and the like count.
 async fn hosts(name: &str) -> Result<Vec<Target>, String> {
-    let mut addresses: Vec<_> = lookup_host(name).await.map_err(|error| error.to_string())?.collect();
+    // RFC 6761 reserves this name, and a bare root file system has no /etc/hosts.
+    let mut addresses = match name.strip_prefix("localhost:").and_then(|port| port.parse().ok()) {
+        Some(port) => vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()],
+        None => lookup_host(name).await.map_err(|error| error.to_string())?.collect::<Vec<_>>(),
+    };
     addresses.sort();
     addresses.dedup();
     Ok(addresses.into_iter().map(|address| Target::At(Address::Tcp(address))).collect())

@@ -14,7 +14,9 @@ impl Handlers {
         let context: Arc<Context> = self.registry.get(command.context)?;
         // NVIDIA's driver makes images of formats that it does not list, and fails on their first use.
         let is_unlisted = || {
-            let listed = context.image_formats(command.flags, command.image_type);
+            // It also refuses to list them for no flags, which mean this.
+            let flags = if command.flags == 0 { CL_MEM_READ_WRITE } else { command.flags };
+            let listed = context.image_formats(flags, command.image_type);
             listed.is_ok_and(|formats| !formats.iter().any(|&format| Some(format) == command.format))
         };
         match self.make_image(context.clone(), command) {
