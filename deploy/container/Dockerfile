@@ -1,17 +1,13 @@
 # Three images, chosen with --target: server, client and demo. Build from the repository's root.
 
 ARG BASE=debian:bookworm-slim
-# `source` compiles here. `staged` takes what `make stage` has left, if the base's glibc is new enough for it.
+ARG BUILDER=rust:1-bookworm
+
+FROM ${BUILDER} AS binaries
+# `staged` takes what `make stage` has left, if the base's glibc is new enough for it. Any builder will do then.
 ARG BINARIES=source
-
-FROM rust:1-bookworm AS source
 COPY . /telecl
-RUN make -C /telecl stage && mv /telecl/target/stage /stage
-
-FROM scratch AS staged
-COPY target/stage /stage
-
-FROM ${BINARIES} AS binaries
+RUN { [ "$BINARIES" = staged ] || make -C /telecl stage; } && mv /telecl/target/stage /stage && rm -r /telecl
 
 # Only files, for `COPY --from=telecl-client / /` in any image that has glibc and an OpenCL loader.
 FROM scratch AS client

@@ -29,4 +29,4 @@ gives drainSeconds=soon 'drainSeconds.*integer'
 echo 'settings: {max_device_sessions: 2, quota: {memory: 8GiB}, identities: {ann: {sessions: 1}}}' |
   helm template farm $chart --values - --show-only templates/config.yaml | sed '1,/telecld.toml/d' >"$scratch/telecld.toml"
 grep -q max_device_sessions "$scratch/telecld.toml"
-target/release/telecld invites --config "$scratch/telecld.toml" --state-dir "$scratch/state"
+target/release/telecld invites --config "$scratch/telecld.toml" --state-dir "$scratch"

@@ -7,8 +7,8 @@ set -euo pipefail
 make_debian_root
 podman image exists debian:bookworm-slim || tar -C "$work/debian" -c . | podman import --quiet - debian:bookworm-slim
 build() {
-  podman build --quiet --network host --pull-never --build-arg BINARIES=staged --file deploy/container/Dockerfile \
-    --target "$1" --tag "$2" .
+  podman build --quiet --network host --pull-never --build-arg BINARIES=staged --build-arg BUILDER=debian:bookworm-slim \
+    --file deploy/container/Dockerfile --target "$1" --tag "$2" .
 }
 build server "$server_image"
 build demo "$demo_image"

@@ -69,6 +69,7 @@ make --no-print-directory uninstall DESTDIR="$roots/source" >/dev/null
 step "The tarball's service, set up by the manual's own lines"
 boot by-hand
 eventually podman exec by-hand systemctl is-active basic.target
+# shellcheck disable=SC2016
 sed -n '/^cd .usr.local.share/,/^```/{/^```/d;s/sudo //;p}' docs/install.md | podman exec --interactive by-hand sh -e
 eventually podman exec by-hand test -S /run/telecl/telecld.sock
 podman exec by-hand useradd --groups telecl bob
