@@ -6,7 +6,7 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 use opencl_sys::*;
 use telecl_proto::text::nearest;
-use telecl_proto::v1::{Answers, DeviceLoad, Inventory};
+use telecl_proto::v1::{Answers, DeviceLoad, Inventory, PlatformDescription};
 
 use crate::capabilities;
 
@@ -107,10 +107,13 @@ impl Condition {
     }
 }
 
-fn devices(inventory: &Inventory) -> impl Iterator<Item = (&Answers, &DeviceLoad)> {
-    let described = inventory.platforms.iter().flat_map(|platform| &platform.devices);
-    described.filter_map(|device| {
-        device.info.as_ref().zip(inventory.loads.iter().find(|load| load.device == device.id))
+/// Each device's platform, answers and load.
+pub fn devices(inventory: &Inventory) -> impl Iterator<Item = (&PlatformDescription, &Answers, &DeviceLoad)> {
+    inventory.platforms.iter().flat_map(move |platform| {
+        platform.devices.iter().filter_map(move |device| {
+            let load = inventory.loads.iter().find(|load| load.device == device.id)?;
+            Some((platform, device.info.as_ref()?, load))
+        })
     })
 }
 
@@ -120,7 +123,7 @@ pub fn matching<'a>(
     inventory: &'a Inventory,
 ) -> impl Iterator<Item = &'a DeviceLoad> {
     let fits = |info| conditions.iter().all(|condition| condition.can_hold(info, &inventory.labels));
-    devices(inventory).filter(move |(info, _)| fits(info)).map(|(_, load)| load)
+    devices(inventory).filter(move |(_, info, _)| fits(info)).map(|(.., load)| load)
 }
 
 pub fn has_memory(conditions: &[Condition], load: &DeviceLoad) -> bool {
@@ -142,7 +145,7 @@ pub fn mismatch(conditions: &[Condition], inventories: &[&Inventory]) -> String 
     for inventory in inventories {
         let labels: String =
             inventory.labels.iter().map(|(key, value)| format!(", label.{key}={value}")).collect();
-        for (info, load) in devices(inventory) {
+        for (_, info, load) in devices(inventory) {
             let (name, free) = (info.text(CL_DEVICE_NAME), ByteSize(load.memory_free));
             let extensions = shows_extensions
                 .then(|| format!(", {}", capabilities::device(info.clone()).text(CL_DEVICE_EXTENSIONS)));

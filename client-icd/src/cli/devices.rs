@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 use opencl_sys::*;
 use serde::Serialize;
-use telecl::condition::kind_of;
+use telecl::condition::{self, kind_of};
 use telecl::farm::{self, Listed};
 use telecl::settings::Settings;
 use telecl_proto::text;
@@ -53,13 +53,7 @@ pub fn list(settings: &Settings, json: bool) -> Result<ExitCode> {
 }
 
 fn describe(Listed { front, inventory }: &Listed) -> impl Iterator<Item = Device> {
-    let all = inventory
-        .platforms
-        .iter()
-        .flat_map(|platform| platform.devices.iter().map(move |device| (platform, device)));
-    all.filter_map(move |(platform, device)| {
-        let (info, load) =
-            device.info.as_ref().zip(inventory.loads.iter().find(|load| load.device == device.id))?;
+    condition::devices(inventory).filter_map(move |(platform, info, load)| {
         Some(Device {
             server: front.url.to_string(),
             address: front.target.to_string(),

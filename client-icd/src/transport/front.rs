@@ -87,8 +87,8 @@ impl Worker {
         aside(async move |reply| {
             let mut line = Line::new(front);
             let fate =
-                timeout(LISTING_TIME, line.insist(request, async |client, it| client.ask_fate(it).await));
-            drop(reply.send(fate.await.unwrap_or_else(|_| Err(silent(LISTING_TIME))).map(|fate| fate.ended)));
+                within(LISTING_TIME, line.insist(request, async |client, it| client.ask_fate(it).await));
+            drop(reply.send(fate.await.map(|fate| fate.ended)));
         })?
     }
 }
@@ -110,7 +110,7 @@ impl Line {
         let inventory = match timeout_at(deadline, &mut call).await {
             Ok(answer) => answer,
             Err(_) if progress.get() != Progress::Proven => Err(silent(LISTING_TIME)),
-            Err(_) => timeout(OPENING_TIME, call).await.unwrap_or_else(|_| Err(silent(OPENING_TIME))),
+            Err(_) => within(OPENING_TIME, call).await,
         }?;
         check_version(inventory.version).map(|()| inventory)
     }
@@ -119,7 +119,7 @@ impl Line {
     pub async fn lease(&mut self, id: Id, wish: Option<Wish>) -> Result<LeaseReply, Error> {
         let call =
             self.insist(LeaseRequest { lease: Some(id), wish }, async |client, it| client.lease(it).await);
-        let reply = timeout(LISTING_TIME, call).await.unwrap_or_else(|_| Err(silent(LISTING_TIME)));
+        let reply = within(LISTING_TIME, call).await;
         reply.inspect_err(|_| self.hang_up())
     }
 
@@ -134,7 +134,7 @@ impl Line {
             request: Some(Id::random()),
         };
         let call = self.insist(request, async |client, it| client.open(it).await);
-        let opened = timeout(OPENING_TIME, call).await.unwrap_or_else(|_| Err(silent(OPENING_TIME)))?;
+        let opened = within(OPENING_TIME, call).await?;
         check_version(opened.version)?;
         lease.inspect(|lease| lease.is_used.store(true, SeqCst));
         Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened)
@@ -180,6 +180,10 @@ impl Line {
         }
         Ok(request)
     }
+}
+
+async fn within<T>(patience: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(patience, call).await.unwrap_or_else(|_| Err(silent(patience)))
 }
 
 fn silent(patience: Duration) -> Error {
