@@ -6,7 +6,7 @@ name: telecl
 services:
   # Makes the farm's authority on first use, and an invite for the name that all servers share.
   invite:
-    image: telecl-server:0.1.0-cpu
+    image: telecl-server:0.2.0-cpu
     build: {context: ../.., dockerfile: deploy/container/Dockerfile, target: server}
     entrypoint: [sh, -c, "touch $$TELECLD_DENY_LIST && telecld invite render --address server:7463 >/run/telecl/invite"]
     environment: {TELECLD_DENY_LIST: /var/lib/telecl/deny-list}
@@ -14,7 +14,7 @@ services:
     volumes: ["farm:/var/lib/telecl", "invite:/run/telecl"]
 
   server:
-    image: telecl-server:0.1.0-cpu
+    image: telecl-server:0.2.0-cpu
     pull_policy: never
     environment:
       TELECLD_AUTHORITY: /farm/authority.pem
@@ -29,7 +29,7 @@ services:
       invite: {condition: service_completed_successfully}
 
   render:
-    image: telecl-demo:0.1.0
+    image: telecl-demo:0.2.0
     build: {context: ../.., dockerfile: deploy/container/Dockerfile, target: demo}
     environment: {TELECL_DEVICES: "1"}
     command:

@@ -26,7 +26,7 @@ spec:
       securityContext: {fsGroup: 1000}
       containers:
         - name: render
-          image: telecl-demo:0.1.0
+          image: telecl-demo:0.2.0
           command:
             - sh
             - -ec

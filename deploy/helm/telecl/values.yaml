@@ -11,7 +11,7 @@ supplementalGroups: []
 
 image:
   repository: telecl-server
-  # By default the chart's version and the driver, as in 0.1.0-cpu.
+  # By default the chart's version and the driver, as in 0.2.0-cpu.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
