@@ -9,12 +9,10 @@ STAGE := target/stage
 PREFIX ?= /usr/local
 CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 FUZZ := --manifest-path tests/fuzz/Cargo.toml
-FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.rs)))
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo stage install uninstall packages images test lint lint-protocol lint-chart test-drivers test-sycl
-.PHONY: test-containers test-cluster test-packages test-images soak fuzz conformance bench
+.PHONY: build demo stage install uninstall packages images test lint lint-protocol lint-chart
+.PHONY: test-containers test-cluster test-packages test-images soak conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -78,18 +76,6 @@ lint-protocol: $(TOOLS)/buf
 lint-chart: build $(TOOLS)/helm
 	tests/deploy/chart.sh
 
-# The scenarios on PoCL 7.1 and on Intel's runtime, which have SPIR-V, sub-groups, pipes and
-# device-side queues, and then with both on one server. It needs micromamba.
-test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
-	@scripts/install-missing.sh driver headers
-	OCL_ICD_VENDORS=$(DRIVERS)/pocl/etc/OpenCL/vendors $(SUITE) scenario::
-	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors $(SUITE) scenario::
-	mkdir -p $(DRIVERS)/both && cp -L $(^:=/etc/OpenCL/vendors/*.icd) $(DRIVERS)/both
-	OCL_ICD_VENDORS=$(DRIVERS)/both $(SUITE) each_driver_has_its_own
-
-test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
-	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors SYCL_PREFIX=$(DRIVERS)/sycl $(SUITE) a_sycl_program
-
 # These need root, and all but the last micromamba.
 test-containers: test-images $(TOOLS)/compose
 	tests/deploy/containers.sh
@@ -106,18 +92,10 @@ test-images: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/images.sh
 
-# A thousand dropped connections, and ten minutes of 64 clients.
+# A thousand dropped connections, ten minutes of 64 clients, and an hour of random programs.
 soak:
 	@scripts/install-missing.sh driver headers
 	TELECL_SOAK=1 $(SUITE) --nocapture under_load
-
-fuzz:
-	@scripts/install-missing.sh driver linters
-	@$(CARGO) fuzz --version >/dev/null 2>&1 || $(CARGO) install --locked cargo-fuzz
-	for target in $(FUZZ_TARGETS); do \
-	  POCL_WORK_GROUP_SPECIALIZATION=0 $(CARGO) fuzz run --fuzz-dir tests/fuzz --target-dir target/fuzz --sanitizer none \
-	    $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=20 -close_fd_mask=3 || exit; \
-	done
 
 conformance: build
 	@test -n "$(SUITES)" || { echo "Say where the built Khronos suites are: make conformance SUITES=FOLDER" >&2; exit 2; }
@@ -134,16 +112,6 @@ $(PYTHON)/installed: tests/programs/requirements.txt
 	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-$(DRIVERS)/pocl:
-	$(CONDA) $@ pocl-cpu=7.1 pocl-remote=7.1
-
-$(DRIVERS)/sycl:
-	python3 -m venv $@
-	$@/bin/pip install --quiet --disable-pip-version-check dpctl==0.22.1 dpnp==0.20.0
-
-$(DRIVERS)/intel:
-	$(CONDA) $@ intel-opencl-rt
-
 $(TOOLS)/promtool:
 	scripts/unpack-promtool.sh $(TOOLS)
 
@@ -158,3 +126,5 @@ $(TOOLS)/compose:
 
 $(TOOLS)/cluster:
 	$(CONDA) $(CURDIR)/$@ kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns
+
+include tests/drivers/drivers.mk tests/programs/programs.mk tests/fuzz/fuzz.mk
