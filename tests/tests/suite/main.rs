@@ -5,17 +5,25 @@ mod admission;
 mod commands;
 mod compatibility;
 mod discovery;
+mod drivers;
 mod faults;
+mod field;
+mod guest;
+mod headers;
 mod identities;
+mod lifecycle;
 mod limits;
 mod monitoring;
 mod placement;
 mod programs;
 mod protocol;
 mod quotas;
+mod random;
+mod real_programs;
 mod resumption;
 mod round_trips;
 mod sandbox;
+mod scaling;
 mod setup;
 mod speed;
 
@@ -178,26 +186,40 @@ fn main() -> Result<ExitCode> {
         commands::TESTS,
         compatibility::TESTS,
         discovery::TESTS,
+        drivers::TESTS,
         faults::TESTS,
+        field::TESTS,
+        guest::TESTS,
+        headers::TESTS,
         identities::TESTS,
+        lifecycle::TESTS,
         limits::TESTS,
         monitoring::TESTS,
         placement::TESTS,
         programs::TESTS,
-        quotas::TESTS,
-        resumption::TESTS,
-        sandbox::TESTS,
         protocol::TESTS,
+        quotas::TESTS,
+        random::TESTS,
+        real_programs::TESTS,
+        resumption::TESTS,
         round_trips::TESTS,
+        sandbox::TESTS,
+        scaling::TESTS,
         setup::TESTS,
         speed::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
-        trials.push(Trial::test(name.trim_start_matches("suite::"), test).with_ignored_flag(
-            faults::is_forbidden(name) || programs::is_left_out(name) || needs_what_is_missing(name),
-        ));
+        let reasons_to_ignore = [
+            drivers::is_left_out,
+            faults::is_forbidden,
+            programs::is_left_out,
+            real_programs::is_left_out,
+            needs_what_is_missing,
+        ];
+        let is_ignored = reasons_to_ignore.iter().any(|applies| applies(name));
+        trials.push(Trial::test(name.trim_start_matches("suite::"), test).with_ignored_flag(is_ignored));
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }

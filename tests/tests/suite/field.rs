@@ -1,0 +1,5 @@
+//! What servers meet on real hosts.
+
+use crate::tests;
+
+tests! {}

@@ -1,0 +1,5 @@
+//! The library inside a program's process.
+
+use crate::tests;
+
+tests! {}

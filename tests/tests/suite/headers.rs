@@ -1,0 +1,5 @@
+//! Builds whose headers only the client has.
+
+use crate::tests;
+
+tests! {}

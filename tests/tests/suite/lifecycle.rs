@@ -1,0 +1,5 @@
+//! How sessions begin and end.
+
+use crate::tests;
+
+tests! {}

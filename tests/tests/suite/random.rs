@@ -1,0 +1,5 @@
+//! The random-program tester.
+
+use crate::tests;
+
+tests! {}

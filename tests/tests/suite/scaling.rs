@@ -1,0 +1,5 @@
+//! Costs that must not grow with what a program holds.
+
+use crate::tests;
+
+tests! {}
