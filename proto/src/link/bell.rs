@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+use super::descriptor::above_stdio;
+
 /// Stays readable from a `ring` until the next `clear`.
 pub struct Bell(OwnedFd);
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        above_stdio(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?).map(Self)
     }
 
     pub fn ring(&self) {

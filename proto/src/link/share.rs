@@ -18,7 +18,8 @@ pub fn connect(stream: UnixStream, secret: &str, patience: Duration) -> io::Resu
     stream.set_read_timeout(Some(patience))?;
     descriptor::send(&stream, &[GREETING, secret.as_bytes()].concat(), None)?;
     let (_, memory) = descriptor::receive(&stream, &mut [0])?;
-    let arena = Arena::open(memory.ok_or_else(|| io::Error::other("no shared memory arrived"))?)?;
+    let memory = memory.ok_or_else(|| io::Error::other("no shared memory arrived"))?;
+    let arena = Arena::open(descriptor::above_stdio(memory)?)?;
     descriptor::send(&stream, &[1], None)?;
     Ok((link(stream, &arena, Flow::ToServer), arena))
 }
