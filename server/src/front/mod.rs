@@ -4,6 +4,7 @@ pub mod authority;
 pub mod certificates;
 mod connection;
 pub mod deny_list;
+pub mod environment;
 mod grpc;
 pub mod identity;
 pub mod invites;
@@ -71,6 +72,7 @@ async fn run(settings: Settings) -> Result<()> {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
     }
     options.places.record(state).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    environment::withheld(&options.sandbox_env).inspect(|text| tracing::info!("{}", printable(text)));
     let (platforms, gaps) = spawn::describe(&settings)
         .await
         .map_err(|error| anyhow!("{error:#}. `telecld doctor` looks for the cause"))?;

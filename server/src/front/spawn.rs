@@ -1,6 +1,5 @@
 //! Starting the processes that load a driver, with no more of the server's surroundings than they need.
 
-use std::ffi::OsStr;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
@@ -8,15 +7,10 @@ use prost::Message;
 use telecl_proto::v1::{Inventory, PlatformDescription};
 use tokio::process::{Child, Command};
 
+use super::environment;
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::control::{Confinement, Control, GAP, Order};
-
-/// How the names of the variables start that loaders and drivers read. Others may hold secrets.
-const PASSED_ON: &str = "
-    PATH LANG LC_ TZ LD_ MALLOC_ RUST_BACKTRACE TELECL_SCAN OCL_ OPENCL_ CL_ POCL_ HWLOC_ CUDA_ NVIDIA_ __NV
-    __GL ROCM_ ROCR_ HSA_ HIP_ AMD_ GPU_ INTEL_ NEO IGC_ ZE_ TBB_ RUSTICL_ MESA_
-";
 
 /// A worker's own address space beside its session's memory: compilers, thread stacks and staging.
 const OVERHEAD_BYTES: u64 = 3 << 30;
@@ -69,16 +63,8 @@ async fn start(
     };
     let (control, theirs) = Control::pair()?;
     control.send(&Order::Confine(confinement), None)?;
-    let is_passed = |name: &OsStr| {
-        PASSED_ON.split_whitespace().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
-            || settings.options.sandbox_env.iter().any(|wanted| name == wanted.as_str())
-    };
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("telecld")
-        .arg(role)
-        .env_clear()
-        .envs(std::env::vars_os().filter(|(name, _)| is_passed(name)));
+    command.arg0("telecld").arg(role).env_clear().envs(environment::passed(&settings.options.sandbox_env));
     command.env(telecl_proto::route::INSIDE_SERVER, "1");
     command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR"].map(|name| (name, &cache)));
     command.env("POCL_CACHE_DIR", cache.join("pocl")).env("CUDA_CACHE_PATH", cache.join("cuda"));

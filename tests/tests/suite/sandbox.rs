@@ -13,6 +13,7 @@ tests! {
     a_kernel_on_a_cpu_that_starts_too_many_processes_is_ended
     an_include_reads_no_file_of_the_servers
     every_thread_of_a_worker_is_confined_and_has_no_secret
+    drivers_get_their_variables_and_the_others_are_named
     a_missing_mechanism_is_named_at_start
     new_memory_on_a_device_shows_no_earlier_bytes
 }
@@ -125,6 +126,26 @@ fn every_thread_of_a_worker_is_confined_and_has_no_secret(world: &World) -> Resu
             "the worker has `{secret}`"
         );
         ensure!(!server.log().contains(secret), "the log has `{secret}`");
+    }
+    Ok(())
+}
+
+fn drivers_get_their_variables_and_the_others_are_named(world: &World) -> Result<()> {
+    let of_drivers = ["ROC_X", "ZEX_X", "OverrideX", "OCLGRIND_X", "LP_X", "GALLIUM_X", "ASKED_FOR"];
+    for has_debug_keys in [false, true] {
+        let mut command = telecld();
+        command.envs(of_drivers.map(|name| (name, "1"))).envs([("UNHEARD_OF", "1"), ("AUBDumpX", "1")]);
+        command.env_remove("NEOReadDebugKeys").envs(has_debug_keys.then_some(("NEOReadDebugKeys", "0")));
+        command.env("TELECLD_SANDBOX_ENV", "ASKED_FOR");
+        let server = Server::start_with(Transport::Tls, None, command)?;
+        let _client = holding(world, &server.url)?;
+        let given = String::from_utf8_lossy(&fs::read(format!("/proc/{}/environ", server.workers()[0]))?)
+            .into_owned();
+        let others = [("UNHEARD_OF", false), ("AUBDumpX", has_debug_keys)];
+        for (name, is_passed) in of_drivers.map(|name| (name, true)).into_iter().chain(others) {
+            assert_eq!(given.split('\0').any(|entry| entry == format!("{name}=1")), is_passed, "{name}");
+            assert_eq!(server.log().contains(&format!(" {name}")), !is_passed, "{name}");
+        }
     }
     Ok(())
 }
