@@ -1,6 +1,7 @@
 //! The files that a worker may use, by Landlock: programs, libraries, its driver, its devices and its cache.
 
 use std::ffi::OsStr;
+use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -9,6 +10,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
     path_beneath_rules,
 };
+use rustix::fs::{Mode, OFlags};
 
 use crate::control::Confinement;
 
@@ -40,6 +42,7 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
     let readable =
         readable.filter_map(|path| path.canonicalize().ok()).flat_map(|path| without(path, &secrets));
     let devices = DEVICES.split_whitespace().flat_map(|pattern| expand(pattern.as_ref()));
+    let (readable, devices) = (readable.inspect(|path| pin(path)), devices.inspect(|path| pin(path)));
     let special = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::MakeSock | AccessFs::MakeFifo;
     let of_device = AccessFs::ReadFile
         | AccessFs::ReadDir
@@ -61,6 +64,16 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
         "Landlock is not available, so a client can read and write this user's files, the server's keys among them: \
          use Linux 5.13 or later, with landlock among its security modules".into()
     }))
+}
+
+/// A rule belongs to an inode, and procfs makes a new inode for a name once the kernel has reclaimed its directory
+/// entry. A descriptor that is never closed keeps the entry, and so the rule, for the life of the process.
+fn pin(path: &Path) {
+    if path.starts_with("/proc") {
+        // A path that is not there gets no rule either.
+        let _ =
+            rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(IntoRawFd::into_raw_fd);
+    }
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
