@@ -6,6 +6,7 @@ mod product;
 mod relay;
 mod run;
 mod server;
+mod view;
 
 pub use dialogue::Dialogue;
 pub use namespace::Namespace;
@@ -13,3 +14,4 @@ pub use product::{built, compile, repository, scenario_sources};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
 pub use server::{Server, Transport, client, direct};
+pub use view::View;

@@ -7,6 +7,14 @@ use anyhow::Result;
 
 use crate::{Dialogue, direct, run};
 
+/// The options of `nsenter`, up to the process id.
+const ENTER: [&str; 5] = ["--preserve-credentials", "-U", "-n", "-m", "-t"];
+
+/// How many of a command's first words are those that [`Namespace::command`] has put there.
+pub(crate) fn entering_words(words: &[&OsStr]) -> usize {
+    if words[0] == "nsenter" { ENTER.len() + 2 } else { 0 }
+}
+
 /// It lasts as long as this, or the programs in it.
 pub struct Namespace(Dialogue);
 
@@ -32,9 +40,7 @@ impl Namespace {
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = direct("nsenter");
-        command
-            .args(["--preserve-credentials", "-U", "-n", "-m", "-t", &self.pid().to_string()])
-            .arg(program);
+        command.args(ENTER).arg(self.pid().to_string()).arg(program);
         command
     }
 

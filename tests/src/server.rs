@@ -1,9 +1,10 @@
-//! A server of one's own on loopback, and commands that use it.
+//! A server of one's own on loopback, and commands that use it. It cannot see their files: see [`View`].
 
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::{Output, built, run};
+use crate::{Output, View, built, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -55,6 +56,11 @@ impl Server {
         Self::launch("127.0.0.1:0", transport, None, direct(built("telecld")), config)
     }
 
+    /// As `configured`, with other files than a server has by default.
+    pub fn seeing(view: &View, transport: Transport, config: &str) -> Result<Self> {
+        Self::launch_seeing(view, "127.0.0.1:0", transport, None, direct(built("telecld")), config)
+    }
+
     /// `command` runs `telecld`, and gets its arguments here. With no `state`, the server has a new one.
     pub fn start_with(transport: Transport, state: Option<&Path>, command: Command) -> Result<Self> {
         Self::start_on("127.0.0.1:0", transport, state, command)
@@ -75,11 +81,27 @@ impl Server {
         address: &str,
         transport: Transport,
         state: Option<&Path>,
+        command: Command,
+        config: &str,
+    ) -> Result<Self> {
+        Self::launch_seeing(&View::default(), address, transport, state, command, config)
+    }
+
+    /// As `launch` and `seeing` together. Of `command`, only the words, variables and folder count.
+    pub fn launch_seeing(
+        view: &View,
+        address: &str,
+        transport: Transport,
+        state: Option<&Path>,
         mut command: Command,
         config: &str,
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let state = state.map_or_else(|| folder.path().join("state"), Path::to_owned);
+        if let Some(state) = state {
+            // Only a folder that exists can be shared with the server.
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+        }
+        let state = state.map_or_else(|| Ok(folder.path().join("state")), Path::canonicalize)?;
         let listen = match transport {
             Transport::Unix => format!("unix:{}", folder.path().join("socket").display()),
             _ => address.into(),
@@ -88,6 +110,7 @@ impl Server {
         fs::write(folder.path().join("config.toml"), config)?;
         command.arg("--config").arg(folder.path().join("config.toml"));
         command.args((transport == Transport::Insecure).then_some("--insecure"));
+        let mut command = view.around(command, config, folder.path())?;
         let process =
             command.stdin(Stdio::null()).stderr(fs::File::create(folder.path().join("log"))?).spawn()?;
         let mut server = Self { process, folder, state, address: String::new(), url: String::new() };

@@ -1,5 +1,40 @@
 //! Builds whose headers only the client has.
 
-use crate::tests;
+use std::fs;
+use std::path::Path;
 
-tests! {}
+use anyhow::{Result, ensure};
+use telecl_tests::{Server, Transport, View, repository};
+
+use crate::{World, holding, tests};
+
+tests! {
+    a_server_has_none_of_the_clients_files_in_its_namespace
+}
+
+fn a_server_has_none_of_the_clients_files_in_its_namespace(world: &World) -> Result<()> {
+    let read_as = |pid: u32, path: &Path| fs::read(format!("/proc/{pid}/root{}", path.display())).ok();
+    let folder = tempfile::tempdir()?;
+    let [temporary, replaced] = ["a.h", "b.h"].map(|name| folder.path().join(name));
+    fs::write(&temporary, "the client's").and(fs::write(&replaced, "the client's"))?;
+    let planted = [&replaced, Path::new("/usr/include/stdio.h"), Path::new("/usr/include/telecl/only.h")];
+    let view = planted.iter().fold(View::default(), |view, path| view.plant(path, "the server's"));
+    let server = Server::seeing(&view.hide("/usr/include/CL"), Transport::Tls, "no_sandbox = true")?;
+    let _client = holding(world, &server.url)?;
+
+    let clients = [temporary, world.scenarios(), repository().join("README.md").canonicalize()?];
+    for pid in [world.server.pid(), world.local.pid(), server.pid(), server.workers()[0]] {
+        assert_eq!(fs::read_to_string(format!("/proc/{pid}/comm"))?, "telecld\n");
+        ensure!(read_as(pid, "/etc/passwd".as_ref()).is_some(), "the files of process {pid} cannot be read");
+        for path in &clients {
+            ensure!(path.exists() && read_as(pid, path).is_none(), "a server has {}", path.display());
+        }
+    }
+    let header = Path::new("/usr/include/CL/cl.h");
+    assert!(read_as(world.server.pid(), header).is_some() && read_as(server.pid(), header).is_none());
+    for path in planted {
+        assert_eq!(read_as(server.workers()[0], path).as_deref(), Some(&b"the server's"[..]));
+        assert_ne!(fs::read(path).ok().as_deref(), Some(&b"the server's"[..]));
+    }
+    Ok(())
+}

@@ -91,7 +91,8 @@ impl World {
     /// Runs a scenario on the driver and through each server. All must succeed and print the same.
     fn compare(&self, servers: &[&Server], scenario: &str) -> Result<()> {
         let in_new_folder = |command: &mut Command| {
-            run(command.current_dir(tempfile::tempdir_in(self.folder.path())?.keep()))?.success()
+            let folder = tempfile::tempdir()?;
+            run(command.current_dir(&folder))?.success()
         };
         let local = in_new_folder(direct(self.scenarios()).arg(scenario)).context("on the driver")?;
         servers.iter().try_for_each(|server| {

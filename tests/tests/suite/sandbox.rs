@@ -37,7 +37,7 @@ fn a_kernel_on_a_cpu_reaches_no_secret_socket_or_process(world: &World) -> Resul
             ("change its mode", format!("90 {state}/authority.pem 0600")),
             ("read another's cache", format!("2 {state}/cache/invite-other/kept 0")),
             ("write in another's cache", format!("2 {state}/cache/invite-other/new 65 0600")),
-            ("read the test's files", format!("2 {} 0", world.scenarios().display())),
+            ("read the operator's files", format!("2 {state}/../log 0")),
             ("read the front's surroundings", format!("2 /proc/{front}/environ 0")),
             ("read another worker's maps", format!("2 /proc/{worker}/maps 0")),
             ("make a TCP socket", "41 2 1 0".into()),
