@@ -49,7 +49,7 @@ impl HostPtr {
 
     pub fn region(&self, offset: usize, layout: Layout) -> ClResult<HostRegion> {
         range_within(offset, layout.span(), self.len)?;
-        Ok(HostRegion { start: self.advance(offset)?, layout })
+        Ok(HostRegion { start: self.advance(offset)?, layout, stores_only_changes: false })
     }
 
     pub fn bytes(&self, len: usize) -> ClResult<HostRegion> {
@@ -62,6 +62,8 @@ impl HostPtr {
 pub struct HostRegion {
     start: HostPtr,
     layout: Layout,
+    /// Whether `scatter` leaves alone each page that has the right bytes already.
+    stores_only_changes: bool,
 }
 
 impl HostRegion {
@@ -75,6 +77,10 @@ impl HostRegion {
 
     pub fn addresses(&self) -> Range<usize> {
         self.start.address..self.start.address + self.layout.span()
+    }
+
+    pub fn store_only_changes(&mut self) {
+        self.stores_only_changes = true;
     }
 
     fn runs(&self, piece: Piece) -> impl Iterator<Item = (usize, usize)> {
@@ -125,10 +131,54 @@ impl HostRegion {
     pub fn scatter(&self, piece: Piece, mut packed: &[u8]) {
         for (address, len) in self.runs(piece) {
             let (run, rest) = packed.split_at(len);
-            // SAFETY: as for `gather`. The source is a buffer of our own.
-            unsafe { std::ptr::copy_nonoverlapping(run.as_ptr(), address as *mut u8, len) };
+            if self.stores_only_changes {
+                let page = rustix::param::page_size();
+                let (head, pages) = run.split_at(len.min(page - address % page));
+                let mut at = address;
+                for part in [head].into_iter().chain(pages.chunks(page)) {
+                    // SAFETY: as for `gather`.
+                    if unsafe { std::slice::from_raw_parts(at as *const u8, part.len()) } != part {
+                        self.store(at, part);
+                    }
+                    at += part.len();
+                }
+            } else {
+                self.store(address, run);
+            }
             packed = rest;
         }
+    }
+
+    fn store(&self, address: usize, bytes: &[u8]) {
+        // SAFETY: the callers give a part of a run, which is valid as for `gather`. The source is our own.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+    }
+
+    /// A copy in pages of our own. If the program has unmapped the memory already, the copy is blank from there on.
+    pub fn snapshot(&self) -> ClResult<Self> {
+        let (from, len) = (self.start.address, self.layout.span());
+        let copy = Pages::anywhere(len)?.start().region(0, self.layout)?;
+        let mut copied = 0;
+        while copied < len {
+            let rest = |start: usize| libc::iovec { iov_base: (start + copied) as _, iov_len: len - copied };
+            let pid = rustix::process::getpid().as_raw_nonzero().get();
+            // SAFETY: the call writes only to the new pages, and the kernel checks the source.
+            let count =
+                unsafe { libc::process_vm_readv(pid, &rest(copy.start.address), 1, &rest(from), 1, 0) };
+            if count > 0 {
+                copied += count as usize;
+                continue;
+            }
+            // A system-call filter may forbid the call.
+            if std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT) && self.exists() {
+                // SAFETY: as for `gather`. The pages are new, and as long as the box.
+                unsafe {
+                    std::ptr::copy_nonoverlapping(from as *const u8, copy.start.address as *mut u8, len)
+                };
+            }
+            break;
+        }
+        Ok(copy)
     }
 }
 

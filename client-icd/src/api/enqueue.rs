@@ -25,14 +25,14 @@ pub struct On {
     /// An error in the list is reported after those in the call's other arguments, as drivers do.
     pub waits: ClResult<Vec<Arc<Event>>>,
     pub wants_event: bool,
-    kept: RefCell<Vec<Arc<Memory>>>,
+    memory: RefCell<Vec<Arc<Memory>>>,
     reach: RefCell<Reach>,
 }
 
 impl On {
     pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
         ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
-        Ok(Self { queue, waits, wants_event, kept: RefCell::default(), reach: RefCell::default() })
+        Ok(Self { queue, waits, wants_event, memory: RefCell::default(), reach: RefCell::default() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -42,9 +42,7 @@ impl On {
     /// Notes that the command uses this object, which must be of the queue's context.
     pub fn uses(&self, memory: &Arc<Memory>) -> ClResult {
         self.context().check_same(&memory.context)?;
-        if memory.has_visible_end() {
-            self.kept.borrow_mut().push(memory.clone());
-        }
+        self.memory.borrow_mut().push(memory.clone());
         if let Some((allocation, host)) = memory.allocation.clone().zip(memory.host.as_ref()) {
             // An image's size need not count its pitches.
             let end = if memory.is_buffer() { host.address() + memory.size } else { allocation.range.end };
@@ -60,17 +58,19 @@ impl On {
 
     /// A kernel with all of its arguments, whose memory the command uses.
     pub fn bind(&self, kernel: &Kernel) -> ClResult<BoundKernel> {
-        let mut notable = Vec::new();
+        let mut over_svm = Vec::new();
         let bound = kernel.bind(
             |_| true,
             &mut self.reach.borrow_mut(),
             |memory| {
-                if memory.allocation.is_some() || memory.has_visible_end() {
-                    notable.push(memory);
+                if memory.allocation.is_some() {
+                    over_svm.push(memory);
+                } else {
+                    self.memory.borrow_mut().push(memory);
                 }
             },
         )?;
-        notable.iter().try_for_each(|memory| self.uses(memory)).map(|()| bound)
+        over_svm.iter().try_for_each(|memory| self.uses(memory)).map(|()| bound)
     }
 
     /// Whether the command would start at once, so that the client may as well do it now.
@@ -108,12 +108,11 @@ impl On {
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
         let waits = waits.iter().map(|event| event.completion.clone()).collect();
-        let kept = self.kept.into_inner();
-        let job = if kept.is_empty() { job } else { job.keeping(kept) };
         let completion = self.queue.submit(Job {
             waits,
             is_visible: self.wants_event,
             reach: self.reach.into_inner(),
+            memory: self.memory.into_inner(),
             ..job
         })?;
         Ok(completion.map(|completion| {

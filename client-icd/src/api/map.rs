@@ -136,8 +136,13 @@ pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     on.uses(&memory)?;
     let mapping = take(&mut memory.mappings.lock(), address).ok_or(CL_INVALID_VALUE)?;
-    let submitted = on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping));
-    let event = submitted.inspect_err(|_| memory.mappings.lock().push(mapping))?;
+    let submitted = if memory.program_memory().is_some() {
+        on.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
+    } else {
+        on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
+    };
+    let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().push(mapping))?;
+    unmap.into_iter().for_each(|unmap| memory.note_unmap(unmap));
     if let Some(under) = &memory.allocation {
         memory.context.shadow.with_mappings(under, |list| take(list, address));
     }

@@ -6,7 +6,7 @@ use opencl_sys::*;
 use telecl_proto::ClResult;
 
 use super::args::*;
-use super::context::{ObjectCallback, add_destructor};
+use super::context::{ObjectCallback, destructor};
 use crate::api::buffer::{self, Strided, Transfer};
 use crate::api::{map, memory};
 use crate::host::HostPtr;
@@ -133,7 +133,7 @@ creations!(
 calls!(
     fn clSetMemObjectDestructorCallback(memory: cl_mem, notify: ObjectCallback, data: *mut c_void) {
         let memory = get::<Memory>(memory)?;
-        add_destructor(&*memory, &memory.destructors, notify, data)
+        destructor(&*memory, notify, data).map(|callback| memory.add_destructor(callback))
     }
 
     fn clEnqueueUnmapMemObject(

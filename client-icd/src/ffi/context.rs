@@ -10,8 +10,9 @@ use telecl_proto::{ClResult, ensure};
 use super::args::*;
 use crate::api::context;
 use crate::objects::handle::publish;
-use crate::objects::{Context, Destructors, Object};
+use crate::objects::{Context, Object};
 use crate::session::Listener;
+use crate::session::callbacks::Callback;
 
 type Notify = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void)>;
 
@@ -34,16 +35,14 @@ unsafe fn listener(notify: Notify, data: *mut c_void) -> ClResult<Option<Listene
 
 /// # Safety
 /// `notify` may be called with the object's handle and `data`.
-pub unsafe fn add_destructor(
+pub unsafe fn destructor(
     object: &impl Object,
-    destructors: &Destructors,
     notify: ObjectCallback,
     data: *mut c_void,
-) -> ClResult {
+) -> ClResult<Callback> {
     let (notify, address, data) = (notify.ok_or(CL_INVALID_VALUE)?, object.address(), UserData::new(data));
     // SAFETY: by the caller's promise.
-    destructors.add(Box::new(move || unsafe { notify(address as _, data.get()) }));
-    Ok(())
+    Ok(Box::new(move || unsafe { notify(address as _, data.get()) }))
 }
 
 references!(Context, clRetainContext, clReleaseContext);
@@ -74,6 +73,6 @@ creations!(
 calls!(
     fn clSetContextDestructorCallback(context: cl_context, notify: ObjectCallback, data: *mut c_void) {
         let context = get::<Context>(context)?;
-        add_destructor(&*context, &context.destructors, notify, data)
+        destructor(&*context, notify, data).map(|callback| context.destructors.add(callback))
     }
 );

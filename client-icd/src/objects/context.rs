@@ -11,8 +11,10 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
 use telecl_proto::{ClResult, ensure};
 
+use super::early::EarlyWrites;
 use super::handle::object;
-use super::stream::{Fence, Stream};
+use super::stream::Stream;
+use super::usage::Unfinished;
 use super::{Destructors, Device, Handle, Job, Memory, Object, Queue};
 use crate::session::Session;
 use crate::shadow::{Class, Shadow};
@@ -27,8 +29,10 @@ pub struct Context {
     pub shadow: Shadow,
     /// Buffers by their fixed device addresses.
     pub addressed: Mutex<BTreeMap<u64, Weak<Memory>>>,
-    /// The latest write that returned before it was done. Held while a command is being posted.
-    pub(super) fence: Mutex<Option<Fence>>,
+    /// Held while a command is being posted.
+    pub(super) early_writes: Mutex<EarlyWrites>,
+    /// The last command of each queue that was released before it had finished.
+    pub(super) released_queues: Mutex<Unfinished>,
     /// A queue of the library's own, for the contents of new objects.
     loader: Mutex<Option<Arc<Stream>>>,
     /// Each device's default device-side queue.
@@ -50,7 +54,8 @@ impl Context {
             properties,
             shadow: Shadow::default(),
             addressed: Mutex::default(),
-            fence: Mutex::default(),
+            early_writes: Mutex::default(),
+            released_queues: Mutex::default(),
             loader: Mutex::default(),
             default_queues: Mutex::default(),
             image_formats: Mutex::default(),
@@ -101,6 +106,13 @@ impl Context {
         buffer.upgrade().filter(|buffer| address - start < buffer.size as u64)
     }
 
+    /// Waits for the early writes that a command which is held by a user event may touch.
+    pub fn await_early_writes(&self) -> ClResult {
+        let writes = self.early_writes.lock().awaited();
+        writes.iter().for_each(|write| write.hurry());
+        writes.iter().rev().try_for_each(|write| self.session.wait(|| write.has_ended()))
+    }
+
     /// Gives a new object its first contents.
     pub fn load(&self, job: Job) -> ClResult {
         self.loader()?.submit(self, job.blocking(true)).map(drop)
@@ -117,7 +129,7 @@ impl Context {
             .iter()
             .find(|device| device.number(CL_DEVICE_IMAGE_SUPPORT) != 0)
             .unwrap_or(&self.devices[0]);
-        let stream = Arc::new(Stream::new(self.session.clone(), 0));
+        let stream = Stream::new(self.session.clone(), 0);
         let command = CreateQueue {
             id: Some(stream.id),
             context: self.id(),
@@ -133,5 +145,10 @@ impl Drop for Context {
     fn drop(&mut self) {
         self.session.listen(self.handle.id, None);
         self.session.release(self.handle.id);
+        // A driver keeps a context until its queues have finished.
+        let remains = Arc::new(std::mem::take(&mut self.destructors));
+        for last in self.released_queues.get_mut().completions() {
+            last.keep(remains.clone());
+        }
     }
 }

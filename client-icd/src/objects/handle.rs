@@ -26,6 +26,9 @@ pub trait Object: Any + Send + Sync {
 
     fn handle(&self) -> &Handle;
 
+    /// Runs within the call in which the program gives up its last reference. The object may live on.
+    fn on_last_release(&self) {}
+
     fn id(&self) -> Option<Id> {
         Some(self.handle().id)
     }
@@ -37,13 +40,15 @@ pub trait Object: Any + Send + Sync {
 
 /// Implements [`Object`] for a struct with a `handle` field.
 macro_rules! object {
-    ($type:ty, $invalid:expr) => {
+    ($type:ty, $invalid:expr $(, $method:item)?) => {
         impl $crate::objects::Object for $type {
             const INVALID: i32 = $invalid;
 
             fn handle(&self) -> &$crate::objects::Handle {
                 &self.handle
             }
+
+            $($method)?
         }
     };
 }
@@ -136,12 +141,14 @@ pub fn retain<T: Object>(address: usize) -> ClResult {
 
 pub fn release<T: Object>(address: usize) -> ClResult {
     // Outlives the lock, so that the object is not destroyed under it.
-    let _object = get::<T>(address)?;
+    let object = get::<T>(address)?;
     let mut table = TABLE.lock();
     let entry = table.entries.get_mut(&address).filter(|entry| entry.references > 0).ok_or(T::INVALID)?;
     entry.references -= 1;
     if entry.references == 0 {
         entry.held = None;
+        drop(table);
+        object.on_last_release();
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! A command on its way into a queue, and how its bytes are to travel.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use bytes::BytesMut;
@@ -10,6 +9,7 @@ use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Copy, Place, Read, Write};
 
+use super::Memory;
 use crate::host::{HostRegion, Tracking};
 use crate::session::callbacks::Callback;
 use crate::session::{Completion, Direction, Payload, Session};
@@ -32,8 +32,8 @@ pub struct Job {
     /// Whether to wait for the driver to accept it, because the client cannot tell if it will.
     pub asks: bool,
     pub reach: Reach,
-    /// What must outlive it.
-    pub kept: Option<Box<dyn Any + Send>>,
+    /// The objects that it reads or writes.
+    pub memory: Vec<Arc<Memory>>,
     /// The library's own work, done just before the program can see that it has completed.
     pub on_success: Option<Callback>,
     /// Its name in a trace, if that of its call will not do.
@@ -49,7 +49,7 @@ impl Job {
             is_blocking: false,
             asks: false,
             reach: Reach::default(),
-            kept: None,
+            memory: Vec::new(),
             on_success: None,
             label: None,
         }
@@ -62,13 +62,19 @@ impl Job {
     pub fn blocking(self, is_blocking: bool) -> Self {
         Self { is_blocking, ..self }
     }
-
-    pub fn keeping(self, kept: impl Any + Send) -> Self {
-        Self { kept: Some(Box::new((self.kept, kept))), ..self }
-    }
 }
 
 impl Traffic {
+    /// Has a read into the program's memory that backs one of these objects store only what differs. That
+    /// memory is the object itself on many drivers, so it may be write-protected if nothing changes it.
+    pub(super) fn spare(&mut self, memory: &[Arc<Memory>]) {
+        if let Self::Read(_, region, _) = self
+            && memory.iter().any(|memory| memory.is_backed_at(region.addresses().start))
+        {
+            region.store_only_changes();
+        }
+    }
+
     /// The command for the server, and the host memory that it still needs after the call.
     pub(super) fn pack(self, session: &Session, is_gated: bool) -> (Work, Option<Payload>) {
         let mirror = |tracking: &Option<Tracking>| {

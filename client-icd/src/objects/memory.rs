@@ -10,9 +10,13 @@ use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Digests;
 use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
+use super::early::Fence;
 use super::handle::object;
+use super::usage::{End, Unfinished};
 use super::{Context, Destructors, Handle, Object};
 use crate::host::{HostPtr, Pages};
+use crate::session::Completion;
+use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Mapping};
 
 pub struct Memory {
@@ -31,13 +35,27 @@ pub struct Memory {
     pub addresses: Vec<u64>,
     pub mappings: Mutex<Vec<Mapping>>,
     view: Mutex<View>,
+    /// The commands that use it, or an object that is a part of it.
+    pub(super) uses: Mutex<Unfinished>,
+    /// The unmaps that are sending bytes from the program's memory.
+    unmaps: Mutex<Unfinished>,
+    /// Only that of its `storage` counts.
+    pub(super) fence: Mutex<Fence>,
     // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
     pub destructors: Destructors,
     /// The object whose storage it shares, and where in it.
     pub parent: Option<(Arc<Memory>, usize)>,
     pub context: Arc<Context>,
 }
-object!(Memory, CL_INVALID_MEM_OBJECT);
+object!(
+    Memory,
+    CL_INVALID_MEM_OBJECT,
+    // An unmap does not need the program's memory on a local driver, so programs free it at once.
+    fn on_last_release(&self) {
+        let unmaps = std::mem::take(&mut *self.unmaps.lock());
+        unmaps.completions().iter().for_each(|unmap| self.context.session.let_go_of_source(unmap));
+    }
+);
 
 pub enum MemoryKind {
     Buffer,
@@ -85,6 +103,9 @@ impl Memory {
             addresses: Vec::new(),
             mappings: Mutex::default(),
             view: Mutex::default(),
+            uses: Mutex::default(),
+            unmaps: Mutex::default(),
+            fence: Mutex::default(),
             destructors: Destructors::default(),
             parent: None,
             context: context.clone(),
@@ -106,9 +127,49 @@ impl Memory {
     /// Whether the program can tell when it is destroyed, and may then free the memory under it. Such
     /// an object must outlive its commands here too, not only in the driver.
     pub fn has_visible_end(&self) -> bool {
-        (self.host.is_some() && self.allocation.is_none())
-            || !self.destructors.is_empty()
-            || self.parent.as_ref().is_some_and(|(parent, _)| parent.has_visible_end())
+        self.program_memory().is_some() || self.lineage().any(|memory| !memory.destructors.is_empty())
+    }
+
+    /// Has `callback` run when it is destroyed, which is only after the commands that already use it.
+    pub fn add_destructor(self: &Arc<Self>, callback: Callback) {
+        let no_commands = self.context.early_writes.lock();
+        let was_kept = self.program_memory().is_some() || !self.destructors.is_empty();
+        self.destructors.add(callback);
+        let ends = if was_kept { Vec::new() } else { self.uses.lock().ends() };
+        drop(no_commands);
+        ends.iter().for_each(|end| end.keep(self.clone()));
+    }
+
+    /// The memory of the program's own that backs it.
+    pub fn program_memory(&self) -> Option<&HostPtr> {
+        self.host.as_ref().filter(|_| self.allocation.is_none())
+    }
+
+    /// Whether this address is in that memory.
+    pub(super) fn is_backed_at(&self, address: usize) -> bool {
+        let len = self.image().map_or(self.size, |image| image.layout.span());
+        let offset = self.program_memory().and_then(|host| address.checked_sub(host.address()));
+        offset.is_some_and(|offset| offset < len)
+    }
+
+    /// Notes an unmap that takes its bytes from that memory.
+    pub fn note_unmap(&self, unmap: Arc<Completion>) {
+        self.unmaps.lock().add(None, End::Own(unmap));
+    }
+
+    /// This object, and then each that it is a part of.
+    pub(super) fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |memory| memory.parent.as_ref().map(|(parent, _)| &**parent))
+    }
+
+    /// The object that owns its bytes.
+    pub(super) fn storage(&self) -> &Self {
+        self.lineage().last().unwrap_or(self)
+    }
+
+    /// Whether a kernel can reach it through a pointer.
+    pub(super) fn has_address(&self) -> bool {
+        self.allocation.is_some() || !self.addresses.is_empty()
     }
 
     pub fn is_buffer(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The objects behind a program's handles, with all that the client can answer about them by itself.
 
 mod context;
+mod early;
 mod event;
 pub mod handle;
 mod job;
@@ -10,6 +11,7 @@ mod platform;
 mod program;
 mod queue;
 mod stream;
+mod usage;
 
 pub use context::Context;
 pub use event::Event;

@@ -9,12 +9,13 @@ use telecl_proto::v1::command::Body;
 
 use super::handle::object;
 use super::stream::Stream;
+use super::usage::End;
 use super::{Context, Device, Handle, Job, Object};
 use crate::session::Completion;
 
 pub struct Queue {
     handle: Handle,
-    stream: Stream,
+    stream: Arc<Stream>,
     pub context: Arc<Context>,
     pub device: Arc<Device>,
     /// As the program gave them, with the closing 0.
@@ -49,7 +50,7 @@ impl Queue {
     /// Puts a queue with other flags in its place on the server, once its commands have finished.
     pub fn change_flags(&self, flags: u64) -> ClResult {
         self.finish()?;
-        let _no_commands = self.context.fence.lock();
+        let _no_commands = self.context.early_writes.lock();
         self.stream.set_flags(flags);
         self.context.session.release(self.stream.id);
         let command = CreateQueue {
@@ -80,5 +81,13 @@ impl Queue {
 
     pub fn finish(&self) -> ClResult {
         self.stream.finish(&self.context)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if let Some(last) = self.stream.retire() {
+            self.context.released_queues.lock().add(None, End::Own(last));
+        }
     }
 }

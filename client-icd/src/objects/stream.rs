@@ -1,18 +1,20 @@
 //! The one way by which a command is put in a queue: what it must wait for, when its bytes may leave,
 //! and when its call may return.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
 use parking_lot::Mutex;
 use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Enqueue, Finish, Id};
+use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
 use telecl_proto::{ClResult, check, ensure};
 
+use super::usage::{End, Stretch};
 use super::{Context, Job, Traffic};
 use crate::session::{Aftermath, Completion, Direction, Pending, Session};
 use crate::{stats, trace};
@@ -33,6 +35,8 @@ struct State {
     early: Option<Arc<Completion>>,
     /// The epoch in which a command of it last depended on a user event.
     gate: Option<u64>,
+    /// Its latest commands that have no completion, unless they are known to have ended.
+    stretch: Option<Arc<Stretch>>,
 }
 
 #[derive(Default)]
@@ -47,13 +51,6 @@ enum Tail {
     Unknown,
 }
 
-/// A write that returned early. All later commands of its context wait for it, so no program can tell.
-pub(super) struct Fence {
-    completion: Arc<Completion>,
-    /// The queue whose order already sees to that.
-    orders: Option<Id>,
-}
-
 impl State {
     fn looks_idle(&self) -> bool {
         match &self.tail {
@@ -65,8 +62,8 @@ impl State {
 }
 
 impl Stream {
-    pub fn new(session: Arc<Session>, flags: u64) -> Self {
-        Self { id: Id::mint(), session, flags: flags.into(), state: Mutex::default() }
+    pub fn new(session: Arc<Session>, flags: u64) -> Arc<Self> {
+        Arc::new(Self { id: Id::mint(), session, flags: flags.into(), state: Mutex::default() })
     }
 
     pub fn flags(&self) -> u64 {
@@ -92,21 +89,26 @@ impl Stream {
     }
 
     /// Returns the command's completion if it is visible.
-    pub fn submit(&self, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        let Job { traffic, mut waits, is_visible, is_blocking, asks, reach, kept, on_success, label } = job;
+    pub fn submit(self: &Arc<Self>, context: &Context, job: Job) -> ClResult<Option<Arc<Completion>>> {
+        let Job { mut traffic, mut waits, is_visible, is_blocking, asks, reach, memory, on_success, label } =
+            job;
         let session = &self.session;
         let asks = asks || session.is_synchronous;
         session.wait_for_room()?;
         let writes = reach.writes();
         let using = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
         waits.retain(|wait| !wait.has_completed());
-
         ensure(waits.len() < WAIT_LIST, CL_OUT_OF_HOST_MEMORY)?;
+        traffic.spare(&memory);
 
-        let mut fence = context.fence.lock();
+        let mut early_writes = context.early_writes.lock();
         let mut state = self.state.lock();
         let is_idle = state.looks_idle();
         let gate = self.gate(&mut state, is_idle, &waits);
+        // The end of a stretch must not wait for a user event that its own commands do not wait for.
+        if is_idle || gate.is_some() {
+            self.close_stretch(&mut state);
+        }
         let is_finish = matches!(traffic, Traffic::Device(Work::Finish(_)));
         let (work, payload) = traffic.pack(session, gate.is_some());
         // An event would need profiling times by the time that the call returns.
@@ -117,52 +119,54 @@ impl Stream {
             && writes.is_empty()
             && !asks
             && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
-        let is_quiet =
-            returns_early || !(is_visible || is_blocking || kept.is_some() || on_success.is_some());
+        let visible_ends = memory.iter().filter(|memory| !returns_early && memory.has_visible_end());
+        let mut kept: Vec<_> =
+            visible_ends.map(|memory| Box::new(memory.clone()) as Box<dyn Any + Send>).collect();
+        let shows_end = !kept.is_empty() || on_success.is_some();
+        let is_quiet = returns_early || !(is_visible || is_blocking || shows_end);
         let traced = trace::Command::new(self.id, || label.unwrap_or_else(|| stats::current().into()))
             .filter(|_| !is_finish);
+        let is_tracked = traced.is_some() || payload.is_some() || using.is_some() || gate.is_some();
         let completion =
-            (!is_quiet || traced.is_some() || returns_early || payload.is_some() || using.is_some())
-                .then(|| Completion::new(session, CL_QUEUED, gate));
+            (!is_quiet || returns_early || is_tracked).then(|| Completion::new(session, CL_QUEUED, gate));
+        completion.iter().filter(|_| shows_end).for_each(|completion| completion.show_end());
 
-        completion.iter().filter(|_| kept.is_some() || on_success.is_some()).for_each(|it| it.show_end());
-
-        fence.take_if(|fence| fence.completion.has_ended());
-        let fenced = fence
-            .as_ref()
-            .filter(|fence| fence.orders != Some(self.id) && !is_finish)
-            .map(|fence| &fence.completion);
+        let mut wait_for = if is_finish { Vec::new() } else { early_writes.holding(self.id, &memory) };
+        wait_for.extend(waits.iter().map(|wait| wait.id));
         let command = Enqueue {
             queue: Some(self.id),
             event: completion.as_ref().map(|completion| completion.id),
             quiet: is_quiet && payload.as_ref().is_none_or(|payload| payload.direction == Direction::Read),
-            wait_for: waits.iter().chain(fenced).map(|wait| wait.id).collect(),
+            wait_for,
             work: Some(work),
             writes,
         };
-        let (kept, _dropped_at_return) = if returns_early { (None, kept) } else { (kept, None) };
-        let kept = match using.zip(completion.clone()) {
-            Some((using, completion)) => {
-                using.completion.get_or_init(|| completion);
-                Some(Box::new((kept, using)) as _)
-            }
-            None => kept,
-        };
+        if let Some((using, completion)) = using.zip(completion.clone()) {
+            using.completion.get_or_init(|| completion);
+            kept.push(Box::new(using));
+        }
         let pending = completion.clone().map(|completion| {
             Pending::of_command(completion, self.id, payload, Aftermath { kept, on_success, traced })
         });
         let call = session.enqueue(Body::Enqueue(command), pending, asks);
+        let in_order = self.is_in_order().then_some(self.id);
         match completion.clone() {
-            Some(completion) if returns_early => {
-                state.early = Some(completion.clone());
-                *fence = Some(Fence { completion, orders: self.is_in_order().then_some(self.id) });
+            Some(write) if returns_early => {
+                let target = memory.first().map(Arc::as_ref);
+                early_writes.add(&write, in_order, target, session.epoch_of_unset_events());
+                state.early = Some(write);
             }
-            Some(completion) if self.is_in_order() || is_finish || (is_idle && fence.is_none()) => {
+            Some(completion) if in_order.is_some() || is_finish || is_idle => {
                 state.tail = Tail::Known { completion, is_quiet };
             }
             _ => state.tail = Tail::Unknown,
         }
-        drop((state, fence));
+        if !returns_early && !memory.is_empty() {
+            let end = completion.clone().map_or_else(|| self.stretch(&mut state), End::Own);
+            let used = memory.iter().flat_map(|memory| memory.lineage());
+            used.for_each(|memory| memory.uses.lock().add(in_order, end.clone()));
+        }
+        drop((state, early_writes));
 
         let accepted = call.and_then(|call| call.map_or(Ok(()), |call| check(session.reply_to(call)?.code)));
         let Some(completion) = completion else { return accepted.map(|()| None) };
@@ -176,6 +180,42 @@ impl Stream {
             session.take_failure(self.id).and(check(completion.status()))?;
         }
         Ok(is_visible.then_some(completion))
+    }
+
+    /// How the end of a command that has no completion can be learnt.
+    fn stretch(self: &Arc<Self>, state: &mut State) -> End {
+        let open = || {
+            let stream = Arc::downgrade(self);
+            let close = move || stream.upgrade().iter().for_each(|it| it.close_stretch(&mut it.state.lock()));
+            Arc::new(Stretch { close: Box::new(close), end: OnceLock::new() })
+        };
+        End::Shared(Arc::downgrade(state.stretch.get_or_insert_with(open)))
+    }
+
+    /// Has the server report when the commands that have no completion have ended.
+    fn close_stretch(&self, state: &mut State) {
+        let Some(stretch) = state.stretch.take().filter(|_| !state.looks_idle()) else { return };
+        let marker = self.post(Work::Marker(Marker { after_all: true, barrier: false }), None);
+        stretch.end.get_or_init(|| marker).clone().keep(stretch);
+    }
+
+    /// For a queue that the program has released: a command that ends last, unless all have ended.
+    pub fn retire(&self) -> Option<Arc<Completion>> {
+        let mut state = self.state.lock();
+        self.close_stretch(&mut state);
+        (!state.looks_idle()).then(|| self.post(Work::Finish(Finish {}), state.gate))
+    }
+
+    /// Enqueues a command of the library's own, which the program cannot see.
+    fn post(&self, work: Work, gate: Option<u64>) -> Arc<Completion> {
+        let completion = Completion::new(&self.session, CL_QUEUED, gate);
+        let (queue, event) = (Some(self.id), Some(completion.id));
+        let command = Enqueue { queue, event, work: Some(work), ..Enqueue::default() };
+        // A lost session has no command left to wait for.
+        if self.session.track(Pending::new(completion.clone())).is_ok() {
+            self.session.tell(Body::Enqueue(command));
+        }
+        completion
     }
 
     /// The current epoch, if a command with these `waits` may be held until the program sets a user event.
@@ -194,11 +234,11 @@ impl Stream {
 
     /// Whether a command that waits for nothing would start at once.
     pub fn is_idle(&self, context: &Context) -> bool {
-        let is_fenced = context.fence.lock().as_ref().is_some_and(|fence| !fence.completion.has_ended());
+        let is_fenced = context.early_writes.lock().has_any_to_pointers();
         !is_fenced && self.state.lock().looks_idle()
     }
 
-    pub fn finish(&self, context: &Context) -> ClResult {
+    pub fn finish(self: &Arc<Self>, context: &Context) -> ClResult {
         let state = self.state.lock();
         let early_done = state.early.as_ref().is_none_or(|write| write.has_completed());
         let is_idle = state.looks_idle();

@@ -1,5 +1,6 @@
 //! The progress of one command or user event, as far as the client knows.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use opencl_sys::*;
 use parking_lot::Mutex;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{CreateUserEvent, Disown, Id, SetUserEvent};
+use telecl_proto::v1::{Await, CreateUserEvent, Disown, Id, SetUserEvent};
 use telecl_proto::{ClResult, ensure};
 
 use super::{Pending, Session, callbacks};
@@ -82,6 +83,19 @@ impl Completion {
     /// Notes that its end sets off something, such as a destructor's callback.
     pub fn show_end(&self) {
         self.details.lock().has_visible_end = true;
+    }
+
+    /// Has the server report its end at once, even if nobody was waiting for that when it was enqueued.
+    pub fn hurry(&self) {
+        self.session.tell(Body::Await(Await { event: Some(self.id) }));
+    }
+
+    /// Keeps something alive until the command has ended.
+    pub fn keep(&self, kept: impl Any + Send) {
+        let outcome = self.session.ledger.lock().keep(self.id, kept);
+        if outcome.is_ok() {
+            self.hurry();
+        }
     }
 
     /// Notes that the program has released a command's event, so that only its queue waits for it.

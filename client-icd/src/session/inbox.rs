@@ -144,8 +144,12 @@ impl Session {
 
     fn answer_pull(&self, event: Option<Id>) {
         stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
+        let transfer = self.ledger.lock().get(event).and_then(|pending| pending.transfer.clone());
+        let Some(transfer) = transfer else { return };
+        if transfer.is_orphaned.load(SeqCst) {
+            transfer.detach();
+        }
         let mut ledger = self.ledger.lock();
-        let Some(transfer) = ledger.get(event).and_then(|pending| pending.transfer.clone()) else { return };
         if event.is_some_and(|event| ledger.deferred.remove(&event)) {
             // Queued under the lock, so that no later write's chunks get ahead of these.
             return self.lanes.upload(transfer);

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::CL_COMPLETE;
@@ -25,7 +26,7 @@ pub type Listener = Arc<dyn Fn(ContextMessage) + Send + Sync>;
 #[derive(Default)]
 pub struct Aftermath {
     /// What must outlive the command.
-    pub kept: Option<Box<dyn Any + Send>>,
+    pub kept: Vec<Box<dyn Any + Send>>,
     /// The library's own work, done just before the program can see that the command has completed.
     pub on_success: Option<Callback>,
     pub traced: Option<trace::Command>,
@@ -96,6 +97,13 @@ impl Ledger {
         self.pending.get(&id?)
     }
 
+    /// Has `kept` dropped when a command ends. Gives it back if the command has ended already.
+    pub fn keep<T: Any + Send>(&mut self, id: Id, kept: T) -> Result<(), T> {
+        let Some(Pending { aftermath, .. }) = self.pending.get_mut(&id) else { return Err(kept) };
+        aftermath.kept.push(Box::new(kept));
+        Ok(())
+    }
+
     fn insert(&mut self, pending: Pending) {
         let id = pending.completion.id;
         if let Some(read) = pending.transfer.as_ref().and_then(|transfer| transfer.written_addresses()) {
@@ -144,6 +152,29 @@ impl Session {
         self.ledger.lock().user_epoch
     }
 
+    /// The current epoch, if any user event is unset.
+    pub fn epoch_of_unset_events(&self) -> Option<u64> {
+        let ledger = self.ledger.lock();
+        (ledger.unset_user_events > 0).then_some(ledger.user_epoch)
+    }
+
+    /// Makes a write independent of the program's memory, which may be about to be freed.
+    pub fn let_go_of_source(&self, write: &Completion) {
+        let ledger = self.ledger.lock();
+        let Some(transfer) = ledger.get(Some(write.id)).and_then(|pending| pending.transfer.clone()) else {
+            return;
+        };
+        // Until its turn comes, the program or an earlier read may still be putting its bytes there.
+        let is_early = ledger.deferred.contains(&write.id)
+            && (write.gate == Some(ledger.user_epoch)
+                || ledger.is_being_read_into(transfer.addresses.clone()));
+        transfer.is_orphaned.store(is_early, SeqCst);
+        drop(ledger);
+        if !is_early {
+            transfer.detach();
+        }
+    }
+
     /// Whether a write from this memory must wait until the server asks for it, user events aside.
     pub fn must_defer_write(&self, from: &HostRegion) -> bool {
         let ledger = self.ledger.lock();
@@ -159,7 +190,7 @@ impl Session {
         to.extent().bytes() > INLINE_BYTES && self.ledger.lock().is_being_read_into(to.addresses())
     }
 
-    pub(super) fn track(self: &Arc<Self>, pending: Pending) -> ClResult {
+    pub fn track(self: &Arc<Self>, pending: Pending) -> ClResult {
         let transfer = pending.transfer.clone();
         if transfer.as_ref().is_some_and(|transfer| !transfer.is_small_read()) {
             self.open_lanes();

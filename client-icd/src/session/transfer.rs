@@ -2,8 +2,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use bytes::BufMut;
@@ -42,9 +42,11 @@ pub(super) struct Transfer {
     pub call: &'static str,
     pub direction: Direction,
     pub extent: Extent,
-    addresses: Range<usize>,
+    pub addresses: Range<usize>,
     /// `None` once the command has ended, and the memory is the program's again.
     region: RwLock<Option<HostRegion>>,
+    /// Whether the program may have freed the memory of this deferred write.
+    pub is_orphaned: AtomicBool,
     tracking: Option<Tracking>,
     sieve: OnceLock<Sieve>,
     /// The chunks of a read that have landed, and that its `Done` has announced.
@@ -73,6 +75,7 @@ impl Transfer {
             extent: region.extent(),
             addresses: region.addresses(),
             region: Some(region).into(),
+            is_orphaned: false.into(),
             tracking,
             sieve: sieve.map_or_else(OnceLock::new, OnceLock::from),
             landed: 0.into(),
@@ -174,6 +177,14 @@ impl Transfer {
                 Some((region, piece)) => region.gather(piece, out),
                 None => out.put_bytes(0, run.len()),
             }
+        }
+    }
+
+    /// Has a write go on from a copy of its memory, if there is room for one.
+    pub fn detach(&self) {
+        let mut region = self.region.write();
+        if let Some(Ok(copy)) = region.as_ref().map(HostRegion::snapshot) {
+            *region = Some(copy);
         }
     }
 

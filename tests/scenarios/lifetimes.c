@@ -1,0 +1,177 @@
+// Writes that return early, and how long objects and the program's memory must last.
+#include <sys/mman.h>
+
+#include "scenario.h"
+
+static void *pages(size_t size) {
+  void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(start != MAP_FAILED);
+  return start;
+}
+
+static cl_event user_event(void) { return MAKE(clCreateUserEvent, context); }
+
+static cl_mem part_of(cl_mem parent, size_t origin, size_t size) {
+  return MAKE(clCreateSubBuffer, parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){origin, size});
+}
+
+// Has a held launch read the last word that `write` stores, 300 times over.
+static void check_held_launches(cl_kernel kernel, void (*write)(size_t word, const cl_uint *value)) {
+  cl_command_queue other = queue_with(0);
+  cl_mem out = zeroed(4);
+  SET(kernel, 0, out);
+  for (cl_uint round = 1, got; round <= 300; round++) {
+    cl_event held = user_event();
+    OK(launch(other, kernel, 1, 1, &held, NULL));
+    OK(clFlush(other));
+    for (size_t word = 0; word < 4; word++) write(word, &round);
+    OK(clSetUserEventStatus(held, CL_COMPLETE));
+    OK(clEnqueueReadBuffer(other, out, CL_TRUE, 0, sizeof got, &got, ALONE));
+    EXPECT(got, round);
+    OK(clReleaseEvent(held));
+  }
+}
+
+static const char *const COPY_WORD = "kernel void k(global uint *out, global uint *in) { *out = in[3]; }";
+static cl_mem written;
+static cl_uint *shared;
+
+static void write_buffer(size_t word, const cl_uint *value) {
+  OK(clEnqueueWriteBuffer(queue, written, CL_TRUE, 4 * word, 4, value, ALONE));
+}
+
+static void write_svm(size_t word, const cl_uint *value) {
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared + word, value, 4, ALONE));
+}
+
+SCENARIO(a_held_launch_sees_a_blocking_write_made_before_it_is_let_go) {
+  cl_kernel kernel = kernel_of(COPY_WORD, "");
+  SET(kernel, 1, written = zeroed(16));
+  check_held_launches(kernel, write_buffer);
+  written = part_of(written, 0, 16);
+  check_held_launches(kernel, write_buffer);
+}
+
+SCENARIO_IF(has_svm, a_held_launch_sees_a_blocking_copy_to_svm) {
+  cl_kernel kernel = kernel_of(COPY_WORD, "");
+  REQUIRE(shared = clSVMAlloc(context, CL_MEM_READ_WRITE, 16, 0));
+  OK(clSetKernelArgSVMPointer(kernel, 1, shared));
+  check_held_launches(kernel, write_svm);
+}
+
+// Maps a buffer over new pages, fills it with `value`, unmaps it after `held`, releases it and frees the pages.
+static void fill_and_free(cl_mem *copy, size_t size, int value, cl_event held) {
+  void *host = pages(size);
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, size, host);
+  void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 0, size, ALONE);
+  OK(clEnqueueUnmapMemObject(queue, buffer, memset(mapped, value, size), !!held, held ? &held : NULL, NULL));
+  if (copy) OK(clEnqueueCopyBuffer(queue, buffer, *copy, size - 4, 0, 4, ALONE));
+  OK(clReleaseMemObject(buffer));
+  // A command that reads the buffer needs its memory.
+  if (copy) OK(clFinish(queue));
+  OK(munmap(host, size));
+}
+
+SCENARIO(host_memory_may_be_freed_once_its_buffer_is_unmapped_and_released) {
+  cl_mem copy = zeroed(4);
+  for (int round = 1; round <= 20; round++) {
+    fill_and_free(NULL, 4 * MIB, round, NULL);
+    fill_and_free(&copy, MIB, round, NULL);
+    EXPECT(first_word(copy), 0x01010101 * round);
+  }
+}
+
+SCENARIO(a_held_unmap_outlives_its_host_memory) {
+  cl_event held = user_event();
+  fill_and_free(NULL, MIB, 1, held);
+  OK(clSetUserEventStatus(held, CL_COMPLETE));
+  OK(clFinish(queue));
+}
+
+SCENARIO(reading_stores_nothing_in_a_table_that_has_not_changed) {
+  for (size_t size = 8 * KIB; size <= MIB; size *= 128) {
+    unsigned char *table = memcpy(pages(size), random_bytes(size), size);
+    OK(mprotect(table, size, PROT_READ));
+    cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, size, table);
+    void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, size, ALONE);
+    SAME(digest(mapped, size));
+    OK(clEnqueueUnmapMemObject(queue, buffer, mapped, ALONE));
+    OK(clFinish(queue));
+  }
+}
+
+static atomic_int destroyed;
+
+static void note_memory(cl_mem memory, void *data) { (void)memory, (void)data, destroyed++; }
+
+static void note_context(cl_context gone, void *data) { (void)gone, (void)data, destroyed++; }
+
+static void destroyed_only_after(cl_event held) {
+  usleep(200000);
+  EXPECT(destroyed, 0);
+  OK(clSetUserEventStatus(held, CL_COMPLETE));
+  await_count(&destroyed, 1);
+  destroyed = 0;
+}
+
+SCENARIO(a_late_destructor_callback_follows_the_objects_last_command) {
+  for (int through_part = 0; through_part < 2; through_part++) {
+    cl_mem buffer = zeroed(4 * KIB), used = through_part ? part_of(buffer, 0, 4) : buffer;
+    cl_event held = user_event();
+    OK(clEnqueueFillBuffer(queue, used, "", 1, 0, 4, 1, &held, NULL));
+    OK(clFlush(queue));
+    if (through_part) OK(clReleaseMemObject(used));
+    OK(clSetMemObjectDestructorCallback(buffer, note_memory, NULL));
+    OK(clReleaseMemObject(buffer));
+    destroyed_only_after(held);
+  }
+}
+
+SCENARIO(a_late_destructor_callback_does_not_wait_for_later_commands) {
+  cl_mem first = zeroed(4), second = zeroed(4);
+  cl_event held = user_event();
+  OK(clEnqueueFillBuffer(queue, first, "", 1, 0, 4, ALONE));
+  OK(clFlush(queue));
+  OK(clEnqueueFillBuffer(queue, second, "", 1, 0, 4, 1, &held, NULL));
+  OK(clSetMemObjectDestructorCallback(first, note_memory, NULL));
+  OK(clReleaseMemObject(first));
+  if (remote) await_count(&destroyed, 1);
+  OK(clSetUserEventStatus(held, CL_COMPLETE));
+  OK(clFinish(queue));
+}
+
+// Keeps the device busy for a while with commands that have no events, and then reads into `result`.
+static cl_mem enqueue_long_work(cl_uint *result) {
+  cl_kernel kernel =
+      kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < 200000; i++) v[0]++; }", "");
+  cl_mem buffer = zeroed(4), scratch = zeroed(4);
+  SET(kernel, 0, buffer);
+  for (int i = 0; i < 50; i++) OK(launch(queue, kernel, 1, ALONE));
+  OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 4, result, ALONE));
+  OK(clEnqueueCopyBuffer(queue, buffer, scratch, 0, 0, 4, ALONE));
+  OK(clReleaseProgram((cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM)));
+  OK(clReleaseKernel(kernel));
+  OK(clReleaseMemObject(buffer));
+  return scratch;
+}
+
+SCENARIO(a_late_destructor_callback_follows_commands_that_have_no_events) {
+  static cl_uint result;
+  if (!remote) return;
+  cl_mem last_used = enqueue_long_work(&result);
+  OK(clSetMemObjectDestructorCallback(last_used, note_memory, NULL));
+  OK(clReleaseMemObject(last_used));
+  await_count(&destroyed, 1);
+  EXPECT(result, 50 * 200000);
+}
+
+SCENARIO(a_context_outlives_the_commands_of_its_released_queues) {
+  static cl_uint result;
+  if (!remote) return;
+  OK(clReleaseMemObject(enqueue_long_work(&result)));
+  OK(clReleaseCommandQueue(queue));
+  OK(clSetContextDestructorCallback(context, note_context, NULL));
+  OK(clReleaseContext(context));
+  await_count(&destroyed, 1);
+  EXPECT(result, 50 * 200000);
+}
