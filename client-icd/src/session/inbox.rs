@@ -116,6 +116,7 @@ impl Session {
                         callbacks::later(Box::new(move || listener(message)));
                     }
                 }
+                Body::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
                 Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
             }
         }
