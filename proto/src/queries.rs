@@ -66,6 +66,15 @@ pub const BUILD: [u32; 4] = [
     CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE,
 ];
 
+/// The OpenCL version that added a query of `PROGRAM` or `BUILD`, if that came after 1.2.
+pub fn first_version(name: u32) -> (u32, u32) {
+    match name {
+        CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE => (2, 0),
+        CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT | CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT => (2, 2),
+        _ => (1, 0),
+    }
+}
+
 pub const KERNEL: [u32; 3] = [CL_KERNEL_FUNCTION_NAME, CL_KERNEL_NUM_ARGS, CL_KERNEL_ATTRIBUTES];
 
 pub const ARGUMENT: [u32; 5] = [

@@ -11,6 +11,7 @@ use telecl_proto::v1::{Answers, Timers};
 use telecl_proto::{ClResult, check, ensure, queries};
 
 use super::api::{self, query};
+use super::quirks::Quirks;
 use super::usm::Extensions;
 use crate::meter::Meter;
 
@@ -27,8 +28,10 @@ pub struct Device {
     /// A sub-device has one, and is released when dropped.
     parent: Option<Arc<Device>>,
     has_timers: bool,
+    platform_version: (u32, u32),
     extensions: OnceLock<Extensions>,
     pub info: Answers,
+    pub quirks: Quirks,
     pub meter: Arc<Meter>,
 }
 
@@ -83,14 +86,16 @@ impl Device {
                 .copied()
                 .collect())
         });
-        let resolution =
-            opencl3::platform::Platform::new(platform).get_data(CL_PLATFORM_HOST_TIMER_RESOLUTION);
+        let owner = opencl3::platform::Platform::new(platform);
+        let resolution = owner.get_data(CL_PLATFORM_HOST_TIMER_RESOLUTION);
         Arc::new(Self {
             raw,
             platform,
             parent,
             has_timers: resolution.is_ok_and(|bytes| number(&bytes) != 0),
+            platform_version: version_in(&owner.version().unwrap_or_default()),
             extensions: OnceLock::new(),
+            quirks: Quirks::of(&info, &owner.name().unwrap_or_default()),
             info,
             meter,
         })
@@ -99,6 +104,11 @@ impl Device {
     /// An older driver's dispatch table ends before later calls, and the loader does not check.
     pub fn needs(&self, version: (u32, u32)) -> ClResult {
         ensure(version_in(&self.info.text(CL_DEVICE_VERSION)) >= version, CL_INVALID_OPERATION)
+    }
+
+    /// Refuses a query about a program that is newer than the driver, as the driver itself should.
+    pub fn knows_query(&self, name: u32) -> ClResult {
+        ensure(self.platform_version >= queries::first_version(name), CL_INVALID_VALUE)
     }
 
     /// The function that OpenCL 2.1 took from an extension: `core`, or on an older driver the extension's.
@@ -128,9 +138,13 @@ impl Device {
         self.info.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0
     }
 
-    /// Whether NVIDIA's own driver runs it.
-    pub fn is_nvidia(&self) -> bool {
-        self.info.has_extension("cl_nv_compiler_options")
+    /// The device that it is a part of, or else itself.
+    pub(super) fn root(&self) -> &Self {
+        self.parent.as_ref().map_or(self, |parent| parent.root())
+    }
+
+    pub fn shares_root_with(&self, other: &Self) -> bool {
+        self.root().raw == other.root().raw
     }
 
     /// Makes up to `room` sub-devices, and says how many the partition has.

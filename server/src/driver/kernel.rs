@@ -53,18 +53,18 @@ impl Kernel {
     pub fn new(program: &Program, name: &[u8]) -> ClResult<Self> {
         let name = c_string(name)?;
         // SAFETY: the name is terminated.
-        create(|code| Ok(unsafe { cl!(clCreateKernel(program.0, name.as_ptr(), code)) })).map(Self)
+        create(|code| Ok(unsafe { cl!(clCreateKernel(program.raw(), name.as_ptr(), code)) })).map(Self)
     }
 
     pub fn all(program: &Program) -> ClResult<Vec<Self>> {
         let mut count = 0;
         // SAFETY: this asks only for the count.
-        check(unsafe { cl!(clCreateKernelsInProgram(program.0, 0, null_mut(), &mut count)) })?;
+        check(unsafe { cl!(clCreateKernelsInProgram(program.raw(), 0, null_mut(), &mut count)) })?;
         let mut kernels = vec![null_mut(); count as usize];
         if count > 0 {
             // SAFETY: there is room for `count` kernels.
             check(unsafe {
-                cl!(clCreateKernelsInProgram(program.0, count, kernels.as_mut_ptr(), null_mut()))
+                cl!(clCreateKernelsInProgram(program.raw(), count, kernels.as_mut_ptr(), null_mut()))
             })?;
         }
         Ok(kernels.into_iter().filter(|raw| !raw.is_null()).map(Self).collect())

@@ -14,6 +14,7 @@ mod memory;
 pub mod process;
 mod program;
 mod queue;
+mod quirks;
 mod slab;
 mod staging;
 mod transfer;

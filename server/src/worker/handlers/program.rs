@@ -9,17 +9,15 @@ use telecl_proto::v1::build_program::Step;
 use telecl_proto::v1::create_program::Origin;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
-    Answers, Binaries, BuildProgram, BuildState, CreateProgram, GetBinaries, Id, ProgramState, Reply,
-    SetSpecializationConstant,
+    Binaries, BuildProgram, CreateProgram, GetBinaries, Id, ProgramState, Reply, SetSpecializationConstant,
 };
-use telecl_proto::{ClResult, ensure, queries};
+use telecl_proto::{ClResult, ensure};
 
 use super::context::unheard;
 use super::{Handlers, Outcome};
 use crate::driver::{self, Context, Device};
-use crate::worker::function::{Function, Program};
+use crate::worker::function::{Function, Program, inspect};
 use crate::worker::includes::Stage;
-use crate::worker::ptx;
 
 /// Compilers recurse deeply, and expect at least a main thread's stack.
 const STACK_BYTES: usize = 64 << 20;
@@ -37,20 +35,11 @@ struct Made {
     stage: Option<Stage>,
     /// The program would have had no argument info, but for the option that we added.
     hides_argument_info: bool,
-    /// It has no kernels yet, and Intel's runtime crashes if it is asked for them.
-    awaits_build: bool,
 }
 
 impl Made {
     fn new(program: Option<Arc<driver::Program>>, result: ClResult) -> Self {
-        Self {
-            program,
-            result,
-            binary_status: Vec::new(),
-            stage: None,
-            hides_argument_info: false,
-            awaits_build: false,
-        }
+        Self { program, result, binary_status: Vec::new(), stage: None, hides_argument_info: false }
     }
 }
 
@@ -68,11 +57,8 @@ impl Handlers {
         let (id, devices) = (self.registry.vacant(command.id)?, self.registry.get_all(&command.devices)?);
         self.make(call, id, self.registry.get(command.context)?, move |context| {
             let mut binary_status = Vec::new();
-            // NVIDIA's driver is left to say what a binary offers before it is built.
-            let awaits_build =
-                !matches!(command.origin, Some(Origin::BuiltInKernels(_))) && !context.device().is_nvidia();
             let created = create(context, &devices, command.origin, &mut binary_status);
-            Made { binary_status, awaits_build, ..Made::new(created.clone().ok(), created.map(drop)) }
+            Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
         })
     }
 
@@ -152,12 +138,11 @@ impl Handlers {
     ) -> ClResult {
         let mailbox = self.mailbox.clone();
         self.in_background(move || {
-            let Made { program, result, binary_status, stage, hides_argument_info, awaits_build } =
-                job(&context);
+            let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
             let mut state = ProgramState { binary_status, ..ProgramState::default() };
-            let functions = program.as_ref().map(|program| {
-                unheard(|| describe(program, &context, stage.as_ref(), awaits_build, &mut state))
-            });
+            let functions = program
+                .as_ref()
+                .map(|program| unheard(|| describe(program, &context, stage.as_ref(), &mut state)));
             let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
             parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
             mailbox.post(move |this| {
@@ -205,17 +190,20 @@ fn create(
     .map(Arc::new)
 }
 
-/// PoCL has argument info only with the option, or with no options at all. Intel's runtime always has it.
+/// Whether the driver would have had no argument info after a build with the program's own options.
 fn withholds_argument_info(context: &Context, options: Option<&[u8]>) -> bool {
-    let is_pocl = context.device().info.text(CL_DEVICE_VERSION).contains("PoCL");
-    is_pocl && options.is_some_and(|options| !String::from_utf8_lossy(options).contains(ARGUMENT_INFO))
+    context.device().quirks.withholds_argument_info
+        && options.is_some_and(|options| !String::from_utf8_lossy(options).contains(ARGUMENT_INFO))
 }
 
 /// Ours go first, where a dangling option of the program's cannot swallow them.
 fn full_options(context: &Context, stage: Option<&Stage>, options: Option<Bytes>) -> Option<Vec<u8>> {
-    // Argument info tells the parameters' kinds. NVIDIA's come from its binary instead.
-    let argument_info =
-        if context.device().is_nvidia() { String::new() } else { format!("{ARGUMENT_INFO} ") };
+    // Argument info tells the parameters' kinds, unless the binary does.
+    let argument_info = if context.device().quirks.parameters_are_in_ptx {
+        String::new()
+    } else {
+        format!("{ARGUMENT_INFO} ")
+    };
     let ours = format!("{argument_info}{}", stage.map(Stage::options).unwrap_or_default());
     (options.is_some() || !ours.is_empty()).then(|| [ours.as_bytes(), &options.unwrap_or_default()].concat())
 }
@@ -225,42 +213,13 @@ fn describe(
     program: &Arc<driver::Program>,
     context: &Context,
     stage: Option<&Stage>,
-    awaits_build: bool,
     state: &mut ProgramState,
 ) -> Vec<Function> {
-    let places = program.devices_among(&context.devices).unwrap_or_default();
-    let mut devices = Vec::new();
-    for place in places {
-        // A driver may list a root device in place of the context's sub-devices.
-        let device = &context.devices[place.unwrap_or(0)];
-        let mut info = Answers::collect(queries::BUILD, |name| program.build_info(device, name));
+    let functions = inspect(program, context, state);
+    for info in state.builds.iter_mut().flat_map(|build| &mut build.info) {
         if let (Some(stage), Ok(log)) = (stage, info.get(CL_PROGRAM_BUILD_LOG)) {
             info.set(CL_PROGRAM_BUILD_LOG, stage.restore_paths(&log));
         }
-        state.builds.push(BuildState { device: place.map(|place| place as u32), info: Some(info) });
-        devices.push(device.clone());
     }
-    let binaries = context.device().is_nvidia().then(|| program.binaries()).and_then(Result::ok);
-    let signatures = binaries
-        .iter()
-        .flatten()
-        .flat_map(|binary| ptx::signatures(&String::from_utf8_lossy(binary)))
-        .collect();
-    let info = Answers::collect(queries::PROGRAM, |name| match (name, ptx::names_if_too_long(&signatures)) {
-        _ if awaits_build => Err(CL_INVALID_PROGRAM_EXECUTABLE),
-        (CL_PROGRAM_NUM_KERNELS, Some(names)) => Ok(names.len().to_le_bytes().into()),
-        (CL_PROGRAM_KERNEL_NAMES, Some(names)) => Ok((names.join(";") + "\0").into()),
-        _ => program.info(name),
-    });
-    let is_executable = info.get(CL_PROGRAM_NUM_KERNELS) != Err(CL_INVALID_PROGRAM_EXECUTABLE);
-    state.info = Some(info);
-    let functions = ensure(is_executable, CL_INVALID_PROGRAM_EXECUTABLE)
-        .and_then(|()| Function::all(program, &devices, &signatures))
-        .unwrap_or_else(|code| {
-            state.kernels_code = code;
-            Vec::new()
-        });
-    let (functions, kernels) = functions.into_iter().unzip();
-    state.kernels = kernels;
     functions
 }

@@ -1,18 +1,19 @@
 //! Programs and their kernel functions. One driver kernel serves all of a client's kernel objects
 //! for a function, since each launch brings its own arguments.
 
+mod inspect;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
-use telecl_proto::answers::until_nul;
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{Answers, KernelDescription, Parameter};
+use telecl_proto::v1::{Answers, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
-use super::{ptx, signature};
+pub use self::inspect::inspect;
 use crate::driver::{self, Argument, Context, Device, Event, Indirect, Kernel, Order, Queue, Range};
 
 pub struct Program {
@@ -26,6 +27,8 @@ pub struct Function {
     program: Arc<driver::Program>,
     name: Bytes,
     pub parameters: Vec<Parameter>,
+    /// Those for which its program has an executable.
+    devices: Vec<Arc<Device>>,
     loaded: RefCell<Loaded>,
 }
 
@@ -47,47 +50,19 @@ pub struct Call {
 }
 
 impl Function {
-    /// Every function of a built program. Its `devices` are in the order of its builds.
-    pub fn all(
-        program: &Arc<driver::Program>,
-        devices: &[Arc<Device>],
-        signatures: &ptx::Signatures,
-    ) -> ClResult<Vec<(Self, KernelDescription)>> {
-        let kernels = match ptx::names_if_too_long(signatures) {
-            Some(names) => names.iter().map(|name| Kernel::new(program, name.as_bytes())).collect(),
-            None => Kernel::all(program),
-        }?;
-        kernels.into_iter().map(|kernel| Self::describe(program, devices, kernel, signatures)).collect()
+    fn new(
+        program: Arc<driver::Program>,
+        name: Bytes,
+        parameters: Vec<Parameter>,
+        devices: Vec<Arc<Device>>,
+        kernel: Kernel,
+    ) -> Self {
+        Self { program, name, devices, loaded: Loaded::new(kernel, parameters.len()).into(), parameters }
     }
 
-    fn describe(
-        program: &Arc<driver::Program>,
-        devices: &[Arc<Device>],
-        mut kernel: Kernel,
-        signatures: &ptx::Signatures,
-    ) -> ClResult<(Self, KernelDescription)> {
-        let info = Answers::collect(queries::KERNEL, |name| kernel.info(name));
-        let name = Bytes::copy_from_slice(until_nul(&info.get(CL_KERNEL_FUNCTION_NAME)?));
-        // Before any argument is tried, since local ones count towards the local memory.
-        let work_group_info = devices
-            .iter()
-            .map(|device| Answers::collect(queries::WORK_GROUP, |name| kernel.work_group_info(device, name)))
-            .collect();
-        let count = info.number(CL_KERNEL_NUM_ARGS) as usize;
-        let known = signatures.get(&info.text(CL_KERNEL_FUNCTION_NAME)).filter(|known| known.len() >= count);
-        let parameters: Vec<_> = (0..count)
-            .map(|index| signature::parameter(&mut kernel, index as u32, known.map(|known| known[index])))
-            .collect();
-        let description = KernelDescription {
-            name: name.clone(),
-            info: Some(info),
-            parameters: parameters.clone(),
-            work_group_info,
-        };
-        Ok((
-            Self { program: program.clone(), name, parameters, loaded: Loaded::new(kernel, count).into() },
-            description,
-        ))
+    /// Refuses a device without an executable. A driver may build once for all parts of one device.
+    fn check_device(&self, device: &Device) -> ClResult {
+        ensure(self.devices.iter().any(|own| own.shares_root_with(device)), CL_INVALID_PROGRAM_EXECUTABLE)
     }
 
     fn fresh(&self) -> ClResult<Loaded> {
@@ -155,6 +130,7 @@ impl Call {
     }
 
     pub fn launch(&self, queue: &Queue, range: &Range, order: &Order) -> ClResult<Option<Event>> {
+        self.function.check_device(&queue.device)?;
         let mut loaded = self.function.loaded.borrow_mut();
         if loaded.is_spoilt_for(self) {
             *loaded = self.function.fresh()?;
@@ -165,6 +141,7 @@ impl Call {
 
     /// A kernel with these arguments and no others, for queries.
     pub fn to_kernel(&self, device: &Device) -> ClResult<Kernel> {
+        self.function.check_device(device)?;
         let mut loaded = self.function.fresh()?;
         loaded.load(self, device)?;
         Ok(loaded.kernel)
@@ -178,8 +155,7 @@ impl Call {
         ensure(local_memory <= device.info.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
         let Some(local) = range.local else { return Ok(()) };
         let local = &local[..range.dimensions()];
-        // NVIDIA reports 256 for every kernel, and runs larger groups.
-        let most = if device.is_nvidia() {
+        let most = if device.quirks.understates_work_group_size {
             device.info.number(CL_DEVICE_MAX_WORK_GROUP_SIZE)
         } else {
             info.number(CL_KERNEL_WORK_GROUP_SIZE)

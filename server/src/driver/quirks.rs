@@ -1,0 +1,48 @@
+//! Where drivers depart from the specification, or from each other, in ways that the worker must know.
+//!
+//! Only this module tells one driver from another. An unknown driver gets the defaults, which assume no more
+//! than the specification promises. A precaution that costs nothing on other drivers needs no entry here.
+
+use opencl_sys::*;
+use telecl_proto::v1::Answers;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Quirks {
+    /// NVIDIA's driver fails to build a kernel without arguments if it is asked for argument info, and its
+    /// `clSetKernelArg` does not tell pointers apart. Its binaries are PTX, which declares the parameters.
+    pub parameters_are_in_ptx: bool,
+    /// NVIDIA's driver reports a work-group size of 256 for every kernel, and runs larger groups.
+    pub understates_work_group_size: bool,
+    /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
+    /// worker always adds that option, so it hides the info where the program would have had none.
+    pub withholds_argument_info: bool,
+    /// NVIDIA's driver, Rusticl and Oclgrind may give kernels for a binary that has not been built. The build
+    /// status does not show this: Intel's CPU runtime also reports success then, and crashes if it is asked.
+    pub offers_unbuilt_binaries: bool,
+    /// Intel's GPU runtime lists a program's kernels only from its first device, so it lists none after a build
+    /// for other devices alone. It still makes each kernel by name.
+    pub lists_first_devices_kernels: bool,
+}
+
+impl Quirks {
+    /// From a device's answers. A vendor's name would not do, since PoCL and Rusticl give the hardware's.
+    pub(super) fn of(device: &Answers, platform_name: &str) -> Self {
+        let (version, none) = (device.text(CL_DEVICE_VERSION), Self::default());
+        if device.has_extension("cl_nv_compiler_options") {
+            Self {
+                parameters_are_in_ptx: true,
+                understates_work_group_size: true,
+                offers_unbuilt_binaries: true,
+                ..none
+            }
+        } else if version.contains("PoCL") {
+            Self { withholds_argument_info: true, ..none }
+        } else if version.contains(" NEO") {
+            Self { lists_first_devices_kernels: true, ..none }
+        } else if ["rusticl", "Oclgrind"].contains(&platform_name) {
+            Self { offers_unbuilt_binaries: true, ..none }
+        } else {
+            none
+        }
+    }
+}
