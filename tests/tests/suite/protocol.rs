@@ -24,6 +24,7 @@ tests! {
     a_late_error_fails_its_event_and_its_queue
     another_sessions_ids_and_addresses_mean_nothing
     a_repeated_batch_runs_once_and_a_gap_ends_the_session
+    a_launch_gets_the_object_that_an_id_names_now
 }
 
 pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
@@ -141,6 +142,15 @@ impl Bare {
         match self.next().await? {
             notice::Body::Reply(reply) => Ok(reply.code),
             other => bail!("{other:?} came in place of a reply"),
+        }
+    }
+
+    /// Runs a command that must succeed, and gives the bytes that it has read, if any.
+    async fn complete(&mut self, command: Body) -> Result<Vec<u8>> {
+        self.post(command, 0).await?;
+        match self.next().await? {
+            notice::Body::Done(Done { status: CL_COMPLETE, data, .. }) => Ok(data.into()),
+            other => bail!("{other:?} came in place of a command's end"),
         }
     }
 }
@@ -268,6 +278,37 @@ fn another_sessions_ids_and_addresses_mean_nothing(_: &World) -> Result<()> {
             CL_INVALID_MEM_OBJECT
         );
         assert_eq!(owner.call(owner.read(place::Memory::Svm(slab.address), 0, 8)).await?, CL_SUCCESS);
+        Ok(())
+    })
+}
+
+fn a_launch_gets_the_object_that_an_id_names_now(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let (mut bare, program) = (Bare::open(server, None).await?, Some(Id::mint()));
+        let source = "kernel void k(global uchar *v, uchar n) { *v = n; }";
+        let origin = Some(create_program::Origin::Source(source.into()));
+        let create = CreateProgram { id: program, context: bare.context, origin, ..Default::default() };
+        bare.post(Body::CreateProgram(create), 0).await?;
+        assert_eq!(bare.call(Body::BuildProgram(BuildProgram { program, ..Default::default() })).await?, 0);
+
+        // A sub-buffer keeps each buffer, so that the next has another handle and a stray write can be seen.
+        let (reused, views) = (bare.buffer, [Id::mint(), Id::mint()]);
+        for (view, number) in views.into_iter().zip(1u8..) {
+            let part =
+                CreateSubBuffer { id: Some(view), parent: Some(reused), size: 1, ..Default::default() };
+            assert_eq!(bare.call(Body::CreateSubBuffer(part)).await?, CL_SUCCESS);
+            let values = [argument::Value::Memory(reused), argument::Value::Data(vec![number].into())];
+            let arguments = values.map(|value| Argument { value: Some(value) }).into();
+            let kernel = Some(BoundKernel { program, arguments, ..Default::default() });
+            let launch =
+                Launch { kernel, dimensions: 1, global: Some([1, 0, 0].into()), ..Default::default() };
+            bare.complete(bare.enqueue(Work::Launch(launch))).await?;
+            bare.post(Body::Release(Release { id: Some(reused) }), 0).await?;
+            assert_eq!(bare.call(bare.create_buffer(reused, 64)).await?, CL_SUCCESS);
+        }
+        for (view, number) in views.into_iter().zip(1u8..) {
+            assert_eq!(bare.complete(bare.read(place::Memory::Buffer(view), 0, 1)).await?, [number]);
+        }
         Ok(())
     })
 }

@@ -5,7 +5,7 @@ mod inspect;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use opencl_sys::*;
@@ -35,9 +35,17 @@ pub struct Function {
 /// A driver kernel, and what was last given to it.
 struct Loaded {
     kernel: Kernel,
-    arguments: Vec<Option<Value>>,
+    arguments: Vec<Option<Given>>,
     /// See [`Indirect::settings`].
     settings: u32,
+}
+
+/// An argument as the driver has it. A client may release an id and use it again, so an object is also known by
+/// its identity. The weak reference keeps its address from being reused, and does not keep it alive.
+#[derive(Clone)]
+struct Given {
+    value: Value,
+    object: Option<Weak<dyn Send + Sync>>,
 }
 
 /// A function with its arguments resolved, which keeps them alive while the launch is held.
@@ -70,6 +78,33 @@ impl Function {
     }
 }
 
+impl Given {
+    fn new(value: &Value, argument: &Argument) -> Self {
+        let object: Option<Weak<dyn Send + Sync>> = match argument {
+            Argument::Memory(memory) => Some(Arc::downgrade(memory) as _),
+            Argument::Sampler(sampler) => Some(Arc::downgrade(sampler) as _),
+            Argument::Queue(queue) => Some(Arc::downgrade(queue) as _),
+            _ => None,
+        };
+        Self { value: value.clone(), object }
+    }
+
+    /// Whether the driver need not be given this argument again.
+    fn is(&self, value: &Value, argument: &Argument) -> bool {
+        let is_object = |address: *const ()| {
+            self.object.as_ref().is_some_and(|object| std::ptr::addr_eq(object.as_ptr(), address))
+        };
+        match argument {
+            Argument::Data(_) | Argument::Local(_) | Argument::Null => self.value == *value,
+            Argument::Memory(memory) => is_object(Arc::as_ptr(memory).cast()),
+            Argument::Sampler(sampler) => is_object(Arc::as_ptr(sampler).cast()),
+            Argument::Queue(queue) => is_object(Arc::as_ptr(queue).cast()),
+            // An address may now belong to another slab or buffer.
+            Argument::Svm(..) | Argument::Usm(..) | Argument::DeviceAddress(..) => false,
+        }
+    }
+}
+
 impl Loaded {
     fn new(kernel: Kernel, parameters: usize) -> Self {
         Self { kernel, arguments: vec![None; parameters], settings: 0 }
@@ -78,8 +113,9 @@ impl Loaded {
     /// Whether it has state that would get in the way and cannot be undone. No driver can empty a
     /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer.
     fn is_spoilt_for(&self, call: &Call) -> bool {
-        let leaves_svm = |(loaded, wanted): (&Option<Value>, &Option<(Value, Argument)>)| {
-            matches!(loaded, Some(Value::Svm(1..))) && !matches!(wanted, Some((_, Argument::Svm(..))))
+        let leaves_svm = |(loaded, wanted): (&Option<Given>, &Option<(Value, Argument)>)| {
+            matches!(loaded, Some(Given { value: Value::Svm(1..), .. }))
+                && !matches!(wanted, Some((_, Argument::Svm(..))))
         };
         (self.settings != 0 && self.settings & !call.indirect.settings() != 0)
             || self.arguments.iter().zip(&call.arguments).any(leaves_svm)
@@ -88,13 +124,10 @@ impl Loaded {
     fn load(&mut self, call: &Call, device: &Device) -> ClResult {
         for (index, (loaded, wanted)) in self.arguments.iter_mut().zip(&call.arguments).enumerate() {
             let Some((value, argument)) = wanted else { continue };
-            // An address may now belong to another slab.
-            if loaded.as_ref() != Some(value)
-                || matches!(value, Value::Svm(1..) | Value::Usm(_) | Value::DeviceAddress(_))
-            {
+            if !loaded.as_ref().is_some_and(|given| given.is(value, argument)) {
                 *loaded = None;
                 self.kernel.set_argument(index as u32, argument)?;
-                *loaded = Some(value.clone());
+                *loaded = Some(Given::new(value, argument));
             }
         }
         if !call.indirect.is_empty() {
