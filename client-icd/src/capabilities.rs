@@ -9,6 +9,9 @@ use telecl_proto::v1::Answers;
 const VERSION: (u32, u32) = (3, 0);
 const NUMERIC_VERSION: u64 = 3 << 22;
 
+/// Version 2 of `cl_khr_icd` is another way for a loader to find functions, which the library does not have.
+const ICD_VERSION: u32 = 1 << 22;
+
 /// Programs such as Skia read these strings into arrays of fixed sizes, which count the NUL.
 const NAME_BYTES: usize = 64;
 const DEVICE_VERSION_BYTES: usize = 43;
@@ -41,8 +44,8 @@ pub fn device(mut info: Answers) -> Answers {
     limit_version(&mut info, CL_DEVICE_VERSION, DEVICE_VERSION_BYTES);
     limit_version(&mut info, CL_DEVICE_OPENCL_C_VERSION, usize::MAX);
     edit_number(&mut info, CL_DEVICE_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
-    retain_entries(&mut info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, |version, _| {
-        version >> 12 <= NUMERIC_VERSION >> 12
+    edit_entries(&mut info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, |version, _| {
+        (u64::from(version) >> 12 <= NUMERIC_VERSION >> 12).then_some(version)
     });
     limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
     edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| {
@@ -55,7 +58,18 @@ pub fn device(mut info: Answers) -> Answers {
     }
     edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
+    limit_free_memory(&mut info);
     info
+}
+
+/// The server has cut the device's size down to the quota, and no more than that can be free.
+fn limit_free_memory(info: &mut Answers) {
+    let (free_kib, most) =
+        (info.sizes(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD), info.number(CL_DEVICE_GLOBAL_MEM_SIZE) >> 10);
+    if !free_kib.is_empty() {
+        let limited = free_kib.into_iter().flat_map(|kib| kib.min(most).to_le_bytes());
+        info.set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, limited.collect::<Vec<_>>());
+    }
 }
 
 /// As much of `text` as fits `bytes` with its NUL.
@@ -103,15 +117,20 @@ fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32) {
         names,
         &text.split_whitespace().filter(|name| is_forwarded(name)).collect::<Vec<_>>().join(" "),
     );
-    retain_entries(info, with_versions, |_, name| str::from_utf8(name).is_ok_and(is_forwarded));
+    edit_entries(info, with_versions, |version, name| match str::from_utf8(name).ok()? {
+        "cl_khr_icd" => Some(version.min(ICD_VERSION)),
+        name => is_forwarded(name).then_some(version),
+    });
 }
 
-fn retain_entries(info: &mut Answers, name: u32, keep: impl Fn(u64, &[u8]) -> bool) {
+/// For a list of `cl_name_version`. `edit` gives an entry's new version, or `None` to leave it out.
+fn edit_entries(info: &mut Answers, name: u32, edit: impl Fn(u32, &[u8]) -> Option<u32>) {
     if let Ok(entries) = info.get(name) {
-        let kept = entries
-            .chunks_exact(NAME_VERSION_BYTES)
-            .filter(|entry| keep(number(&entry[..4]), until_nul(&entry[4..])));
-        info.set(name, kept.flatten().copied().collect::<Vec<_>>());
+        let kept = entries.chunks_exact(NAME_VERSION_BYTES).filter_map(|entry| {
+            let (version, name) = entry.split_at(4);
+            Some([&edit(number(version) as u32, until_nul(name))?.to_le_bytes(), name].concat())
+        });
+        info.set(name, kept.flatten().collect::<Vec<_>>());
     }
 }
 

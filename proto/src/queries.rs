@@ -119,6 +119,7 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_khr_subgroup_named_barrier", &[CL_DEVICE_MAX_NAMED_BARRIER_COUNT_KHR]),
     (DEVICE_ADDRESS, &[]),
     (UNIFIED_MEMORY, &UNIFIED_MEMORY_CAPABILITIES),
+    ("cl_arm_core_id", &[CL_DEVICE_COMPUTE_UNITS_BITFIELD_ARM]),
     ("cl_ext_cxx_for_opencl", &[0x4230]),
     ("cl_ext_float_atomics", &[0x4231, 0x4232, 0x4233]),
     ("cl_intel_required_subgroup_size", &[0x4108]),
@@ -152,12 +153,16 @@ const LANGUAGE: &str = "
     cl_khr_subgroup_shuffle cl_khr_subgroup_shuffle_relative cl_khr_work_group_uniform_arithmetic
     cles_khr_int64
     cl_amd_fp64 cl_amd_media_ops cl_amd_media_ops2 cl_amd_popcnt cl_amd_printf cl_amd_vec3
-    cl_arm_core_id cl_arm_integer_dot_product_accumulate_int16 cl_arm_integer_dot_product_accumulate_int8
+    cl_arm_integer_dot_product_accumulate_int16 cl_arm_integer_dot_product_accumulate_int8
     cl_arm_integer_dot_product_accumulate_saturate_int8 cl_arm_integer_dot_product_int8
-    cl_intel_bfloat16 cl_intel_bfloat16_conversions cl_intel_devicelib_assert cl_intel_media_block_io
+    cl_arm_matrix_multiply cl_arm_thread_limit_hint
+    cl_img_bitwise_ops cl_img_matrix_multiply cl_img_swap_ops
+    cl_intel_bfloat16 cl_intel_bfloat16_conversions cl_intel_devicelib_assert cl_intel_dot_accumulate
+    cl_intel_global_float_atomics cl_intel_media_block_io
     cl_intel_sigmoid cl_intel_spirv_media_block_io cl_intel_spirv_subgroups cl_intel_split_work_group_barrier
-    cl_intel_subgroup_2d_block_io cl_intel_subgroup_buffer_prefetch cl_intel_subgroup_local_block_io
-    cl_intel_subgroup_matrix_multiply_accumulate cl_intel_subgroup_split_matrix_multiply_accumulate
+    cl_intel_subgroup_2d_block_io cl_intel_subgroup_buffer_prefetch cl_intel_subgroup_extended_block_read
+    cl_intel_subgroup_local_block_io cl_intel_subgroup_matrix_multiply_accumulate
+    cl_intel_subgroup_matrix_multiply_accumulate_tf32 cl_intel_subgroup_split_matrix_multiply_accumulate
     cl_intel_subgroups cl_intel_subgroups_char cl_intel_subgroups_long cl_intel_subgroups_short
     cl_intel_vec_len_hint
     cl_nv_compiler_options cl_nv_copy_opts cl_nv_pragma_unroll

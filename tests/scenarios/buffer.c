@@ -229,7 +229,7 @@ SCENARIO(fills_and_migrations_keep_their_order) {
   free(pattern);
 }
 
-static bool has_pipes(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_PIPE_SUPPORT); }
+static bool has_pipes(void) { return ability(CL_DEVICE_PIPE_SUPPORT); }
 
 SCENARIO_IF(has_pipes, a_pipe_carries_packets_between_kernels) {
   cl_mem pipe = MAKE(clCreatePipe, context, 0, sizeof(cl_int), 16, NULL), sum = zeroed(4);

@@ -75,7 +75,7 @@ SCENARIO(devices_are_found_by_type) {
 }
 
 static atomic_int destroyed;
-static void note_destruction(cl_context gone, void *turn) {
+static void note_destruction(cl_context gone, void* turn) {
   (void)gone;
   EXPECT(destroyed++, (intptr_t)turn);
 }
@@ -86,8 +86,8 @@ SCENARIO(a_context_keeps_its_properties_and_lives_while_its_objects_do) {
   cl_context own = MAKE(clCreateContext, given, 1, &device, NULL, NULL);
   OK(clGetContextInfo(own, CL_CONTEXT_PROPERTIES, sizeof got, got, &size));
   REQUIRE(size == sizeof given && !memcmp(given, got, size));
-  OK(clSetContextDestructorCallback(own, note_destruction, (void *)1));
-  OK(clSetContextDestructorCallback(own, note_destruction, (void *)0));
+  OK(clSetContextDestructorCallback(own, note_destruction, (void*)1));
+  OK(clSetContextDestructorCallback(own, note_destruction, (void*)0));
   cl_mem buffer = MAKE(clCreateBuffer, own, 0, 16, NULL);
   OK(clReleaseContext(own));
   EXPECT(INFO(clGetMemObjectInfo, buffer, CL_MEM_CONTEXT), own);
@@ -112,7 +112,7 @@ SCENARIO(a_contexts_properties_are_forwarded_or_refused) {
 }
 
 static atomic_int messages;
-static void note_message(const char *text, const void *extra, size_t size, void *data) {
+static void note_message(const char* text, const void* extra, size_t size, void* data) {
   (void)extra, (void)size;
   messages += data == &messages && text[0];
 }
@@ -144,12 +144,12 @@ SCENARIO(a_wrong_foreign_or_released_handle_gives_its_error) {
   OK(clReleaseMemObject(released));
   OK(clReleaseKernel(released_kernel));
   OK(clReleaseCommandQueue(closed));
-  void *const buffers[] = {foreign, released, kernel, NULL, (void *)8};
+  void* const buffers[] = {foreign, released, kernel, NULL, (void*)8};
   for (size_t i = 0; i < COUNT(buffers); i++) {
     SPECIFIED(clEnqueueCopyBuffer(queue, buffer, buffers[i], 0, 0, 4, ALONE), CL_INVALID_MEM_OBJECT);
     SPECIFIED(clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffers[i]),
               buffers[i] ? CL_INVALID_MEM_OBJECT : CL_SUCCESS);
-    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event *)&buffers[i], NULL),
+    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event*)&buffers[i], NULL),
               CL_INVALID_EVENT_WAIT_LIST);
     SPECIFIED(CODE(clCreateCommandQueue, context, buffers[i], 0), CL_INVALID_DEVICE);
   }
@@ -193,7 +193,11 @@ SCENARIO_IF(has_sub_devices, sub_devices_share_a_context_and_work_as_any_device)
   }
 }
 
-static bool has_timers(void) { return INFO(clGetPlatformInfo, platform, CL_PLATFORM_HOST_TIMER_RESOLUTION); }
+static bool has_timers(void) {
+  cl_ulong resolution = 0;
+  clGetPlatformInfo(platform, CL_PLATFORM_HOST_TIMER_RESOLUTION, sizeof resolution, &resolution, NULL);
+  return resolution;
+}
 
 SCENARIO(timers_are_refused_first_for_being_absent) {
   SPECIFIED(clGetDeviceAndHostTimer(device, NULL, NULL),
@@ -218,4 +222,20 @@ SCENARIO_IF(has_timers, timers_move_forward) {
   OK(clGetHostTimer(device, &after));
   REQUIRE(on_device > 0 && after > before);
   EXPECT(clGetHostTimer(device, NULL), CL_INVALID_VALUE);
+}
+
+PROGRAM(show_what_vendors_add) {
+  cl_name_version listed[64];
+  size_t size = 0, free_kib[2] = {0};
+  cl_ulong cores = 0;
+  OK(clGetPlatformInfo(platform, CL_PLATFORM_EXTENSIONS_WITH_VERSION, sizeof listed, listed, NULL));
+  printf("platform's %s %u\n", listed->name, CL_VERSION_MAJOR(listed->version));
+  OK(clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS_WITH_VERSION, sizeof listed, listed, &size));
+  for (size_t i = 0; i < size / sizeof *listed; i++) {
+    REQUIRE(has_extension(listed[i].name));
+    printf("%s %u\n", listed[i].name, CL_VERSION_MAJOR(listed[i].version));
+  }
+  clGetDeviceInfo(device, CL_DEVICE_COMPUTE_UNITS_BITFIELD_ARM, sizeof cores, &cores, NULL);
+  OK(clGetDeviceInfo(device, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL));
+  printf("cores %#lx\nfree MiB %zu %zu\n", cores, free_kib[0] / KIB, free_kib[1] / KIB);
 }

@@ -162,7 +162,7 @@ SCENARIO(argument_info_is_there_only_where_the_driver_gives_it) {
   }
 }
 
-static bool has_sub_groups(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_NUM_SUB_GROUPS); }
+static bool has_sub_groups(void) { return ability(CL_DEVICE_MAX_NUM_SUB_GROUPS); }
 
 SCENARIO_IF(has_sub_groups, sub_group_queries_give_the_drivers_answers) {
   cl_kernel kernel = adder();

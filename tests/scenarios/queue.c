@@ -5,7 +5,7 @@
   CODE(clCreateCommandQueueWithProperties, context, device, ((cl_queue_properties[]){__VA_ARGS__, 0}))
 #define ON_DEVICE (CL_QUEUE_ON_DEVICE | CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
 
-static bool has_device_queues(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_MAX_ON_DEVICE_QUEUES); }
+static bool has_device_queues(void) { return ability(CL_DEVICE_MAX_ON_DEVICE_QUEUES); }
 
 SCENARIO(wrong_queue_properties_are_refused) {
   SPECIFIED(WITH(CL_QUEUE_PROPERTIES, 0, CL_QUEUE_PROPERTIES, 0), CL_INVALID_VALUE);

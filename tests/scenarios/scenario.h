@@ -105,6 +105,8 @@ void await_count(const atomic_int *counter, int wanted);
 // Prints a line, and waits for one on stdin.
 void pause_at(const char *line);
 
+// A number that the device reports, or 0 if its driver is older than the query.
+uint64_t ability(cl_device_info name);
 bool has_extension(const char *name);
 bool has_images(void);
 bool has_svm(void);

@@ -1,12 +1,13 @@
 //! Vendors' drivers and loaders.
 
 use anyhow::Result;
-use telecl_tests::{Server, Transport, compile, repository};
+use telecl_tests::{Server, Transport, compile, repository, run};
 
 use crate::{World, telecld, tests};
 
 tests! {
     a_driver_is_asked_about_kernels_only_where_there_is_an_executable
+    vendors_extensions_are_advertised_only_as_far_as_they_are_true
 }
 
 /// A server whose driver is changed by the library that `tests/drivers/NAME.c` makes.
@@ -22,6 +23,29 @@ fn a_driver_is_asked_about_kernels_only_where_there_is_an_executable(world: &Wor
     let server = dressed_up(world, "fragile", "")?;
     world.compare(&[&server], "states_a_program_has_kernels_only_once_it_is_linked")?;
     world.compare(&[&server], "states_a_program_loses_its_kernels_to_a_failed_build_or_a_compilation")
+}
+
+fn vendors_extensions_are_advertised_only_as_far_as_they_are_true(world: &World) -> Result<()> {
+    let server = dressed_up(world, "vendors", "[identities.guest]\nmemory = '64 MiB'")?;
+    let shown = |url| anyhow::Ok(run(&mut world.remote(url, "show_what_vendors_add"))?.success()?.stdout);
+    assert_eq!(
+        shown(&server.url)?.lines().collect::<Vec<_>>(),
+        [
+            "platform's cl_khr_icd 1",
+            "cl_khr_icd 1",
+            "cl_khr_integer_dot_product 2",
+            "cl_amd_device_attribute_query 1",
+            "cl_arm_core_id 1",
+            "cl_arm_matrix_multiply 1",
+            "cl_img_matrix_multiply 1",
+            "cl_intel_subgroup_matrix_multiply_accumulate_tf32 1",
+            "cores 0x50005",
+            "free MiB 64 32",
+        ]
+    );
+    let unlimited = server.invite("other", &[])?;
+    assert!(shown(&unlimited)?.ends_with("free MiB 256 32\n"));
+    Ok(())
 }
 
 pub fn is_left_out(_test: &str) -> bool {
