@@ -1,7 +1,8 @@
 //! `telecl install` and `uninstall`.
 //!
 //! No loader has a folder for one user, so a user's installation points `OCL_ICD_VENDORS` at a folder of its
-//! own, at login. That also has links to the system's drivers.
+//! own, at login. That also has links to the system's drivers. The variable also overrides the folder of a
+//! conda environment's own loader, so an installation in such an environment takes it away while that is active.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -20,6 +21,28 @@ const MARK: &str = "# added by `telecl install`";
 
 /// Bash reads only the first of the first three that is there. Desktops read `.profile`.
 const LOGIN_SCRIPTS: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".zprofile"];
+
+/// Where a conda environment's loader looks, and the scripts that conda runs on entering and leaving it.
+const CONDA_VENDORS: &str = "etc/OpenCL/vendors";
+const CONDA_HOOKS: [(&str, &str); 2] = [
+    (
+        "etc/conda/activate.d/telecl.sh",
+        "# Added by `telecl install`. Lets this environment's OpenCL loader read its own folder.\n\
+         case ${OCL_ICD_VENDORS-} in */telecl/vendors | */telecl/vendors/)\n\
+         \x20 export _TELECL_VENDORS=\"$OCL_ICD_VENDORS\"\n\
+         \x20 unset OCL_ICD_VENDORS\n\
+         esac\n",
+    ),
+    (
+        "etc/conda/deactivate.d/telecl.sh",
+        "# Added by `telecl install`.\n\
+         [ -z \"${_TELECL_VENDORS-}\" ] || export OCL_ICD_VENDORS=\"$_TELECL_VENDORS\"\n\
+         unset _TELECL_VENDORS\n",
+    ),
+];
+
+const CONDA_ADVICE: &str = "A conda environment's own OpenCL drivers are hidden while OCL_ICD_VENDORS is set. \
+    To keep them, run this in it: telecl install --vendors \"$CONDA_PREFIX/etc/OpenCL/vendors\"";
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -54,6 +77,16 @@ pub fn user_script() -> Option<PathBuf> {
     own_folder().ok().map(|(_, own)| own.join("env")).filter(|script| script.exists())
 }
 
+/// The hooks of the conda environment whose loader reads this folder, if there is one.
+fn conda_hooks(vendors: &Path) -> Vec<(PathBuf, &'static str)> {
+    let vendors = std::path::absolute(vendors).unwrap_or_default();
+    let prefix = vendors
+        .ancestors()
+        .nth(3)
+        .filter(|prefix| vendors.ends_with(CONDA_VENDORS) && prefix.join("conda-meta").is_dir());
+    prefix.into_iter().flat_map(|prefix| CONDA_HOOKS.map(|(name, text)| (prefix.join(name), text))).collect()
+}
+
 fn quoted(path: &Path) -> Result<String> {
     let text = path.to_str().filter(|text| !text.contains('\n'));
     Ok(format!(
@@ -68,6 +101,16 @@ pub fn install(scope: &Scope) -> Result<()> {
     let file = library::write_icd(folder, &library)
         .with_context(|| format!("cannot write in {} (use sudo, or --user)", folder.display()))?;
     println!("Wrote {}, which names {}.", file.display(), library.display());
+    let hooks = conda_hooks(folder);
+    for (hook, text) in &hooks {
+        fs::create_dir_all(hook.with_file_name(""))
+            .map_err(Into::into)
+            .and_then(|()| library::replace(hook, text.as_bytes(), 0o644))
+            .with_context(|| format!("cannot write {}", hook.display()))?;
+    }
+    if !hooks.is_empty() {
+        println!("From its next activation on, the environment has TeleCL beside its own drivers.");
+    }
     if scope.vendors.is_none() && icd_files().0 != folder {
         println!("OCL_ICD_VENDORS is set, so programs that are started from here do not read it.");
     }
@@ -83,7 +126,7 @@ fn install_for_user(library: &Path) -> Result<()> {
         "# Shows programs TeleCL beside this system's OpenCL drivers.\n\
          export OCL_ICD_VENDORS={}\n\
          find {VENDORS}/ -maxdepth 1 -name '*.icd' ! -name {ICD_FILE} -exec ln -sf {{}} \"$OCL_ICD_VENDORS\" \\; 2>/dev/null || :\n",
-        quoted(&vendors)?
+        quoted(&library::for_loaders(&vendors))?
     );
     library::replace(&script, text.as_bytes(), 0o644)?;
     let script = quoted(&script)?;
@@ -95,12 +138,18 @@ fn install_for_user(library: &Path) -> Result<()> {
         }
     }
     println!("It holds from the next login on. For this shell, run: . {script}");
+    println!("{CONDA_ADVICE}");
     Ok(())
 }
 
 pub fn uninstall(scope: &Scope) -> Result<()> {
     let (place, removed) = match scope.folder() {
-        Some(folder) => (folder.join(ICD_FILE), fs::remove_file(folder.join(ICD_FILE))),
+        Some(folder) => {
+            let mut hooks =
+                conda_hooks(folder).into_iter().map(|(hook, _)| hook).filter(|hook| hook.exists());
+            let file = folder.join(ICD_FILE);
+            (file.clone(), hooks.try_for_each(fs::remove_file).and_then(|()| fs::remove_file(file)))
+        }
         None => {
             let (home, own) = own_folder()?;
             LOGIN_SCRIPTS.iter().try_for_each(|name| set_line(&home.join(name), ""))?;

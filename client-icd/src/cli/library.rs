@@ -21,6 +21,11 @@ pub fn find() -> Result<PathBuf> {
     })
 }
 
+/// A folder as `OCL_ICD_VENDORS` must name it. NVIDIA's loader adds a file's name with no slash between them.
+pub fn for_loaders(folder: &Path) -> PathBuf {
+    folder.join("")
+}
+
 pub fn write_icd(folder: &Path, library: &Path) -> Result<PathBuf> {
     let (file, line) = (folder.join(ICD_FILE), [library.as_os_str().as_encoded_bytes(), b"\n"].concat());
     if !fs::read(&file).is_ok_and(|text| text == line) {

@@ -29,12 +29,13 @@ pub fn run(settings: &Settings, flags: &ArgMatches, words: &[OsString]) -> Resul
 /// A program that sees only TeleCL, with the settings of these flags.
 pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
     let mut command = Command::new(program);
-    command.env("OCL_ICD_VENDORS", vendors_folder(&library::find()?)?).env_remove("OCL_ICD_FILENAMES");
+    let vendors = library::for_loaders(&vendors_folder(&library::find()?)?);
+    command.env("OCL_ICD_VENDORS", vendors).env_remove("OCL_ICD_FILENAMES");
     command.envs(as_variables::<Settings>(PREFIX, flags));
     Ok(command)
 }
 
-/// A folder whose one `.icd` file names the library. Both loaders take only a folder. It stays, since
+/// A folder whose one `.icd` file names the library. Only a folder works with every loader. It stays, since
 /// nothing is left to remove it, and later runs use it again.
 fn vendors_folder(library: &Path) -> Result<PathBuf> {
     let own = format!("telecl-{}", rustix::process::geteuid().as_raw());

@@ -15,6 +15,8 @@ use crate::{World, says, telecld, tests};
 tests! {
     login_keeps_an_invite_to_its_user_and_the_file_as_it_was
     a_users_installation_needs_no_launcher_and_can_be_undone
+    loaders_are_given_a_folder_that_ends_in_a_slash
+    a_conda_environment_keeps_its_own_drivers
     the_systems_installation_can_be_undone_in_a_namespace
     the_doctor_passes_a_good_setup
     the_doctor_names_each_fault_and_its_mend
@@ -98,6 +100,46 @@ fn a_users_installation_needs_no_launcher_and_can_be_undone(world: &World) -> Re
     assert_eq!(fs::read_to_string(&profile)?.lines().count(), 2);
     run(at_home(home.path(), built("telecl")).args(["uninstall", "--user"]))?.success()?;
     assert_eq!((platforms()?, fs::read_to_string(&profile)?), (local, before.into()));
+    Ok(())
+}
+
+/// `make test-drivers` also runs the launcher and the installation under NVIDIA's loader, which needs this.
+fn loaders_are_given_a_folder_that_ends_in_a_slash(world: &World) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    run(at_home(home.path(), built("telecl")).args(["install", "--user"]))?.success()?;
+    let installed = run(at_home(home.path(), "sh").args(["-ec", ". ~/.profile; printenv OCL_ICD_VENDORS"]))?;
+    let launched = run(world.server.client("printenv").arg("OCL_ICD_VENDORS"))?;
+    for output in [installed, launched] {
+        ensure!(output.stdout.ends_with("/\n"), "{output:?}");
+    }
+    Ok(())
+}
+
+fn a_conda_environment_keeps_its_own_drivers(_: &World) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let (prefix, telecl) = (home.path().join("env"), || at_home(home.path(), built("telecl")));
+    let vendors = prefix.join("etc/OpenCL/vendors");
+    fs::create_dir_all(prefix.join("conda-meta"))?;
+    let told = run(telecl().args(["install", "--user"]))?.success()?.stdout;
+    ensure!(told.contains("--vendors \"$CONDA_PREFIX/etc/OpenCL/vendors\""), "{told}");
+
+    // The variable inside the environment and after it, with the scripts run as conda runs them.
+    let visit = |first: &str| {
+        let script = format!(
+            r#". ~/.profile; {first}
+            for step in activate deactivate; do
+              for hook in ~/env/etc/conda/$step.d/*.sh; do [ ! -e "$hook" ] || . "$hook"; done
+              basename "$(printenv OCL_ICD_VENDORS || echo unset)"
+            done"#
+        );
+        anyhow::Ok(run(at_home(home.path(), "sh").args(["-euc", &script]))?.success()?.stdout)
+    };
+    run(telecl().args(["install", "--vendors"]).arg(&vendors))?.success()?;
+    assert!(vendors.join("telecl.icd").exists());
+    assert_eq!(visit("")?, "unset\nvendors\n");
+    assert_eq!(visit("OCL_ICD_VENDORS=/the/users/own")?, "own\nown\n");
+    run(telecl().args(["uninstall", "--vendors"]).arg(&vendors))?.success()?;
+    assert_eq!(visit("")?, "vendors\nvendors\n");
     Ok(())
 }
 
