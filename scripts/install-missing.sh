@@ -33,6 +33,11 @@ for wanted in "$@"; do
       command -v ip >/dev/null || need "ip, for the tests across namespaces" iproute2
       PATH=$PATH:/usr/sbin command -v dnsmasq >/dev/null || need "dnsmasq, for the tests of discovery" dnsmasq-base
       ;;
+    real-programs)
+      need_program clinfo && need_program hashcat && need_program gegl
+      command -v darktable-cli >/dev/null || need darktable darktable
+      command -v clblast_test_xtrsv >/dev/null || need "CLBlast's tests" clblast-tests
+      ;;
     packaging) command -v dpkg-shlibdeps >/dev/null || need "Debian's packaging tools" dpkg-dev ;;
     containers)
       need_program debootstrap && need_program iptables
