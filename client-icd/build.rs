@@ -1,5 +1,9 @@
-//! A loader may `dlclose` a driver, but this one leaves threads and exit handlers behind.
+//! How the library is linked, so that it is safe in any program.
 
 fn main() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/no-crypto-destructors.ld");
+    println!("cargo::rerun-if-changed={script}");
+    // A loader may `dlclose` a driver, but this one leaves an exit handler behind.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::rustc-cdylib-link-arg=-T{script}");
 }

@@ -28,10 +28,6 @@ pub fn place(
     wanted: usize,
     settings: Settings,
 ) -> Result<Vec<Listed>, String> {
-    if urls.iter().flatten().any(Url::uses_tls) {
-        // The thread outlives this call, to renew the leases.
-        guest::expect_handshakes();
-    }
     let placed = aside(async move |reply| {
         let lease = Id::random();
         let mut placer = Placer {

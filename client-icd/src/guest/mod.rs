@@ -8,4 +8,4 @@ mod threads;
 pub use exit::at_exit;
 pub use fork::{ParentOnly, is_forked};
 pub use streams::{warn, write_all};
-pub use threads::{expect_handshakes, spawn};
+pub use threads::spawn;

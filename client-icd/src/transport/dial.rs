@@ -13,7 +13,6 @@ use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Address, Error, Fault, Target, Url, tls};
-use crate::guest;
 
 const ANSWER_BYTES: usize = 16 << 20;
 
@@ -60,7 +59,6 @@ pub(super) async fn connect(
         Url::Insecure(_) | Url::Unix(_) => None,
     };
     if let Some((connector, name, expected)) = trusted {
-        guest::expect_handshakes();
         let name = name.to_owned().try_into().map_err(|error| Fault::Url.because(error))?;
         io = Box::new(
             connector.connect(name, io).await.map_err(|error| Error::of_handshake(error, expected))?,
