@@ -106,5 +106,7 @@ fn urls(settings: &Settings) -> Vec<Result<Url, Error>> {
         Url::parse(url, &settings.credentials())
             .map_err(|error| error.of(format_args!("entry {number} of TELECL_SERVERS")))
     };
-    (1..).zip(&settings.servers).map(parse).collect()
+    let urls: Vec<_> = (1..).zip(&settings.servers).map(parse).collect();
+    names::prepare(&urls);
+    urls
 }

@@ -1,13 +1,14 @@
 //! The servers behind a URL's name.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::time::Duration;
 
 use hickory_resolver::TokioResolver;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
-use crate::transport::{Address, Error, Fault, Target, Url};
+use crate::guest;
+use crate::transport::{Address, Error, Fault, Target, Url, runtime};
 
 /// This leaves the servers time to answer within the two seconds.
 const LOOKUP_TIME: Duration = Duration::from_millis(1300);
@@ -32,6 +33,23 @@ pub async fn resolve(url: &Url) -> Result<Vec<Target>, Error> {
             "check its spelling, and that DNS has it (a headless Service has it only while a pod is ready)";
         Fault::Name.because(format_args!("cannot resolve the name: {cause}: {advice}")).of(url)
     })
+}
+
+/// Looks the names up on the calling thread if it may hold the dynamic loader's lock. A first look-up loads
+/// libraries and symbols, which a thread of ours could not do until the program's constructor had returned.
+pub fn prepare(urls: &[Result<Url, Error>]) {
+    let names = urls.iter().flatten().filter_map(|url| url.place().ok());
+    let names: Vec<_> = names.filter(|name| name.host().parse::<IpAddr>().is_err()).collect();
+    if names.is_empty() || !guest::is_loader_locked() {
+        return;
+    }
+    // The real look-up reports any failure.
+    for name in names {
+        let _ = (name.host(), 0).to_socket_addrs();
+        if let Some((service, runtime)) = name.service().zip(runtime().ok()) {
+            let _ = runtime.block_on(services(service));
+        }
+    }
 }
 
 /// Through the C library, so that /etc/hosts and the like count.

@@ -3,9 +3,10 @@
 mod exit;
 mod fork;
 mod streams;
+mod thread_locals;
 mod threads;
 
 pub use exit::at_exit;
 pub use fork::{ParentOnly, is_forked};
 pub use streams::{warn, write_all};
-pub use threads::spawn;
+pub use threads::{is_loader_locked, spawn};

@@ -1,6 +1,8 @@
 //! The library's own threads.
 
 use std::ptr::null_mut;
+use std::sync::mpsc;
+use std::time::Duration;
 use std::{io, thread};
 
 /// Starts a thread that takes none of the program's signals.
@@ -19,4 +21,15 @@ pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> 
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
         spawned.map(drop)
     }
+}
+
+/// Whether another thread would have to wait to load a library, as it does while a constructor runs.
+pub fn is_loader_locked() -> bool {
+    let (done, is_done) = mpsc::channel();
+    let probe = move || {
+        let mut found = std::mem::MaybeUninit::uninit();
+        // SAFETY: the call only looks the address up, under the loader's lock, and fills in `found`.
+        let _ = done.send(unsafe { libc::dladdr(is_loader_locked as *const _, found.as_mut_ptr()) });
+    };
+    spawn("probe", probe).is_ok() && is_done.recv_timeout(Duration::from_millis(100)).is_err()
 }

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::fmt;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use telecl_proto::v1::front_client::FrontClient;
@@ -15,19 +15,14 @@ use telecl_proto::v1::{
     FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
-use tokio::task::LocalSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use super::{Address, Error, Fault, LISTING_TIME, OPENING_TIME, Progress, Target, Url, Worker, dial};
-use crate::guest;
+use super::{Address, Error, Fault, LISTING_TIME, OPENING_TIME, Progress, Target, Url, Worker, aside, dial};
 
 /// How often a call is made while its connection drops.
 const ATTEMPTS: usize = 5;
-
-/// How many names are looked up at once.
-const LOOKUPS: usize = 16;
 
 /// One server.
 #[derive(Clone)]
@@ -48,22 +43,6 @@ pub struct Line {
     pub front: Front,
     pub progress: Rc<Cell<Progress>>,
     client: Option<(FrontClient<Channel>, Address)>,
-}
-
-/// Runs `work` on a thread and a runtime of its own, since the program's may be anything. Returns the first
-/// thing that it sends, after which it may go on.
-pub fn aside<T: Send + 'static>(
-    work: impl AsyncFnOnce(mpsc::Sender<T>) + Send + 'static,
-) -> Result<T, Error> {
-    let (reply, answer) = mpsc::channel();
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(LOOKUPS).build()?;
-    guest::spawn("dial", move || {
-        LocalSet::new().block_on(&runtime, work(reply));
-        // A name's look-up cannot be cancelled.
-        runtime.shutdown_background();
-    })?;
-    answer.recv().map_err(|_| Fault::Connection.because("the thread that calls the server has failed"))
 }
 
 impl Front {
