@@ -1,7 +1,8 @@
 //! `TELECL_TRACE`: a timeline of calls, wire and device, in the JSON that Perfetto opens.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -21,16 +22,31 @@ enum Group {
 struct Trace {
     start: Instant,
     /// `None` once it is closed.
-    file: Mutex<Option<BufWriter<File>>>,
+    file: Mutex<Option<BufWriter<Appender>>>,
     /// Each queue's track, and what to add to its device's clock to get ours.
     queues: Mutex<FxHashMap<Id, (usize, i128)>>,
+}
+
+/// Opens its file for each write, since the program may close any descriptor between two calls.
+struct Appender(PathBuf);
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        OpenOptions::new().append(true).open(&self.0)?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 static TRACE: OnceLock<Trace> = OnceLock::new();
 
 /// `%p` in the path stands for the process id.
 pub fn start(path: &str) -> io::Result<()> {
-    let mut file = BufWriter::new(File::create(path.replace("%p", &std::process::id().to_string()))?);
+    let path = std::path::absolute(path.replace("%p", &std::process::id().to_string()))?;
+    File::create(&path)?;
+    let mut file = BufWriter::with_capacity(64 << 10, Appender(path));
     let groups = [(Group::Calls, "calls"), (Group::Wire, "wire"), (Group::Device, "device")];
     let names = groups.map(|(group, name)| {
         json!({"ph": "M", "name": "process_name", "pid": group as u32, "args": {"name": name}}).to_string()

@@ -1,6 +1,6 @@
 //! From the URLs in the settings to the devices that a program is to see.
 
-mod keeper;
+mod leases;
 mod names;
 mod place;
 mod survey;
@@ -11,8 +11,8 @@ use telecl_proto::v1::Inventory;
 use crate::condition::{self, Condition};
 use crate::guest;
 use crate::settings::{Count, Settings};
-use crate::transport::{Error, Fault, Front, Url, aside};
-pub use keeper::release_leases;
+use crate::transport::{Error, Fault, Front, Url, background};
+pub use leases::release_leases;
 use survey::Survey;
 
 /// A server that has answered.
@@ -45,7 +45,7 @@ impl Entry {
 /// Asks every server of every URL, side by side under one deadline.
 pub fn list(settings: &Settings) -> Result<Vec<Entry>, Error> {
     let urls = urls(settings);
-    aside(async move |reply| drop(reply.send(Survey::of(&urls).await.complete().await)))
+    background::run(async move || Survey::of(&urls).await.complete().await)
 }
 
 /// Keeps the devices that meet all conditions now. Fails if there were some, and none does.

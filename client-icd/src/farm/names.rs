@@ -8,7 +8,7 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use crate::guest;
-use crate::transport::{Address, Error, Fault, Target, Url, runtime};
+use crate::transport::{Address, Error, Fault, Target, Url, background};
 
 /// This leaves the servers time to answer within the two seconds.
 const LOOKUP_TIME: Duration = Duration::from_millis(1300);
@@ -46,9 +46,7 @@ pub fn prepare(urls: &[Result<Url, Error>]) {
     // The real look-up reports any failure.
     for name in names {
         let _ = (name.host(), 0).to_socket_addrs();
-        if let Some((service, runtime)) = name.service().zip(runtime().ok()) {
-            let _ = runtime.block_on(services(service));
-        }
+        let _ = name.service().map(|service| background::block_on(services(service)));
     }
 }
 

@@ -7,12 +7,12 @@ use humantime::format_duration;
 use telecl_proto::placement::{Chooser, MOST_ASKED, SAMPLE, Step, narrow};
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
+use tokio::task::JoinSet;
 
-use super::Listed;
-use super::keeper::Keeper;
 use super::survey::Survey;
+use super::{Listed, leases};
 use crate::settings::Settings;
-use crate::transport::{Error, Fault, Target, Url, aside};
+use crate::transport::{Error, Fault, Target, Url, background};
 use crate::{condition, guest};
 
 /// How often a client that is waiting asks again, give or take a half. It asks less often far down a long
@@ -28,7 +28,7 @@ pub fn place(
     wanted: usize,
     settings: Settings,
 ) -> Result<Vec<Listed>, String> {
-    let placed = aside(async move |reply| {
+    let placed = background::run(async move || {
         let lease = Id::random();
         let mut placer = Placer {
             settings,
@@ -39,21 +39,23 @@ pub fn place(
             queues: Vec::new(),
         };
         let (mut round, outcome) = placer.run(&urls).await;
-        let (mut keeper, mut listed) = (Keeper::new(placer.lease), Vec::new());
+        let mut granted = Vec::new();
         for (server, devices) in round.chooser.taken() {
             if let Some((line, mut inventory)) = round.survey.answers.remove(server) {
                 narrow(&mut inventory.platforms, |device| devices.contains(&device));
-                listed.push(Listed { front: keeper.hold(line, devices.clone()), inventory });
+                granted.push((line.front, devices.clone(), inventory));
             }
         }
-        drop(reply.send(outcome.map(|()| listed)));
-        for server in round.queued.clone() {
-            round.request(server, placer.lease, None).await;
+        let mut leaving = JoinSet::new();
+        for (mut line, _) in round.queued.iter().filter_map(|server| round.survey.answers.remove(server)) {
+            leaving.spawn_local(async move { line.lease(lease, None).await });
         }
-        drop(round);
-        keeper.keep().await;
+        leaving.join_all().await;
+        outcome.map(|()| (lease, granted))
     });
-    placed.map_err(|error| error.to_string())?
+    let (lease, granted) = placed.map_err(|error| error.to_string())??;
+    let hold = |(front, devices, inventory)| Listed { front: leases::hold(front, lease, devices), inventory };
+    Ok(granted.into_iter().map(hold).collect())
 }
 
 struct Placer {

@@ -9,4 +9,4 @@ mod threads;
 pub use exit::at_exit;
 pub use fork::{ParentOnly, is_forked};
 pub use streams::{warn, write_all};
-pub use threads::{is_loader_locked, spawn};
+pub use threads::{is_loader_locked, isolate_descriptors, spawn};

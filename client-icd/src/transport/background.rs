@@ -1,10 +1,11 @@
 //! The threads on which fronts are called. Each has a runtime of its own, since the program's may be anything.
 
 use std::io;
-use std::sync::{Once, mpsc};
+use std::sync::Once;
+use std::thread::JoinHandle;
 
 use telecl_proto::v1::Id;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tokio::task::LocalSet;
 
 use super::{Error, Fault};
@@ -13,23 +14,31 @@ use crate::guest;
 /// How many names are looked up at once.
 const LOOKUPS: usize = 16;
 
-pub fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().max_blocking_threads(LOOKUPS).build()
+/// Runs `work` to its end on this thread. No descriptor of it stays open, unless a name's look-up is stuck.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(LOOKUPS).build()?;
+    let result = LocalSet::new().block_on(&runtime, work);
+    // A name's look-up cannot be cancelled.
+    runtime.shutdown_background();
+    Ok(result)
 }
 
-/// Runs `work` on a new thread. Returns the first thing that it sends, after which it may go on.
-pub fn aside<T: Send + 'static>(
-    work: impl AsyncFnOnce(mpsc::Sender<T>) + Send + 'static,
-) -> Result<T, Error> {
+/// Starts a thread whose descriptors are apart from the program's. It needs `has_streams` for its messages.
+pub fn spawn<T: Send + 'static>(
+    has_streams: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     // The first random id takes the dynamic loader's lock, which the calling thread may be holding.
     static FIRST_ID: Once = Once::new();
     FIRST_ID.call_once(|| _ = Id::random());
-    let (reply, answer) = mpsc::channel();
-    let runtime = runtime()?;
     guest::spawn("dial", move || {
-        LocalSet::new().block_on(&runtime, work(reply));
-        // A name's look-up cannot be cancelled.
-        runtime.shutdown_background();
-    })?;
-    answer.recv().map_err(|_| Fault::Connection.because("the thread that calls the server has failed"))
+        guest::isolate_descriptors(has_streams);
+        work()
+    })
+}
+
+/// Runs `work` on such a thread, and waits for it.
+pub fn run<T: Send + 'static>(work: impl AsyncFnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    let outcome = spawn(true, move || block_on(work()))?.join();
+    Ok(outcome.map_err(|_| Fault::Connection.because("the thread that calls the server has failed"))??)
 }

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::fmt;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
@@ -19,7 +18,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use super::{Address, Error, Fault, LISTING_TIME, OPENING_TIME, Progress, Target, Url, Worker, aside, dial};
+use super::{
+    Address, Error, Fault, LISTING_TIME, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
+};
 
 /// How often a call is made while its connection drops.
 const ATTEMPTS: usize = 5;
@@ -34,8 +35,9 @@ pub struct Front {
 
 pub struct Lease {
     pub id: Id,
-    /// Whether a session has taken it over.
-    pub is_used: AtomicBool,
+    pub devices: Vec<Id>,
+    /// Set until a session takes the lease over. Dropping it stops the renewals.
+    pub renewal: Mutex<Option<mpsc::Sender<()>>>,
 }
 
 /// A connection to a front, which is made when it is needed and made again when it has dropped.
@@ -53,7 +55,7 @@ impl Front {
     /// Starts a session, and returns the way to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
         let front = self.clone();
-        let opened = aside(async move |reply| drop(reply.send(Line::new(front).open().await)));
+        let opened = background::run(async move || Line::new(front).open().await);
         opened.and_then(|opened| opened).map_err(|error| error.of(self))
     }
 }
@@ -63,11 +65,11 @@ impl Worker {
     pub fn ask_fate(&self) -> Result<Option<String>, Error> {
         let front = Front::new(self.url.clone(), Target::At(self.address.clone()));
         let request = FateRequest { session: Some(self.session), secret: self.secret.clone() };
-        aside(async move |reply| {
+        background::run(async move || {
             let mut line = Line::new(front);
             let fate =
                 within(LISTING_TIME, line.insist(request, async |client, it| client.ask_fate(it).await));
-            drop(reply.send(fate.await.map(|fate| fate.ended)));
+            fate.await.map(|fate| fate.ended)
         })?
     }
 }
@@ -115,7 +117,7 @@ impl Line {
         let call = self.insist(request, async |client, it| client.open(it).await);
         let opened = within(OPENING_TIME, call).await?;
         check_version(opened.version)?;
-        lease.inspect(|lease| lease.is_used.store(true, SeqCst));
+        lease.inspect(|lease| *lease.renewal.lock() = None);
         Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened)
     }
 

@@ -1,6 +1,6 @@
 //! Reaching one server: its URL, the calls to its front, and the connections to a session's worker.
 
-mod background;
+pub(crate) mod background;
 mod dial;
 mod error;
 mod front;
@@ -13,7 +13,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use background::{aside, runtime};
 pub use dial::Progress;
 pub use error::{Error, Fault};
 pub use front::{Front, Lease, Line};

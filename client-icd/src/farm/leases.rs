@@ -1,0 +1,56 @@
+//! Renewing a program's leases until it opens their sessions, and giving them up when it exits.
+
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use telecl_proto::placement::LEASE_TIME;
+use telecl_proto::v1::lease_request::Wish;
+use telecl_proto::v1::{Id, Take};
+use tokio::task::JoinSet;
+
+use crate::transport::{Front, Lease, Line, background};
+
+/// How long an exit waits for leases to be given up. They would soon lapse anyway.
+const FAREWELL: Duration = Duration::from_millis(250);
+
+/// Each with the process that has it, since a forked child must leave its parent's alone.
+static HELD: Mutex<Vec<(u32, Front)>> = Mutex::new(Vec::new());
+
+/// Looks after a lease that `server` has granted, and returns the server with it.
+pub fn hold(server: Front, id: Id, devices: Vec<Id>) -> Front {
+    let (renewal, is_over) = mpsc::channel();
+    let wish = Wish::Take(Take { devices: devices.clone(), ceiling: None });
+    let lease = Arc::new(Lease { id, devices, renewal: Some(renewal).into() });
+    let front = Front { lease: Some(lease), ..server.clone() };
+    HELD.lock().push((std::process::id(), front.clone()));
+    // If the lease is lost, the session is admitted or refused like any other.
+    let _ = background::spawn(false, move || {
+        while is_over.recv_timeout(LEASE_TIME / 5) == Err(RecvTimeoutError::Timeout) {
+            // Each renewal connects anew, so that no descriptor is open in between.
+            let _ = background::block_on(Line::new(server.clone()).lease(id, Some(wish.clone())));
+        }
+    });
+    front
+}
+
+/// For a program that is exiting.
+pub fn release_leases() {
+    let held = HELD.try_lock().map(|mut held| std::mem::take(&mut *held)).unwrap_or_default();
+    let unused = |(pid, front): (u32, Front)| {
+        let lease = front.lease.clone().filter(|_| pid == std::process::id())?;
+        lease.renewal.try_lock()?.take().map(|_| (front, lease.id))
+    };
+    let leases: Vec<_> = held.into_iter().filter_map(unused).collect();
+    if leases.is_empty() {
+        return;
+    }
+    let _ = background::run(async move || {
+        let mut calls = JoinSet::new();
+        for (front, id) in leases {
+            calls.spawn_local(async move { Line::new(front).lease(id, None).await });
+        }
+        tokio::time::timeout(FAREWELL, calls.join_all()).await
+    });
+}
