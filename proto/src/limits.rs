@@ -35,6 +35,10 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A client makes a connection anew once it has been silent for this long.
 pub const STALL: Duration = Duration::from_secs(4);
 
+/// Both sides wait this much longer than `resume_for`, since an outage may begin up to a heartbeat after the last
+/// thing that was heard, and connecting again takes time too.
+pub const RESUME_GRACE: Duration = Duration::from_secs(2);
+
 /// The most unfinished events that a command may wait for.
 pub const WAIT_LIST: usize = 1 << 18;
 

@@ -19,7 +19,7 @@ pub fn is_forked() -> bool {
 /// While it lives, a forked child closes this socket, so that the session ends when the parent does.
 pub struct ParentOnly {
     slot: Option<&'static AtomicI32>,
-    _socket: Arc<Socket>,
+    socket: Arc<Socket>,
 }
 
 impl ParentOnly {
@@ -39,8 +39,12 @@ impl ParentOnly {
         let fd = socket.as_fd().as_raw_fd();
         Self {
             slot: SOCKETS.iter().find(|slot| slot.compare_exchange(-1, fd, SeqCst, SeqCst).is_ok()),
-            _socket: socket,
+            socket,
         }
+    }
+
+    pub fn socket(&self) -> &Arc<Socket> {
+        &self.socket
     }
 }
 

@@ -63,7 +63,7 @@ fn session() -> (Arc<Session>, telecl_proto::link::Link) {
     let far = std::thread::spawn(move || share::accept(far, &Arena::create()?, |_| true, patience));
     let (link, arena) = share::connect(near, &"0".repeat(SECRET_BYTES), patience).expect("shared memory");
     let (worker, connection) = Worker::imagined(link, arena);
-    let session = Session::new(String::new(), false, worker, connection).expect("descriptors");
+    let session = Session::new(String::new(), false, worker.into(), connection).expect("descriptors");
     (session, far.join().expect("no panic").expect("shared memory"))
 }
 

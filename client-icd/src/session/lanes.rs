@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::Kind;
 use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
+use telecl_proto::link::{Kind, Socket};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::Flow;
 use telecl_proto::slots::Seen;
@@ -20,6 +20,7 @@ use telecl_proto::v1::{Chunk, Goodbye};
 use super::transfer::Transfer;
 use super::uploads::{Packed, Uploads};
 use super::{Session, resume};
+use crate::guest::ParentOnly;
 use crate::transport::Connection;
 use crate::{guest, stats, trace};
 
@@ -30,7 +31,8 @@ pub(super) struct Lanes {
     count: usize,
     opened: Once,
     bells: Bells,
-    links: Mutex<FxHashMap<usize, Weak<Connection>>>,
+    /// Each lane's socket, from before it is connected.
+    sockets: Mutex<FxHashMap<usize, Weak<Socket>>>,
     uploads: Mutex<Uploads>,
     seen: Mutex<Seen>,
     /// The slot and turn of each chunk that the server has not been told of.
@@ -43,7 +45,7 @@ impl Lanes {
             count,
             opened: Once::new(),
             bells: Bells::default(),
-            links: Mutex::default(),
+            sockets: Mutex::default(),
             uploads: Mutex::default(),
             seen: Mutex::default(),
             landed: Mutex::default(),
@@ -76,7 +78,7 @@ impl Lanes {
     }
 
     pub fn close(&self) {
-        self.links.lock().values().filter_map(Weak::upgrade).for_each(|lane| lane.link.socket().shut_down());
+        self.sockets.lock().values().filter_map(Weak::upgrade).for_each(|socket| socket.shut_down());
     }
 }
 
@@ -85,8 +87,9 @@ impl Session {
     pub fn open_lanes(self: &Arc<Self>) {
         self.lanes.opened.call_once(|| {
             for number in 0..self.lanes.count {
-                let session = self.clone();
-                if let Err(error) = guest::spawn("lane", move || session.keep_lane(number)) {
+                // Made here, since on its own thread it could briefly take a number that the program is about to open.
+                let (session, socket) = (self.clone(), self.worker.socket().ok());
+                if let Err(error) = guest::spawn("lane", move || session.keep_lane(number, socket)) {
                     guest::warn(format_args!("cannot start a thread for transfers: {error}"));
                     // The caller may hold locks, so the loss is left to the pump.
                     self.tell(Body::Goodbye(Goodbye {}));
@@ -96,19 +99,18 @@ impl Session {
     }
 
     /// Connects a lane, and again whenever it breaks. Whether the session is lost is the command stream's to say.
-    fn keep_lane(&self, number: usize) {
+    fn keep_lane(&self, number: usize, mut first: Option<ParentOnly>) {
         let mut worked = Instant::now();
         while !self.is_lost() {
-            let Ok(connection) = self.worker.connect(Kind::Lane(number)).map(Arc::new) else {
+            let Ok(connection) = self.connect_lane(number, first.take()) else {
                 if self.connection().is_none() {
                     worked = worked.max(Instant::now() - Duration::from_secs(1));
                 } else if worked.elapsed() > 2 * self.worker.resume_for {
                     self.lose("no connection for transfers can be made, though the one for commands works");
                 }
-                resume::pause(worked.elapsed());
+                std::thread::park_timeout(resume::pause(worked.elapsed()));
                 continue;
             };
-            self.lanes.links.lock().insert(number, Arc::downgrade(&connection));
             let Err(error) = lane::run(&connection.link, &self.lanes.bells, self, Some(self.stall()));
             if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
                 self.lose(error);
@@ -117,6 +119,16 @@ impl Session {
             self.lanes.bells.ring(usize::MAX);
             worked = Instant::now();
         }
+    }
+
+    fn connect_lane(&self, number: usize, socket: Option<ParentOnly>) -> io::Result<Connection> {
+        let socket = socket.map_or_else(|| self.worker.socket(), Ok)?;
+        self.lanes.sockets.lock().insert(number, Arc::downgrade(socket.socket()));
+        // Checked after the socket is listed, so that `close` cannot miss it.
+        if self.is_lost() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        self.worker.connect(Kind::Lane(number), socket)
     }
 
     /// The next chunk of any write that has something to send.

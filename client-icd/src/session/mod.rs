@@ -64,7 +64,7 @@ pub struct Session {
     outbox: Mutex<Outbox>,
     inbox: Mutex<Inbox>,
     ledger: Mutex<Ledger>,
-    worker: Worker,
+    worker: Arc<Worker>,
     lanes: Lanes,
     windows: Windows,
     pump: Pump,
@@ -95,10 +95,10 @@ pub struct Call(u64);
 
 impl Session {
     pub fn open(server: &Front, is_synchronous: bool) -> Result<Arc<Self>, String> {
-        let worker = server.open().map_err(|error| error.to_string())?;
+        let worker = Arc::new(server.open().map_err(|error| error.to_string())?);
         let failed = |error: std::io::Error| format!("{server}: cannot start a session: {error}");
-        let connection =
-            resume::connect(&worker, Duration::ZERO, true).map_err(|reason| format!("{server}: {reason}"))?;
+        let connection = resume::connect(&worker, Duration::ZERO, true, || true)
+            .map_err(|reason| format!("{server}: {reason}"))?;
         let session = Self::new(server.to_string(), is_synchronous, worker, connection).map_err(failed)?;
         let pumped = session.clone();
         guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
@@ -110,7 +110,7 @@ impl Session {
     fn new(
         name: String,
         is_synchronous: bool,
-        worker: Worker,
+        worker: Arc<Worker>,
         connection: Connection,
     ) -> std::io::Result<Arc<Self>> {
         let (arena, lanes) = (connection.arena.clone(), connection.lanes);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::link::descriptor::above_stdio;
 use telecl_proto::link::{Bell, Link, Socket};
 
 use super::Session;
@@ -28,7 +29,8 @@ pub(super) struct Pump {
 
 impl Pump {
     pub fn new(socket: &Socket) -> io::Result<Self> {
-        let pump = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, bell: Bell::new()? };
+        let pump =
+            Self { epoll: above_stdio(epoll::create(epoll::CreateFlags::CLOEXEC)?)?, bell: Bell::new()? };
         epoll::add(&pump.epoll, &pump.bell, EventData::new_u64(BELL), EventFlags::IN)?;
         pump.watch(socket).map(|()| pump)
     }

@@ -1,12 +1,13 @@
 //! Connections to a session's worker.
 
 use std::io;
-use std::net::TcpStream;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustls::pki_types::ServerName;
 use telecl_proto::limits::{STALL, useful_lanes};
 use telecl_proto::link::{self, Io, Kind, Link, Socket, share};
@@ -30,6 +31,8 @@ pub struct Worker {
     tls: Option<TlsConnector>,
     /// The most lanes that it wants.
     lanes: usize,
+    /// How long the latest TCP connection took to make, handshakes included.
+    pub connecting_time: Mutex<Option<Duration>>,
 }
 
 pub struct Connection {
@@ -59,17 +62,36 @@ impl Worker {
             secret: opened.secret,
             tls: tls.transpose()?,
             lanes: (opened.lanes as usize).max(1),
+            connecting_time: Mutex::default(),
         })
     }
 
-    pub(crate) fn connect(&self, kind: Kind) -> io::Result<Connection> {
+    /// A socket for `connect`. Shutting it down from another thread makes that call fail at once.
+    pub(crate) fn socket(&self) -> io::Result<ParentOnly> {
+        self.descriptor().map(|fd| ParentOnly::new(Socket::new(fd)))
+    }
+
+    fn descriptor(&self) -> io::Result<OwnedFd> {
+        let family = match &self.address {
+            Address::Tcp(address) if address.is_ipv6() => AddressFamily::INET6,
+            Address::Tcp(_) => AddressFamily::INET,
+            Address::Unix(_) => AddressFamily::UNIX,
+        };
+        link::descriptor::above_stdio(net::socket_with(
+            family,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )?)
+    }
+
+    /// Call it on a thread that takes no signals.
+    pub(crate) fn connect(&self, kind: Kind, parent_only: ParentOnly) -> io::Result<Connection> {
         let lanes = useful_lanes().min(self.lanes);
-        if let (Address::Unix(path), Kind::Commands) = (&self.address, kind) {
-            match share::connect(
-                self.introduce(UnixStream::connect(path)?)?.into(),
-                &self.secret,
-                OPENING_TIME,
-            ) {
+        if let (Address::Unix(_), Kind::Commands) = (&self.address, kind) {
+            let stream = self.descriptor()?;
+            self.dial(&stream)?;
+            match share::connect(stream.into(), &self.secret, OPENING_TIME) {
                 Ok((link, arena)) => {
                     return Ok(Connection {
                         _parent_only: ParentOnly::new(link.socket().clone()),
@@ -81,12 +103,9 @@ impl Worker {
                 Err(error) => tracing::debug!("no memory is shared with the server: {error}"),
             }
         }
-        let deadline = Instant::now() + STALL;
-        let socket = Socket::new(match &self.address {
-            Address::Tcp(address) => self.introduce(TcpStream::connect_timeout(address, STALL / 2)?)?,
-            Address::Unix(path) => self.introduce(UnixStream::connect(path)?)?,
-        });
-        let parent_only = ParentOnly::new(socket.clone());
+        let (socket, started) = (parent_only.socket().clone(), Instant::now());
+        let deadline = started + STALL;
+        self.dial(&socket)?;
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => {
                 let name =
@@ -100,6 +119,7 @@ impl Worker {
         };
         let asked = Instant::now();
         let link = link::connect(socket, io, kind, &self.secret, deadline)?;
+        *self.connecting_time.lock() = matches!(self.address, Address::Tcp(_)).then(|| started.elapsed());
         Ok(Connection {
             link,
             _parent_only: parent_only,
@@ -125,12 +145,17 @@ impl Worker {
         )
     }
 
-    /// Names the session, unless the TLS handshake is going to.
-    fn introduce(&self, stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
-        let socket = stream.into();
+    /// Connects, and names the session unless the TLS handshake is going to.
+    fn dial(&self, socket: impl AsFd) -> io::Result<()> {
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(STALL / 2))?;
+        let connected = match &self.address {
+            Address::Tcp(address) => net::connect(&socket, address),
+            Address::Unix(path) => net::connect(&socket, &SocketAddrUnix::new(path)?),
+        };
+        connected.map_err(|error| if error == Errno::INPROGRESS { Errno::TIMEDOUT } else { error })?;
         if self.tls.is_none() {
             link::descriptor::send(&socket, route::preamble(self.session).as_bytes(), None)?;
         }
-        Ok(socket)
+        Ok(())
     }
 }

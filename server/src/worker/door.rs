@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::limits::{HEARTBEAT, RESUME_GRACE};
 use telecl_proto::link::{Bell, Link};
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::shared::Arena;
@@ -108,7 +108,9 @@ fn watch(
             }
             // Its machine answers for a program that is stopped, as in a debugger.
             Some(link) if !is_relayed && !is_unanswered(link.socket().as_fd(), resume_for) => {}
-            _ if heard.elapsed() > resume_for => bail!("the client was absent for over {resume_for:?}"),
+            _ if heard.elapsed() > resume_for + RESUME_GRACE => {
+                bail!("the client was absent for over {resume_for:?}")
+            }
             _ => {}
         }
         let status = holdings.status(link.is_some());
