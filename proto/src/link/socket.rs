@@ -203,7 +203,12 @@ impl AsyncWrite for Stream {
         let result = net::sendmsg(&self.socket.fd, parts, &mut SendAncillaryBuffer::default(), flags);
         let blocked = matches!(result, Err(Errno::AGAIN | Errno::INTR));
         self.socket.write_blocked.store(blocked, Relaxed);
-        if blocked { Poll::Pending } else { Poll::Ready(Ok(result?)) }
+        match result {
+            _ if blocked => Poll::Pending,
+            // The peer's last words may still be unread, and the read that follows them finds the end.
+            Err(Errno::PIPE | Errno::CONNRESET) => Poll::Ready(Ok(parts.iter().map(|part| part.len()).sum())),
+            result => Poll::Ready(Ok(result?)),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {
