@@ -59,7 +59,7 @@ fn start_reports(settings: &Settings) {
         guest::warn(format_args!("TELECL_TRACE: cannot write {path}: {error}"));
     }
     guest::at_exit(|| {
-        session::say_goodbye();
+        session::end_all();
         farm::release_leases();
         if let Err(error) = trace::finish() {
             guest::warn(format_args!("TELECL_TRACE: {error}"));

@@ -50,7 +50,7 @@ pub fn create(
     }
     let ids: Vec<_> = devices.iter().filter_map(|device| device.id()).collect();
     let context = Context::new(platform.session()?, devices, properties);
-    let is_proven = forwarded.is_empty() && platform.proven_contexts.lock().contains(&ids);
+    let is_proven = forwarded.is_empty() && context.guard.proven_contexts.lock().contains(&ids);
     let command = CreateContext {
         id: context.id(),
         devices: ids.clone(),
@@ -60,7 +60,7 @@ pub fn create(
     context.session.listen(context.handle().id, listener);
     let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
     platform.capping_server().map_or_else(create, |server| once_free(server, create))?;
-    platform.proven_contexts.lock().insert(ids);
+    context.guard.proven_contexts.lock().insert(ids);
     Ok(context)
 }
 

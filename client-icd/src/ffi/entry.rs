@@ -14,7 +14,7 @@ pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClRes
         static TOLD: AtomicBool = AtomicBool::new(false);
         if !name.starts_with("clRelease") && !TOLD.swap(true, Ordering::Relaxed) {
             guest::warn(
-                "OpenCL does not work in a child that was forked after a context was made: fork earlier, or exec",
+                "OpenCL does not work in a child that was forked while a context existed: fork earlier, or exec",
             );
         }
         return Err(CL_OUT_OF_RESOURCES);

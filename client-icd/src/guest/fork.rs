@@ -16,6 +16,28 @@ pub fn is_forked() -> bool {
     FORKED.load(SeqCst)
 }
 
+static SESSIONS: AtomicI32 = AtomicI32::new(0);
+
+pub(super) fn has_sessions() -> bool {
+    SESSIONS.load(SeqCst) > 0
+}
+
+pub(super) fn count_session(change: i32) {
+    extern "C" fn in_child() {
+        FORKED.store(has_sessions(), SeqCst);
+        for fd in SOCKETS.iter().map(|slot| slot.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {
+            // SAFETY: the socket's owner never runs again in this process.
+            unsafe { libc::close(fd) };
+        }
+    }
+    static WATCH: Once = Once::new();
+    // SAFETY: the handler is async-signal-safe, and the library is never unloaded.
+    WATCH.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+    });
+    SESSIONS.fetch_add(change, SeqCst);
+}
+
 /// While it lives, a forked child closes this socket, so that the session ends when the parent does.
 pub struct ParentOnly {
     slot: Option<&'static AtomicI32>,
@@ -24,18 +46,6 @@ pub struct ParentOnly {
 
 impl ParentOnly {
     pub fn new(socket: Arc<Socket>) -> Self {
-        extern "C" fn in_child() {
-            FORKED.store(true, SeqCst);
-            for fd in SOCKETS.iter().map(|slot| slot.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {
-                // SAFETY: the socket's owner never runs again in this process.
-                unsafe { libc::close(fd) };
-            }
-        }
-        static WATCH: Once = Once::new();
-        // SAFETY: the handler is async-signal-safe, and the library is never unloaded.
-        WATCH.call_once(|| unsafe {
-            libc::pthread_atfork(None, None, Some(in_child));
-        });
         let fd = socket.as_fd().as_raw_fd();
         Self {
             slot: SOCKETS.iter().find(|slot| slot.compare_exchange(-1, fd, SeqCst, SeqCst).is_ok()),

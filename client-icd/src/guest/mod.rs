@@ -2,11 +2,30 @@
 
 mod exit;
 mod fork;
+mod serial;
 mod streams;
 mod thread_locals;
 mod threads;
 
 pub use exit::at_exit;
 pub use fork::{ParentOnly, is_forked};
+pub use serial::CALLBACKS;
 pub use streams::{warn, write_all};
 pub use threads::{is_loader_locked, isolate_descriptors, spawn};
+
+/// Each session has one. While none exists, the library has no thread and no descriptor, leases aside.
+pub struct Presence(());
+
+impl Presence {
+    pub fn begin() -> Self {
+        fork::count_session(1);
+        Self(())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        fork::count_session(-1);
+        CALLBACKS.dismiss();
+    }
+}

@@ -16,7 +16,7 @@ use super::handle::object;
 use super::stream::Stream;
 use super::usage::Unfinished;
 use super::{Destructors, Device, Handle, Job, Memory, Object, Queue};
-use crate::session::Session;
+use crate::session::{Session, SessionGuard};
 use crate::shadow::{Class, Shadow};
 
 pub struct Context {
@@ -42,14 +42,16 @@ pub struct Context {
     /// The driver's answers for images that it has made, by their description without an id.
     pub proven_images: Mutex<FxHashMap<CreateImage, Answers>>,
     pub destructors: Destructors,
+    // Fields drop in order, and this must outlast all that use the session.
+    pub guard: Arc<SessionGuard>,
 }
 object!(Context, CL_INVALID_CONTEXT);
 
 impl Context {
-    pub fn new(session: Arc<Session>, devices: Vec<Arc<Device>>, properties: Vec<isize>) -> Arc<Self> {
+    pub fn new(guard: Arc<SessionGuard>, devices: Vec<Arc<Device>>, properties: Vec<isize>) -> Arc<Self> {
         Arc::new(Self {
             handle: Handle::new::<Self>(Id::mint()),
-            session,
+            session: Arc::clone(&guard),
             devices,
             properties,
             shadow: Shadow::default(),
@@ -61,6 +63,7 @@ impl Context {
             image_formats: Mutex::default(),
             proven_images: Mutex::default(),
             destructors: Destructors::default(),
+            guard,
         })
     }
 
@@ -146,9 +149,9 @@ impl Drop for Context {
         self.session.listen(self.handle.id, None);
         self.session.release(self.handle.id);
         // A driver keeps a context until its queues have finished.
-        let remains = Arc::new(std::mem::take(&mut self.destructors));
-        for last in self.released_queues.get_mut().completions() {
-            last.keep(remains.clone());
-        }
+        let unfinished = self.released_queues.get_mut().completions();
+        self.guard.await_last_commands(&unfinished);
+        let remains = Arc::new((std::mem::take(&mut self.destructors), self.guard.clone()));
+        unfinished.iter().for_each(|last| last.keep(remains.clone()));
     }
 }

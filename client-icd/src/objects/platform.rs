@@ -1,6 +1,6 @@
 //! Platforms and devices: one platform for each driver of each server.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use opencl_sys::*;
 use parking_lot::Mutex;
@@ -10,17 +10,17 @@ use telecl_proto::v1::{Answers, DeviceDescription, Id, Inventory, PlatformDescri
 
 use super::handle::{self, object};
 use super::{Handle, Object};
-use crate::session::Session;
+use crate::session::SessionGuard;
 use crate::transport::Front;
 use crate::{capabilities, guest, stats};
 
-/// A server, and the session with it once a program needs one. Listing devices does not.
+/// A server, and the session with it while a program needs one. Listing devices does not.
 struct Host {
     server: Front,
     /// Whether it limits the sessions on a device.
     is_capped: bool,
     is_synchronous: bool,
-    session: Mutex<Option<Arc<Session>>>,
+    session: Mutex<Weak<SessionGuard>>,
 }
 
 /// Lives as long as the process.
@@ -30,8 +30,6 @@ pub struct Platform {
     pub info: Answers,
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
-    /// Lists of devices for which the driver has already made a context.
-    pub proven_contexts: Mutex<FxHashSet<Vec<Id>>>,
 }
 object!(Platform, CL_INVALID_PLATFORM);
 
@@ -41,7 +39,7 @@ pub struct Device {
     pub info: Answers,
     extensions: FxHashSet<String>,
     /// For a sub-device: its parent, and the session in which it exists.
-    pub parent: Option<(Arc<Device>, Arc<Session>)>,
+    pub parent: Option<(Arc<Device>, Arc<SessionGuard>)>,
 }
 object!(Device, CL_INVALID_DEVICE);
 
@@ -60,7 +58,6 @@ impl Platform {
             info: capabilities::platform(description.info.unwrap_or_default()),
             default_device: description.default_device,
             devices: OnceLock::new(),
-            proven_contexts: Mutex::default(),
         });
         let devices = description.devices.into_iter().map(|device| Device::new(&platform, device, None));
         for device in platform.devices.get_or_init(|| devices.collect()) {
@@ -83,13 +80,17 @@ impl Platform {
         self.host.is_capped.then_some(&self.host.server)
     }
 
-    /// The session with its server. After one is lost, new objects get a new one.
-    pub fn session(&self) -> ClResult<Arc<Session>> {
+    /// The session with its server. After one has ended or is lost, new objects get a new one.
+    pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
         let mut current = self.host.session.lock();
-        if let Some(session) = current.as_ref().filter(|session| !session.is_lost()) {
-            return Ok(session.clone());
+        if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
+            return Ok(session);
         }
-        let opened = Session::open(&self.host.server, self.host.is_synchronous).map_err(|error| {
+        let Host { server, is_synchronous, .. } = &*self.host;
+        let worker = server.open().map_err(|error| error.to_string());
+        let opened =
+            worker.and_then(|worker| SessionGuard::open(server.to_string(), worker, *is_synchronous));
+        let opened = opened.map_err(|error| {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
@@ -97,7 +98,8 @@ impl Platform {
         stats::add_to(stats::CONNECTING, |cost| {
             cost.round_trips += 2 * self.host.server.url.round_trips_to_call()
         });
-        Ok(current.insert(opened).clone())
+        *current = Arc::downgrade(&opened);
+        Ok(opened)
     }
 }
 
@@ -105,7 +107,7 @@ impl Device {
     pub fn new(
         platform: &Arc<Platform>,
         description: DeviceDescription,
-        parent: Option<(Arc<Self>, Arc<Session>)>,
+        parent: Option<(Arc<Self>, Arc<SessionGuard>)>,
     ) -> Arc<Self> {
         let info = capabilities::device(description.info.unwrap_or_default());
         Arc::new(Self {

@@ -1,7 +1,6 @@
 //! Running the program's callbacks, outside all of the library's locks.
 
 use std::cell::Cell;
-use std::sync::{OnceLock, mpsc};
 
 use crate::guest;
 
@@ -13,18 +12,12 @@ thread_local! {
 
 /// Runs a callback on the thread that is kept for them, after those given before it.
 pub fn later(callback: Callback) {
-    static QUEUE: OnceLock<mpsc::Sender<Callback>> = OnceLock::new();
-    let queue = QUEUE.get_or_init(|| {
-        let (queue, callbacks) = mpsc::channel::<Callback>();
-        if let Err(error) =
-            guest::spawn("callback", move || callbacks.into_iter().for_each(|callback| callback()))
-        {
-            guest::warn(format_args!("no callback can run, for want of a thread: {error}"));
-        }
-        queue
-    });
-    // The failure was reported above.
-    let _ = queue.send(callback);
+    guest::CALLBACKS.run(callback);
+}
+
+/// Whether the connection depends on this thread, so that it must not wait.
+pub(super) fn is_deferring() -> bool {
+    DEFERRING.get()
 }
 
 /// Runs a destructor's callback: within the call that released the object, as drivers do, unless

@@ -15,6 +15,7 @@ use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::*;
 
 use super::{Aftermath, Completion, Direction, Payload, Pending, Session};
+use crate::guest::Presence;
 use crate::host::{Pages, Tracking};
 use crate::transport::Worker;
 
@@ -63,7 +64,8 @@ fn session() -> (Arc<Session>, telecl_proto::link::Link) {
     let far = std::thread::spawn(move || share::accept(far, &Arena::create()?, |_| true, patience));
     let (link, arena) = share::connect(near, &"0".repeat(SECRET_BYTES), patience).expect("shared memory");
     let (worker, connection) = Worker::imagined(link, arena);
-    let session = Session::new(String::new(), false, worker.into(), connection).expect("descriptors");
+    let session = Session::new(String::new(), false, worker.into(), connection, Presence::begin())
+        .expect("descriptors");
     (session, far.join().expect("no panic").expect("shared memory"))
 }
 

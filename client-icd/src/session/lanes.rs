@@ -88,8 +88,10 @@ impl Session {
         self.lanes.opened.call_once(|| {
             for number in 0..self.lanes.count {
                 // Made here, since on its own thread it could briefly take a number that the program is about to open.
-                let (session, socket) = (self.clone(), self.worker.socket().ok());
-                if let Err(error) = guest::spawn("lane", move || session.keep_lane(number, socket)) {
+                let socket = self.worker.socket().ok();
+                if let Err(error) =
+                    self.start_thread("lane", move |session| session.keep_lane(number, socket))
+                {
                     guest::warn(format_args!("cannot start a thread for transfers: {error}"));
                     // The caller may hold locks, so the loss is left to the pump.
                     self.tell(Body::Goodbye(Goodbye {}));

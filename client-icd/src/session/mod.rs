@@ -10,6 +10,7 @@ pub mod fuzz;
 mod inbox;
 mod lanes;
 mod ledger;
+mod lifetime;
 mod pump;
 mod resume;
 mod transfer;
@@ -17,10 +18,10 @@ mod turn;
 mod uploads;
 mod windows;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::thread::JoinHandle;
 
 use opencl_sys::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 use parking_lot::Mutex;
@@ -28,17 +29,18 @@ use prost::Message;
 use telecl_proto::limits::PAYLOAD_BYTES;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Goodbye, Id, Release, Reply, reply};
+use telecl_proto::v1::{Command, Id, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
 
-use crate::guest;
-use crate::transport::{Connection, Front, Worker};
+use crate::guest::{self, Presence};
+use crate::transport::{Connection, Worker};
 use crate::{stats, trace};
 pub use completion::Completion;
 use inbox::Inbox;
 use lanes::Lanes;
 use ledger::Ledger;
 pub use ledger::{Aftermath, Listener, Pending};
+pub use lifetime::{SessionGuard, end_all};
 use pump::Pump;
 pub use transfer::{Direction, Payload};
 use turn::Turns;
@@ -52,8 +54,6 @@ const BATCH_BYTES: usize = 8 << 10;
 
 /// A program that is this far ahead of the server waits.
 const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
-
-static SESSIONS: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
 
 pub struct Session {
     /// The server, for messages.
@@ -78,6 +78,8 @@ pub struct Session {
     /// Follows `lost` once every event has failed and no lane can touch the program's memory. Only
     /// then may a call that was waiting return.
     drained: AtomicBool,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    _presence: Presence,
 }
 
 #[derive(Default)]
@@ -94,24 +96,12 @@ struct Outbox {
 pub struct Call(u64);
 
 impl Session {
-    pub fn open(server: &Front, is_synchronous: bool) -> Result<Arc<Self>, String> {
-        let worker = Arc::new(server.open().map_err(|error| error.to_string())?);
-        let failed = |error: std::io::Error| format!("{server}: cannot start a session: {error}");
-        let connection = resume::connect(&worker, Duration::ZERO, true, || true)
-            .map_err(|reason| format!("{server}: {reason}"))?;
-        let session = Self::new(server.to_string(), is_synchronous, worker, connection).map_err(failed)?;
-        let pumped = session.clone();
-        guest::spawn("pump", move || pumped.run_pump()).map_err(failed)?;
-        SESSIONS.lock().push(Arc::downgrade(&session));
-        tracing::debug!("opened a session with {server}");
-        Ok(session)
-    }
-
     fn new(
         name: String,
         is_synchronous: bool,
         worker: Arc<Worker>,
         connection: Connection,
+        presence: Presence,
     ) -> std::io::Result<Arc<Self>> {
         let (arena, lanes) = (connection.arena.clone(), connection.lanes);
         Ok(Arc::new(Self {
@@ -132,6 +122,8 @@ impl Session {
             unacknowledged: AtomicUsize::new(0),
             lost: AtomicBool::new(false),
             drained: AtomicBool::new(false),
+            threads: Mutex::default(),
+            _presence: presence,
         }))
     }
 
@@ -291,36 +283,6 @@ impl Session {
     fn have_watched(&self, outbox: &mut Outbox) {
         if !std::mem::replace(&mut outbox.watched, true) {
             self.pump.bell.ring();
-        }
-    }
-
-    /// Fails every unfinished event and wakes every waiter, once.
-    fn lose(&self, reason: impl std::fmt::Display) {
-        if self.lost.swap(true, SeqCst) {
-            return;
-        }
-        guest::warn(format_args!("{}: the session is lost: {reason}", self.name));
-        self.connection().inspect(|connection| self.disconnect(connection));
-        self.lanes.close();
-        let pending = self.ledger.lock().take_all();
-        callbacks::deferring(|| pending.into_iter().for_each(|pending| pending.end(LOST, Vec::new())));
-        self.drained.store(true, SeqCst);
-        self.wake();
-    }
-}
-
-/// Tells each server that nothing need be kept. No event fails: the program is past hearing of it.
-pub fn say_goodbye() {
-    // Another thread may be stopped inside the library, and exit must not wait for it.
-    let patience = Duration::from_millis(50);
-    let Some(sessions) = SESSIONS.try_lock_for(patience) else { return };
-    for session in
-        sessions.iter().filter_map(Weak::upgrade).filter(|session| !session.lost.swap(true, SeqCst))
-    {
-        session.drained.store(true, SeqCst);
-        if let Some(mut outbox) = session.outbox.try_lock_for(patience) {
-            outbox.sequencer.push(&Command { call: 0, body: Some(Body::Goodbye(Goodbye {})) });
-            session.send(&mut outbox);
         }
     }
 }

@@ -150,7 +150,11 @@ impl Session {
         if outbox.sequencer.kept().try_for_each(|batch| connection.link.send(batch)).is_err() {
             connection.link.socket().shut_down();
         }
-        *self.connection.lock() = Some(connection);
+        *self.connection.lock() = Some(connection.clone());
+        // The session may have ended meanwhile, and then missed this connection.
+        if self.is_lost() {
+            self.disconnect(&connection);
+        }
         self.have_watched(&mut outbox);
         drop(outbox);
         self.wake();

@@ -1,0 +1,90 @@
+//! Threads that run, one after another, jobs that may block for as long as the program likes.
+
+use std::collections::VecDeque;
+// Unlike parking_lot's, these keep no list of waiters, which a forked child would inherit.
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::fork::has_sessions;
+use super::streams::warn;
+use super::threads::spawn;
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs the program's callbacks.
+pub static CALLBACKS: Serial = Serial::new("callback");
+
+/// Its thread starts with the first job, and ends when there is neither a job nor a session.
+pub struct Serial {
+    name: &'static str,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    jobs: VecDeque<Job>,
+    /// The process in which its thread is running.
+    running_in: Option<u32>,
+    is_busy: bool,
+}
+
+impl State {
+    fn has_thread(&self) -> bool {
+        self.running_in == Some(std::process::id())
+    }
+
+    fn has_work(&self) -> bool {
+        self.is_busy || !self.jobs.is_empty()
+    }
+}
+
+impl Serial {
+    const fn new(name: &'static str) -> Self {
+        let state = State { jobs: VecDeque::new(), running_in: None, is_busy: false };
+        Self { name, state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn run(&'static self, job: Job) {
+        let mut state = self.lock();
+        state.jobs.push_back(job);
+        if !state.has_thread() {
+            match spawn(self.name, || self.serve()) {
+                Ok(_) => state.running_in = Some(std::process::id()),
+                Err(error) => warn(format_args!("cannot start the {} thread: {error}", self.name)),
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    fn serve(&self) {
+        let mut state = self.lock();
+        loop {
+            if let Some(job) = state.jobs.pop_front() {
+                state.is_busy = true;
+                drop(state);
+                job();
+                state = self.lock();
+                state.is_busy = false;
+                continue;
+            }
+            self.changed.notify_all();
+            if !has_sessions() {
+                state.running_in = None;
+                return;
+            }
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    /// Waits for its thread to end, if that has nothing left to do.
+    pub(super) fn dismiss(&self) {
+        let state = self.lock();
+        self.changed.notify_all();
+        let is_leaving = |state: &mut State| state.has_thread() && !state.has_work() && !has_sessions();
+        drop(self.changed.wait_timeout_while(state, Duration::from_secs(1), is_leaving));
+    }
+}
