@@ -9,8 +9,8 @@ mod threads;
 
 pub use exit::at_exit;
 pub use fork::{ParentOnly, is_forked};
-pub use serial::CALLBACKS;
-pub use streams::{warn, write_all};
+pub use serial::{CALLBACKS, OUTPUT};
+pub use streams::{print, warn, write_all};
 pub use threads::{is_loader_locked, isolate_descriptors, spawn};
 
 /// Each session has one. While none exists, the library has no thread and no descriptor, leases aside.
@@ -27,5 +27,6 @@ impl Drop for Presence {
     fn drop(&mut self) {
         fork::count_session(-1);
         CALLBACKS.dismiss();
+        OUTPUT.dismiss();
     }
 }

@@ -14,6 +14,9 @@ pub type Job = Box<dyn FnOnce() + Send>;
 /// Runs the program's callbacks.
 pub static CALLBACKS: Serial = Serial::new("callback");
 
+/// Writes what kernels have printed.
+pub static OUTPUT: Serial = Serial::new("output");
+
 /// Its thread starts with the first job, and ends when there is neither a job nor a session.
 pub struct Serial {
     name: &'static str,
@@ -78,6 +81,11 @@ impl Serial {
             }
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
+    }
+
+    /// Waits for its jobs to be done, but no longer than `patience`.
+    pub fn settle(&self, patience: Duration) {
+        drop(self.changed.wait_timeout_while(self.lock(), patience, |state| state.has_work()));
     }
 
     /// Waits for its thread to end, if that has nothing left to do.

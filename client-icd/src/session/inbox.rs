@@ -16,17 +16,29 @@ use crate::{guest, stats, trace};
 
 type Broken = Box<dyn std::error::Error>;
 
+const OUTPUT_BACKLOG_BYTES: u64 = 1 << 30;
+
 pub(super) struct Inbox {
     messages: Vec<Bytes>,
     /// Progress that waits behind a read whose chunks are still on the lanes. Taking it in order means
-    /// that no event completes before the bytes of a read that it waited for.
-    progress: VecDeque<Body>,
+    /// that no event completes before the bytes of a read that it waited for. Each also waits until the given
+    /// number of bytes of output have been written.
+    progress: VecDeque<(Body, u64)>,
+    /// How many bytes of kernels' output have come, and how many of them have been written.
+    output_received: u64,
+    output_written: u64,
     last_heard: Instant,
 }
 
 impl Default for Inbox {
     fn default() -> Self {
-        Self { messages: Vec::new(), progress: VecDeque::new(), last_heard: Instant::now() }
+        Self {
+            messages: Vec::new(),
+            progress: VecDeque::new(),
+            output_received: 0,
+            output_written: 0,
+            last_heard: Instant::now(),
+        }
     }
 }
 
@@ -86,7 +98,9 @@ impl Session {
         // A notice that this client does not know is one that it can do without.
         for body in batch.items.into_iter().filter(|_| is_new).filter_map(|notice| notice.body) {
             match body {
-                Body::Done(_) | Body::Running(_) | Body::Pull(_) => inbox.progress.push_back(body),
+                Body::Done(_) | Body::Running(_) | Body::Pull(_) => {
+                    inbox.progress.push_back((body, inbox.output_received))
+                }
                 Body::Reply(reply) => {
                     let mut ledger = self.ledger.lock();
                     let slot = ledger.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
@@ -108,7 +122,7 @@ impl Session {
                     let applied = twin.map_or(Ok(()), |twin| twin.apply(patch.offset as usize, &patch.lines));
                     applied.map_err(|_| "the server sent a malformed patch")?;
                 }
-                Body::Output(text) => guest::write_all(rustix::stdio::stdout(), &text),
+                Body::Output(text) => self.print(inbox, text)?,
                 Body::ContextMessage(message) => {
                     if let Some(listener) =
                         message.context.and_then(|id| self.ledger.lock().listeners.get(&id).cloned())
@@ -123,13 +137,32 @@ impl Session {
         Ok(())
     }
 
+    /// Leaves the writing to another thread, since a full pipe must not hold up the connection.
+    fn print(&self, inbox: &mut Inbox, text: Bytes) -> Result<(), Broken> {
+        inbox.output_received += text.len() as u64;
+        if inbox.output_received - inbox.output_written > OUTPUT_BACKLOG_BYTES {
+            return Err("its kernels have printed over a GiB that stdout has not taken".into());
+        }
+        let session = self.this.clone();
+        guest::OUTPUT.run(Box::new(move || {
+            guest::print(&text);
+            let Some(session) = session.upgrade() else { return };
+            session.with_inbox(|inbox| {
+                inbox.output_written += text.len() as u64;
+                session.apply_progress(inbox)
+            });
+        }));
+        Ok(())
+    }
+
     fn apply_progress(&self, inbox: &mut Inbox) -> Result<(), Broken> {
-        while let Some(body) = inbox.progress.pop_front() {
+        while let Some((body, output)) = inbox.progress.pop_front() {
+            if output > inbox.output_written || matches!(&body, Body::Done(done) if self.awaits_chunks(done))
+            {
+                inbox.progress.push_front((body, output));
+                break;
+            }
             match body {
-                Body::Done(done) if self.awaits_chunks(&done) => {
-                    inbox.progress.push_front(Body::Done(done));
-                    break;
-                }
                 Body::Done(done) => self.finish(done)?,
                 Body::Running(running) => {
                     let completion =

@@ -111,6 +111,8 @@ impl Session {
     }
 
     fn wind_up(&self) {
+        // What a kernel printed before it crashed is written before the program hears of that, and exits.
+        guest::OUTPUT.settle(CLOSING_TIME);
         self.connection().inspect(|connection| self.disconnect(connection));
         self.lanes.close();
         let pending = self.ledger.lock().take_all();

@@ -18,9 +18,9 @@ mod turn;
 mod uploads;
 mod windows;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use opencl_sys::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
@@ -56,6 +56,7 @@ const BATCH_BYTES: usize = 8 << 10;
 const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
 
 pub struct Session {
+    this: Weak<Self>,
     /// The server, for messages.
     name: String,
     /// `TELECL_SYNC`.
@@ -104,11 +105,13 @@ impl Session {
         presence: Presence,
     ) -> std::io::Result<Arc<Self>> {
         let (arena, lanes) = (connection.arena.clone(), connection.lanes);
-        Ok(Arc::new(Self {
+        let (pump, turns) = (Pump::new(connection.link.socket())?, Turns::new()?);
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             name,
             is_synchronous,
-            pump: Pump::new(connection.link.socket())?,
-            turns: Turns::new()?,
+            pump,
+            turns,
             connection: Some(Arc::new(connection)).into(),
             allowance: worker.allowance.unwrap_or(u64::MAX).into(),
             posted_bytes: 0.into(),
