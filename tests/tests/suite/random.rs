@@ -1,5 +1,184 @@
-//! The random-program tester.
+//! The random-program tester of `tests/random`, on the driver and through TeleCL in each way.
 
-use crate::tests;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-tests! {}
+use anyhow::{Context, Result, ensure};
+use telecl_tests::{Dialogue, Relay, Server, Transport, built, compile, direct, repository, run};
+
+use crate::{World, tests};
+
+tests! {
+    the_driver_matches_the_model_under_load
+    tls_matches_the_model_under_load
+    plain_tcp_matches_the_model_under_load
+    a_unix_socket_matches_the_model_under_load
+    tls_with_drops_matches_the_model_under_load
+    plain_tcp_with_drops_matches_the_model_under_load
+    sync_matches_the_model_under_load
+    scan_matches_the_model_under_load
+    a_faulty_driver_is_caught_with_a_short_program
+    only_programs_without_races_are_run
+}
+
+/// One run starts this many seeds after another, which is more than it can reach.
+const SEEDS_PER_RUN: u64 = 1_000_000;
+
+/// The tester, which is compiled once. It is kept beside the product, so that a failure can be repeated.
+fn tester() -> Result<PathBuf> {
+    static IS_COMPILED: Mutex<bool> = Mutex::new(false);
+    let (path, mut is_compiled) = (built("random"), IS_COMPILED.lock().expect("no thread panics with it"));
+    if !*is_compiled {
+        let files = std::fs::read_dir(repository().join("tests/random"))?;
+        let mut sources = files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+        sources.retain(|path| path.extension().is_some_and(|ending| ending == "c"));
+        compile(&sources, &path)?;
+        *is_compiled = true;
+    }
+    Ok(path)
+}
+
+/// Runs random programs for `seconds`, or for as many minutes in `make soak`. Tests with different `number`s
+/// get different seeds. `while_ready` is told when each run has its device, and when it has ended.
+fn search(
+    number: u64,
+    seconds: u64,
+    command: impl Fn(&Path) -> Command,
+    while_ready: impl Fn(bool),
+) -> Result<()> {
+    let is_soak = std::env::var_os("TELECL_SOAK").is_some();
+    let base = match std::env::var("RANDOM_SEED") {
+        Ok(given) => given.parse::<u32>().context("RANDOM_SEED is not a number of 32 bits")?.into(),
+        Err(_) if is_soak => SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
+        Err(_) => 0,
+    };
+    let (runs, seconds) = if is_soak { (seconds, 60) } else { (1, seconds) };
+    for run in 0..runs {
+        let seeds = format!("{}-", (base * 1000 + number * 100 + run) * SEEDS_PER_RUN + 1);
+        let mut tester = Dialogue::start(command(&tester()?).args([
+            "--seeds",
+            &seeds,
+            "--seconds",
+            &seconds.to_string(),
+        ]))?;
+        let ready = tester.expect("The device is ready");
+        while_ready(true);
+        let output = tester.finish()?.success()?;
+        while_ready(false);
+        ready?;
+        ensure!(!output.stderr.contains("telecl"), "TeleCL wrote to stderr: {}", output.stderr);
+        if is_soak {
+            println!(
+                "RANDOM_SEED={base}, seeds {seeds}: {}",
+                output.stdout.lines().next().unwrap_or_default()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn search_through(number: u64, seconds: u64, transport: Transport, settings: &[(&str, &str)]) -> Result<()> {
+    let server = Server::start(transport)?;
+    let command = |tester: &Path| {
+        let mut command = server.client(tester);
+        command.envs(settings.iter().copied());
+        command
+    };
+    search(number, seconds, command, |_| ()).with_context(|| format!("the server's log:\n{}", server.log()))
+}
+
+fn search_with_drops(number: u64, seconds: u64, transport: Transport) -> Result<()> {
+    let server = Server::start(transport)?;
+    let relay = Relay::to(&server)?;
+    let command = |tester: &Path| telecl_tests::client(&relay.url, tester);
+    // A slow machine may get through too few bytes for a drop in one search.
+    for _ in 0..10 {
+        search(number, seconds, command, |is_ready| relay.drop_at_random(is_ready))?;
+        if relay.drops() > 0 {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("no connection was dropped")
+}
+
+fn the_driver_matches_the_model_under_load(_: &World) -> Result<()> {
+    search(0, 6, |tester| direct(tester), |_| ())
+}
+
+fn tls_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(1, 12, Transport::Tls, &[])
+}
+
+fn plain_tcp_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(2, 8, Transport::Insecure, &[])
+}
+
+fn a_unix_socket_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(3, 12, Transport::Unix, &[])
+}
+
+fn tls_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_with_drops(4, 7, Transport::Tls)
+}
+
+fn plain_tcp_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_with_drops(5, 7, Transport::Insecure)
+}
+
+fn sync_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(6, 4, Transport::Insecure, &[("TELECL_SYNC", "1")])
+}
+
+fn scan_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(7, 4, Transport::Unix, &[("TELECL_SCAN", "1")])
+}
+
+fn a_faulty_driver_is_caught_with_a_short_program(_: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (fault, shrunk) = (folder.path().join("short_copy.so"), folder.path().join("shrunk"));
+    compile(&[repository().join("tests/random/faults/short_copy.c")], &fault)?;
+    let found =
+        run(direct(tester()?).args(["--seeds", "1-1000", "--shrink", "120"]).env("LD_PRELOAD", &fault))?;
+    let steps: Vec<_> = found.stdout.lines().filter(|line| line.starts_with("  t")).collect();
+    ensure!(!found.succeeded() && found.stdout.contains("wrong bytes"), "{found:?}");
+    ensure!(found.stdout.contains("To repeat it: ") && steps.len() <= 12, "{}", found.stdout);
+    ensure!(steps.iter().any(|step| step.contains(" copy ")), "{}", found.stdout);
+
+    // The printed program fails with that fault, and only with it.
+    std::fs::write(&shrunk, steps.join("\n"))?;
+    let mut replay = direct(tester()?);
+    run(replay.args(["--shrink", "0", "--replay"]).arg(&shrunk))?.success()?;
+    let again = run(replay.env("LD_PRELOAD", &fault))?;
+    ensure!(!again.succeeded() && again.stdout.contains("wrong bytes"), "{again:?}");
+    Ok(())
+}
+
+fn only_programs_without_races_are_run(_: &World) -> Result<()> {
+    let start = "t0 queue makes=queue1
+                 t0 queue makes=queue2
+                 t0 buffer makes=buffer3 size=64
+                 t0 host makes=host4 size=64 key=1
+                 t0 user_event makes=user5
+                 t0 read on=queue1 to=host4 from=buffer3 size=64 after=user5 THEN_FLUSH";
+    let write = "t0 write on=queue2 to=buffer3 from=host6 size=64";
+    let (set, finish) = ("t0 set to=user5", "t0 finish on=queue1 BLOCKING");
+    let (blocking_write, check) = (&format!("{write} BLOCKING")[..], "t0 check from=host4 size=64");
+    let file = tempfile::NamedTempFile::new()?;
+    for (steps, is_valid) in [
+        (&[blocking_write, set, finish, check][..], true),
+        (&[write, set, finish, check], false),
+        (&[set, blocking_write, finish, check], false),
+        (&[blocking_write, set, check], false),
+        (&[finish, set], false),
+        (&["t1 finish on=queue1 BLOCKING", set], true),
+        (&["t0 free to=host4", set], false),
+    ] {
+        std::fs::write(&file, format!("{start}\nt0 host makes=host6 size=64 key=2\n{}", steps.join("\n")))?;
+        let output = run(direct(tester()?).arg("--replay").arg(file.path()))?;
+        let was_refused = output.stderr.contains("could race or hang");
+        ensure!(output.succeeded() == is_valid && was_refused != is_valid, "{steps:?}: {output:?}");
+    }
+    Ok(())
+}
