@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::ptr::{from_ref, null_mut};
+use std::ptr::null_mut;
 
 use opencl_sys::*;
-use telecl_proto::link::Bell;
 use telecl_proto::{ClResult, check};
 
 owned!(Handle, cl_event, clReleaseEvent);
@@ -70,14 +69,15 @@ impl Event {
         check(unsafe { cl!(clRetainEvent(self.raw())) }).map(|()| Probe(Self::adopt(self.raw())))
     }
 
-    pub fn ring_when_done(&self, bell: &'static Bell) -> ClResult {
-        unsafe extern "C" fn ring(_: cl_event, _: cl_int, bell: *mut c_void) {
-            // SAFETY: this is the static bell that was passed below.
-            unsafe { &*bell.cast::<Bell>() }.ring();
+    /// Has the driver call `callback`, on any thread. Some drivers never do for a command that fails.
+    pub fn when_done<F: FnOnce() + Send + 'static>(&self, callback: F) -> ClResult {
+        unsafe extern "C" fn call<F: FnOnce()>(_: cl_event, _: cl_int, callback: *mut c_void) {
+            // SAFETY: this is the box that was passed below, and a driver calls back at most once.
+            let callback = unsafe { Box::from_raw(callback.cast::<F>()) };
+            callback();
         }
-        // SAFETY: the bell outlives the callback, which only reads it.
-        check(unsafe {
-            cl!(clSetEventCallback(self.raw(), CL_COMPLETE, Some(ring), from_ref(bell).cast_mut().cast()))
-        })
+        let callback = Box::into_raw(Box::new(callback)).cast();
+        // SAFETY: `call` takes the box over. It is leaked if the driver refuses.
+        check(unsafe { cl!(clSetEventCallback(self.raw(), CL_COMPLETE, Some(call::<F>), callback)) })
     }
 }

@@ -82,7 +82,7 @@ impl Executor {
                 active = Instant::now();
             }
             let takes_commands = self.takes_commands();
-            let timeout = if has_more {
+            let timeout = if has_more || !self.handlers.schedule.is_settled() {
                 Some(Duration::ZERO)
             } else {
                 self.plan_sleep(active.elapsed(), takes_commands)

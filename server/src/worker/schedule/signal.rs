@@ -1,10 +1,10 @@
 //! What other commands can see of a command or a user event that they wait for.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
 
-use telecl_proto::v1::Id;
-
+use super::QueueKey;
 use crate::driver::Event;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,10 +17,43 @@ pub enum Stage {
     Ended,
 }
 
+/// Why one command depends on another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The program has said so. A failure is passed on.
+    WaitList,
+    /// A marker, a barrier or the zeroing of new memory orders them.
+    Order,
+}
+
+/// The commands that must be looked at again because a dependency has moved on, each listed once.
+#[derive(Default)]
+pub struct Woken(VecDeque<Rc<Signal>>);
+
+impl Woken {
+    fn push(&mut self, signal: Rc<Signal>) {
+        if !signal.is_woken.replace(true) {
+            self.0.push_back(signal);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Rc<Signal>> {
+        self.0.pop_front().inspect(|signal| signal.is_woken.set(false))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub struct Signal {
     /// `None` for a user event.
-    pub queue: Option<Id>,
+    pub queue: Option<QueueKey>,
+    /// Its place in an out-of-order queue.
+    pub place: Cell<u64>,
+    /// Whether an event of its wait list has failed.
+    pub has_failed_wait: Cell<bool>,
     /// Whether the client has asked for the bytes of this deferred read.
     pub fetched: Cell<bool>,
     /// Whether nobody waits for its `Done`.
@@ -29,10 +62,12 @@ pub struct Signal {
     status: Cell<i32>,
     /// While it is `Submitted`, the driver's events that together stand for it.
     events: RefCell<Vec<Rc<Event>>>,
+    dependents: RefCell<Vec<(Weak<Signal>, Cause)>>,
+    is_woken: Cell<bool>,
 }
 
 impl Signal {
-    pub fn of_command(queue: Id, quiet: bool) -> Rc<Self> {
+    pub fn of_command(queue: QueueKey, quiet: bool) -> Rc<Self> {
         Rc::new(Self { queue: Some(queue), quiet: quiet.into(), ..Self::default() })
     }
 
@@ -41,9 +76,7 @@ impl Signal {
     }
 
     pub fn failed(status: i32) -> Rc<Self> {
-        let signal = Self::of_user();
-        signal.end(status);
-        signal
+        Rc::new(Self { stage: Stage::Ended.into(), status: status.into(), ..Self::default() })
     }
 
     pub fn stage(&self) -> Stage {
@@ -62,14 +95,36 @@ impl Signal {
         self.events.borrow().clone()
     }
 
-    pub fn submit(&self, status: i32, events: Vec<Rc<Event>>) {
+    pub fn add_dependent(&self, dependent: &Rc<Self>, cause: Cause) {
+        if self.stage() == Stage::Ended {
+            return;
+        }
+        let mut dependents = self.dependents.borrow_mut();
+        // Commands that have failed go without waiting for it, and must not pile up here.
+        if dependents.len() == dependents.capacity() {
+            dependents.retain(|(dependent, _)| dependent.strong_count() > 0);
+            let kept = dependents.len();
+            dependents.reserve(kept);
+        }
+        dependents.push((Rc::downgrade(dependent), cause));
+    }
+
+    pub fn submit(&self, status: i32, events: Vec<Rc<Event>>, woken: &mut Woken) {
         self.stage.set(Stage::Submitted);
         self.status.set(status);
         self.events.replace(events);
+        for (dependent, cause) in self.dependents.borrow().iter() {
+            let Some(dependent) = dependent.upgrade() else { continue };
+            if status < 0 && *cause == Cause::WaitList {
+                dependent.has_failed_wait.set(true);
+            }
+            woken.push(dependent);
+        }
     }
 
-    pub fn end(&self, status: i32) {
-        self.submit(status, Vec::new());
+    pub fn end(&self, status: i32, woken: &mut Woken) {
+        self.submit(status, Vec::new(), woken);
         self.stage.set(Stage::Ended);
+        self.dependents.take();
     }
 }

@@ -3,15 +3,17 @@
 mod submit;
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use opencl_sys::*;
-use telecl_proto::link::Bell;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Failure, Id, Pull, Running};
 use telecl_proto::{ClResult, ensure};
 
+use super::dependencies::Dependencies;
+use super::profile::Profile;
 use super::signal::{Signal, Stage};
 use super::{HostQueue, Mirror, Shared, Ticket, Work, Written};
 use crate::driver::{Event, Order, Transfer};
@@ -20,10 +22,7 @@ pub struct Task {
     pub work: Work,
     pub signal: Rc<Signal>,
     pub event: Option<Id>,
-    /// The wait list. A failure in it fails this command.
-    waits: Vec<Rc<Signal>>,
-    /// What the order of an out-of-order queue adds to that.
-    pub follows: Vec<Rc<Signal>>,
+    dependencies: Dependencies,
     /// Its commands in the driver, oldest first.
     parts: VecDeque<Part>,
     written: Written,
@@ -35,8 +34,7 @@ pub struct Task {
     /// It is with the driver without an event, and must be given that of a later command.
     pub needs_cover: bool,
     load: usize,
-    /// By the device's clock, where the driver lets that be read.
-    queued_at: Option<u64>,
+    profile: Profile,
     reported_running: bool,
     done: Done,
 }
@@ -49,18 +47,19 @@ struct Part {
 }
 
 impl Task {
-    pub fn new(queue: &HostQueue, work: Work, ticket: Ticket, waits: Vec<Rc<Signal>>) -> ClResult<Self> {
+    pub fn new(queue: &HostQueue, work: Work, ticket: Ticket, dependencies: Dependencies) -> ClResult<Self> {
         let event = ticket.event;
         // Chunks and bytes are addressed by the event.
         ensure(event.is_some() || !(work.is_chunked() || matches!(work, Work::Read(..))), CL_INVALID_EVENT)?;
         let kinds = if let Work::Launch(call, _) = &work { call.indirect.kinds } else { 0 };
+        let signal = Signal::of_command(queue.key, ticket.quiet);
+        signal.has_failed_wait.set(dependencies.wait_list().any(|wait| wait.has_failed()));
         Ok(Self {
             written: Written { spans: ticket.writes, kinds },
             work,
-            signal: Signal::of_command(queue.id, ticket.quiet),
+            signal,
             event,
-            waits,
-            follows: Vec::new(),
+            dependencies,
             parts: VecDeque::new(),
             has_begun: false,
             is_timed: false,
@@ -69,7 +68,7 @@ impl Task {
             needs_cover: false,
             pulled: false,
             load: 0,
-            queued_at: None,
+            profile: Profile::default(),
             reported_running: false,
             done: Done { event, ..Done::default() },
         })
@@ -77,7 +76,18 @@ impl Task {
 
     /// One that the client knows nothing of, and that others wait for.
     pub fn of_worker(queue: &HostQueue, work: Work) -> ClResult<Self> {
-        Ok(Self { is_depended_on: true, ..Self::new(queue, work, Ticket::default(), Vec::new())? })
+        let task = Self::new(queue, work, Ticket::default(), Dependencies::new(std::iter::empty()))?;
+        Ok(Self { is_depended_on: true, ..task })
+    }
+
+    /// Has it come after these commands, whether or not they succeed.
+    pub fn follow(&mut self, earlier: impl IntoIterator<Item = Rc<Signal>>) {
+        self.dependencies.follow(earlier);
+    }
+
+    /// Whether nothing can happen to it until a dependency wakes it.
+    pub fn is_blocked(&self) -> bool {
+        self.is_held() && !self.signal.has_failed_wait.get() && !self.dependencies.are_submitted()
     }
 
     pub fn is_held(&self) -> bool {
@@ -94,41 +104,67 @@ impl Task {
     }
 
     /// Whether it is with the driver and there is nothing more to do or to tell.
-    pub fn is_forgettable(&self, queue: &HostQueue) -> bool {
+    pub fn is_forgettable(&self) -> bool {
         !self.is_held()
             && !self.is_running()
             && !self.needs_cover
             && self.event.is_none()
             && self.done.status == 0
-            && queue.is_in_order()
     }
 
-    fn dependencies(&self) -> impl Iterator<Item = &Rc<Signal>> {
-        self.waits.iter().chain(&self.follows)
+    /// Takes it on its arrival, and submits it if it `may_start` and is ready. An error refuses it whole.
+    /// Returns whether the driver was given anything.
+    pub fn admit(
+        &mut self,
+        queue: &HostQueue,
+        may_start: bool,
+        check: bool,
+        shared: &mut Shared,
+    ) -> ClResult<bool> {
+        // A chunked transfer could fail halfway, with parts in the driver, so it starts from the line.
+        let is_submitted = may_start && !self.work.is_chunked() && self.submit(queue, false, shared)?;
+        match &self.work {
+            Work::Launch(call, range) if check && self.is_held() => {
+                call.check(&queue.driver.device, range)?
+            }
+            _ => {}
+        }
+        if let Some(event) = self.event {
+            shared.events.insert(event, self.signal.clone());
+        }
+        Ok(is_submitted)
     }
 
-    fn dependencies_reached(&self, stage: Stage) -> bool {
-        self.dependencies().all(|signal| signal.stage() >= stage)
+    /// As `submit`, for one that has been admitted, so that an error fails it.
+    pub fn submit_if_held(&mut self, queue: &HostQueue, is_next: bool, shared: &mut Shared) -> bool {
+        self.is_held()
+            && self.submit(queue, is_next, shared).unwrap_or_else(|code| {
+                self.report_failure(queue, code, shared);
+                true
+            })
     }
 
     /// Gives the driver as much as is ready. `is_next` says that all that its queue puts before it has
     /// ended. Returns whether the driver was given anything.
-    pub fn submit(&mut self, queue: &HostQueue, is_next: bool, shared: &mut Shared) -> ClResult<bool> {
-        if self.waits.iter().any(|signal| signal.has_failed()) {
+    fn submit(&mut self, queue: &HostQueue, is_next: bool, shared: &mut Shared) -> ClResult<bool> {
+        if self.signal.has_failed_wait.get() {
             self.give_up(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, shared);
             return Ok(false);
         }
-        if !self.dependencies_reached(Stage::Submitted) {
+        if !self.dependencies.are_submitted() {
             return Ok(false);
         }
         let before = self.parts.len();
+        if before == 0 {
+            self.profile.note_submitting();
+        }
         if let Some(timer) = shared.timer.as_ref().filter(|_| !std::mem::replace(&mut self.is_timed, true)) {
             // The time that its queue spends waiting for other queues is no kernel's.
             for event in self.order(queue, false).events() {
                 timer.follow(queue.id, event.probe()?, false);
             }
         }
-        let is_due = is_next && self.dependencies_reached(Stage::Ended);
+        let is_due = is_next && self.dependencies.have_ended();
         let whole = match &self.work {
             Work::Upload(_, true) | Work::Download(_, true) if !self.pulled => {
                 // Earlier reads may be filling the host memory that this transfer uses.
@@ -156,7 +192,7 @@ impl Task {
     /// Submits no more of it. It ends with `status` once its parts in the driver have.
     pub fn give_up(&mut self, status: i32, shared: &mut Shared) {
         self.done.status = status;
-        self.waits.retain(|signal| signal.stage() > Stage::Held);
+        self.dependencies.drop_held_waits();
         if let (Work::Upload(..), Some(transfer)) = (&self.work, self.event) {
             shared.bulk.abandon(transfer);
         }
@@ -164,20 +200,24 @@ impl Task {
     }
 
     fn mark_submitted(&mut self, shared: &mut Shared) {
-        self.signal.submit(self.done.status, self.parts.iter().map(|part| part.event.clone()).collect());
+        let events = self.parts.iter().map(|part| part.event.clone()).collect();
+        self.signal.submit(self.done.status, events, &mut shared.woken);
         shared.moved = true;
     }
 
     /// Notes what it costs to keep, and when it arrived if the driver is not going to know.
     pub fn wait_in_line(&mut self, queue: &HostQueue, shared: &mut Shared) {
         shared.tasks += 1;
-        self.add_load(
-            (self.work.inline_bytes() + 16 * (self.waits.len() + self.written.spans.len())) / 1024,
-            shared,
-        );
-        if self.is_held() && self.event.is_some() && queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 {
-            self.queued_at = queue.driver.device.timers(false).ok().map(|timers| timers.device);
+        self.dependencies.subscribe(&self.signal);
+        let entries = self.dependencies.wait_list().count() + self.written.spans.len();
+        self.add_load((self.work.inline_bytes() + 16 * entries) / 1024, shared);
+        if self.is_held() && self.is_profiled(queue) {
+            self.profile.note_held();
         }
+    }
+
+    fn is_profiled(&self, queue: &HostQueue) -> bool {
+        self.event.is_some() && queue.flags & CL_QUEUE_PROFILING_ENABLE != 0
     }
 
     fn add_load(&mut self, load: usize, shared: &mut Shared) {
@@ -186,9 +226,9 @@ impl Task {
     }
 
     fn order(&self, queue: &HostQueue, with_event: bool) -> Order {
-        let unordered = |signal: &&Rc<Signal>| !(queue.is_in_order() && signal.queue == Some(queue.id));
+        let unordered = |signal: &&Rc<Signal>| !(queue.is_in_order() && signal.queue == Some(queue.key));
         Order::new(
-            self.dependencies().filter(unordered).flat_map(|signal| signal.events()).collect(),
+            self.dependencies.unfinished().filter(unordered).flat_map(|signal| signal.events()).collect(),
             with_event,
         )
     }
@@ -204,7 +244,7 @@ impl Task {
         self.parts.extend(event.map(|event| Part { event, transfer: None, armed: false }));
     }
 
-    /// Deals with the parts that the driver has finished. Returns whether the whole has ended.
+    /// Deals with the parts that the driver has finished. If that was all, it ends the whole and returns true.
     pub fn reap(&mut self, queue: &HostQueue, shared: &mut Shared) -> bool {
         while let Some(status) =
             self.parts.front().map(|part| part.event.status()).filter(|&status| status <= CL_COMPLETE)
@@ -214,8 +254,8 @@ impl Task {
             if status < 0 && self.done.status == 0 {
                 self.report_failure(queue, status, shared);
             }
-            if queue.flags & CL_QUEUE_PROFILING_ENABLE != 0 && self.event.is_some() {
-                merge_times(&mut self.done.times, part.event.times());
+            if self.is_profiled(queue) {
+                self.profile.add_part(part.event.times());
             }
             if let Some((mut transfer, offset, len)) = part.transfer
                 && let Some(host) = transfer.reclaim()
@@ -224,7 +264,11 @@ impl Task {
             }
         }
         let has_left = if let Work::Download(download, _) = &self.work { download.has_left() } else { true };
-        !self.is_held() && !self.is_running() && has_left && self.dependencies_reached(Stage::Ended)
+        let has_ended = !self.is_held() && !self.is_running() && has_left && self.dependencies.have_ended();
+        if has_ended {
+            self.end(queue, shared);
+        }
+        has_ended
     }
 
     /// Fails it in a way that the program must hear of, even if it has no event.
@@ -234,19 +278,21 @@ impl Task {
         self.give_up(code, shared);
     }
 
-    pub fn end(&mut self, shared: &mut Shared) {
-        self.signal.end(self.done.status);
+    fn end(&mut self, queue: &HostQueue, shared: &mut Shared) {
+        self.signal.end(self.done.status, &mut shared.woken);
         self.settle_mirror();
         shared.news.note_written(std::mem::take(&mut self.written));
-        if let Some((queued, arrived)) = self.done.times.first_mut().zip(self.queued_at) {
-            *queued = arrived.min(*queued);
-        }
+        self.done.times = self.profile.finish(queue);
         shared.tasks -= 1;
         shared.load -= self.load;
         shared.moved = true;
         if let Some(event) = self.event {
-            if self.done.status == CL_COMPLETE {
-                shared.events.remove(&event);
+            // The client may have released the id, and given it to another event.
+            if let Entry::Occupied(entry) = shared.events.entry(event)
+                && self.done.status == CL_COMPLETE
+                && Rc::ptr_eq(entry.get(), &self.signal)
+            {
+                entry.remove();
             }
             shared.news.push(Body::Done(std::mem::take(&mut self.done)), self.signal.quiet.get());
         }
@@ -278,11 +324,16 @@ impl Task {
         }
     }
 
-    /// Has the driver ring `bell` when its oldest part ends.
-    pub fn arm(&mut self, bell: &'static Bell) {
+    /// Whether it is running, and `arm` has not been called for its oldest part.
+    pub fn is_unarmed(&self) -> bool {
+        self.parts.front().is_some_and(|part| !part.armed)
+    }
+
+    /// Has the driver call `wake` when its oldest part ends.
+    pub fn arm(&mut self, wake: impl FnOnce() + Send + 'static) {
         if let Some(part) = self.parts.front_mut().filter(|part| !part.armed) {
             // Without the callback, the executor's clock still finds it.
-            part.armed = part.event.ring_when_done(bell).is_ok();
+            part.armed = part.event.when_done(wake).is_ok();
         }
     }
 }
@@ -294,16 +345,5 @@ impl Part {
 
     fn moving(transfer: Transfer, offset: usize, len: usize) -> Self {
         Self { event: transfer.event.clone(), transfer: Some((transfer, offset, len)), armed: false }
-    }
-}
-
-/// A command was queued, submitted and started when its first part was, and ended with its last.
-fn merge_times(whole: &mut Vec<u64>, part: Vec<u64>) {
-    if whole.is_empty() {
-        *whole = part;
-    } else {
-        for (index, (whole, part)) in whole.iter_mut().zip(part).enumerate() {
-            *whole = if index < 3 { part.min(*whole) } else { part.max(*whole) };
-        }
     }
 }

@@ -17,7 +17,7 @@ impl Task {
     pub(super) fn submit_single(&mut self, queue: &HostQueue, shared: &mut Shared) -> ClResult {
         let is_launch = matches!(self.work, Work::Launch(..));
         let is_followed = self.event.is_some()
-            || !self.waits.is_empty()
+            || self.dependencies.wait_list().next().is_some()
             || !self.written.is_empty()
             || self.work.uses_svm();
         let can_borrow = self.is_unseen

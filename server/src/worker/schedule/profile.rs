@@ -1,0 +1,59 @@
+//! A command's profiling times, as the driver would have given them had it been given the command at once.
+
+use std::time::{Duration, Instant};
+
+use super::HostQueue;
+
+const QUEUED: usize = 0;
+const SUBMIT: usize = 1;
+const START: usize = 2;
+
+#[derive(Default)]
+pub struct Profile {
+    /// In the order of the `CL_PROFILING_COMMAND_*` names.
+    times: Vec<u64>,
+    /// If it was held: when it arrived, and how long before the driver was given its first part. The host's
+    /// clock measures that, since NVIDIA's driver and PoCL 3.1 do not let the device's clock be read.
+    held: Option<(Instant, Duration)>,
+}
+
+impl Profile {
+    pub fn note_held(&mut self) {
+        self.held = Some((Instant::now(), Duration::ZERO));
+    }
+
+    /// Call it just before each try at submitting, while the driver has no part of the command.
+    pub fn note_submitting(&mut self) {
+        if let Some((arrived, delay)) = self.held.as_mut().filter(|_| self.times.is_empty()) {
+            *delay = arrived.elapsed();
+        }
+    }
+
+    /// A command was queued, submitted and started when its first part was, and ended with its last.
+    pub fn add_part(&mut self, part: Vec<u64>) {
+        if self.times.is_empty() {
+            return self.times = part;
+        }
+        for (index, (whole, part)) in self.times.iter_mut().zip(part).enumerate() {
+            *whole = if index <= START { part.min(*whole) } else { part.max(*whole) };
+        }
+    }
+
+    /// The times to report, once the command has ended.
+    pub fn finish(&mut self, queue: &HostQueue) -> Vec<u64> {
+        let mut times = std::mem::take(&mut self.times);
+        if times.len() <= START {
+            return times;
+        }
+        if let Some((_, delay)) = self.held {
+            // The estimate is a little off, which must not put it before the command ahead of it.
+            let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(queue.last_queued.get());
+            times[SUBMIT] = times[SUBMIT].min(times[START]);
+            times[QUEUED] = estimate.min(times[QUEUED]).min(times[SUBMIT]);
+        }
+        if queue.is_in_order() {
+            queue.last_queued.set(times[QUEUED]);
+        }
+        times
+    }
+}
