@@ -1,5 +1,6 @@
 //! Checked places in the device's memory.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use opencl_sys::*;
@@ -27,6 +28,11 @@ impl Location {
         ensure(buffer.kind == CL_MEM_OBJECT_BUFFER, CL_INVALID_MEM_OBJECT)?;
         range_within(offset, layout.span(), buffer.size)?;
         Ok(Self { place: Place::Buffer(buffer, offset), layout })
+    }
+
+    /// A plain range of a buffer.
+    pub fn bytes(buffer: Arc<Memory>, range: Range<usize>) -> ClResult<Self> {
+        Self::buffer(buffer, range.start, Layout::packed(Extent::linear(range.len())?))
     }
 
     pub fn image(image: Arc<Memory>, origin: [usize; 3], region: [usize; 3]) -> ClResult<Self> {

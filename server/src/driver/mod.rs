@@ -8,6 +8,7 @@ mod api;
 mod context;
 mod device;
 mod event;
+mod fill;
 mod kernel;
 mod location;
 mod memory;

@@ -246,59 +246,6 @@ impl Queue {
             })
         })
     }
-
-    pub fn fill(&self, to: &Location, pattern: &[u8], order: &Order) -> ClResult<Option<Event>> {
-        #[repr(align(128))]
-        struct Aligned([u8; 128]);
-        let mut aligned = Aligned([0; 128]);
-        aligned.0.get_mut(..pattern.len()).ok_or(CL_INVALID_VALUE)?.copy_from_slice(pattern);
-        let (queue, size, region) = (self.raw(), to.extent().bytes(), to.extent().region());
-        let (value, len) = (aligned.0.as_ptr().cast(), pattern.len());
-        order.enqueue(|n, waits, event| {
-            // SAFETY: the driver copies the pattern, which is large enough for any colour.
-            Ok(unsafe {
-                match &to.place {
-                    Place::Buffer(buffer, offset) => cl!(clEnqueueFillBuffer(
-                        queue,
-                        buffer.raw(),
-                        value,
-                        len,
-                        *offset,
-                        size,
-                        n,
-                        waits,
-                        event
-                    )),
-                    Place::Image(image, origin) => cl!(clEnqueueFillImage(
-                        queue,
-                        image.raw(),
-                        value,
-                        origin.as_ptr(),
-                        region.as_ptr(),
-                        n,
-                        waits,
-                        event
-                    )),
-                    Place::Window(..) => CL_INVALID_VALUE,
-                    Place::Svm(slab, address) if slab.kind.is_unified() => {
-                        slab.context().function(|all| all.fill)?(
-                            queue,
-                            *address as _,
-                            value,
-                            len,
-                            size,
-                            n,
-                            waits,
-                            event,
-                        )
-                    }
-                    Place::Svm(_, address) => {
-                        cl!(clEnqueueSVMMemFill(queue, *address as _, value, len, size, n, waits, event))
-                    }
-                }
-            })
-        })
-    }
 }
 
 type Copier = unsafe extern "C" fn(

@@ -5,13 +5,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use opencl_sys::CL_MEM_OBJECT_IMAGE3D;
 use telecl_proto::ClResult;
-use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::Id;
 
 use super::Handlers;
-use crate::driver::{Context, Location, Queue};
+use crate::driver::{Context, Location, Memory, Queue};
 use crate::worker::schedule::{HostQueue, Work};
+
+/// NVIDIA's driver fills a 3D image from the host, at 1 GB/s and before the call returns. From this size on,
+/// only a first row is filled, and copies double it.
+const DOUBLED_BYTES: usize = 1 << 20;
 
 impl Handlers {
     /// A queue goes once its context has no other user.
@@ -19,11 +23,11 @@ impl Handlers {
         self.clearers.retain(|queue| Arc::strong_count(&queue.driver.context) > 1);
     }
 
-    /// Has the place that `locate` gives zeroed before any later command of the context runs.
+    /// Runs the commands that `plan` gives, in order and before any later command of the context.
     pub(super) fn clear(
         &mut self,
         context: &Arc<Context>,
-        locate: impl FnOnce() -> ClResult<Location>,
+        plan: impl FnOnce() -> ClResult<Vec<Work>>,
     ) -> ClResult {
         if context.devices.iter().all(|device| device.is_cpu()) {
             return Ok(());
@@ -36,17 +40,31 @@ impl Handlers {
                 self.clearers[self.clearers.len() - 1].clone()
             }
         };
-        let place = locate()?;
-        // Any colour takes 16 bytes, and a longer pattern is quicker.
-        let pattern = if place.check_linear().is_ok() {
-            1 << place.extent().bytes().trailing_zeros().min(2)
-        } else {
-            16
-        };
-        self.schedule.clear(queue, Work::Fill(place, Bytes::from_static(&[0; 16][..pattern])))
+        plan()?.into_iter().try_for_each(|work| self.schedule.clear(queue.clone(), work))
     }
 }
 
-pub(super) fn all_of(size: usize) -> ClResult<Layout> {
-    Extent::linear(size).map(Layout::packed)
+/// Zeroes a plain range of bytes. A longer pattern is quicker.
+pub(super) fn zero_bytes(place: Location) -> Vec<Work> {
+    let pattern = 1 << place.extent().bytes().trailing_zeros().min(2);
+    vec![Work::Fill(place, Bytes::from_static(&[0; 4][..pattern]))]
+}
+
+/// Zeroes an image, all of whose pixels are `region`.
+pub(super) fn zero_image(image: &Arc<Memory>, region: [usize; 3]) -> ClResult<Vec<Work>> {
+    let at = |origin, region| Location::image(image.clone(), origin, region);
+    let is_doubled =
+        image.kind == CL_MEM_OBJECT_IMAGE3D && at([0; 3], region)?.extent().bytes() >= DOUBLED_BYTES;
+    let mut blank = if is_doubled { [region[0], 1, 1] } else { region };
+    // Any colour takes 16 bytes.
+    let mut works = vec![Work::Fill(at([0; 3], blank)?, Bytes::from_static(&[0; 16]))];
+    for axis in [1, 2] {
+        while blank[axis] < region[axis] {
+            let (mut origin, mut more) = ([0; 3], blank);
+            (origin[axis], more[axis]) = (blank[axis], blank[axis].min(region[axis] - blank[axis]));
+            works.push(Work::Copy { from: at([0; 3], more)?, to: at(origin, more)? });
+            blank[axis] += more[axis];
+        }
+    }
+    Ok(works)
 }

@@ -6,8 +6,9 @@ use opencl_sys::*;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{CreateImage, CreateSampler, ImageFormats, ListImageFormats};
 
+use super::clearing::zero_image;
 use super::{Handlers, Outcome};
-use crate::driver::{Context, ImageShape, Location, Memory, Sampler};
+use crate::driver::{Context, ImageShape, Memory, Sampler};
 
 impl Handlers {
     pub(super) fn create_image(&mut self, command: CreateImage) -> Outcome {
@@ -44,7 +45,7 @@ impl Handlers {
         let image =
             image.charged(self.account.charge(&context, if parent.is_some() { 0 } else { bytes as u64 })?);
         if parent.is_none() {
-            self.clear(&context, || Location::image(image.clone(), [0; 3], shape.region()))?;
+            self.clear(&context, || zero_image(&image, shape.region()))?;
         }
         self.registry.insert(command.id, image).map(|()| Some(Value::Answers(info)))
     }

@@ -13,7 +13,7 @@ use telecl_proto::v1::{
 };
 use telecl_proto::{ClResult, ensure};
 
-use super::clearing::all_of;
+use super::clearing::zero_bytes;
 use super::{Handlers, Outcome};
 use crate::driver::{Contents, Context, Location, Memory, Window};
 use crate::worker::schedule::{Download, Upload, Work};
@@ -33,7 +33,7 @@ impl Handlers {
         let buffer =
             Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
         if !is_over_slab && command.contents.is_empty() {
-            self.clear(&context, || Location::buffer(buffer.clone(), 0, all_of(size)?))?;
+            self.clear(&context, || Location::bytes(buffer.clone(), 0..size).map(zero_bytes))?;
         }
         let addresses =
             command.with_address.then(|| Value::Answer(buffer.info(CL_MEM_DEVICE_ADDRESS_EXT).into()));

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::ClResult;
+use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
-use super::clearing::all_of;
+use super::clearing::zero_bytes;
 use super::{Handlers, Outcome};
 use crate::driver::process::Spacer;
 use crate::driver::{Context, Device, Location, Slab};
@@ -29,7 +30,8 @@ impl Handlers {
         let (size, charge) = (command.size as usize, self.account.charge(&context, command.size)?);
         let slab = Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), size, charge)?);
         if !kind.is_twinned() {
-            self.clear(&context, || Location::svm(slab.clone(), slab.address, all_of(size)?))?;
+            let all = Layout::packed(Extent::linear(size)?);
+            self.clear(&context, || Location::svm(slab.clone(), slab.address, all).map(zero_bytes))?;
         }
         let address = slab.address as u64;
         self.registry.insert(command.id, slab).map(|()| Some(Value::Slab(v1::Slab { address })))

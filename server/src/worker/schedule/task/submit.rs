@@ -36,7 +36,10 @@ impl Task {
             Work::Finish | Work::Marker(_) => driver.marker(&order)?.map(Part::plain),
             Work::Launch(call, range) => call.launch(driver, range, &order)?.map(Part::plain),
             Work::Copy { from, to } => driver.copy(from, to, &order)?.map(Part::plain),
-            Work::Fill(to, pattern) => driver.fill(to, pattern, &order)?.map(Part::plain),
+            Work::Fill(to, pattern) => {
+                self.parts.extend(driver.fill(to, pattern, &order)?.into_iter().map(Part::plain));
+                None
+            }
             Work::Migrate(objects, flags) => driver.migrate(objects, *flags, &order)?.map(Part::plain),
             Work::Write { to, data, runs: None, .. } => {
                 Some(Part::moving(driver.write(to, Host::Received(data.clone()), &order)?, 0, bytes))
