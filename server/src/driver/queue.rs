@@ -106,6 +106,11 @@ impl Queue {
         self.handle.0
     }
 
+    /// The driver's queue alone, which does not keep the `Context`.
+    pub(super) fn into_handle(self) -> Handle {
+        self.handle
+    }
+
     pub fn info(&self, name: u32) -> ClResult<Vec<u8>> {
         query(|size, value, out| {
             // SAFETY: the queue is live, and `query` passes a buffer with its size.

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use opencl_sys::*;
@@ -13,8 +13,8 @@ use telecl_proto::limits::{CHUNK_BYTES, SLAB_ALIGNMENT, SLOTS};
 use telecl_proto::shared::{Arena, Flow, WINDOWS};
 use telecl_proto::{ClResult, ensure};
 
-use super::api::{create, functions};
-use super::{Context, Queue};
+use super::Context;
+use super::pin::Pin;
 
 const POOL_BYTES: usize = SLOTS * CHUNK_BYTES;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -35,7 +35,7 @@ struct State {
 
 /// Room for one chunk.
 pub struct Slot {
-    pool: &'static Pool,
+    pub(super) pool: &'static Pool,
     index: usize,
 }
 
@@ -120,45 +120,6 @@ impl Drop for Window {
     fn drop(&mut self) {
         self.pin = None;
         self.arena.discard(&self.range);
-    }
-}
-
-owned!(Buffer, cl_mem, clReleaseMemObject);
-
-/// Has a GPU's driver lock pages, which makes its copies ten times as fast and keeps them from blocking.
-/// Mapping a buffer that lies over them does that. Drop it only while no transfer uses them.
-pub struct Pin {
-    queue: Queue,
-    buffer: Buffer,
-    mapped: usize,
-}
-
-impl Pin {
-    /// # Safety
-    /// The memory stays mapped for ever.
-    unsafe fn new(context: &Arc<Context>, address: usize, size: usize) -> ClResult<Self> {
-        let queue = Queue::new(context.clone(), context.device().clone(), 0, &[])?;
-        // SAFETY: by the caller's promise. No command uses the buffer, and the map invalidates
-        // instead of copying, so the driver does not write to the memory through it.
-        unsafe {
-            let buffer = Buffer(create(|code| {
-                Ok(cl!(clCreateBuffer(context.raw(), CL_MEM_USE_HOST_PTR, size, address as _, code)))
-            })?);
-            let (on, flags, none) = (queue.raw(), CL_MAP_WRITE_INVALIDATE_REGION, null_mut());
-            let mapped = create(|code| {
-                Ok(cl!(clEnqueueMapBuffer(on, buffer.0, CL_TRUE, flags, 0, size, 0, null(), none, code)))
-            })?;
-            Ok(Self { queue, buffer, mapped: mapped as usize })
-        }
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        if let Some(unmap) = functions().and_then(|table| table.clEnqueueUnmapMemObject) {
-            // SAFETY: this is the pointer that mapping the buffer gave.
-            unsafe { unmap(self.queue.raw(), self.buffer.0, self.mapped as _, 0, null(), null_mut()) };
-        }
     }
 }
 

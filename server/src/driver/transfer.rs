@@ -12,6 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::api::functions;
 use super::location::{Location, Place};
+use super::pin::PinUse;
 use super::{Event, Order, Queue, Slab, Slot};
 
 /// The worker's end of a transfer, packed.
@@ -26,6 +27,7 @@ pub enum Host {
 pub struct Transfer {
     pub event: Rc<Event>,
     host: Option<Host>,
+    _pin: Option<PinUse>,
 }
 
 impl Transfer {
@@ -101,13 +103,13 @@ impl Queue {
         };
         let to = room.get_mut(..from.extent().bytes()).ok_or(CL_INVALID_VALUE)?.as_mut_ptr().cast();
         // SAFETY: `to` has room for the packed box, and the `Transfer` keeps it until the command ends.
-        host.lend(order, || unsafe { self.read_to(from, to, Layout::packed(from.extent()), order) })
+        host.lend(self, order, || unsafe { self.read_to(from, to, Layout::packed(from.extent()), order) })
     }
 
     pub fn write(&self, to: &Location, host: Host, order: &Order) -> ClResult<Transfer> {
         let from = host.get(..to.extent().bytes()).ok_or(CL_INVALID_VALUE)?.as_ptr().cast_mut().cast();
         // SAFETY: `from` holds the packed box, and the `Transfer` keeps it until the command ends.
-        host.lend(order, || unsafe { self.write_from(to, from, Layout::packed(to.extent()), order) })
+        host.lend(self, order, || unsafe { self.write_from(to, from, Layout::packed(to.extent()), order) })
     }
 
     /// Writes these runs of a linear location, whose bytes are packed in `host`.
@@ -124,6 +126,7 @@ impl Queue {
             return self.write(only, host, order);
         }
         ensure(runs.iter().map(Range::len).sum::<usize>() <= host.len(), CL_INVALID_VALUE)?;
+        let _pin = host.pin(self);
         // After a failure halfway, the driver may still be reading it.
         let host = ManuallyDrop::new(host);
         let (mut from, mut events) = (host.as_ptr().cast_mut(), Vec::new());
@@ -134,7 +137,7 @@ impl Queue {
             from = from.wrapping_add(part.extent().bytes());
         }
         let event = self.marker(&order.after(events))?.ok_or(CL_OUT_OF_RESOURCES)?;
-        Ok(Transfer { event: event.into(), host: Some(ManuallyDrop::into_inner(host)) })
+        Ok(Transfer { event: event.into(), host: Some(ManuallyDrop::into_inner(host)), _pin })
     }
 
     host_transfer!(read_to, clEnqueueReadBuffer, clEnqueueReadBufferRect, clEnqueueReadImage, |svm, host| (
@@ -270,9 +273,19 @@ impl Slab {
 
 impl Host {
     /// Gives this memory to the command that `enqueue` makes.
-    fn lend(self, order: &Order, enqueue: impl FnOnce() -> ClResult<Option<Event>>) -> ClResult<Transfer> {
+    fn lend(
+        self,
+        queue: &Queue,
+        order: &Order,
+        enqueue: impl FnOnce() -> ClResult<Option<Event>>,
+    ) -> ClResult<Transfer> {
         ensure(order.with_event, CL_INVALID_OPERATION)?;
-        Ok(Transfer { event: enqueue()?.ok_or(CL_OUT_OF_RESOURCES)?.into(), host: Some(self) })
+        let _pin = self.pin(queue);
+        Ok(Transfer { event: enqueue()?.ok_or(CL_OUT_OF_RESOURCES)?.into(), host: Some(self), _pin })
+    }
+
+    fn pin(&self, queue: &Queue) -> Option<PinUse> {
+        if let Self::Staged(slot) = self { PinUse::new(queue, slot.pool) } else { None }
     }
 }
 

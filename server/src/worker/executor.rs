@@ -74,6 +74,7 @@ impl Executor {
                 self.link.as_deref(),
                 active.elapsed() >= SHORTEST_NAP,
             );
+            self.handlers.free_released_contexts();
             let kept = self.handlers.notices.sequencer.kept_bytes();
             ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
             let is_overflowing = active.elapsed() >= SHORTEST_NAP && self.reporter.printed.is_overflowing();

@@ -10,7 +10,7 @@ use telecl_proto::ClResult;
 use telecl_proto::v1::Id;
 
 use super::Handlers;
-use crate::driver::{Context, Location, Memory, Queue};
+use crate::driver::{Context, Location, Memory, Queue, unpin_released_contexts};
 use crate::worker::schedule::{HostQueue, Work};
 
 /// NVIDIA's driver fills a 3D image from the host, at 1 GB/s and before the call returns. From this size on,
@@ -18,9 +18,11 @@ use crate::worker::schedule::{HostQueue, Work};
 const DOUBLED_BYTES: usize = 1 << 20;
 
 impl Handlers {
-    /// A queue goes once its context has no other user.
-    pub(super) fn forget_idle_clearers(&mut self) {
+    /// Drops what the worker has made for itself in contexts that have no other user left. That can come
+    /// about with any command's end, and not only with a release.
+    pub fn free_released_contexts(&mut self) {
         self.clearers.retain(|queue| Arc::strong_count(&queue.driver.context) > 1);
+        unpin_released_contexts();
     }
 
     /// Runs the commands that `plan` gives, in order and before any later command of the context.

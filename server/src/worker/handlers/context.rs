@@ -34,6 +34,8 @@ impl Handlers {
                 mailbox.post(|this| this.notices.push(notice::Body::ContextMessage(message)));
             }
         });
+        // An earlier context may have been released in this very batch, and each takes much of a GPU's memory.
+        self.free_released_contexts();
         let devices = self.registry.get_all(&command.devices)?;
         self.account.claim(&devices)?;
         let context = Context::new(devices, &command.properties, command.wants_messages.then_some(listener))?;

@@ -178,7 +178,6 @@ impl Handlers {
         let id = id.ok_or(opencl_sys::CL_INVALID_VALUE)?;
         self.registry.remove(id);
         self.schedule.release_event(id);
-        self.forget_idle_clearers();
         Ok(None)
     }
 }

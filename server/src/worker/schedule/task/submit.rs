@@ -53,8 +53,10 @@ impl Task {
                 ))
             }
             Work::Read(from, _) => {
-                shared.bulk.prepare(&driver.context);
-                Some(Part::moving(driver.read(from, shared.bulk.room_for(bytes), &order)?, 0, bytes))
+                // Pinned memory is faster for a GPU, but small reads must leave slots for large ones.
+                let slot = queue.is_gpu.then(|| shared.bulk.download_slot(false)).flatten();
+                let host = slot.map_or_else(|| Host::Heap(vec![0; bytes]), Host::Staged);
+                Some(Part::moving(driver.read(from, host, &order)?, 0, bytes))
             }
             Work::Download(..) | Work::Upload(..) => return Err(CL_INVALID_OPERATION),
         };
@@ -80,7 +82,6 @@ impl Task {
         let (Work::Download(download, _), Some(event)) = (&mut self.work, self.event) else {
             return Err(CL_INVALID_OPERATION);
         };
-        shared.bulk.prepare(&queue.driver.context);
         while let Some((offset, piece)) = download.next_piece(event) {
             let Some(slot) =
                 (self.parts.len() < READ_AHEAD).then(|| shared.bulk.download_slot(is_due)).flatten()
@@ -104,7 +105,6 @@ impl Task {
         let (Work::Upload(upload, _), Some(event)) = (&mut self.work, self.event) else {
             return Err(CL_INVALID_OPERATION);
         };
-        shared.bulk.prepare(&queue.driver.context);
         for chunk in shared.bulk.take_arrived(event) {
             self.parts.push_back(Part::moving(upload.write(&queue.driver, chunk, &order)?, 0, 0));
         }
