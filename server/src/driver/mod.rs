@@ -6,6 +6,7 @@
 #[macro_use]
 mod api;
 mod context;
+mod crash;
 mod device;
 mod event;
 mod fill;
@@ -23,6 +24,7 @@ mod transfer;
 mod usm;
 
 pub use context::{Context, Listener};
+pub use crash::before_crash;
 pub use device::{Device, Platform, platforms};
 pub use event::{Event, Probe};
 pub use kernel::{Argument, Indirect, Kernel};

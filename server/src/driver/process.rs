@@ -57,3 +57,11 @@ pub fn is_unanswered(socket: BorrowedFd<'_>, patience: Duration) -> bool {
     (info.tcpi_retransmits > 0 || info.tcpi_probes > 1)
         && Duration::from_millis(info.tcpi_last_ack_recv.into()) > patience
 }
+
+/// How much of what was written to a socket its peer has not acknowledged yet.
+pub fn undelivered_bytes(socket: BorrowedFd<'_>) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one number.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes as usize
+}

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::link::{Bell, Link, spin};
@@ -14,6 +15,7 @@ use telecl_proto::v1::{Command, command, notice};
 use super::connections::Connections;
 use super::door::Setting;
 use super::handlers::Handlers;
+use super::outlet::Outlet;
 use super::printf::Capture;
 use super::registry::Registry;
 use super::report::Reporter;
@@ -32,8 +34,9 @@ const LONGEST_NAP: Duration = Duration::from_millis(100);
 
 pub struct Executor {
     connections: Arc<Connections>,
-    /// `None` while the client is absent. The device's work goes on.
+    /// The outlet's link, to be used without its lock. While the client is absent, the device's work goes on.
     link: Option<Arc<Link>>,
+    outlet: &'static Mutex<Outlet>,
     handlers: Handlers,
     reporter: Reporter,
     bell: &'static Bell,
@@ -43,15 +46,24 @@ impl Executor {
     pub fn new(platforms: &[Platform], setting: Setting, printed: Capture, bell: &'static Bell) -> Self {
         let Setting { connections, bulk, account, timer, terms, .. } = setting;
         let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, bell);
-        Self { connections, link: None, handlers, reporter: Reporter::new(printed), bell }
+        Self {
+            connections,
+            link: None,
+            outlet: Outlet::open(printed),
+            handlers,
+            reporter: Reporter::default(),
+            bell,
+        }
     }
 
     /// Returns when the client has said goodbye, or with the reason if it broke the protocol. End the
     /// process without dropping the executor: releasing objects waits for the device.
     pub fn run(&mut self) -> Result<()> {
         self.serve().inspect_err(|error| {
-            self.handlers.notices.push(notice::Body::Ended(format!("{error:#}")));
-            self.handlers.notices.flush(self.link.as_deref());
+            let mut outlet = self.outlet.lock();
+            let ended = notice::Body::Ended(format!("{error:#}"));
+            self.handlers.notices.drain(..).chain([ended]).for_each(|body| outlet.notices.push(body));
+            outlet.flush();
         })
     }
 
@@ -69,15 +81,13 @@ impl Executor {
             }
             moved |= self.handlers.take_results();
             moved |= self.handlers.schedule.advance();
-            let has_more = self.reporter.report(
-                &mut self.handlers,
-                self.link.as_deref(),
-                active.elapsed() >= SHORTEST_NAP,
-            );
+            let has_more =
+                self.reporter.report(&mut self.handlers, self.outlet, active.elapsed() >= SHORTEST_NAP);
             self.handlers.free_released_contexts();
-            let kept = self.handlers.notices.sequencer.kept_bytes();
+            let kept = self.outlet.lock().notices.sequencer.kept_bytes();
             ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
-            let is_overflowing = active.elapsed() >= SHORTEST_NAP && self.reporter.printed.is_overflowing();
+            let is_overflowing =
+                active.elapsed() >= SHORTEST_NAP && self.outlet.lock().printed.is_overflowing();
             ensure!(!is_overflowing, "its kernels have printed over a GiB that the client has not taken");
             if moved || has_more {
                 active = Instant::now();
@@ -103,9 +113,10 @@ impl Executor {
         let is_new = |link: &Arc<Link>| self.link.as_ref().is_none_or(|own| !Arc::ptr_eq(own, link));
         let Some(link) = self.connections.current().filter(is_new) else { return false };
         link.attend(true);
+        let mut outlet = self.outlet.lock();
         // A failure shows when it is next read.
-        let _ = self.handlers.notices.sequencer.kept().try_for_each(|batch| link.send(batch));
-        self.link = Some(link);
+        let _ = outlet.notices.sequencer.kept().try_for_each(|batch| link.send(batch));
+        (outlet.link, self.link) = (Some(link.clone()), Some(link));
         true
     }
 
@@ -120,7 +131,7 @@ impl Executor {
         match read {
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
                 self.connections.lose(link);
-                self.link = None;
+                (self.outlet.lock().link, self.link) = (None, None);
                 Ok(())
             }
             read => Ok(read?),
@@ -135,7 +146,9 @@ impl Executor {
     fn take_batch(&mut self, message: Bytes) -> Result<ControlFlow<()>> {
         let bytes = message.len();
         let batch = Batch::<Command>::decode(message)?;
-        if self.handlers.notices.sequencer.receive(batch.sequence, batch.acknowledged, bytes)? {
+        let is_new =
+            self.outlet.lock().notices.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
+        if is_new {
             self.handlers.preview(&batch.items);
             for command in batch.items {
                 if let Some(command::Body::Goodbye(_)) = command.body {

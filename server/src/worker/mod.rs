@@ -12,6 +12,7 @@ pub mod fuzz;
 mod handlers;
 mod includes;
 mod notices;
+mod outlet;
 mod printf;
 mod ptx;
 mod registry;

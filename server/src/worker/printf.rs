@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, OFlags};
 
+use super::outlet::{LAST_OUTPUT_TIME, send_last_output};
+use crate::driver::before_crash;
 use crate::driver::process::flush_c_streams;
 
 const PART_BYTES: usize = 1 << 20;
@@ -18,11 +20,19 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// Also sees to it that a crash does not lose what has been printed. Call it before any driver is loaded.
     pub fn stdout() -> io::Result<Self> {
         let file = File::from(rustix::fs::memfd_create("stdout", MemfdFlags::CLOEXEC)?);
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
         rustix::stdio::dup2_stdout(&file)?;
+        before_crash(send_last_output, LAST_OUTPUT_TIME)?;
         Ok(Self { file, read: 0 })
+    }
+
+    /// Whether anything has ever been printed.
+    pub fn has_had_any(&self) -> bool {
+        flush_c_streams();
+        self.file.metadata().is_ok_and(|file| file.len() > 0)
     }
 
     /// Whether kernels print so much faster than the client takes it that the session must end.

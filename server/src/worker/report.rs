@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use telecl_proto::link::Link;
+use parking_lot::Mutex;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::v1::Patch;
 use telecl_proto::v1::notice::Body;
 
 use super::handlers::Handlers;
 use super::notices::Notices;
-use super::printf::Capture;
+use super::outlet::Outlet;
 use super::registry::Registry;
 use super::schedule::Written;
 use crate::driver::Slab;
@@ -20,8 +20,8 @@ use crate::driver::Slab;
 /// Patches and output wait while this much is unacknowledged.
 const KEPT_BYTES: usize = 16 << 20;
 
+#[derive(Default)]
 pub struct Reporter {
-    pub printed: Capture,
     /// What is still to be searched for changes.
     sweep: VecDeque<(Arc<Slab>, Range<usize>)>,
     /// The news that waits for that, each with whether it is quiet.
@@ -29,12 +29,8 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(printed: Capture) -> Self {
-        Self { printed, sweep: VecDeque::new(), held: Vec::new() }
-    }
-
     /// Sends what is due. Returns whether there is more to do at once.
-    pub fn report(&mut self, handlers: &mut Handlers, link: Option<&Link>, napped: bool) -> bool {
+    pub fn report(&mut self, handlers: &mut Handlers, outlet: &Mutex<Outlet>, napped: bool) -> bool {
         let Handlers { schedule, notices, registry, bulk, account, .. } = handlers;
         if napped {
             schedule.note_started();
@@ -43,41 +39,39 @@ impl Reporter {
             let written = schedule.take_news(&mut self.held);
             self.sweep = plan_sweep(registry, written);
         }
-        let has_room = |notices: &Notices| {
-            notices.sequencer.kept_bytes() < KEPT_BYTES && link.is_some_and(|link| !link.is_write_blocked())
+        let (allowance, mut outlet) = (account.review(), outlet.lock());
+        notices.drain(..).for_each(|body| outlet.notices.push(body));
+        let has_room = |outlet: &Outlet| {
+            outlet.notices.sequencer.kept_bytes() < KEPT_BYTES
+                && outlet.link.as_ref().is_some_and(|link| !link.is_write_blocked())
         };
         let mut is_printing = napped || !self.held.is_empty();
-        while is_printing && has_room(notices) {
-            let text = self.printed.take();
-            is_printing = text.is_some();
-            text.into_iter().for_each(|text| notices.push(Body::Output(text.into())));
-            if is_printing {
-                notices.flush(link);
-            }
+        while is_printing && has_room(&outlet) {
+            is_printing = outlet.send_output();
         }
-        if has_room(notices) {
-            self.sweep_on(notices);
+        if has_room(&outlet) {
+            self.sweep_on(&mut outlet.notices);
         }
         let is_through = self.sweep.is_empty() && (!is_printing || self.held.is_empty());
         if is_through {
             for (body, quiet) in self.held.drain(..) {
                 if quiet {
-                    notices.push_quietly(body)
+                    outlet.notices.push_quietly(body)
                 } else {
-                    notices.push(body)
+                    outlet.notices.push(body)
                 }
                 // Keeps a run of small reads from growing into one huge message.
-                if notices.sequencer.open_bytes() > 1 << 20 {
-                    notices.flush(link);
+                if outlet.notices.sequencer.open_bytes() > 1 << 20 {
+                    outlet.flush();
                 }
             }
         }
-        if let Some(allowance) = account.review() {
-            notices.push(Body::Allowance(allowance));
+        if let Some(allowance) = allowance {
+            outlet.notices.push(Body::Allowance(allowance));
         }
-        notices.add_freed(bulk.take_freed(), || bulk.is_crowded());
-        notices.flush(link);
-        if is_through { schedule.has_news() } else { has_room(notices) }
+        outlet.notices.add_freed(bulk.take_freed(), || bulk.is_crowded());
+        outlet.flush();
+        if is_through { schedule.has_news() } else { has_room(&outlet) }
     }
 
     /// Goes on until the batch is worth sending, or until other commands should have a turn.

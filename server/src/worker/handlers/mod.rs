@@ -22,7 +22,6 @@ use telecl_proto::v1::{Command, Failure, Id, Reply, notice, reply};
 
 use super::account::Account;
 use super::bulk::Bulk;
-use super::notices::Notices;
 use super::registry::{Object, Registry};
 use super::schedule::{HostQueue, Schedule};
 use super::timer::Timer;
@@ -36,7 +35,8 @@ type Sequel = Box<dyn FnOnce(&mut Handlers) + Send>;
 pub struct Handlers {
     pub registry: Registry,
     pub schedule: Schedule,
-    pub notices: Notices,
+    /// Replies and other notices, which the next report sends first.
+    pub notices: Vec<notice::Body>,
     pub bulk: Arc<Bulk>,
     pub account: Account,
     timer: Option<Arc<Timer>>,
@@ -75,11 +75,10 @@ impl Handlers {
         bell: &'static Bell,
     ) -> Self {
         let (sender, sequels) = mpsc::channel();
-        let (schedule, notices) = (Schedule::new(bulk.clone(), timer.clone()), Notices::default());
         Self {
             registry,
-            schedule,
-            notices,
+            schedule: Schedule::new(bulk.clone(), timer.clone()),
+            notices: Vec::new(),
             bulk,
             account,
             timer,

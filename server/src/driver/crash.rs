@@ -1,0 +1,67 @@
+//! A moment's delay before a kernel or a driver ends the process, in which another thread can do a last job.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use telecl_proto::link::Bell;
+
+const FATAL_SIGNALS: [c_int; 6] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT];
+
+struct Watcher {
+    crashed: Bell,
+    done: Bell,
+    patience: Duration,
+    /// A compiler's child shares the bells until it has started its program.
+    pid: u32,
+}
+
+static WATCHER: OnceLock<Watcher> = OnceLock::new();
+
+/// Has a fatal signal, or a call of C's `exit`, wait up to `patience` for `job`. Call it once, before any
+/// driver is loaded, so that a driver's own handlers come first.
+pub fn before_crash(job: fn(), patience: Duration) -> io::Result<()> {
+    let watcher = Watcher { crashed: Bell::new()?, done: Bell::new()?, patience, pid: std::process::id() };
+    let watcher = WATCHER.get_or_init(|| watcher);
+    std::thread::Builder::new().name("crash".into()).spawn(move || {
+        await_ring(&watcher.crashed, None);
+        job();
+        watcher.done.ring();
+    })?;
+    // SAFETY: zeros are a valid action, and both functions make only system calls that a handler may make.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = on_signal as extern "C" fn(c_int) as usize;
+        action.sa_flags = libc::SA_ONSTACK;
+        for signal in FATAL_SIGNALS {
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+        libc::atexit(await_job);
+    }
+    Ok(())
+}
+
+/// Unlike `Bell::wait`, it outlasts signals and leaves the bell ringing, for other threads that crash too.
+fn await_ring(bell: &Bell, patience: Option<Duration>) {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(bell, PollFlags::IN)], patience.as_ref()));
+}
+
+extern "C" fn await_job() {
+    if let Some(watcher) = WATCHER.get().filter(|watcher| watcher.pid == std::process::id()) {
+        watcher.crashed.ring();
+        await_ring(&watcher.done, Some(watcher.patience));
+    }
+}
+
+extern "C" fn on_signal(signal: c_int) {
+    await_job();
+    // SAFETY: a handler may make both calls. The signal ends the process as soon as this returns.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
