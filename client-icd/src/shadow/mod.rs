@@ -1,6 +1,7 @@
 //! SVM and USM as shadow allocations: the driver allocates a slab, the client maps memory at the same
 //! address, and pointers stored in it then mean the same on both sides.
 
+mod gated;
 mod ranges;
 mod reach;
 mod slab;

@@ -9,6 +9,7 @@ use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Await, Patch, Span};
 
+use super::gated::{Gated, WeakList};
 use super::{Allocation, Shadow, Slab, meet, span};
 use crate::session::{Completion, Session};
 
@@ -19,7 +20,7 @@ const SPANS: usize = 1024;
 #[derive(Clone, Default)]
 pub struct Listed(Vec<(Weak<Slab>, Ranges)>);
 
-type Ranges = Arc<[Range<usize>]>;
+pub(super) type Ranges = Arc<[Range<usize>]>;
 
 impl Listed {
     pub fn new(mut allocations: Vec<Arc<Allocation>>) -> Self {
@@ -35,16 +36,17 @@ impl Listed {
 
 #[derive(Default)]
 pub struct Reach {
-    areas: Vec<Area>,
+    pub(super) areas: Vec<Area>,
     allocations: Vec<Arc<Allocation>>,
     /// It reaches all USM of these kinds, even what is allocated while it waits.
-    kinds: u32,
+    pub(super) kinds: u32,
 }
 
-struct Area {
-    slab: Arc<Slab>,
-    ranges: Ranges,
-    is_written: bool,
+#[derive(Clone)]
+pub(super) struct Area {
+    pub slab: Arc<Slab>,
+    pub ranges: Ranges,
+    pub is_written: bool,
 }
 
 impl Reach {
@@ -84,6 +86,10 @@ impl Reach {
         self.areas.iter().filter(is_named).flat_map(spans).collect()
     }
 
+    pub(super) fn twinned(&self) -> impl Iterator<Item = &Area> {
+        self.areas.iter().filter(|area| area.slab.twin.is_some())
+    }
+
     fn includes(&self, allocation: &Allocation) -> bool {
         let meets = |area: &Area| area.ranges.iter().any(|range| meet(range, &allocation.range));
         self.kinds & allocation.kind().bit() != 0 || self.areas.iter().any(meets)
@@ -92,7 +98,7 @@ impl Reach {
 
 /// A command's hold on its reach. It is dropped when the command ends.
 pub struct Use {
-    reach: Reach,
+    pub(super) reach: Reach,
     /// The slabs of its kinds, as they were when it was enqueued.
     _slabs: Vec<Arc<Slab>>,
     /// Unset while the command is being enqueued.
@@ -101,9 +107,8 @@ pub struct Use {
 
 #[derive(Default)]
 pub(super) struct Uses {
-    all: Vec<Weak<Use>>,
-    /// How many were left when the ended ones were last taken out.
-    kept: usize,
+    all: WeakList<Use>,
+    gated: Gated,
 }
 
 impl Shadow {
@@ -112,21 +117,16 @@ impl Shadow {
         let using = Arc::new(Use { _slabs: self.slabs_of(reach.kinds), reach, completion: OnceLock::new() });
         // Listed first, so that a user event which is set meanwhile cannot miss it.
         let mut uses = self.uses.lock();
-        if uses.all.len() > 2 * uses.kept + 16 {
-            uses.all.retain(|using| using.strong_count() > 0);
-            uses.kept = uses.all.len();
-        }
-        uses.all.push(Arc::downgrade(&using));
+        uses.all.push(&using);
+        uses.gated.add(&using);
         drop(uses);
-        self.publish([&using.reach]).map(|()| using)
+        self.publish(&using.reach).map(|()| using)
     }
 
     /// Sends the host's changes to what commands that wait for a user event will reach.
     pub fn publish_for_gated(&self) -> ClResult {
-        let uses = self.unfinished();
-        let is_gated =
-            |using: &&Arc<Use>| using.completion.get().is_none_or(|command| command.gate.is_some());
-        self.publish(uses.iter().filter(is_gated).map(|using| &using.reach))
+        let reach = self.uses.lock().gated.reach();
+        self.publish(&reach)
     }
 
     /// Waits for the commands that can reach an allocation.
@@ -138,7 +138,7 @@ impl Shadow {
     }
 
     fn unfinished(&self) -> Vec<Arc<Use>> {
-        self.uses.lock().all.iter().filter_map(Weak::upgrade).collect()
+        self.uses.lock().all.live().collect()
     }
 
     fn slabs_of(&self, kinds: u32) -> Vec<Arc<Slab>> {
@@ -150,15 +150,12 @@ impl Shadow {
         slabs
     }
 
-    fn publish<'a>(&self, reaches: impl IntoIterator<Item = &'a Reach>) -> ClResult {
-        let (mut kinds, mut ranges) = (0, Vec::new());
-        for reach in reaches {
-            kinds |= reach.kinds;
-            for area in reach.areas.iter().filter(|area| area.slab.twin.is_some()) {
-                ranges.extend(area.ranges.iter().map(|range| (&area.slab, range.clone())));
-            }
+    fn publish(&self, reach: &Reach) -> ClResult {
+        let mut ranges = Vec::new();
+        for area in reach.twinned() {
+            ranges.extend(area.ranges.iter().map(|range| (&area.slab, range.clone())));
         }
-        let whole = self.slabs_of(kinds);
+        let whole = self.slabs_of(reach.kinds);
         ranges.extend(whole.iter().map(|slab| (slab, slab.range.clone())));
         ranges.sort_by_key(|(_, range)| range.start);
         for group in ranges.chunk_by(|a, b| Arc::ptr_eq(a.0, b.0)) {
