@@ -6,9 +6,12 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
 
 use super::Owner;
+use crate::link::descriptor::above_stdio;
 
 const USER_MODE_ONLY: libc::c_int = 1;
 const API: u64 = 0xAA;
@@ -46,44 +49,61 @@ struct Scan {
 
 struct Kernel {
     faults: OwnedFd,
-    pagemap: File,
+    pagemap: OwnedFd,
     /// Both descriptors are about this process's memory, even in a forked child.
     pid: u32,
 }
 
-fn kernel() -> Option<&'static Kernel> {
-    static KERNEL: OnceLock<Option<Kernel>> = OnceLock::new();
-    let open = || {
+impl Kernel {
+    /// The descriptors are shared by all watches, and closed with the last.
+    fn shared() -> Option<Arc<Self>> {
+        static OPEN: Mutex<Weak<Kernel>> = Mutex::new(Weak::new());
+        let mut open = OPEN.lock();
+        let kernel =
+            open.upgrade().filter(|kernel| kernel.is_own()).or_else(|| Self::open().map(Arc::new))?;
+        *open = Arc::downgrade(&kernel);
+        Some(kernel)
+    }
+
+    fn open() -> Option<Self> {
         // SAFETY: the first call takes only flags and gives a new descriptor; the second takes three words.
         let faults = unsafe {
             let fd = libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC | USER_MODE_ONLY);
-            let faults = (fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))?;
+            let faults = above_stdio((fd >= 0).then(|| OwnedFd::from_raw_fd(fd as i32))?).ok()?;
             let mut api = [API, FEATURE_WP_UNPOPULATED | FEATURE_WP_ASYNC, 0];
             (libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &raw mut api) == 0).then_some(faults)?
         };
-        Some(Kernel { faults, pagemap: File::open("/proc/self/pagemap").ok()?, pid: std::process::id() })
-    };
-    KERNEL.get_or_init(open).as_ref().filter(|kernel| kernel.pid == std::process::id())
+        let pagemap = above_stdio(File::open("/proc/self/pagemap").ok()?.into()).ok()?;
+        Some(Self { faults, pagemap, pid: std::process::id() })
+    }
+
+    fn is_own(&self) -> bool {
+        self.pid == std::process::id()
+    }
 }
 
 /// Watches a range of private, anonymous memory.
 pub struct Watch {
     range: Range<usize>,
+    kernel: Arc<Kernel>,
     _owner: Owner,
 }
 
 impl Watch {
-    /// Opens what watching takes, and says whether the kernel and its system-call filter allow it.
+    /// Opens what watching takes for the rest of the process's life, and says whether the kernel and its
+    /// system-call filter allow it. A worker calls it before it is confined. The client library must not.
     pub fn is_possible() -> bool {
-        kernel().is_some()
+        static KEPT: OnceLock<Option<Arc<Kernel>>> = OnceLock::new();
+        KEPT.get_or_init(Kernel::shared).is_some()
     }
 
     /// `range` stays mapped while `owner` lives. The kernel refuses one that is not whole pages.
     pub fn new(range: Range<usize>, owner: Owner) -> Option<Self> {
+        let kernel = Kernel::shared()?;
         let mut register = [range.start as u64, range.len() as u64, REGISTER_MODE_WP, 0];
         // SAFETY: the call takes four words, and this mode changes nothing that a program can see.
-        let code = unsafe { libc::ioctl(kernel()?.faults.as_raw_fd(), UFFDIO_REGISTER, &raw mut register) };
-        (code == 0).then(|| Self { range, _owner: owner })
+        let code = unsafe { libc::ioctl(kernel.faults.as_raw_fd(), UFFDIO_REGISTER, &raw mut register) };
+        (code == 0).then(|| Self { range, kernel, _owner: owner })
     }
 
     /// Reports the pages around these offsets that may have been written since they were last
@@ -108,10 +128,9 @@ impl Watch {
                 ..Scan::default()
             };
             // SAFETY: `scan` is what the call takes, and `regions` has the room that it states.
-            let ask = |kernel: &Kernel| unsafe {
-                libc::ioctl(kernel.pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut scan)
-            };
-            let Ok(count) = usize::try_from(kernel().map_or(-1, ask)) else {
+            let mut ask =
+                || unsafe { libc::ioctl(self.kernel.pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut scan) };
+            let Ok(count) = usize::try_from(if self.kernel.is_own() { ask() } else { -1 }) else {
                 return report(start - self.range.start..end - self.range.start);
             };
             for &[from, to, _] in &regions[..count] {
@@ -125,9 +144,9 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         let range = [self.range.start as u64, self.range.len() as u64];
-        if let Some(kernel) = kernel() {
+        if self.kernel.is_own() {
             // SAFETY: the call takes two words. If it fails, the range is only watched in vain.
-            unsafe { libc::ioctl(kernel.faults.as_raw_fd(), UFFDIO_UNREGISTER, &raw const range) };
+            unsafe { libc::ioctl(self.kernel.faults.as_raw_fd(), UFFDIO_UNREGISTER, &raw const range) };
         }
     }
 }
