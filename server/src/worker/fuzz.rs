@@ -36,6 +36,9 @@ const BUFFER: Option<Id> = id(6);
 const IMAGE: Option<Id> = id(7);
 const SLABS: [Option<Id>; 2] = [id(8), id(9)];
 const GATE: Option<Id> = id(10);
+const EVENT: Option<Id> = id(11);
+/// The ids of what `objects` makes, in its order.
+const OBJECTS: [Option<Id>; 7] = [QUEUES[0], QUEUES[1], BUFFER, IMAGE, SLABS[0], SLABS[1], GATE];
 /// An address below twice this stands for one in the two slabs.
 const SIZE: u64 = 1 << 19;
 
@@ -113,8 +116,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [argument::Value::Svm(SIZE + 8), argument::Value::Data(data.slice(..4)), argument::Value::Local(8)];
     let arguments = values.map(|value| Argument { value: Some(value) }).into();
     let kernel = Some(BoundKernel { program: PROGRAM, arguments, indirect: vec![8], ..Default::default() });
+    let launch = Launch { kernel: kernel.clone(), dimensions: 1, global: small, ..Default::default() };
     let works = [
-        Work::Launch(Launch { kernel: kernel.clone(), dimensions: 1, global: small, ..Default::default() }),
+        Work::Launch(launch.clone()),
         Work::Read(Read { from: image, region: small, ..Default::default() }),
         Work::Read(Read { from: svm, region: large, mirror: 64, deferred: true }),
         Work::Write(Write { to: buffer, region: small, data: Some(data.clone()), ..Default::default() }),
@@ -126,7 +130,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let enqueues = works.into_iter().zip(QUEUES.into_iter().cycle()).map(|(work, queue)| {
         let (wait_for, writes) = (GATE.into_iter().collect(), vec![Span { address: SIZE, size: 64 }]);
-        Body::Enqueue(Enqueue { queue, event: id(11), wait_for, work: Some(work), writes, quiet: false })
+        Body::Enqueue(Enqueue { queue, event: EVENT, wait_for, work: Some(work), writes, quiet: false })
     });
     let others = [
         Body::CreateSubBuffer(CreateSubBuffer { id: id(12), parent: BUFFER, flags: 0, origin: 128, size: 8 }),
@@ -143,21 +147,39 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Body::Forget(Span { address: 64, size: 9000 }),
         Body::Release(Release { id: BUFFER }),
     ];
-    let chunk = Chunk { transfer: id(11), data, runs: vec![5, 16], count: 1, ..Chunk::default() };
-    let batch = |body| {
-        let bodies = [
-            body,
-            Body::SetUserEvent(SetUserEvent { id: GATE, status: 0 }),
-            Body::Fetch(Fetch { event: id(11) }),
-        ];
-        let commands = bodies.map(|body| Command { call: 1, body: Some(body) }).into();
+    let chunk = Chunk { transfer: EVENT, data, runs: vec![5, 16], count: 1, ..Chunk::default() };
+    let batch = |bodies: Vec<Body>| {
+        let last =
+            [Body::SetUserEvent(SetUserEvent { id: GATE, status: 0 }), Body::Fetch(Fetch { event: EVENT })];
+        let commands =
+            bodies.into_iter().chain(last).map(|body| Command { call: 1, body: Some(body) }).collect();
         [
             CommandBatch { commands, ..Default::default() }.encode_to_vec(),
             Chunks { chunks: vec![chunk.clone()] }.encode_to_vec(),
         ]
         .concat()
     };
-    enqueues.chain(others).chain(objects()).map(batch).collect()
+    let enqueues: Vec<_> = enqueues.collect();
+    let remade = remaking(&enqueues, launch).into_iter().map(batch);
+    enqueues.into_iter().chain(others).chain(objects()).map(|body| batch(vec![body])).chain(remade).collect()
+}
+
+/// Sequences that use an object, release its id, make it again and use that. The first use is either held or not.
+fn remaking(enqueues: &[Body], launch: Launch) -> Vec<Vec<Body>> {
+    let mut on_buffer = launch;
+    if let Some(kernel) = &mut on_buffer.kernel {
+        kernel.arguments[0].value = BUFFER.map(argument::Value::Memory);
+    }
+    let work = Some(Work::Launch(on_buffer));
+    let on_buffer = Body::Enqueue(Enqueue { queue: QUEUES[0], work, ..Enqueue::default() });
+    let mut sequences = Vec::new();
+    for used in enqueues.iter().chain([&on_buffer]) {
+        for (id, made) in OBJECTS.into_iter().zip(objects()) {
+            let released = [id, EVENT].map(|id| Body::Release(Release { id }));
+            sequences.push([vec![used.clone()], released.into(), vec![made, used.clone()]].concat());
+        }
+    }
+    sequences
 }
 
 /// Puts small addresses in the slabs, and returns whether the command is one to run.
@@ -205,7 +227,7 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
 }
 
 pub fn commands(input: &[u8]) {
-    let (Ok(mut batch), Ok(Chunks { chunks })) =
+    let (Ok(batch), Ok(Chunks { chunks })) =
         (Batch::<Command>::decode(Bytes::copy_from_slice(input)), Chunks::decode(input))
     else {
         return;
@@ -224,7 +246,6 @@ pub fn commands(input: &[u8]) {
     objects()
         .into_iter()
         .for_each(|body| handlers.handle(Command { call: 0, body: Some(body) }).expect("a valid command"));
-    let slabs = SLABS.map(|id| handlers.registry.get::<Arc<Slab>>(id).map_or(0, |slab| slab.address as u64));
 
     let (turns, free) = &mut *slots.borrow_mut();
     let transfers: Vec<_> = chunks.iter().filter_map(|chunk| chunk.transfer).collect();
@@ -233,12 +254,23 @@ pub fn commands(input: &[u8]) {
         turns[slot as usize] += 1;
         bulk.deliver(Chunk { slot, turn: turns[slot as usize], ..chunk }).expect("a chunk in its turn");
     }
-    batch.items.retain_mut(|command| command.body.as_mut().is_some_and(|body| adapt(body, slabs)));
     handlers.preview(&batch.items);
-    let _ = batch
-        .items
-        .into_iter()
-        .try_for_each(|command| handlers.handle(command).map(|()| _ = handlers.schedule.advance()));
+    for mut command in batch.items {
+        // A slab that is made again lies somewhere else.
+        let slabs =
+            SLABS.map(|id| handlers.registry.get::<Arc<Slab>>(id).map_or(0, |slab| slab.address as u64));
+        if !command.body.as_mut().is_some_and(|body| adapt(body, slabs)) {
+            continue;
+        }
+        // Not every time, so that a command can be released and replaced before the schedule has moved.
+        let advances = command.call % 2 == 1;
+        if handlers.handle(command).is_err() {
+            break;
+        }
+        if advances {
+            handlers.schedule.advance();
+        }
+    }
     loop {
         let mut moved = handlers.schedule.advance();
         while let Some(frame) = bulk.next_chunk(&mut Encoder::default()) {
