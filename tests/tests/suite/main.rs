@@ -8,9 +8,11 @@ mod discovery;
 mod drivers;
 mod faults;
 mod field;
+mod gpu;
 mod guest;
 mod headers;
 mod identities;
+mod last_output;
 mod lifecycle;
 mod limits;
 mod monitoring;
@@ -190,9 +192,11 @@ fn main() -> Result<ExitCode> {
         drivers::TESTS,
         faults::TESTS,
         field::TESTS,
+        gpu::TESTS,
         guest::TESTS,
         headers::TESTS,
         identities::TESTS,
+        last_output::TESTS,
         lifecycle::TESTS,
         limits::TESTS,
         monitoring::TESTS,

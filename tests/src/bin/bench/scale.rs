@@ -1,5 +1,6 @@
 //! Time and memory as the work grows, and what a session costs when there is none.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,12 +10,24 @@ use crate::usage::{cpu_seconds, mib};
 use crate::{Tools, heading, row, settle};
 
 /// A scenario that pauses before and after its work, what its number counts, and the numbers to try.
-const WORK: [(&str, &str, &[usize]); 5] = [
+const WORK: [(&str, &str, &[usize]); 9] = [
     ("launch_without_waiting", "Launches without a wait", &[100_000, 1_000_000, 2_000_000]),
     ("hold_many_objects", "Buffers and kernels at once", &[10_000, 100_000]),
     ("move_a_huge_buffer", "MiB written and read", &[256, 2048]),
     ("use_much_coarse_memory", "MiB of coarse-grained SVM", &[1024, 4096]),
     ("use_many_coarse_allocations", "SVM allocations of 128 bytes", &[100_000, 1_000_000]),
+    ("keep_many_maps_open", "Open maps", &[10_000, 40_000]),
+    ("gate_many_svm_launches", "SVM launches, each behind a user event", &[1000, 10_000]),
+    ("wait_for_a_long_list", "User events in one wait list", &[10_000, 100_000]),
+    ("hold_many_sub_buffers", "Sub-buffers at once", &[10_000, 40_000]),
+];
+
+/// A scenario that makes 2,000 round trips beside idle commands, what they are, and the numbers to try.
+const BESIDE: [(&str, &str, &[usize]); 4] = [
+    ("work_beside_held_commands", "Held commands, out of order", &[0, 20_000]),
+    ("work_beside_a_held_queue", "Held commands, in order", &[20_000]),
+    ("work_beside_many_queues", "Queues with a held command", &[20_000]),
+    ("work_beside_submitted_commands", "Commands behind a running kernel, out of order", &[0, 20_000]),
 ];
 
 pub fn measure(tools: &Tools) -> Result<()> {
@@ -43,7 +56,26 @@ pub fn measure(tools: &Tools) -> Result<()> {
             row(&cells);
         }
     }
+    beside_idle_commands(&server, &scenarios)?;
     at_rest(tools)
+}
+
+fn beside_idle_commands(server: &Server, scenarios: &Path) -> Result<()> {
+    heading("2,000 small blocking reads over TLS", &["Beside", "Amount", "Seconds"]);
+    for (scenario, name, amounts) in BESIDE {
+        for amount in amounts {
+            let mut client = Dialogue::start(server.client(scenarios).args([scenario, &amount.to_string()]))?;
+            client.expect("before")?;
+            settle();
+            let started = Instant::now();
+            client.resume()?;
+            client.expect("after")?;
+            row(&[name.into(), amount.to_string(), format!("{:.2}", started.elapsed().as_secs_f64())]);
+            client.resume()?;
+            client.finish()?.success()?;
+        }
+    }
+    Ok(())
 }
 
 fn at_rest(tools: &Tools) -> Result<()> {
