@@ -18,7 +18,7 @@ use telecl_proto::v1::*;
 
 use super::account::Account;
 use super::bulk::Bulk;
-use super::function::{Function, Program};
+use super::function::{Program, inspect};
 use super::handlers::Handlers;
 use super::registry::Registry;
 use crate::control::Terms;
@@ -60,8 +60,9 @@ fn fixture() -> Fixture {
     let source = b"kernel void k(global int *p, int n, local int *l) {}";
     let driver = Arc::new(driver::Program::from_source(&context, source).expect("a program"));
     driver.build(&[], Some(b"-cl-kernel-arg-info")).expect("a build");
-    let functions = Function::all(&driver, &context.devices, &Default::default()).expect("a kernel");
-    let functions = functions.into_iter().map(|(function, _)| Rc::new(function)).collect::<Vec<_>>().into();
+    let functions = inspect(&driver, &context, &mut ProgramState::default());
+    assert_eq!(functions.len(), 1);
+    let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
     let bell = Box::leak(Box::new(Bell::new().expect("a bell")));
     Fixture {
         program: Rc::new(Program { driver, context: context.clone(), functions }),
