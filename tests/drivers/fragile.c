@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-static __typeof__(clGetProgramInfo)* program_info;
-static __typeof__(clCreateKernelsInProgram)* create_kernels;
+static __typeof__(clGetProgramInfo) *program_info;
+static __typeof__(clCreateKernelsInProgram) *create_kernels;
 
 static void require_executable(cl_program program) {
   cl_device_id device = NULL;
@@ -17,17 +17,17 @@ static void require_executable(cl_program program) {
   if (status != CL_BUILD_SUCCESS || type != CL_PROGRAM_BINARY_TYPE_EXECUTABLE) abort();
 }
 
-static cl_int checked_info(cl_program program, cl_program_info name, size_t size, void* value, size_t* out) {
+static cl_int checked_info(cl_program program, cl_program_info name, size_t size, void *value, size_t *out) {
   if (name == CL_PROGRAM_NUM_KERNELS || name == CL_PROGRAM_KERNEL_NAMES) require_executable(program);
   return program_info(program, name, size, value, out);
 }
 
-static cl_int checked_kernels(cl_program program, cl_uint room, cl_kernel* kernels, cl_uint* count) {
+static cl_int checked_kernels(cl_program program, cl_uint room, cl_kernel *kernels, cl_uint *count) {
   require_executable(program);
   return create_kernels(program, room, kernels, count);
 }
 
-static void* wrap(const char* name, void* found) {
+static void *wrap(const char *name, void *found) {
   WRAP(clGetProgramInfo, program_info, checked_info);
   WRAP(clCreateKernelsInProgram, create_kernels, checked_kernels);
   return found;

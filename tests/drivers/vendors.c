@@ -17,17 +17,17 @@ static const cl_name_version EXTENSIONS[] = {
     {CL_MAKE_VERSION(1, 0, 0), "cl_intel_subgroup_matrix_multiply_accumulate_tf32"},
 };
 
-static __typeof__(clGetDeviceInfo)* device_info;
-static __typeof__(clGetPlatformInfo)* platform_info;
+static __typeof__(clGetDeviceInfo) *device_info;
+static __typeof__(clGetPlatformInfo) *platform_info;
 
-static cl_int give(const void* answer, size_t length, size_t room, void* value, size_t* size) {
+static cl_int give(const void *answer, size_t length, size_t room, void *value, size_t *size) {
   if (value && room < length) return CL_INVALID_VALUE;
   if (value) memcpy(value, answer, length);
   if (size) *size = length;
   return CL_SUCCESS;
 }
 
-static cl_int ask_device(cl_device_id device, cl_device_info name, size_t room, void* value, size_t* size) {
+static cl_int ask_device(cl_device_id device, cl_device_info name, size_t room, void *value, size_t *size) {
   char names[1024] = "";
   switch (name) {
     case CL_DEVICE_EXTENSIONS:
@@ -46,13 +46,13 @@ static cl_int ask_device(cl_device_id device, cl_device_info name, size_t room, 
   }
 }
 
-static cl_int ask_platform(cl_platform_id platform, cl_platform_info name, size_t room, void* value,
-                           size_t* size) {
+static cl_int ask_platform(cl_platform_id platform, cl_platform_info name, size_t room, void *value,
+                           size_t *size) {
   if (name != CL_PLATFORM_EXTENSIONS_WITH_VERSION) return platform_info(platform, name, room, value, size);
   return give(EXTENSIONS, sizeof *EXTENSIONS, room, value, size);
 }
 
-static void* wrap(const char* name, void* found) {
+static void *wrap(const char *name, void *found) {
   WRAP(clGetDeviceInfo, device_info, ask_device);
   WRAP(clGetPlatformInfo, platform_info, ask_platform);
   return found;

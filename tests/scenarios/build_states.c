@@ -5,22 +5,22 @@
 
 #define NEEDS_N "kernel void k(global int *v) { *v = N; }"
 
-static cl_int build(cl_program program, const cl_device_id* only, const char* options) {
+static cl_int build(cl_program program, const cl_device_id *only, const char *options) {
   return clBuildProgram(program, only != NULL, only, options, NULL, NULL);
 }
 
-static cl_program compiled(cl_program program, const cl_device_id* only) {
+static cl_program compiled(cl_program program, const cl_device_id *only) {
   OK(clCompileProgram(program, only != NULL, only, "-DN=1", 0, NULL, NULL, NULL, NULL));
   return program;
 }
 
-static cl_program linked(cl_program input, const cl_device_id* only, const char* options) {
+static cl_program linked(cl_program input, const cl_device_id *only, const char *options) {
   return MAKE(clLinkProgram, context, only != NULL, only, options, 1, &input, NULL, NULL);
 }
 
 static cl_program from_binary_of(cl_program program) {
   const size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
-  const unsigned char* binary = random_bytes(size);
+  const unsigned char *binary = random_bytes(size);
   OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
   return MAKE(clCreateProgramWithBinary, context, 1, &device, &size, &binary, NULL);
 }

@@ -75,7 +75,7 @@ SCENARIO(devices_are_found_by_type) {
 }
 
 static atomic_int destroyed;
-static void note_destruction(cl_context gone, void* turn) {
+static void note_destruction(cl_context gone, void *turn) {
   (void)gone;
   EXPECT(destroyed++, (intptr_t)turn);
 }
@@ -86,8 +86,8 @@ SCENARIO(a_context_keeps_its_properties_and_lives_while_its_objects_do) {
   cl_context own = MAKE(clCreateContext, given, 1, &device, NULL, NULL);
   OK(clGetContextInfo(own, CL_CONTEXT_PROPERTIES, sizeof got, got, &size));
   REQUIRE(size == sizeof given && !memcmp(given, got, size));
-  OK(clSetContextDestructorCallback(own, note_destruction, (void*)1));
-  OK(clSetContextDestructorCallback(own, note_destruction, (void*)0));
+  OK(clSetContextDestructorCallback(own, note_destruction, (void *)1));
+  OK(clSetContextDestructorCallback(own, note_destruction, (void *)0));
   cl_mem buffer = MAKE(clCreateBuffer, own, 0, 16, NULL);
   OK(clReleaseContext(own));
   EXPECT(INFO(clGetMemObjectInfo, buffer, CL_MEM_CONTEXT), own);
@@ -112,7 +112,7 @@ SCENARIO(a_contexts_properties_are_forwarded_or_refused) {
 }
 
 static atomic_int messages;
-static void note_message(const char* text, const void* extra, size_t size, void* data) {
+static void note_message(const char *text, const void *extra, size_t size, void *data) {
   (void)extra, (void)size;
   messages += data == &messages && text[0];
 }
@@ -144,12 +144,12 @@ SCENARIO(a_wrong_foreign_or_released_handle_gives_its_error) {
   OK(clReleaseMemObject(released));
   OK(clReleaseKernel(released_kernel));
   OK(clReleaseCommandQueue(closed));
-  void* const buffers[] = {foreign, released, kernel, NULL, (void*)8};
+  void *const buffers[] = {foreign, released, kernel, NULL, (void *)8};
   for (size_t i = 0; i < COUNT(buffers); i++) {
     SPECIFIED(clEnqueueCopyBuffer(queue, buffer, buffers[i], 0, 0, 4, ALONE), CL_INVALID_MEM_OBJECT);
     SPECIFIED(clSetKernelArg(kernel, 0, sizeof(cl_mem), &buffers[i]),
               buffers[i] ? CL_INVALID_MEM_OBJECT : CL_SUCCESS);
-    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event*)&buffers[i], NULL),
+    SPECIFIED(clEnqueueMarkerWithWaitList(queue, 1, (const cl_event *)&buffers[i], NULL),
               CL_INVALID_EVENT_WAIT_LIST);
     SPECIFIED(CODE(clCreateCommandQueue, context, buffers[i], 0), CL_INVALID_DEVICE);
   }
