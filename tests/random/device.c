@@ -7,6 +7,7 @@ Device device;
 #define POCL "The pocl project"
 #define INTEL_CPU "Intel(R) Corporation 20"
 #define POCL_3 POCL " 3."
+#define POCL_7 POCL " 7."
 
 // What fails on a driver directly, with no TeleCL in between. `driver` is a part of `device.driver`.
 static const struct {
@@ -23,11 +24,20 @@ static const struct {
     {POCL_3, "IN_DESTRUCTOR+IMAGE_1D_BUFFER", "the callback never runs"},
     {POCL, "migrate+TO_HOST",
      "it waits for the last command that was enqueued with the object, even if that is held"},
-    {POCL, "image+SUB_BUFFER", "it gives CL_INVALID_MEM_OBJECT"},
+    {POCL_3, "image+SUB_BUFFER", "it gives CL_INVALID_MEM_OBJECT"},
     {POCL_3, "copy_rect+SUB_BUFFER", "it crashes"},
-    {POCL_3, "barrier+OUT_OF_ORDER+WAIT_LIST", "commands after it no longer wait for an earlier barrier"},
+    {POCL, "barrier+OUT_OF_ORDER+WAIT_LIST", "commands after it no longer wait for an earlier barrier"},
     {INTEL_CPU, "BLOCKING_COMPLETES",
      "a blocking write returns once it has copied its source, before it is complete"},
+    {INTEL_CPU, "IN_DESTRUCTOR",
+     "an object is not deleted while the program keeps the event of a command on it"},
+    {POCL_7, "SUB_BUFFER",
+     "a held command on the parent keeps a released sub-buffer, or takes its freed lock"},
+    {INTEL_CPU, "LISTS_USM", "a launch gives CL_INVALID_OPERATION unless indirect access is set too"},
+    {INTEL_CPU, "copy_image+WITHIN_ONE+IMAGE_2D_ARRAY", "it gives CL_MEM_COPY_OVERLAP for different layers"},
+    {INTEL_CPU, "copy_image+WITHIN_ONE+IMAGE_1D_ARRAY", "it gives CL_MEM_COPY_OVERLAP for different layers"},
+    {INTEL_CPU, "CHAINED_TRANSFERS",
+     "a blocking write takes its bytes from the source at another time than its turn"},
 };
 
 void leave_out(const char *name) {
@@ -48,6 +58,7 @@ bool is_left_out(const Step *step) {
   Flags flags =
       step->flags | object(step->queue)->flags | object(step->to.id)->flags | object(step->from.id)->flags;
   for (int i = 0; i < MAX_WAITS; i++) flags |= step->waits[i] ? WAIT_LIST : 0;
+  if (step->to.id && step->to.id == step->from.id) flags |= WITHIN_ONE;
   if (object(step->trigger)->kind & MEM) flags |= IN_DESTRUCTOR | object(step->trigger)->flags;
   for (size_t i = 0; i < device.exclusion_count; i++) {
     const Exclusion *it = &device.exclusions[i];

@@ -49,6 +49,8 @@ static void pick_sub_buffer(Step *step) {
 }
 static void plan_sub_buffer(const Step *step) {
   require(!(object(step->from.id)->flags & SUB_BUFFER));
+  // Where the buffer is the program's own memory, a driver may measure the alignment from its address.
+  require(object(step->from.id)->view.offset % device.sub_buffer_alignment == 0);
   make_view(step, BUFFER);
 }
 static void run_sub_buffer(const Step *step) {

@@ -79,8 +79,9 @@ static void pick_kernel(Step *step) {
   step->key = 1 + below(255);
   step->flags = some_of(ACCUMULATE, 3) | some_of(SLOW | NEW_KERNEL, 5);
   // A kernel that was kept would go on naming memory that has been freed.
-  if (object(step->to.id)->target || object(step->from.id)->target)
-    step->flags |= NEW_KERNEL | some_of(INDIRECT_ACCESS, 2);
+  Kinds reached = object(object(step->to.id)->target)->kind | object(object(step->from.id)->target)->kind;
+  if (reached) step->flags |= NEW_KERNEL;
+  if (reached & USM) step->flags |= ONE_OF(LISTS_USM, INDIRECT_ACCESS);
 }
 
 // Claims a stored pointer, and returns what it points to. Any other object stands for itself.

@@ -21,16 +21,16 @@
 enum { MAX_STEPS = 320, MAX_OBJECTS = 128, MAX_THREADS = 3, MAX_WAITS = 3, MAX_OPERATIONS = 128 };
 
 // clang-format off
-// The flags of a step. Those of a memory object come first, and have OpenCL's own values. IN_DESTRUCTOR and
-// WAIT_LIST only serve to leave steps out.
+// The flags of a step. Those of a memory object come first, and have OpenCL's own values. IN_DESTRUCTOR,
+// WAIT_LIST and WITHIN_ONE only serve to leave steps out.
 #define FLAGS(X) \
   X(READ_WRITE) X(WRITE_ONLY) X(READ_ONLY) X(USE_HOST_PTR) X(ALLOC_HOST_PTR) X(COPY_HOST_PTR) X(RESERVED) \
   X(HOST_WRITE_ONLY) X(HOST_READ_ONLY) X(HOST_NO_ACCESS) X(SUB_BUFFER) \
-  X(BLOCKING) X(THEN_FLUSH) X(OUT_OF_ORDER) X(PROFILING) X(IN_DESTRUCTOR) X(WAIT_LIST) \
+  X(BLOCKING) X(THEN_FLUSH) X(OUT_OF_ORDER) X(PROFILING) X(IN_DESTRUCTOR) X(WAIT_LIST) X(WITHIN_ONE) \
   X(MAP_READ) X(MAP_WRITE) X(MAP_INVALIDATE) X(TO_HOST) X(CONTENT_UNDEFINED) \
   X(SVM_COARSE) X(SVM_FINE) X(USM_HOST) X(USM_SHARED) X(USM_DEVICE) \
   X(IMAGE_1D) X(IMAGE_1D_BUFFER) X(IMAGE_1D_ARRAY) X(IMAGE_2D) X(IMAGE_2D_ARRAY) X(IMAGE_3D) \
-  X(SLOW) X(ACCUMULATE) X(NEW_KERNEL) X(INDIRECT_ACCESS) LIBERTIES(X)
+  X(SLOW) X(ACCUMULATE) X(NEW_KERNEL) X(LISTS_USM) X(INDIRECT_ACCESS) LIBERTIES(X)
 
 // What a program may count on unless its driver cannot do it. docs/random-tester.md explains each.
 #define LIBERTIES(X) \
