@@ -2,6 +2,7 @@
 #include "model.h"
 
 Cell *expected[MAX_STEPS];
+uint32_t salt;
 
 static Cell *storage[MAX_OBJECTS];
 
@@ -47,6 +48,7 @@ static void change_row(const Effect *effect, Cell *to, const Cell *from, size_t 
 }
 
 void compute_expected(void) {
+  salt++;
   for (int step = 0; step < MAX_STEPS; step++) {
     free(expected[step]);
     expected[step] = NULL;

@@ -49,6 +49,13 @@ static _Noreturn void serve(int parent) {
   exit(0);
 }
 
+static Outcome take_failure(void) {
+  Outcome outcome = {FAILED, .steps = {progress->failed_step}};
+  memcpy(outcome.message, progress->message, sizeof outcome.message);
+  progress->message[0] = 0;
+  return outcome;
+}
+
 static Outcome collect(bool has_hung) {
   Outcome outcome = {.verdict = has_hung ? HUNG : CRASHED};
   int status;
@@ -58,8 +65,7 @@ static Outcome collect(bool has_hung) {
   child = 0;
   for (int i = 0; i <= MAX_THREADS; i++) outcome.steps[i] = progress->current[i];
   if (progress->message[0]) {
-    outcome = (Outcome){FAILED, .steps = {progress->failed_step}};
-    memcpy(outcome.message, progress->message, sizeof outcome.message);
+    outcome = take_failure();
   } else if (has_hung) {
     strcpy(outcome.message, "it hangs");
   } else if (WIFSIGNALED(status)) {
@@ -79,7 +85,8 @@ static Outcome await_child(double patience) {
     if (seconds_now() - since > patience) return collect(true);
   }
   char byte;
-  return read(channel, &byte, 1) == 1 ? (Outcome){.verdict = PASSED} : collect(false);
+  if (read(channel, &byte, 1) != 1) return collect(false);
+  return progress->message[0] ? take_failure() : (Outcome){.verdict = PASSED};
 }
 
 // A link that drops connections can keep a session from starting, so there may be several tries.

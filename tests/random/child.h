@@ -16,7 +16,7 @@ typedef struct {
 double seconds_now(void);
 // Starts the first child, and learns about the device from it.
 void open_device(bool ignores_table);
-// Runs a valid program. It has hung if no step ends for `patience` seconds. A failure ends the child, and the
+// Runs a valid program. It has hung if no step ends for `patience` seconds. If a failure ends the child, the
 // next run starts another.
 Outcome run_in_child(const Program *program, double patience);
 // Lets the child exit as a program does.

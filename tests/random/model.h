@@ -257,8 +257,11 @@ bool plan_program(const Program *program);
 typedef uint16_t Cell;
 enum { UNKNOWN = 0x100 };
 
+// Differs in each run, so that bytes left over from an earlier run of a program are wrong ones.
+extern uint32_t salt;
+
 static inline uint8_t noise(uint32_t key, size_t index) {
-  uint32_t mixed = ((uint32_t)index + key * 0x632be5abu) * 0x9e3779b1u;
+  uint32_t mixed = ((uint32_t)index + (key + 1000 * salt) * 0x632be5abu) * 0x9e3779b1u;
   return (mixed ^ mixed >> 15) * 0x85ebca6bu >> 24;
 }
 

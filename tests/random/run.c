@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "device.h"
 
@@ -22,16 +21,17 @@ static _Thread_local int current_step;
 // The event of a blocking command, where the program keeps none and the runner needs one.
 static _Thread_local cl_event spare_event;
 
-void fail(const char *format, ...) {
-  // The first thread to fail keeps the lock, so that there is one message.
-  static pthread_mutex_t failing = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&failing);
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(progress->message, sizeof progress->message, format, arguments);
-  va_end(arguments);
-  progress->failed_step = current_step;
-  _exit(1);
+void note_failure(const char *format, ...) {
+  static pthread_mutex_t noting = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&noting);
+  if (!progress->message[0]) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(progress->message, sizeof progress->message, format, arguments);
+    va_end(arguments);
+    progress->failed_step = current_step;
+  }
+  pthread_mutex_unlock(&noting);
 }
 
 void check_code(cl_int code, const char *call) {
@@ -81,8 +81,8 @@ void compare(const Step *step, const uint8_t *bytes, size_t count, size_t first)
     found = byte;
   }
   if (wrong)
-    fail("wrong bytes: %zu in a row of %zu, of which the first, at %zu, is 0x%02x and not 0x%02x", wrong,
-         count, first + at, found, cells[at]);
+    note_failure("wrong bytes: %zu in a row of %zu, of which the first, at %zu, is 0x%02x and not 0x%02x",
+                 wrong, count, first + at, found, cells[at]);
 }
 
 uint8_t *new_pages(size_t size) {

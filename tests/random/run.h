@@ -1,8 +1,9 @@
-// Running a program on the driver, for the `run` of an operation. A failure ends the process.
+// Running a program on the driver, for the `run` of an operation.
 #ifndef RUN_H
 #define RUN_H
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "model.h"
 
@@ -38,7 +39,10 @@ void run_program(void);
 // op_kernel.c
 void build_kernels(void);
 
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Reports a program's first failure, and lets it go on. That spares the shrinker a new process for each.
+void note_failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Reports one after which the program cannot go on.
+#define fail(...) (note_failure(__VA_ARGS__), _exit(1))
 void check_code(cl_int code, const char *call);
 #define CL(call, ...) check_code(call(__VA_ARGS__), #call)
 // For calls that take a place for their error code last.
