@@ -79,13 +79,13 @@ static void plan_all(void *argument) {
 
 bool admit(const Step *step) {
   static Model before, after;
-  before = model;
+  copy_model(&before, &model);
   bool is_valid = attempt(plan_one, (void *)step);
   if (is_valid) {
-    after = model;
+    copy_model(&after, &model);
     is_valid = attempt(plan_all, NULL);
   }
-  model = is_valid ? after : before;
+  copy_model(&model, is_valid ? &after : &before);
   return is_valid;
 }
 

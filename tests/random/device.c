@@ -38,6 +38,7 @@ static const struct {
     {INTEL_CPU, "copy_image+WITHIN_ONE+IMAGE_1D_ARRAY", "it gives CL_MEM_COPY_OVERLAP for different layers"},
     {INTEL_CPU, "CHAINED_TRANSFERS",
      "a blocking write takes its bytes from the source at another time than its turn"},
+    {POCL_3, "IN_DESTRUCTOR+SUB_BUFFER", "the callback runs before the commands on the sub-buffer"},
 };
 
 void leave_out(const char *name) {

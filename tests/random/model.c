@@ -2,6 +2,7 @@
 #include "model.h"
 
 #include <setjmp.h>
+#include <stddef.h>
 
 #include "device.h"
 
@@ -27,15 +28,22 @@ bool attempt(void (*action)(void *), void *argument) {
 
 void reset_model(void) { memset(&model, 0, sizeof model); }
 
+void copy_model(Model *to, const Model *from) {
+  int last_id = to->last_id > from->last_id ? to->last_id : from->last_id;
+  memcpy(to, from, offsetof(Model, objects) + (last_id + 1) * sizeof(Object));
+  memcpy(to->nodes, from->nodes, (from->node_count + 1) * sizeof(Vertex));
+  memcpy(to->claims, from->claims, from->claim_count * sizeof(Claim));
+  memcpy(to->effects, from->effects, from->effect_count * sizeof(Effect));
+}
+
 Id unused_id(void) {
-  Id id = MAX_OBJECTS - 1;
-  require(!object(id)->kind);
-  while (id > 1 && !object(id - 1)->kind) id--;
-  return id;
+  require(model.last_id + 1 < MAX_OBJECTS);
+  return model.last_id + 1;
 }
 
 Object *make(Id id, Kinds kind, Flags flags) {
   require(id && id < MAX_OBJECTS && !object(id)->kind);
+  if (id > model.last_id) model.last_id = id;
   *object(id) = (Object){.kind = kind, .flags = flags, .is_live = true, .made = now->end, .element = 1};
   add(&object(id)->users, now->end);
   if (kind & MEM) object(id)->node = open_node();

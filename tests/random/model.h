@@ -179,15 +179,15 @@ typedef struct {
 } Moments;
 
 typedef struct {
-  int step_count, node_count, claim_count, effect_count, done_count;
-  Object objects[MAX_OBJECTS];
-  Vertex nodes[MAX_NODES];
+  int step_count, last_id, node_count, claim_count, effect_count, done_count;
   Nodes unresolved, unflushed;
   Node last_of_thread[MAX_THREADS];
-  Claim claims[MAX_CLAIMS];
-  Effect effects[MAX_EFFECTS];
   // The effects that are resolved, in an order in which they can happen.
   uint8_t done[MAX_EFFECTS];
+  Object objects[MAX_OBJECTS];
+  Vertex nodes[MAX_NODES];
+  Claim claims[MAX_CLAIMS];
+  Effect effects[MAX_EFFECTS];
 } Model;
 
 extern Model model;
@@ -196,11 +196,13 @@ extern Step planned[MAX_STEPS];
 extern Moments moments[MAX_STEPS], *now;
 
 static inline Object *object(Id id) { return &model.objects[id]; }
-#define EACH_LIVE(id, kinds)              \
-  for (Id id = 1; id < MAX_OBJECTS; id++) \
+#define EACH_LIVE(id, kinds)                 \
+  for (Id id = 1; id <= model.last_id; id++) \
     if (object(id)->is_live && object(id)->kind & (kinds))
 
 void reset_model(void);
+// Copies only what is in use, since the generator does so thousands of times for a program.
+void copy_model(Model *to, const Model *from);
 // Adds a step, or refuses and leaves the model unfit for use.
 void plan(const Step *step);
 Id unused_id(void);

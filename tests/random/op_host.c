@@ -71,3 +71,12 @@ static void pick_await(Step *step) { step->from.id = pick_object(CALLBACK); }
 static void plan_await(const Step *step) { await(object(step->from.id)->node); }
 static void run_await(const Step *step) { (void)step; }
 OPERATION(await, 2, 0)
+
+// A callback that does nothing. Like any other, it must run once, and not too soon.
+static void pick_callback(Step *step) {
+  step->trigger = pick_object(ONE_OF(MEM, EVENTS));
+  step->made = unused_id();
+}
+static void plan_callback(const Step *step) { require(step->trigger); }
+static void run_callback(const Step *step) { (void)step; }
+OPERATION(callback, 3, IN_CALLBACK)

@@ -1,7 +1,7 @@
 // Releasing objects and freeing memory, as early as the model allows.
 #include "operation.h"
 
-static void pick_release(Step *step) { step->to.id = pick_object(ONE_OF(EVENTS, EVENTS, MEM, MEM | QUEUE)); }
+static void pick_release(Step *step) { step->to.id = pick_object(ONE_OF(EVENTS, MEM, MEM, MEM | QUEUE)); }
 static void plan_release(const Step *step) {
   Id id = step->to.id;
   const Object *released = object(id);
@@ -30,7 +30,7 @@ static void run_release(const Step *step) {
   else
     CL(clReleaseEvent, handle->event);
 }
-OPERATION(release, 4, IN_CALLBACK)
+OPERATION(release, 6, IN_CALLBACK)
 
 static void pick_free(Step *step) { step->to.id = pick_object(HOST | SVM | USM); }
 static void plan_free(const Step *step) {

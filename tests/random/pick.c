@@ -37,7 +37,8 @@ Id pick_object(Kinds kinds) {
   size_t count = 0;
   if (model.step_count && one_in(3)) {
     const Step *last = &planned[model.step_count - 1];
-    const Id named[] = {last->made, last->event, last->to.id, last->from.id, object(last->to.id)->parent};
+    const Id named[] = {last->made,    last->event,   last->to.id,
+                        last->from.id, last->trigger, object(last->to.id)->parent};
     for (size_t i = 0; i < COUNT(named); i++)
       if (object(named[i])->is_live && object(named[i])->kind & kinds) choices[count++] = named[i];
   }

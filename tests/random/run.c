@@ -15,8 +15,8 @@ cl_context context;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-// The calls that have returned, and the callbacks that have run.
-static Nodes ended;
+// The calls and callbacks that have not begun, and those that have ended.
+static Nodes to_come, ended;
 static _Thread_local int current_step;
 // The event of a blocking command, where the program keeps none and the runner needs one.
 static _Thread_local cl_event spare_event;
@@ -104,6 +104,18 @@ static void announce(Node node) {
   pthread_mutex_unlock(&lock);
 }
 
+// Notes that a call or a callback begins, or that a blocking call returns. All that happens before it must
+// have begun, or something has ended too soon, such as a command behind a user event that is not yet set.
+static void reach(Node node) {
+  pthread_mutex_lock(&lock);
+  drop(&to_come, node);
+  EACH_NODE(later, &to_come) {
+    if (happens_before(later, node))
+      note_failure("it comes too soon: before a step that it depends on has begun");
+  }
+  pthread_mutex_unlock(&lock);
+}
+
 static void wait_for(const Nodes *nodes) {
   pthread_mutex_lock(&lock);
   EACH_NODE(node, nodes) {
@@ -117,6 +129,7 @@ static void call_back(const Step *step, cl_int status) {
   int outer = current_step;
   progress->current[MAX_THREADS] = current_step = step - planned + 1;
   if (status != CL_COMPLETE) fail("a callback was given the status %d", status);
+  reach(moments[step - planned].action);
   step->operation->run(step);
   progress->current[MAX_THREADS] = 0;
   announce(moments[step - planned].action);
@@ -154,7 +167,9 @@ static void *run_thread(void *argument) {
     if (planned[i].thread != thread) continue;
     progress->current[thread] = current_step = i + 1;
     wait_for(&moments[i].awaits);
+    reach(moments[i].call);
     run_step(&planned[i]);
+    reach(moments[i].end);
     announce(moments[i].end);
   }
   progress->current[thread] = current_step = 0;
@@ -163,7 +178,11 @@ static void *run_thread(void *argument) {
 
 void run_program(void) {
   pthread_t threads[MAX_THREADS];
-  ended = (Nodes){0};
+  to_come = ended = (Nodes){0};
+  for (int i = 0; i < model.step_count; i++) {
+    add(&to_come, moments[i].call);
+    if (planned[i].trigger) add(&to_come, moments[i].action);
+  }
   for (intptr_t i = 1; i < MAX_THREADS; i++)
     if (model.last_of_thread[i] && pthread_create(&threads[i], NULL, run_thread, (void *)i))
       fail("cannot start a thread");

@@ -46,11 +46,11 @@ static bool try_edit(const Program *edited) {
   for (int i = 0; i < edited->length; i++) {
     Step step = edited->steps[i];
     for (int wait = 0; wait < MAX_WAITS; wait++) step.waits[wait] = stand_in_for(step.waits[wait]);
-    before = model;
+    copy_model(&before, &model);
     if (attempt(plan_one, &step))
       candidate.steps[candidate.length++] = step;
     else
-      model = before;
+      copy_model(&model, &before);
   }
   int run = candidate.length && plan_program(&candidate) ? fails(&candidate, repeats) : 0;
   if (3 * run > repeats) repeats = MIN(3 * run, 300);
