@@ -76,8 +76,8 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// It has loaded the drivers, and found this many devices.
-    Ready(usize),
+    /// It has loaded the drivers, and found the devices with these ids, each as its two halves.
+    Ready(Vec<(u64, u64)>),
     /// Sent every second, and so also a sign of life.
     Status(Status),
     Request(Request),

@@ -15,6 +15,7 @@ use telecl_proto::v1::Id;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr};
+use tokio::sync::watch;
 
 use super::identity::Identity;
 use super::site::Site;
@@ -30,7 +31,7 @@ pub struct Process {
     identity: Identity,
     control: Control,
     /// Set once it is known whether its start has worked.
-    has_started: OnceLock<()>,
+    has_started: watch::Sender<Option<bool>>,
     /// A spare has none yet.
     pub session: OnceLock<Id>,
     /// The first reason that was given for its end.
@@ -63,6 +64,15 @@ impl Process {
         self.reason.get().is_some()
     }
 
+    /// Waits until it has loaded the drivers or has failed, and returns whether it has all of its devices.
+    pub async fn has_started(&self) -> bool {
+        self.has_started
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .is_ok_and(|outcome| *outcome == Some(true))
+    }
+
     pub fn order(&self, order: &Order, passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
         self.control.send(order, passed)
     }
@@ -89,6 +99,7 @@ impl Process {
         let status = child.wait().await;
         let crashed = status.ok().filter(|status| !status.success() && reason.is_none()).map(crash);
         crashed.iter().for_each(|_| self.note_start(&site, false));
+        self.has_started.send_modify(|outcome| *outcome = outcome.or(Some(false)));
         let (Some(&session), reason) = (self.session.get(), reason.or(crashed)) else { return };
         let told = reason.clone().unwrap_or_else(|| "it was closed".into());
         site.sessions.lock().remove(session, told);
@@ -103,14 +114,39 @@ impl Process {
     }
 
     fn note_start(&self, site: &Site, has_worked: bool) {
-        if self.has_started.set(()).is_ok() {
+        if self.has_started.borrow().is_none() {
+            self.has_started.send_replace(Some(has_worked));
             site.note_start(&self.identity, has_worked);
+        }
+    }
+
+    fn note_devices(&self, site: &Site, found: &[(u64, u64)]) {
+        if self.has_started.borrow().is_some() {
+            return;
+        }
+        let allowed = site.devices_for(&self.identity);
+        let missing = (site.devices.iter())
+            .filter(|device| {
+                allowed.contains(&device.id) && !found.contains(&(device.id.high, device.id.low))
+            })
+            .inspect(|device| {
+                tracing::warn!(
+                    worker = self.pid,
+                    "a worker lacks #{} {}",
+                    device.number,
+                    printable(&device.name)
+                )
+            });
+        let is_complete = missing.count() == 0;
+        self.note_start(site, is_complete);
+        if !is_complete && self.session.get().is_none() {
+            self.end("");
         }
     }
 
     fn hear(&self, site: &Site, report: Report) {
         match (report, self.session.get()) {
-            (Report::Ready(devices), _) => self.note_start(site, devices >= site.devices.len()),
+            (Report::Ready(devices), _) => self.note_devices(site, &devices),
             (Report::Ending(reason), _) => {
                 self.note_start(site, false);
                 self.end(printable(reason.chars().take(500).collect::<String>()))

@@ -18,6 +18,8 @@ use crate::control::{Assignment, Order, Terms, headroom};
 /// Loading a GPU's driver takes over 100 ms, so an identity's next worker is started ahead of need.
 const SPARES: usize = 8;
 const SPARE_LIFETIME: Duration = Duration::from_secs(120);
+/// How often a spare one is started while it fails or lacks a device.
+const SPARE_ATTEMPTS: usize = 3;
 
 pub struct Workers {
     site: Arc<Site>,
@@ -127,20 +129,36 @@ impl Workers {
     async fn keep_spare(self: Arc<Self>, identity: Identity) {
         // Lets the session that has just opened connect first.
         tokio::time::sleep(Duration::from_millis(50)).await;
-        let is_wanted = |spares: &HashMap<_, _>| spares.len() < SPARES && !spares.contains_key(&identity);
+        for _ in 0..SPARE_ATTEMPTS {
+            let Some(spare) = self.start_spare(&identity).await else { return };
+            let (own, expiry) = (Arc::downgrade(&spare), tokio::time::Instant::now() + SPARE_LIFETIME);
+            let has_failed = tokio::time::timeout_at(expiry, spare.has_started()).await == Ok(false);
+            // Its descriptors must close when its session ends.
+            drop(spare);
+            if !has_failed {
+                tokio::time::sleep_until(expiry).await;
+            }
+            let is_own = |spare: &Arc<Process>| Arc::as_ptr(spare) == own.as_ptr();
+            let unused = self.spares.lock().extract_if(|_, spare| spare.as_ref().is_some_and(is_own)).next();
+            let Some((_, Some(spare))) = unused else { return };
+            spare.end("");
+            if !has_failed {
+                return;
+            }
+        }
+    }
+
+    async fn start_spare(&self, identity: &Identity) -> Option<Arc<Process>> {
+        let is_wanted = |spares: &HashMap<_, _>| spares.len() < SPARES && !spares.contains_key(identity);
         if self.site.is_draining() || !is_wanted(&self.spares.lock()) {
-            return;
+            return None;
         }
         self.spares.lock().insert(identity.clone(), None);
-        let Ok(spare) = Process::start(&self.site, &identity).await else {
-            return drop(self.spares.lock().remove(&identity));
+        let spare = Process::start(&self.site, identity).await.ok();
+        match &spare {
+            Some(spare) => self.spares.lock().insert(identity.clone(), Some(spare.clone())),
+            None => self.spares.lock().remove(identity),
         };
-        let own = Arc::downgrade(&spare);
-        self.spares.lock().insert(identity, Some(spare));
-        tokio::time::sleep(SPARE_LIFETIME).await;
-        let is_own = |spare: &Arc<Process>| Arc::as_ptr(spare) == own.as_ptr();
-        let mut spares = self.spares.lock();
-        let unused = spares.extract_if(|_, spare| spare.as_ref().is_some_and(is_own));
-        unused.filter_map(|(_, spare)| spare).for_each(|spare| spare.end(""));
+        spare
     }
 }

@@ -5,10 +5,12 @@
 
 use std::sync::{Arc, mpsc};
 
+use bytesize::ByteSize;
 use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE};
 use parking_lot::Mutex;
 use telecl_proto::{ClResult, ensure};
 
+use super::refusals::{self, Cause};
 use crate::control::{Control, Report, Request, Status, Terms, headroom};
 use crate::driver::{Context, Device};
 use crate::meter::{Charge, Meter};
@@ -83,7 +85,21 @@ impl Account {
         {
             self.credit =
                 (self.ask)(Request::Credit { needed, wanted: needed.saturating_add(headroom(quota)) });
-            ensure(needed <= self.credit, CL_MEM_OBJECT_ALLOCATION_FAILURE)?;
+            if needed > self.credit {
+                let [bytes, quota, held] = [bytes, quota, self.holdings.bytes()].map(ByteSize);
+                let others = if needed <= quota.as_u64() {
+                    ", and the identity's other sessions have the rest"
+                } else {
+                    ""
+                };
+                refusals::tell(
+                    Cause::Memory,
+                    format_args!(
+                        "{bytes} more would exceed the memory quota of {quota}: this session holds {held}{others}"
+                    ),
+                );
+                return Err(CL_MEM_OBJECT_ALLOCATION_FAILURE);
+            }
         }
         Ok(context.device().meter.charge(bytes))
     }

@@ -15,6 +15,7 @@ mod notices;
 mod outlet;
 mod printf;
 mod ptx;
+mod refusals;
 mod registry;
 mod report;
 mod schedule;
@@ -31,8 +32,9 @@ use prost::Message;
 use telecl_proto::link::Bell;
 use telecl_proto::v1::Inventory;
 
-use crate::control::{Confinement, Control, GAP, Order, Report};
+use crate::control::{Confinement, Control, GAP, Order, Report, Terms};
 use crate::{driver, sandbox};
+use refusals::Cause;
 
 /// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
 fn enter_sandbox() -> Result<(Control, Confinement, Vec<String>)> {
@@ -69,12 +71,32 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, bell))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
-    control.send(&Report::Ready(platforms.iter().map(|platform| platform.devices.len()).sum()), None)?;
+    let described = describe::platforms(&platforms).into_iter().flat_map(|platform| platform.devices);
+    let found: Vec<_> = described.filter_map(|device| device.id).map(|id| (id.high, id.low)).collect();
+    control.send(&Report::Ready(found.clone()), None)?;
     let setting: door::Setting = setting.recv()?;
+    check_devices(&found, &setting.terms)?;
     let holdings = setting.holdings.clone();
     let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();
     door::report_last(control, &holdings);
     ran
+}
+
+/// A session goes on with a warning while its worker has some of the devices that the client was shown.
+fn check_devices(found: &[(u64, u64)], terms: &Terms) -> Result<()> {
+    const ADVICE: &str = "try again, or ask the server's operator to run `telecld doctor`";
+    let (offered, present) =
+        (terms.devices.len(), terms.devices.iter().filter(|id| found.contains(id)).count());
+    ensure!(present > 0 || offered == 0, "its worker has found none of the server's devices: {ADVICE}");
+    if present < offered {
+        refusals::tell(
+            Cause::Device,
+            format_args!(
+                "the session's worker has found only {present} of the server's {offered} devices: {ADVICE}"
+            ),
+        );
+    }
+    Ok(())
 }
 
 /// Writes the `Inventory` of this machine's drivers to stdout, as a worker would find them.

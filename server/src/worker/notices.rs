@@ -6,6 +6,8 @@ use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Freed, Notice};
 
+use super::refusals;
+
 /// A batch that nobody waits for leaves at this size.
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -25,6 +27,10 @@ impl Notices {
 
     /// Adds a notice that may wait for a later one.
     pub fn push_quietly(&mut self, body: Body) {
+        for line in refusals::take_unsent() {
+            self.awaited = true;
+            self.sequencer.push(&Notice { body: Some(Body::Refusal(line)) });
+        }
         self.sequencer.push(&Notice { body: Some(body) });
     }
 

@@ -1,0 +1,50 @@
+//! Telling the user why the server has refused something, which an OpenCL error code cannot say.
+//!
+//! A worker serves one session, so any of its threads may leave a line here. The line goes to the client ahead of
+//! the next notice, and so ahead of the error that it explains.
+
+use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// A program may probe sizes in a loop, so each cause is told at most once in this time.
+const QUIET: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Device,
+    Memory,
+}
+
+struct Told {
+    cause: Cause,
+    at: Instant,
+    unsent: Option<String>,
+}
+
+static TOLD: Mutex<Vec<Told>> = Mutex::new(Vec::new());
+/// Spares each notice the lock.
+static HAS_UNSENT: AtomicBool = AtomicBool::new(false);
+
+/// Leaves a line for the client's stderr, and writes it to the server's log.
+pub fn tell(cause: Cause, line: impl Display) {
+    let mut told = TOLD.lock();
+    told.retain(|earlier| earlier.unsent.is_some() || earlier.at.elapsed() < QUIET);
+    if told.iter().all(|earlier| earlier.cause != cause) {
+        eprintln!("{line}");
+        told.push(Told { cause, at: Instant::now(), unsent: Some(line.to_string()) });
+        HAS_UNSENT.store(true, SeqCst);
+    }
+}
+
+pub fn take_unsent() -> Vec<String> {
+    if !HAS_UNSENT.load(SeqCst) {
+        return Vec::new();
+    }
+    let mut told = TOLD.lock();
+    HAS_UNSENT.store(false, SeqCst);
+    told.iter_mut().filter_map(|told| told.unsent.take()).collect()
+}
