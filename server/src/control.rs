@@ -81,11 +81,13 @@ pub enum Report {
     /// Sent every second, and so also a sign of life.
     Status(Status),
     Request(Request),
+    /// The client has said goodbye, and the worker is about to exit.
+    Closed,
     /// Why it is about to exit.
     Ending(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
     /// For `wanted` bytes in all, or as near as can be, unless `needed` cannot be had. The answer is how much
     /// the session has now.

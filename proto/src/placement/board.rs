@@ -121,6 +121,10 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.waiting.len()
     }
 
+    pub fn has_lease_or_place(&self, key: &(Who, Id)) -> bool {
+        self.leases.contains_key(key) || self.waiting.contains_key(key)
+    }
+
     /// How many have waited longer.
     pub fn ahead_of(&self, applicant: &Applicant<Who>) -> usize {
         let own = applicant.key().and_then(|key| self.waiting.get(&key));

@@ -32,3 +32,6 @@ pub fn narrow(platforms: &mut Vec<PlatformDescription>, mut wanted: impl FnMut(I
     }
     platforms.retain(|platform| !platform.devices.is_empty());
 }
+
+/// The metadata in which a call to the front carries the caller's `ClientProcess`.
+pub const PROCESS_HEADER: &str = "telecl-process-bin";

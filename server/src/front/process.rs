@@ -19,12 +19,14 @@ use tokio::sync::watch;
 
 use super::identity::Identity;
 use super::site::Site;
-use super::spawn;
-use crate::control::{Control, Order, Report};
+use super::{departures, spawn};
+use crate::control::{Control, Order, Report, Request};
 
 const LOG_LINE_BYTES: u64 = 4 << 10;
 /// Beyond this many in a second, a worker's lines are dropped.
 const LOG_LINES: usize = 200;
+
+const CLOSED: &str = "it was closed";
 
 pub struct Process {
     pub pid: u32,
@@ -35,7 +37,13 @@ pub struct Process {
     /// A spare has none yet.
     pub session: OnceLock<Id>,
     /// The first reason that was given for its end.
-    reason: OnceLock<String>,
+    ending: OnceLock<Ending>,
+}
+
+struct Ending {
+    reason: String,
+    is_failure: bool,
+    since: Instant,
 }
 
 impl Process {
@@ -45,8 +53,8 @@ impl Process {
         let (pid, stderr) = child.id().zip(child.stderr.take()).context("the worker has gone")?;
         // Only its readiness is used, which is the same for any kind of socket.
         let watched = UnixStream::from_std(control.0.try_clone()?.into())?;
-        let (identity, (has_started, session, reason)) = (identity.clone(), Default::default());
-        let process = Arc::new(Self { pid, identity, control, has_started, session, reason });
+        let (identity, (has_started, session, ending)) = (identity.clone(), Default::default());
+        let process = Arc::new(Self { pid, identity, control, has_started, session, ending });
         tokio::spawn(process.clone().relay_log(stderr));
         tokio::spawn(process.clone().supervise(site.clone(), child, watched));
         Ok(process)
@@ -54,14 +62,27 @@ impl Process {
 
     /// Kills it, and all that it has started.
     pub fn end(&self, reason: impl Into<String>) {
+        self.kill(Ending { reason: reason.into(), is_failure: true, since: Instant::now() });
+    }
+
+    /// As `end`, for a session that has not failed.
+    pub fn close(&self, reason: &str) {
+        self.kill(Ending { reason: reason.into(), is_failure: false, since: Instant::now() });
+    }
+
+    fn kill(&self, ending: Ending) {
         // After the first time it may have been collected, and its id given to another process.
-        if self.reason.set(reason.into()).is_ok() {
+        if self.ending.set(ending).is_ok() {
             let _ = Pid::from_raw(self.pid as i32).map(|group| kill_process_group(group, Signal::KILL));
         }
     }
 
     pub fn is_ending(&self) -> bool {
-        self.reason.get().is_some()
+        self.ending.get().is_some()
+    }
+
+    pub fn ending_since(&self) -> Option<Instant> {
+        self.ending.get().map(|ending| ending.since)
     }
 
     /// Waits until it has loaded the drivers or has failed, and returns whether it has all of its devices.
@@ -78,39 +99,58 @@ impl Process {
     }
 
     async fn supervise(self: Arc<Self>, site: Arc<Site>, mut child: Child, watched: UnixStream) {
-        let mut heard = Instant::now();
+        let (mut heard, mut unanswered) = (Instant::now(), None);
         loop {
             let report = watched.async_io(Interest::READABLE, || self.control.receive::<Report>());
-            match tokio::time::timeout(Duration::from_secs(1), report).await {
+            let pause = if unanswered.is_some() { departures::TICK } else { Duration::from_secs(1) };
+            match tokio::time::timeout(pause, report).await {
                 Ok(Ok((report, _))) => {
                     heard = Instant::now();
-                    self.hear(&site, report);
+                    self.hear(&site, report, &mut unanswered);
                 }
                 Ok(Err(_)) => break,
                 Err(_) if self.session.get().is_none() => heard = Instant::now(),
                 Err(_) if heard.elapsed() < SILENCE => {}
                 Err(_) => break self.end(format!("its worker hung, and was silent for {SILENCE:?}")),
             }
+            unanswered.take_if(|(request, asked)| self.answer(&site, request, *asked));
             // A worker that reports without pause must not have the front to itself.
             tokio::task::yield_now().await;
         }
-        let reason = self.reason.get().cloned();
+        let ending = self.ending.get();
         self.end("");
         let status = child.wait().await;
-        let crashed = status.ok().filter(|status| !status.success() && reason.is_none()).map(crash);
+        let crashed = status.ok().filter(|status| !status.success() && ending.is_none()).map(crash);
         crashed.iter().for_each(|_| self.note_start(&site, false));
         self.has_started.send_modify(|outcome| *outcome = outcome.or(Some(false)));
-        let (Some(&session), reason) = (self.session.get(), reason.or(crashed)) else { return };
-        let told = reason.clone().unwrap_or_else(|| "it was closed".into());
-        site.sessions.lock().remove(session, told);
+        let Some(&session) = self.session.get() else { return };
+        let (reason, is_failure) = match (ending, crashed) {
+            (Some(ending), _) => (ending.reason.clone(), ending.is_failure),
+            (None, Some(crash)) => (crash, true),
+            (None, None) => (CLOSED.into(), false),
+        };
+        site.sessions.lock().remove(session, reason.clone());
+        site.departures.notify_waiters();
         let identity = &self.identity;
-        match reason {
-            Some(reason) => {
-                site.metrics.count_failure(identity);
-                tracing::warn!(%session, %identity, "session failed: {reason}")
-            }
-            None => tracing::info!(%session, %identity, "session ended"),
+        if is_failure {
+            site.metrics.count_failure(identity);
+            tracing::warn!(%session, %identity, "session failed: {reason}")
+        } else if reason == CLOSED {
+            tracing::info!(%session, %identity, "session ended")
+        } else {
+            tracing::info!(%session, %identity, "session ended: {reason}")
         }
+    }
+
+    /// Returns whether the request has been dealt with. If not, it waits for another session to leave.
+    fn answer(&self, site: &Site, request: &Request, asked: Instant) -> bool {
+        let Some(&id) = self.session.get() else { return true };
+        let can_wait = asked.elapsed() < departures::PATIENCE;
+        let Some(answer) = site.answer(id, &self.identity, request.clone(), can_wait) else { return false };
+        if self.order(&Order::Answer(answer), None).is_err() {
+            self.end("its worker hung");
+        }
+        true
     }
 
     fn note_start(&self, site: &Site, has_worked: bool) {
@@ -144,7 +184,7 @@ impl Process {
         }
     }
 
-    fn hear(&self, site: &Site, report: Report) {
+    fn hear(&self, site: &Site, report: Report, unanswered: &mut Option<(Request, Instant)>) {
         match (report, self.session.get()) {
             (Report::Ready(devices), _) => self.note_devices(site, &devices),
             (Report::Ending(reason), _) => {
@@ -152,11 +192,8 @@ impl Process {
                 self.end(printable(reason.chars().take(500).collect::<String>()))
             }
             (Report::Status(status), Some(&id)) => site.note_status(id, status),
-            (Report::Request(request), Some(&id)) => {
-                if self.order(&Order::Answer(site.answer(id, &self.identity, request)), None).is_err() {
-                    self.end("its worker hung");
-                }
-            }
+            (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
+            (Report::Closed, Some(_)) => self.close(CLOSED),
             (_, None) => {}
         }
     }

@@ -3,15 +3,20 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use prost::Message;
+use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_server::Front;
 use telecl_proto::v1::{
-    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, Versions,
+    ClientProcess, Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest,
+    Opened, ProcessId, ReportExitsReply, ReportExitsRequest, Versions,
 };
 use telecl_proto::{limits, route, version};
 use tonic::{Request, Response, Status};
 
 use super::authority::Authority;
 use super::connection::{Peer, Proof};
+use super::departures::LISTING_PATIENCE;
+use super::exits::Caller;
 use super::identity::{Identity, Pass};
 use super::site::Site;
 use super::workers::{Arrival, Workers};
@@ -47,6 +52,16 @@ impl Service {
             Status::unauthenticated(reason)
         })
     }
+
+    fn neighbours(&self, caller: Option<&Caller>) -> Vec<ProcessId> {
+        caller.map(|caller| self.site.sessions.lock().neighbours(caller)).unwrap_or_default()
+    }
+}
+
+fn caller_of<T>(request: &Request<T>, pass: &Pass) -> Option<Caller> {
+    let process = ClientProcess::decode(request.metadata().get_bin(PROCESS_HEADER)?.to_bytes().ok()?).ok()?;
+    ((1..=256).contains(&process.scope.len()) && process.id.is_some())
+        .then(|| Caller { identity: pass.identity.clone(), process })
 }
 
 fn negotiate(client: Option<Versions>) -> Result<u32, Status> {
@@ -83,21 +98,27 @@ impl Front for Service {
     async fn list(&self, request: Request<ListRequest>) -> Result<Response<Inventory>, Status> {
         let version = negotiate(request.get_ref().versions)?;
         let (pass, _) = self.identify(&request)?;
+        let loads = self.site.settled_loads_for(&self.site.applicant(&pass.identity, None)).await;
         Ok(Response::new(Inventory {
             version,
             platforms: self.site.platforms_for(&pass.identity),
-            loads: self.site.loads_for(&self.site.applicant(&pass.identity, None)),
+            loads,
             instance: Some(self.site.instance),
             labels: self.site.settings.options.labels(),
             is_draining: self.site.is_draining(),
             release: env!("CARGO_PKG_VERSION").into(),
+            neighbours: self.neighbours(caller_of(&request, &pass).as_ref()),
         }))
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Result<Response<LeaseReply>, Status> {
         let (pass, _) = self.identify(&request)?;
-        let LeaseRequest { lease, wish } = request.into_inner();
-        Ok(Response::new(self.site.lease(&self.site.applicant(&pass.identity, lease), wish)))
+        let (caller, LeaseRequest { lease, wish }) = (caller_of(&request, &pass), request.into_inner());
+        let reply = self.site.lease(&self.site.applicant(&pass.identity, lease), wish);
+        if let Some((caller, lease)) = caller.zip(lease) {
+            self.site.sessions.lock().note_lease(caller, lease);
+        }
+        Ok(Response::new(reply))
     }
 
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
@@ -110,8 +131,11 @@ impl Front for Service {
         let is_relayed = is_relayed(&request.get_ref().dialled, peer.own_address);
         let assignment =
             Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
+        let caller = caller_of(&request, &pass);
+        let neighbours = self.neighbours(caller.as_ref());
         let OpenRequest { lease, request, .. } = *request.get_ref();
-        let arrival = Arrival { session, pass, source: peer.source.to_string(), lease, request, assignment };
+        let arrival =
+            Arrival { session, pass, caller, source: peer.source.to_string(), lease, request, assignment };
         // In a task of its own, which goes on if the client does not.
         let started = tokio::spawn(self.workers.clone().start_session(arrival)).await;
         let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
@@ -127,7 +151,24 @@ impl Front for Service {
             resume_millis: resume_for.as_millis() as u64,
             is_relayed,
             allowance,
+            neighbours,
         }))
+    }
+
+    async fn report_exits(
+        &self,
+        request: Request<ReportExitsRequest>,
+    ) -> Result<Response<ReportExitsReply>, Status> {
+        let (pass, _) = self.identify(&request)?;
+        let caller = caller_of(&request, &pass)
+            .ok_or_else(|| Status::invalid_argument(format!("a report of exits needs {PROCESS_HEADER}")))?;
+        let orphans = self.site.sessions.lock().note_exits(&caller, &request.get_ref().exited);
+        self.site
+            .await_departures(LISTING_PATIENCE, |sessions| {
+                orphans.iter().any(|id| sessions.live.contains_key(id))
+            })
+            .await;
+        Ok(Response::new(ReportExitsReply {}))
     }
 
     async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {

@@ -9,6 +9,7 @@ use std::time::Instant;
 use telecl_proto::placement::{Board, Limits};
 use telecl_proto::v1::Id;
 
+use super::exits::Caller;
 use super::identity::{Identity, Pass};
 use super::process::Process;
 use super::site::Served;
@@ -28,7 +29,16 @@ pub struct Session {
     /// See `OpenRequest.request`.
     pub request: Option<Id>,
     pub started: Instant,
+    /// Its client's process, unless that client is of release 0.1.0 or cannot tell.
+    pub caller: Option<Caller>,
+    pub is_relayed: bool,
     pub is_connected: bool,
+    /// When its worker last reported the client as connected, or else its start.
+    pub last_seen: Instant,
+    /// When its client's connection was lost, until there is a new one.
+    pub hung_up: Option<Instant>,
+    /// When another client last reported its process as dead.
+    pub reported_dead: Option<Instant>,
     /// By device.
     pub uses: HashMap<Id, Use>,
     /// Its part of its identity's memory quota.
@@ -39,6 +49,16 @@ impl Session {
     pub fn use_of(&self, device: &Served) -> Use {
         self.uses.get(&device.id).copied().unwrap_or_default()
     }
+
+    pub fn note_connection(&mut self, is_connected: bool) {
+        if is_connected {
+            (self.last_seen, self.hung_up) = (Instant::now(), None);
+        } else if self.is_connected {
+            self.hung_up = Some(Instant::now());
+        }
+        self.is_connected = is_connected;
+        self.end_if_orphaned();
+    }
 }
 
 pub struct Sessions {
@@ -46,11 +66,18 @@ pub struct Sessions {
     ended: VecDeque<(Id, [u8; 32], String)>,
     /// It has each session from before its worker is started.
     pub board: Board<Identity>,
+    /// By the board's key for a lease.
+    pub lease_owners: HashMap<(Identity, Id), Caller>,
 }
 
 impl Sessions {
     pub fn new(limits: Limits) -> Self {
-        Self { live: HashMap::new(), ended: VecDeque::new(), board: Board::new(limits) }
+        Self {
+            live: HashMap::new(),
+            ended: VecDeque::new(),
+            board: Board::new(limits),
+            lease_owners: HashMap::new(),
+        }
     }
 
     pub fn of(&self, identity: &Identity) -> impl Iterator<Item = &Session> {

@@ -9,11 +9,13 @@ use parking_lot::Mutex;
 use telecl_proto::placement::Applicant;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, PlatformDescription};
+use tokio::sync::Notify;
 
+use super::departures::LISTING_PATIENCE;
 use super::identity::Identity;
 use super::metrics::Metrics;
 use super::quota::name_of;
-use super::sessions::Sessions;
+use super::sessions::{Session, Sessions};
 use super::settings::Settings;
 use crate::control::{Request, Status};
 
@@ -24,6 +26,8 @@ pub struct Site {
     pub devices: Vec<Served>,
     pub instance: Id,
     pub sessions: Mutex<Sessions>,
+    /// Woken when a session's worker has gone.
+    pub departures: Notify,
     pub metrics: Metrics,
 }
 
@@ -52,6 +56,7 @@ impl Site {
         Ok(Arc::new(Self {
             devices: devices.collect(),
             sessions: Sessions::new(settings.options.limits()).into(),
+            departures: Notify::new(),
             instance: Id::random(),
             metrics: Metrics::new()?,
             settings,
@@ -89,7 +94,7 @@ impl Site {
     pub fn note_status(&self, session: Id, status: Status) {
         let mut sessions = self.sessions.lock();
         let Some(session) = sessions.live.get_mut(&session) else { return };
-        session.is_connected = status.is_connected;
+        session.note_connection(status.is_connected);
         for (usage, device) in
             status.devices.into_iter().filter_map(|it| Some((it, self.devices.get(it.device)?)))
         {
@@ -98,21 +103,56 @@ impl Site {
         }
     }
 
-    /// Decides on a request of a session's worker.
-    pub fn answer(&self, session: Id, identity: &Identity, request: Request) -> u64 {
+    /// Decides on a request of a session's worker. If it `can_wait`, there is no answer yet while what it asks
+    /// for is held by a session that may be leaving.
+    pub fn answer(&self, session: Id, identity: &Identity, request: Request, can_wait: bool) -> Option<u64> {
+        let mut sessions = self.sessions.lock();
+        let arrived = sessions.live.get(&session).map(|own| own.started).filter(|_| can_wait);
+        let is_awaited = |id: Id, other: &Session| {
+            id != session && arrived.is_some_and(|arrived| other.may_be_leaving(arrived))
+        };
         match request {
             Request::Credit { needed, wanted } => {
                 let memory = self.settings.quotas.of(identity).memory().unwrap_or(0);
-                self.sessions.lock().credit(session, memory, needed, wanted)
+                let credit = sessions.credit(session, memory, needed, wanted);
+                let may_come_free = || {
+                    (sessions.live.iter())
+                        .any(|(&id, other)| other.pass.identity == *identity && is_awaited(id, other))
+                };
+                (needed <= credit || needed > memory || !may_come_free()).then_some(credit)
             }
             Request::Devices(places) => {
                 let allowed = self.devices_for(identity);
                 let devices = places.into_iter().filter_map(|place| Some(self.devices.get(place)?.id));
                 let devices: Vec<_> = devices.filter(|device| allowed.contains(device)).collect();
-                let claimed = self.sessions.lock().board.claim(session, &devices);
-                claimed.inspect_err(|_| self.metrics.count_refusal("device_full")).is_ok().into()
+                if sessions.board.claim(session, &devices).is_ok() {
+                    return Some(1);
+                }
+                let is_in_the_way =
+                    |id| sessions.board.devices_of(id).iter().any(|device| devices.contains(device));
+                if sessions.live.iter().any(|(&id, other)| is_in_the_way(id) && is_awaited(id, other)) {
+                    return None;
+                }
+                self.metrics.count_refusal("device_full");
+                Some(0)
             }
         }
+    }
+
+    /// As `loads_for`, once the sessions that are leaving no longer make a device look full to the applicant or
+    /// take from its memory quota.
+    pub async fn settled_loads_for(&self, applicant: &Applicant<Identity>) -> Vec<DeviceLoad> {
+        let loads = self.loads_for(applicant);
+        let is_full = loads.iter().any(|load| load.is_full);
+        let has_memory_quota = self.settings.quotas.of(&applicant.who).memory().is_some();
+        let is_in_the_way = |session: &Session| {
+            (is_full || (has_memory_quota && session.pass.identity == applicant.who)) && session.is_leaving()
+        };
+        if !self.sessions.lock().live.values().any(is_in_the_way) {
+            return loads;
+        }
+        self.await_departures(LISTING_PATIENCE, |sessions| sessions.live.values().any(is_in_the_way)).await;
+        self.loads_for(applicant)
     }
 
     pub fn applicant(&self, identity: &Identity, lease: Option<Id>) -> Applicant<Identity> {

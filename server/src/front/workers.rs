@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 use telecl_proto::placement::Refusal;
 use telecl_proto::v1::Id;
 
+use super::departures::PATIENCE;
+use super::exits::Caller;
 use super::identity::{Identity, Pass};
 use super::process::Process;
-use super::sessions::Session;
+use super::sessions::{Session, Sessions};
 use super::site::Site;
 use crate::control::{Assignment, Order, Terms, headroom};
 
@@ -31,6 +33,7 @@ pub struct Workers {
 pub struct Arrival {
     pub session: Id,
     pub pass: Pass,
+    pub caller: Option<Caller>,
     pub source: String,
     pub lease: Option<Id>,
     pub request: Option<Id>,
@@ -45,7 +48,7 @@ impl Workers {
     /// Returns the session's first credit of memory, if it has a quota. It must be run to its end.
     pub async fn start_session(self: Arc<Self>, arrival: Arrival) -> Result<Option<u64>> {
         let (id, identity) = (arrival.session, arrival.pass.identity.clone());
-        self.admit(&arrival)?;
+        self.admit(&arrival).await?;
         let spare = self.spares.lock().extract_if(|who, spare| *who == identity && spare.is_some()).next();
         let process = match spare.and_then(|(_, spare)| spare).filter(|spare| !spare.is_ending()) {
             Some(spare) => Ok(spare),
@@ -59,16 +62,27 @@ impl Workers {
         assigned.context("the server cannot start a worker")
     }
 
-    fn admit(&self, arrival: &Arrival) -> Result<()> {
-        let (identity, mut sessions) = (&arrival.pass.identity, self.site.sessions.lock());
-        let (applicant, most) =
-            (self.site.applicant(identity, arrival.lease), self.site.settings.options.limits().sessions);
-        let quota = applicant.quota;
-        if arrival.request.is_some_and(|request| sessions.replace(identity, request, arrival.session)) {
-            return Ok(());
-        }
-        sessions.board.expire(Instant::now());
-        let (reason, error) = match sessions.board.open(applicant, arrival.session) {
+    async fn admit(&self, arrival: &Arrival) -> Result<()> {
+        let (identity, arrived, mut verdict) = (&arrival.pass.identity, Instant::now(), Ok(()));
+        let applicant = || self.site.applicant(identity, arrival.lease);
+        let try_to_enter = |sessions: &mut Sessions| {
+            if arrival.request.is_some_and(|request| sessions.replace(identity, request, arrival.session)) {
+                return Ok(());
+            }
+            sessions.board.expire(Instant::now());
+            sessions.board.open(applicant(), arrival.session)
+        };
+        let must_wait = |sessions: &mut Sessions| {
+            verdict = try_to_enter(sessions);
+            match verdict {
+                Ok(()) | Err(Refusal::Draining) => false,
+                Err(Refusal::OverQuota) => sessions.of(identity).any(|other| other.may_be_leaving(arrived)),
+                Err(_) => sessions.live.values().any(|other| other.may_be_leaving(arrived)),
+            }
+        };
+        self.site.await_departures(PATIENCE, must_wait).await;
+        let (quota, most) = (applicant().quota, self.site.settings.options.limits().sessions);
+        let (reason, error) = match verdict {
             Ok(()) => return Ok(()),
             Err(Refusal::Draining) => (
                 "draining",
@@ -93,7 +107,7 @@ impl Workers {
     }
 
     fn assign(&self, process: Arc<Process>, arrival: Arrival) -> Result<Option<u64>> {
-        let Arrival { session: id, pass, source, request, assignment, .. } = arrival;
+        let Arrival { session: id, pass, caller, source, request, assignment, .. } = arrival;
         let (identity, mut sessions) = (&pass.identity, self.site.sessions.lock());
         let quota = self.site.settings.quotas.of(identity);
         let credit = quota.memory().map(|memory| headroom(memory).min(sessions.uncredited(identity, memory)));
@@ -103,7 +117,7 @@ impl Workers {
             credit: credit.unwrap_or(0),
             time_limit: quota.time_limit,
         };
-        let secret_digest = assignment.secret_digest;
+        let Assignment { secret_digest, is_relayed, .. } = assignment;
         process
             .order(&Order::Assign(Assignment { terms, ..assignment }), None)
             .inspect_err(|_| process.end(""))?;
@@ -118,7 +132,12 @@ impl Workers {
             source,
             request,
             started,
+            caller,
+            is_relayed,
             is_connected: false,
+            last_seen: started,
+            hung_up: None,
+            reported_dead: None,
             uses,
             credit: credit.unwrap_or(0),
         };

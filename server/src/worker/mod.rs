@@ -79,7 +79,8 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let holdings = setting.holdings.clone();
     let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();
     door::report_last(control, &holdings);
-    ran
+    // The front may have gone first.
+    ran.inspect(|()| drop(control.send(&Report::Closed, None)))
 }
 
 /// A session goes on with a warning while its worker has some of the devices that the client was shown.
