@@ -33,8 +33,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use telecl_proto::text::printable;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use authority::Authority;
@@ -135,14 +136,21 @@ async fn listen(router: Arc<Router>) -> Result<()> {
     Ok(())
 }
 
+/// A stream that has a byte for each time that this signal arrives.
+fn signals(signal: libc::c_int) -> Result<UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    signal_hook::low_level::pipe::register(signal, writer.into_std()?)?;
+    Ok(reader)
+}
+
 /// SIGTERM gives sessions their time. SIGINT, or a second signal, gives them none.
 fn drain_on_signals(drains: mpsc::Sender<Duration>, mut allowed: Duration) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (signals(libc::SIGINT)?, signals(libc::SIGTERM)?);
     tokio::spawn(async move {
         loop {
             tokio::select! {
-                _ = interrupt.recv() => allowed = Duration::ZERO,
-                _ = terminate.recv() => {}
+                _ = interrupt.read_u8() => allowed = Duration::ZERO,
+                _ = terminate.read_u8() => {}
             }
             if drains.send(std::mem::take(&mut allowed)).await.is_err() {
                 break;

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use telecl_proto::text::printable;
 use telecl_proto::v1::Id;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
-use tokio::process::{Child, ChildStderr};
+use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
 use super::identity::Identity;
@@ -50,9 +50,21 @@ impl Process {
     pub async fn start(site: &Arc<Site>, identity: &Identity) -> Result<Arc<Self>> {
         let memory = site.settings.quotas.of(identity).memory().filter(|_| site.runs_native_code(identity));
         let (mut child, control) = spawn::worker(&site.settings, identity, memory).await?;
-        let (pid, stderr) = child.id().zip(child.stderr.take()).context("the worker has gone")?;
-        // Only its readiness is used, which is the same for any kind of socket.
-        let watched = UnixStream::from_std(control.0.try_clone()?.into())?;
+        let pid = child.id();
+        let mut register = || {
+            let stderr = child.stderr.take().context("the worker has no stderr")?;
+            // Only its readiness is used, which is the same for any kind of socket.
+            let watched = UnixStream::from_std(control.0.try_clone()?.into())?;
+            anyhow::Ok((pipe::Receiver::from_owned_fd(stderr.into())?, watched))
+        };
+        let (stderr, watched) = match register() {
+            Ok(streams) => streams,
+            Err(error) => {
+                child.kill()?;
+                spawn::collect(child).await?;
+                return Err(error);
+            }
+        };
         let (identity, (has_started, session, ending)) = (identity.clone(), Default::default());
         let process = Arc::new(Self { pid, identity, control, has_started, session, ending });
         tokio::spawn(process.clone().relay_log(stderr));
@@ -98,7 +110,7 @@ impl Process {
         self.control.send(order, passed)
     }
 
-    async fn supervise(self: Arc<Self>, site: Arc<Site>, mut child: Child, watched: UnixStream) {
+    async fn supervise(self: Arc<Self>, site: Arc<Site>, child: Child, watched: UnixStream) {
         let (mut heard, mut unanswered) = (Instant::now(), None);
         loop {
             let report = watched.async_io(Interest::READABLE, || self.control.receive::<Report>());
@@ -119,7 +131,7 @@ impl Process {
         }
         let ending = self.ending.get();
         self.end("");
-        let status = child.wait().await;
+        let status = spawn::collect(child).await;
         let crashed = status.ok().filter(|status| !status.success() && ending.is_none()).map(crash);
         crashed.iter().for_each(|_| self.note_start(&site, false));
         self.has_started.send_modify(|outcome| *outcome = outcome.or(Some(false)));
@@ -199,7 +211,7 @@ impl Process {
     }
 
     /// A compiler's messages quote the client's source, so a worker's lines are logged as text.
-    async fn relay_log(self: Arc<Self>, stderr: ChildStderr) {
+    async fn relay_log(self: Arc<Self>, stderr: pipe::Receiver) {
         let (mut reader, mut line) = (BufReader::new(stderr), Vec::new());
         let (mut since, mut count) = (Instant::now(), 0);
         while (&mut reader)

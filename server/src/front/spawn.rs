@@ -1,11 +1,14 @@
 //! Starting the processes that load a driver, with no more of the server's surroundings than they need.
 
-use std::process::Stdio;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use prost::Message;
 use telecl_proto::v1::{Inventory, PlatformDescription};
-use tokio::process::{Child, Command};
+use tokio::task::spawn_blocking;
 
 use super::environment;
 use super::identity::Identity;
@@ -19,7 +22,7 @@ const BYTES_PER_CORE: u64 = 128 << 20;
 /// Asks a process of its own what the drivers offer, and what the sandbox lacks.
 pub async fn describe(settings: &Settings) -> Result<(Vec<PlatformDescription>, Vec<String>)> {
     let (child, _control) = start(settings, "describe", "server", None, Stdio::piped()).await?;
-    let output = child.wait_with_output().await?;
+    let output = spawn_blocking(|| child.wait_with_output()).await??;
     let said = String::from_utf8_lossy(&output.stderr);
     let said = said.trim().trim_start_matches("telecld: ");
     ensure!(output.status.code().is_some(), "an OpenCL driver crashed ({}): {said}", output.status);
@@ -37,6 +40,17 @@ pub async fn worker(
     let overhead = OVERHEAD_BYTES + BYTES_PER_CORE * telecl_proto::limits::cores() as u64;
     let data_bytes = memory.map(|bytes| bytes.saturating_mul(2).saturating_add(overhead));
     start(settings, "worker", &identity.to_string(), data_bytes, Stdio::null()).await
+}
+
+/// Collects a process that has been killed. That usually takes a moment, but a driver can hold it up for long.
+pub async fn collect(mut child: Child) -> io::Result<ExitStatus> {
+    let started = Instant::now();
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        tokio::time::sleep((started.elapsed() / 8).min(Duration::from_millis(100))).await;
+    }
 }
 
 /// This very program, even if its file has been replaced, in a process group of its own.
@@ -70,5 +84,5 @@ async fn start(
     command.env("POCL_CACHE_DIR", cache.join("pocl")).env("CUDA_CACHE_PATH", cache.join("cuda"));
     command.process_group(0).stdin(theirs).stdout(stdout).stderr(Stdio::piped());
     // This waits until the new process has had a core, which on a busy machine takes long.
-    Ok((tokio::task::spawn_blocking(move || command.spawn()).await??, control))
+    Ok((spawn_blocking(move || command.spawn()).await??, control))
 }
