@@ -21,8 +21,10 @@ pub const GAP: &str = "sandbox: ";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Confinement {
     pub is_sandboxed: bool,
-    /// The one folder that it may write in.
+    /// Its identity's folder, which it may write in.
     pub cache: PathBuf,
+    /// A folder of its own, which it may write in too. It has none if the disk was full at its start.
+    pub scratch: Option<PathBuf>,
     /// Beyond the system's and the drivers' own files.
     pub readable: Vec<PathBuf>,
     /// Not to be read, even inside a folder that may be.

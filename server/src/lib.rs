@@ -1,6 +1,7 @@
 //! `telecld`: serves this machine's OpenCL devices to TeleCL clients.
 
 mod admin;
+mod cache;
 pub mod cli;
 mod commands;
 mod control;

@@ -38,6 +38,7 @@ use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
+use crate::cache::Scratch;
 use authority::Authority;
 use certificates::Certificates;
 use listen::{Access, Address, Listener};
@@ -75,6 +76,7 @@ async fn run(settings: Settings) -> Result<()> {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
     }
     options.places.record(state).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    Scratch::sweep(state);
     environment::withheld(&options.sandbox_env).inspect(|text| tracing::info!("{}", printable(text)));
     let (platforms, gaps) = spawn::describe(&settings)
         .await

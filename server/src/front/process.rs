@@ -16,10 +16,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 use super::identity::Identity;
 use super::site::Site;
 use super::{departures, spawn};
+use crate::cache;
 use crate::control::{Control, Order, Report, Request};
 
 const LOG_LINE_BYTES: u64 = 4 << 10;
@@ -49,7 +51,7 @@ struct Ending {
 impl Process {
     pub async fn start(site: &Arc<Site>, identity: &Identity) -> Result<Arc<Self>> {
         let memory = site.settings.quotas.of(identity).memory().filter(|_| site.runs_native_code(identity));
-        let (mut child, control) = spawn::worker(&site.settings, identity, memory).await?;
+        let (mut child, control, scratch) = spawn::worker(&site.settings, identity, memory).await?;
         let pid = child.id();
         let mut register = || {
             let stderr = child.stderr.take().context("the worker has no stderr")?;
@@ -68,7 +70,11 @@ impl Process {
         let (identity, (has_started, session, ending)) = (identity.clone(), Default::default());
         let process = Arc::new(Self { pid, identity, control, has_started, session, ending });
         tokio::spawn(process.clone().relay_log(stderr));
-        tokio::spawn(process.clone().supervise(site.clone(), child, watched));
+        let supervised = process.clone().supervise(site.clone(), child, watched);
+        tokio::spawn(async move {
+            supervised.await;
+            spawn_blocking(|| drop(scratch));
+        });
         Ok(process)
     }
 
@@ -136,11 +142,18 @@ impl Process {
         crashed.iter().for_each(|_| self.note_start(&site, false));
         self.has_started.send_modify(|outcome| *outcome = outcome.or(Some(false)));
         let Some(&session) = self.session.get() else { return };
-        let (reason, is_failure) = match (ending, crashed) {
+        let (mut reason, is_failure) = match (ending, crashed) {
             (Some(ending), _) => (ending.reason.clone(), ending.is_failure),
             (None, Some(crash)) => (crash, true),
             (None, None) => (CLOSED.into(), false),
         };
+        // LLVM ends its process when it cannot write a file, and PoCL then lists no device or aborts.
+        if is_failure && (ending.is_none() || *self.has_started.borrow() == Some(false)) {
+            let folder = site.settings.state.path(&format!("cache/{}", self.identity));
+            if spawn_blocking(move || cache::is_full(&folder)).await.unwrap_or(false) {
+                reason = format!("{reason}; {}", cache::FULL);
+            }
+        }
         site.sessions.lock().remove(session, reason.clone());
         site.departures.notify_waiters();
         let identity = &self.identity;

@@ -13,6 +13,7 @@ use tokio::task::spawn_blocking;
 use super::environment;
 use super::identity::Identity;
 use super::settings::Settings;
+use crate::cache::{self, Scratch};
 use crate::control::{Confinement, Control, GAP, Order};
 
 /// A worker's own address space beside its session's memory: compilers, thread stacks and staging.
@@ -21,7 +22,7 @@ const BYTES_PER_CORE: u64 = 128 << 20;
 
 /// Asks a process of its own what the drivers offer, and what the sandbox lacks.
 pub async fn describe(settings: &Settings) -> Result<(Vec<PlatformDescription>, Vec<String>)> {
-    let (child, _control) = start(settings, "describe", "server", None, Stdio::piped()).await?;
+    let (child, _control, _scratch) = start(settings, "describe", "server", None, Stdio::piped()).await?;
     let output = spawn_blocking(|| child.wait_with_output()).await??;
     let said = String::from_utf8_lossy(&output.stderr);
     let said = said.trim().trim_start_matches("telecld: ");
@@ -36,7 +37,7 @@ pub async fn worker(
     settings: &Settings,
     identity: &Identity,
     memory: Option<u64>,
-) -> Result<(Child, Control)> {
+) -> Result<(Child, Control, Option<Scratch>)> {
     let overhead = OVERHEAD_BYTES + BYTES_PER_CORE * telecl_proto::limits::cores() as u64;
     let data_bytes = memory.map(|bytes| bytes.saturating_mul(2).saturating_add(overhead));
     start(settings, "worker", &identity.to_string(), data_bytes, Stdio::null()).await
@@ -60,13 +61,16 @@ async fn start(
     owner: &str,
     data_bytes: Option<u64>,
     stdout: Stdio,
-) -> Result<(Child, Control)> {
+) -> Result<(Child, Control, Option<Scratch>)> {
     let cache = settings.state.folder(&format!("cache/{owner}"))?;
+    let scratch = Scratch::new(&settings.state, &cache).ok();
+    let home = scratch.as_ref().map_or_else(|| cache.clone(), |scratch| cache::link_in(scratch.path()));
     let places = &settings.options.places;
     let keys = settings.certificates.iter().map(|files| files.key.clone());
     let confinement = Confinement {
         is_sandboxed: !settings.options.no_sandbox,
-        cache: cache.clone(),
+        cache,
+        scratch: scratch.as_ref().map(|scratch| scratch.path().into()),
         readable: settings.options.sandbox_read.clone(),
         secrets: keys
             .chain(places.config.clone())
@@ -80,9 +84,9 @@ async fn start(
     let mut command = Command::new("/proc/self/exe");
     command.arg0("telecld").arg(role).env_clear().envs(environment::passed(&settings.options.sandbox_env));
     command.env(telecl_proto::route::INSIDE_SERVER, "1");
-    command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR"].map(|name| (name, &cache)));
-    command.env("POCL_CACHE_DIR", cache.join("pocl")).env("CUDA_CACHE_PATH", cache.join("cuda"));
+    command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR"].map(|name| (name, &home)));
+    command.env("POCL_CACHE_DIR", home.join("pocl")).env("CUDA_CACHE_PATH", home.join("cuda"));
     command.process_group(0).stdin(theirs).stdout(stdout).stderr(Stdio::piped());
     // This waits until the new process has had a core, which on a busy machine takes long.
-    Ok((spawn_blocking(move || command.spawn()).await??, control))
+    Ok((spawn_blocking(move || command.spawn()).await??, control, scratch))
 }

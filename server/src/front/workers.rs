@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use telecl_proto::placement::Refusal;
 use telecl_proto::v1::Id;
@@ -59,7 +59,11 @@ impl Workers {
             self.site.note_start(&identity, false);
         });
         tokio::spawn(self.keep_spare(identity));
-        assigned.context("the server cannot start a worker")
+        assigned.map_err(|error| {
+            // The client is given only the outermost message, and is not to learn the server's paths.
+            let cause = error.root_cause().to_string();
+            error.context(format!("the server cannot start a worker: {cause}"))
+        })
     }
 
     async fn admit(&self, arrival: &Arrival) -> Result<()> {

@@ -43,6 +43,7 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
         readable.filter_map(|path| path.canonicalize().ok()).flat_map(|path| without(path, &secrets));
     let devices = DEVICES.split_whitespace().flat_map(|pattern| expand(pattern.as_ref()));
     let (readable, devices) = (readable.inspect(|path| pin(path)), devices.inspect(|path| pin(path)));
+    let writable = confinement.scratch.iter().chain([&confinement.cache]);
     let special = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::MakeSock | AccessFs::MakeFifo;
     let of_device = AccessFs::ReadFile
         | AccessFs::ReadDir
@@ -56,7 +57,7 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
         .create()?
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEWEST)))?
         .add_rules(path_beneath_rules(devices, of_device))?
-        .add_rules(path_beneath_rules([&confinement.cache], AccessFs::from_all(NEWEST) & !special))?
+        .add_rules(path_beneath_rules(writable, AccessFs::from_all(NEWEST) & !special))?
         .restrict_self();
     // What an older Landlock lacks, the system-call filter covers.
     let is_enforced = status.is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced);

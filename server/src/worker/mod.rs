@@ -2,6 +2,7 @@
 
 mod account;
 mod bulk;
+mod cache_watch;
 mod connections;
 mod describe;
 mod door;
@@ -34,6 +35,7 @@ use telecl_proto::v1::Inventory;
 
 use crate::control::{Confinement, Control, GAP, Order, Report, Terms};
 use crate::{driver, sandbox};
+use cache_watch::CacheWatch;
 use refusals::Cause;
 
 /// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
@@ -71,11 +73,13 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, bell))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
+    let mut cache = confinement.scratch.as_deref().map(CacheWatch::new).unwrap_or_default();
     let described = describe::platforms(&platforms).into_iter().flat_map(|platform| platform.devices);
     let found: Vec<_> = described.filter_map(|device| device.id).map(|id| (id.high, id.low)).collect();
     control.send(&Report::Ready(found.clone()), None)?;
     let setting: door::Setting = setting.recv()?;
     check_devices(&found, &setting.terms)?;
+    cache.check();
     let holdings = setting.holdings.clone();
     let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();
     door::report_last(control, &holdings);
