@@ -14,7 +14,7 @@ use crate::front::certificates::Certificates;
 use crate::front::listen::{Address, Listener};
 use crate::front::quota::name_of;
 use crate::front::settings::{Options, Settings};
-use crate::front::{self, deny_list, environment, spawn};
+use crate::front::{self, cgroup, deny_list, environment, spawn};
 
 /// The folders and the starts of the names of the files through which drivers reach GPUs.
 const DEVICE_FILES: [(&str, &str); 4] =
@@ -38,6 +38,7 @@ pub fn run(settings: Result<Settings>) -> Result<ExitCode> {
         check_drivers(&mut checkup);
         environment::withheld(&settings.options.sandbox_env).inspect(|text| checkup.note("driver", text));
         check_rights(&mut checkup);
+        cgroup::group_kill_warning().inspect(|text| checkup.note("memory", text));
         front::runtime()?.block_on(async {
             check_devices(&mut checkup, &mut settings).await;
             check_listeners(&mut checkup, &settings).await;

@@ -2,6 +2,7 @@
 
 pub mod authority;
 pub mod certificates;
+pub mod cgroup;
 mod connection;
 pub mod deny_list;
 mod departures;
@@ -84,6 +85,7 @@ async fn run(settings: Settings) -> Result<()> {
     settings.quotas.check(&platforms)?;
     gaps.into_iter()
         .chain(settings.quotas.doubts(state))
+        .chain(cgroup::group_kill_warning())
         .for_each(|text| tracing::warn!("{}", printable(text)));
     let site = Site::new(settings, platforms)?;
     site.devices
