@@ -39,12 +39,16 @@ pub enum Identity {
     Anonymous,
 }
 
+/// What the log and the cache folders put before a name, and before a user id.
+pub const NAMED: &str = "invite-";
+pub const LOCAL: &str = "uid-";
+
 /// Distinct for distinct identities, so it also names the identity's cache folder.
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Named(name) => write!(f, "invite-{name}"),
-            Self::Local(uid) => write!(f, "uid-{uid}"),
+            Self::Named(name) => write!(f, "{NAMED}{name}"),
+            Self::Local(uid) => write!(f, "{LOCAL}{uid}"),
             Self::Anonymous => f.write_str("anonymous"),
         }
     }

@@ -12,7 +12,7 @@ use telecl_proto::settings::time;
 use telecl_proto::text::slip_for;
 use telecl_proto::v1::{DeviceDescription, Id, PlatformDescription};
 
-use super::identity::Identity;
+use super::identity::{Identity, LOCAL, NAMED};
 use super::invites;
 use crate::state::StateDir;
 
@@ -81,6 +81,11 @@ fn matches(wanted: &str, number: usize, device: &DeviceDescription) -> bool {
     wanted == format!("#{number}") || name_of(device).to_lowercase().contains(&wanted.to_lowercase())
 }
 
+/// What the spellings of one name have in common.
+fn fold(name: &str) -> String {
+    name.to_lowercase().trim_start_matches(NAMED).trim_start_matches(LOCAL).replace(['.', '_'], "-")
+}
+
 pub struct Quotas {
     usual: Quota,
     particular: HashMap<Identity, Quota>,
@@ -113,14 +118,44 @@ impl Quotas {
         self.particular.get(identity).unwrap_or(&self.usual)
     }
 
-    /// A sentence for each quota whose name was not invited here, but is nearly one that was.
+    /// A sentence for each quota whose name was not invited here, and looks like a slip.
     pub fn doubts(&self, state: &StateDir) -> Vec<String> {
         let invited = invites::list(state).unwrap_or_default();
+        let invited = || invited.iter().map(|record| record.name.as_str());
         let doubt = |name: String| {
-            let meant = slip_for(&name, invited.iter().map(|record| record.name.as_str()))?;
-            Some(format!("[identities.{name}] names nobody who was invited here: did you mean {meant}?"))
+            let advice = if let Some(meant) = invited().find(|other| fold(other) == fold(&name)) {
+                format!("did you mean {meant}?")
+            } else if let Some(meant) = name.strip_prefix(NAMED) {
+                format!("did you mean {meant}? The log puts `{NAMED}` before a name")
+            } else if let Ok(uid) = name.trim_start_matches(LOCAL).parse::<u32>() {
+                format!("for a user on a Unix socket, write [users.{uid}]")
+            } else if name == Identity::Anonymous.name() {
+                "the clients of an insecure server have [quota]".into()
+            } else {
+                format!("did you mean {}?", slip_for(&name, invited())?)
+            };
+            Some(format!("[identities.{name}] names nobody who was invited here: {advice}"))
         };
-        self.particular.keys().map(Identity::name).filter_map(doubt).collect()
+        self.names().filter(|name| invited().all(|other| other != name)).filter_map(doubt).collect()
+    }
+
+    /// A sentence if an identity has no quota of its own, but one is written for another spelling of its name.
+    /// The identity may have a certificate, or an invite that was made later or on another server.
+    pub fn doubt_about(&self, identity: &Identity) -> Option<String> {
+        let own = identity.name();
+        let written = self.names().find(|name| fold(name) == fold(&own))?;
+        let table = match identity {
+            _ if self.particular.contains_key(identity) => return None,
+            Identity::Named(name) => format!("identities.{name}"),
+            Identity::Local(uid) => format!("users.{uid}"),
+            Identity::Anonymous => "quota".into(),
+        };
+        Some(format!("[identities.{written}] does not apply to {own}: for that, write [{table}]"))
+    }
+
+    /// Those of the tables `[identities.NAME]`.
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.particular.keys().filter(|identity| matches!(identity, Identity::Named(_))).map(Identity::name)
     }
 
     /// Refuses a quota that names a device which is not there.

@@ -1,6 +1,6 @@
 //! Giving each session that is admitted a worker, and keeping spare ones ready.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +27,8 @@ pub struct Workers {
     site: Arc<Site>,
     /// `None` while one is being started.
     spares: Mutex<HashMap<Identity, Option<Arc<Process>>>>,
+    /// The identities about whose quotas the log has warned.
+    doubted: Mutex<HashSet<Identity>>,
 }
 
 /// A client that asks for a session.
@@ -42,13 +44,18 @@ pub struct Arrival {
 
 impl Workers {
     pub fn new(site: Arc<Site>) -> Arc<Self> {
-        Arc::new(Self { site, spares: Mutex::default() })
+        Arc::new(Self { site, spares: Mutex::default(), doubted: Mutex::default() })
     }
 
     /// Returns the session's first credit of memory, if it has a quota. It must be run to its end.
     pub async fn start_session(self: Arc<Self>, arrival: Arrival) -> Result<Option<u64>> {
         let (id, identity) = (arrival.session, arrival.pass.identity.clone());
         self.admit(&arrival).await?;
+        if let Some(doubt) = self.site.settings.quotas.doubt_about(&identity)
+            && self.doubted.lock().insert(identity.clone())
+        {
+            tracing::warn!("{doubt}");
+        }
         let spare = self.spares.lock().extract_if(|who, spare| *who == identity && spare.is_some()).next();
         let process = match spare.and_then(|(_, spare)| spare).filter(|spare| !spare.is_ending()) {
             Some(spare) => Ok(spare),
