@@ -40,6 +40,27 @@ says "ok    sandbox" podman exec server telecld doctor
 if podman exec server journalctl --unit telecld | grep WARN; then fail "the service warns"; fi
 podman exec server systemd-analyze security telecld | tail -1
 
+step "A restart keeps the socket's folder for a container that has mounted it"
+podman exec server sh -ec 'mkdir /mnt/telecl; mount --bind /run/telecl /mnt/telecl; systemctl restart telecld'
+eventually podman exec server test -S /mnt/telecl/telecld.sock
+podman exec server sh -ec 'systemctl stop telecld; systemctl start telecld'
+eventually podman exec server test -S /mnt/telecl/telecld.sock
+
+step "On a headless NVIDIA host, it asks for every device file"
+podman exec --interactive server sh -e <<'END'
+printf '#!/bin/sh\necho "$*" >>/run/asked\n' >/usr/bin/nvidia-modprobe && chmod +x /usr/bin/nvidia-modprobe
+mount -t tmpfs none /proc/driver && mkdir /proc/driver/nvidia && cd /proc/driver/nvidia
+for minor in 0 3; do
+  mkdir -p gpus/0000:0$minor:00.0
+  printf 'Model: \t\t A GPU\nDevice Minor: \t %s\n' $minor >gpus/0000:0$minor:00.0/information
+done
+mkdir -p capabilities/gpu0/mig/gi1 && touch capabilities/gpu0/mig/gi1/access
+systemctl restart telecld
+cd / && umount /proc/driver && rm /usr/bin/nvidia-modprobe
+END
+says "-c 255,-c 0,-c 3,-f /proc/driver/nvidia/capabilities/gpu0/mig/gi1/access,-u -c 0" podman exec server paste -sd, /run/asked
+eventually podman exec server test -S /run/telecl/telecld.sock
+
 for root in client tarball source; do
   step "The $root root runs programs, as a user"
   mount -t proc proc "$roots/$root/proc" && mount --rbind /dev "$roots/$root/dev"
