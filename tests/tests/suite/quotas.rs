@@ -1,19 +1,24 @@
 //! What each identity may use.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::{Id, OpenRequest};
 use telecl_proto::version::SPOKEN;
-use telecl_tests::{Dialogue, Server, Transport, eventually, run};
+use telecl_tests::{Dialogue, Relay, Server, Transport, client, eventually, run};
 
 use crate::protocol::connect;
 use crate::round_trips::{ROUND_TRIPS, figure};
-use crate::{World, await_end, holding, says, tests};
+use crate::{World, await_end, holding, says, signal, tests};
 
 tests! {
     memory_is_limited_across_an_identitys_sessions
     small_buffers_under_a_quota_take_no_round_trip
     sessions_are_limited_for_an_identity_and_for_the_server
+    jobs_follow_one_another_under_a_quota_that_fits_one
+    a_killed_job_can_be_run_again_at_once
+    a_program_that_has_listed_already_gets_a_killed_ones_place
+    only_a_neighbours_proof_ends_a_session_in_a_namespace
     a_repeated_request_replaces_its_session
     an_identity_sees_only_its_devices
     a_kernel_over_the_time_limit_ends_its_session
@@ -58,6 +63,126 @@ fn sessions_are_limited_for_an_identity_and_for_the_server(world: &World) -> Res
     first.finish()?.success()?;
     eventually("its session ended", || Ok(server.sessions()?.len() == 1))?;
     holding(world, &server.url).map(drop)
+}
+
+/// Each leaves room for one `take_most_of_a_quota`.
+const FOR_ONE_JOB: [&str; 4] =
+    ["quota.sessions = 1", "max_sessions = 1", "max_device_sessions = 1", "quota.memory = '64MiB'"];
+
+fn jobs_follow_one_another_under_a_quota_that_fits_one(world: &World) -> Result<()> {
+    for (config, transport) in
+        FOR_ONE_JOB.into_iter().flat_map(|it| [(it, Transport::Tls), (it, Transport::Unix)])
+    {
+        let server = Server::configured(transport, &format!("{config}\nmetrics_listen = '127.0.0.1:0'"))?;
+        // The server's own limits must also pass from one identity to another.
+        let is_shared = transport == Transport::Tls && config.starts_with("max");
+        let other = if is_shared { server.invite("other", &[])? } else { server.url.clone() };
+        for url in [&server.url, &other].repeat(4) {
+            let output = run(&mut world.remote(url, "take_most_of_a_quota"))?.success()?;
+            assert_eq!(output.stderr, "", "with {config}");
+        }
+        run(world.remote(&server.url, "take_most_of_a_quota_again_and_again").arg("4"))?.success()?;
+        let metrics = server.monitor("/metrics")?;
+        let mut refusals = metrics.lines().filter(|line| line.starts_with("telecl_refusals_total"));
+        ensure!(refusals.all(|line| line.ends_with(" 0")), "with {config}: {metrics}");
+        if config.ends_with(".sessions = 1") || config.starts_with("max_sessions") {
+            let log = server.log();
+            let starts =
+                log.lines().filter(|line| line.contains(" session ")).map(|line| line.contains("started"));
+            ensure!(
+                starts.zip([true, false].into_iter().cycle()).all(|(a, b)| a == b),
+                "sessions overlapped: {log}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn patient(config: &str) -> Result<Server> {
+    Server::configured(
+        Transport::Tls,
+        &format!("{config}\nresume_for = '1h'\nmetrics_listen = '127.0.0.1:0'"),
+    )
+}
+
+/// The process is left for its parent to collect, as a shell may leave it for a moment.
+fn kill(program: &Dialogue) -> Result<()> {
+    signal(program.pid(), Signal::KILL)?;
+    eventually("all of its threads had ended", || {
+        Ok(std::fs::read_to_string(format!("/proc/{}/status", program.pid()))?.contains("Threads:\t1\n"))
+    })?;
+    await_end(program.pid())
+}
+
+fn a_killed_job_can_be_run_again_at_once(world: &World) -> Result<()> {
+    for config in FOR_ONE_JOB {
+        let server = patient(config)?;
+        let (relay, mut uncollected) = (Relay::to(&server)?, Vec::new());
+        for (url, devices) in
+            [(&server.url, "all"), (&server.url, "1"), (&relay.url, "all"), (&relay.url, "all")]
+        {
+            let mut job = Dialogue::start(
+                world.remote(url, "take_most_of_a_quota").arg("1").env("TELECL_DEVICES", devices),
+            )?;
+            job.expect("holding").with_context(|| format!("with {config}: {}", server.log()))?;
+            // The proxy then keeps the dead program's connections open.
+            relay.stall(false);
+            kill(&job)?;
+            uncollected.extend((devices == "all").then_some(job));
+        }
+        run(&mut world.remote(&server.url, "take_most_of_a_quota"))?.success()?;
+        eventually("all sessions had ended", || Ok(server.sessions()?.is_empty()))?;
+        let metrics = server.monitor("/metrics")?;
+        ensure!(metrics.contains("telecl_sessions_failed_total{identity=\"guest\"} 0"), "{metrics}");
+        // A lease without a session would last for five seconds.
+        for _ in 0..2 {
+            let mut command = world.remote(&server.url, "--hold");
+            let mut job = Dialogue::start(command.env("TELECL_DEVICES", "1").env("TELECL_WAIT", "0s"))?;
+            job.expect("1 platforms")?;
+        }
+    }
+    Ok(())
+}
+
+fn a_program_that_has_listed_already_gets_a_killed_ones_place(world: &World) -> Result<()> {
+    for config in ["quota.sessions = 1", "quota.memory = '64MiB'"] {
+        let server = patient(config)?;
+        let mut killed = Dialogue::start(world.remote(&server.url, "take_most_of_a_quota").arg("1"))?;
+        killed.expect("holding")?;
+        let mut late =
+            Dialogue::start(world.remote(&server.url, "take_most_of_a_quota").env("PAUSE_FIRST", "1"))?;
+        late.expect("listed")?;
+        drop(killed);
+        late.resume()?;
+        late.finish()?.success()?;
+    }
+    Ok(())
+}
+
+fn only_a_neighbours_proof_ends_a_session_in_a_namespace(world: &World) -> Result<()> {
+    let server = patient("")?;
+    let relay = Relay::to(&server)?;
+    let (mut absent, killed) = (holding(world, &relay.url)?, holding(world, &server.url)?);
+    signal(absent.pid(), Signal::STOP)?;
+    relay.stall(false);
+    drop(killed);
+    let boot = world.folder.path().join("boot_id");
+    std::fs::write(&boot, "another machine's")?;
+    let reboot =
+        ["-rm", "sh", "-ec", "mount --bind \"$BOOT\" /proc/sys/kernel/random/boot_id; exec \"$@\"", "sh"];
+    for namespaces in [&["-rpf", "--mount-proc"][..], &["-rpf"], &reboot] {
+        let mut command = client(&server.url, "unshare");
+        run(command.args(namespaces).arg(world.scenarios()).arg("hold_a_session").env("BOOT", &boot))?
+            .success()?;
+    }
+    run(&mut world.remote(&server.invite("other", &[])?, "hold_a_session"))?.success()?;
+    eventually("the strangers had gone", || Ok(server.sessions()?.len() <= 2))?;
+    assert_eq!(server.sessions()?.len(), 2);
+    run(&mut world.remote(&server.url, "hold_a_session"))?.success()?;
+    eventually("the killed one had gone", || Ok(server.sessions()?.len() == 1))?;
+    signal(absent.pid(), Signal::CONT)?;
+    absent.resume()?;
+    absent.finish()?.success().map(drop)
 }
 
 fn a_repeated_request_replaces_its_session(_: &World) -> Result<()> {
