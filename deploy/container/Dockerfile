@@ -27,6 +27,7 @@ CMD ["raytrace", "picture.png"]
 
 FROM ${BASE} AS server
 # cpu, nvidia, amd or intel. NVIDIA's container runtime brings that driver's library.
+# As BASE, amd needs Debian 13 or later, and a current driver for intel needs Debian 14: `make images` chooses so.
 ARG DRIVER=cpu
 RUN case "$DRIVER" in \
       cpu) driver=pocl-opencl-icd ;; \
