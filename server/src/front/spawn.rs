@@ -84,7 +84,8 @@ async fn start(
     let mut command = Command::new("/proc/self/exe");
     command.arg0("telecld").arg(role).env_clear().envs(environment::passed(&settings.options.sandbox_env));
     command.env(telecl_proto::route::INSIDE_SERVER, "1");
-    command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR"].map(|name| (name, &home)));
+    // ROCm makes its compiled objects and libraries in TEMP or TMP, and reads no TMPDIR.
+    command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR", "TMP", "TEMP"].map(|name| (name, &home)));
     command.env("POCL_CACHE_DIR", home.join("pocl")).env("CUDA_CACHE_PATH", home.join("cuda"));
     command.process_group(0).stdin(theirs).stdout(stdout).stderr(Stdio::piped());
     // This waits until the new process has had a core, which on a busy machine takes long.
