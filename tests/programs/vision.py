@@ -1,0 +1,46 @@
+"""OpenCV: finds the edges in each frame of a made-up clip, which it uploads and downloads."""
+
+import os
+import zlib
+
+import cv2
+import numpy
+import workload
+from numpy.typing import NDArray
+
+Picture = NDArray[numpy.uint8]
+
+
+def find_edges(frame: Picture) -> Picture:
+    grey = cv2.cvtColor(cv2.UMat(frame), cv2.COLOR_BGR2GRAY)
+    edges: Picture = cv2.Canny(cv2.GaussianBlur(grey, (5, 5), 0), 40, 120).get()
+    return edges
+
+
+def set_up(scale: float) -> workload.Work:
+    # By default OpenCV takes only a GPU, and goes on without OpenCL after an error.
+    os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:0")
+    os.environ["OPENCV_OPENCL_RAISE_ERROR"] = "1"
+    assert cv2.ocl.useOpenCL(), "OpenCV has no OpenCL device"
+    unit = max(20, round(120 * scale**0.5))
+    width, height = 16 * unit, 9 * unit
+    background = numpy.empty((height, width, 3), numpy.uint8)
+    background[:] = numpy.linspace((20, 40, 60), (110, 90, 70), width)
+
+    def frame(number: int) -> Picture:
+        picture = background.copy()
+        cv2.putText(
+            picture, f"frame {number}", (unit, 3 * unit), cv2.FONT_HERSHEY_DUPLEX, unit / 20, (0, 255, 255)
+        )
+        cv2.circle(
+            picture, (2 * unit + number * unit // 2 % (12 * unit), 6 * unit), unit, (250, 240, 230), -1
+        )
+        return picture
+
+    assert find_edges(frame(0)).any(), "the first frame has no edges"
+    clip = [frame(number) for number in range(1, 1 + max(5, round(15 * scale)))]
+    return lambda: {"checksums": [zlib.crc32(find_edges(picture).data) for picture in clip]}
+
+
+if __name__ == "__main__":
+    workload.main(set_up)
