@@ -1,15 +1,15 @@
 // Makes the program of a seed, by proposing random steps and keeping those that the model admits.
 #include "pick.h"
 
-extern const Operation op_check, op_queue, op_verify;
+extern const Operation op_check, op_queue, op_set, op_verify;
 
-enum { SHORTEST = 20, LONGEST = 90, TRIES_PER_OPERATION = 5, BACKLOG = 4 };
+enum { SHORTEST = 20, LONGEST = 100, LONGEST_BURST = 4, TRIES_PER_OPERATION = 5, BACKLOG = 4 };
 
 // How often a program does each thing. Each program leaves many out, so that the rest meet more often.
 static struct {
   int weights[MAX_OPERATIONS], total_weight, threads;
   // Each of these happens once in so many chances.
-  size_t blocking, waiting, event, flush, callback, repeat;
+  size_t blocking, waiting, event, flush, callback, repeat, calm;
 } habits;
 
 // The latest steps that the model refused. Each is tried again after every step, and so comes at the very
@@ -24,7 +24,8 @@ static void pick_habits(void) {
     habits.weights[i] = is_kept ? operations[i]->weight * ONE_OF(1, 1, 2, 4) : 0;
     habits.total_weight += habits.weights[i];
   }
-  habits.repeat = ONE_OF(2, 3, 10);
+  habits.repeat = ONE_OF(1, 2, 3, 10);
+  habits.calm = ONE_OF(1, 3, 6, 6);
   habits.threads = ONE_OF(1, 1, 2, MAX_THREADS);
   habits.blocking = ONE_OF(1, 2, 2, 6);
   habits.waiting = ONE_OF(2, 2, 3, 10);
@@ -46,8 +47,10 @@ static const Operation *pick_operation(void) {
 static void pick_wait(void *slot) { *(Id *)slot = pick_object(one_in(2) ? USER_EVENT : EVENTS); }
 
 static void pick_command(Step *step) {
+  // Without this, soon every command would be held.
   step->queue = pick_object(QUEUE);
-  for (int i = 0; i < MAX_WAITS && one_in(habits.waiting + i); i++)
+  for (int tries = 0; tries < 2 && holds_commands(step->queue); tries++) step->queue = pick_object(QUEUE);
+  for (int i = 0; i < MAX_WAITS && one_in(habits.waiting * (step->flags & BLOCKING ? 3 : 1) + i); i++)
     if (!attempt(pick_wait, &step->waits[i])) break;
   if (one_in(habits.event)) step->event = unused_id() + !!step->made;
   if (!(step->flags & BLOCKING) && one_in(habits.flush)) step->flags |= THEN_FLUSH;
@@ -68,10 +71,33 @@ static void pick_step(void *argument) {
   }
 }
 
-static bool add_step(const Operation *operation) {
+static void plan_rival(void *step) {
+  plan(step);
+  EACH_LIVE(id, USER_EVENT) {
+    if (holds_rival_of_last_step(object(id)->node)) return;
+  }
+  refuse();
+}
+
+// Whether a step would use memory that a held command needs, and so make the time of its start matter.
+static bool is_rival(Step *step) {
+  static Model before;
+  copy_model(&before, &model);
+  bool is_one = attempt(plan_rival, step);
+  copy_model(&model, &before);
+  return is_one;
+}
+
+static bool holds_memory(void) {
+  for (int i = 0; i < model.claim_count; i++)
+    if (!is_resolved(model.claims[i].node)) return true;
+  return false;
+}
+
+static bool add_step(const Operation *operation, bool must_be_rival) {
   for (int tries = 0; tries < TRIES_PER_OPERATION; tries++) {
     Step step = {.operation = operation};
-    if (!attempt(pick_step, &step)) continue;
+    if (!attempt(pick_step, &step) || (must_be_rival && !is_rival(&step))) continue;
     if (admit(&step)) return true;
     if (!tries && !step.made) backlog[below(BACKLOG)] = step;
   }
@@ -84,6 +110,25 @@ static void retry_backlog(void) {
     step->event = 0;
     if (step->operation && admit(step)) step->operation = NULL;
   }
+}
+
+// A burst of commands builds up a queue that is still busy when the next step comes.
+static void add_burst(int length) {
+  const Operation *operation = pick_operation();
+  bool must_be_rival = holds_memory() && !one_in(habits.calm);
+  if (!add_step(operation, must_be_rival)) return;
+  if (operation->traits & COMMAND && one_in(habits.repeat)) {
+    Step again = planned[model.step_count - 1];
+    for (int left = 1 + below(LONGEST_BURST); left && model.step_count < length; left--) {
+      // As in a loop, the command is the same and its data is new.
+      again.event = 0;
+      again.key += again.key != 0;
+      if (again.made || !admit(&again)) add_step(operation, must_be_rival);
+    }
+  }
+  // After a rival, only the host orders it and the held command. So that is often let go at once.
+  if (!one_in(4)) add_step(&op_set, false);
+  retry_backlog();
 }
 
 // Looks at all the memory that is left, so that a wrong byte shows even if no random step has met it.
@@ -107,14 +152,7 @@ void generate(uint64_t seed, Program *program) {
   pick_habits();
   memset(backlog, 0, sizeof backlog);
   int length = SHORTEST + (style.scale > 2 * MIB ? 0 : below(LONGEST - SHORTEST));
-  for (int tries = 0; model.step_count < length && tries < 10 * length; tries++) {
-    const Operation *operation = pick_operation();
-    if (!add_step(operation)) continue;
-    // A burst of commands builds up a queue that is still busy when the next step comes.
-    while (operation->traits & COMMAND && one_in(habits.repeat) && model.step_count < length)
-      add_step(operation);
-    retry_backlog();
-  }
+  for (int tries = 0; model.step_count < length && tries < 10 * length; tries++) add_burst(length);
   // The audit runs out of room only after it has wound down, so the model holds a valid program either way.
   attempt(audit, NULL);
   program->length = model.step_count;

@@ -11,7 +11,7 @@ OPERATION(user_event, 12, BASIC)
 static void pick_set(Step *step) {
   step->to.id = pick_object(USER_EVENT);
   // Most are set late, just after a step has used the same memory as a command that they hold.
-  require(holds_rival_of_last_step(object(step->to.id)->node) || one_in(60));
+  require(holds_rival_of_last_step(object(step->to.id)->node) || one_in(300));
 }
 static void plan_set(const Step *step) {
   Object *event = object(step->to.id);

@@ -1,7 +1,22 @@
 // Releasing objects and freeing memory, as early as the model allows.
 #include "operation.h"
 
-static void pick_release(Step *step) { step->to.id = pick_object(ONE_OF(EVENTS, MEM, MEM, MEM | QUEUE)); }
+// Ending an object shows most while commands may still be using it.
+static void pick_recently_used(Step *step, Kinds kinds) {
+  step->to.id = pick_object(kinds);
+  bool is_used = false;
+  for (int i = model.step_count - 1; i >= 0 && i >= model.step_count - 8; i--) {
+    const Step *recent = &planned[i];
+    Id id = step->to.id, holder = object(recent->to.id)->view.storage;
+    is_used |= recent->queue &&
+               (recent->queue == id || recent->to.id == id || recent->from.id == id || holder == id);
+  }
+  require(is_used || object(step->to.id)->kind & EVENTS || object(step->to.id)->is_lent || one_in(20));
+}
+
+static void pick_release(Step *step) {
+  pick_recently_used(step, ONE_OF(EVENTS, EVENTS, MEM, MEM, MEM | QUEUE));
+}
 static void plan_release(const Step *step) {
   Id id = step->to.id;
   const Object *released = object(id);
@@ -30,9 +45,9 @@ static void run_release(const Step *step) {
   else
     CL(clReleaseEvent, handle->event);
 }
-OPERATION(release, 6, IN_CALLBACK)
+OPERATION(release, 4, IN_CALLBACK)
 
-static void pick_free(Step *step) { step->to.id = pick_object(HOST | SVM | USM); }
+static void pick_free(Step *step) { pick_recently_used(step, HOST | SVM | USM); }
 static void plan_free(const Step *step) {
   require(!step->trigger || object(step->to.id)->kind == HOST || allows(CALLS_IN_CALLBACKS));
   retire(step->to.id);
@@ -50,7 +65,7 @@ static void run_free(const Step *step) {
 }
 OPERATION(free, 3, IN_CALLBACK)
 
-static void pick_svm_free(Step *step) { step->to.id = pick_object(SVM); }
+static void pick_svm_free(Step *step) { pick_recently_used(step, SVM); }
 static void plan_svm_free(const Step *step) { plan_free(step); }
 static void run_svm_free(const Step *step) {
   void *bytes = handles[step->to.id].bytes;

@@ -42,7 +42,7 @@ Id pick_object(Kinds kinds) {
     for (size_t i = 0; i < COUNT(named); i++)
       if (object(named[i])->is_live && object(named[i])->kind & kinds) choices[count++] = named[i];
   }
-  if (!count && one_in(2)) {
+  if (!count && !one_in(3)) {
     EACH_LIVE(id, kinds) {
       if (object(id)->view.storage && !is_quiet(object(id)->view.storage)) choices[count++] = id;
     }
