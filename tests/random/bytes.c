@@ -8,8 +8,8 @@ static Cell *storage[MAX_OBJECTS];
 
 static Cell *unknown_cells(size_t count) {
   Cell *cells = malloc(count * sizeof *cells);
-  if (!cells) give_up("the model is out of memory");
-  return memset(cells, UNKNOWN >> 8, count * sizeof *cells);
+  if (cells) return memset(cells, UNKNOWN >> 8, count * sizeof *cells);
+  give_up("the model is out of memory");
 }
 
 static Cell *row_of(const Region *region, size_t row) {

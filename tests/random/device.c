@@ -5,9 +5,10 @@
 Device device;
 
 #define POCL "The pocl project"
-#define INTEL_CPU "Intel(R) Corporation 20"
 #define POCL_3 POCL " 3."
 #define POCL_7 POCL " 7."
+// The versions of this runtime start with a year.
+#define INTEL_CPU "Intel(R) Corporation 20"
 
 // What fails on a driver directly, with no TeleCL in between. `driver` is a part of `device.driver`.
 static const struct {
@@ -15,30 +16,28 @@ static const struct {
 } left_out[] = {
     {POCL, "BLOCKING_OVERTAKES", "a blocking call waits for its whole queue, even an out-of-order one"},
     {POCL, "MARKER_OVERTAKES", "a marker waits for all earlier commands, even if it has a wait list"},
+    {POCL, "migrate+TO_HOST", "it waits for any earlier command on the object, even one that is held"},
+    {POCL, "barrier+OUT_OF_ORDER+WAIT_LIST", "commands after it no longer wait for an earlier barrier"},
     {POCL_3, "copy_image+IMAGE_1D_BUFFER", "it gives CL_INVALID_MEM_OBJECT"},
     {POCL_3, "fill_image+IMAGE_1D_BUFFER", "it crashes"},
     {POCL_3, "image_to_buffer+IMAGE_1D_BUFFER", "it crashes"},
-    {POCL_3, "buffer_to_image+IMAGE_1D_BUFFER", "it crashes"},
     {POCL_3, "buffer_to_image+SUB_BUFFER", "it crashes"},
     {POCL_3, "image_to_buffer+SUB_BUFFER", "it crashes"},
     {POCL_3, "IN_DESTRUCTOR+IMAGE_1D_BUFFER", "the callback never runs"},
-    {POCL, "migrate+TO_HOST",
-     "it waits for the last command that was enqueued with the object, even if that is held"},
     {POCL_3, "image+SUB_BUFFER", "it gives CL_INVALID_MEM_OBJECT"},
     {POCL_3, "copy_rect+SUB_BUFFER", "it crashes"},
-    {POCL, "barrier+OUT_OF_ORDER+WAIT_LIST", "commands after it no longer wait for an earlier barrier"},
+    {POCL_3, "IN_DESTRUCTOR+SUB_BUFFER", "the callback runs before the commands on the sub-buffer"},
+    {POCL_7, "SUB_BUFFER",
+     "a released sub-buffer is not deleted while its parent has a held command, or PoCL aborts on a lock"},
     {INTEL_CPU, "BLOCKING_COMPLETES",
      "a blocking write returns once it has copied its source, before it is complete"},
     {INTEL_CPU, "IN_DESTRUCTOR",
      "an object is not deleted while the program keeps the event of a command on it"},
-    {POCL_7, "SUB_BUFFER",
-     "a held command on the parent keeps a released sub-buffer, or takes its freed lock"},
     {INTEL_CPU, "LISTS_USM", "a launch gives CL_INVALID_OPERATION unless indirect access is set too"},
     {INTEL_CPU, "copy_image+WITHIN_ONE+IMAGE_2D_ARRAY", "it gives CL_MEM_COPY_OVERLAP for different layers"},
     {INTEL_CPU, "copy_image+WITHIN_ONE+IMAGE_1D_ARRAY", "it gives CL_MEM_COPY_OVERLAP for different layers"},
-    {INTEL_CPU, "CHAINED_TRANSFERS",
-     "a blocking write takes its bytes from the source at another time than its turn"},
-    {POCL_3, "IN_DESTRUCTOR+SUB_BUFFER", "the callback runs before the commands on the sub-buffer"},
+    {INTEL_CPU, "CHAINED_TRANSFERS", "a held blocking write does not read its source when its turn comes"},
+    {INTEL_CPU, "RELEASE_WHILE_HELD", "commands that wait for those of a released queue can hang"},
 };
 
 void leave_out(const char *name) {

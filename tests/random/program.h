@@ -123,6 +123,6 @@ void print_step(const Step *step);
 void read_program(const char *path, Program *program);
 
 // Ends the tester for a reason that is no program's fault.
-_Noreturn void give_up(const char *format, ...) __attribute__((format(printf, 1, 2)));
+__attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format, ...);
 
 #endif
