@@ -67,13 +67,24 @@ pub struct HostQueue {
     unfenced: Cell<usize>,
     /// In an in-order queue, the `CL_PROFILING_COMMAND_QUEUED` that was last reported.
     last_queued: Cell<u64>,
+    /// The latest `CL_PROFILING_COMMAND_END` that has been reported.
+    last_end: Cell<u64>,
 }
 
 impl HostQueue {
     pub fn new(id: Id, driver: Queue, flags: u64) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (key, is_gpu) = (QueueKey(MADE.fetch_add(1, Ordering::Relaxed)), !driver.device.is_cpu());
-        Self { id, key, is_gpu, driver: Arc::new(driver), flags, unfenced: 0.into(), last_queued: 0.into() }
+        Self {
+            id,
+            key,
+            is_gpu,
+            driver: Arc::new(driver),
+            flags,
+            unfenced: 0.into(),
+            last_queued: 0.into(),
+            last_end: 0.into(),
+        }
     }
 
     fn flush(&self) {

@@ -7,6 +7,7 @@ use super::HostQueue;
 const QUEUED: usize = 0;
 const SUBMIT: usize = 1;
 const START: usize = 2;
+const END: usize = 3;
 
 #[derive(Default)]
 pub struct Profile {
@@ -15,10 +16,13 @@ pub struct Profile {
     /// If it was held: when it arrived, and how long before the driver was given its first part. The host's
     /// clock measures that, since NVIDIA's driver and PoCL 3.1 do not let the device's clock be read.
     held: Option<(Instant, Duration)>,
+    /// A time of the device that had passed when it arrived.
+    earliest: u64,
 }
 
 impl Profile {
-    pub fn note_held(&mut self) {
+    pub fn note_held(&mut self, queue: &HostQueue) {
+        self.earliest = queue.last_end.get();
         self.held = Some((Instant::now(), Duration::ZERO));
     }
 
@@ -42,18 +46,20 @@ impl Profile {
     /// The times to report, once the command has ended.
     pub fn finish(&mut self, queue: &HostQueue) -> Vec<u64> {
         let mut times = std::mem::take(&mut self.times);
-        if times.len() <= START {
+        if times.len() <= END {
             return times;
         }
         if let Some((_, delay)) = self.held {
-            // The estimate is a little off, which must not put it before the command ahead of it.
-            let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(queue.last_queued.get());
+            // The two clocks drift, which must not put it before a command that came earlier.
+            let earliest = self.earliest.max(queue.last_queued.get());
+            let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(earliest);
             times[SUBMIT] = times[SUBMIT].min(times[START]);
             times[QUEUED] = estimate.min(times[QUEUED]).min(times[SUBMIT]);
         }
         if queue.is_in_order() {
             queue.last_queued.set(times[QUEUED]);
         }
+        queue.last_end.update(|end| end.max(times[END]));
         times
     }
 }

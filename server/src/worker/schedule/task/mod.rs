@@ -212,7 +212,7 @@ impl Task {
         let entries = self.dependencies.wait_list().count() + self.written.spans.len();
         self.add_load((self.work.inline_bytes() + 16 * entries) / 1024, shared);
         if self.is_held() && self.is_profiled(queue) {
-            self.profile.note_held();
+            self.profile.note_held(queue);
         }
     }
 
