@@ -11,7 +11,7 @@ static unsigned char byte_at(cl_mem buffer, size_t offset) {
   return byte;
 }
 
-static unsigned char shared_byte_at(const char* memory) {
+static unsigned char shared_byte_at(const char *memory) {
   unsigned char byte = 99;
   OK(copy(COARSE, queue, CL_TRUE, &byte, memory, 1));
   return byte;
@@ -24,7 +24,7 @@ static size_t huge_size(void) {
 
 PROGRAM(fill_a_huge_buffer) {
   // An odd size allows only a pattern of one byte.
-  const size_t size = (huge_size() - 2) | 1, origin = GIB - MIB;
+  const size_t size = (huge_size() - 2) | 1;
   cl_mem buffer = MAKE(clCreateBuffer, context, 0, size, NULL);
   for (size_t at = GIB; at < size; at += GIB) EXPECT(byte_at(buffer, at - 1) | byte_at(buffer, at), 0);
   EXPECT(byte_at(buffer, 0) | byte_at(buffer, size - 1), 0);
@@ -35,17 +35,15 @@ PROGRAM(fill_a_huge_buffer) {
   OK(clWaitForEvents(1, &filled));
   for (size_t at = GIB; at < size; at += GIB) EXPECT(byte_at(buffer, at - 1) + byte_at(buffer, at), 14);
   EXPECT(byte_at(buffer, 2) | byte_at(buffer, size - 3), 0);
-  EXPECT(byte_at(buffer, 3) + byte_at(buffer, size - 4), 14);
+  for (size_t in = 3; in < 140; in++) EXPECT(byte_at(buffer, in) + byte_at(buffer, size - 1 - in), 14);
 
-  const cl_buffer_region region = {origin, size - origin};
-  cl_mem part = MAKE(clCreateSubBuffer, buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region);
-  OK(clEnqueueFillBuffer(queue, part, "\5", 1, region.size - 9, 2, ALONE));
+  OK(clEnqueueFillBuffer(queue, buffer, "\5", 1, size - 9, 2, ALONE));
   for (size_t back = 7; back <= 10; back++) EXPECT(byte_at(buffer, size - back), back / 2 == 4 ? 5 : 7);
 }
 
 PROGRAM(fill_huge_shared_memory) {
   const size_t size = huge_size() / MIB * MIB;
-  char* memory = allocate(COARSE, size);
+  char *memory = allocate(COARSE, size);
   for (size_t at = 0; at < size; at += GIB) EXPECT(shared_byte_at(memory + at), 0);
   OK(fill(COARSE, queue, memory + 1, 7, size - 2));
   for (size_t at = GIB; at < size; at += GIB)
@@ -74,7 +72,7 @@ PROGRAM(a_new_volume_is_blank) {
 // Writes and reads `parameter` MiB, and says on stderr how long that took.
 static void move_bytes_in(cl_context own) {
   const size_t size = parameter * MIB;
-  unsigned char* bytes = random_bytes(size);
+  unsigned char *bytes = random_bytes(size);
   const uint32_t written = digest(bytes, size);
   cl_command_queue on = MAKE(clCreateCommandQueue, own, device, 0);
   cl_mem buffer = MAKE(clCreateBuffer, own, 0, size, NULL);

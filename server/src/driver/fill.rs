@@ -6,47 +6,67 @@ use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
 use super::location::{Location, Place};
-use super::{Event, Order, Queue};
+use super::{Event, Host, Order, Queue, Transfer};
 
 /// NVIDIA's driver counts a fill's repeats of its pattern in a signed 32-bit number, from the start of the
-/// buffer. Past that it hangs, faults or fills the wrong bytes. So a GPU is given nothing that ends beyond
-/// this many repeats: a longer fill goes in pieces of this many bytes, each through a sub-buffer of its own.
+/// buffer. Past that it hangs, faults or fills the wrong bytes. So a fill that ends beyond this many repeats goes
+/// to a GPU in another way. Sub-buffers are none: filling a new buffer through them stalls that driver.
 const REPEATS: usize = 1 << 30;
 
+/// The largest buffer whose end a pattern of 16 bytes reaches. The longest pattern is over ten times as slow.
+const REACH_OF_16: usize = 32_000_000_000;
+const LONGEST_PATTERN: usize = 128;
+
+/// The driver's commands that make up one fill.
+#[derive(Default)]
+pub struct Filling {
+    pub writes: Vec<Transfer>,
+    pub events: Vec<Event>,
+}
+
 impl Queue {
-    /// Returns the events of all of its pieces, if `order` asks for any.
-    pub fn fill(&self, to: &Location, pattern: &[u8], order: &Order) -> ClResult<Vec<Event>> {
+    /// The fill has ended when all of its commands have. A single one has an event only if `order` asks for it.
+    pub fn fill(&self, to: &Location, pattern: &[u8], order: &Order) -> ClResult<Filling> {
         let (size, len) = (to.extent().bytes(), pattern.len());
         // One that is not valid goes to the driver whole, to be refused.
         let is_too_long = |offset: usize| {
-            let is_valid = len.is_power_of_two() && (offset | size).is_multiple_of(len);
+            let is_valid =
+                len.is_power_of_two() && len <= LONGEST_PATTERN && (offset | size).is_multiple_of(len);
             is_valid && (offset + size) / len > REPEATS && !self.device.is_cpu()
         };
-        let mut events = Vec::new();
+        let mut filling = Filling::default();
         match &to.place {
-            Place::Buffer(buffer, offset) if is_too_long(*offset) => {
-                let (whole, origin) = buffer.outermost();
-                for piece in pieces(origin + offset..origin + offset + size) {
-                    let start = piece.start / REPEATS * REPEATS;
-                    let view = whole.sub_buffer(0, start, piece.end - start)?.into();
-                    let to = Location::bytes(view, piece.start - start..piece.end - start)?;
-                    events.extend(self.fill_whole(&to, pattern, order)?);
+            // The pattern is repeated into a longer one, and the edges that this leaves are written.
+            Place::Buffer(_, offset) if is_too_long(*offset) => {
+                let wide = if offset + size <= REACH_OF_16 { len.max(16) } else { LONGEST_PATTERN };
+                let head = (offset.next_multiple_of(wide) - offset).min(size);
+                let tail = head + (size - head) / wide * wide;
+                if head < tail {
+                    let body =
+                        self.fill_whole(&slice(to, head..tail)?, &pattern.repeat(wide / len), order)?;
+                    filling.events.extend(body);
+                }
+                for edge in [0..head, tail..size].into_iter().filter(|edge| !edge.is_empty()) {
+                    let bytes = Host::Heap(pattern.repeat(edge.len() / len));
+                    filling.writes.push(self.write(&slice(to, edge)?, bytes, &order.after(Vec::new()))?);
                 }
             }
+            // Here the count starts at the pointer, so pieces will do.
             Place::Svm(..) if is_too_long(0) => {
-                for piece in pieces(0..size) {
-                    events.extend(self.fill_whole(&to.part(to.extent().slice(piece)?)?, pattern, order)?);
+                for start in (0..size).step_by(REPEATS) {
+                    let piece = slice(to, start..size.min(start + REPEATS))?;
+                    filling.events.extend(self.fill_whole(&piece, pattern, order)?);
                 }
             }
-            _ => events.extend(self.fill_whole(to, pattern, order)?),
+            _ => filling.events.extend(self.fill_whole(to, pattern, order)?),
         }
-        Ok(events)
+        Ok(filling)
     }
 
     fn fill_whole(&self, to: &Location, pattern: &[u8], order: &Order) -> ClResult<Option<Event>> {
         #[repr(align(128))]
-        struct Aligned([u8; 128]);
-        let mut aligned = Aligned([0; 128]);
+        struct Aligned([u8; LONGEST_PATTERN]);
+        let mut aligned = Aligned([0; LONGEST_PATTERN]);
         ensure(pattern.len() <= aligned.0.len(), CL_INVALID_VALUE)?;
         aligned.0[..pattern.len()].copy_from_slice(pattern);
         let (queue, size, region) = (self.raw(), to.extent().bytes(), to.extent().region());
@@ -76,8 +96,6 @@ impl Queue {
     }
 }
 
-/// Cuts a range at each multiple of `REPEATS`.
-fn pieces(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    (range.start / REPEATS..range.end.div_ceil(REPEATS))
-        .map(move |index| range.start.max(index * REPEATS)..range.end.min((index + 1) * REPEATS))
+fn slice(whole: &Location, bytes: Range<usize>) -> ClResult<Location> {
+    whole.part(whole.extent().slice(bytes)?)
 }

@@ -30,8 +30,6 @@ pub struct Memory {
     pub addresses: Vec<u64>,
     /// Shared with the objects that lie in it, since the driver keeps its memory for them.
     charge: Option<Arc<Charge>>,
-    /// For a sub-buffer: the buffer that it lies in, and its origin there.
-    parent: Option<(Arc<Memory>, usize)>,
 }
 
 /// What a new buffer starts with.
@@ -79,16 +77,7 @@ impl Memory {
     }
 
     fn adopt(raw: cl_mem, kind: u32, size: usize, slab: Option<Arc<Slab>>) -> Self {
-        Self {
-            handle: Handle(raw),
-            kind,
-            size,
-            element: 1,
-            slab,
-            addresses: Vec::new(),
-            charge: None,
-            parent: None,
-        }
+        Self { handle: Handle(raw), kind, size, element: 1, slab, addresses: Vec::new(), charge: None }
     }
 
     /// An object that lies in another keeps that one's charge instead.
@@ -131,7 +120,7 @@ impl Memory {
         Ok(buffer)
     }
 
-    pub fn sub_buffer(self: &Arc<Self>, flags: u64, origin: usize, size: usize) -> ClResult<Self> {
+    pub fn sub_buffer(&self, flags: u64, origin: usize, size: usize) -> ClResult<Self> {
         ensure(self.kind == CL_MEM_OBJECT_BUFFER, CL_INVALID_MEM_OBJECT)?;
         range_within(origin, size, self.size)?;
         let (flags, region) = (without_host_memory(flags)?, cl_buffer_region { origin, size });
@@ -144,14 +133,8 @@ impl Memory {
         })?;
         Ok(Self {
             charge: self.charge.clone(),
-            parent: Some((self.clone(), origin)),
             ..Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, self.slab.clone())
         })
-    }
-
-    /// The buffer that is no sub-buffer and that this one is or lies in, and this one's origin there.
-    pub(super) fn outermost(self: &Arc<Self>) -> (&Arc<Self>, usize) {
-        self.parent.as_ref().map_or((self, 0), |(parent, origin)| (parent, *origin))
     }
 
     /// The image, and the driver's answers about it.

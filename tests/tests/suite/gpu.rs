@@ -6,7 +6,7 @@ use telecl_tests::{Dialogue, Server, Transport, compile, eventually, repository,
 use crate::{World, telecld, tests};
 
 tests! {
-    huge_memory_is_zeroed_and_filled_in_pieces_on_a_cpu
+    huge_memory_is_zeroed_and_filled_on_a_cpu
     a_volume_is_zeroed_by_copies_on_a_cpu
     each_context_gets_pinned_staging_and_is_freed_on_a_cpu
 }
@@ -20,7 +20,7 @@ pub fn server_with(world: &World, shim: &str) -> Result<Server> {
     Server::start_with(Transport::Tls, None, command)
 }
 
-fn huge_memory_is_zeroed_and_filled_in_pieces_on_a_cpu(world: &World) -> Result<()> {
+fn huge_memory_is_zeroed_and_filled_on_a_cpu(world: &World) -> Result<()> {
     let server = server_with(world, "discrete")?;
     for program in ["fill_a_huge_buffer", "fill_huge_shared_memory"] {
         run(world.remote(&server.url, program).arg("1026"))?.success()?;

@@ -37,7 +37,9 @@ impl Task {
             Work::Launch(call, range) => call.launch(driver, range, &order)?.map(Part::plain),
             Work::Copy { from, to } => driver.copy(from, to, &order)?.map(Part::plain),
             Work::Fill(to, pattern) => {
-                self.parts.extend(driver.fill(to, pattern, &order)?.into_iter().map(Part::plain));
+                let filling = driver.fill(to, pattern, &order)?;
+                self.parts.extend(filling.writes.into_iter().map(|write| Part::moving(write, 0, 0)));
+                self.parts.extend(filling.events.into_iter().map(Part::plain));
                 None
             }
             Work::Migrate(objects, flags) => driver.migrate(objects, *flags, &order)?.map(Part::plain),
