@@ -95,7 +95,7 @@ SCENARIO_IF(has_loose_queues, many_held_commands_run_in_their_order) {
 SCENARIO_IF(has_fine_svm, each_held_launch_sees_what_was_written_before_its_user_event) {
   enum { LAUNCHES = 200 };
   cl_kernel kernel = adder();
-  cl_uint* words[LAUNCHES];
+  cl_uint *words[LAUNCHES];
   cl_event gates[LAUNCHES];
   SET(kernel, 1, 1);
   for (size_t i = 0; i < LAUNCHES; i++) {

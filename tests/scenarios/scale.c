@@ -43,21 +43,21 @@ PROGRAM(rest_after_work) {
   pause_at("resting");
 }
 
-static void* room_for_each(size_t size) {
-  void* room = calloc(parameter + 1, size);
+static void *room_for_each(size_t size) {
+  void *room = calloc(parameter + 1, size);
   if (!room) abort();
   return room;
 }
 
-static cl_event* new_user_events(void) {
-  cl_event* events = room_for_each(sizeof(cl_event));
+static cl_event *new_user_events(void) {
+  cl_event *events = room_for_each(sizeof(cl_event));
   for (long i = 0; i < parameter; i++) events[i] = MAKE(clCreateUserEvent, context);
   return events;
 }
 
 PROGRAM(keep_many_maps_open) {
   cl_mem buffer = zeroed(64 * parameter);
-  void** maps = room_for_each(sizeof(void*));
+  void **maps = room_for_each(sizeof(void *));
   warm_up(adder());
   for (long i = 0; i < parameter; i++)
     maps[i] =
@@ -74,9 +74,9 @@ PROGRAM(keep_many_maps_open) {
 PROGRAM(gate_many_svm_launches) {
   const enum kind kind = has_fine_svm() ? FINE : COARSE;
   cl_kernel kernel = adder();
-  const void* shared = allocate(kind, 4);
+  const void *shared = allocate(kind, 4);
   warm_up(kernel);
-  cl_event* gates = new_user_events();
+  cl_event *gates = new_user_events();
   for (long i = 0; i < parameter; i++) {
     point(kernel, 0, kind, i % 2 ? allocate(kind, 4) : shared);
     OK(launch(queue, kernel, 1, 1, &gates[i], NULL));
