@@ -144,8 +144,9 @@ PROGRAM(work_beside_many_queues) {
 // The driver has them all, behind a kernel that never ends. The device must have room for a second one.
 PROGRAM(work_beside_submitted_commands) {
   cl_command_queue loose = queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+  cl_kernel nothing = kernel_of("kernel void k() {}", "");
   cl_event endless_launch;
   OK(launch(loose, endless(), 1, 0, NULL, &endless_launch));
-  for (long i = 0; i < parameter; i++) OK(clEnqueueMarkerWithWaitList(loose, 1, &endless_launch, NULL));
+  for (long i = 0; i < parameter; i++) OK(launch(loose, nothing, 1, 1, &endless_launch, NULL));
   make_round_trips();
 }
