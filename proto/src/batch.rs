@@ -4,6 +4,8 @@
 use bytes::{Buf, Bytes};
 use prost::Message;
 
+use crate::v1::{Part, Receipt};
+
 /// Far more than a sender puts in one batch.
 const ITEMS: usize = 1 << 16;
 /// Each field of a batch takes two or three steps.
@@ -22,6 +24,9 @@ pub struct Batch<T> {
     pub sequence: u64,
     pub acknowledged: u64,
     pub items: Vec<T>,
+    pub part: Option<Part>,
+    pub receipt: Option<Receipt>,
+    pub silent_millis: u64,
 }
 
 #[derive(Message)]
@@ -32,16 +37,23 @@ struct Outline {
     acknowledged: u64,
     #[prost(bytes = "bytes", repeated, tag = "3")]
     items: Vec<Bytes>,
+    #[prost(message, optional, tag = "13")]
+    part: Option<Part>,
+    #[prost(message, optional, tag = "14")]
+    receipt: Option<Receipt>,
+    #[prost(uint64, tag = "15")]
+    silent_millis: u64,
 }
 
 impl<T: Message + Default> Batch<T> {
     pub fn decode(message: Bytes) -> Result<Self, BatchError> {
-        let Outline { sequence, acknowledged, items } = decode(message, &mut (3 * ITEMS))?;
+        let Outline { sequence, acknowledged, items, part, receipt, silent_millis } =
+            decode(message, &mut (3 * ITEMS))?;
         let (mut steps, mut decoded) = (STEPS, Vec::with_capacity(items.len()));
         for item in items {
             decoded.push(decode(item, &mut steps)?);
         }
-        Ok(Self { sequence, acknowledged, items: decoded })
+        Ok(Self { sequence, acknowledged, items: decoded, part, receipt, silent_millis })
     }
 }
 

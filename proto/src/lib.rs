@@ -10,6 +10,7 @@ pub mod limits;
 pub mod link;
 pub mod manual;
 pub mod mirror;
+mod parts;
 pub mod placement;
 pub mod queries;
 pub mod route;

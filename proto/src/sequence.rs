@@ -1,12 +1,17 @@
 //! Numbering, keeping and acknowledging the batches of one side of a session. No I/O.
 
 use std::collections::VecDeque;
+use std::io;
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
 use prost::encoding::{message, uint64};
 
+use crate::batch::Batch;
+use crate::limits::MESSAGE_BYTES;
 use crate::link::frame;
+use crate::parts::{self, Assembler};
+use crate::v1::{Control, Receipt};
 
 // `CommandBatch` and `NoticeBatch` number their fields alike, so that one encoder serves both.
 const SEQUENCE_FIELD: u32 = 1;
@@ -15,6 +20,9 @@ const ITEM_FIELD: u32 = 3;
 
 /// Once this much has arrived unacknowledged, an acknowledgement goes out by itself.
 const ACKNOWLEDGE_BYTES: usize = 256 << 10;
+
+/// A batch up to this size is first sent whole, which saves copying it on both sides.
+const WHOLE_BYTES: usize = 512 << 10;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SequenceError {
@@ -34,6 +42,19 @@ pub struct Sequencer {
     kept_bytes: usize,
     received: u64,
     unacknowledged_bytes: usize,
+    parts: Assembler,
+    peer: Peer,
+}
+
+/// What is known of the other side.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Peer {
+    /// It has never sent a receipt, so it may predate them.
+    #[default]
+    Plain,
+    /// Its receipt has yet to come on this connection. Until then, batches are only kept.
+    Awaited,
+    Ready,
 }
 
 impl Sequencer {
@@ -81,6 +102,50 @@ impl Sequencer {
             self.kept.push_back(sealed.clone());
         }
         sealed
+    }
+
+    /// As `seal`, but gives the frames that are to be sent now, which may be none or several.
+    pub fn transmit(&mut self, mut send: impl FnMut(Bytes)) {
+        let (is_numbered, sealed) = (!self.open.is_empty(), self.seal());
+        match self.peer {
+            Peer::Awaited if is_numbered => {}
+            Peer::Ready if sealed.len() > WHOLE_BYTES => {
+                parts::split(sealed, self.sent, &Receipt::default()).into_iter().for_each(send)
+            }
+            _ => send(sealed),
+        }
+    }
+
+    /// Gives the frames with which a connection over a network starts.
+    pub fn connect(&mut self, mut send: impl FnMut(Bytes)) {
+        let receipt = Some(self.parts.receipt(Vec::new()));
+        send(frame::of(&Control { acknowledged: self.received, receipt, ..Control::default() }));
+        match self.peer {
+            Peer::Plain => self.kept().for_each(send),
+            _ => self.peer = Peer::Awaited,
+        }
+    }
+
+    /// Takes any message of `bytes` from the peer, and returns the items that are new. If it is a receipt, `send`
+    /// gets the frames that the peer lacks.
+    pub fn take<T: Message + Default>(
+        &mut self,
+        mut batch: Batch<T>,
+        mut bytes: usize,
+        send: impl FnMut(Bytes),
+    ) -> io::Result<Vec<T>> {
+        if let Some(part) = batch.part.take() {
+            let Some(whole) = self.parts.add(part, MESSAGE_BYTES)? else { return Ok(Vec::new()) };
+            (bytes, batch) = (whole.len(), Batch::decode(whole).map_err(io::Error::other)?);
+        }
+        let is_new = self.receive(batch.sequence, batch.acknowledged, bytes).map_err(io::Error::other)?;
+        if let Some(receipt) = batch.receipt
+            && std::mem::replace(&mut self.peer, Peer::Ready) == Peer::Awaited
+        {
+            let numbered = (self.sent + 1 - self.kept.len() as u64..).zip(self.kept());
+            numbered.flat_map(|(number, batch)| parts::split(batch, number, &receipt)).for_each(send);
+        }
+        Ok(if is_new { batch.items } else { Vec::new() })
     }
 
     /// Notes a batch of `bytes` from the peer. Returns whether its contents are new.

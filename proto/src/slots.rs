@@ -37,6 +37,11 @@ impl<T> Sent<T> {
         kept.take_if(|_| turn.is_none_or(|turn| turn == *latest))
     }
 
+    /// What is kept for this turn at a slot, if it still is.
+    pub fn get(&self, slot: usize, turn: u64) -> Option<&T> {
+        self.slots.get(slot).filter(|(latest, _)| *latest == turn)?.1.as_ref()
+    }
+
     /// Has all that is kept sent again.
     pub fn repeat_all(&mut self) {
         self.again = (0..SLOTS).filter(|&slot| self.slots[slot].1.is_some()).collect();
@@ -59,6 +64,10 @@ impl Default for Seen {
 }
 
 impl Seen {
+    pub fn turns(&self) -> Vec<u64> {
+        self.0.into()
+    }
+
     /// Whether a chunk has not come before.
     pub fn is_new(&mut self, chunk: &Chunk) -> io::Result<bool> {
         let latest = self.0.get_mut(chunk.slot as usize).filter(|latest| chunk.turn <= **latest + 1);

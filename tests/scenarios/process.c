@@ -130,3 +130,20 @@ PROGRAM(move_a_huge_buffer) {
   pause_at("after");
   free(host);
 }
+
+// After a pause: a write, a read and a program's source, of 2 MB each.
+PROGRAM(move_long_messages) {
+  enum { SIZE = 2000000 };
+  static char source[SIZE] = "kernel void k(global uint *v) { *v = 7; } //";
+  unsigned char *bytes = random_bytes(SIZE);
+  cl_mem buffer = zeroed(SIZE);
+  for (size_t i = strlen(source); i < SIZE - 1; i++) source[i] = (char)('a' + random_below(26));
+  pause_at("ready");
+  OK(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, SIZE, bytes, ALONE));
+  EXPECT(contents(buffer), digest(bytes, SIZE));
+  cl_kernel kernel = kernel_of(source, "");
+  SET(kernel, 0, buffer);
+  OK(launch(queue, kernel, 1, ALONE));
+  EXPECT(first_word(buffer), 7);
+  free(bytes);
+}

@@ -1,10 +1,11 @@
-//! A TCP proxy on loopback that can drop or stall the connections that go through it.
+//! A TCP proxy on loopback that can slow, drop or stall the connections that go through it.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::net::{AddressFamily, SocketType, bind, connect, socket};
@@ -32,6 +33,16 @@ struct State {
     accepted: AtomicU64,
     /// Connections up to this number swallow all that is sent, and never close.
     stalled: AtomicU64,
+    /// Connections up to this number have been cut.
+    cut: AtomicU64,
+    /// The connection with this number swallows what its client sends, and still carries the answers.
+    muted: AtomicU64,
+    /// Bytes a second in each direction, over all connections. 0 is no limit.
+    rate: AtomicU64,
+    /// When each direction is next free.
+    busy_until: [Mutex<Option<Instant>>; 2],
+    carried: AtomicU64,
+    open: Mutex<Vec<TcpStream>>,
     is_dropping: AtomicBool,
     drops: AtomicUsize,
     kept: Mutex<Vec<TcpStream>>,
@@ -60,6 +71,32 @@ impl Relay {
         self.state.drops.load(SeqCst)
     }
 
+    /// How many connections there have been. They are numbered from 1.
+    pub fn connections(&self) -> u64 {
+        self.state.accepted.load(SeqCst)
+    }
+
+    /// Stops the bytes from client to server on one connection.
+    pub fn mute(&self, connection: u64) {
+        self.state.muted.store(connection, SeqCst);
+    }
+
+    pub fn limit_rate(&self, bytes_per_second: u64) {
+        self.state.rate.store(bytes_per_second, SeqCst);
+    }
+
+    /// The bytes that have been passed on, in both directions.
+    pub fn carried(&self) -> u64 {
+        self.state.carried.load(SeqCst)
+    }
+
+    /// Cuts every connection that exists.
+    pub fn cut(&self) {
+        let open = std::mem::take(&mut *self.state.open.lock().expect("no thread panics with it"));
+        open.iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+        self.state.cut.store(self.connections(), SeqCst);
+    }
+
     /// Stalls the connections that exist, and with `for_ever` all later ones too.
     pub fn stall(&self, for_ever: bool) {
         self.state.stalled.store(if for_ever { u64::MAX } else { self.state.accepted.load(SeqCst) }, SeqCst);
@@ -74,19 +111,44 @@ impl State {
         bind(&far, &SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2 + (number % 200) as u8), 0))?;
         connect(&far, &target)?;
         let (far, mut random) = (TcpStream::from(far), Random(number));
-        for (from, to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
+        // Thousands of them would use up the descriptors.
+        if !self.is_dropping.load(SeqCst) {
+            self.open.lock().expect("no thread panics with it").extend([near.try_clone()?, far.try_clone()?]);
+        }
+        for (direction, (from, to)) in
+            [(near.try_clone()?, far.try_clone()?), (far, near)].into_iter().enumerate()
+        {
             to.set_nodelay(true)?;
             // From inside the handshake to several chunks on.
             let bits = 10 + random.below(13);
             let (state, budget) = (self.clone(), random.below(1 << bits) as usize);
-            std::thread::spawn(move || state.pass(number, from, to, budget));
+            std::thread::spawn(move || state.pass(number, direction, from, to, budget));
         }
         Ok(())
     }
 
-    fn pass(&self, number: u64, mut from: TcpStream, mut to: TcpStream, mut budget: usize) {
+    /// Waits until the link has carried this many more bytes.
+    fn take_time(&self, direction: usize, bytes: usize) {
+        let rate @ 1.. = self.rate.load(SeqCst) else { return };
+        let mut busy_until = self.busy_until[direction].lock().expect("no thread panics with it");
+        let start = busy_until.unwrap_or_else(Instant::now).max(Instant::now());
+        let end = *busy_until.insert(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
+        drop(busy_until);
+        std::thread::sleep(end.saturating_duration_since(Instant::now()));
+    }
+
+    fn pass(&self, number: u64, direction: usize, mut from: TcpStream, mut to: TcpStream, mut budget: usize) {
         let (mut bytes, is_stalled) = (vec![0; 64 << 10], || number <= self.stalled.load(SeqCst));
-        while let Ok(count @ 1..) = from.read(&mut bytes) {
+        let room = || if self.rate.load(SeqCst) > 0 { 4 << 10 } else { 64 << 10 };
+        while let Ok(count @ 1..) = from.read(&mut bytes[..room()]) {
+            self.take_time(direction, count);
+            if number <= self.cut.load(SeqCst) {
+                break;
+            }
+            if direction == 0 && number == self.muted.load(SeqCst) {
+                continue;
+            }
+            self.carried.fetch_add(count as u64, SeqCst);
             if self.is_dropping.load(SeqCst) {
                 if count > budget {
                     let _ = to.write_all(&bytes[..budget]);

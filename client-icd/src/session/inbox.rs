@@ -8,6 +8,7 @@ use bytes::Bytes;
 use opencl_sys::{CL_COMPLETE, CL_RUNNING};
 use prost::Message;
 use telecl_proto::batch::Batch;
+use telecl_proto::link::Echo;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Fetch, Id, Notice, command};
 
@@ -28,6 +29,7 @@ pub(super) struct Inbox {
     output_received: u64,
     output_written: u64,
     last_heard: Instant,
+    echo: Echo,
 }
 
 impl Default for Inbox {
@@ -38,6 +40,7 @@ impl Default for Inbox {
             output_received: 0,
             output_written: 0,
             last_heard: Instant::now(),
+            echo: Echo::default(),
         }
     }
 }
@@ -72,8 +75,14 @@ impl Session {
         self.inbox.lock().last_heard.elapsed()
     }
 
-    pub(super) fn note_heard(&self) {
-        self.inbox.lock().last_heard = Instant::now();
+    /// Whether the worker says that it has stopped hearing this side.
+    pub(super) fn is_unheard(&self) -> bool {
+        self.inbox.lock().echo.is_unheard_for(self.stall())
+    }
+
+    pub(super) fn note_connected(&self) {
+        let mut inbox = self.inbox.lock();
+        (inbox.last_heard, inbox.echo) = (Instant::now(), Echo::default());
     }
 
     pub(super) fn with_inbox(&self, act: impl FnOnce(&mut Inbox) -> Result<(), Broken>) {
@@ -88,15 +97,22 @@ impl Session {
         let bytes = message.len();
         let _span = trace::wire("batch in", bytes);
         let batch = Batch::<Notice>::decode(message)?;
-        let mut outbox = self.outbox.lock();
-        let is_new = outbox.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
+        // Only heartbeats say anything of it.
+        if batch.sequence == 0 && batch.part.is_none() {
+            inbox.echo.note(batch.silent_millis);
+        }
+        let (mut outbox, mut has_repeated) = (self.outbox.lock(), false);
+        let notices = outbox.sequencer.take(batch, bytes, |frame| {
+            has_repeated = true;
+            self.connection().inspect(|connection| connection.send(frame));
+        })?;
         self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
-        if outbox.sequencer.owes_acknowledgement() {
+        if has_repeated || outbox.sequencer.owes_acknowledgement() {
             self.have_watched(&mut outbox);
         }
         drop(outbox);
         // A notice that this client does not know is one that it can do without.
-        for body in batch.items.into_iter().filter(|_| is_new).filter_map(|notice| notice.body) {
+        for body in notices.into_iter().filter_map(|notice| notice.body) {
             match body {
                 Body::Done(_) | Body::Running(_) | Body::Pull(_) => {
                     inbox.progress.push_back((body, inbox.output_received))

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
+use telecl_proto::link::lane::{Bells, Encoder, Endpoint, Lane};
 use telecl_proto::link::{Kind, Socket};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::Flow;
@@ -35,6 +35,8 @@ pub(super) struct Lanes {
     sockets: Mutex<FxHashMap<usize, Weak<Socket>>>,
     uploads: Mutex<Uploads>,
     seen: Mutex<Seen>,
+    /// For each slot, the latest turn whose chunk has landed.
+    landed_turns: Mutex<[u64; SLOTS]>,
     /// The slot and turn of each chunk that the server has not been told of.
     landed: Mutex<Vec<u64>>,
 }
@@ -48,6 +50,7 @@ impl Lanes {
             sockets: Mutex::default(),
             uploads: Mutex::default(),
             seen: Mutex::default(),
+            landed_turns: Mutex::new([0; SLOTS]),
             landed: Mutex::default(),
         }
     }
@@ -87,11 +90,11 @@ impl Session {
     pub fn open_lanes(self: &Arc<Self>) {
         self.lanes.opened.call_once(|| {
             for number in 0..self.lanes.count {
-                // Made here, since on its own thread it could briefly take a number that the program is about to open.
-                let socket = self.worker.socket().ok();
-                if let Err(error) =
-                    self.start_thread("lane", move |session| session.keep_lane(number, socket))
-                {
+                // On the lane's thread, these could briefly take a number that the program is about to open.
+                let (socket, lane) = (self.worker.socket().ok(), Lane::new());
+                let start =
+                    |lane| self.start_thread("lane", move |session| session.keep_lane(number, lane, socket));
+                if let Err(error) = lane.and_then(start) {
                     guest::warn(format_args!("cannot start a thread for transfers: {error}"));
                     // The caller may hold locks, so the loss is left to the pump.
                     self.tell(Body::Goodbye(Goodbye {}));
@@ -101,7 +104,7 @@ impl Session {
     }
 
     /// Connects a lane, and again whenever it breaks. Whether the session is lost is the command stream's to say.
-    fn keep_lane(&self, number: usize, mut first: Option<ParentOnly>) {
+    fn keep_lane(&self, number: usize, mut lane: Lane, mut first: Option<ParentOnly>) {
         let mut worked = Instant::now();
         while !self.is_lost() {
             let Ok(connection) = self.connect_lane(number, first.take()) else {
@@ -113,12 +116,14 @@ impl Session {
                 std::thread::park_timeout(resume::pause(worked.elapsed()));
                 continue;
             };
-            let Err(error) = lane::run(&connection.link, &self.lanes.bells, self, Some(self.stall()));
+            let Err(error) = lane.serve(&connection.link, &self.lanes.bells, self, Some(self.stall()));
             if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
                 self.lose(error);
             }
-            self.lanes.uploads.lock().sent.repeat_all();
-            self.lanes.bells.ring(usize::MAX);
+            if !lane.resumes() {
+                self.lanes.uploads.lock().sent.repeat_all();
+                self.lanes.bells.ring(usize::MAX);
+            }
             worked = Instant::now();
         }
     }
@@ -196,10 +201,19 @@ impl Endpoint for Session {
         drop(landed);
         let started = trace::now();
         let repeat = self.lanes.uploads.lock().sent.next_repeat().cloned();
-        let Packed { transfer, header, parts } = repeat.or_else(|| self.pack_next())?;
-        let bytes = runs::bytes(&parts);
-        let _span = trace::wire("chunk out", bytes + header.in_slot.unwrap_or(0) as usize).since(started);
-        Some(encoder.chunk(&header, bytes, |out| transfer.gather(&parts, out)))
+        let packed = repeat.or_else(|| self.pack_next())?;
+        let bytes = runs::bytes(&packed.parts) + packed.header.in_slot.unwrap_or(0) as usize;
+        let _span = trace::wire("chunk out", bytes).since(started);
+        Some(packed.encode(encoder))
+    }
+
+    fn chunk_again(&self, slot: usize, turn: u64, encoder: &mut Encoder) -> Option<Bytes> {
+        let packed = self.lanes.uploads.lock().sent.get(slot, turn).cloned();
+        Some(packed?.encode(encoder))
+    }
+
+    fn received(&self) -> Vec<u64> {
+        self.lanes.landed_turns.lock().to_vec()
     }
 
     fn deliver(&self, chunk: Chunk) -> io::Result<()> {
@@ -209,6 +223,7 @@ impl Endpoint for Session {
         }
         if self.lanes.seen.lock().is_new(&chunk)? {
             self.land(&chunk)?;
+            self.lanes.landed_turns.lock()[chunk.slot as usize] = chunk.turn;
         }
         self.lanes.landed.lock().extend([chunk.slot.into(), chunk.turn]);
         Ok(())

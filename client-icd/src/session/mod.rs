@@ -106,6 +106,10 @@ impl Session {
     ) -> std::io::Result<Arc<Self>> {
         let (arena, lanes) = (connection.arena.clone(), connection.lanes);
         let (pump, turns) = (Pump::new(connection.link.socket())?, Turns::new()?);
+        let mut outbox = Outbox::default();
+        if arena.is_none() {
+            outbox.sequencer.connect(|frame| connection.send(frame));
+        }
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             name,
@@ -115,7 +119,7 @@ impl Session {
             connection: Some(Arc::new(connection)).into(),
             allowance: worker.allowance.unwrap_or(u64::MAX).into(),
             posted_bytes: 0.into(),
-            outbox: Mutex::default(),
+            outbox: outbox.into(),
             inbox: Mutex::default(),
             ledger: Mutex::default(),
             worker,
@@ -269,16 +273,14 @@ impl Session {
     }
 
     fn send(&self, outbox: &mut Outbox) {
-        let batch = outbox.sequencer.seal();
+        let _span = trace::wire("batch out", outbox.sequencer.open_bytes());
+        let connection = self.connection();
+        outbox
+            .sequencer
+            .transmit(|frame| connection.iter().for_each(|connection| connection.send(frame.clone())));
         self.unacknowledged.store(outbox.sequencer.kept_bytes(), SeqCst);
-        let _span = trace::wire("batch out", batch.len());
         outbox.has_sent = true;
-        let Some(connection) = self.connection() else { return };
-        let link = &connection.link;
-        if link.send(batch).is_err() {
-            // Whoever reads next finds it closed, after the server's last words.
-            link.socket().shut_down();
-        } else if link.is_write_blocked() {
+        if connection.is_some_and(|connection| connection.link.is_write_blocked()) {
             self.have_watched(outbox);
         }
     }

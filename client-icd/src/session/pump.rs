@@ -104,6 +104,8 @@ impl Session {
             if is_silent() && !link.socket().has_input() && is_silent() {
                 self.disconnect(&connection);
                 self.lanes.close();
+            } else if self.is_unheard() {
+                self.disconnect(&connection);
             }
         }
     }

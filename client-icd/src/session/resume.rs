@@ -144,12 +144,10 @@ impl Session {
         tracing::info!("resumed the session with {}", self.name);
         crate::stats::add_to(crate::stats::CONNECTING, |cost| cost.calls += 1);
         self.pump.watch(connection.link.socket()).map_err(|error| error.to_string())?;
-        self.note_heard();
+        self.note_connected();
         // Under the lock, so that no new batch gets ahead of these.
         let mut outbox = self.outbox.lock();
-        if outbox.sequencer.kept().try_for_each(|batch| connection.link.send(batch)).is_err() {
-            connection.link.socket().shut_down();
-        }
+        outbox.sequencer.connect(|frame| connection.send(frame));
         *self.connection.lock() = Some(connection.clone());
         // The session may have ended meanwhile, and then missed this connection.
         if self.is_lost() {

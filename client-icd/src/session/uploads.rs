@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use telecl_proto::limits::SLOTS;
-use telecl_proto::mirror::runs::Runs;
+use telecl_proto::link::lane::Encoder;
+use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::slots::Sent;
 use telecl_proto::v1::{Chunk, Id};
 
@@ -24,6 +26,12 @@ pub(super) struct Packed {
     pub transfer: Arc<Transfer>,
     pub header: Chunk,
     pub parts: Runs,
+}
+
+impl Packed {
+    pub fn encode(&self, encoder: &mut Encoder) -> Bytes {
+        encoder.chunk(&self.header, runs::bytes(&self.parts), |out| self.transfer.gather(&self.parts, out))
+    }
 }
 
 pub(super) struct Uploads {

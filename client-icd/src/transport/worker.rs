@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
@@ -42,6 +43,15 @@ pub struct Connection {
     pub arena: Option<Arc<Arena>>,
     /// How many lanes suit both machines and the way between them.
     pub lanes: usize,
+}
+
+impl Connection {
+    /// After a failure, whoever reads next finds the connection closed, after the server's last words.
+    pub fn send(&self, frame: Bytes) {
+        if self.link.send(frame).is_err() {
+            self.link.socket().shut_down();
+        }
+    }
 }
 
 /// Beyond this round trip, one connection's window holds it back before a core does, so more lanes help

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use prost::Message;
 
 const HEADER_BYTES: usize = 5;
 
@@ -16,6 +17,19 @@ pub fn end(buffer: &mut BytesMut) -> Bytes {
     let length = (buffer.len() - HEADER_BYTES) as u32;
     buffer[1..HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
     buffer.split().freeze()
+}
+
+/// The frame for a whole message.
+pub fn of(message: &impl Message) -> Bytes {
+    let mut buffer = BytesMut::with_capacity(HEADER_BYTES + message.encoded_len());
+    begin(&mut buffer);
+    message.encode_raw(&mut buffer);
+    end(&mut buffer)
+}
+
+/// The encoded message in a frame.
+pub fn message(frame: &Bytes) -> Bytes {
+    frame.slice(HEADER_BYTES..)
 }
 
 /// Finds messages in a stream of bytes. One that arrives in a single part is not copied.

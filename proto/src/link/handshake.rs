@@ -21,7 +21,7 @@ use crate::route::{COMMANDS_PATH, LANE_HEADER, LANE_PATH};
 const WINDOW_BYTES: u32 = 1 << 30;
 
 /// Fits a chunk with its header, so that the chunk arrives in one part and is not copied.
-const FRAME_BYTES: usize = CHUNK_BYTES + 1024;
+pub(super) const FRAME_BYTES: usize = CHUNK_BYTES + 1024;
 
 const GRPC: &str = "application/grpc";
 

@@ -4,6 +4,7 @@
 mod bell;
 mod call;
 pub mod descriptor;
+mod echo;
 pub mod frame;
 mod handshake;
 pub mod lane;
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use crate::shared::Rings;
 pub use bell::Bell;
 use call::Call;
+pub use echo::Echo;
 pub use handshake::{Io, Kind, accept, connect};
 pub use socket::{Socket, Stream};
 

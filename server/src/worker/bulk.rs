@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::lane::{self, Bells, Encoder, Endpoint};
+use telecl_proto::link::lane::{Bells, Encoder, Endpoint, Lane};
 use telecl_proto::link::{Bell, Link};
 use telecl_proto::mirror::Sieve;
 use telecl_proto::mirror::runs::{self, Runs};
@@ -60,6 +60,15 @@ struct Left {
     slot: Slot,
 }
 
+impl Left {
+    fn encode(&self, encoder: &mut Encoder) -> Bytes {
+        let Self { header, parts, slot } = self;
+        let fill =
+            |out: &mut BytesMut| parts.iter().for_each(|part| out.extend_from_slice(&slot[part.clone()]));
+        encoder.chunk(header, runs::bytes(parts), fill)
+    }
+}
+
 pub struct Bulk {
     executor: &'static Bell,
     lanes: Bells,
@@ -101,13 +110,15 @@ impl Bulk {
     }
 
     /// Runs one lane on this thread, until it breaks.
-    pub fn serve(&self, link: &Link) {
-        let Err(error) = lane::run(link, &self.lanes, self, None);
+    pub fn serve(&self, lane: &mut Lane, link: &Link) {
+        let Err(error) = lane.serve(link, &self.lanes, self, None);
         if error.kind() != io::ErrorKind::ConnectionAborted {
             eprintln!("closed a lane: {error}");
         }
-        self.sent.lock().repeat_all();
-        self.lanes.ring(usize::MAX);
+        if !lane.resumes() {
+            self.sent.lock().repeat_all();
+            self.lanes.ring(usize::MAX);
+        }
     }
 
     /// Pins the pools, the first time that a device other than the CPU uses them.
@@ -206,10 +217,22 @@ impl Endpoint for Bulk {
             next = self.pack(leaving);
             self.executor.ring();
         }
-        let Left { header, parts, slot } = &*next?;
-        let fill =
-            |out: &mut BytesMut| parts.iter().for_each(|part| out.extend_from_slice(&slot[part.clone()]));
-        Some(encoder.chunk(header, runs::bytes(parts), fill))
+        Some(next?.encode(encoder))
+    }
+
+    fn chunk_again(&self, slot: usize, turn: u64, encoder: &mut Encoder) -> Option<Bytes> {
+        let left = self.sent.lock().get(slot, turn).cloned();
+        Some(left?.encode(encoder))
+    }
+
+    fn received(&self) -> Vec<u64> {
+        self.inbox.lock().seen.turns()
+    }
+
+    fn confirm(&self, turns: &[u64]) {
+        for (slot, &turn) in turns.iter().enumerate() {
+            self.sent.lock().release(slot, Some(turn));
+        }
     }
 
     fn deliver(&self, mut header: Chunk) -> io::Result<()> {

@@ -12,6 +12,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use parking_lot::Mutex;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use telecl_proto::limits::LANES;
+use telecl_proto::link::lane::Lane;
 use telecl_proto::link::{self, Bell, Io, Kind, Link, Socket, share};
 use tokio_rustls::TlsAcceptor;
 
@@ -29,7 +30,9 @@ pub struct Connections {
     bulk: Arc<Bulk>,
     executor: &'static Bell,
     commands: Mutex<Option<Arc<Link>>>,
-    lanes: Mutex<[Weak<Socket>; LANES]>,
+    lane_sockets: Mutex<[Weak<Socket>; LANES]>,
+    /// Each is held by the thread that serves it.
+    lanes: [Mutex<Option<Lane>>; LANES],
     handshakes: Mutex<VecDeque<Arc<Socket>>>,
 }
 
@@ -45,7 +48,8 @@ impl Connections {
             bulk,
             executor,
             commands: Mutex::default(),
-            lanes: Mutex::default(),
+            lane_sockets: Mutex::default(),
+            lanes: Default::default(),
             handshakes: Mutex::default(),
         }))
     }
@@ -80,9 +84,15 @@ impl Connections {
         match shaken {
             Ok((Kind::Lane(number), link)) => {
                 // The one that it replaces may only have stalled, and would go on taking chunks.
-                let earlier = std::mem::replace(&mut self.lanes.lock()[number], Arc::downgrade(socket));
+                let earlier =
+                    std::mem::replace(&mut self.lane_sockets.lock()[number], Arc::downgrade(socket));
                 earlier.upgrade().inspect(|earlier| earlier.shut_down());
-                self.bulk.serve(&link);
+                let mut lane = self.lanes[number].lock();
+                *lane = lane.take().or_else(|| Lane::new().ok());
+                // Without one the connection closes, and the client tries again.
+                if let Some(lane) = &mut *lane {
+                    self.bulk.serve(lane, &link);
+                }
             }
             Ok((Kind::Commands, link)) => {
                 let is_shared = link.is_shared();

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use telecl_proto::limits::{HEARTBEAT, RESUME_GRACE};
-use telecl_proto::link::{Bell, Link};
-use telecl_proto::sequence::Sequencer;
+use telecl_proto::link::{Bell, Link, frame};
 use telecl_proto::shared::Arena;
+use telecl_proto::v1;
 
 use super::account::{Account, Holdings, ask_front};
 use super::bulk::Bulk;
@@ -122,8 +122,10 @@ fn watch(
         if is_due {
             beaten = Instant::now();
             // A link that fails here is found to have hung up next time round.
+            let heartbeat =
+                v1::Control { silent_millis: heard.elapsed().as_millis() as u64, ..Default::default() };
             let _ = link.map(|link| {
-                if link.is_write_blocked() { link.flush() } else { link.send(Sequencer::default().seal()) }
+                if link.is_write_blocked() { link.flush() } else { link.send(frame::of(&heartbeat)) }
             });
         }
     }

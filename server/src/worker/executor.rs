@@ -115,7 +115,11 @@ impl Executor {
         link.attend(true);
         let mut outlet = self.outlet.lock();
         // A failure shows when it is next read.
-        let _ = outlet.notices.sequencer.kept().try_for_each(|batch| link.send(batch));
+        let (sequencer, send) = (&mut outlet.notices.sequencer, |frame| _ = link.send(frame));
+        match link.is_shared() {
+            true => sequencer.kept().for_each(send),
+            false => sequencer.connect(send),
+        }
         (outlet.link, self.link) = (Some(link.clone()), Some(link));
         true
     }
@@ -146,16 +150,15 @@ impl Executor {
     fn take_batch(&mut self, message: Bytes) -> Result<ControlFlow<()>> {
         let bytes = message.len();
         let batch = Batch::<Command>::decode(message)?;
-        let is_new =
-            self.outlet.lock().notices.sequencer.receive(batch.sequence, batch.acknowledged, bytes)?;
-        if is_new {
-            self.handlers.preview(&batch.items);
-            for command in batch.items {
-                if let Some(command::Body::Goodbye(_)) = command.body {
-                    return Ok(ControlFlow::Break(()));
-                }
-                self.handlers.handle(command)?;
+        // A failure shows when the link is next read.
+        let repeat = |frame| _ = self.link.as_ref().map(|link| link.send(frame));
+        let commands = self.outlet.lock().notices.sequencer.take(batch, bytes, repeat)?;
+        self.handlers.preview(&commands);
+        for command in commands {
+            if let Some(command::Body::Goodbye(_)) = command.body {
+                return Ok(ControlFlow::Break(()));
             }
+            self.handlers.handle(command)?;
         }
         Ok(ControlFlow::Continue(()))
     }

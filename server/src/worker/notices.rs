@@ -53,7 +53,6 @@ impl Notices {
             self.push_quietly(Body::Freed(Freed { slots }));
         }
         self.awaited = false;
-        let batch = self.sequencer.seal();
-        let _ = link.map(|link| link.send(batch));
+        self.sequencer.transmit(|frame| _ = link.map(|link| link.send(frame)));
     }
 }

@@ -15,6 +15,9 @@ use crate::{World, await_end, holding, says, signal, tests};
 tests! {
     dropped_connections_change_nothing_under_load
     a_stalled_connection_is_made_anew
+    a_connection_that_stalls_towards_the_server_is_made_anew
+    an_outage_of_nearly_resume_for_is_survived
+    long_messages_arrive_over_a_link_that_keeps_dropping
     a_client_that_stays_away_loses_its_session
     a_stopped_program_keeps_its_session
     a_partition_between_two_namespaces_heals
@@ -64,6 +67,65 @@ fn a_stalled_connection_is_made_anew(world: &World) -> Result<()> {
     let client = working(world.remote(&relay.url, WORK).arg("400"))?;
     relay.stall(false);
     stop(client)
+}
+
+fn a_connection_that_stalls_towards_the_server_is_made_anew(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '6s'")?;
+    // The front is called twice, and then come the command stream and the first lane.
+    for connection in [3, 4] {
+        let relay = Relay::to(&server)?;
+        let mut client = Dialogue::start(&mut world.remote(&relay.url, "move_long_messages"))?;
+        client.expect("ready")?;
+        let before = relay.connections();
+        relay.mute(connection);
+        client.resume()?;
+        client.finish()?.success()?;
+        ensure!(relay.connections() > before, "connection {connection} was not in use");
+    }
+    Ok(())
+}
+
+fn an_outage_of_nearly_resume_for_is_survived(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let relay = Relay::to(&server)?;
+    let client = working(&mut world.remote(&relay.url, WORK))?;
+    relay.stall(true);
+    std::thread::sleep(Duration::from_secs(14));
+    // The connections that were made meanwhile go on hanging.
+    relay.stall(false);
+    std::thread::sleep(Duration::from_secs(5));
+    stop(client)
+}
+
+fn long_messages_arrive_over_a_link_that_keeps_dropping(world: &World) -> Result<()> {
+    const MOVED: u64 = 3 * 2_000_000;
+    let server = Server::start(Transport::Tls)?;
+    let relay = Relay::to(&server)?;
+    let mut client = Dialogue::start(&mut world.remote(&relay.url, "move_long_messages"))?;
+    client.expect("ready")?;
+    relay.limit_rate(2_000_000);
+    client.resume()?;
+    let (before, is_over) = (relay.carried(), AtomicBool::new(false));
+    let output = std::thread::scope(|scope| {
+        // Less than one chunk gets through each time.
+        scope.spawn(|| {
+            let mut next = before;
+            while !is_over.load(SeqCst) && relay.carried() - before < 3 * MOVED {
+                if relay.carried() >= next {
+                    relay.cut();
+                    next = relay.carried() + 200_000;
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        });
+        let output = client.finish();
+        is_over.store(true, SeqCst);
+        output
+    });
+    output?.success()?;
+    let carried = relay.carried() - before;
+    ensure!(carried < 2 * MOVED, "it took {carried} bytes to move {MOVED}");
+    Ok(())
 }
 
 fn a_client_that_stays_away_loses_its_session(world: &World) -> Result<()> {
