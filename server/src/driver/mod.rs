@@ -30,7 +30,7 @@ pub use event::{Event, Probe};
 pub use kernel::{Argument, Indirect, Kernel};
 pub use location::Location;
 pub use memory::{Contents, ImageShape, Memory, Sampler};
-pub use pin::{Pin, unpin_released_contexts};
+pub use pin::unpin_released_contexts;
 pub use program::Program;
 pub use queue::{Order, Queue, Range};
 pub use slab::Slab;

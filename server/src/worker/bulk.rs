@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use telecl_proto::shared::{Arena, Flow};
 use telecl_proto::slots::{Seen, Sent};
 use telecl_proto::v1::{Chunk, Id};
 
-use crate::driver::{Context, Host, Pin, Pool, Slot};
+use crate::driver::{Host, Pool, Slot};
 
 /// A chunk from the client, whose data is in staging memory.
 pub struct Arrived {
@@ -78,7 +78,6 @@ pub struct Bulk {
     pub is_shared: AtomicBool,
     uploads: &'static Pool,
     downloads: &'static Pool,
-    pins: OnceLock<Vec<Pin>>,
     inbox: Mutex<Inbox>,
     outbox: Mutex<VecDeque<Leaving>>,
     sent: Mutex<Sent<Arc<Left>>>,
@@ -102,7 +101,6 @@ impl Bulk {
             downloads: Pool::new(arena.as_ref(), Flow::ToClient)?,
             arena,
             is_shared: false.into(),
-            pins: OnceLock::new(),
             inbox: Mutex::default(),
             outbox: Mutex::default(),
             sent: Mutex::default(),
@@ -118,16 +116,6 @@ impl Bulk {
         if !lane.resumes() {
             self.sent.lock().repeat_all();
             self.lanes.ring(usize::MAX);
-        }
-    }
-
-    /// Pins the pools, the first time that a device other than the CPU uses them.
-    pub fn prepare(&self, context: &Arc<Context>) {
-        if self.pins.get().is_none() && !context.device().is_cpu() {
-            // Memory that cannot be pinned is only slower.
-            self.pins.get_or_init(|| {
-                [self.uploads, self.downloads].iter().filter_map(|pool| pool.pin(context).ok()).collect()
-            });
         }
     }
 
@@ -158,12 +146,6 @@ impl Bulk {
     /// A read that `is_due` may have any slot. Others leave half, since they may wait behind a long kernel.
     pub fn download_slot(&self, is_due: bool) -> Option<Slot> {
         self.downloads.take(if is_due { 0 } else { SLOTS / 2 })
-    }
-
-    /// Memory for a small read: pinned where that is faster, but never so much as to starve large reads.
-    pub fn room_for(&self, bytes: usize) -> Host {
-        let slot = self.pins.get().and_then(|_| self.download_slot(false));
-        slot.map_or_else(|| Host::Heap(vec![0; bytes]), Host::Staged)
     }
 
     pub fn send(&self, outflow: Arc<Outflow>, offset: usize, len: usize, slot: Slot) {

@@ -49,6 +49,8 @@ pub fn report_last(control: &Control, holdings: &Holdings) {
 
 /// Has the front tell the client why.
 pub fn end(control: &Control, error: &anyhow::Error) -> ! {
+    // First, since the front kills a worker as soon as it hears that it is ending.
+    super::outlet::send_last_output();
     // The front may have gone first.
     let _ = control.send(&Report::Ending(format!("{error:#}")), None);
     exit(1)
