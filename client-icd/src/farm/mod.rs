@@ -5,6 +5,8 @@ mod names;
 mod place;
 mod survey;
 
+use std::collections::HashSet;
+
 use telecl_proto::placement::narrow;
 use telecl_proto::v1::Inventory;
 
@@ -48,7 +50,8 @@ pub fn list(settings: &Settings) -> Result<Vec<Entry>, Error> {
     background::run(async move || Survey::of(&urls).await.complete().await)
 }
 
-/// Keeps the devices that meet all conditions now. Fails if there were some, and none does.
+/// Keeps the devices that meet all conditions now. Fails if there were some, and none does. A device that several
+/// URLs lead to is kept under the first.
 pub fn keep_matching(listed: &mut Vec<Listed>, conditions: &[Condition]) -> Result<(), String> {
     let meeting = |one: &Listed| {
         condition::matching(conditions, &one.inventory)
@@ -63,8 +66,11 @@ pub fn keep_matching(listed: &mut Vec<Listed>, conditions: &[Condition]) -> Resu
             &listed.iter().map(|one| &one.inventory).collect::<Vec<_>>(),
         ));
     }
-    for (one, kept) in listed.iter_mut().zip(kept) {
-        narrow(&mut one.inventory.platforms, |device| kept.contains(&device));
+    let mut seen = HashSet::new();
+    for (Listed { inventory, .. }, kept) in listed.iter_mut().zip(kept) {
+        let instance = inventory.instance;
+        let mut is_new = |device| instance.is_none_or(|server| seen.insert((server, device)));
+        narrow(&mut inventory.platforms, |device| kept.contains(&device) && is_new(device));
     }
     listed.retain(|one| !one.inventory.platforms.is_empty());
     Ok(())
