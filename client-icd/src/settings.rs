@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgMatches, Args};
+use clap::{ArgMatches, Args, ValueEnum};
 use telecl_proto::settings::{Error, File, Sources, misspelt_variables, time, user_folder};
 
 use crate::condition::Condition;
@@ -28,6 +28,9 @@ pub struct Settings {
     /// How long to wait for a number of devices while all are full.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,
+    /// `marked` adds " (TeleCL)" to a platform's name. `driver` leaves it as it is, for programs that compare it.
+    #[arg(long, value_name = "STYLE", default_value = "marked", ignore_case = true)]
+    pub platform_name: PlatformName,
     /// Every command waits for the server's answer, so that an error comes from its own call.
     #[arg(long)]
     pub sync: bool,
@@ -61,6 +64,12 @@ pub struct ConfigFile {
     /// A TOML file of settings [default: ~/.config/telecl/config.toml, and then /etc/telecl/config.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PlatformName {
+    Marked,
+    Driver,
 }
 
 #[derive(Clone, Copy)]

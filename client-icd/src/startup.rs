@@ -34,7 +34,7 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     let offered = |Listed { front, inventory }| {
         let round_trips = front.url.round_trips_to_call() + usize::from(front.lease.is_some());
         stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
-        Platform::all_of(front, inventory, settings.sync)
+        Platform::all_of(front, inventory, settings)
     };
     farm::choose(settings).into_iter().flat_map(offered).collect()
 }

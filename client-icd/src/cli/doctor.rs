@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::ArgMatches;
 use prost::Message;
 use telecl::farm::{self, Entry, Listed};
-use telecl::settings::Settings;
+use telecl::settings::{PlatformName, Settings};
 use telecl::transport::{Fault, Url};
 use telecl_proto::checkup::{Checkup, NO_LOADER, icd_files};
 use telecl_proto::v1::Claims;
@@ -83,6 +83,12 @@ fn check_files(checkup: &mut Checkup, settings: &Settings) {
     checkup.pass("settings", format_args!("{} URL(s){files}", settings.servers.len()));
     if !paths.is_empty() && std::env::var_os("TELECL_SERVERS").is_some() {
         checkup.note("settings", "TELECL_SERVERS is set, and overrides the file's servers");
+    }
+    if settings.platform_name == PlatformName::Marked {
+        checkup.pass(
+            "platform name",
+            "it ends in (TeleCL). For programs that compare it, as PyOpenCL and miners do, set platform_name = \"driver\"",
+        );
     }
     for path in paths {
         let has_invite =

@@ -11,6 +11,7 @@ use telecl_proto::v1::{Answers, DeviceDescription, Id, Inventory, PlatformDescri
 use super::handle::{self, object};
 use super::{Handle, Object};
 use crate::session::SessionGuard;
+use crate::settings::{PlatformName, Settings};
 use crate::transport::Front;
 use crate::{capabilities, guest, stats};
 
@@ -44,18 +45,24 @@ pub struct Device {
 object!(Device, CL_INVALID_DEVICE);
 
 impl Platform {
-    /// Those of one server. With `is_synchronous`, every command waits for its answer.
-    pub fn all_of(server: Front, inventory: Inventory, is_synchronous: bool) -> Vec<Arc<Self>> {
+    /// Those of one server.
+    pub fn all_of(server: Front, inventory: Inventory, settings: &Settings) -> Vec<Arc<Self>> {
         let is_capped = inventory.loads.iter().any(|load| load.max_sessions.is_some());
-        let host = Arc::new(Host { server, is_capped, is_synchronous, session: Mutex::default() });
-        inventory.platforms.into_iter().map(|description| Self::new(&host, description)).collect()
+        let host =
+            Arc::new(Host { server, is_capped, is_synchronous: settings.sync, session: Mutex::default() });
+        inventory.platforms.into_iter().map(|description| Self::new(&host, description, settings)).collect()
     }
 
-    fn new(host: &Arc<Host>, description: PlatformDescription) -> Arc<Self> {
+    fn new(host: &Arc<Host>, description: PlatformDescription, settings: &Settings) -> Arc<Self> {
+        let drivers = description.info.unwrap_or_default();
+        let mut info = capabilities::platform(drivers.clone());
+        if let (PlatformName::Driver, Ok(name)) = (settings.platform_name, drivers.get(CL_PLATFORM_NAME)) {
+            info.set(CL_PLATFORM_NAME, name);
+        }
         let platform = Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             host: host.clone(),
-            info: capabilities::platform(description.info.unwrap_or_default()),
+            info,
             default_device: description.default_device,
             devices: OnceLock::new(),
         });
