@@ -1,14 +1,16 @@
 //! Memory on the host that transfers read and write: the program's own, and pages that we map for it.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use bytes::{BufMut, BytesMut};
 use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
+use parking_lot::Mutex;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
@@ -35,7 +37,9 @@ impl HostPtr {
     /// describe is reached through it, for as long as the specification has the program keep it.
     pub unsafe fn of_program(pointer: *const c_void) -> Option<Self> {
         let address = pointer as usize;
-        (address != 0).then_some(Self { address, len: usize::MAX - address, owner: None })
+        // A mapping's pages must outlast the commands that use them, though its unmap may be enqueued first.
+        let owner = Pages::holding(address).map(|pages| pages as _);
+        (address != 0).then_some(Self { address, len: usize::MAX - address, owner })
     }
 
     pub fn address(&self) -> usize {
@@ -222,7 +226,22 @@ pub struct Pages {
 /// Gets the address of pages that are about to be unmapped.
 type OnClose = Box<dyn FnOnce(usize) + Send + Sync>;
 
+/// The length of each of our mappings, by its address.
+static MAPPED: Mutex<BTreeMap<usize, (usize, Weak<Pages>)>> = Mutex::new(BTreeMap::new());
+
 impl Pages {
+    fn new(address: usize, len: usize, on_close: Option<OnClose>) -> Arc<Self> {
+        let pages = Arc::new(Self { address, len, on_close });
+        MAPPED.lock().insert(address, (len, Arc::downgrade(&pages)));
+        pages
+    }
+
+    fn holding(address: usize) -> Option<Arc<Self>> {
+        let mapped = MAPPED.lock();
+        let (start, (len, pages)) = mapped.range(..=address).next_back()?;
+        (address - start < *len).then(|| pages.upgrade())?
+    }
+
     /// A part of the memory that is shared with a worker.
     pub fn shared(arena: &Arena, offset: usize, len: usize, on_close: OnClose) -> Option<Arc<Self>> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
@@ -230,7 +249,7 @@ impl Pages {
         let mapped = unsafe {
             mm::mmap(std::ptr::null_mut(), len, protection, MapFlags::SHARED, arena, offset as u64)
         };
-        Some(Arc::new(Self { address: mapped.ok()? as usize, len, on_close: Some(on_close) }))
+        Some(Self::new(mapped.ok()? as usize, len, Some(on_close)))
     }
 
     pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {
@@ -253,7 +272,7 @@ impl Pages {
         // SAFETY: no flag lets the mapping replace another.
         let mapped =
             unsafe { mm::mmap_anonymous(address as _, len, ProtFlags::READ | ProtFlags::WRITE, flags) };
-        mapped.ok().map(|address| Arc::new(Self { address: address as usize, len, on_close: None }))
+        mapped.ok().map(|address| Self::new(address as usize, len, None))
     }
 
     /// For a `range` of its addresses that has not been written yet.
@@ -279,6 +298,7 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        MAPPED.lock().remove(&self.address);
         if let Some(on_close) = self.on_close.take() {
             on_close(self.address);
         }

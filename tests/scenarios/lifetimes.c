@@ -175,3 +175,17 @@ SCENARIO(a_context_outlives_the_commands_of_its_released_queues) {
   await_count(&destroyed, 1);
   EXPECT(result, 50 * 200000);
 }
+
+SCENARIO(a_mapping_lasts_until_the_commands_ahead_of_its_unmap_have_used_it) {
+  for (size_t size = 8 * KIB; size <= MIB; size *= 128) {
+    unsigned char *bytes = random_bytes(size);
+    cl_mem from = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, bytes), to = zeroed(size);
+    void *mapped = MAKE(clEnqueueMapBuffer, queue, from, CL_TRUE, CL_MAP_READ, 0, size, ALONE);
+    cl_event held = user_event();
+    OK(clEnqueueWriteBuffer(queue, to, CL_FALSE, 0, size, mapped, 1, &held, NULL));
+    OK(clEnqueueUnmapMemObject(queue, from, mapped, ALONE));
+    OK(clSetUserEventStatus(held, CL_COMPLETE));
+    EXPECT(contents(to), digest(bytes, size));
+    free(bytes);
+  }
+}
