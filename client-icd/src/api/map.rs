@@ -62,12 +62,6 @@ pub(super) fn end(mapping: &Mapping) -> Job {
     if is_written { Job::new(Traffic::Write(place, region, tracking)) } else { nothing() }
 }
 
-/// Takes the latest mapping at `address` out of the list.
-pub(super) fn take(mappings: &mut Vec<Mapping>, address: usize) -> Option<Mapping> {
-    let index = mappings.iter().rposition(|mapping| mapping.region.addresses().start == address)?;
-    Some(mappings.remove(index))
-}
-
 fn map(
     on: On,
     command_type: u32,
@@ -94,9 +88,9 @@ fn map(
         (on.submit(command_type, job)?, None)
     };
     if let Some(under) = &memory.allocation {
-        memory.context.shadow.with_mappings(under, |list| list.push(Mapping { made_by, ..mapping.clone() }));
+        memory.context.shadow.with_mappings(under, |list| list.add(Mapping { made_by, ..mapping.clone() }));
     }
-    memory.mappings.lock().push(mapping);
+    memory.mappings.lock().add(mapping);
     Ok((address, event))
 }
 
@@ -135,16 +129,16 @@ pub fn image(
 pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     on.uses(&memory)?;
-    let mapping = take(&mut memory.mappings.lock(), address).ok_or(CL_INVALID_VALUE)?;
+    let mapping = memory.mappings.lock().take(address).ok_or(CL_INVALID_VALUE)?;
     let submitted = if memory.program_memory().is_some() {
         on.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
     } else {
         on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
     };
-    let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().push(mapping))?;
+    let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().add(mapping))?;
     unmap.into_iter().for_each(|unmap| memory.note_unmap(unmap));
     if let Some(under) = &memory.allocation {
-        memory.context.shadow.with_mappings(under, |list| take(list, address));
+        memory.context.shadow.with_mappings(under, |list| list.take(address));
     }
     Ok(event)
 }

@@ -24,7 +24,7 @@ pub fn info(memory: &Memory, name: u32) -> Info {
         CL_MEM_FLAGS => info::value(memory.flags),
         CL_MEM_SIZE => info::value(memory.size),
         CL_MEM_HOST_PTR => info::value(memory.host.as_ref().map_or(0, |host| host.address())),
-        CL_MEM_MAP_COUNT => info::value(memory.mappings.lock().len() as u32),
+        CL_MEM_MAP_COUNT => info::value(memory.mappings.lock().count() as u32),
         CL_MEM_REFERENCE_COUNT => info::references(memory),
         CL_MEM_CONTEXT => info::handle(&memory.context),
         CL_MEM_ASSOCIATED_MEMOBJECT => info::handle_or_null(memory.parent.as_ref().map(|(parent, _)| parent)),

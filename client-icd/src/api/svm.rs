@@ -62,20 +62,20 @@ pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -
     }
     on.reaches(allocation.clone(), address..address + size, false);
     let (event, made_by) = on.submit_watched(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
-    context.shadow.with_mappings(&allocation, |list| list.push(Mapping { made_by, ..mapping }));
+    context.shadow.with_mappings(&allocation, |list| list.add(Mapping { made_by, ..mapping }));
     Ok(event)
 }
 
 pub fn unmap(on: On, address: usize) -> Enqueued {
     check_support(&on)?;
     let (allocation, context) = (holder(&on, address, 0)?, on.context().clone());
-    let Some(mapping) = context.shadow.with_mappings(&allocation, |list| map::take(list, address)) else {
+    let Some(mapping) = context.shadow.with_mappings(&allocation, |list| list.take(address)) else {
         // Twinned memory needs no record, and drivers let a program unmap what it has not mapped.
         return on.submit(CL_COMMAND_SVM_UNMAP, nothing());
     };
     on.reaches(allocation.clone(), mapping.region.addresses(), false);
     let submitted = on.submit(CL_COMMAND_SVM_UNMAP, map::end(&mapping));
-    submitted.inspect_err(|_| context.shadow.with_mappings(&allocation, |list| list.push(mapping)))
+    submitted.inspect_err(|_| context.shadow.with_mappings(&allocation, |list| list.add(mapping)))
 }
 
 pub fn copy(

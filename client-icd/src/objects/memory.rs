@@ -17,7 +17,7 @@ use super::{Context, Destructors, Handle, Object};
 use crate::host::{HostPtr, Pages};
 use crate::session::Completion;
 use crate::session::callbacks::Callback;
-use crate::shadow::{Allocation, Mapping};
+use crate::shadow::{Allocation, Mappings};
 
 pub struct Memory {
     handle: Handle,
@@ -33,7 +33,7 @@ pub struct Memory {
     pub allocation: Option<Arc<Allocation>>,
     /// For each of the context's devices, if it has fixed addresses.
     pub addresses: Vec<u64>,
-    pub mappings: Mutex<Vec<Mapping>>,
+    pub mappings: Mutex<Mappings>,
     view: Mutex<View>,
     /// The commands that use it, or an object that is a part of it.
     pub(super) uses: Mutex<Unfinished>,

@@ -2,6 +2,7 @@
 //! address, and pointers stored in it then mean the same on both sides.
 
 mod gated;
+mod mappings;
 mod ranges;
 mod reach;
 mod slab;
@@ -17,10 +18,11 @@ use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::PAGE;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Id, Place, SlabKind, Span};
+use telecl_proto::v1::{Id, SlabKind, Span};
 
-use crate::host::{HostPtr, HostRegion, Tracking};
+use crate::host::{HostPtr, Tracking};
 use crate::session::{Completion, Session};
+pub use mappings::{Mapping, Mappings};
 use reach::Uses;
 pub use reach::{Listed, Reach};
 pub use slab::Class;
@@ -88,17 +90,6 @@ impl Drop for Allocation {
     }
 }
 
-/// A part of the device's memory that the program has mapped, and where it appears.
-#[derive(Clone)]
-pub struct Mapping {
-    pub place: Place,
-    pub region: HostRegion,
-    pub is_written: bool,
-    /// The command that makes it, where that had not ended when its call returned.
-    pub made_by: Option<Arc<Completion>>,
-    pub tracking: Option<Tracking>,
-}
-
 fn span(range: &Range<usize>) -> Span {
     Span { address: range.start as u64, size: range.len() as u64 }
 }
@@ -112,7 +103,7 @@ pub struct Shadow {
     slabs: Mutex<BTreeMap<usize, Weak<Slab>>>,
     allocations: Mutex<BTreeMap<usize, Arc<Allocation>>>,
     /// What the program has mapped, directly or through a buffer, by the start of its allocation.
-    mappings: Mutex<FxHashMap<usize, Vec<Mapping>>>,
+    mappings: Mutex<FxHashMap<usize, Mappings>>,
     uses: Mutex<Uses>,
 }
 
@@ -160,7 +151,7 @@ impl Shadow {
         drop(allocations);
         let mappings = self.mappings.lock().remove(&address).unwrap_or_default();
         // The next owner of these pages must not see what was written and never sent.
-        for mapping in mappings.iter().filter(|mapping| mapping.is_written) {
+        for mapping in mappings.all().filter(|mapping| mapping.is_written) {
             allocation.forget(&mapping.region.addresses());
         }
         Some(allocation)
@@ -194,11 +185,11 @@ impl Shadow {
     }
 
     /// Runs `edit` on an allocation's mappings.
-    pub fn with_mappings<T>(&self, allocation: &Allocation, edit: impl FnOnce(&mut Vec<Mapping>) -> T) -> T {
+    pub fn with_mappings<T>(&self, allocation: &Allocation, edit: impl FnOnce(&mut Mappings) -> T) -> T {
         let mut all = self.mappings.lock();
         let mut list = all.remove(&allocation.range.start).unwrap_or_default();
         let result = edit(&mut list);
-        if !list.is_empty() {
+        if list.count() > 0 {
             all.insert(allocation.range.start, list);
         }
         result
@@ -210,15 +201,15 @@ impl Shadow {
         let holds = |map: &Arc<Completion>| {
             map.has_completed() || (!map.has_ended() && (is_gated || !map.is_gated()))
         };
-        let mut mapped: Vec<_> = self.with_mappings(allocation, |list| {
-            let written = list
-                .iter()
-                .filter(|mapping| mapping.is_written && mapping.made_by.as_ref().is_none_or(holds));
-            written.map(|mapping| mapping.region.addresses()).collect()
-        });
-        mapped.sort_by_key(|mapped| mapped.start);
-        mapped.iter().fold(range.start, |end, next| if next.start <= end { end.max(next.end) } else { end })
-            >= range.end
+        self.with_mappings(allocation, |mappings| {
+            let written =
+                mappings.around(range).filter(|it| it.is_written && it.made_by.as_ref().is_none_or(holds));
+            let mut end = range.start;
+            written.map(|mapping| mapping.region.addresses()).any(|next| {
+                end = if next.start <= end { end.max(next.end) } else { end };
+                end >= range.end
+            })
+        })
     }
 }
 

@@ -1,0 +1,59 @@
+//! What the program has mapped.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use telecl_proto::v1::Place;
+
+use crate::host::{HostRegion, Tracking};
+use crate::session::Completion;
+
+/// A part of the device's memory that the program has mapped, and where it appears.
+#[derive(Clone)]
+pub struct Mapping {
+    pub place: Place,
+    pub region: HostRegion,
+    pub is_written: bool,
+    /// The command that makes it, where that had not ended when its call returned.
+    pub made_by: Option<Arc<Completion>>,
+    pub tracking: Option<Tracking>,
+}
+
+/// The open mappings of one object or allocation.
+#[derive(Default)]
+pub struct Mappings {
+    /// By address, and then in the order of their making.
+    open: BTreeMap<(usize, u64), Mapping>,
+    made: u64,
+    longest: usize,
+}
+
+impl Mappings {
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn add(&mut self, mapping: Mapping) {
+        let addresses = mapping.region.addresses();
+        (self.made, self.longest) = (self.made + 1, self.longest.max(addresses.len()));
+        self.open.insert((addresses.start, self.made), mapping);
+    }
+
+    /// Takes out the latest mapping at `address`.
+    pub fn take(&mut self, address: usize) -> Option<Mapping> {
+        let (&key, _) = self.open.range((address, 0)..=(address, u64::MAX)).next_back()?;
+        self.open.remove(&key)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Mapping> {
+        self.open.values()
+    }
+
+    /// Those that may have any of these addresses, lowest first.
+    pub(super) fn around(&self, range: &Range<usize>) -> impl Iterator<Item = &Mapping> {
+        self.open
+            .range((range.start.saturating_sub(self.longest), 0)..(range.end, 0))
+            .map(|(_, mapping)| mapping)
+    }
+}
