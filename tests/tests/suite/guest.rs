@@ -1,5 +1,154 @@
-//! The library inside a program's process.
+//! The library inside a program's process. The programs are in `tests/guest/guest.c`.
 
-use crate::tests;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
 
-tests! {}
+use anyhow::{Result, ensure};
+use telecl_tests::{
+    Namespace, Relay, Server, Transport, built, client, compile, direct, eventually, repository, run,
+};
+
+use crate::{World, tests};
+
+tests! {
+    every_call_works_while_a_plug_in_is_loaded_or_unloaded
+    a_name_is_resolved_inside_a_constructor_in_a_namespace
+    logging_works_in_exit_handlers_and_thread_destructors
+    an_exit_beside_a_first_transfer_keeps_its_status
+    with_no_context_there_is_no_descriptor_and_no_thread
+    a_program_may_close_its_descriptors_between_jobs
+    a_child_that_is_forked_between_jobs_can_work
+    closed_standard_streams_are_left_free
+    a_kernels_output_keeps_its_place_among_the_programs
+    a_full_pipe_does_not_cost_the_session
+    the_platform_can_have_the_drivers_own_name
+    one_server_under_two_urls_is_listed_once
+}
+
+const WORKED: &str = "worked 1\n";
+
+/// The program, which has its plug-in beside it.
+fn program(world: &World) -> &'static PathBuf {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let sources = ["tests/guest/guest.c", "tests/scenarios/support.c"].map(|it| repository().join(it));
+        let program = world.folder.path().join("guest");
+        for out in [&program, &program.with_extension("so")] {
+            compile(&sources, out).expect("the program compiles");
+        }
+        program
+    })
+}
+
+/// One of the programs, as a client of these servers.
+pub fn guest(world: &World, urls: &str, name: &str) -> Command {
+    let mut command = client(urls, program(world));
+    command.arg(name).env("PLUGIN", program(world).with_extension("so"));
+    command
+}
+
+/// What a program prints. It must succeed, and TeleCL must have nothing to say.
+fn printed(command: &mut Command) -> Result<String> {
+    let output = run(command)?.success()?;
+    ensure!(output.stderr.is_empty(), "{}", output.stderr);
+    Ok(output.stdout)
+}
+
+fn every_call_works_while_a_plug_in_is_loaded_or_unloaded(world: &World) -> Result<()> {
+    for name in ["work_in_a_constructor", "work_in_a_destructor", "work_after_the_librarys_destructors"] {
+        assert_eq!(printed(&mut guest(world, &world.server.url, name))?, WORKED);
+        assert_eq!(printed(guest(world, &world.local.url, name).env("TELECL_DEVICES", "1"))?, WORKED);
+    }
+    Ok(())
+}
+
+fn a_name_is_resolved_inside_a_constructor_in_a_namespace(world: &World) -> Result<()> {
+    let (host, folder) = (Namespace::new()?, tempfile::tempdir()?);
+    let server = Server::start_with(Transport::Insecure, None, host.command(built("telecld")))?;
+    // The C library tries to load each service's module, even one that is not installed.
+    host.shell(&format!(
+        "cd '{}'; echo 'hosts: absent files' > nsswitch.conf; echo '127.0.0.1 gpu-host' > hosts
+         mount --bind nsswitch.conf /etc/nsswitch.conf; mount --bind hosts /etc/hosts",
+        folder.path().display()
+    ))?;
+    let mut command = host.command(built("telecl"));
+    command.args(["run", "--"]).arg(program(world)).arg("work_in_a_constructor");
+    command.env("PLUGIN", program(world).with_extension("so"));
+    assert_eq!(printed(command.env("TELECL_SERVERS", server.url.replace("127.0.0.1", "gpu-host")))?, WORKED);
+    Ok(())
+}
+
+fn logging_works_in_exit_handlers_and_thread_destructors(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '1h'")?;
+    let mut command = guest(world, &server.url, "work_as_a_thread_and_the_program_end");
+    let output = run(command.env("TELECL_LOG", "trace"))?.success()?;
+    assert_eq!(output.stdout, WORKED.repeat(3));
+    ensure!(output.stderr.contains("opened a session") && !output.stderr.contains("panicked"));
+    eventually("the goodbye came", || Ok(server.sessions()?.is_empty()))
+}
+
+fn an_exit_beside_a_first_transfer_keeps_its_status(world: &World) -> Result<()> {
+    for _ in 0..20 {
+        let output = run(&mut guest(world, &world.server.url, "exit_beside_a_first_transfer"))?;
+        assert_eq!(output.status.and_then(|status| status.code()), Some(42), "{}", output.stderr);
+    }
+    Ok(())
+}
+
+fn with_no_context_there_is_no_descriptor_and_no_thread(world: &World) -> Result<()> {
+    for server in [&world.server, &world.local] {
+        assert_eq!(printed(&mut guest(world, &server.url, "hold_nothing_between_jobs"))?, WORKED.repeat(3));
+    }
+    Ok(())
+}
+
+fn a_program_may_close_its_descriptors_between_jobs(world: &World) -> Result<()> {
+    let trace = world.folder.path().join("closed.json");
+    let mut command = guest(world, &world.server.url, "close_descriptors_between_jobs");
+    assert_eq!(printed(command.env("TELECL_DEVICES", "1").env("TELECL_TRACE", &trace))?, WORKED.repeat(2));
+    let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(trace)?)?;
+    assert_eq!(events.iter().filter(|event| event["name"] == "clCreateContext").count(), 2);
+    Ok(())
+}
+
+fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {
+    assert_eq!(printed(&mut guest(world, &world.server.url, "fork_between_jobs"))?, WORKED.repeat(3));
+    Ok(())
+}
+
+fn closed_standard_streams_are_left_free(world: &World) -> Result<()> {
+    for server in [&world.server, &world.local] {
+        run(guest(world, &server.url, "reopen_the_standard_streams").env("TELECL_DEVICES", "1"))?.success()?;
+    }
+    Ok(())
+}
+
+fn a_kernels_output_keeps_its_place_among_the_programs(world: &World) -> Result<()> {
+    let text = printed(&mut guest(world, &world.server.url, "print_around_a_kernel"))?;
+    // The program holds the stream's lock for the last kernel, so that one cannot flush it.
+    assert_eq!(text, "one\ntwo 2\nfour 4\nthree\n");
+    Ok(())
+}
+
+fn a_full_pipe_does_not_cost_the_session(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '2s'")?;
+    printed(&mut guest(world, &Relay::to(&server)?.url, "print_into_a_full_pipe")).map(drop)
+}
+
+fn the_platform_can_have_the_drivers_own_name(world: &World) -> Result<()> {
+    let own = run(direct(program(world)).arg("print_the_platforms"))?.success()?.stdout;
+    let mut command = guest(world, &world.server.url, "print_the_platforms");
+    ensure!(printed(&mut command)?.ends_with(" (TeleCL)\n"));
+    assert_eq!(printed(command.env("TELECL_PLATFORM_NAME", "driver"))?, own);
+    let doctor = run(direct(built("telecl")).arg("doctor").env("TELECL_SERVERS", &world.server.url))?;
+    ensure!(doctor.stdout.contains("platform_name = \"driver\""), "{}", doctor.stdout);
+    Ok(())
+}
+
+fn one_server_under_two_urls_is_listed_once(world: &World) -> Result<()> {
+    let (url, other) = (&world.server.url, Relay::to(&world.server)?.url);
+    let list = |urls: &str| printed(&mut guest(world, urls, "print_the_platforms"));
+    assert_eq!(list(&format!("{url},{other},{url}"))?, list(url)?);
+    Ok(())
+}

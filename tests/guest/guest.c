@@ -1,0 +1,266 @@
+// Programs that do ordinary things to their own process around OpenCL. Each starts with no call made. The same
+// file, built as a shared library, is a plug-in that calls OpenCL as it is loaded or unloaded.
+#include "../scenarios/scenario.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+cl_platform_id platform;
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
+
+static void list_devices(void) {
+  OK(clGetPlatformIDs(1, &platform, NULL));
+  OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+}
+
+static void start(void) {
+  list_devices();
+  context = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  queue = queue_with(0);
+}
+
+static void stop(void) {
+  OK(clReleaseCommandQueue(queue));
+  OK(clReleaseContext(context));
+}
+
+static void move_a_large_buffer(void) {
+  cl_mem buffer = zeroed(4 * MIB);
+  EXPECT(first_word(buffer), 0);
+  OK(clReleaseMemObject(buffer));
+}
+
+static void run_kernel(const char *source, size_t items) {
+  cl_kernel kernel = kernel_of(source, "");
+  OK(launch(queue, kernel, items, ALONE));
+  OK(clFinish(queue));
+  OK(clReleaseProgram((cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM)));
+  OK(clReleaseKernel(kernel));
+}
+
+static void count_callback(cl_event event, cl_int status, void *counter) {
+  (void)event, (void)status, ++*(atomic_int *)counter;
+}
+
+// One job that needs every kind of thread and descriptor that the library has.
+static void work(void) {
+  atomic_int called = 0;
+  cl_event marker;
+  start();
+  OK(clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, count_callback, &called));
+  OK(clFinish(queue));
+  await_count(&called, 1);
+  OK(clReleaseEvent(marker));
+  move_a_large_buffer();
+  if (has_svm()) clSVMFree(context, clSVMAlloc(context, CL_MEM_READ_WRITE, MIB, 0));
+  run_kernel("kernel void k() { printf(\"worked %d\\n\", 1); }", 1);
+  stop();
+}
+
+static bool has_role(const char *role) { return !strcmp(getenv("PLUGIN_ROLE") ?: "", role); }
+
+__attribute__((constructor)) static void on_load(void) {
+  if (has_role("load")) work();
+}
+
+static bool is_program;
+
+__attribute__((destructor)) static void on_unload(void) {
+  if (!is_program && has_role("unload")) work();
+}
+
+static void *load_plugin(const char *role) {
+  OK(setenv("PLUGIN_ROLE", role, 1));
+  void *plugin = dlopen(getenv("PLUGIN"), RTLD_NOW);
+  REQUIRE(plugin);
+  return plugin;
+}
+
+static void work_in_a_constructor(void) { load_plugin("load"); }
+
+static void work_in_a_destructor(void) { OK(dlclose(load_plugin("unload"))); }
+
+// The plug-in is loaded before the driver, so at exit its destructor runs after the driver's.
+static void work_after_the_librarys_destructors(void) {
+  load_plugin("unload");
+  list_devices();
+}
+
+static void work_for_key(void *value) { (void)value, work(); }
+
+static void *set_key_after_working(void *unused) {
+  pthread_key_t key;
+  work();
+  OK(pthread_key_create(&key, work_for_key));
+  OK(pthread_setspecific(key, &platform));
+  return unused;
+}
+
+static void work_as_a_thread_and_the_program_end(void) {
+  pthread_t thread;
+  OK(pthread_create(&thread, NULL, set_key_after_working, NULL));
+  OK(pthread_join(thread, NULL));
+  OK(atexit(work));
+  start();
+}
+
+static void *transfer_until_the_end(void *unused) {
+  static char bytes[MIB];
+  cl_mem buffer = clCreateBuffer(context, 0, MIB, NULL, NULL);
+  for (;;) clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, MIB, bytes, ALONE);
+  return unused;
+}
+
+static void exit_beside_a_first_transfer(void) {
+  pthread_t thread;
+  start();
+  OK(pthread_create(&thread, NULL, transfer_until_the_end, NULL));
+  usleep((useconds_t)getpid() % 400);
+  exit(42);
+}
+
+static int entries_in(const char *path) {
+  int count = 0;
+  DIR *folder = opendir(path);
+  while (readdir(folder)) count++;
+  closedir(folder);
+  return count;
+}
+
+static void hold_nothing_between_jobs(void) {
+  int descriptors = entries_in("/proc/self/fd"), threads = entries_in("/proc/self/task");
+  list_devices();
+  for (int job = 0; job < 3; job++) {
+    EXPECT(entries_in("/proc/self/fd"), descriptors);
+    // The kernel lists a thread for a moment after it has ended.
+    for (int tries = 0; tries < 5000 && entries_in("/proc/self/task") != threads; tries++) usleep(1000);
+    EXPECT(entries_in("/proc/self/task"), threads);
+    work();
+  }
+}
+
+static void work_with_own_files(void) {
+  struct stat file;
+  closefrom(3);
+  for (int fd = 3; fd < 30; fd++) EXPECT(memfd_create("own", 0), fd);
+  // A lease is renewed meanwhile.
+  usleep(1500000);
+  work();
+  for (int fd = 3; fd < 30; fd++) REQUIRE(!fstat(fd, &file) && S_ISREG(file.st_mode) && !file.st_size);
+}
+
+static void close_descriptors_between_jobs(void) {
+  list_devices();
+  work_with_own_files();
+  work_with_own_files();
+}
+
+static void fork_between_jobs(void) {
+  int status = -1;
+  work();
+  if (!fork()) work(), _exit(0);
+  REQUIRE(wait(&status) > 0);
+  EXPECT(status, 0);
+  work();
+}
+
+static void reopen_the_standard_streams(void) {
+  for (int fd = 0; fd < 3; fd++) close(fd);
+  start();
+  move_a_large_buffer();
+  REQUIRE(!has_svm() || clSVMAlloc(context, CL_MEM_READ_WRITE, MIB, 0));
+  for (int fd = 0; fd < 3; fd++) EXPECT(open("/dev/null", O_RDWR), fd);
+}
+
+static void print_around_a_kernel(void) {
+  start();
+  puts("one");
+  run_kernel("kernel void k() { printf(\"two %d\\n\", 2); }", 1);
+  puts("three");
+  flockfile(stdout);
+  run_kernel("kernel void k() { printf(\"four %d\\n\", 4); }", 1);
+  funlockfile(stdout);
+}
+
+static void *drain_late(void *pipe_end) {
+  static char text[64 * KIB];
+  size_t total = 0;
+  sleep(6);
+  for (ssize_t count; (count = read(*(int *)pipe_end, text, sizeof text)) > 0;) total += (size_t)count;
+  return (void *)total;
+}
+
+static void print_into_a_full_pipe(void) {
+  int ends[2];
+  pthread_t reader;
+  void *total;
+  start();
+  OK(pipe(ends));
+  REQUIRE(fcntl(ends[1], F_SETPIPE_SZ, 4096) > 0 && dup2(ends[1], 1) == 1 && !close(ends[1]));
+  OK(pthread_create(&reader, NULL, drain_late, &ends[0]));
+  run_kernel("kernel void k() { printf(\"%099d\\n\", 0); }", 1000);
+  move_a_large_buffer();
+  close(1);
+  OK(pthread_join(reader, &total));
+  EXPECT(total, 100 * 1000);
+}
+
+// Runs a job, says so, and runs another for each line on stdin.
+static void run_jobs_on_request(void) {
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  do {
+    start();
+    move_a_large_buffer();
+    stop();
+    puts("idle");
+  } while (getchar() == '\n');
+}
+
+// As above, but it pauses inside each job.
+static void pause_inside_jobs(void) {
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  for (int job = 0; job < 3; job++) {
+    start();
+    pause_at("busy");
+    stop();
+    usleep(700000);
+  }
+}
+
+static void print_the_platforms(void) {
+  char name[256];
+  cl_uint count;
+  OK(clGetPlatformIDs(1, &platform, &count));
+  OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
+  printf("%u %s\n", count, name);
+}
+
+#define RUN_IF_NAMED(program) \
+  if (!strcmp(argv[1], #program)) return program(), 0
+
+int main(int argc, char **argv) {
+  is_program = true;
+  REQUIRE(argc == 2);
+  RUN_IF_NAMED(work_in_a_constructor);
+  RUN_IF_NAMED(work_in_a_destructor);
+  RUN_IF_NAMED(work_after_the_librarys_destructors);
+  RUN_IF_NAMED(work_as_a_thread_and_the_program_end);
+  RUN_IF_NAMED(exit_beside_a_first_transfer);
+  RUN_IF_NAMED(hold_nothing_between_jobs);
+  RUN_IF_NAMED(close_descriptors_between_jobs);
+  RUN_IF_NAMED(fork_between_jobs);
+  RUN_IF_NAMED(reopen_the_standard_streams);
+  RUN_IF_NAMED(print_around_a_kernel);
+  RUN_IF_NAMED(print_into_a_full_pipe);
+  RUN_IF_NAMED(run_jobs_on_request);
+  RUN_IF_NAMED(pause_inside_jobs);
+  RUN_IF_NAMED(print_the_platforms);
+  return 2;
+}
