@@ -31,10 +31,10 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
         Settings::misspelt_variables().into_iter().for_each(guest::warn);
     }
     host::SCANS.store(settings.scan, Ordering::Relaxed);
-    let offered = |Listed { front, inventory }| {
-        let round_trips = front.url.round_trips_to_call() + usize::from(front.lease.is_some());
+    let offered = |listed: Listed| {
+        let round_trips = listed.front.url.round_trips_to_call() + usize::from(listed.front.lease.is_some());
         stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
-        Platform::all_of(front, inventory, settings)
+        Platform::all_of(listed, settings)
     };
     farm::choose(settings).into_iter().flat_map(offered).collect()
 }

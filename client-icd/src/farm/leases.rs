@@ -19,10 +19,10 @@ const FAREWELL: Duration = Duration::from_millis(250);
 static HELD: Mutex<Vec<(u32, Front)>> = Mutex::new(Vec::new());
 
 /// Looks after a lease that `server` has granted, and returns the server with it.
-pub fn hold(server: Front, id: Id, devices: Vec<Id>) -> Front {
+pub fn hold(server: Front, id: Id, devices: Vec<Id>, is_capped: bool) -> Front {
     let (renewal, is_over) = mpsc::channel();
     let wish = Wish::Take(Take { devices: devices.clone(), ceiling: None });
-    let lease = Arc::new(Lease { id, devices, renewal: Some(renewal).into() });
+    let lease = Arc::new(Lease::new(id, devices, is_capped, renewal));
     let front = Front { lease: Some(lease), ..server.clone() };
     HELD.lock().push((std::process::id(), front.clone()));
     // If the lease is lost, the session is admitted or refused like any other.
@@ -35,12 +35,18 @@ pub fn hold(server: Front, id: Id, devices: Vec<Id>) -> Front {
     front
 }
 
+/// Notes that a lease has gone with its program to another server.
+pub fn follow(moved: &Front) {
+    let is_same = |front: &Front| front.lease.iter().zip(&moved.lease).any(|(a, b)| Arc::ptr_eq(a, b));
+    HELD.lock().iter_mut().filter(|(_, front)| is_same(front)).for_each(|(_, front)| *front = moved.clone());
+}
+
 /// For a program that is exiting.
 pub fn release_leases() {
     let held = HELD.try_lock().map(|mut held| std::mem::take(&mut *held)).unwrap_or_default();
     let unused = |(pid, front): (u32, Front)| {
         let lease = front.lease.clone().filter(|_| pid == std::process::id())?;
-        lease.renewal.try_lock()?.take().map(|_| (front, lease.id))
+        lease.give_up().then_some((front, lease.id))
     };
     let leases: Vec<_> = held.into_iter().filter_map(unused).collect();
     if leases.is_empty() {

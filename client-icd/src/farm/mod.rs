@@ -1,5 +1,6 @@
 //! From the URLs in the settings to the devices that a program is to see.
 
+mod home;
 mod leases;
 mod names;
 mod place;
@@ -14,6 +15,7 @@ use crate::condition::{self, Condition};
 use crate::guest;
 use crate::settings::{Count, Settings};
 use crate::transport::{Error, Fault, Front, Url, background};
+pub(crate) use home::Home;
 pub use leases::release_leases;
 use survey::Survey;
 
@@ -42,6 +44,11 @@ impl Entry {
             }
         }
     }
+}
+
+/// Whether a server limits the sessions on a device.
+fn is_capped(inventory: &Inventory) -> bool {
+    inventory.loads.iter().any(|load| load.max_sessions.is_some())
 }
 
 /// Asks every server of every URL, side by side under one deadline.

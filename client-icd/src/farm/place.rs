@@ -10,7 +10,7 @@ use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
 use tokio::task::JoinSet;
 
 use super::survey::Survey;
-use super::{Listed, leases};
+use super::{Listed, is_capped, leases};
 use crate::settings::Settings;
 use crate::transport::{Error, Fault, Target, Url, background};
 use crate::{condition, guest};
@@ -54,7 +54,10 @@ pub fn place(
         outcome.map(|()| (lease, granted))
     });
     let (lease, granted) = placed.map_err(|error| error.to_string())??;
-    let hold = |(front, devices, inventory)| Listed { front: leases::hold(front, lease, devices), inventory };
+    let hold = |(front, devices, inventory)| Listed {
+        front: leases::hold(front, lease, devices, is_capped(&inventory)),
+        inventory,
+    };
     Ok(granted.into_iter().map(hold).collect())
 }
 

@@ -6,20 +6,18 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
-use telecl_proto::v1::{Answers, DeviceDescription, Id, Inventory, PlatformDescription};
+use telecl_proto::v1::{Answers, DeviceDescription, Id, PlatformDescription};
 
 use super::handle::{self, object};
 use super::{Handle, Object};
+use crate::farm::{Home, Listed};
 use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
-use crate::transport::Front;
 use crate::{capabilities, guest, stats};
 
 /// A server, and the session with it while a program needs one. Listing devices does not.
 struct Host {
-    server: Front,
-    /// Whether it limits the sessions on a device.
-    is_capped: bool,
+    home: Mutex<Home>,
     is_synchronous: bool,
     session: Mutex<Weak<SessionGuard>>,
 }
@@ -46,11 +44,11 @@ object!(Device, CL_INVALID_DEVICE);
 
 impl Platform {
     /// Those of one server.
-    pub fn all_of(server: Front, inventory: Inventory, settings: &Settings) -> Vec<Arc<Self>> {
-        let is_capped = inventory.loads.iter().any(|load| load.max_sessions.is_some());
-        let host =
-            Arc::new(Host { server, is_capped, is_synchronous: settings.sync, session: Mutex::default() });
-        inventory.platforms.into_iter().map(|description| Self::new(&host, description, settings)).collect()
+    pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
+        let platforms = listed.inventory.platforms.clone();
+        let home = Home::new(listed, settings.clone()).into();
+        let host = Arc::new(Host { home, is_synchronous: settings.sync, session: Mutex::default() });
+        platforms.into_iter().map(|description| Self::new(&host, description, settings)).collect()
     }
 
     fn new(host: &Arc<Host>, description: PlatformDescription, settings: &Settings) -> Arc<Self> {
@@ -83,8 +81,9 @@ impl Platform {
     }
 
     /// The server's name, if it may refuse a device to a session.
-    pub fn capping_server(&self) -> Option<&Front> {
-        self.host.is_capped.then_some(&self.host.server)
+    pub fn capping_server(&self) -> Option<String> {
+        let home = self.host.home.lock();
+        home.is_capped().then(|| home.front.to_string())
     }
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
@@ -93,18 +92,16 @@ impl Platform {
         if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
             return Ok(session);
         }
-        let Host { server, is_synchronous, .. } = &*self.host;
-        let worker = server.open().map_err(|error| error.to_string());
-        let opened =
-            worker.and_then(|worker| SessionGuard::open(server.to_string(), worker, *is_synchronous));
+        let mut home = self.host.home.lock();
+        let worker = home.open().map_err(|error| error.to_string());
+        let open = |worker| SessionGuard::open(home.front.to_string(), worker, self.host.is_synchronous);
+        let opened = worker.and_then(open);
         let opened = opened.map_err(|error| {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
         // One call to the front, and one to the worker.
-        stats::add_to(stats::CONNECTING, |cost| {
-            cost.round_trips += 2 * self.host.server.url.round_trips_to_call()
-        });
+        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += 2 * home.front.url.round_trips_to_call());
         *current = Arc::downgrade(&opened);
         Ok(opened)
     }

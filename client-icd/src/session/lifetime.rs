@@ -94,6 +94,9 @@ impl Session {
     }
 
     fn close(&self) {
+        if !self.is_lost() {
+            self.worker.keep_place();
+        }
         if self.say_goodbye(CLOSING_TIME) {
             let is_sent = |link: &telecl_proto::link::Link| !link.is_write_blocked() || link.flush().is_err();
             briefly(|| self.connection().is_none_or(|connection| is_sent(&connection.link)));

@@ -4,14 +4,13 @@ use std::cell::Cell;
 use std::fmt;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
-    FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Versions,
+    FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -19,7 +18,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Address, Error, Fault, LISTING_TIME, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
+    Address, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
 };
 
 /// How often a call is made while its connection drops.
@@ -31,13 +30,6 @@ pub struct Front {
     pub url: Url,
     pub target: Target,
     pub lease: Option<Arc<Lease>>,
-}
-
-pub struct Lease {
-    pub id: Id,
-    pub devices: Vec<Id>,
-    /// Set until a session takes the lease over. Dropping it stops the renewals.
-    pub renewal: Mutex<Option<mpsc::Sender<()>>>,
 }
 
 /// A connection to a front, which is made when it is needed and made again when it has dropped.
@@ -61,6 +53,17 @@ impl Front {
 }
 
 impl Worker {
+    /// Before the session ends: has the server keep its devices for a moment, for the program's next context.
+    pub fn keep_place(&self) {
+        let Some(lease) = self.lease.as_ref().filter(|lease| lease.is_capped) else { return };
+        let (front, id) = (Front::new(self.url.clone(), Target::At(self.address.clone())), lease.id);
+        lease.note_kept();
+        // Without it, the next session waits its turn.
+        let _ = background::run(async move || {
+            Line::new(front).lease(id, Some(Wish::Take(Take::default()))).await
+        });
+    }
+
     /// Why the session is over, or `None` if it is not.
     pub fn ask_fate(&self) -> Result<Option<String>, Error> {
         let front = Front::new(self.url.clone(), Target::At(self.address.clone()));
@@ -105,20 +108,30 @@ impl Line {
     }
 
     async fn open(mut self) -> Result<Worker, Error> {
+        static PROGRAM: LazyLock<Id> = LazyLock::new(Id::random);
         let Front { target, lease, .. } = self.front.clone();
+        if let Some(lease) = &lease
+            && let Some((take, wait)) = lease.wishes()
+            && !self.lease(lease.id, Some(take)).await?.is_granted
+        {
+            self.lease(lease.id, Some(wait)).await?;
+            return Err(
+                Fault::Room.because("the program's device has gone to another since its last context")
+            );
+        }
         let dialled =
             if let Target::At(Address::Tcp(address)) = target { address.to_string() } else { String::new() };
         let request = OpenRequest {
             versions: Some(SPOKEN),
             dialled,
-            lease: lease.as_ref().map(|lease| lease.id),
+            lease: Some(lease.as_ref().map_or(*PROGRAM, |lease| lease.id)),
             request: Some(Id::random()),
         };
         let call = self.insist(request, async |client, it| client.open(it).await);
         let opened = within(OPENING_TIME, call).await?;
         check_version(opened.version)?;
-        lease.inspect(|lease| *lease.renewal.lock() = None);
-        Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened)
+        lease.iter().for_each(|lease| lease.stop_renewing());
+        Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened, lease)
     }
 
     async fn insist<M: Clone, T>(

@@ -4,6 +4,7 @@ pub(crate) mod background;
 mod dial;
 mod error;
 mod front;
+mod lease;
 mod tls;
 mod url;
 mod worker;
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 pub use dial::Progress;
 pub use error::{Error, Fault};
-pub use front::{Front, Lease, Line};
+pub use front::{Front, Line};
+pub use lease::Lease;
 pub use tls::Credentials;
 pub use url::Url;
 pub use worker::{Connection, Worker};

@@ -17,7 +17,7 @@ use telecl_proto::shared::Arena;
 use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
-use super::{Address, Error, Fault, OPENING_TIME, Url, tls};
+use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
 use crate::guest::ParentOnly;
 
 pub struct Worker {
@@ -25,6 +25,7 @@ pub struct Worker {
     pub(super) address: Address,
     pub(super) session: Id,
     pub(super) secret: String,
+    pub(super) lease: Option<Arc<Lease>>,
     pub resume_for: Duration,
     pub is_relayed: bool,
     /// With a memory quota: how much may be allocated at first without asking.
@@ -60,7 +61,12 @@ const FAR: Duration = Duration::from_millis(8);
 const FAR_LANES: usize = 4;
 
 impl Worker {
-    pub(super) fn new(url: &Url, address: Address, opened: Opened) -> Result<Self, Error> {
+    pub(super) fn new(
+        url: &Url,
+        address: Address,
+        opened: Opened,
+        lease: Option<Arc<Lease>>,
+    ) -> Result<Self, Error> {
         let tls = url.uses_tls().then(|| tls::pinned(route::fingerprint(&opened.certificate)));
         Ok(Self {
             url: url.clone(),
@@ -68,6 +74,7 @@ impl Worker {
             is_relayed: opened.is_relayed,
             allowance: opened.allowance,
             address,
+            lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,
             secret: opened.secret,
             tls: tls.transpose()?,
@@ -142,8 +149,8 @@ impl Worker {
     #[cfg(feature = "fuzz")]
     pub(crate) fn imagined(link: Link, arena: Arc<Arena>) -> (Self, Connection) {
         let opened = Opened { session: Some(Id::default()), ..Opened::default() };
-        let worker =
-            Self::new(&Url::Unix("".into()), Address::Unix("".into()), opened).expect("it has a session");
+        let worker = Self::new(&Url::Unix("".into()), Address::Unix("".into()), opened, None)
+            .expect("it has a session");
         (
             worker,
             Connection {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use super::LEASE_TIME;
+use super::{LEASE_TIME, PAUSE_TIME};
 use crate::v1::{DeviceLoad, Id, Take, Wait};
 
 /// The most clients that have a place in the queue, in all and of one identity. Others wait without one.
@@ -45,12 +45,16 @@ pub struct Board<Who> {
     leases: HashMap<(Who, Id), (Vec<Id>, Instant)>,
     waiting: HashMap<(Who, Id), Waiter>,
     avoided_by: HashMap<Who, Instant>,
+    /// Programs whose sessions have just ended during a drain, which may be between two contexts.
+    returning: HashMap<(Who, Id), Instant>,
 }
 
 struct Holder<Who> {
     who: Who,
     lease: Option<Id>,
     devices: Vec<Id>,
+    /// Whether its devices become a lease again when it ends.
+    keeps_place: bool,
 }
 
 struct Waiter {
@@ -91,8 +95,8 @@ impl<'a, Who: Eq + Hash> Tally<'a, Who> {
 
 impl<Who: Clone + Eq + Hash> Board<Who> {
     pub fn new(limits: Limits) -> Self {
-        let (sessions, leases, waiting, avoided_by) = Default::default();
-        Self { limits, is_draining: false, sessions, leases, waiting, avoided_by }
+        let (sessions, leases, waiting, avoided_by, returning) = Default::default();
+        Self { limits, is_draining: false, sessions, leases, waiting, avoided_by, returning }
     }
 
     /// Forgets the leases and waiters that have not been heard from. Call it before the others.
@@ -100,6 +104,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.leases.retain(|_, (_, until)| *until > now);
         self.waiting.retain(|_, waiter| waiter.until > now);
         self.avoided_by.retain(|_, until| *until > now);
+        self.returning.retain(|_, until| *until > now);
     }
 
     /// A server that fails its sessions would look idle, and so draw every job. This holds for one identity
@@ -112,9 +117,9 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         }
     }
 
-    /// Sessions and leases.
+    /// Sessions, leases, and programs that a drain would still admit.
     pub fn holders(&self) -> usize {
-        self.sessions.len() + self.leases.len()
+        self.sessions.len() + self.leases.len() + self.returning.len()
     }
 
     pub fn waiters(&self) -> usize {
@@ -195,8 +200,8 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     ) -> bool {
         let Some(key) = applicant.key() else { return false };
         // A renewal can cross the opening of its session.
-        if self.sessions.values().any(|holder| holder.lease == applicant.lease && holder.who == applicant.who)
-        {
+        if let Some(holder) = self.session_of(applicant) {
+            holder.keeps_place |= wish.devices.is_empty();
             return true;
         }
         let held = self.leases.get(&key).map_or(&[][..], |(devices, _)| devices);
@@ -228,16 +233,33 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
             self.leases.remove(&key);
             self.waiting.remove(&key);
         }
+        self.session_of(applicant).into_iter().for_each(|holder| holder.keeps_place = false);
+    }
+
+    /// The session that has taken over an applicant's lease.
+    fn session_of(&mut self, applicant: &Applicant<Who>) -> Option<&mut Holder<Who>> {
+        let is_own =
+            |holder: &&mut Holder<Who>| (&holder.who, holder.lease) == (&applicant.who, applicant.lease);
+        self.sessions.values_mut().find(is_own).filter(|_| applicant.lease.is_some())
     }
 
     /// Admits a session. One that has a lease takes over its devices, even while the server drains.
     pub fn open(&mut self, applicant: Applicant<Who>, session: Id) -> Result<(), Refusal> {
+        // The program's last session has to end first, for this one to follow it.
+        let is_draining = self.is_draining;
+        if self.session_of(&applicant).is_some_and(|last| last.keeps_place || is_draining) {
+            return Err(Refusal::DeviceFull);
+        }
+        let is_returning = applicant.key().and_then(|key| self.returning.remove(&key)).is_some();
         let devices = match applicant.key().and_then(|key| self.leases.remove(&key)) {
             Some((devices, _)) => devices,
-            None if self.is_draining => return Err(Refusal::Draining),
+            None if is_draining && !is_returning => return Err(Refusal::Draining),
             None => self.tally(None).check(&applicant.who, applicant.quota).map(|()| Vec::new())?,
         };
-        self.sessions.insert(session, Holder { who: applicant.who, lease: applicant.lease, devices });
+        self.sessions.insert(
+            session,
+            Holder { who: applicant.who, lease: applicant.lease, devices, keeps_place: false },
+        );
         Ok(())
     }
 
@@ -255,6 +277,19 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     /// Gives a session's place to another.
     pub fn hand_over(&mut self, from: Id, to: Id) -> bool {
         self.sessions.remove(&from).map(|holder| self.sessions.insert(to, holder)).is_some()
+    }
+
+    /// As `close`, for a session whose program may be about to open another.
+    pub fn pause(&mut self, session: Id, now: Instant) {
+        let Some(Holder { who, lease: Some(lease), devices, keeps_place }) = self.sessions.remove(&session)
+        else {
+            return;
+        };
+        if keeps_place {
+            self.leases.insert((who, lease), (devices, now + PAUSE_TIME));
+        } else if self.is_draining {
+            self.returning.insert((who, lease), now + PAUSE_TIME);
+        }
     }
 
     pub fn close(&mut self, session: Id) {

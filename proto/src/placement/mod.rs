@@ -13,6 +13,9 @@ pub use chooser::{Chooser, MOST_ASKED, SAMPLE, Step};
 /// How long a lease, or a place in a queue, lasts unless it is asked for again.
 pub const LEASE_TIME: Duration = Duration::from_secs(5);
 
+/// How long a program's place is kept after its session has ended, since many make one context after another.
+pub const PAUSE_TIME: Duration = Duration::from_secs(3);
+
 impl DeviceLoad {
     /// In thousandths of a session. One that keeps the device busy outweighs two that are idle.
     pub fn score(&self) -> u64 {

@@ -106,7 +106,7 @@ impl Sessions {
     }
 
     pub fn remove(&mut self, id: Id, reason: String) {
-        self.board.close(id);
+        self.board.pause(id, Instant::now());
         if let Some(session) = self.live.remove(&id) {
             self.ended.truncate(REMEMBERED);
             self.ended.push_front((id, session.secret_digest, reason));

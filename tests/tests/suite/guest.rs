@@ -119,7 +119,8 @@ fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {
 
 fn closed_standard_streams_are_left_free(world: &World) -> Result<()> {
     for server in [&world.server, &world.local] {
-        run(guest(world, &server.url, "reopen_the_standard_streams").env("TELECL_DEVICES", "1"))?.success()?;
+        run(guest(world, &server.url, "reopen_the_standard_streams").env("TELECL_DEVICES", "1"))?
+            .success()?;
     }
     Ok(())
 }

@@ -1,0 +1,121 @@
+//! The server on which a program's next session starts. It is the one that was listed for as long as that takes
+//! sessions, and then any other of the program's servers whose devices are alike.
+
+use std::time::{Duration, Instant};
+
+use humantime::format_duration;
+use opencl_sys::*;
+use telecl_proto::placement::SAMPLE;
+use telecl_proto::v1::{Answers, DeviceLoad, Id, Inventory};
+
+use super::{Listed, is_capped, leases, list};
+use crate::settings::Settings;
+use crate::transport::{Error, Fault, Front, Worker};
+use crate::{condition, guest};
+
+/// How often a program that is waiting for its devices asks again.
+const POLL: Duration = Duration::from_millis(700);
+
+/// What a program has been told of a device, and may rely on.
+const EQUAL: [u32; 7] = [
+    CL_DEVICE_NAME,
+    CL_DEVICE_VENDOR,
+    CL_DEVICE_VERSION,
+    CL_DRIVER_VERSION,
+    CL_DEVICE_EXTENSIONS,
+    CL_DEVICE_IMAGE_SUPPORT,
+    CL_DEVICE_SVM_CAPABILITIES,
+];
+const LIMITS: [u32; 3] =
+    [CL_DEVICE_MAX_WORK_GROUP_SIZE, CL_DEVICE_LOCAL_MEM_SIZE, CL_DEVICE_MAX_CONSTANT_ARGS];
+
+/// These may be a hundredth smaller, since like machines report slightly different amounts.
+const MEMORY_SIZES: [u32; 2] = [CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
+
+pub struct Home {
+    pub front: Front,
+    /// With only the devices that the program sees.
+    inventory: Inventory,
+    settings: Settings,
+}
+
+impl Home {
+    pub fn new(Listed { front, inventory }: Listed, settings: Settings) -> Self {
+        Self { front, inventory, settings }
+    }
+
+    /// Whether the server limits the sessions on a device.
+    pub fn is_capped(&self) -> bool {
+        is_capped(&self.inventory)
+    }
+
+    /// Starts a session. A program that was placed waits for room, as it did at its start.
+    pub fn open(&mut self) -> Result<Worker, Error> {
+        let (started, mut has_told) = (Instant::now(), false);
+        loop {
+            let failure = match self.front.open() {
+                Ok(worker) => return Ok(worker),
+                Err(failure) => failure,
+            };
+            self.front.lease.iter().for_each(|lease| lease.stop_renewing());
+            let mut is_full = false;
+            for other in self.like_servers() {
+                match other.open() {
+                    Ok(worker) => {
+                        tracing::info!("{failure}; going on with {other}");
+                        leases::follow(&other);
+                        self.front = other;
+                        return Ok(worker);
+                    }
+                    Err(error) => is_full |= error.fault == Fault::Room,
+                }
+            }
+            let may_wait = self.front.lease.is_some() && (is_full || failure.fault == Fault::Room);
+            if !may_wait || started.elapsed() >= self.settings.wait {
+                return Err(failure);
+            }
+            if !std::mem::replace(&mut has_told, true) {
+                guest::warn(format_args!(
+                    "{failure}: waiting up to {} for a turn",
+                    format_duration(self.settings.wait)
+                ));
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// The least loaded of the other servers that could take this one's place.
+    fn like_servers(&self) -> Vec<Front> {
+        let listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
+        let others =
+            listed.filter(|other| other.front.target != self.front.target && !other.inventory.is_draining);
+        let mut rated: Vec<_> =
+            others.filter_map(|other| Some((self.load_of(&other.inventory)?, other.front))).collect();
+        // The programs of a server that has gone all look at once.
+        fastrand::Rng::with_seed(Id::random().low).shuffle(&mut rated);
+        rated.sort_by_key(|(load, _)| *load);
+        rated
+            .into_iter()
+            .take(SAMPLE)
+            .map(|(_, front)| Front { lease: self.front.lease.clone(), ..front })
+            .collect()
+    }
+
+    /// Whether the program's devices are full on another server, and how busy they are. `None` if it lacks any.
+    fn load_of(&self, other: &Inventory) -> Option<(bool, u64)> {
+        let fitting: Vec<_> = condition::matching(&self.settings.conditions, other).collect();
+        let like = |(_, own, wanted): (_, &Answers, &DeviceLoad)| {
+            let is_wanted = |load: &DeviceLoad| load.device == wanted.device && fitting.contains(&load);
+            condition::devices(other).find(|(_, info, load)| is_wanted(load) && is_like(info, own))
+        };
+        condition::devices(&self.inventory).map(like).try_fold((false, 0), |(is_full, score), found| {
+            found.map(|(.., load)| (is_full || load.is_full, score + load.score()))
+        })
+    }
+}
+
+fn is_like(other: &Answers, own: &Answers) -> bool {
+    EQUAL.iter().all(|&name| other.get(name) == own.get(name))
+        && LIMITS.iter().all(|&name| other.number(name) >= own.number(name))
+        && MEMORY_SIZES.iter().all(|&name| other.number(name) >= own.number(name) / 100 * 99)
+}

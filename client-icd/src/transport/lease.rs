@@ -1,0 +1,60 @@
+//! A program's claim on the devices of one server, while it has no session there.
+
+use std::sync::mpsc;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+use telecl_proto::placement::PAUSE_TIME;
+use telecl_proto::v1::lease_request::Wish;
+use telecl_proto::v1::{Id, Take, Wait};
+
+pub struct Lease {
+    pub id: Id,
+    devices: Vec<Id>,
+    /// Whether the server limits the sessions on a device, so that the place could be lost between two sessions.
+    pub(super) is_capped: bool,
+    /// When it was first granted, since the Unix epoch. That is the program's rank if it has to wait again.
+    since_millis: u64,
+    state: Mutex<State>,
+}
+
+enum State {
+    /// Dropping the sender stops the renewals.
+    Renewed { _renewal: mpsc::Sender<()> },
+    /// The server has been asked to keep the place, at the end of a session.
+    Kept(Instant),
+    /// A session has taken it over, or it has been given up.
+    Ended,
+}
+
+impl Lease {
+    pub fn new(id: Id, devices: Vec<Id>, is_capped: bool, renewal: mpsc::Sender<()>) -> Self {
+        let since_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self { id, devices, is_capped, since_millis, state: State::Renewed { _renewal: renewal }.into() }
+    }
+
+    pub fn stop_renewing(&self) {
+        *self.state.lock() = State::Ended;
+    }
+
+    pub(super) fn note_kept(&self) {
+        *self.state.lock() = State::Kept(Instant::now());
+    }
+
+    /// Ends it on this side, without waiting. Returns whether the server may still have it.
+    pub fn give_up(&self) -> bool {
+        match self.state.try_lock().map(|mut state| std::mem::replace(&mut *state, State::Ended)) {
+            Some(State::Renewed { .. }) => true,
+            Some(State::Kept(since)) => since.elapsed() < PAUSE_TIME,
+            Some(State::Ended) | None => false,
+        }
+    }
+
+    /// Unless the place is sure: what to ask for before a session, and what to ask for if that is refused.
+    pub(super) fn wishes(&self) -> Option<(Wish, Wish)> {
+        let is_sure = !self.is_capped || matches!(*self.state.lock(), State::Renewed { .. });
+        let (devices, since_millis) = (self.devices.clone(), self.since_millis);
+        let wait = Wait { count: devices.len() as u32, devices: devices.clone(), since_millis };
+        (!is_sure).then_some((Wish::Take(Take { devices, ceiling: None }), Wish::Wait(wait)))
+    }
+}
