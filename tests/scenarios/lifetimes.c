@@ -189,3 +189,18 @@ SCENARIO(a_mapping_lasts_until_the_commands_ahead_of_its_unmap_have_used_it) {
     free(bytes);
   }
 }
+
+SCENARIO_IF(has_svm, a_held_copy_of_svm_runs_before_a_map_that_is_held_for_longer) {
+  cl_uint *svm = clSVMAlloc(context, CL_MEM_READ_WRITE, 256, 0), seven = 7, got = 0;
+  cl_command_queue mapping = queue_with(0), copying = queue_with(0);
+  cl_event map_gate = user_event(), copy_gate = user_event();
+  OK(clEnqueueSVMMap(mapping, CL_FALSE, CL_MAP_WRITE, svm, 256, 1, &map_gate, NULL));
+  OK(clEnqueueSVMMemcpy(copying, CL_FALSE, &got, svm, sizeof got, 1, &copy_gate, NULL));
+  OK(clEnqueueSVMMemFill(queue, svm, &seven, sizeof seven, 256, ALONE));
+  OK(clFinish(queue));
+  OK(clSetUserEventStatus(copy_gate, CL_COMPLETE));
+  OK(clFinish(copying));
+  EXPECT(got, 7);
+  OK(clSetUserEventStatus(map_gate, CL_COMPLETE));
+  OK(clFinish(mapping));
+}

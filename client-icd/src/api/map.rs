@@ -53,7 +53,7 @@ pub(super) fn begin(
     } else {
         nothing()
     };
-    Ok((job, Mapping { place, region, is_written, made_by: None, tracking }))
+    Ok((job, Mapping { place, region, is_written, made_by: None, ended_by: Arc::default(), tracking }))
 }
 
 /// The job that ends a mapping.
@@ -130,15 +130,19 @@ pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     on.uses(&memory)?;
     let mapping = memory.mappings.lock().take(address).ok_or(CL_INVALID_VALUE)?;
-    let submitted = if memory.program_memory().is_some() {
+    let submitted = if memory.host.is_some() {
         on.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
     } else {
         on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
     };
-    let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().add(mapping))?;
-    unmap.into_iter().for_each(|unmap| memory.note_unmap(unmap));
-    if let Some(under) = &memory.allocation {
-        memory.context.shadow.with_mappings(under, |list| list.take(address));
+    let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().add(mapping.clone()))?;
+    match (unmap, &memory.allocation) {
+        (Some(unmap), Some(under)) => {
+            mapping.ended_by.get_or_init(|| unmap);
+            memory.context.shadow.with_mappings(under, |list| list.take(address));
+        }
+        (Some(unmap), None) => memory.note_unmap(unmap),
+        (None, _) => {}
     }
     Ok(event)
 }

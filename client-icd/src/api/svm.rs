@@ -3,6 +3,7 @@
 //! The device's copy of coarse-grained memory is the true one, except where the program has it mapped.
 //! Twinned memory is true on both sides, and is made to agree around the commands that reach it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,14 +13,14 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Fill, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
-use super::enqueue::nothing;
+use super::enqueue::{copying, nothing};
 use super::memory::MIGRATION_FLAGS;
-use super::transfer::{self, on_device, place, reach};
+use super::transfer::{allocation_of, on_device, place, place_of};
 use super::{Enqueued, On, event, flags, map};
-use crate::host::HostPtr;
-use crate::objects::{Context, Device, Job};
+use crate::host::{HostPtr, HostRegion};
+use crate::objects::{Context, Device, Job, Traffic};
 use crate::session::callbacks::Callback;
-use crate::shadow::{Allocation, Class, Mapping};
+use crate::shadow::{Allocation, Class, Mapping, Reach, cover};
 
 /// Beyond this, drivers refuse an alignment.
 const LARGEST_ALIGNMENT: u32 = 64 << 10;
@@ -74,8 +75,11 @@ pub fn unmap(on: On, address: usize) -> Enqueued {
         return on.submit(CL_COMMAND_SVM_UNMAP, nothing());
     };
     on.reaches(allocation.clone(), mapping.region.addresses(), false);
-    let submitted = on.submit(CL_COMMAND_SVM_UNMAP, map::end(&mapping));
-    submitted.inspect_err(|_| context.shadow.with_mappings(&allocation, |list| list.add(mapping)))
+    let submitted = on.submit_watched(CL_COMMAND_SVM_UNMAP, map::end(&mapping));
+    let put_back = |_: &i32| context.shadow.with_mappings(&allocation, |list| list.add(mapping.clone()));
+    let (event, unmap) = submitted.inspect_err(put_back)?;
+    unmap.map(|unmap| mapping.ended_by.get_or_init(|| unmap));
+    Ok(event)
 }
 
 pub fn copy(
@@ -92,8 +96,16 @@ pub fn copy(
         return on.submit(command_type, nothing().blocking(is_blocking));
     }
     let (to, from) = (to.bytes(size)?, from.bytes(size)?);
+    if on.is_gated() {
+        let (to, from) = (Operand::new(on.context(), to.clone())?, Operand::new(on.context(), from.clone())?);
+        // Whether the host has the true copy depends on the order in which the program sets its user events.
+        if !(to.mappings.is_empty() && from.mappings.is_empty()) {
+            let context = on.context().clone();
+            return on_host(on, command_type, is_blocking, move || copy_now(&context, to, from));
+        }
+    }
     let (target, source) =
-        (on_device(on.context(), &to, || on.is_gated())?, on_device(on.context(), &from, || on.is_gated())?);
+        (on_device(on.context(), &to, || false)?, on_device(on.context(), &from, || false)?);
     let is_local = [&target, &source].into_iter().flatten().all(|allocation| allocation.kind().is_twinned());
     if is_local && on.is_due() {
         to.copy_from(&from);
@@ -103,24 +115,84 @@ pub fn copy(
             Ok(None)
         };
     }
-    let job = match (target, source) {
-        (Some(target), _) => transfer::job(&on, false, reach(&on, target, &to, true), from)?,
-        (None, Some(source)) => transfer::job(&on, true, reach(&on, source, &from, false), to)?,
-        (None, None) => return on_host(on, command_type, is_blocking, Box::new(move || to.copy_from(&from))),
+    let reaches = |allocation, range, is_written| on.reaches(allocation, range, is_written);
+    match copy_job((&to, target), (&from, source), reaches) {
+        Some(job) => on.submit(command_type, job.blocking(is_blocking)),
+        None => on_host(on, command_type, is_blocking, move || {
+            to.copy_from(&from);
+            Ok(())
+        }),
+    }
+}
+
+/// One side of a copy, and its allocation if the device's copy of that is to be used.
+type Side<'a> = (&'a HostRegion, Option<Arc<Allocation>>);
+
+/// `None` if both sides are on the host.
+fn copy_job(
+    to: Side,
+    from: Side,
+    mut reaches: impl FnMut(Arc<Allocation>, Range<usize>, bool),
+) -> Option<Job> {
+    let mut place = |(region, allocation): &Side, is_written| {
+        reaches(allocation.clone()?, region.addresses(), is_written);
+        Some(place_of(region))
     };
-    on.submit(command_type, job.blocking(is_blocking))
+    match (place(&to, true), place(&from, false)) {
+        (Some(target), Some(source)) => Some(copying(source, target, to.0.extent())),
+        (Some(target), None) => Some(Job::new(Traffic::Write(target, from.0.clone(), None))),
+        (None, Some(source)) => Some(Job::new(Traffic::Read(source, to.0.clone(), None))),
+        (None, None) => None,
+    }
+}
+
+/// One side of a held copy, with the mappings for writing that may be in force when its turn comes.
+struct Operand {
+    region: HostRegion,
+    allocation: Option<Arc<Allocation>>,
+    mappings: Vec<Mapping>,
+}
+
+impl Operand {
+    fn new(context: &Context, region: HostRegion) -> ClResult<Self> {
+        let (allocation, range) = (allocation_of(context, &region)?, region.addresses());
+        let written = |allocation: &Arc<Allocation>| {
+            context.shadow.with_mappings(allocation, |list| list.written_in(&range).cloned().collect())
+        };
+        Ok(Self { mappings: allocation.as_ref().map(written).unwrap_or_default(), allocation, region })
+    }
+
+    fn side(&self) -> Side<'_> {
+        let in_force = self.mappings.iter().filter(|mapping| mapping.is_in_force());
+        let is_on_host = cover(in_force, &self.region.addresses());
+        (&self.region, self.allocation.clone().filter(|_| !is_on_host))
+    }
+}
+
+fn copy_now(context: &Context, to: Operand, from: Operand) -> ClResult {
+    let mut reach = Reach::default();
+    match copy_job(to.side(), from.side(), |allocation, range, is_written| {
+        reach.add(allocation, range, is_written)
+    }) {
+        Some(job) => context.load(Job { reach, ..job })?,
+        None => to.region.copy_from(&from.region),
+    }
+    Ok(())
 }
 
 /// A command that is done by the client, on the callback thread, when its turn comes.
-fn on_host(mut on: On, command_type: u32, is_blocking: bool, work: Callback) -> Enqueued {
+fn on_host(
+    mut on: On,
+    command_type: u32,
+    is_blocking: bool,
+    work: impl FnOnce() -> ClResult + Send + 'static,
+) -> Enqueued {
     let (queue, wants_event) = (on.queue.clone(), std::mem::replace(&mut on.wants_event, true));
     let turn = on.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
     let done = event::create_user(queue.context.clone())?;
     let signal = done.clone();
     event::set_callback(turn, CL_COMPLETE, move |_, status| {
-        if status == CL_COMPLETE {
-            work();
-        }
+        let status = if status == CL_COMPLETE { work().err().unwrap_or(status) } else { status };
         // Fails only in a lost session, which has failed the command already.
         let _ = event::set_user_status(&signal, status);
     })?;
@@ -148,7 +220,10 @@ pub fn free_later(on: On, addresses: ClResult<Vec<usize>>, callback: Option<Call
     check_support(&on)?;
     let (addresses, context) = (addresses?, on.context().clone());
     if let Some(callback) = callback {
-        return on_host(on, CL_COMMAND_SVM_FREE, false, callback);
+        return on_host(on, CL_COMMAND_SVM_FREE, false, move || {
+            callback();
+            Ok(())
+        });
     }
     let free = move || addresses.into_iter().for_each(|address| drop(context.shadow.remove(address, false)));
     on.submit(CL_COMMAND_SVM_FREE, Job { on_success: Some(Box::new(free)), ..nothing() })

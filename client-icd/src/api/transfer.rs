@@ -16,25 +16,31 @@ pub(super) fn place(address: usize) -> Place {
     Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
 }
 
-/// The allocation of a box of host memory, if a command should use the device's copy of it.
-pub(super) fn on_device(
-    context: &Context,
-    host: &HostRegion,
-    is_gated: impl FnOnce() -> bool,
-) -> ClResult<Option<Arc<Allocation>>> {
+/// The allocation that a box of host memory is in, if it is SVM or USM.
+pub(super) fn allocation_of(context: &Context, host: &HostRegion) -> ClResult<Option<Arc<Allocation>>> {
     let (range, shadow) = (host.addresses(), &context.shadow);
     let Some(allocation) = shadow.find(range.start) else {
         // It may have been freed, even with its slab, or run into an allocation from outside.
         let is_sound = !shadow.is_reserved(range) && (!shadow.has_been_used() || host.exists());
         return ensure(is_sound, CL_INVALID_VALUE).map(|()| None);
     };
-    ensure(range.end <= allocation.range.end, CL_INVALID_VALUE)?;
-    Ok((allocation.kind().is_twinned() || !shadow.is_writable(&allocation, &range, is_gated()))
-        .then_some(allocation))
+    ensure(range.end <= allocation.range.end, CL_INVALID_VALUE).map(|()| Some(allocation))
+}
+
+/// The allocation of a box of host memory, if a command should use the device's copy of it.
+pub(super) fn on_device(
+    context: &Context,
+    host: &HostRegion,
+    is_gated: impl FnOnce() -> bool,
+) -> ClResult<Option<Arc<Allocation>>> {
+    Ok(allocation_of(context, host)?.filter(|allocation| {
+        allocation.kind().is_twinned()
+            || !context.shadow.is_writable(allocation, &host.addresses(), is_gated())
+    }))
 }
 
 /// The device's copy of a box of host memory, which the command now reaches.
-pub(super) fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
+fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
     on.reaches(allocation, host.addresses(), is_written);
     place_of(host)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use telecl_proto::v1::Place;
 
@@ -17,7 +17,26 @@ pub struct Mapping {
     pub is_written: bool,
     /// The command that makes it, where that had not ended when its call returned.
     pub made_by: Option<Arc<Completion>>,
+    /// For SVM: the command that ends it, once that has been enqueued.
+    pub ended_by: Arc<OnceLock<Arc<Completion>>>,
     pub tracking: Option<Tracking>,
+}
+
+impl Mapping {
+    /// Whether its map has run and its unmap has not.
+    pub fn is_in_force(&self) -> bool {
+        self.made_by.as_ref().is_none_or(|map| map.has_completed())
+            && !self.ended_by.get().is_some_and(|unmap| unmap.has_ended())
+    }
+}
+
+/// Whether mappings, lowest first, leave no gap in a range.
+pub fn cover<'a>(mappings: impl Iterator<Item = &'a Mapping>, range: &Range<usize>) -> bool {
+    let mut end = range.start;
+    mappings.map(|mapping| mapping.region.addresses()).any(|next| {
+        end = if next.start <= end { end.max(next.end) } else { end };
+        end >= range.end
+    })
 }
 
 /// The open mappings of one object or allocation.
@@ -50,10 +69,12 @@ impl Mappings {
         self.open.values()
     }
 
-    /// Those that may have any of these addresses, lowest first.
-    pub(super) fn around(&self, range: &Range<usize>) -> impl Iterator<Item = &Mapping> {
+    /// Those for writing that have any of these addresses, lowest first.
+    pub fn written_in(&self, range: &Range<usize>) -> impl Iterator<Item = &Mapping> {
+        let start = range.start;
         self.open
             .range((range.start.saturating_sub(self.longest), 0)..(range.end, 0))
             .map(|(_, mapping)| mapping)
+            .filter(move |mapping| mapping.is_written && mapping.region.addresses().end > start)
     }
 }

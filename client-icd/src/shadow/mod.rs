@@ -22,7 +22,7 @@ use telecl_proto::v1::{Id, SlabKind, Span};
 
 use crate::host::{HostPtr, Tracking};
 use crate::session::{Completion, Session};
-pub use mappings::{Mapping, Mappings};
+pub use mappings::{Mapping, Mappings, cover};
 use reach::Uses;
 pub use reach::{Listed, Reach};
 pub use slab::Class;
@@ -202,13 +202,7 @@ impl Shadow {
             map.has_completed() || (!map.has_ended() && (is_gated || !map.is_gated()))
         };
         self.with_mappings(allocation, |mappings| {
-            let written =
-                mappings.around(range).filter(|it| it.is_written && it.made_by.as_ref().is_none_or(holds));
-            let mut end = range.start;
-            written.map(|mapping| mapping.region.addresses()).any(|next| {
-                end = if next.start <= end { end.max(next.end) } else { end };
-                end >= range.end
-            })
+            cover(mappings.written_in(range).filter(|it| it.made_by.as_ref().is_none_or(holds)), range)
         })
     }
 }
