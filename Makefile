@@ -40,15 +40,18 @@ packages: stage
 	@scripts/install-missing.sh packaging
 	scripts/package.sh $(STAGE) target/packages
 
-# Debian 12 has no ROCm, and Debian 13 no driver for Intel's GPUs.
+# Debian 12 has no ROCm, and its driver for Intel's GPUs finds none on Linux 6.8. Debian 13 has no such driver.
 DRIVER ?= cpu
+BASE_amd := debian:trixie-slim
+BASE_intel := debian:forky-slim
+BASE ?= $(BASE_$(DRIVER))
 ENGINE ?= $(if $(shell command -v podman),podman,docker)
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE = $(ENGINE) build --file deploy/container/Dockerfile $(OPTIONS)
 
 images:
 	$(IMAGE) --target server --tag telecl-server:$(VERSION)-$(DRIVER) --build-arg DRIVER=$(DRIVER) \
-	  $(if $(filter amd,$(DRIVER)),--build-arg BASE=debian:trixie-slim) .
+	  $(if $(BASE),--build-arg BASE=$(BASE)) .
 	$(IMAGE) --target client --tag telecl-client:$(VERSION) .
 	$(IMAGE) --target demo --tag telecl-demo:$(VERSION) .
 
