@@ -12,6 +12,7 @@ use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::link::{Bell, Link, spin};
 use telecl_proto::v1::{Command, command, notice};
 
+use super::cache_watch::CacheWatch;
 use super::connections::Connections;
 use super::door::Setting;
 use super::handlers::Handlers;
@@ -39,11 +40,18 @@ pub struct Executor {
     outlet: &'static Mutex<Outlet>,
     handlers: Handlers,
     reporter: Reporter,
+    cache: CacheWatch,
     bell: &'static Bell,
 }
 
 impl Executor {
-    pub fn new(platforms: &[Platform], setting: Setting, printed: Capture, bell: &'static Bell) -> Self {
+    pub fn new(
+        platforms: &[Platform],
+        setting: Setting,
+        printed: Capture,
+        cache: CacheWatch,
+        bell: &'static Bell,
+    ) -> Self {
         let Setting { connections, bulk, account, timer, terms, .. } = setting;
         let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, bell);
         Self {
@@ -52,6 +60,7 @@ impl Executor {
             outlet: Outlet::open(printed),
             handlers,
             reporter: Reporter::default(),
+            cache,
             bell,
         }
     }
@@ -153,6 +162,7 @@ impl Executor {
         // A failure shows when the link is next read.
         let repeat = |frame| _ = self.link.as_ref().map(|link| link.send(frame));
         let commands = self.outlet.lock().notices.sequencer.take(batch, bytes, repeat)?;
+        self.cache.check();
         self.handlers.preview(&commands);
         for command in commands {
             if let Some(command::Body::Goodbye(_)) = command.body {

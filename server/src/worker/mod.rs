@@ -81,7 +81,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     check_devices(&found, &setting.terms)?;
     cache.check();
     let holdings = setting.holdings.clone();
-    let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, bell)).run();
+    let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, cache, bell)).run();
     door::report_last(control, &holdings);
     // The front may have gone first.
     ran.inspect(|()| drop(control.send(&Report::Closed, None)))

@@ -4,11 +4,17 @@
 //! the next notice, and so ahead of the error that it explains.
 
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use opencl_sys::CL_OUT_OF_HOST_MEMORY;
 use parking_lot::Mutex;
+use telecl_proto::ClResult;
+
+use crate::cache;
 
 /// A program may probe sizes in a loop, so each cause is told at most once in this time.
 const QUIET: Duration = Duration::from_secs(60);
@@ -17,6 +23,8 @@ const QUIET: Duration = Duration::from_secs(60);
 pub enum Cause {
     Device,
     Memory,
+    Limit(&'static str),
+    Disk,
 }
 
 struct Told {
@@ -37,6 +45,27 @@ pub fn tell(cause: Cause, line: impl Display) {
         eprintln!("{line}");
         told.push(Told { cause, at: Instant::now(), unsent: Some(line.to_string()) });
         HAS_UNSENT.store(true, SeqCst);
+    }
+}
+
+/// Refuses a `count` of things that is over their `limit`. `what` is their name in the plural.
+pub fn within_limit(count: usize, limit: usize, what: &'static str) -> ClResult {
+    if count > limit {
+        tell(Cause::Limit(what), format_args!("a session may have at most {limit} {what}"));
+        return Err(CL_OUT_OF_HOST_MEMORY);
+    }
+    Ok(())
+}
+
+pub fn explain_failed_staging(error: &io::Error) {
+    let cause = if cache::is_for_lack_of_room(error) { cache::FULL.into() } else { error.to_string() };
+    tell(Cause::Disk, format_args!("cannot stage a program's headers: {cause}"));
+}
+
+/// Drivers report a cache that they cannot write as any other failed build. The current folder is in the cache.
+pub fn explain_failed_build() {
+    if cache::is_full(Path::new(".")) {
+        tell(Cause::Disk, format_args!("a build has failed, and {}", cache::FULL));
     }
 }
 

@@ -89,7 +89,7 @@ impl Registry {
 
     /// The id, if a new object may take it.
     pub fn vacant(&self, id: Option<Id>) -> ClResult<Id> {
-        telecl_proto::ensure(self.objects.len() < OBJECTS, CL_OUT_OF_HOST_MEMORY)?;
+        super::refusals::within_limit(self.objects.len() + 1, OBJECTS, "objects")?;
         id.filter(|id| !self.objects.contains_key(id)).ok_or(CL_INVALID_VALUE)
     }
 

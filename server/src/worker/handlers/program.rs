@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
+use telecl_proto::ClResult;
 use telecl_proto::v1::build_program::Step;
 use telecl_proto::v1::create_program::Origin;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
     Binaries, BuildProgram, CreateProgram, GetBinaries, Id, ProgramState, Reply, SetSpecializationConstant,
 };
-use telecl_proto::{ClResult, ensure};
 
 use super::context::unheard;
 use super::{Handlers, Outcome};
 use crate::driver::{self, Context, Device};
 use crate::worker::function::{Function, Program, inspect};
 use crate::worker::includes::Stage;
+use crate::worker::refusals;
 
 /// Compilers recurse deeply, and expect at least a main thread's stack.
 const STACK_BYTES: usize = 64 << 20;
@@ -97,7 +98,7 @@ impl Handlers {
         self.make(call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
             let hides_argument_info = withholds_argument_info(context, options.as_deref());
             let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
-                eprintln!("cannot stage a program's headers: {error}");
+                refusals::explain_failed_staging(&error);
                 CL_OUT_OF_RESOURCES
             });
             let result = staged.as_ref().map_err(|&code| code).and_then(|stage| {
@@ -139,6 +140,9 @@ impl Handlers {
         let mailbox = self.mailbox.clone();
         self.in_background(move || {
             let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
+            if result.is_err() {
+                refusals::explain_failed_build();
+            }
             let mut state = ProgramState { binary_status, ..ProgramState::default() };
             let functions = program
                 .as_ref()
@@ -164,7 +168,7 @@ impl Handlers {
     }
 
     fn in_background(&self, job: impl FnOnce() + Send + 'static) -> ClResult {
-        ensure(Arc::strong_count(&self.compilers) <= COMPILERS, CL_OUT_OF_HOST_MEMORY)?;
+        refusals::within_limit(Arc::strong_count(&self.compilers), COMPILERS, "builds at once")?;
         let held = (self.compilers.clone(), self.timer.as_ref().map(|timer| timer.time("a build")));
         let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
         let spawned = builder.spawn(move || {

@@ -27,6 +27,7 @@ use telecl_proto::v1::{Done, Id, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::bulk::Bulk;
+use super::refusals::within_limit;
 use super::timer::Timer;
 use crate::driver::{Context, Queue};
 use dependencies::Dependencies;
@@ -145,9 +146,10 @@ impl Schedule {
     pub fn enqueue(&mut self, queue: Rc<HostQueue>, work: Work, ticket: Ticket, check: bool) -> ClResult {
         ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
         ensure(ticket.event.is_none_or(|event| !self.shared.events.contains_key(&event)), CL_INVALID_EVENT)?;
-        let has_room =
-            self.shared.tasks < HELD && self.shared.events.len() < HELD && self.shared.load < HELD_LOAD;
-        ensure(has_room && ticket.wait_for.len() <= WAIT_LIST, CL_OUT_OF_HOST_MEMORY)?;
+        within_limit(self.shared.tasks + 1, HELD, "unfinished commands")?;
+        within_limit(self.shared.events.len() + 1, HELD, "events")?;
+        within_limit(self.shared.load + 1, HELD_LOAD, "KiB of small transfers and arguments that wait")?;
+        within_limit(ticket.wait_for.len(), WAIT_LIST, "unfinished events in a wait list")?;
         let waits = ticket.wait_for.iter().filter_map(|id| self.shared.events.get(id).cloned());
         let dependencies = Dependencies::new(waits);
         let mut task = Task::new(&queue, work, ticket, dependencies)?;
@@ -189,7 +191,7 @@ impl Schedule {
 
     pub fn create_user_event(&mut self, id: Option<Id>) -> ClResult {
         let id = id.filter(|id| !self.shared.events.contains_key(id)).ok_or(CL_INVALID_VALUE)?;
-        ensure(self.shared.events.len() < HELD, CL_OUT_OF_HOST_MEMORY)?;
+        within_limit(self.shared.events.len() + 1, HELD, "events")?;
         self.shared.events.insert(id, Signal::of_user());
         Ok(())
     }
