@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::{copying, nothing};
 use super::properties::pairs;
-use super::{Enqueued, On, flags, transfer};
+use super::{Enqueued, On, flags, size, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -32,7 +32,7 @@ pub fn create(
 ) -> ClResult<Arc<Memory>> {
     let with_address = wants_address(&context, &properties)?;
     flags::check(flags)?;
-    ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
+    size::check(&context, size, context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     flags::check_host_pointer(flags, host.is_some())?;
 
     let mut buffer = Memory::new(&context, Id::mint(), MemoryKind::Buffer, flags, size);

@@ -18,6 +18,7 @@ pub mod program;
 mod properties;
 pub mod queue;
 pub mod sampler;
+mod size;
 pub mod svm;
 mod transfer;
 pub mod usm;

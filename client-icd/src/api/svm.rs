@@ -38,7 +38,7 @@ pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> C
     ensure(context.devices.iter().all(has_it), CL_INVALID_OPERATION)?;
     let access = flags & !CL_MEM_SVM_FINE_GRAIN_BUFFER;
     ensure(access & !flags::KERNEL_ACCESS == 0 && access.count_ones() <= 1, CL_INVALID_VALUE)?;
-    ensure(size > 0 && size as u64 <= context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE), CL_INVALID_BUFFER_SIZE)?;
+    super::size::check(context, size, context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     check_alignment(alignment)?;
     context.allocate(Class { kind, ..Class::default() }, size, alignment as usize)
 }

@@ -62,7 +62,7 @@ pub fn allocate(
     svm::check_alignment(alignment)?;
     let class =
         Class { kind, device: device.and_then(|device| device.id()), flags: flags_in(properties, kind)? };
-    ensure(size > 0 && size as u64 <= most, CL_INVALID_BUFFER_SIZE)?;
+    super::size::check(context, size, most)?;
     context.allocate(class, size, alignment as usize)
 }
 
