@@ -15,6 +15,7 @@ mod guest;
 mod host;
 mod includes;
 mod objects;
+mod process;
 mod session;
 pub mod settings;
 mod shadow;

@@ -7,19 +7,24 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use prost::Message;
+use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
-    FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Take, Versions,
+    FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ProcessId,
+    ReportExitsRequest, Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::time::{Instant, timeout, timeout_at};
+use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::{
     Address, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
 };
+use crate::process;
 
 /// How often a call is made while its connection drops.
 const ATTEMPTS: usize = 5;
@@ -87,8 +92,29 @@ impl Line {
         self.client = None;
     }
 
-    /// A server that has not shown itself by the deadline counts as silent.
+    /// A server that has not shown itself by the deadline counts as silent. What killed programs of this machine
+    /// have left there is freed first.
     pub async fn list(&mut self, deadline: Instant) -> Result<Inventory, Error> {
+        let inventory = self.list_once(deadline).await?;
+        if self.report_exits(&inventory.neighbours).await {
+            return self.list_once(Instant::now() + LISTING_TIME).await;
+        }
+        Ok(inventory)
+    }
+
+    /// Tells the server which of these processes are dead. Returns whether it has heard of any.
+    async fn report_exits(&mut self, neighbours: &[ProcessId]) -> bool {
+        let exited: Vec<_> = neighbours.iter().copied().filter(process::has_exited).collect();
+        if exited.is_empty() {
+            return false;
+        }
+        let call =
+            self.insist(ReportExitsRequest { exited }, async |client, it| client.report_exits(it).await);
+        // Without the report, their sessions end after `resume_for`.
+        within(LISTING_TIME, call).await.is_ok()
+    }
+
+    async fn list_once(&mut self, deadline: Instant) -> Result<Inventory, Error> {
         let (progress, request) = (self.progress.clone(), ListRequest { versions: Some(SPOKEN) });
         let mut call = pin!(self.insist(request, async |client, it| client.list(it).await));
         let inventory = match timeout_at(deadline, &mut call).await {
@@ -127,10 +153,24 @@ impl Line {
             lease: Some(lease.as_ref().map_or(*PROGRAM, |lease| lease.id)),
             request: Some(Id::random()),
         };
-        let call = self.insist(request, async |client, it| client.open(it).await);
-        let opened = within(OPENING_TIME, call).await?;
+        let mut has_reported = false;
+        let opened = loop {
+            let call = self.insist(request.clone(), async |client, it| client.open(it).await);
+            match within(OPENING_TIME, call).await {
+                // A program may have been killed since this one listed the devices.
+                Err(error) if error.fault == Fault::Room && !has_reported => {
+                    let inventory = self.list_once(Instant::now() + LISTING_TIME).await.unwrap_or_default();
+                    has_reported = self.report_exits(&inventory.neighbours).await;
+                    if !has_reported {
+                        return Err(error);
+                    }
+                }
+                opened => break opened?,
+            }
+        };
         check_version(opened.version)?;
         lease.iter().for_each(|lease| lease.stop_renewing());
+        self.report_exits(&opened.neighbours).await;
         Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened, lease)
     }
 
@@ -166,6 +206,11 @@ impl Line {
 
     fn request<M>(&self, message: M) -> Result<Request<M>, Error> {
         let mut request = Request::new(message);
+        if let Some(own) = process::own() {
+            request
+                .metadata_mut()
+                .insert_bin(PROCESS_HEADER, MetadataValue::from_bytes(&own.encode_to_vec()));
+        }
         if let Url::Invited(invite) = &self.front.url {
             let header = format!("Bearer {}", invite.credential.to_token()).parse();
             request

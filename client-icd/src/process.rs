@@ -1,0 +1,84 @@
+//! This process's name, and proof that another process of the same machine is dead.
+//!
+//! A server cannot tell a killed program from a cut connection, so it keeps the session. The next program on that
+//! machine can tell, and its report frees the killed one's place at once. Where there is any doubt, it says nothing.
+
+use std::fs;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use telecl_proto::v1::{ClientProcess, ProcessId};
+
+/// The parts of `/proc/PID/stat` that show whether a process lives.
+#[derive(Debug, PartialEq)]
+struct Stat {
+    started: u64,
+    /// It has exited, and waits to be collected. A main thread that has ended before the others does not count.
+    is_zombie: bool,
+}
+
+impl Stat {
+    fn of(process: &str) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{process}/stat")).ok()?))
+    }
+
+    /// The program's name comes second, in parentheses, and may hold anything.
+    fn parse(text: &str) -> Option<Self> {
+        let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
+        let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+        Some(Self { started: started.parse().ok()?, is_zombie: state == "Z" && threads == "1" })
+    }
+}
+
+/// `None` if `/proc` is missing, or is that of another pid namespace. It is not cached, since a program may fork.
+pub fn own() -> Option<ClientProcess> {
+    let (pid, status) = (std::process::id(), fs::read("/proc/self/status").ok()?);
+    // This lists its id in each namespace from that of `/proc` down to its own.
+    let status = String::from_utf8_lossy(&status);
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
+    if ids.trim() != pid.to_string() {
+        return None;
+    }
+    let namespace = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).ok();
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    // A time namespace shifts the start times that are read in it. Linux before 5.6 has none.
+    let (pids, time) = (namespace("pid")?, namespace("time").unwrap_or_default());
+    Some(ClientProcess {
+        scope: format!("{} {} {}", boot.trim(), pids.display(), time.display()),
+        id: Some(ProcessId { pid, started: Stat::of("self")?.started }),
+    })
+}
+
+/// Whether a process of this one's scope is certainly dead.
+pub fn has_exited(process: &ProcessId) -> bool {
+    let Some(pid) = i32::try_from(process.pid).ok().and_then(Pid::from_raw) else { return false };
+    // `/proc` may hide other users' processes, so only this call can show that there is none. It sends no signal.
+    test_kill_process(pid) == Err(Errno::SRCH)
+        || Stat::of(&process.pid.to_string())
+            .is_some_and(|now| now.is_zombie || now.started != process.started)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_dead_once_it_has_exited_or_its_id_is_anothers() {
+        let own = own().unwrap().id.unwrap();
+        assert!(!has_exited(&own));
+        assert!(has_exited(&ProcessId { started: own.started + 1, ..own }));
+        assert!(
+            !has_exited(&ProcessId { pid: 0, ..own }) && !has_exited(&ProcessId { pid: u32::MAX, ..own })
+        );
+    }
+
+    #[test]
+    fn a_name_cannot_pass_for_the_fields_after_it() {
+        let stat = |state, threads| {
+            Stat::parse(&format!("7 (a) Z 1) {state} 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 0 0"))
+        };
+        assert_eq!(stat("S", 1), Some(Stat { started: 4242, is_zombie: false }));
+        assert_eq!(stat("Z", 1), Some(Stat { started: 4242, is_zombie: true }));
+        assert_eq!(stat("Z", 2), Some(Stat { started: 4242, is_zombie: false }));
+    }
+}
