@@ -23,8 +23,11 @@ pub const PAYLOAD_BYTES: usize = 256 << 20;
 /// The largest batch: one such payload, and the small commands that share its batch.
 pub const MESSAGE_BYTES: usize = PAYLOAD_BYTES + (16 << 20);
 
-/// The most files that one build may include.
+/// The most files that one build may include. Its stage may have as many stubs and folders again.
 pub const INCLUDED_FILES: usize = 20_000;
+
+/// The most bytes in one build's stage. The rest of the payload is left to its options.
+pub const INCLUDED_BYTES: usize = PAYLOAD_BYTES - (1 << 20);
 
 /// Slabs of shared virtual memory start on a multiple of this, the largest page size in use.
 pub const SLAB_ALIGNMENT: usize = 64 << 10;

@@ -20,7 +20,7 @@ pub const PREAMBLE_BYTES: usize = PREAMBLE_PREFIX.len() + 32;
 /// must then offer no platform, or the server would serve itself.
 pub const INSIDE_SERVER: &str = "TELECL_INSIDE_SERVER";
 
-/// How a program's source names the client's `/` once its headers are staged on the server. It is one
+/// How a program's source names the folder in which its headers are staged on the server. It is one
 /// identifier, so that it survives a macro that turns a path into a string.
 pub const CLIENT_ROOT: &str = "telecl_client_root";
 

@@ -1,40 +1,12 @@
-// Programs, and the client's own header files.
-#include <sys/stat.h>
-
-#include "scenario.h"
-
-#define STORE(value) "kernel void k(global uint *v) { *v = " value "; }"
-
-static cl_uint result_of(cl_kernel kernel) {
-  cl_mem out = zeroed(4);
-  SET(kernel, 0, out);
-  OK(launch(queue, kernel, 1, ALONE));
-  return first_word(out);
-}
-
-static const char *log_of(cl_program program) {
-  static char log[1 << 16];
-  OK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL));
-  return log;
-}
+// Programs.
+#include "program.h"
 
 static cl_int status_of_build(cl_program program) {
   return (cl_int)INFO(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_STATUS);
 }
 
-// The harness gives each run an empty current folder.
-static void save(const char *path, const void *bytes, size_t size) {
-  FILE *file = fopen(path, "wb");
-  if (!file) abort();
-  EXPECT(fwrite(bytes, 1, size, file), size);
-  const int closed = fclose(file);
-  OK(closed);
-}
-
-static void save_text(const char *path, const char *text) { save(path, text, strlen(text)); }
-
 SCENARIO(a_failed_build_has_its_log_and_a_good_one_can_be_repeated) {
-  const char *parts[] = {"kernel void k(global uint *v) ignored", "{ *v = MISSING_NAME; }"};
+  const char* parts[] = {"kernel void k(global uint *v) ignored", "{ *v = MISSING_NAME; }"};
   cl_program program = MAKE(clCreateProgramWithSource, context, 2, parts, ((size_t[]){30, 0}));
   char text[128];
   EXPECT(status_of_build(program), CL_BUILD_NONE);
@@ -71,13 +43,13 @@ SCENARIO(a_kernel_may_have_a_very_long_name) {
 }
 
 static atomic_int builds;
-static void note_build(cl_program program, void *data) { builds += data == &builds && program; }
+static void note_build(cl_program program, void* data) { builds += data == &builds && program; }
 
 SCENARIO(programs_are_compiled_with_embedded_headers_and_linked) {
   cl_program header = program_of("uint twice(uint n);");
   cl_program parts[] = {program_of("#include \"in/twice.h\"\n" STORE("twice(21)")),
                         program_of("uint twice(uint n) { return 2 * n; }")};
-  const char *name = "in/twice.h";
+  const char* name = "in/twice.h";
   OK(clCompileProgram(parts[0], 0, NULL, "", 1, &header, &name, NULL, NULL));
   OK(clCompileProgram(parts[1], 0, NULL, NULL, 0, NULL, NULL, note_build, &builds));
   await_count(&builds, 1);
@@ -90,58 +62,8 @@ SCENARIO(programs_are_compiled_with_embedded_headers_and_linked) {
   SAME(CODE(clLinkProgram, context, 0, NULL, "", 1, &header, NULL, NULL));
 }
 
-SCENARIO(headers_are_found_however_their_folders_are_written) {
-  OK(mkdir("first", 0700) || mkdir("first/deep", 0700) || mkdir("with space", 0700));
-  save_text("first/a.h", "#include \"deep/b.h\"\n");
-  save_text("first/deep/b.h", "#include \"../../up.h\"\n#include <c.h>\n");
-  save_text("up.h", "#define UP 100\n");
-  save_text("with space/c.h", "#define C 23\n");
-  const char *source = "#include <a.h>\n" STORE("UP + C");
-  SPECIFIED(result_of(kernel_of(source, "-I first -I \"with space\"")), 123);
-  SPECIFIED(result_of(kernel_of(source, "-I./first/ -I /no/such/folder -I\"first/../with space\"")), 123);
-  EXPECT(result_of(kernel_of("#include \"up.h\"\n" STORE("UP"), "")), 100);
-}
-
-SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
-  // An absolute path that leads elsewhere in the server's process.
-  const char *folder = "/proc/self/cwd";
-  char source[1024], options[1024];
-  OK(mkdir("lib", 0700));
-  save_text("lib/seven.h", "#define VALUE 7\n");
-  snprintf(source, sizeof source, "#include \"%s/lib/seven.h\"\n" STORE("VALUE"), folder);
-  EXPECT(result_of(kernel_of(source, "")), 7);
-  snprintf(source, sizeof source, "#define HEADER \"%s/lib/seven.h\"\n#include HEADER\n" STORE("VALUE"),
-           folder);
-  EXPECT(result_of(kernel_of(source, "")), 7);
-  const char *pasted =
-      "#define S(x) #x\n#define T(x) S(x)\n#define P(a, b) a##b\n#include T(P(sev, en).h)\n" STORE("VALUE");
-  EXPECT(result_of(kernel_of(pasted, "-I lib")), 7);
-  snprintf(options, sizeof options, "-D FOLDER=%s/lib", folder);
-  EXPECT(result_of(kernel_of(
-             "#define S(x) #x\n#define T(x) S(x)\n#define IN(f) T(FOLDER/f)\n#include IN(seven.h)\n" STORE(
-                 "VALUE"),
-             options)),
-         7);
-  EXPECT(result_of(kernel_of(
-             "#define S(x) #x\n#define T(x) S(x)\n#include T(FOLDER/seven.h)\n" STORE("VALUE"), options)),
-         7);
-}
-
-SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
-  const char *source = "#include \"value.h\"\n" STORE("VALUE");
-  OK(mkdir("lib", 0700));
-  save_text("lib/value.h", "#define VALUE 1\n");
-  SPECIFIED(result_of(kernel_of(source, "-I lib")), 1);
-  save_text("lib/value.h", "#define VALUE 2\n");
-  SPECIFIED(result_of(kernel_of(source, "-I lib")), 2);
-  save_text("lib/value.h", "#error on purpose\n");
-  cl_program program = program_of(source);
-  EXPECT(clBuildProgram(program, 0, NULL, "-I lib -DOTHER", NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
-  REQUIRE(strstr(log_of(program), "lib/value.h"));
-}
-
 SCENARIO(a_foreign_binary_is_refused) {
-  const unsigned char *noise = random_bytes(4096);
+  const unsigned char* noise = random_bytes(4096);
   cl_int status = 0, code = 0;
   cl_program program =
       clCreateProgramWithBinary(context, 1, &device, &(size_t){4096}, &noise, &status, &code);
@@ -176,7 +98,7 @@ SCENARIO_IF(has_two_platforms, each_driver_has_its_own_abilities_and_refuses_the
     cl_program program = program_of(STORE("1"));
     OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
     size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
-    const unsigned char *binary = random_bytes(size);
+    const unsigned char* binary = random_bytes(size);
     OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
     cl_context other = MAKE(clCreateContext, NULL, 1, &devices[!i], NULL, NULL);
     EXPECT(CODE(clCreateProgramWithBinary, other, 1, &devices[!i], &size, &binary, NULL), CL_INVALID_BINARY);
@@ -188,7 +110,7 @@ PROGRAM(save_binary) {
   cl_program program = program_of(STORE("77"));
   OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
   size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
-  unsigned char *binary = random_bytes(size);
+  unsigned char* binary = random_bytes(size);
   OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
   save("binary", binary, size);
   free(binary);
@@ -196,8 +118,8 @@ PROGRAM(save_binary) {
 
 PROGRAM(load_binary) {
   static unsigned char bytes[16 * MIB];
-  const unsigned char *binary = bytes;
-  FILE *file = fopen("binary", "rb");
+  const unsigned char* binary = bytes;
+  FILE* file = fopen("binary", "rb");
   if (!file) abort();
   size_t size = fread(bytes, 1, sizeof bytes, file);
   const int closed = fclose(file);
@@ -243,7 +165,7 @@ static bool has_spirv_queries(void) { return has_extension("cl_khr_spirv_queries
 SCENARIO_IF(has_spirv_queries, lists_of_strings_point_into_the_client) {
   // The instruction sets, and the extensions.
   for (cl_uint name = 0x12B9; name <= 0x12BA; name++) {
-    const char *strings[256];
+    const char* strings[256];
     size_t size = 0;
     OK(clGetDeviceInfo(device, name, sizeof strings, strings, &size));
     for (size_t i = 0; i < size / sizeof *strings; i++) puts(strings[i]);
@@ -277,9 +199,9 @@ SCENARIO_IF(has_pocl_add, a_built_in_kernel_runs) {
 // Writes the fixture program.bin, if `parameter` says so, and runs the kernel in it.
 PROGRAM(load_a_stored_binary) {
   static unsigned char bytes[MIB];
-  unsigned char *binary = bytes;
+  unsigned char* binary = bytes;
   size_t size;
-  FILE *file = fopen("program.bin", parameter ? "w" : "r");
+  FILE* file = fopen("program.bin", parameter ? "w" : "r");
   REQUIRE(file);
   if (parameter) {
     cl_program built;
@@ -294,7 +216,7 @@ PROGRAM(load_a_stored_binary) {
   OK(fclose(file));
   cl_int code;
   cl_program program =
-      clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char **)&binary, NULL, &code);
+      clCreateProgramWithBinary(context, 1, &device, &size, (const unsigned char**)&binary, NULL, &code);
   if (code || (code = clBuildProgram(program, 0, NULL, "", NULL, NULL))) {
     printf("refused %d\n", code);
     return;

@@ -1,5 +1,6 @@
 //! Building, compiling and linking. Each waits for the driver, even with a callback, as drivers may.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -7,10 +8,11 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::v1::build_program::Step;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{BuildProgram, Compile, EmbeddedHeader, Id, Link, create_program};
+use telecl_proto::v1::{BuildProgram, BuildState, Compile, EmbeddedHeader, Id, Link};
 use telecl_proto::{ClResult, ensure};
 
-use super::program::{creation, update};
+use super::program::{update, update_with};
+use crate::includes::Names;
 use crate::objects::{Context, Device, Object, Origin, Program};
 use crate::{guest, includes};
 
@@ -53,53 +55,68 @@ pub fn build(
     ensure(request.devices.iter().all(|device| program.has_device(device)), CL_INVALID_DEVICE)?;
     ensure(program.kernels.load(SeqCst) == 0, CL_INVALID_OPERATION)?;
     ensure(!std::mem::replace(&mut program.state.lock().is_building, true), CL_INVALID_OPERATION)?;
-    let result = command(program, &request, headers)
-        .and_then(|command| update(program, Body::BuildProgram(command)).0);
+    let result = command(program, &request, headers).and_then(|(command, names)| {
+        update_with(program, Body::BuildProgram(command), |build| {
+            restore_log(program, &request, &names, build)
+        })
+        .0
+    });
     request.remember_options(program);
     program.state.lock().is_building = false;
     result
 }
 
+/// Also returns what the names of the staged headers stand for.
 fn command(
     program: &Arc<Program>,
     request: &Request,
     headers: Option<Vec<(Bytes, Arc<Program>)>>,
-) -> ClResult<BuildProgram> {
-    let all = [program].into_iter().chain(headers.iter().flatten().map(|(_, header)| header));
-    let (programs, sources): (Vec<_>, Vec<_>) = all
-        .filter_map(|program| {
-            if let Origin::Source(source) = &program.origin { Some((program, source.clone())) } else { None }
-        })
-        .unzip();
-    let current = std::env::current_dir().ok();
-    let prepared =
-        includes::prepare(&sources, request.options.as_deref().unwrap_or_default(), current.as_deref())
-            .map_err(|error| {
-                guest::warn(error);
-                CL_OUT_OF_HOST_MEMORY
-            })?;
-    for ((program, original), source) in programs.into_iter().zip(sources).zip(prepared.sources) {
-        replace_source(program, &original, source)?;
+) -> ClResult<(BuildProgram, Names)> {
+    let mut command =
+        BuildProgram { program: program.id(), devices: request.device_ids(), ..Default::default() };
+    let (is_compile, mut embedded, mut others) = (headers.is_some(), Vec::new(), Vec::new());
+    for (name, header) in headers.into_iter().flatten() {
+        match &header.origin {
+            // It is staged like a file, since the names in it have to be replaced too.
+            Origin::Source(text) => embedded.push((name, text.clone())),
+            _ => others.push(EmbeddedHeader { name, program: header.id() }),
+        }
     }
-    let header = |(name, header): (Bytes, Arc<Program>)| EmbeddedHeader { name, program: header.id() };
-    Ok(BuildProgram {
-        program: program.id(),
-        devices: request.device_ids(),
-        options: request.options.as_ref().map(|_| prepared.options.into()),
-        includes: prepared.includes,
-        step: headers
-            .map(|headers| Step::Compile(Compile { headers: headers.into_iter().map(header).collect() })),
-    })
+    command.step = is_compile.then_some(Step::Compile(Compile { headers: others }));
+    let build = includes::Build {
+        source: if let Origin::Source(source) = &program.origin { source.clone() } else { Bytes::new() },
+        embedded: &embedded,
+        options: request.options.as_deref().unwrap_or_default(),
+        dialect: None,
+        current: Path::new("."),
+    };
+    let prepared = includes::prepare(build).map_err(|error| {
+        guest::warn(error);
+        CL_OUT_OF_HOST_MEMORY
+    })?;
+    command.has_only_added_options = request.options.is_none() && !prepared.options.is_empty();
+    command.options =
+        (request.options.is_some() || command.has_only_added_options).then(|| prepared.options.into());
+    command.includes = prepared.includes;
+    Ok((command, prepared.names))
 }
 
-/// Makes the program anew on the server if the text that it has there is not this one.
-fn replace_source(program: &Program, original: &Bytes, source: Bytes) -> ClResult {
-    let previous = program.state.lock().rewritten.replace(source.clone());
-    if previous.as_ref().unwrap_or(original) == &source {
-        return Ok(());
+/// Gives a log the client's own names. That of a device which this build left out is from an earlier one.
+fn restore_log(program: &Program, request: &Request, names: &Names, build: &mut BuildState) {
+    let device = build.device.and_then(|place| program.context.devices.get(place as usize));
+    let is_left_out = |device: &&Arc<Device>| {
+        !request.devices.is_empty()
+            && !request.devices.iter().any(|built| Program::share_builds(built, device))
+    };
+    let earlier = program.built().zip(device.filter(is_left_out)).and_then(|(built, device)| {
+        built.builds[built.index_of(&program.context, device)?].info.as_ref()?.get(CL_PROGRAM_BUILD_LOG).ok()
+    });
+    if let Some(info) = &mut build.info
+        && let Ok(log) = info.get(CL_PROGRAM_BUILD_LOG)
+        && !log.is_empty()
+    {
+        info.set(CL_PROGRAM_BUILD_LOG, earlier.unwrap_or_else(|| names.restore(&log).into()));
     }
-    program.context.session.release(program.handle().id);
-    program.context.session.post(creation(program, create_program::Origin::Source(source)))
 }
 
 /// A link that fails may still give a program, which holds the log.
@@ -118,8 +135,8 @@ pub fn link(
         program: program.id(),
         devices: request.device_ids(),
         options: request.options.clone(),
-        includes: None,
         step: Some(Step::Link(link)),
+        ..Default::default()
     };
     let (result, _) = update(&program, Body::BuildProgram(command));
     request.remember_options(&program);

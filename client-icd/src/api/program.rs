@@ -6,14 +6,15 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::create_program::Origin as Wire;
-use telecl_proto::v1::{Binaries, CreateProgram, GetBinaries, SetSpecializationConstant, reply};
+use telecl_proto::v1::{Binaries, BuildState, CreateProgram, GetBinaries, SetSpecializationConstant, reply};
 use telecl_proto::{ClResult, check, ensure};
 
 use super::{Info, info};
+use crate::includes;
 use crate::objects::{Built, Context, Device, Object, Origin, Program};
 use crate::session::LOST;
 
-pub(super) fn creation(program: &Program, origin: Wire) -> Body {
+fn creation(program: &Program, origin: Wire) -> Body {
     let devices = program.devices.iter().filter_map(|device| device.id()).collect();
     Body::CreateProgram(CreateProgram {
         id: program.id(),
@@ -25,6 +26,15 @@ pub(super) fn creation(program: &Program, origin: Wire) -> Body {
 
 /// Sends a command that replies with the program's state, and keeps that. Also gives the binaries' statuses.
 pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
+    update_with(program, command, |_| ())
+}
+
+/// As `update`, with each device's build as `edit` leaves it.
+pub(super) fn update_with(
+    program: &Program,
+    command: Body,
+    edit: impl FnMut(&mut BuildState),
+) -> (ClResult, Vec<i32>) {
     let reply = match program.context.session.exchange(command) {
         Ok(reply) => reply,
         Err(code) => return (Err(code), Vec::new()),
@@ -34,6 +44,7 @@ pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
     };
     let binary_status = std::mem::take(&mut state.binary_status);
     if state.exists {
+        state.builds.iter_mut().for_each(edit);
         program.state.lock().built = Some(Built::new(state));
     }
     (check(reply.code), binary_status)
@@ -41,7 +52,7 @@ pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
 
 pub fn from_source(context: Arc<Context>, source: Bytes) -> ClResult<Arc<Program>> {
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Source(source.clone()));
-    context.session.post(creation(&program, Wire::Source(source)))?;
+    context.session.post(creation(&program, Wire::Source(includes::rewrite(&source))))?;
     Ok(program)
 }
 

@@ -1,116 +1,173 @@
-//! Guessing the files that a computed `#include` can name, from every definition that has been seen.
+//! Every definition that a build's macros may have, and each way in which they can expand some tokens.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::rc::Rc;
 
-use super::directives::split_identifier;
+use bytes::Bytes;
 
-/// Enough for a name built from a folder, a file and a wrapper, each with a few definitions.
-const DEPTH: usize = 12;
-const GUESSES: usize = 256;
-const LONGEST_PATH: usize = 4096;
+use super::expansion::{Definition, Definitions, expand};
+use super::lexer::{Kind, Lexer, Token, tokens};
+
+/// The most combinations of definitions that are tried for one operand, and the most steps for them all.
+const COMBINATIONS: usize = 1 << 15;
+const STEPS: usize = 1 << 21;
+
+/// What a driver may define `__OPENCL_VERSION__` and `__OPENCL_C_VERSION__` as.
+const VERSIONS: [&str; 8] = ["120", "300", "200", "100", "110", "210", "220", "310"];
+
+type Name = Rc<[u8]>;
 
 #[derive(Default)]
 pub struct Macros {
-    bodies: HashMap<Vec<u8>, Vec<Vec<u8>>>,
+    by_name: HashMap<Name, Vec<Lazy>>,
+    known: HashSet<Bytes>,
+}
+
+/// Few macros take part in naming a file, so a definition is parsed only when it is needed.
+struct Lazy {
+    text: Bytes,
+    parsed: OnceCell<Option<Rc<Definition>>>,
+}
+
+/// The results of expanding some tokens by each combination of definitions.
+#[derive(Default)]
+pub struct Expansions {
+    pub results: Vec<Expansion>,
+    /// A limit was reached before every combination had been tried.
+    pub is_cut_short: bool,
+    /// The names that were looked up, and how many definitions each had.
+    pub consulted: HashMap<Name, usize>,
+}
+
+pub struct Expansion {
+    pub tokens: Vec<Token>,
+    /// The words that were left as they are, although the driver may have a macro of that name.
+    pub unknown: Vec<Name>,
 }
 
 impl Macros {
-    pub fn define(&mut self, name: &[u8], body: &[u8]) {
-        let bodies = self.bodies.entry(name.to_vec()).or_default();
-        if !bodies.iter().any(|known| known == body) {
-            bodies.push(body.to_vec());
-        }
-    }
-
-    /// The paths that `text` may expand to. An unknown macro with arguments is taken to turn them into
-    /// a string. Each macro met is added to `used`.
-    pub fn expand(&self, text: &[u8], used: &mut Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-        self.expand_within(text, DEPTH, used)
-    }
-
-    fn expand_within(&self, text: &[u8], depth: usize, used: &mut Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-        let text = text.trim_ascii();
-        if let [b'"', name @ .., b'"']
-        | [b'\\', b'"', name @ .., b'\\', b'"']
-        | [b'\'', b'"', name @ .., b'"', b'\''] = text
+    /// `text` is what follows `#define`.
+    pub fn define(&mut self, text: Bytes) {
+        if let Some(name) = Lexer::new(&text).spelled_token()
+            && self.known.insert(text.clone())
         {
-            return vec![name.to_vec()];
+            self.by_name.entry(name.text).or_default().push(Lazy { text, parsed: OnceCell::new() });
         }
-        let (mut paths, mut rest) = (vec![Vec::new()], text);
-        while let Some((&first, after_first)) = rest.split_first() {
-            let (word, after) = split_identifier(rest);
-            let mut parts = vec![word.to_vec()];
-            let known = self.bodies.get(word).filter(|_| depth > 0 && used.len() < 16 * GUESSES);
-            rest = after;
-            if word.is_empty() {
-                parts[0].extend(Some(first).filter(|byte| !b"()<> \t".contains(byte)));
-                rest = after_first;
-            } else if let Some((arguments, after)) = split_arguments(after) {
-                let Some(bodies) = known else { continue };
-                used.push(word.to_vec());
-                let texts = bodies.iter().filter_map(|body| substitute(body, &arguments));
-                parts = texts.flat_map(|text| self.expand_within(&text, depth - 1, used)).collect();
-                rest = after;
-            } else if let Some(bodies) = known {
-                used.push(word.to_vec());
-                parts.extend(bodies.iter().flat_map(|body| self.expand_within(body, depth - 1, used)));
-            }
-            paths = paths
-                .iter()
-                .flat_map(|path| parts.iter().map(move |part| [&path[..], part].concat()))
-                .take(GUESSES)
-                .collect();
-        }
-        paths
     }
-}
 
-/// The arguments in the brackets that `text` starts with, and what follows them.
-fn split_arguments(text: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
-    let inside = text.trim_ascii_start().strip_prefix(b"(")?;
-    let (mut arguments, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (at, &byte) in inside.iter().enumerate() {
-        match (byte, depth) {
-            (b'(', _) => depth += 1,
-            (b')' | b',', 0) => {
-                arguments.push(inside[start..at].trim_ascii());
-                start = at + 1;
-                if byte == b')' {
-                    return Some((arguments, &inside[start..]));
+    pub fn count(&self, name: &[u8]) -> usize {
+        self.by_name.get(name).map_or(0, Vec::len)
+    }
+
+    /// The macros that have one of `words` in a definition, or a macro that does, and so on.
+    pub fn leading_to(&self, words: &[&str]) -> HashSet<Name> {
+        let mut users: HashMap<Name, Vec<&Name>> = HashMap::new();
+        for (name, definitions) in &self.by_name {
+            let body = definitions.iter().flat_map(|lazy| tokens(&lazy.text).into_iter().skip(1));
+            for word in body.filter(|token| token.kind == Kind::Identifier) {
+                users.entry(word.text).or_default().push(name);
+            }
+        }
+        let mut waiting: Vec<Name> = words.iter().map(|word| word.as_bytes().into()).collect();
+        let mut found = HashSet::new();
+        while let Some(word) = waiting.pop() {
+            let new = users.remove(&word).into_iter().flatten().filter(|&user| found.insert(user.clone()));
+            waiting.extend(new.cloned());
+        }
+        found
+    }
+
+    /// `file` is the string that `__FILE__` stands for. Each step is taken from `budget`.
+    pub fn expansions(&self, text: &[u8], file: Option<&[u8]>, budget: &mut usize) -> Expansions {
+        let granted = STEPS.min(*budget);
+        let (input, mut steps, mut all) = (tokens(text), granted, Expansions::default());
+        // Combinations that differ least from every macro's first definition come first.
+        let (mut waiting, mut planned) = (VecDeque::from([Vec::new()]), 1);
+        while let Some(forced) = waiting.pop_front() {
+            let mut choice = Choice { macros: self, file, forced, met: Vec::new(), made: HashMap::new() };
+            let result = expand(input.clone(), &mut choice, &mut steps);
+            // The whole operand was copied, however early the expansion failed.
+            steps = steps.saturating_sub(input.len());
+            all.consulted.extend(choice.made.keys().map(|name| (name.clone(), self.count(name))));
+            let left =
+                choice.made.into_iter().filter(|(name, made)| made.is_none() && may_be_predefined(name));
+            let unknown = left.map(|(name, _)| name).collect();
+            all.results.extend(result.map(|tokens| Expansion { tokens, unknown }));
+            for (position, &options) in choice.met.iter().enumerate().skip(choice.forced.len()) {
+                for option in 1..options {
+                    if planned == COMBINATIONS || steps <= position {
+                        all.is_cut_short = true;
+                        break;
+                    }
+                    let mut forced = choice.forced.clone();
+                    forced.resize(position, 0);
+                    forced.push(option);
+                    waiting.push_back(forced);
+                    (planned, steps) = (planned + 1, steps - position);
                 }
             }
-            (b')', _) => depth -= 1,
-            _ => {}
+            if steps == 0 {
+                all.is_cut_short = true;
+                break;
+            }
         }
+        *budget -= granted - steps;
+        all
     }
-    None
 }
 
-/// The body of a macro with parameters, with `arguments` in their places and `#` and `##` carried out.
-fn substitute(definition: &[u8], arguments: &[&[u8]]) -> Option<Vec<u8>> {
-    let (parameters, mut body) = split_arguments(definition)?;
-    let mut text = Vec::new();
-    while let Some((&first, after_first)) = body.split_first().filter(|_| text.len() < LONGEST_PATH) {
-        let (word, after) = split_identifier(body);
-        body = if word.is_empty() { after_first } else { after };
-        match parameters.iter().zip(arguments).find(|(name, _)| !word.is_empty() && **name == word) {
-            Some((_, argument)) => text.extend(*argument),
-            None if word.is_empty() => text.extend(Some(first).filter(|byte| !b"# \t".contains(byte))),
-            None => text.extend(word),
-        }
-    }
-    Some(text)
+/// One combination: each macro has one definition, or none, throughout an expansion.
+struct Choice<'a> {
+    macros: &'a Macros,
+    file: Option<&'a [u8]>,
+    /// The option to take for each of the first macros that have several. Later ones take their first.
+    forced: Vec<usize>,
+    /// How many options each of those macros had.
+    met: Vec<usize>,
+    made: HashMap<Name, Option<Rc<Definition>>>,
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_path_is_pieced_together_through_wrappers() {
-        let mut macros = super::Macros::default();
-        macros.define(b"FILE", b"STRING(FOLDER/a.h)");
-        macros.define(b"FOLDER", b"\"/usr/x\"");
-        macros.define(b"LOOP", b"LOOP LOOP");
-        assert!(macros.expand(b"FILE", &mut Vec::new()).contains(&b"/usr/x/a.h".to_vec()));
-        assert!(macros.expand(b"LOOP", &mut Vec::new()).len() <= super::GUESSES);
+impl Definitions for Choice<'_> {
+    fn get(&mut self, name: &Name) -> Option<Rc<Definition>> {
+        if let Some(made) = self.made.get(name) {
+            return made.clone();
+        }
+        let made = self.choose(name);
+        self.made.insert(name.clone(), made.clone());
+        made
     }
+}
+
+impl Choice<'_> {
+    fn choose(&mut self, name: &[u8]) -> Option<Rc<Definition>> {
+        let object = |body: &[u8]| Definition::parse(&[name, b" ", body].concat()).map(Rc::new);
+        if let (b"__FILE__", Some(file)) = (name, self.file) {
+            return object(file);
+        }
+        let own = self.macros.by_name.get(name).map_or(&[][..], Vec::as_slice);
+        let parsed =
+            |lazy: &Lazy| lazy.parsed.get_or_init(|| Definition::parse(&lazy.text).map(Rc::new)).clone();
+        let predefined: &[&str] = match name {
+            b"__OPENCL_VERSION__" | b"__OPENCL_C_VERSION__" => &VERSIONS,
+            _ if may_be_predefined(name) || name.starts_with(b"cl_") => &["1"],
+            _ => &[],
+        };
+        // A word of a path may be a macro in another branch, or only later. With brackets after it, it is no path.
+        let may_be_plain = own.len() != 1 || parsed(&own[0]).is_none_or(|only| !only.has_parameters());
+        let options = own.len() + predefined.len() + usize::from(may_be_plain);
+        let mut option = 0;
+        if options > 1 {
+            option = self.forced.get(self.met.len()).copied().unwrap_or(0);
+            self.met.push(options);
+        }
+        match own.get(option) {
+            Some(lazy) => parsed(lazy),
+            None => object(predefined.get(option - own.len())?.as_bytes()),
+        }
+    }
+}
+
+fn may_be_predefined(name: &[u8]) -> bool {
+    name.starts_with(b"__") || name.starts_with(b"CL_")
 }

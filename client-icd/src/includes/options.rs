@@ -1,116 +1,124 @@
-//! The include folders and macros in a build's options.
+//! The folders, macros and files in a build's options, which are split as the driver splits them.
 
 use std::ops::Range;
+
+use bytes::Bytes;
+use telecl_proto::v1::Dialect;
 
 /// One option with its value: `-I a b` gives `-I a`, and then `b`.
 pub struct Argument {
     /// Where it stands in the options.
     pub span: Range<usize>,
-    pub kind: Kind,
+    pub flag: &'static str,
+    pub value: Vec<u8>,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Kind {
-    Folder(Vec<u8>),
-    /// `-D`, with `NAME=VALUE` as written.
-    Macro(Range<usize>),
-    Other,
+/// The flags that add a folder to the search, in the order in which clang searches their folders.
+pub const FOLDER_FLAGS: [&str; 4] = ["-iquote", "-I", "-isystem", "-idirafter"];
+
+/// The flags that have a file read before the source.
+pub const FILE_FLAGS: [&str; 2] = ["-include", "-imacros"];
+
+/// The options that name a folder, a macro or a file.
+pub fn parse(options: &[u8], dialect: &Dialect) -> Vec<Argument> {
+    arguments(words(options, dialect, b""))
 }
 
-pub fn parse(options: &[u8]) -> Vec<Argument> {
-    let (mut words, mut arguments) = (words(options).into_iter(), Vec::new());
-    while let Some(word) = words.next() {
-        // A whole option may be quoted, as in "-I/a b".
-        let unquoted = unquote(&options[word.clone()]);
-        let flag = unquoted.first_chunk().filter(|flag| matches!(*flag, b"-I" | b"-D"));
-        let separate = flag.filter(|_| unquoted.len() == 2).and_then(|_| words.next());
-        let span = word.start..separate.as_ref().map_or(word.end, |value| value.end);
-        let kind = match (flag, separate) {
-            (Some(b"-I"), Some(value)) => Kind::Folder(unquote(&options[value])),
-            (Some(b"-I"), None) if unquoted.len() > 2 => Kind::Folder(unquoted[2..].to_vec()),
-            (Some(b"-D"), Some(value)) => Kind::Macro(value),
-            (Some(b"-D"), None) if options[word.start] == b'-' => Kind::Macro(word.start + 2..word.end),
-            _ => Kind::Other,
-        };
-        arguments.push(Argument { span, kind });
+/// What follows `#define` for each `-D`. Releases of one driver differ in what they leave of quotes and
+/// backslashes, so each reading counts, as each branch of a condition does. The driver makes the choice.
+pub fn definitions(options: &[u8], dialect: &Dialect) -> Vec<Bytes> {
+    let mut readings = vec![words(options, dialect, b"")];
+    if options.iter().any(|byte| b"\"'\\".contains(byte)) {
+        for other in quotings(dialect) {
+            readings.extend([&b""[..], b" ", b"\""].map(|quote| words(options, &other, quote)));
+        }
+    }
+    let definition = |mut argument: Argument| {
+        match argument.value.iter().position(|&byte| byte == b'=') {
+            Some(equals) => argument.value[equals] = b' ',
+            None => argument.value.extend(b" 1"),
+        }
+        argument.value.into()
+    };
+    readings
+        .into_iter()
+        .flat_map(arguments)
+        .filter(|argument| argument.flag == "-D")
+        .map(definition)
+        .collect()
+}
+
+/// `dialect` with each known way of quoting, the most usual first.
+pub fn quotings(dialect: &Dialect) -> [Dialect; 4] {
+    [("\"", false), ("\"", true), ("\"'", false), ("\"'", true)].map(|(quotes, has_escapes)| Dialect {
+        quotes: quotes.into(),
+        has_escapes,
+        ..dialect.clone()
+    })
+}
+
+fn arguments(words: Vec<(Range<usize>, Vec<u8>)>) -> Vec<Argument> {
+    let (mut words, mut arguments) = (words.into_iter(), Vec::new());
+    while let Some((span, word)) = words.next() {
+        let mut flags = FOLDER_FLAGS.into_iter().chain(FILE_FLAGS).chain(["-D"]);
+        let Some(flag) = flags.find(|flag| word.starts_with(flag.as_bytes())) else { continue };
+        if word.len() > flag.len() {
+            arguments.push(Argument { span, flag, value: word[flag.len()..].to_vec() });
+        } else if let Some((last, value)) = words.next() {
+            arguments.push(Argument { span: span.start..last.end, flag, value });
+        }
     }
     arguments
 }
 
-/// Splits at white space that is neither quoted nor escaped.
-fn words(options: &[u8]) -> Vec<Range<usize>> {
+/// Each word's place and text. `for_quote` takes the place of each quotation mark.
+fn words(options: &[u8], dialect: &Dialect, for_quote: &[u8]) -> Vec<(Range<usize>, Vec<u8>)> {
     let (mut words, mut at) = (Vec::new(), 0);
+    let is_special =
+        |byte: &&u8| **byte == b'\\' || dialect.quotes.contains(byte) || dialect.separators.contains(byte);
     while at < options.len() {
-        let start = at;
-        while let Some(&byte) = options.get(at).filter(|byte| !byte.is_ascii_whitespace()) {
-            at += 1 + match byte {
-                b'\\' => 1,
-                b'"' | b'\'' => {
-                    options[at + 1..].iter().position(|&other| other == byte).map_or(0, |inside| inside + 1)
+        let (start, mut word, mut open) = (at, Vec::new(), None);
+        while let Some(&byte) =
+            options.get(at).filter(|byte| open.is_some() || !dialect.separators.contains(byte))
+        {
+            at += 1;
+            match options.get(at).filter(is_special) {
+                Some(&escaped) if byte == b'\\' && dialect.has_escapes => {
+                    word.push(escaped);
+                    at += 1;
                 }
-                _ => 0,
-            };
+                _ if open == Some(byte) || (open.is_none() && dialect.quotes.contains(&byte)) => {
+                    open = open.xor(Some(byte));
+                    word.extend(for_quote);
+                }
+                _ => word.push(byte),
+            }
         }
         if at > start {
-            words.push(start..at.min(options.len()));
+            words.push((start..at, word));
         }
         at += 1;
     }
     words
 }
 
-fn unquote(word: &[u8]) -> Vec<u8> {
-    let (mut plain, mut at) = (Vec::new(), 0);
-    while let Some(&byte) = word.get(at) {
-        let rest = &word[at + 1..];
-        at += 1 + match (byte, rest.iter().position(|&other| other == byte)) {
-            (b'"' | b'\'', Some(inside)) => {
-                plain.extend(&rest[..inside]);
-                inside + 1
-            }
-            (b'\\', _) if !rest.is_empty() => {
-                plain.push(rest[0]);
-                1
-            }
-            _ => {
-                plain.push(byte);
-                0
-            }
-        };
-    }
-    plain
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
-    fn folders(options: &[u8]) -> Vec<Vec<u8>> {
-        parse(options)
-            .into_iter()
-            .filter_map(|argument| if let Kind::Folder(folder) = argument.kind { Some(folder) } else { None })
-            .collect()
+    fn folders(options: &str, quotes: &'static str, has_escapes: bool) -> Vec<String> {
+        let dialect =
+            Dialect { separators: " ".into(), quotes: quotes.into(), has_escapes, ..Dialect::default() };
+        let folders =
+            parse(options.as_bytes(), &dialect).into_iter().filter(|argument| argument.flag == "-I");
+        folders.map(|folder| String::from_utf8(folder.value).unwrap()).collect()
     }
 
     #[test]
-    fn a_folder_is_read_however_it_is_written() {
-        let found = folders(br#"-Ia -I b -DX="-I c" -I "d e" -I'f g' "-Ih i" -I j\ k -w -I"#);
-        assert_eq!(found, ["a", "b", "d e", "f g", "h i", "j k"].map(str::as_bytes));
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn arguments_cover_all_but_white_space_in_order(options in r#"[-ID"'\\ a=]{0,24}"#) {
-            let mut end = 0;
-            for argument in parse(options.as_bytes()) {
-                prop_assert!(options[end..argument.span.start].trim().is_empty());
-                end = argument.span.end;
-            }
-            prop_assert!(options[end..].trim().is_empty());
-        }
+    fn only_the_drivers_own_quotes_and_escapes_are_special() {
+        let options = r#"-Ia -DX="-I c" -I "d e" "-If g" -I h'i -I j'k -I l\\m\n\ o -I"#;
+        assert_eq!(folders(options, "\"", false), ["a", "d e", "f g", "h'i", "j'k", r"l\\m\n\"]);
+        assert_eq!(folders(options, "\"", true), ["a", "d e", "f g", "h'i", "j'k", r"l\m\n o"]);
+        assert_eq!(folders(options, "\"'", false), ["a", "d e", "f g", "hi -I jk", r"l\\m\n\"]);
     }
 }

@@ -38,8 +38,6 @@ pub struct State {
     pub is_building: bool,
     /// The options of each device's latest build, as the program gave them.
     pub options: FxHashMap<Id, Vec<u8>>,
-    /// The source that the server has, if its paths were rewritten.
-    pub rewritten: Option<Bytes>,
 }
 
 /// All that the driver said of a program after its latest build.
@@ -67,10 +65,9 @@ impl Built {
     pub fn index_of(&self, context: &Context, device: &Arc<Device>) -> Option<usize> {
         let place = context.devices.iter().position(|own| Arc::ptr_eq(own, device))? as u32;
         let find = |wanted| self.builds.iter().position(|build| build.device == wanted);
-        // A driver may build once for all sub-devices of one device, under any of their names.
         let sibling = |build: &BuildState| {
             let other = build.device.and_then(|place| context.devices.get(place as usize));
-            other.is_none_or(|other| Arc::ptr_eq(root(other), root(device)))
+            other.is_none_or(|other| Program::share_builds(other, device))
         };
         find(Some(place)).or_else(|| self.builds.iter().position(sibling))
     }
@@ -90,6 +87,11 @@ impl Program {
             kernels: 0.into(),
             context,
         })
+    }
+
+    /// A driver may build once for all sub-devices of one device, under any of their names.
+    pub fn share_builds(one: &Arc<Device>, other: &Arc<Device>) -> bool {
+        Arc::ptr_eq(root(one), root(other))
     }
 
     pub fn built(&self) -> Option<Arc<Built>> {

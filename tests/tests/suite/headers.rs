@@ -4,12 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use telecl_tests::{Server, Transport, View, repository};
+use telecl_tests::{Server, Transport, View, repository, run};
 
 use crate::{World, holding, tests};
 
 tests! {
     a_server_has_none_of_the_clients_files_in_its_namespace
+    a_build_never_takes_a_file_of_the_servers_namespace
 }
 
 fn a_server_has_none_of_the_clients_files_in_its_namespace(world: &World) -> Result<()> {
@@ -35,6 +36,28 @@ fn a_server_has_none_of_the_clients_files_in_its_namespace(world: &World) -> Res
     for path in planted {
         assert_eq!(read_as(server.workers()[0], path).as_deref(), Some(&b"the server's"[..]));
         assert_ne!(fs::read(path).ok().as_deref(), Some(&b"the server's"[..]));
+    }
+    Ok(())
+}
+
+fn a_build_never_takes_a_file_of_the_servers_namespace(world: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let own = folder.path().join("lib/own.h");
+    fs::create_dir(folder.path().join("lib")).and(fs::write(&own, "#error marker_1"))?;
+    // The sandbox lets a compiler read /usr. The client has a file at the first two paths, and none at the last.
+    let targets = [
+        (own.as_path(), "111111199"),
+        (Path::new("/usr/include/CL/cl_version.h"), "000000099"),
+        (Path::new("/usr/include/only_on_the_server.h"), "000000000"),
+    ];
+    let view = targets.iter().fold(View::default(), |view, (path, _)| view.plant(path, "#error marker_2"));
+    for config in ["", "no_sandbox = true"] {
+        let server = Server::seeing(&view, Transport::Tls, config)?;
+        for (target, markers) in targets {
+            let mut command = world.remote(&server.url, "name_a_header_in_every_way");
+            let output = run(command.env("TARGET", target).current_dir(&folder))?.success()?;
+            assert_eq!(output.stdout, markers, "{} with `{config}`", target.display());
+        }
     }
     Ok(())
 }

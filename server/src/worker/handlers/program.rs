@@ -64,7 +64,7 @@ impl Handlers {
     }
 
     pub(super) fn build_program(&mut self, call: u64, command: BuildProgram) -> ClResult {
-        let BuildProgram { program: id, devices, options, includes, step } = command;
+        let BuildProgram { program: id, devices, options, includes, step, has_only_added_options } = command;
         let devices: Vec<Arc<Device>> = self.registry.get_all(&devices)?;
         let driver_of = |id| self.registry.get::<Rc<Program>>(id).map(|program| program.driver.clone());
         let headers = match step {
@@ -96,7 +96,8 @@ impl Handlers {
         program.functions.take();
         let driver = program.driver.clone();
         self.make(call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
-            let hides_argument_info = withholds_argument_info(context, options.as_deref());
+            let hides_argument_info =
+                !has_only_added_options && withholds_argument_info(context, options.as_deref());
             let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
                 refusals::explain_failed_staging(&error);
                 CL_OUT_OF_RESOURCES

@@ -1,0 +1,271 @@
+//! Following a build's references from file to file, within limits.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use telecl_proto::limits::{INCLUDED_BYTES, INCLUDED_FILES};
+
+use super::directives::{Operand, Reference, Role, Verb};
+use super::search::{Found, Identity, Location, Search};
+use super::text::Text;
+
+/// The most paths that one build looks at.
+const LOOKUPS: usize = 1 << 20;
+
+/// The most that a file's text grows for each place in it, and that a file or a stub needs beside its text.
+const PLACE_BYTES: usize = 96;
+const ENTRY_BYTES: usize = 256;
+
+/// The longest name of a stub and of each of its parts, and the most `..` in it.
+const STUB_NAME_BYTES: usize = 3 << 10;
+const PART_BYTES: usize = 255;
+const CLIMBS: usize = 128;
+
+/// A source, or a header as it is reached from one folder. The names in it have one meaning each.
+pub struct File {
+    pub text: Rc<Text>,
+    /// `None` for a source, which is not staged.
+    pub header: Option<(Location, Identity)>,
+    pub beside: Option<Location>,
+    next: Option<usize>,
+}
+
+/// The numbers of a file and of a place in it.
+pub type SiteId = (usize, usize);
+
+pub struct Site {
+    pub reference: Reference,
+    /// How many conditional groups lie on the way to it.
+    pub depth: usize,
+    /// By the name of the stub within the site, which is empty where no macro computes it.
+    pub outcomes: BTreeMap<Vec<u8>, Outcome>,
+}
+
+pub struct Outcome {
+    /// With its quotes or angle brackets.
+    pub name: Vec<u8>,
+    pub target: Target,
+}
+
+#[derive(PartialEq)]
+pub enum Target {
+    File(usize),
+    /// What `#embed` reads, or nothing for a file of which only the existence matters.
+    Data(Bytes),
+    /// The client has no such file, and the driver may bring one.
+    DriversOwn,
+    Missing,
+    /// With the reason.
+    Unsent(String),
+}
+
+pub struct Collection<'a> {
+    pub search: Search<'a>,
+    pub files: Vec<File>,
+    pub sites: BTreeMap<SiteId, Site>,
+    /// Names still to look for. The least conditional come first, so that a branch which the build does not
+    /// take is the last to use up a limit.
+    waiting: BTreeSet<(usize, SiteId, Vec<u8>)>,
+    texts: HashMap<Identity, Rc<Text>>,
+    numbers: HashMap<(Identity, Identity, Option<OsString>, Option<usize>), usize>,
+    /// A header that is found at two places in the search counts as two, which only `#include_next` needs.
+    minds_next: bool,
+    bytes_left: usize,
+    stubs_left: usize,
+    lookups_left: usize,
+}
+
+impl<'a> Collection<'a> {
+    /// `sources` have their folders, and get the first numbers.
+    pub fn new(search: Search<'a>, sources: [(Text, Option<Location>); 2], minds_next: bool) -> Self {
+        let mut collection = Self {
+            search,
+            files: Vec::new(),
+            sites: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            texts: HashMap::new(),
+            numbers: HashMap::new(),
+            minds_next,
+            bytes_left: INCLUDED_BYTES,
+            stubs_left: INCLUDED_FILES,
+            lookups_left: LOOKUPS,
+        };
+        for (text, beside) in sources {
+            collection.add(File { text: Rc::new(text), header: None, beside, next: None }, 0);
+        }
+        collection
+    }
+
+    /// Whether any of its files has an `#include_next` or a `__has_include_next`.
+    pub fn has_next(&self) -> bool {
+        let is_next = |role: &Role| {
+            matches!(
+                role,
+                Role::Reference(Reference { is_next: true, .. }) | Role::TestInMacro { is_next: true }
+            )
+        };
+        self.files.iter().any(|file| file.text.has(is_next))
+    }
+
+    /// Notes that a site may name this file, by this stub. `delay` puts it after likelier ones.
+    pub fn propose(&mut self, id: SiteId, stub: Vec<u8>, name: Vec<u8>, delay: usize) {
+        let Some(site) = self.sites.get_mut(&id).filter(|site| !site.outcomes.contains_key(&stub)) else {
+            return;
+        };
+        site.outcomes.insert(stub.clone(), Outcome { name, target: Target::Missing });
+        // A test has no way to fail, so it does not wait.
+        self.waiting.insert((if site.reference.verb.is_test() { 0 } else { site.depth + delay }, id, stub));
+    }
+
+    /// Looks for each name that has been proposed, and for those in the files found. Returns whether there was any.
+    pub fn follow(&mut self) -> bool {
+        let has_work = !self.waiting.is_empty();
+        while let Some((depth, id, stub)) = self.waiting.pop_first() {
+            let target = self.resolve(id, &stub, depth).unwrap_or_else(Target::Unsent);
+            if let Some(outcome) = self.sites.get_mut(&id).and_then(|site| site.outcomes.get_mut(&stub)) {
+                outcome.target = target;
+            }
+        }
+        has_work
+    }
+
+    pub fn find(&mut self, file: usize, name: &[u8], is_next: bool) -> Result<Option<Found>, String> {
+        self.lookups_left = (self.lookups_left.checked_sub(self.search.folder_count() + 1))
+            .ok_or_else(|| format!("a build may look for its headers in {LOOKUPS} places at most"))?;
+        let file = &self.files[file];
+        self.search.find(name, file.beside.as_ref(), file.next, is_next)
+    }
+
+    /// Takes a stub of this name from the limits.
+    pub fn allow_stub(&mut self, stub: &[u8]) -> Result<(), String> {
+        let parts = || stub.split(|&byte| byte == b'/');
+        let climbs = parts().filter(|part| part == b"..").count();
+        if stub.len() > STUB_NAME_BYTES || climbs > CLIMBS || parts().any(|part| part.len() > PART_BYTES) {
+            return Err("its name is too long for one that a macro gives".into());
+        }
+        self.stubs_left = self.stubs_left.checked_sub(1 + climbs).ok_or_else(too_many)?;
+        self.allow_bytes((stub.len() + 2 * CLIMBS + ENTRY_BYTES) * (1 + climbs))
+    }
+
+    fn allow_bytes(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
+        Ok(())
+    }
+
+    fn resolve(&mut self, id: SiteId, stub: &[u8], depth: usize) -> Result<Target, String> {
+        let site = &self.sites[&id];
+        let (Reference { verb, is_next, .. }, name) = (&site.reference, site.outcomes[stub].name.clone());
+        let (verb, is_next) = (*verb, *is_next);
+        let Some(found) = self.find(id.0, &name, is_next)? else {
+            let is_own = matches!(verb, Verb::Include | Verb::Import) && self.search.is_drivers_own(&name);
+            return if is_own {
+                self.allow_stub(stub).map(|()| Target::DriversOwn)
+            } else {
+                Ok(Target::Missing)
+            };
+        };
+        if !self.is_direct(id) {
+            self.allow_stub(stub)?;
+        }
+        match verb {
+            Verb::HasInclude => Ok(Target::Data(Bytes::new())),
+            Verb::Embed | Verb::HasEmbed => {
+                let data = self.read(&found)?;
+                self.allow_bytes(data.len()).map(|()| Target::Data(data))
+            }
+            Verb::Include | Verb::Import => self.header(found, depth).map(Target::File),
+        }
+    }
+
+    /// Whether a site names its header without a stub. A source never does: it reaches the server before any
+    /// header is looked for.
+    pub fn is_direct(&self, id: SiteId) -> bool {
+        let Reference { verb, operand, .. } = &self.sites[&id].reference;
+        matches!((verb, operand), (Verb::Include | Verb::Import, Operand::Name(_)))
+            && self.files[id.0].header.is_some()
+    }
+
+    /// The number of a header, which is new unless it has been reached from the same folder before.
+    fn header(&mut self, found: Found, depth: usize) -> Result<usize, String> {
+        let is_full = self.numbers.len() == INCLUDED_FILES;
+        let text = match self.texts.get(&found.identity) {
+            Some(text) => text.clone(),
+            None if is_full => return Err(too_many()),
+            None => Rc::new(Text::new(self.read(&found)?)),
+        };
+        let Found { location, identity, next, .. } = found;
+        let (beside, next) = (location.folder(), next.filter(|_| self.minds_next));
+        let key = (
+            identity.clone(),
+            self.search.identify(&beside),
+            location.path.file_name().map(Into::into),
+            next,
+        );
+        if let Some(&number) = self.numbers.get(&key) {
+            return Ok(number);
+        } else if is_full {
+            return Err(too_many());
+        }
+        let growth = PLACE_BYTES * text.sites.len() + 4 * location.path.as_os_str().as_bytes().len();
+        self.allow_bytes(text.bytes.len() + growth + ENTRY_BYTES)?;
+        self.texts.insert(identity.clone(), text.clone());
+        self.numbers.insert(key, self.files.len());
+        Ok(self.add(File { text, header: Some((location, identity)), beside: Some(beside), next }, depth))
+    }
+
+    fn add(&mut self, file: File, depth: usize) -> usize {
+        let (number, text) = (self.files.len(), file.text.clone());
+        self.files.push(file);
+        for (place, &first) in text.directives.places.iter().zip(&text.sites) {
+            let (Role::Reference(reference), Some(inner)) = (&place.role, place.depth) else { continue };
+            let new = || Site { reference: reference.clone(), depth: usize::MAX, outcomes: BTreeMap::new() };
+            let site = self.sites.entry((number, first)).or_insert_with(new);
+            site.depth = site.depth.min(depth + inner);
+        }
+        let named = |(&id, site): (&SiteId, &Site)| match &site.reference.operand {
+            Operand::Name(name) => Some((id, name.clone())),
+            Operand::Computed(_) => None,
+        };
+        for (id, name) in self.sites.range((number, 0)..).filter_map(named).collect::<Vec<_>>() {
+            self.propose(id, Vec::new(), name, 0);
+        }
+        number
+    }
+
+    fn read(&self, found: &Found) -> Result<Bytes, String> {
+        let path = self.search.current.join(&found.location.path);
+        found.text.clone().map_or_else(|| read(&path, self.bytes_left), Ok)
+    }
+}
+
+fn read(path: &Path, most: usize) -> Result<Bytes, String> {
+    let unreadable = |error| format!("it cannot be read: {error}");
+    let metadata = path.metadata().map_err(unreadable)?;
+    if !metadata.is_file() {
+        // A device or a pipe may never end, and what is read from it is lost to the program.
+        let is_null = path.canonicalize().is_ok_and(|real| real == Path::new("/dev/null"));
+        return if is_null { Ok(Bytes::new()) } else { Err("it is not a regular file".into()) };
+    } else if metadata.len() > most as u64 {
+        return Err(too_large());
+    }
+    // It may have become a pipe since, and a file of /proc is longer than it says.
+    let file =
+        std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)?;
+    let mut text = Vec::with_capacity(metadata.len() as usize);
+    file.take(most as u64 + 1).read_to_end(&mut text).map_err(unreadable)?;
+    if text.len() > most { Err(too_large()) } else { Ok(text.into()) }
+}
+
+fn too_many() -> String {
+    format!("a build may include {INCLUDED_FILES} files at most")
+}
+
+fn too_large() -> String {
+    format!("a build's headers may have {} MiB at most", INCLUDED_BYTES >> 20)
+}

@@ -1,0 +1,122 @@
+//! Putting the client's own names back in a build's log, and saying why a header was not sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::ffi::OsStrExt;
+
+use telecl_proto::answers::until_nul;
+use telecl_proto::route::CLIENT_ROOT;
+
+use super::collect::{Collection, Site, SiteId, Target};
+use super::directives::Operand;
+use super::search::inside;
+use super::stage::PROLOGUE_LINES;
+use super::text::{FILE, NAME_MACRO, SITE, computed, site_name};
+
+/// What the names in one build's stage stand for.
+#[derive(Default)]
+pub struct Names {
+    files: Vec<Vec<u8>>,
+    sites: BTreeMap<SiteId, Site>,
+}
+
+impl Names {
+    pub fn new(collection: Collection) -> Self {
+        let paths =
+            collection.files.iter().map(|file| file.header.as_ref().map(|(location, _)| &location.path));
+        let files =
+            paths.map(|path| path.map_or(Vec::new(), |path| path.as_os_str().as_bytes().into())).collect();
+        Self { files, sites: collection.sites }
+    }
+
+    /// `log` ends in a NUL, and so does the result.
+    pub fn restore(&self, log: &[u8]) -> Vec<u8> {
+        let (mut restored, mut notes) = (Vec::new(), BTreeSet::new());
+        for mut line in until_nul(log).split_inclusive(|&byte| byte == b'\n') {
+            if line.starts_with(b"In file included from ") && find(line, SITE).is_some() {
+                continue;
+            }
+            while let Some(at) = find(line, "telecl_") {
+                restored.extend(&line[..at]);
+                line = &line[at..];
+                let file = line.strip_prefix(FILE.as_bytes()).and_then(|rest| self.file(rest, &mut restored));
+                let site = || self.site(line.strip_prefix(SITE.as_bytes())?, &mut restored, &mut notes);
+                line = file.or_else(site).unwrap_or_else(|| {
+                    restored.push(line[0]);
+                    &line[1..]
+                });
+            }
+            restored.extend(line);
+        }
+        for note in notes {
+            restored.extend(restored.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+            restored.extend(note.bytes().chain([b'\n']));
+        }
+        restored.push(0);
+        restored
+    }
+
+    /// Writes the path of the header whose number `text` begins with, and returns the rest.
+    fn file<'a>(&self, text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+        let (file, rest) = number(text)?;
+        let path = self.files.get(file)?;
+        remove_root(out);
+        out.extend(path);
+        // NVIDIA's compiler reports the staged file and its lines, whatever `#line` says.
+        let Some((line, rest)) = rest.strip_prefix(b":").and_then(number) else { return Some(rest) };
+        out.extend(format!(":{}", line.saturating_sub(PROLOGUE_LINES)).bytes());
+        Some(rest)
+    }
+
+    /// Writes what the program has in place of the site whose numbers `text` begins with, and returns the rest.
+    fn site<'a>(&self, text: &'a [u8], out: &mut Vec<u8>, notes: &mut BTreeSet<String>) -> Option<&'a [u8]> {
+        let (file, rest) = number(text)?;
+        let (place, mut rest) = number(rest.strip_prefix(b"_")?)?;
+        let site = self.sites.get(&(file, place))?;
+        if let Operand::Computed(operand) = &site.reference.operand {
+            if let Some(padded) = rest.strip_prefix(b"/") {
+                rest = &padded[padded.iter().take_while(|byte| b"0/".contains(byte)).count()..];
+            } else {
+                // The compiler is quoting the rewritten line.
+                let (call, name) = (computed(&site_name(file, place), operand), site_name(file, place));
+                let rest = rest.strip_prefix(&call[NAME_MACRO.len() + 1 + name.len()..])?;
+                out.truncate(out.strip_suffix(format!("{NAME_MACRO}(").as_bytes())?.len());
+                out.extend(operand);
+                return Some(rest);
+            }
+        }
+        remove_root(out);
+        let Some((stub, outcome)) = site.outcomes.iter().find(|(stub, _)| rest.starts_with(stub)) else {
+            if [&b"(\\\""[..], b"(\"", b"(<"].iter().any(|start| rest.starts_with(start)) {
+                let name = &rest[..rest.iter().rposition(|&byte| byte == b')').map_or(0, |end| end + 1)];
+                let reason = "the client could not foresee that the macros would give this name";
+                notes.insert(note(name, reason));
+            }
+            return Some(rest);
+        };
+        out.extend(inside(&outcome.name));
+        if let Target::Unsent(reason) = &outcome.target {
+            notes.insert(note(&outcome.name, reason));
+        }
+        Some(&rest[stub.len()..])
+    }
+}
+
+pub fn note(name: &[u8], reason: &str) -> String {
+    format!("TeleCL did not send the header {}: {reason}", String::from_utf8_lossy(name))
+}
+
+/// Removes what stands for the stage before a name. The server has already removed its own part.
+fn remove_root(text: &mut Vec<u8>) {
+    let rest = text.strip_suffix(b"/").unwrap_or(text);
+    text.truncate(rest.strip_suffix(CLIENT_ROOT.as_bytes()).unwrap_or(rest).len());
+}
+
+fn find(text: &[u8], wanted: &str) -> Option<usize> {
+    text.windows(wanted.len()).position(|window| window == wanted.as_bytes())
+}
+
+/// The decimal number that `text` begins with, and the rest.
+fn number(text: &[u8]) -> Option<(usize, &[u8])> {
+    let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    Some((std::str::from_utf8(digits).ok()?.parse().ok()?, rest))
+}

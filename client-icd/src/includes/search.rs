@@ -1,0 +1,248 @@
+//! Finding the file that a name stands for, in the order in which the driver would search this machine.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use telecl_proto::v1::Dialect;
+
+use super::options::{Argument, FOLDER_FLAGS};
+
+/// Where clang looks last, unless the driver tells it not to.
+const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
+
+/// The headers that drivers bring. Without a file of the client's, these names are left to the compiler.
+const OPENCL_HEADERS: [&str; 2] = ["opencl-c.h", "opencl-c-base.h"];
+
+/// Clang's own versions of C's headers, which are left to a compiler that does not search /usr/include.
+const C_HEADERS: [&str; 9] = [
+    "float.h",
+    "iso646.h",
+    "limits.h",
+    "stdalign.h",
+    "stdarg.h",
+    "stdbool.h",
+    "stddef.h",
+    "stdint.h",
+    "stdnoreturn.h",
+];
+
+/// A folder or a file, under the name that the compiler would know it by.
+#[derive(Clone)]
+pub struct Location {
+    pub path: PathBuf,
+    /// It lies in a folder that the driver makes for the embedded headers.
+    is_embedded: bool,
+}
+
+impl Location {
+    pub fn on_disk(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), is_embedded: false }
+    }
+
+    pub fn folder(&self) -> Self {
+        let bytes = self.path.as_os_str().as_bytes();
+        let slash = bytes.iter().rposition(|&byte| byte == b'/');
+        Self { path: path(slash.map_or(b".", |slash| &bytes[..slash.max(1)])).into(), ..*self }
+    }
+}
+
+/// What makes two names the same file or folder.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Identity {
+    Inode(u64, u64),
+    Embedded(PathBuf),
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        Self::Inode(metadata.dev(), metadata.ino())
+    }
+}
+
+pub struct Found {
+    pub location: Location,
+    pub identity: Identity,
+    /// The text of an embedded header.
+    pub text: Option<Bytes>,
+    /// The folder at which an `#include_next` in this file starts, if it was found in one of the search.
+    pub next: Option<usize>,
+}
+
+pub struct Search<'a> {
+    /// Where relative paths start.
+    pub current: &'a Path,
+    /// The same, as an absolute path.
+    root: PathBuf,
+    /// The folders that the options name.
+    pub given: Vec<Location>,
+    folders: Vec<Location>,
+    /// How many of the first folders serve only names in quotes.
+    for_quotes: usize,
+    embedded: HashMap<PathBuf, Bytes>,
+    /// The program's source and the embedded headers lie in the current folder.
+    is_overlaid: bool,
+    has_system_folders: bool,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        arguments: &[Argument],
+        embedded: &[(Bytes, Bytes)],
+        dialect: &Dialect,
+        current: &'a Path,
+    ) -> Self {
+        let root = std::path::absolute(current).unwrap_or_else(|_| current.into());
+        // Of two embedded headers with one name, the specification asks for the first.
+        let embedded: HashMap<_, _> = embedded
+            .iter()
+            .rev()
+            .map(|(name, text)| (normalize(&root.join(path(name))).0, text.clone()))
+            .collect();
+        let is_overlaid = dialect.has_source_in_current_folder;
+        let given = |flag| arguments.iter().filter(move |argument| argument.flag == flag);
+        let [quoted, included, system, after] =
+            FOLDER_FLAGS.map(|flag| given(flag).map(|argument| Location::on_disk(path(&argument.value))));
+        let is_first = dialect.searches_current_folder_first;
+        let rest = (is_first.then(|| Location::on_disk(".")).into_iter().chain(included))
+            .chain((!is_first).then(|| Location::on_disk(&root)))
+            .chain(system)
+            .chain(SYSTEM_FOLDERS.iter().filter(|_| dialect.searches_system_folders).map(Location::on_disk))
+            .chain(after);
+
+        let mut folders = distinct(quoted, current);
+        let for_quotes = folders.len();
+        folders.extend(
+            (!is_overlaid && !embedded.is_empty()).then(|| Location { path: ".".into(), is_embedded: true }),
+        );
+        folders.extend(distinct(rest, current));
+        let given = FOLDER_FLAGS.into_iter().flat_map(given);
+        let given = distinct(given.map(|argument| Location::on_disk(path(&argument.value))), current);
+        Self {
+            current,
+            root,
+            given,
+            folders,
+            for_quotes,
+            embedded,
+            is_overlaid,
+            has_system_folders: dialect.searches_system_folders,
+        }
+    }
+
+    /// The folder that the driver takes the program's source to be in, if it is one of this machine's.
+    pub fn source_folder(&self) -> Option<Location> {
+        self.is_overlaid.then(|| Location::on_disk("."))
+    }
+
+    /// Whether a name may be that of a header of the driver's, and cannot be that of another file of the server's.
+    pub fn is_drivers_own(&self, name: &[u8]) -> bool {
+        let mut own = OPENCL_HEADERS.iter().chain(C_HEADERS.iter().filter(|_| !self.has_system_folders));
+        own.any(|own| own.as_bytes() == inside(name))
+    }
+
+    pub fn folder_count(&self) -> usize {
+        self.folders.len()
+    }
+
+    /// `name` has its quotes or angle brackets. `beside` is the including file's folder, and `next` is where
+    /// an `#include_next` in that file starts. An error is why the compiler could not have gone on.
+    pub fn find(
+        &self,
+        name: &[u8],
+        beside: Option<&Location>,
+        next: Option<usize>,
+        is_next: bool,
+    ) -> Result<Option<Found>, String> {
+        let (is_quoted, name) = (name[0] == b'"', path(inside(name)));
+        if name.is_absolute() {
+            return self.look_at(Location::on_disk(name), None);
+        }
+        // A file that is found beside another has the same place in the search.
+        let resumed = next.filter(|_| is_next);
+        let beside = beside.filter(|_| is_quoted && resumed.is_none()).map(|folder| (folder, next));
+        let first = resumed.unwrap_or(if is_quoted { 0 } else { self.for_quotes });
+        let listed = self.folders.iter().zip(1..).skip(first).map(|(folder, next)| (folder, Some(next)));
+        for (folder, next) in beside.into_iter().chain(listed) {
+            if let Some(found) = self.look_at(Location { path: folder.path.join(name), ..*folder }, next)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn look_at(&self, location: Location, next: Option<usize>) -> Result<Option<Found>, String> {
+        let may_be_embedded = location.is_embedded || self.is_overlaid || location.path.is_absolute();
+        if may_be_embedded && !self.embedded.is_empty() {
+            let key = normalize(&self.root.join(&location.path)).0;
+            if let Some(text) = self.embedded.get(&key) {
+                return Ok(Some(Found {
+                    location,
+                    identity: Identity::Embedded(key),
+                    text: Some(text.clone()),
+                    next,
+                }));
+            } else if location.is_embedded {
+                return Ok(None);
+            }
+        }
+        match self.current.join(&location.path).metadata() {
+            Ok(metadata) if metadata.is_dir() => Ok(None),
+            Ok(metadata) => Ok(Some(Found { location, identity: Identity::of(&metadata), text: None, next })),
+            Err(error)
+                if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(format!("{} cannot be opened: {error}", location.path.display())),
+        }
+    }
+
+    pub fn identify(&self, folder: &Location) -> Identity {
+        match self.current.join(&folder.path).metadata() {
+            Ok(metadata) if !folder.is_embedded => Identity::of(&metadata),
+            _ => Identity::Embedded(normalize(&self.root.join(&folder.path)).0),
+        }
+    }
+}
+
+/// The folders that exist, each at its first place only.
+fn distinct(folders: impl Iterator<Item = Location>, current: &Path) -> Vec<Location> {
+    let mut seen = HashSet::new();
+    let is_new = |folder: &Location| {
+        let metadata = current.join(&folder.path).metadata();
+        !folder.path.as_os_str().is_empty()
+            && metadata.is_ok_and(|it| it.is_dir() && seen.insert(Identity::of(&it)))
+    };
+    folders.filter(is_new).collect()
+}
+
+pub fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// A header's name without its quotes or angle brackets.
+pub fn inside(name: &[u8]) -> &[u8] {
+    &name[1..name.len() - 1]
+}
+
+/// An absolute path without `.` and `..`, as it is where there are no links, and the folders that it leaves.
+pub fn normalize(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+    let (mut normal, mut left) = (PathBuf::from("/"), Vec::new());
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => {
+                left.push(normal.clone());
+                normal.pop();
+            }
+            _ => {}
+        }
+    }
+    (normal, left)
+}
