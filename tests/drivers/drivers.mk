@@ -1,18 +1,73 @@
-# The targets that test other drivers and loaders.
+# The targets that test other drivers and loaders. tests/drivers/with.sh runs any command on one of them, and
+# tests/scenarios/left_out.c says which scenarios a driver cannot run, and why.
 
-.PHONY: test-drivers
+# `make test-on-rusticl` runs the scenarios on one of these, and ONLY=TEXT those whose names start so.
+IN_CI := pocl intel rusticl oclgrind intel-gpu
+IN_DEBIAN_13 := rocm rusticl-25
+ON_EACH := $(addprefix test-on-,$(IN_CI) $(IN_DEBIAN_13))
 
-# The scenarios on PoCL 7.1 and on Intel's runtime, which have SPIR-V, sub-groups, pipes and
-# device-side queues, and then with both on one server. It needs micromamba.
-test-drivers: $(DRIVERS)/pocl $(DRIVERS)/intel
-	@scripts/install-missing.sh driver headers
-	OCL_ICD_VENDORS=$(DRIVERS)/pocl/etc/OpenCL/vendors $(SUITE) scenario::
-	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors $(SUITE) scenario::
-	mkdir -p $(DRIVERS)/both && cp -L $(^:=/etc/OpenCL/vendors/*.icd) $(DRIVERS)/both
-	OCL_ICD_VENDORS=$(DRIVERS)/both $(SUITE) each_driver_has_its_own
+.PHONY: test-drivers test-debian-13-drivers test-two-drivers test-nvidia-loader $(ON_EACH)
 
+# The suite on driver $1. Cargo stays outside, since the driver may bring another /usr.
+suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/drivers/with.sh', '$1']" \
+  test --release --locked --workspace --test suite --
+
+# It needs micromamba, and Debian 12's packages.
+test-drivers: $(IN_CI:%=test-on-%) test-two-drivers test-nvidia-loader
+
+# These need Debian's mirror and a mount namespace, and unpack 1 GB.
+test-debian-13-drivers: $(IN_DEBIAN_13:%=test-on-%)
+
+$(ON_EACH): test-on-%: build $(DRIVERS)/%
+	@scripts/install-missing.sh headers
+	$(call suite_on,$*) scenario::$(ONLY)
+
+test-two-drivers: $(DRIVERS)/pocl-and-intel
+	@scripts/install-missing.sh headers
+	$(call suite_on,pocl-and-intel) each_driver_has_its_own
+
+# The client, its installation and the server all use this loader, with the machine's own driver.
+test-nvidia-loader: $(DRIVERS)/nvidia-loader
+	@scripts/install-missing.sh driver headers programs
+	for test in scenario::device scenario::a_kernel setup::a_users_installation setup::the_doctor_passes; do \
+	  $(call suite_on,nvidia-loader) $$test || exit; \
+	done
+
+# PoCL 7.1 and Intel's CPU runtime have SPIR-V, sub-groups, pipes and device-side queues.
 $(DRIVERS)/pocl:
 	$(CONDA) $@ pocl-cpu=7.1 pocl-remote=7.1
 
 $(DRIVERS)/intel:
 	$(CONDA) $@ intel-opencl-rt
+
+$(DRIVERS)/pocl-and-intel: $(DRIVERS)/pocl $(DRIVERS)/intel
+	mkdir -p $@/etc/OpenCL/vendors
+	cp -L $(^:=/etc/OpenCL/vendors/*.icd) $@/etc/OpenCL/vendors
+
+$(DRIVERS)/rusticl:
+	scripts/unpack-driver.sh $@ mesa-opencl-icd libRusticlOpenCL.so.1
+
+$(DRIVERS)/oclgrind:
+	scripts/unpack-driver.sh $@ oclgrind liboclgrind-rt-icd.so
+
+$(DRIVERS)/intel-gpu:
+	scripts/unpack-driver.sh $@ intel-opencl-icd libigdrcl.so
+
+$(DRIVERS)/nvidia-loader: | $(PYTHON)/installed
+	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $@ nvidia-cuda-opencl-cu12==12.9.19
+
+# The two drivers, the headers that ROCm's compiler reads, and the programs that the suite runs.
+$(DRIVERS)/debian-13:
+	scripts/unpack-debian.sh $@ trixie mesa-opencl-icd rocm-opencl-icd libclang-common-17-dev \
+	  bash dash coreutils util-linux mount grep sed findutils gcc libc6-dev ocl-icd-opencl-dev clinfo
+
+$(DRIVERS)/rusticl-25: | $(DRIVERS)/debian-13
+	mkdir -p $@/etc/OpenCL/vendors
+	echo libRusticlOpenCL.so.1 >$@/etc/OpenCL/vendors/rusticl.icd
+
+$(DRIVERS)/rocm: tests/drivers/offline.c | $(DRIVERS)/debian-13
+	@scripts/install-missing.sh headers
+	mkdir -p $@/etc/OpenCL/vendors
+	$(CC) -shared -fPIC $< -o $@/liboffline.so
+	echo $@/liboffline.so >$@/etc/OpenCL/vendors/rocm.icd
+	touch $@

@@ -165,7 +165,7 @@ SCENARIO(every_kind_of_map_shows_and_takes_the_right_bytes) {
     unsigned char *view =
         MAKE(clEnqueueMapBuffer, queue, buffer, CL_FALSE, kinds[i / 2], offset, size, 0, NULL, &mapped);
     OK(clWaitForEvents(1, &mapped));
-    EXPECT(INFO(clGetMemObjectInfo, buffer, CL_MEM_MAP_COUNT), 1);
+    SPECIFIED(INFO(clGetMemObjectInfo, buffer, CL_MEM_MAP_COUNT), 1);
     if (kinds[i / 2] != CL_MAP_WRITE_INVALIDATE_REGION) SAME(digest(view, size));
     if (kinds[i / 2] != CL_MAP_READ)
       memset(view, (int)i, kinds[i / 2] == CL_MAP_WRITE_INVALIDATE_REGION ? size : size / 2);
@@ -225,7 +225,7 @@ SCENARIO(fills_and_migrations_keep_their_order) {
     OK(clEnqueueMigrateMemObjects(queue, 1, &buffer, size % 3 == 1 ? CL_MIGRATE_MEM_OBJECT_HOST : 0, ALONE));
     SAME(contents(buffer));
   }
-  EXPECT(clEnqueueMigrateMemObjects(queue, 1, &buffer, 64, ALONE), CL_INVALID_VALUE);
+  SPECIFIED(clEnqueueMigrateMemObjects(queue, 1, &buffer, 64, ALONE), CL_INVALID_VALUE);
   free(pattern);
 }
 

@@ -67,7 +67,8 @@ SCENARIO(devices_are_found_by_type) {
   for (size_t i = 0; i < COUNT(types); i++) {
     cl_uint count = 0;
     SAME(clGetDeviceIDs(platform, types[i], 0, NULL, &count));
-    SAME(count);
+    // Intel's GPU runtime counts every device as the default one.
+    SAME(types[i] == CL_DEVICE_TYPE_DEFAULT ? count > 0 : count);
     SAME(CODE(clCreateContextFromType, properties, types[i], NULL, NULL));
   }
   SPECIFIED(clGetDeviceIDs(platform, 0, 1, &device, NULL), CL_INVALID_DEVICE_TYPE);

@@ -171,8 +171,8 @@ SCENARIO(profiling_times_are_in_order_and_cover_a_whole_transfer) {
   }
   OK(launch(queue, kernel, 1, 0, NULL, &untimed));
   OK(clFinish(queue));
-  EXPECT(clGetEventProfilingInfo(untimed, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL),
-         CL_PROFILING_INFO_NOT_AVAILABLE);
+  SPECIFIED(clGetEventProfilingInfo(untimed, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL),
+            CL_PROFILING_INFO_NOT_AVAILABLE);
   free(host);
 }
 
@@ -180,7 +180,7 @@ SCENARIO(profiling_needs_a_queue_that_asks_for_it) {
   cl_event event;
   OK(clEnqueueFillBuffer(queue, zeroed(4), "x", 1, 0, 4, 0, NULL, &event));
   OK(clFinish(queue));
-  EXPECT(clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, 8, &(cl_ulong){0}, NULL),
-         CL_PROFILING_INFO_NOT_AVAILABLE);
+  SPECIFIED(clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, 8, &(cl_ulong){0}, NULL),
+            CL_PROFILING_INFO_NOT_AVAILABLE);
   EXPECT(INFO(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES), 0);
 }

@@ -139,7 +139,9 @@ SCENARIO(kernel_queries_give_the_drivers_answers) {
   SAME(INFO(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS));
   SAME(INFO(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME));
   SAME(INFO(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_WORK_GROUP_SIZE));
-  SAME(INFO(clGetKernelWorkGroupInfo, kernel, NULL, CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE));
+  SAME(INFO(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE));
+  SPECIFIED(INFO(clGetKernelWorkGroupInfo, kernel, NULL, CL_KERNEL_WORK_GROUP_SIZE),
+            INFO(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_WORK_GROUP_SIZE));
   SAME(clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_GLOBAL_WORK_SIZE, sizeof text, text, NULL));
   for (size_t size = 0; size <= 2048; size += 1024) {
     if (size) OK(clSetKernelArg(kernel, 2, size, NULL));

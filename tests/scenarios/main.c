@@ -13,7 +13,7 @@ static struct entry {
   void (*run)(void);
   bool (*possible)(void);
   bool compared;
-} entries[256];
+} entries[1024];
 static size_t enrolled;
 
 void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool compared) {
@@ -43,7 +43,9 @@ int main(int argc, char **argv) {
   parameter = argc > 2 ? atol(argv[2]) : 0;
   bool lists = !strcmp(argv[1], "--list");
   for (const struct entry *entry = entries; entry < entries + enrolled; entry++) {
-    if (lists && entry->compared) printf("%s %d\n", entry->name, !entry->possible || entry->possible());
+    if (lists && entry->compared)
+      printf("%s %d\n", entry->name,
+             !reason_to_leave_out(entry->name) && (!entry->possible || entry->possible()));
     if (strcmp(argv[1], entry->name)) continue;
     context = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
     queue = queue_with(0);

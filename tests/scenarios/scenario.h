@@ -46,6 +46,9 @@ void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool com
 // A program for a test that does more than compare.
 #define PROGRAM(name) ENROL(name, NULL, false)
 
+// Why a scenario cannot run on the driver that TEST_DRIVER names, or null.
+const char *reason_to_leave_out(const char *scenario);
+
 void expect(long got, long wanted, const char *what, const char *file, int line);
 #define EXPECT(value, wanted) expect((long)(value), (long)(wanted), #value, __FILE__, __LINE__)
 #define REQUIRE(condition) EXPECT(!!(condition), 1)

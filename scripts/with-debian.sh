@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Usage: with-debian.sh FOLDER COMMAND...
+#
+# Runs a command with the /usr that unpack-debian.sh has left in FOLDER, in a mount namespace of its own.
+set -euo pipefail
+
+as_root=()
+[ "$(id -u)" = 0 ] || as_root=(--map-root-user)
+# Without CARGO the suite does not try to build, which it could not do there.
+# shellcheck disable=SC2016 # The inner shell expands these.
+exec env -u CARGO unshare "${as_root[@]}" --mount sh -ec 'mount --bind "$0/usr" /usr; exec "$@"' "$@"
