@@ -22,6 +22,9 @@ pub struct Quirks {
     /// Intel's GPU runtime lists a program's kernels only from its first device, so it lists none after a build
     /// for other devices alone. It still makes each kernel by name.
     pub lists_first_devices_kernels: bool,
+    /// Oclgrind finds a call of an undefined function only when it makes the kernel. `clCreateKernel` then
+    /// fails, but `clCreateKernelsInProgram` gives an object that crashes when it is used.
+    pub lists_broken_kernels: bool,
 }
 
 impl Quirks {
@@ -39,7 +42,9 @@ impl Quirks {
             Self { withholds_argument_info: true, ..none }
         } else if version.contains(" NEO") {
             Self { lists_first_devices_kernels: true, ..none }
-        } else if ["rusticl", "Oclgrind"].contains(&platform_name) {
+        } else if platform_name == "Oclgrind" {
+            Self { offers_unbuilt_binaries: true, lists_broken_kernels: true, ..none }
+        } else if platform_name == "rusticl" {
             Self { offers_unbuilt_binaries: true, ..none }
         } else {
             none

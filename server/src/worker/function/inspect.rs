@@ -51,6 +51,9 @@ pub fn inspect(program: &Arc<Program>, context: &Context, state: &mut ProgramSta
             Err(CL_INVALID_PROGRAM_EXECUTABLE)
         }
         Some(names) => names.iter().map(|name| Kernel::new(program, name.as_bytes())).collect(),
+        None if driver.quirks.lists_broken_kernels => info.get(CL_PROGRAM_KERNEL_NAMES).map(|names| {
+            split(&names).iter().filter_map(|name| Kernel::new(program, name.as_bytes()).ok()).collect()
+        }),
         None => Kernel::all(program),
     };
     state.info = Some(info);
@@ -77,8 +80,11 @@ fn names_if_unlisted(program: &Program, context: &Context, builds: &[Build]) -> 
     let (device, binary) = ([builds[place].device.clone()], program.binaries().ok()?.into_iter().nth(place)?);
     let copy = Program::from_binaries(context, &device, &[binary.into()], &mut Vec::new()).ok()?;
     copy.build(&device, None).ok()?;
-    let names = copy.info(CL_PROGRAM_KERNEL_NAMES).ok()?;
-    Some(String::from_utf8_lossy(until_nul(&names)).split_terminator(';').map(String::from).collect())
+    copy.info(CL_PROGRAM_KERNEL_NAMES).ok().map(|names| split(&names))
+}
+
+fn split(names: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(until_nul(names)).split_terminator(';').map(String::from).collect()
 }
 
 fn describe(
