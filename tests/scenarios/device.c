@@ -41,7 +41,7 @@ SCENARIO(names_and_versions_fit_the_arrays_that_programs_use) {
   printf("%.63s\n", text);
   EXPECT(clGetDeviceInfo(device, CL_DEVICE_NAME, size - 1, text, NULL), CL_INVALID_VALUE);
   OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, remote ? 64 : sizeof text, text, NULL));
-  printf("%.8s\n", text);
+  printf("%.7s\n", text);
   OK(clGetPlatformInfo(platform, CL_PLATFORM_VERSION, remote ? 64 : sizeof text, text, NULL));
   REQUIRE(sscanf(text, "OpenCL %d.%d%n", &major, &minor, &used) == 2 && text[used] == ' ');
   OK(clGetDeviceInfo(device, CL_DEVICE_VERSION, remote ? 43 : sizeof text, text, NULL));

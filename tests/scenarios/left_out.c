@@ -8,8 +8,10 @@ static const struct {
     {"rusticl", "It crashes or hangs on these uses of a user event",
      "a_write_that_waits_for_a_user_event_takes_the_later_bytes "
      "a_callback_may_set_a_user_event_and_release_events"},
-    {"rusticl", "Its profiling times are not in order",
-     "profiling_times_are_in_order_and_cover_a_whole_transfer"},
+    {"rusticl", "Its profiling gives no real times",
+     "profiling_times_are_in_order_and_cover_a_whole_transfer "
+     "held_commands_of_each_kind_were_queued_when_they_were_enqueued"},
+    {"rusticl", "It has no default device", "devices_are_found_by_type"},
     {"rusticl", "It refuses a structure of the right size", "arguments_of_every_kind_arrive"},
     {"rusticl", "It aborts on a binary that is not its own", "a_foreign_binary_is_refused"},
     {"rusticl", "It has no out-of-order queues",
