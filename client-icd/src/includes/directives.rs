@@ -88,11 +88,11 @@ impl Scanner<'_> {
         match self.lexer.token() {
             Some((Kind::Hash, hash)) => self.directive(hash.start),
             Some((Kind::Identifier, word))
-                if word.len() == 7 && self.lexer.spelling(word.clone()) == b"_Pragma" =>
+                if word.len() == "_Pragma".len()
+                    && self.lexer.spelling(word.clone()) == b"_Pragma"
+                    && ["(", "\"once\"", ")"].iter().all(|wanted| self.next_is(wanted)) =>
             {
-                if ["(", "\"once\"", ")"].iter().all(|wanted| self.next_is(wanted)) {
-                    self.add(word.start, Role::Once);
-                }
+                self.add(word.start, Role::Once);
             }
             _ => {}
         }
