@@ -11,6 +11,8 @@ static const struct {
     {"rusticl", "Its profiling gives no real times",
      "profiling_times_are_in_order_and_cover_a_whole_transfer "
      "held_commands_of_each_kind_were_queued_when_they_were_enqueued"},
+    {"rusticl", "It crashes on one of these options",
+     "headers_folders_and_macros_are_split_as_the_driver_splits_them"},
     {"rusticl", "It has no default device", "devices_are_found_by_type"},
     {"rusticl", "It refuses a structure of the right size", "arguments_of_every_kind_arrive"},
     {"rusticl", "It aborts on a binary that is not its own", "a_foreign_binary_is_refused"},
@@ -38,6 +40,9 @@ static const struct {
      "the_drivers_messages_reach_a_contexts_callback"},
     {"oclgrind", "It ignores the pitches of a new image's contents",
      "images_of_every_type_are_made_written_filled_and_copied"},
+    {"oclgrind", "It interprets kernels, and these run ten million loops",
+     "a_late_destructor_callback_follows_commands_that_have_no_events "
+     "a_context_outlives_the_commands_of_its_released_queues"},
     {"oclgrind", "It is not thread-safe", "any_thread_may_make_any_call"},
     {"oclgrind", "It accepts wrong arguments, or gives other errors than the specification",
      "wrong_buffers_and_ranges_are_refused objects_of_another_context_are_refused "
