@@ -11,13 +11,15 @@ static const struct {
     {"rusticl", "Its profiling gives no real times",
      "profiling_times_are_in_order_and_cover_a_whole_transfer "
      "held_commands_of_each_kind_were_queued_when_they_were_enqueued"},
-    {"rusticl", "It crashes on one of these options",
+    {"rusticl", "A marker is often not complete after it was waited for",
+     "the_markers_and_barriers_of_opencl_1_1_work"},
+    {"rusticl rusticl-25", "It crashes on one of these options",
      "headers_folders_and_macros_are_split_as_the_driver_splits_them"},
     {"rusticl", "It has no default device", "devices_are_found_by_type"},
     {"rusticl", "It refuses a structure of the right size", "arguments_of_every_kind_arrive"},
     {"rusticl", "It aborts on a binary that is not its own", "a_foreign_binary_is_refused"},
     {"rusticl", "It has no out-of-order queues",
-     "a_blocking_write_on_one_queue_is_seen_on_another "
+     "a_blocking_write_on_one_queue_is_seen_on_another random_commands_on_several_queues_agree_with_a_model "
      "an_out_of_order_queue_runs_past_a_held_command_but_not_past_a_barrier"},
     {"rusticl rusticl-25", "It crashes", "a_mapped_image_has_the_pitches_that_it_reports"},
     {"rusticl rusticl-25", "It accepts a work-group that is too large",
