@@ -12,12 +12,12 @@ use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
-use telecl_proto::{ClResult, check, ensure};
+use telecl_proto::{ClResult, check};
 
 use super::usage::{End, Stretch};
 use super::{Context, Job, Traffic};
 use crate::session::{Aftermath, Completion, Direction, Pending, Session};
-use crate::{stats, trace};
+use crate::{guest, stats, trace};
 
 /// A queue on the server, and what the client knows of its progress.
 pub(super) struct Stream {
@@ -98,7 +98,10 @@ impl Stream {
         let writes = reach.writes();
         let using = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
         waits.retain(|wait| !wait.has_completed());
-        ensure(waits.len() < WAIT_LIST, CL_OUT_OF_HOST_MEMORY)?;
+        if waits.len() >= WAIT_LIST {
+            guest::warn(format_args!("a command may wait for fewer than {WAIT_LIST} unfinished events"));
+            return Err(CL_OUT_OF_HOST_MEMORY);
+        }
         traffic.spare(&memory);
 
         let mut early_writes = context.early_writes.lock();
