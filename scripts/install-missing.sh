@@ -30,6 +30,8 @@ for wanted in "$@"; do
       ;;
     programs)
       need_program clinfo && need_program ffmpeg
+      # PoCL's package brings one with its version in its name.
+      compgen -c clang | grep -Ex 'clang(-[0-9]+)?' >/dev/null || need "clang, to compare with its preprocessor" clang
       command -v ip >/dev/null || need "ip, for the tests across namespaces" iproute2
       PATH=$PATH:/usr/sbin command -v dnsmasq >/dev/null || need "dnsmasq, for the tests of discovery" dnsmasq-base
       ;;

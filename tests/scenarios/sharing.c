@@ -126,16 +126,6 @@ PROGRAM(new_memory_is_blank) {
   EXPECT(memcmp(bytes, zeros, 64 * 64 * 16), 0);
 }
 
-// The macro keeps the client from sending the file, so it is the server's compiler that looks for it.
-PROGRAM(include_a_file_of_the_server) {
-  static char source[8192], log[1 << 16];
-  snprintf(source, sizeof source, "#define FILE \"%s\"\n#include FILE\nkernel void k() {}", getenv("TARGET"));
-  cl_program program = program_of(source);
-  EXPECT(clBuildProgram(program, 0, NULL, "", NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
-  OK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL));
-  puts(log);
-}
-
 // A kernel on a CPU is native code. This one makes the system call that SYSTEM_CALL describes: its number
 // and up to six arguments, each a number or else a string, and prints the result. `;` starts another, in
 // which `$` is the result of the first.

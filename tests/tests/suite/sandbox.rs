@@ -3,8 +3,11 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{BuildProgram, CreateProgram, Id, create_program};
 use telecl_tests::{Dialogue, Server, Transport, compile, eventually, repository, run};
 
+use crate::protocol::Bare;
 use crate::{World, holding, telecld, tests};
 
 tests! {
@@ -82,17 +85,21 @@ fn the_operating_system_backs_a_memory_quota_on_a_cpu(world: &World) -> Result<(
     Ok(())
 }
 
-fn an_include_reads_no_file_of_the_servers(world: &World) -> Result<()> {
-    for config in ["", "no_sandbox = true"] {
-        let server = Server::configured(Transport::Tls, config)?;
-        let mut command = world.remote(&server.url, "include_a_file_of_the_server");
-        let log = run(command.env("TARGET", server.state().join("authority.pem")))?.success()?.stdout;
-        // A compiler that has read the file complains of its first line.
-        ensure!(
-            (log.contains("authority.pem:1") || log.contains("authority.pem(1")) != config.is_empty(),
-            "{log}"
-        );
-        ensure!(!config.is_empty() || !log.contains("BEGIN"), "{log}");
+/// TeleCL's own library never has a compiler look for a file of the server's, but another client may.
+fn an_include_reads_no_file_of_the_servers(_: &World) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for (config, code) in [("", opencl_sys::CL_BUILD_PROGRAM_FAILURE), ("no_sandbox = true", 0)] {
+        let server = Server::configured(Transport::Insecure, config)?;
+        let secret = server.state().join("secret.h");
+        fs::write(&secret, "kernel void k() {}")?;
+        let built = runtime.block_on(async {
+            let (mut bare, program) = (Bare::open(&server, None).await?, Some(Id::mint()));
+            let origin = Some(create_program::Origin::Source(format!("#include {secret:?}").into()));
+            let create = CreateProgram { id: program, context: bare.context, origin, ..Default::default() };
+            bare.post(Body::CreateProgram(create), 0).await?;
+            bare.call(Body::BuildProgram(BuildProgram { program, ..Default::default() })).await
+        })?;
+        assert_eq!(built, code, "with `{config}`");
     }
     Ok(())
 }
