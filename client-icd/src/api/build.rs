@@ -87,7 +87,7 @@ fn command(
         source: if let Origin::Source(source) = &program.origin { source.clone() } else { Bytes::new() },
         embedded: &embedded,
         options: request.options.as_deref().unwrap_or_default(),
-        dialect: None,
+        dialect: program.devices.first().and_then(|device| device.platform.dialect.as_ref()),
         current: Path::new("."),
     };
     let prepared = includes::prepare(build).map_err(|error| {

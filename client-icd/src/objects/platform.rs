@@ -6,7 +6,7 @@ use opencl_sys::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
-use telecl_proto::v1::{Answers, DeviceDescription, Id, PlatformDescription};
+use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescription};
 
 use super::handle::{self, object};
 use super::{Handle, Object};
@@ -27,6 +27,8 @@ pub struct Platform {
     handle: Handle,
     host: Arc<Host>,
     pub info: Answers,
+    /// How its driver finds headers, if the server says.
+    pub dialect: Option<Dialect>,
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
 }
@@ -61,6 +63,7 @@ impl Platform {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             host: host.clone(),
             info,
+            dialect: description.dialect,
             default_device: description.default_device,
             devices: OnceLock::new(),
         });

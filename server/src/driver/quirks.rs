@@ -3,6 +3,8 @@
 //! Only this module tells one driver from another. An unknown driver gets the defaults, which assume no more
 //! than the specification promises. A precaution that costs nothing on other drivers needs no entry here.
 
+mod dialect;
+
 use opencl_sys::*;
 use telecl_proto::v1::Answers;
 

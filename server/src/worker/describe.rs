@@ -29,6 +29,7 @@ pub fn platforms(platforms: &[Platform]) -> Vec<PlatformDescription> {
             id: Some(Id::from(id)),
             info: Some(platform.info.clone()),
             default_device: devices[platform.default_device].id,
+            dialect: Some(platform.dialect()),
             devices,
         }
     };
