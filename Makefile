@@ -68,7 +68,7 @@ lint: $(PYTHON)/installed
 	$(CARGO) clippy --locked --workspace --all-features -- -D warnings
 	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
-	shellcheck --external-sources .ci/run scripts/*.sh tests/deploy/*.sh deploy/debian/*/p*
+	shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh deploy/debian/*/p*
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
 	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
 
