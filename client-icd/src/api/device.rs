@@ -31,8 +31,13 @@ pub fn of_type(platform: &Platform, wanted: u64) -> ClResult<Vec<Arc<Device>>> {
     Ok(devices)
 }
 
-pub fn info(device: &Device, name: u32) -> Info {
+/// `room` is the most bytes that the program can take.
+pub fn info(device: &Device, name: u32, room: usize) -> Info {
     match name {
+        // AMD's driver leaves out the largest free block for a program that has room only for the total.
+        CL_DEVICE_GLOBAL_FREE_MEMORY_AMD if room < 2 * size_of::<usize>() => {
+            device.info.get(name).map(|sizes| sizes.slice(..sizes.len().min(size_of::<usize>())))
+        }
         CL_DEVICE_PLATFORM => info::handle(&device.platform),
         CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
         CL_DEVICE_REFERENCE_COUNT => info::references(device),

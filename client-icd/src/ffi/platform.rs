@@ -51,8 +51,6 @@ unsafe fn partition_properties(list: *const cl_device_partition_property) -> ClR
     Ok((0..=last).map(word).chain([0]).collect())
 }
 
-query!(clGetDeviceInfo, device::info);
-
 calls!(
     fn clGetPlatformIDs(room: cl_uint, out: *mut cl_platform_id, count: *mut cl_uint) {
         super::dispatch::install();
@@ -69,6 +67,17 @@ calls!(
         size_out: *mut usize,
     ) {
         answer(platform_or_first(platform)?.info.get(name), size, value, size_out)
+    }
+
+    fn clGetDeviceInfo(
+        device: cl_device_id,
+        name: cl_uint,
+        size: usize,
+        value: *mut c_void,
+        size_out: *mut usize,
+    ) {
+        let room = if value.is_null() { usize::MAX } else { size };
+        answer(device::info(&*get(device)?, name, room), size, value, size_out)
     }
 
     fn clGetDeviceIDs(

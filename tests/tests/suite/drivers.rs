@@ -47,7 +47,3 @@ fn vendors_extensions_are_advertised_only_as_far_as_they_are_true(world: &World)
     assert!(shown(&unlimited)?.ends_with("free MiB 256 32\n"));
     Ok(())
 }
-
-pub fn is_left_out(_test: &str) -> bool {
-    false
-}

@@ -217,7 +217,6 @@ fn main() -> Result<ExitCode> {
         let world = world.clone();
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
         let reasons_to_ignore = [
-            drivers::is_left_out,
             faults::is_forbidden,
             programs::is_left_out,
             real_programs::is_left_out,
