@@ -6,6 +6,7 @@ Device device;
 
 #define POCL "The pocl project"
 #define POCL_3 POCL " 3."
+#define POCL_5 POCL " 5."
 #define POCL_7 POCL " 7."
 // The versions of this runtime start with a year.
 #define INTEL_CPU "Intel(R) Corporation 20"
@@ -27,6 +28,8 @@ static const struct {
     {POCL_3, "image+SUB_BUFFER", "it gives CL_INVALID_MEM_OBJECT"},
     {POCL_3, "copy_rect+SUB_BUFFER", "it crashes"},
     {POCL_3, "IN_DESTRUCTOR+SUB_BUFFER", "the callback runs before the commands on the sub-buffer"},
+    {POCL_5, "IMAGE_1D_BUFFER", "a fill or a copy to a buffer crashes"},
+    {POCL_5, "SUB_BUFFER", "a copy from an image or of a rectangle crashes"},
     {POCL_7, "SUB_BUFFER",
      "a released sub-buffer is not deleted while its parent has a held command, or PoCL aborts on a lock"},
     {INTEL_CPU, "BLOCKING_COMPLETES",
