@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::answers::until_nul;
+use telecl_proto::answers::{number, until_nul};
 use telecl_proto::v1::{Answers, BuildState, KernelDescription, ProgramState};
 use telecl_proto::{ClResult, ensure, queries};
 
@@ -36,7 +36,12 @@ pub fn inspect(program: &Arc<Program>, context: &Context, state: &mut ProgramSta
     let signatures = has_executable.map(|()| signatures(program, driver)).unwrap_or_default();
     let names = match ptx::names_if_too_long(&signatures) {
         Some(names) => Some(names.into_iter().map(String::from).collect()),
-        None => names_if_unlisted(program, context, &builds),
+        None => names_if_unlisted(program, context, &builds).or_else(|| {
+            // NVIDIA's driver crashes if it is asked to list the kernels of a program that has none.
+            let count = has_executable.and(driver.knows_query(CL_PROGRAM_NUM_KERNELS));
+            let count = count.and_then(|()| program.info(CL_PROGRAM_NUM_KERNELS));
+            count.is_ok_and(|count| number(&count) == 0).then(Vec::new)
+        }),
     };
     let info = Answers::collect(queries::PROGRAM, |name| {
         driver.knows_query(name).and(has_executable)?;
