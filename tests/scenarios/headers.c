@@ -205,6 +205,7 @@ SCENARIO(headers_of_one_name_are_chosen_in_the_drivers_order) {
   EXPECT(marker_of("#include <quotes.h>", "-I first -I second"), 3);
   SAME(marker_with_embedded("#include <n.h>", "n.h", "#error marker_5\n"));
   SAME(marker_with_embedded("#include \"n.h\"", "n.h", "#error marker_5\n"));
+  SAME(marker_with_embedded("#include <here.h>", "here.h", "#error marker_5\n"));
   SAME(marker_with_embedded("#include <in/e.h>", "in/e.h", "#include \"n.h\"\n"));
   save_text("first/next.h", "#include_next <next.h>\n");
   save_marker("second/next.h", 6);

@@ -85,7 +85,8 @@ pub struct Search<'a> {
     /// How many of the first folders serve only names in quotes.
     for_quotes: usize,
     embedded: HashMap<PathBuf, Bytes>,
-    /// The program's source and the embedded headers lie in the current folder.
+    has_source_in_current_folder: bool,
+    /// The embedded headers lie in the current folder.
     is_overlaid: bool,
     has_system_folders: bool,
 }
@@ -104,7 +105,8 @@ impl<'a> Search<'a> {
             .rev()
             .map(|(name, text)| (normalize(&root.join(path(name))).0, text.clone()))
             .collect();
-        let is_overlaid = dialect.has_source_in_current_folder;
+        let is_last = dialect.searches_embedded_headers_last;
+        let is_overlaid = dialect.has_source_in_current_folder && !is_last;
         let given = |flag| arguments.iter().filter(move |argument| argument.flag == flag);
         let [quoted, included, system, after] =
             FOLDER_FLAGS.map(|flag| given(flag).map(|argument| Location::on_disk(path(&argument.value))));
@@ -117,10 +119,11 @@ impl<'a> Search<'a> {
 
         let mut folders = distinct(quoted, current);
         let for_quotes = folders.len();
-        folders.extend(
-            (!is_overlaid && !embedded.is_empty()).then(|| Location { path: ".".into(), is_embedded: true }),
-        );
         folders.extend(distinct(rest, current));
+        if !is_overlaid && !embedded.is_empty() {
+            let place = if is_last { folders.len() } else { for_quotes };
+            folders.insert(place, Location { path: ".".into(), is_embedded: true });
+        }
         let given = FOLDER_FLAGS.into_iter().flat_map(given);
         let given = distinct(given.map(|argument| Location::on_disk(path(&argument.value))), current);
         Self {
@@ -130,6 +133,7 @@ impl<'a> Search<'a> {
             folders,
             for_quotes,
             embedded,
+            has_source_in_current_folder: dialect.has_source_in_current_folder,
             is_overlaid,
             has_system_folders: dialect.searches_system_folders,
         }
@@ -137,7 +141,7 @@ impl<'a> Search<'a> {
 
     /// The folder that the driver takes the program's source to be in, if it is one of this machine's.
     pub fn source_folder(&self) -> Option<Location> {
-        self.is_overlaid.then(|| Location::on_disk("."))
+        self.has_source_in_current_folder.then(|| Location::on_disk("."))
     }
 
     /// Whether a name may be that of a header of the driver's, and cannot be that of another file of the server's.

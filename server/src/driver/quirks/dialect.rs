@@ -25,6 +25,7 @@ impl Platform {
                 searches_current_folder_first: true,
                 has_source_in_current_folder: true,
                 searches_system_folders: true,
+                searches_embedded_headers_last: false,
             }
         } else if name.starts_with("Intel") {
             // Intel's runtimes share a compiler that lays the source and the embedded headers over the current
@@ -36,9 +37,9 @@ impl Platform {
                 searches_system_folders: true,
                 ..specified
             }
-        } else if name == "rusticl" {
-            // Rusticl gives clang the source under a relative name.
-            Dialect { has_source_in_current_folder: true, ..specified }
+        } else if name == "rusticl" || name == "Oclgrind" {
+            // Both give clang the source under a relative name, and add the embedded headers' folder last.
+            Dialect { has_source_in_current_folder: true, searches_embedded_headers_last: true, ..specified }
         } else {
             specified
         }
