@@ -89,12 +89,15 @@ SCENARIO(a_held_unmap_outlives_its_host_memory) {
 }
 
 SCENARIO(reading_stores_nothing_in_a_table_that_has_not_changed) {
+  // NVIDIA's driver does store there.
+  if (!remote) return;
   for (size_t size = 8 * KIB; size <= MIB; size *= 128) {
     unsigned char *table = memcpy(pages(size), random_bytes(size), size);
+    uint32_t expected = digest(table, size);
     OK(mprotect(table, size, PROT_READ));
     cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, size, table);
     void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, size, ALONE);
-    SAME(digest(mapped, size));
+    EXPECT(digest(mapped, size), expected);
     OK(clEnqueueUnmapMemObject(queue, buffer, mapped, ALONE));
     OK(clFinish(queue));
   }
