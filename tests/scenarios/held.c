@@ -50,6 +50,9 @@ static void check_times_of_held_commands(cl_command_queue_properties flags) {
 
   for (size_t i = 0; remote && i < COUNT(held); i++) {
     const cl_ulong queued = time_of(held[i], CL_PROFILING_COMMAND_QUEUED);
+    // NVIDIA's driver gives no times for a marker that has nothing to wait for.
+    cl_command_type type = (cl_command_type)INFO(clGetEventInfo, held[i], CL_EVENT_COMMAND_TYPE);
+    if (!queued && (type == CL_COMMAND_MARKER || type == CL_COMMAND_BARRIER)) continue;
     REQUIRE(queued >= time_of(earlier, CL_PROFILING_COMMAND_QUEUED));
     REQUIRE(queued + HOLD_NANOSECONDS / 2 <= time_of(held[i], CL_PROFILING_COMMAND_START));
     for (cl_profiling_info name = CL_PROFILING_COMMAND_QUEUED; name < CL_PROFILING_COMMAND_END; name++)
