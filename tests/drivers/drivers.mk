@@ -12,8 +12,11 @@ ON_EACH := $(addprefix test-on-,$(IN_CI) $(IN_DEBIAN_13))
 suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/drivers/with.sh', '$1']" \
   test --release --locked --workspace --test suite --
 
-# It needs micromamba, and Debian 12's packages.
-test-drivers: $(IN_CI:%=test-on-%) test-two-drivers test-nvidia-loader
+# It needs micromamba. Three of the drivers are Debian 12's, which other systems lack or have in other versions.
+NOT_HERE := $(if $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release),,rusticl oclgrind intel-gpu)
+
+test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_CI))) test-two-drivers test-nvidia-loader
+	@$(if $(NOT_HERE),echo "Not run since this is not Debian 12: $(NOT_HERE)." >&2)
 
 # These need Debian's mirror and a mount namespace, and unpack 1 GB.
 test-debian-13-drivers: $(IN_DEBIAN_13:%=test-on-%)
