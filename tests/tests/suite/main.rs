@@ -156,6 +156,9 @@ fn vendors_with_telecl() -> Result<TempDir> {
 fn needs_what_is_missing(test: &str) -> bool {
     let works = |command: &mut Command| run(command).is_ok_and(|output| output.succeeded());
     (test.contains("namespace") && !works(direct("unshare").args(["-rnm", "true"])))
+        || (test.contains("field::")
+            && test.contains("namespace")
+            && !works(direct("unshare").args(["-rmpfC", "--mount-proc", "true"])))
         || (test.contains("on_a_cpu")
             && !works(direct("sh").args(["-c", "clinfo --raw | grep -q 'DEVICE_TYPE .*CPU'"])))
 }
