@@ -8,10 +8,10 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
-use tempfile::TempDir;
 
 use crate::state::StateDir;
 
@@ -28,7 +28,7 @@ const PROBE_BYTES: usize = 1 << 20;
 
 /// The front's hold on a worker's scratch folder, which is removed when this is dropped.
 pub struct Scratch {
-    folder: TempDir,
+    folder: PathBuf,
     /// Shows other servers of the same state directory that it is in use.
     _lock: File,
 }
@@ -40,11 +40,11 @@ impl Scratch {
         // Where the file system has no locks, `sweep` removes nothing.
         let _ = lock.try_lock();
         symlink(cache, link_in(folder.path()))?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder: folder.keep(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        &self.folder
     }
 
     /// Removes those that a killed server has left.
@@ -57,10 +57,23 @@ impl Scratch {
             fs::read_dir(state.path(SCRATCH)).into_iter().flatten().flatten().map(|entry| entry.path())
         {
             if File::open(&path).is_ok_and(|folder| is_old(&folder) && folder.try_lock().is_ok()) {
-                // Another server may be removing it too.
-                let _ = fs::remove_dir_all(path);
+                remove(&path);
             }
         }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.folder);
+    }
+}
+
+/// Removes a scratch folder. A failure is passed over, since another server may be removing it too.
+fn remove(scratch: &Path) {
+    if fs::remove_file(link_in(scratch)).and_then(|()| fs::remove_dir(scratch)).is_err() {
+        // A worker can nest folders so deeply that `remove_dir_all` would overflow this process's stack.
+        let _ = Command::new("rm").args(["-rf", "--"]).arg(scratch).stderr(Stdio::null()).status();
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::fs::{Mode, OFlags, mkdirat, open, openat};
 use telecl_tests::{Dialogue, Server, Transport, built, compile, direct, eventually, repository, run};
 
 use crate::{World, holding, says, telecld, tests};
@@ -14,6 +15,7 @@ tests! {
     a_worker_that_lacks_its_device_is_replaced_or_named
     a_cache_folder_may_be_removed_while_a_spare_waits
     a_cache_folder_may_be_removed_during_a_session
+    a_deep_tree_in_a_scratch_folder_is_removed
     a_full_disk_is_named_in_a_namespace
     a_memory_quota_is_named_once
     a_limit_is_named_once
@@ -44,6 +46,24 @@ fn proc_stays_readable_on_a_cpu_while_its_entries_are_reclaimed_in_a_namespace(w
     let opened: Vec<_> = output.stdout.lines().map(|result| !result.starts_with('-')).collect();
     assert_eq!(opened, files.map(|file| file != "uptime"));
     Ok(())
+}
+
+fn a_deep_tree_in_a_scratch_folder_is_removed(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let mut client = holding(world, &server.url)?;
+    let environment = fs::read_to_string(format!("/proc/{}/environ", server.workers()[0]))?;
+    let cache = environment.split('\0').find_map(|entry| entry.strip_prefix("HOME=")).map(Path::new);
+    let scratch = cache.and_then(Path::parent).expect("a worker has a home");
+    let mut folder = open(scratch, OFlags::DIRECTORY, Mode::empty())?;
+    for _ in 0..19_000 {
+        mkdirat(&folder, "d", Mode::RWXU)?;
+        folder = openat(&folder, "d", OFlags::DIRECTORY, Mode::empty())?;
+    }
+    drop(folder);
+    client.resume()?;
+    client.finish()?.success()?;
+    eventually("the folder was removed", || Ok(!scratch.exists()))?;
+    holding(world, &server.url).map(drop)
 }
 
 fn a_worker_that_lacks_its_device_is_replaced_or_named(world: &World) -> Result<()> {
