@@ -133,7 +133,9 @@ impl Bare {
             }
             let batch = self.notices.message().await?.context("the session has ended")?;
             self.acknowledged = self.acknowledged.max(batch.acknowledged);
-            self.heard.extend(batch.notices.into_iter().filter_map(|notice| notice.body));
+            let bodies = batch.notices.into_iter().filter_map(|notice| notice.body);
+            // A refusal is only a line for the user, ahead of the error itself.
+            self.heard.extend(bodies.filter(|body| !matches!(body, notice::Body::Refusal(_))));
         }
     }
 
