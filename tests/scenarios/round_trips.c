@@ -48,6 +48,14 @@ WORKLOAD(write_launch_read) {
   EXPECT(first_word(counter), 42);
 }
 
+WORKLOAD(write_on_another_queue_launch_wait) {
+  static cl_command_queue uploads;
+  uploads = uploads ? uploads : queue_with(0);
+  OK(clEnqueueWriteBuffer(uploads, counter, CL_TRUE, 0, 4, &(cl_uint){41}, ALONE));
+  add(counter, NULL, NULL);
+  OK(clFinish(queue));
+}
+
 WORKLOAD(launch_stream) {
   for (int i = 0; i < 2000; i++) add(counter, NULL, NULL);
   OK(clFinish(queue));

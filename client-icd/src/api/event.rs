@@ -19,7 +19,6 @@ pub fn set_user_status(event: &Event, status: i32) -> ClResult {
     ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
     // The commands that it lets go must see what the host has written until now.
     event.context.shadow.publish_for_gated()?;
-    event.context.await_early_writes()?;
     event.completion.set_by_user(status)
 }
 

@@ -109,13 +109,6 @@ impl Context {
         buffer.upgrade().filter(|buffer| address - start < buffer.size as u64)
     }
 
-    /// Waits for the early writes that a command which is held by a user event may touch.
-    pub fn await_early_writes(&self) -> ClResult {
-        let writes = self.early_writes.lock().awaited();
-        writes.iter().for_each(|write| write.hurry());
-        writes.iter().rev().try_for_each(|write| self.session.wait(|| write.has_ended()))
-    }
-
     /// Gives a new object its first contents.
     pub fn load(&self, job: Job) -> ClResult {
         self.loader()?.submit(self, job.blocking(true)).map(drop)

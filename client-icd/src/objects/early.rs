@@ -1,8 +1,7 @@
 //! Blocking writes that return before the device has their bytes.
 //!
-//! Such a write holds back every command that can touch its memory, so no program can tell. A later command
-//! gets the write in its wait list. A command that is already waiting can only be let go by a user event, so
-//! the call that sets one first waits for the writes that such a command may touch.
+//! No program can tell. A write returns early only if no unfinished command can touch its memory, since the worker
+//! may have run that command before the write arrives. Later commands that can touch it get the write in their wait lists.
 
 use std::sync::Arc;
 
@@ -25,13 +24,34 @@ impl Fence {
     }
 }
 
+/// What a write changes.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    /// An object that owns its bytes, and that a command must name in order to touch them.
+    Storage(&'a Memory),
+    /// SVM, USM, or a buffer that has an address.
+    PointedTo,
+    /// An object that the program has not been given yet.
+    New,
+}
+
+impl<'a> Target<'a> {
+    pub fn of(memory: &'a [Arc<Memory>], reaches_pointers: bool) -> Self {
+        match memory.first().map(|memory| memory.storage()) {
+            Some(storage) if !storage.has_address() => Self::Storage(storage),
+            None if !reaches_pointers => Self::New,
+            _ => Self::PointedTo,
+        }
+    }
+}
+
 /// One context's early writes.
 #[derive(Default)]
 pub(super) struct EarlyWrites {
     /// For memory that a kernel can reach through a stored pointer, and so without naming it.
     pointed_to: Fence,
-    /// Those that a command which waits for a user event may touch.
-    awaited: Unfinished,
+    /// All of the context's commands, since any may reach such memory.
+    commands: Unfinished,
 }
 
 impl EarlyWrites {
@@ -46,28 +66,27 @@ impl EarlyWrites {
         self.pointed_to.holding(None).is_some()
     }
 
-    /// Notes a write to an object, or with no `target` to SVM or USM. `unset` is the current epoch of user
-    /// events, if any of them is unset.
-    pub fn add(
-        &mut self,
-        write: &Arc<Completion>,
-        in_order: Option<Id>,
-        target: Option<&Memory>,
-        unset: Option<u64>,
-    ) {
-        let fence = Fence(Some((write.clone(), in_order)));
-        let storage = target.map(Memory::storage).filter(|storage| !storage.has_address());
-        match storage {
-            Some(storage) => *storage.fence.lock() = fence,
-            None => self.pointed_to = fence,
-        }
-        if unset.is_some_and(|epoch| storage.is_none_or(|storage| storage.uses.lock().may_be_gated(epoch))) {
-            self.awaited.add(in_order, End::Own(write.clone()));
+    /// Notes a command that is not an early write, and the objects that it uses.
+    pub fn note_command(&mut self, in_order: Option<Id>, end: End, memory: &[Arc<Memory>]) {
+        let used = memory.iter().flat_map(|memory| memory.lineage());
+        used.for_each(|memory| memory.uses.lock().add(in_order, end.clone()));
+        self.commands.add(in_order, end);
+    }
+
+    /// Whether no unfinished command can touch the target, early writes aside.
+    pub fn is_unused(&mut self, target: Target) -> bool {
+        match target {
+            Target::Storage(storage) => storage.uses.lock().have_ended(),
+            Target::PointedTo => self.commands.have_ended(),
+            Target::New => true,
         }
     }
 
-    /// The writes that must have ended before a user event is set.
-    pub fn awaited(&self) -> Vec<Arc<Completion>> {
-        self.awaited.completions()
+    pub fn add(&mut self, write: &Arc<Completion>, in_order: Option<Id>, target: Target) {
+        let fence = Fence(Some((write.clone(), in_order)));
+        match target {
+            Target::Storage(storage) => *storage.fence.lock() = fence,
+            Target::PointedTo | Target::New => self.pointed_to = fence,
+        }
     }
 }

@@ -14,6 +14,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
 use telecl_proto::{ClResult, check};
 
+use super::early::Target;
 use super::usage::{End, Stretch};
 use super::{Context, Job, Traffic};
 use crate::session::{Aftermath, Completion, Direction, Pending, Session};
@@ -114,6 +115,7 @@ impl Stream {
         }
         let is_finish = matches!(traffic, Traffic::Device(Work::Finish(_)));
         let (work, payload) = traffic.pack(session, gate.is_some());
+        let target = Target::of(&memory, using.is_some());
         // An event would need profiling times by the time that the call returns.
         let returns_early = is_blocking
             && is_idle
@@ -121,7 +123,8 @@ impl Stream {
             && matches!((&work, &payload), (Work::Write(_), None))
             && writes.is_empty()
             && !asks
-            && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0);
+            && !(is_visible && self.flags() & CL_QUEUE_PROFILING_ENABLE != 0)
+            && early_writes.is_unused(target);
         let visible_ends = memory.iter().filter(|memory| !returns_early && memory.has_visible_end());
         let mut kept: Vec<_> =
             visible_ends.map(|memory| Box::new(memory.clone()) as Box<dyn Any + Send>).collect();
@@ -148,15 +151,21 @@ impl Stream {
             using.completion.get_or_init(|| completion);
             kept.push(Box::new(using));
         }
+        let in_order = self.is_in_order().then_some(self.id);
+        // A command that the driver may refuse would end out of turn.
+        if let Some(end) = completion.as_ref().filter(|_| (in_order.is_some() || is_finish) && !asks)
+            && let Some(stretch) = state.stretch.take()
+        {
+            stretch.end.get_or_init(|| end.clone());
+            kept.push(Box::new(stretch));
+        }
         let pending = completion.clone().map(|completion| {
             Pending::of_command(completion, self.id, payload, Aftermath { kept, on_success, traced })
         });
         let call = session.enqueue(Body::Enqueue(command), pending, asks);
-        let in_order = self.is_in_order().then_some(self.id);
         match completion.clone() {
             Some(write) if returns_early => {
-                let target = memory.first().map(Arc::as_ref);
-                early_writes.add(&write, in_order, target, session.epoch_of_unset_events());
+                early_writes.add(&write, in_order, target);
                 state.early = Some(write);
             }
             Some(completion) if in_order.is_some() || is_finish || is_idle => {
@@ -164,10 +173,9 @@ impl Stream {
             }
             _ => state.tail = Tail::Unknown,
         }
-        if !returns_early && !memory.is_empty() {
+        if !returns_early {
             let end = completion.clone().map_or_else(|| self.stretch(&mut state), End::Own);
-            let used = memory.iter().flat_map(|memory| memory.lineage());
-            used.for_each(|memory| memory.uses.lock().add(in_order, end.clone()));
+            early_writes.note_command(in_order, end, &memory);
         }
         drop((state, early_writes));
 

@@ -8,7 +8,7 @@ use telecl_proto::v1::Id;
 use crate::session::Completion;
 
 /// Consecutive commands of one queue that have no completion of their own, since the server is not asked to
-/// report their ends. Its queue holds it until they are known to have ended.
+/// report their ends. It is dropped once they are known to have ended.
 pub(super) struct Stretch {
     /// Enqueues a command that ends after all of them, unless they have ended or there is one already.
     pub close: Box<dyn Fn() + Send + Sync>,
@@ -51,16 +51,11 @@ pub(super) struct Unfinished {
     commands: Vec<(Option<Id>, End)>,
     /// How many were left when the ended ones were last dropped.
     left: usize,
-    /// The latest epoch of user events in which one of them depended on a user event.
-    gate: Option<u64>,
 }
 
 impl Unfinished {
     /// The latest command of an `in_order` queue stands for its earlier ones.
     pub fn add(&mut self, in_order: Option<Id>, end: End) {
-        if let End::Own(completion) = &end {
-            self.gate = self.gate.max(completion.gate);
-        }
         let mut recent = self.commands.iter_mut().rev().take(4);
         if let Some((_, earlier)) = recent.find(|(queue, _)| in_order.is_some() && *queue == in_order) {
             *earlier = end;
@@ -83,8 +78,8 @@ impl Unfinished {
         self.ends().into_iter().filter_map(own).collect()
     }
 
-    /// Whether any of them may be waiting for a user event of this epoch.
-    pub fn may_be_gated(&self, epoch: u64) -> bool {
-        self.gate == Some(epoch)
+    pub fn have_ended(&mut self) -> bool {
+        while self.commands.pop_if(|(_, end)| end.is_past()).is_some() {}
+        self.commands.is_empty()
     }
 }

@@ -152,12 +152,6 @@ impl Session {
         self.ledger.lock().user_epoch
     }
 
-    /// The current epoch, if any user event is unset.
-    pub fn epoch_of_unset_events(&self) -> Option<u64> {
-        let ledger = self.ledger.lock();
-        (ledger.unset_user_events > 0).then_some(ledger.user_epoch)
-    }
-
     /// Makes a write independent of the program's memory, which may be about to be freed.
     pub fn let_go_of_source(&self, write: &Completion) {
         let ledger = self.ledger.lock();

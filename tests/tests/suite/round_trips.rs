@@ -69,6 +69,7 @@ fn each_pass_of_a_workload_takes_one(world: &World) -> Result<()> {
     for workload in [
         "launch_wait",
         "write_launch_read",
+        "write_on_another_queue_launch_wait",
         "launch_stream",
         "temporaries",
         "small_writes_and_launches",
