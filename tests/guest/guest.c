@@ -156,15 +156,36 @@ static void work_with_own_files(void) {
   for (int fd = 3; fd < 30; fd++) REQUIRE(!fstat(fd, &file) && S_ISREG(file.st_mode) && !file.st_size);
 }
 
+static void return_slowly(cl_event event, cl_int status, void *data) {
+  (void)event, (void)status, (void)data;
+  usleep(100000);
+}
+
+// Releases everything without waiting for an unmap or its callback, both of which keep the context.
+static void leave_work_unfinished(void) {
+  static char host[MIB];
+  cl_event unmap;
+  start();
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, MIB, host);
+  void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 0, MIB, ALONE);
+  OK(clEnqueueUnmapMemObject(queue, buffer, memset(mapped, 1, MIB), 0, NULL, &unmap));
+  OK(clSetEventCallback(unmap, CL_COMPLETE, return_slowly, NULL));
+  OK(clReleaseEvent(unmap));
+  OK(clReleaseMemObject(buffer));
+  stop();
+}
+
 static void close_descriptors_between_jobs(void) {
   list_devices();
   work_with_own_files();
+  leave_work_unfinished();
   work_with_own_files();
 }
 
 static void fork_between_jobs(void) {
   int status = -1;
   work();
+  leave_work_unfinished();
   if (!fork()) work(), _exit(0);
   REQUIRE(wait(&status) > 0);
   EXPECT(status, 0);

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use opencl_sys::*;
 use telecl_proto::ClResult;
 
-use crate::{guest, stats};
+use crate::objects::handle;
+use crate::{guest, session, stats};
 
 /// Runs one call. No panic crosses into the program.
 pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClResult<T> {
@@ -19,7 +20,16 @@ pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClRes
         }
         return Err(CL_OUT_OF_RESOURCES);
     }
-    catch_unwind(AssertUnwindSafe(|| stats::within(name, call))).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+    guest::as_outermost(|is_outermost| {
+        let call = || {
+            let result = call();
+            if is_outermost && name.starts_with("clRelease") && handle::are_all_released() {
+                session::await_all_ended(|| !handle::are_all_released());
+            }
+            result
+        };
+        catch_unwind(AssertUnwindSafe(|| stats::within(name, call))).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+    })
 }
 
 /// Entry points that return an error code. Each body gives a `ClResult`.

@@ -18,7 +18,7 @@ pub fn is_forked() -> bool {
 
 static SESSIONS: AtomicI32 = AtomicI32::new(0);
 
-pub(super) fn has_sessions() -> bool {
+pub fn has_sessions() -> bool {
     SESSIONS.load(SeqCst) > 0
 }
 

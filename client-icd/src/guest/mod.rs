@@ -8,10 +8,10 @@ mod thread_locals;
 mod threads;
 
 pub use exit::at_exit;
-pub use fork::{ParentOnly, is_forked};
+pub use fork::{ParentOnly, has_sessions, is_forked};
 pub use serial::{CALLBACKS, OUTPUT};
 pub use streams::{print, warn, write_all};
-pub use threads::{is_loader_locked, isolate_descriptors, spawn};
+pub use threads::{as_outermost, is_loader_locked, isolate_descriptors, spawn};
 
 /// Each session has one. While none exists, the library has no thread and no descriptor, leases aside.
 pub struct Presence(());

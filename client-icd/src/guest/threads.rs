@@ -1,11 +1,25 @@
 //! The library's own threads.
 
+use std::cell::Cell;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::ptr::null_mut;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{io, thread};
+
+thread_local! {
+    /// Whether the library is somewhere on this thread's stack.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs library code, which is told whether the program has called it directly, and not from a callback.
+pub fn as_outermost<T>(run: impl FnOnce(bool) -> T) -> T {
+    let was_inside = IS_INSIDE.replace(true);
+    let result = run(!was_inside);
+    IS_INSIDE.set(was_inside);
+    result
+}
 
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn<T: Send + 'static>(
@@ -22,7 +36,10 @@ pub fn spawn<T: Send + 'static>(
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         // A callback may need as much stack as on a thread that C would have made.
-        let spawned = thread::Builder::new().name(format!("telecl-{name}")).stack_size(8 << 20).spawn(run);
+        let spawned = thread::Builder::new()
+            .name(format!("telecl-{name}"))
+            .stack_size(8 << 20)
+            .spawn(|| as_outermost(|_| run()));
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
         spawned
     }

@@ -143,7 +143,6 @@ impl Drop for Context {
         self.session.release(self.handle.id);
         // A driver keeps a context until its queues have finished.
         let unfinished = self.released_queues.get_mut().completions();
-        self.guard.await_last_commands(&unfinished);
         let remains = Arc::new((std::mem::take(&mut self.destructors), self.guard.clone()));
         unfinished.iter().for_each(|last| last.keep(remains.clone()));
     }

@@ -5,6 +5,8 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -19,6 +21,9 @@ const QUARANTINE: usize = 1 << 16;
 pub static DISPATCH: OnceLock<usize> = OnceLock::new();
 
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
+
+/// How many objects the program has references to.
+static HELD: AtomicUsize = AtomicUsize::new(0);
 
 pub trait Object: Any + Send + Sync {
     /// The error for a handle that is not one of these. It also serves as the kind's number.
@@ -124,8 +129,21 @@ pub fn publish<T: Object>(object: Arc<T>) -> usize {
         references: 0,
     });
     entry.references = entry.references.saturating_add(1);
-    entry.held = Some(object);
+    if entry.held.replace(object).is_none() {
+        HELD.fetch_add(1, Relaxed);
+    }
     address
+}
+
+/// As `publish`, for a platform or a root device, which no program releases.
+pub fn publish_for_good<T: Object>(object: Arc<T>) {
+    publish(object);
+    HELD.fetch_sub(1, Relaxed);
+}
+
+/// Whether the program holds nothing but platforms and root devices.
+pub fn are_all_released() -> bool {
+    HELD.load(Relaxed) == 0
 }
 
 pub fn get<T: Object>(address: usize) -> ClResult<Arc<T>> {
@@ -147,6 +165,7 @@ pub fn release<T: Object>(address: usize) -> ClResult {
     entry.references -= 1;
     if entry.references == 0 {
         entry.held = None;
+        HELD.fetch_sub(1, Relaxed);
         drop(table);
         object.on_last_release();
     }

@@ -125,6 +125,11 @@ impl Ledger {
         Some(pending)
     }
 
+    /// Whether any command is unfinished that does not wait for a user event.
+    pub fn has_ungated_commands(&self) -> bool {
+        self.pending.values().any(|pending| pending.completion.gate != Some(self.user_epoch))
+    }
+
     pub fn take_all(&mut self) -> Vec<Pending> {
         self.pending.drain().map(|(_, pending)| pending).collect()
     }

@@ -10,12 +10,15 @@ use rustc_hash::FxHashSet;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Goodbye, Id};
 
-use super::{Completion, LOST, Session, callbacks, resume};
+use super::{LOST, Session, callbacks, resume};
 use crate::guest::{self, Presence};
 use crate::transport::Worker;
 
-/// The longest that a release waits, in order to return with no descriptor left open.
+/// The longest that a session's end waits for the network, for stdout or for the program's callbacks.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// The longest that a program's last release waits for its commands. A kernel may never end.
+const FINISHING_TIME: Duration = Duration::from_secs(10);
 
 static SESSIONS: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
 
@@ -43,13 +46,6 @@ impl SessionGuard {
         tracing::debug!("opened a session with {name}");
         Ok(guard)
     }
-
-    /// Gives commands a moment to end, if nothing else would keep the session open after them.
-    pub fn await_last_commands(self: &Arc<Self>, commands: &[Arc<Completion>]) {
-        if Arc::strong_count(self) == 1 && !callbacks::is_deferring() {
-            briefly(|| commands.iter().all(|command| command.has_ended() || command.is_gated()));
-        }
-    }
 }
 
 impl Deref for SessionGuard {
@@ -63,15 +59,35 @@ impl Deref for SessionGuard {
 impl Drop for SessionGuard {
     fn drop(&mut self) {
         let session = self.session.clone();
-        callbacks::on_destruction(Box::new(move || session.close()));
+        if !callbacks::is_deferring() {
+            return session.close();
+        }
+        // This thread is one that `close` waits for, and the callbacks' thread may be kept by the program.
+        if let Err(error) = guest::spawn("close", move || session.close()) {
+            self.session.lose(format_args!("cannot start a thread to end it: {error}"));
+        }
     }
 }
 
-fn briefly(mut is_done: impl FnMut() -> bool) {
+fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();
-    while !is_done() && started.elapsed() < CLOSING_TIME {
-        std::thread::sleep((started.elapsed() / 8).max(Duration::from_micros(50)));
+    while !is_done() && started.elapsed() < patience {
+        std::thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(5)),
+        );
     }
+}
+
+/// For a program that has released everything, and so may close every descriptor or fork next: waits for the
+/// unfinished commands and callbacks that keep its sessions open, unless the program `has_resumed`.
+pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
+    let is_over = || !guest::has_sessions() || has_resumed();
+    let has_work = || {
+        let sessions: Vec<_> = SESSIONS.lock().iter().filter_map(Weak::upgrade).collect();
+        sessions.iter().any(|session| !session.is_lost() && session.ledger.lock().has_ungated_commands())
+    };
+    poll_until(FINISHING_TIME, || is_over() || !has_work());
+    poll_until(CLOSING_TIME, is_over);
 }
 
 impl Session {
@@ -99,7 +115,7 @@ impl Session {
         }
         if self.say_goodbye(CLOSING_TIME) {
             let is_sent = |link: &telecl_proto::link::Link| !link.is_write_blocked() || link.flush().is_err();
-            briefly(|| self.connection().is_none_or(|connection| is_sent(&connection.link)));
+            poll_until(CLOSING_TIME, || self.connection().is_none_or(|connection| is_sent(&connection.link)));
             self.wind_up();
             tracing::debug!("closed the session with {}", self.name);
         }

@@ -40,7 +40,7 @@ use inbox::Inbox;
 use lanes::Lanes;
 use ledger::Ledger;
 pub use ledger::{Aftermath, Listener, Pending};
-pub use lifetime::{SessionGuard, end_all};
+pub use lifetime::{SessionGuard, await_all_ended, end_all};
 use pump::Pump;
 pub use transfer::{Direction, Payload};
 use turn::Turns;

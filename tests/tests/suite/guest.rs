@@ -108,7 +108,7 @@ fn a_program_may_close_its_descriptors_between_jobs(world: &World) -> Result<()>
     let mut command = guest(world, &world.server.url, "close_descriptors_between_jobs");
     assert_eq!(printed(command.env("TELECL_DEVICES", "1").env("TELECL_TRACE", &trace))?, WORKED.repeat(2));
     let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(trace)?)?;
-    assert_eq!(events.iter().filter(|event| event["name"] == "clCreateContext").count(), 2);
+    assert_eq!(events.iter().filter(|event| event["name"] == "clCreateContext").count(), 3);
     Ok(())
 }
 
