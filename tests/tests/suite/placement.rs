@@ -190,10 +190,13 @@ fn silent_and_failing_servers_are_passed_over(world: &World) -> Result<()> {
     let ((servers, urls), silent) = (farm(["", ""])?, std::net::TcpListener::bind("127.0.0.1:0")?);
     let _held = holding(world, &servers[0].url)?;
     std::fs::write(servers[1].state().join("cache/invite-guest"), "in the way")?;
-    says(&run(&mut placed(world, &urls, QUICK))?, "cannot start a worker")?;
+    // The first job goes on to the like server, and a later one does not even try.
+    run(&mut placed(world, &urls, QUICK))?.success()?;
+    says(&run(&mut world.remote(&servers[1].url, QUICK))?, "cannot start a worker")?;
     let output =
         run(&mut placed(world, &format!("tcp://{},{urls}", silent.local_addr()?), QUICK))?.success()?;
-    assert_eq!(sessions_started(&servers), [2, 0]);
+    assert_eq!(sessions_started(&servers), [3, 0]);
+    assert_eq!(servers[1].log().matches("cannot start a session").count(), 2);
     says(&output, "no answer within 1.7s")?;
     run(&mut placed(world, &servers[1].invite("other", &[])?, QUICK))?.success().map(drop)
 }
