@@ -224,6 +224,87 @@ SCENARIO(headers_are_known_to_exist_or_not) {
   SAME(strstr(failure_of("#include <opencl-c.h>\n#error the end", ""), "not found") != NULL);
 }
 
+// 1 if the condition holds, 2 if not, and 0 if the driver refuses the options.
+static int truth_of(const char* definitions, const char* condition, const char* options) {
+  char source[1024];
+  snprintf(source, sizeof source, "%s\n#if %s\n#error marker_1\n#else\n#error marker_2\n#endif", definitions,
+           condition);
+  return marker_of(source, options);
+}
+
+#define HAS "#define HAS(x) __has_include(x)\n#define APPLY(m, x) m(x)\n"
+
+SCENARIO(headers_are_known_to_exist_through_any_macro) {
+  save_text("lib/a.h", "");
+  EXPECT(truth_of("#define HAVE_A __has_include(<a.h>)\n#define HAVE(x) HAVE_##x", "HAVE(A)", "-I lib"), 1);
+  EXPECT(truth_of(HAS, "APPLY(HAS, <a.h>) && !APPLY(HAS, <b.h>)", "-I lib"), 1);
+  EXPECT(truth_of(HAS "#define PICK(x) x", "PICK(HAS)(<a.h>)", "-I lib"), 1);
+  EXPECT(truth_of("", "A && !B", "-DA=__has_include(<a.h>) -I lib -D B=__has_include(<b.h>)"), 1);
+  // The answer depends on the folder of the file that asks.
+  const char* asks = "#if HAS(\"near.h\")\n#define FOUND\n#endif\n";
+  save_text("lib/p/asks.h", asks);
+  save_text("lib/q/asks.h", asks);
+  save_text("lib/p/near.h", "");
+  EXPECT(truth_of(HAS "#include <p/asks.h>", "defined FOUND && !HAS(\"near.h\")", "-I lib"), 1);
+  EXPECT(truth_of(HAS "#include <p/asks.h>\n#undef FOUND\n#include <q/asks.h>", "defined FOUND", "-I lib"), 2);
+}
+
+SCENARIO(headers_of_the_drivers_own_are_known_to_exist_or_not) {
+  SAME(truth_of("", "__has_include(<opencl-c-base.h>)", ""));
+  SAME(truth_of("#define OWN <opencl-c-base.h>", "__has_include(OWN)", ""));
+  SAME(truth_of(HAS, "HAS(<opencl-c-base.h>)", ""));
+  SAME(truth_of(HAS, "HAS(<stdbool.h>)", ""));
+  save_text("lib/opencl-c.h", "");
+  EXPECT(truth_of(HAS, "__has_include(<opencl-c.h>) && HAS(<opencl-c.h>)", "-I lib"), 1);
+}
+
+SCENARIO(headers_have_their_include_levels_and_a_source_includes_itself) {
+  save_text("lib/outer.h", "#pragma once\n+ __INCLUDE_LEVEL__\n#include T(inner.h)\n#include \"outer.h\"\n");
+  save_text("lib/inner.h", "+ 10 * __INCLUDE_LEVEL__\n");
+  EXPECT(result_of(kernel_of(STRING STORE("0\n#include <outer.h>\n#include T(outer.h)\n"), "-I lib")), 21);
+  SAME(marker_of("#ifndef AGAIN\n#define AGAIN\n#include __FILE__\n#else\n#error marker_1\n#endif", ""));
+}
+
+SCENARIO(headers_are_named_by_predefined_numbers) {
+  save_marker("lib/bits8.h", 8);
+  save_marker("0.h", 1);
+  EXPECT(marker_of(JOIN "#include T(J(bits, CHAR_BIT).h)", "-I lib"), 8);
+  SAME(marker_of(STRING "#include T(__COUNTER__.h)", ""));
+}
+
+SCENARIO(headers_behind_links_are_read_once_if_a_macro_says_so) {
+  save_text("lib/a.h", "#define ONCE _Pragma(\"once\")\nONCE\n+ 1\n");
+  OK(mkdir("lib/other", 0700) || symlink("../a.h", "lib/other/b.h"));
+  EXPECT(result_of(kernel_of(STORE("0\n#include <a.h>\n#include <other/b.h>\n"), "-I lib")), 1);
+}
+
+SCENARIO(headers_follow_the_extensions_of_intels_compiler) {
+  char platform_name[256];
+  cl_platform_id owner;
+  OK(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof owner, &owner, NULL));
+  OK(clGetPlatformInfo(owner, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL));
+  save_marker("n.h", 1);
+  save_marker("src/n.h", 2);
+  save_text("src/k.cl", "");
+  EXPECT(marker_of("#include <n.h>", "-I ."), 1);
+  if (!strstr(platform_name, "Intel")) return;
+  SAME(marker_of("\xc2\xa0#include\xe3\x80\x80<n.h>", "-I src"));
+  SAME(marker_of("\\u00a0#include <n.h>", "-I src"));
+  SAME(marker_of("#include \"n.h\"", with_current_folder("-g -s %1$s/src/k.cl")));
+  const char* raw = "constant char s[] = R\"(\n#include <n.h>\n)\";\nstatic_assert(sizeof s != 17, \"marker_3\");";
+  SAME(marker_of(raw, "-cl-std=CLC++"));
+}
+
+SCENARIO(headers_leave_no_trace_of_their_way_in_a_log) {
+  const char* log = failure_of("#define N \"absent.h\"\n#include N", "");
+  REQUIRE(strstr(log, "'absent.h' file not found") && !strstr(log, "telecl_"));
+  save_text("lib/empty.h", "");
+  cl_program program = program_of("#define N <empty.h>\n#include N\n" STORE("1"));
+  OK(clBuildProgram(program, 0, NULL, "-I lib -DOWN", NULL, NULL));
+  SAME(strstr(log_of(program), "compiler: -I lib -DOWN\n") != NULL);
+  REQUIRE(!strstr(log_of(program), "telecl_"));
+}
+
 SCENARIO(headers_keep_their_names_and_lines) {
   save_text("lib/sub/name.h",
             "#include \\\n  \"empty.h\"\nconstant uint place = 100 * sizeof __FILE__ + __LINE__;");
@@ -274,12 +355,14 @@ PROGRAM(name_a_header_in_every_way) {
       "#include \"nested.h\"",
       "#if __has_include(\"%1$s\")\n#error marker_9\n#endif",
       "#define HAS __has_include\n#if HAS(\"%1$s\")\n#error marker_9\n#endif",
+      "#if IN_OPTIONS(\"%1$s\")\n#error marker_9\n#endif",
+      "#define APPLY(m, x) m(x)\n#if APPLY(__has_include, \"%1$s\")\n#error marker_9\n#endif",
   };
   char source[2048], options[2048];
   snprintf(source, sizeof source, "#include_next <%s>\n", target);
   save_text("nested.h", source);
   const int folder = (int)(name - 1 - target);
-  snprintf(options, sizeof options, "-I . -I %.*s -D FOLDER=%.*s", folder, target, folder, target);
+  snprintf(options, sizeof options, "-I . -I %.*s -D FOLDER=%.*s -DIN_OPTIONS=__has_include", folder, target, folder, target);
   for (size_t i = 0; i < COUNT(formats); i++) {
     snprintf(source, sizeof source, formats[i], target, name);
     printf("%d", marker_of(source, options));

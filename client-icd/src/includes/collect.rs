@@ -12,6 +12,7 @@ use bytes::Bytes;
 use telecl_proto::limits::{INCLUDED_BYTES, INCLUDED_FILES};
 
 use super::directives::{Operand, Reference, Role, Verb};
+use super::lexer::RawStrings;
 use super::search::{Found, Identity, Location, Search};
 use super::text::Text;
 
@@ -76,14 +77,20 @@ pub struct Collection<'a> {
     numbers: HashMap<(Identity, Identity, Option<OsString>, Option<usize>), usize>,
     /// A header that is found at two places in the search counts as two, which only `#include_next` needs.
     minds_next: bool,
-    bytes_left: usize,
+    raw_strings: RawStrings,
+    pub bytes_left: usize,
     stubs_left: usize,
     lookups_left: usize,
 }
 
 impl<'a> Collection<'a> {
     /// `sources` have their folders, and get the first numbers.
-    pub fn new(search: Search<'a>, sources: [(Text, Option<Location>); 2], minds_next: bool) -> Self {
+    pub fn new(
+        search: Search<'a>,
+        sources: [(Text, Option<Location>); 2],
+        minds_next: bool,
+        raw_strings: RawStrings,
+    ) -> Self {
         let mut collection = Self {
             search,
             files: Vec::new(),
@@ -92,6 +99,7 @@ impl<'a> Collection<'a> {
             texts: HashMap::new(),
             numbers: HashMap::new(),
             minds_next,
+            raw_strings,
             bytes_left: INCLUDED_BYTES,
             stubs_left: INCLUDED_FILES,
             lookups_left: LOOKUPS,
@@ -163,7 +171,8 @@ impl<'a> Collection<'a> {
         let (Reference { verb, is_next, .. }, name) = (&site.reference, site.outcomes[stub].name.clone());
         let (verb, is_next) = (*verb, *is_next);
         let Some(found) = self.find(id.0, &name, is_next)? else {
-            let is_own = matches!(verb, Verb::Include | Verb::Import) && self.search.is_drivers_own(&name);
+            let is_own = matches!(verb, Verb::Include | Verb::Import | Verb::HasInclude)
+                && self.search.is_drivers_own(&name);
             return if is_own {
                 self.allow_stub(stub).map(|()| Target::DriversOwn)
             } else {
@@ -197,7 +206,7 @@ impl<'a> Collection<'a> {
         let text = match self.texts.get(&found.identity) {
             Some(text) => text.clone(),
             None if is_full => return Err(too_many()),
-            None => Rc::new(Text::new(self.read(&found)?)),
+            None => Rc::new(Text::new(self.read(&found)?, self.raw_strings)),
         };
         let Found { location, identity, next, .. } = found;
         let (beside, next) = (location.folder(), next.filter(|_| self.minds_next));

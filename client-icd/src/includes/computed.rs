@@ -1,6 +1,6 @@
 //! Foreseeing the names that macros may give.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
@@ -8,8 +8,9 @@ use bytes::Bytes;
 
 use super::collect::{Collection, SiteId, Target};
 use super::directives::{Operand, Role, Verb, until_closing_bracket};
+use super::drivers_own;
 use super::expansion::{header_name, stringify};
-use super::lexer::{Kind, Token, spell, tokens};
+use super::lexer::{Kind, Token, contains, spell, tokens};
 use super::macros::{Expansions, Macros};
 use super::search::inside;
 use super::sweep::{Pattern, Sweep};
@@ -21,11 +22,22 @@ const STEPS: usize = 1 << 24;
 /// A swept file comes after any that is named.
 const SWEPT_DELAY: usize = 1 << 20;
 
-/// The stubs for which `__has_include` in a macro is true, each with whether it is `__has_include_next`.
-pub type TestsInMacros = BTreeSet<(bool, Vec<u8>)>;
+/// The answers to each `__has_include` that comes out of a macro.
+#[derive(Default)]
+pub struct TestsInMacros {
+    /// By the file whose condition asks, since the search starts beside it: the stubs for which the test is true,
+    /// each with whether it is `__has_include_next`.
+    pub present: BTreeMap<usize, BTreeSet<(bool, Vec<u8>)>>,
+    /// The stubs that are left to the driver, each with the number of the driver's header.
+    pub drivers_own: BTreeSet<(usize, Vec<u8>)>,
+}
 
-/// Follows every reference, with the macros of the files and those in `definitions`.
-pub fn follow(collection: &mut Collection, definitions: Vec<Bytes>) -> Result<TestsInMacros, String> {
+const TEST_WORDS: [&str; 2] = ["__has_include", "__has_include_next"];
+
+/// Follows every reference, with the macros of the files and those in `definitions`. Gives `None` if no macro
+/// has a test.
+pub fn follow(collection: &mut Collection, definitions: Vec<Bytes>) -> Result<Option<TestsInMacros>, String> {
+    let has_tests = definitions.iter().any(|definition| contains(definition, TEST_WORDS[0]));
     collection.follow();
     let mut foresight = Foresight { steps: STEPS, ..Foresight::default() };
     definitions.into_iter().for_each(|definition| foresight.macros.define(definition));
@@ -35,7 +47,9 @@ pub fn follow(collection: &mut Collection, definitions: Vec<Bytes>) -> Result<Te
         if !collection.follow() {
             foresight.sweep(collection);
             if !collection.follow() {
-                return foresight.tests_in_macros(collection);
+                let is_test = |role: &Role| matches!(role, Role::TestInMacro { .. });
+                let has_tests = has_tests || collection.files.iter().any(|file| file.text.has(is_test));
+                return has_tests.then(|| foresight.tests_in_macros(collection)).transpose();
             }
         }
     }
@@ -124,38 +138,43 @@ impl Foresight {
         }
     }
 
-    /// Expands the calls, in conditions, of the macros that lead to `__has_include`.
+    /// Expands the calls, in conditions, of the macros that may lead to `__has_include`.
     fn tests_in_macros(&mut self, collection: &mut Collection) -> Result<TestsInMacros, String> {
-        let mut present = TestsInMacros::new();
-        if !collection.files.iter().any(|file| file.text.has(|role| matches!(role, Role::TestInMacro { .. })))
-        {
-            return Ok(present);
-        }
+        let mut answers = TestsInMacros::default();
         self.note_definitions(collection);
-        let testing = self.macros.leading_to(&["__has_include", "__has_include_next"]);
+        // Pasting can make the name of any macro.
+        let mut testing = self.macros.leading_to(&[TEST_WORDS[0], TEST_WORDS[1], "##", "%:%:"]);
+        testing.extend(TEST_WORDS.map(|word| word.as_bytes().into()));
         for number in 0..collection.files.len() {
             let (text, file) = (collection.files[number].text.clone(), file_macro(collection, number));
             let conditions =
                 text.directives.conditions.iter().map(|range| tokens(&text.bytes[range.clone()]));
-            for call in conditions.flat_map(|condition| calls(condition, &testing)) {
+            let may_test = |call: &Vec<Token>| call.iter().any(|token| testing.contains(&token.text));
+            let calls = conditions.flat_map(|condition| calls(condition, &self.macros));
+            for call in calls.filter(may_test) {
                 let expansions = self.macros.expansions(&spell(&call), file.as_deref(), &mut self.steps);
-                if self.steps == 0 {
+                if expansions.is_cut_short {
                     return Err("its macros take too many steps to expand".into());
                 }
                 for (is_next, operand) in
                     expansions.results.into_iter().flat_map(|result| tests(result.tokens))
                 {
-                    let stub = stub_name(&operand);
-                    if let Some((name, _)) = header_name(&operand[1..])
-                        && collection.find(number, &name, is_next)?.is_some()
-                        && present.insert((is_next, stub.clone()))
-                    {
+                    let Some((name, _)) = header_name(&operand[1..]) else { continue };
+                    let (stub, present) = (stub_name(&operand), answers.present.entry(number).or_default());
+                    let is_new = if collection.find(number, &name, is_next)?.is_some() {
+                        present.insert((is_next, stub.clone()))
+                    } else {
+                        let own =
+                            drivers_own::number(&name).filter(|_| collection.search.is_drivers_own(&name));
+                        own.is_some_and(|own| answers.drivers_own.insert((own, stub.clone())))
+                    };
+                    if is_new {
                         collection.allow_stub(&stub)?;
                     }
                 }
             }
         }
-        Ok(present)
+        Ok(answers)
     }
 }
 
@@ -196,12 +215,17 @@ fn stub_name(operand: &[Token]) -> Vec<u8> {
     inside(&stringify(operand).text).to_vec()
 }
 
-/// Each use of one of `macros`, with its arguments.
-fn calls(condition: Vec<Token>, macros: &HashSet<Rc<[u8]>>) -> Vec<Vec<Token>> {
+/// Each use of a macro, with all the brackets after it, since it may expand to the name of another.
+fn calls(condition: Vec<Token>, macros: &Macros) -> Vec<Vec<Token>> {
     let (mut rest, mut calls) = (condition.into_iter().peekable(), Vec::new());
-    while let Some(name) = rest.find(|token| macros.contains(&token.text)) {
-        let arguments = rest.next_if(|open| open.is("(")).and_then(|_| until_closing_bracket(&mut rest));
-        calls.push([name].into_iter().chain(arguments.into_iter().flat_map(in_brackets)).collect());
+    while let Some(name) = rest.find(|token| macros.count(&token.text) > 0) {
+        let mut call = vec![name];
+        while let Some(arguments) =
+            rest.next_if(|open| open.is("(")).and_then(|_| until_closing_bracket(&mut rest))
+        {
+            call.extend(in_brackets(arguments));
+        }
+        calls.push(call);
     }
     calls
 }

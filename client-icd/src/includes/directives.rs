@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::lexer::{Kind, Lexer, Token, spell};
+use super::lexer::{Kind, Lexer, RawStrings, Token, spell};
 
 #[derive(Default)]
 pub struct Directives {
@@ -13,6 +13,8 @@ pub struct Directives {
     pub definitions: Vec<Range<usize>>,
     /// What follows each `#if` and `#elif`.
     pub conditions: Vec<Range<usize>>,
+    /// It has a `#line`, or another directive that may change `__FILE__`.
+    pub may_rename_itself: bool,
 }
 
 /// A part of a text that the server's compiler must get in another form.
@@ -26,7 +28,7 @@ pub struct Place {
 pub enum Role {
     /// A directive from its keyword to the end of the file's name, or a test such as `__has_include(NAME)`.
     Reference(Reference),
-    /// The word `__has_include` in a macro's body, where its operand is not known yet.
+    /// The word `__has_include` in a macro's body or argument, where its operand is not known yet.
     TestInMacro { is_next: bool },
     /// `#pragma once`, with its `#`, or `_Pragma("once")`.
     Once,
@@ -65,8 +67,9 @@ pub enum Operand {
     Computed(Vec<u8>),
 }
 
-pub fn scan(text: &[u8]) -> Directives {
+pub fn scan(text: &[u8], raw_strings: RawStrings) -> Directives {
     let mut scanner = Scanner { lexer: Lexer::new(text), found: Directives::default(), depth: 0, dead: None };
+    scanner.lexer.raw_strings = raw_strings;
     loop {
         scanner.line();
         if !scanner.lexer.next_line() {
@@ -138,6 +141,7 @@ impl Scanner<'_> {
                 _ => {}
             },
             b"error" | b"warning" => self.lexer.skip_message(),
+            b"line" | [b'0'..=b'9', ..] => self.found.may_rename_itself = true,
             _ => {}
         }
     }
@@ -156,7 +160,7 @@ impl Scanner<'_> {
 
     fn definition(&mut self) {
         // The macro's own name may be `__has_include`, for a compiler that lacks it.
-        self.lexer.token();
+        self.found.may_rename_itself |= self.next_is("__FILE__");
         while let Some((start, verb, is_next)) = self.next_test() {
             if verb == Verb::HasInclude {
                 self.add(start, Role::TestInMacro { is_next });
@@ -166,9 +170,13 @@ impl Scanner<'_> {
 
     fn condition(&mut self) {
         while let Some((start, verb, is_next)) = self.next_test() {
-            if !self.next_is("(") {
+            if !self.lexer.clone().spelled_token().is_some_and(|next| next.is("(")) {
+                if verb == Verb::HasInclude {
+                    self.add(start, Role::TestInMacro { is_next });
+                }
                 continue;
             }
+            self.lexer.token();
             let name = self.lexer.header_name();
             let Some(rest) = until_closing_bracket(&mut std::iter::from_fn(|| self.lexer.spelled_token()))
             else {

@@ -53,21 +53,44 @@ pub fn spell(tokens: &[Token]) -> Vec<u8> {
     text
 }
 
+/// Where `wanted` begins in `text`, in tokens or not.
+pub fn occurrences(text: &[u8], wanted: &str) -> impl Iterator<Item = usize> {
+    let windows = text.windows(wanted.len()).enumerate();
+    windows
+        .filter(move |(_, window)| window[0] == wanted.as_bytes()[0] && *window == wanted.as_bytes())
+        .map(|(at, _)| at)
+}
+
+pub fn contains(text: &[u8], wanted: &str) -> bool {
+    occurrences(text, wanted).next().is_some()
+}
+
 /// How many lines end in `text`.
 pub fn line_ends(text: &[u8]) -> usize {
     let ends = |&at: &usize| text[at] == b'\n' || (text[at] == b'\r' && text.get(at + 1) != Some(&b'\n'));
     (0..text.len()).filter(ends).count()
 }
 
+/// Whether `R"(` begins a raw string, as it does in C++.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RawStrings {
+    Never,
+    Always,
+    /// For a text whose language is not known yet: only where C would find a string that is never closed.
+    WhereCFails,
+}
+
 #[derive(Clone)]
 pub struct Lexer<'a> {
     text: &'a [u8],
+    pub raw_strings: RawStrings,
     pub at: usize,
 }
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 } }
+        let at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        Self { text, raw_strings: RawStrings::Never, at }
     }
 
     /// Skips the rest of this line, and returns whether another follows.
@@ -102,6 +125,7 @@ impl<'a> Lexer<'a> {
         self.skip_space();
         let start = self.at;
         let kind = match self.take_if(|character| !is_line_end(character))? {
+            b'"' if self.finish_raw_string(start) => Kind::Literal,
             quote @ (b'"' | b'\'') => self.finish_literal(quote),
             b'0'..=b'9' => self.finish_number(),
             b'.' if self.take_if(|next| next.is_ascii_digit()).is_some() => self.finish_number(),
@@ -110,7 +134,7 @@ impl<'a> Lexer<'a> {
             b'%' if self.take(b":%:") => Kind::Paste,
             b'%' if self.take(b":") => Kind::Hash,
             first if is_in_identifier(first) => {
-                while self.take_if(is_in_identifier).is_some() {}
+                while self.take_in_word(is_in_identifier).is_some() {}
                 Kind::Identifier
             }
             _ => Kind::Other,
@@ -132,7 +156,7 @@ impl<'a> Lexer<'a> {
 
     /// A part of the text without its splices and trigraphs.
     pub fn spelling(&self, range: Range<usize>) -> Vec<u8> {
-        let mut part = Self { text: &self.text[range], at: 0 };
+        let mut part = Self { text: &self.text[range], at: 0, ..*self };
         std::iter::from_fn(|| part.take_if(|_| true)).collect()
     }
 
@@ -147,10 +171,70 @@ impl<'a> Lexer<'a> {
                 while !self.take(b"*/") && self.take_if(|_| true).is_some() {
                     self.at += self.text[self.at..].iter().take_while(|&&byte| byte != b'*').count();
                 }
+            } else if let Some(end) = self.unicode_space() {
+                self.at = end;
             } else {
                 return self.at > start;
             }
         }
+    }
+
+    /// Where the next character ends, if it is white space from outside ASCII. Clang takes it for a space,
+    /// whether it is in UTF-8 or is a universal character name.
+    fn unicode_space(&self) -> Option<usize> {
+        let (first, at) = self.peek().filter(|&(first, _)| first == b'\\' || !first.is_ascii())?;
+        let (character, end) = if first == b'\\' {
+            let mut ahead = Self { at, ..*self };
+            (ahead.universal_character()?, ahead.at)
+        } else {
+            let bytes = &self.text[at - 1..self.text.len().min(at + 2)];
+            let character = bytes.utf8_chunks().next()?.valid().chars().next()?;
+            (character, at - 1 + character.len_utf8())
+        };
+        (!character.is_ascii() && (character.is_whitespace() || character == '\u{180e}')).then_some(end)
+    }
+
+    /// Takes what follows the backslash of a universal character name. Of `\N{NAME}`, it knows only spaces.
+    fn universal_character(&mut self) -> Option<char> {
+        let kind = self.take_if(|kind| b"uUN".contains(&kind))?;
+        let is_delimited = self.take(b"{");
+        let length = if is_delimited { 32 } else { 4 + 4 * usize::from(kind == b'U') };
+        let is_inside = |next: u8| next.is_ascii_alphanumeric() || b" -".contains(&next);
+        let inside: String =
+            std::iter::from_fn(|| self.take_if(is_inside)).take(length).map(char::from).collect();
+        if is_delimited && !self.take(b"}") {
+            None
+        } else if kind == b'N' {
+            let endings = [" SPACE", " SPACE MARK", " QUAD", " SEPARATOR"];
+            endings.iter().any(|ending| inside.ends_with(ending)).then_some('\u{a0}')
+        } else {
+            char::from_u32(u32::from_str_radix(&inside, 16).ok()?)
+        }
+    }
+
+    /// Takes the rest of a raw string, if the quote at `start` opens one. Splices do not count in it.
+    fn finish_raw_string(&mut self, start: usize) -> bool {
+        let word =
+            self.text[..start].iter().rev().take(4).take_while(|&&byte| is_in_identifier(byte)).count();
+        let has_prefix = matches!(&self.text[start - word..start], b"R" | b"LR" | b"uR" | b"UR" | b"u8R");
+        let is_raw = has_prefix
+            && match self.raw_strings {
+                RawStrings::Never => false,
+                RawStrings::Always => true,
+                RawStrings::WhereCFails => self.clone().finish_literal(b'"') != Kind::Literal,
+            };
+        let rest = &self.text[self.at..];
+        let Some(open) = rest.iter().take(17).position(|&byte| byte == b'(').filter(|_| is_raw) else {
+            return false;
+        };
+        let close = [b")", &rest[..open], b"\""].concat();
+        let end = rest.windows(close.len()).skip(open).position(|window| window == close);
+        self.at += end.map_or(rest.len(), |end| open + end + close.len());
+        true
+    }
+
+    fn take_in_word(&mut self, is_wanted: impl FnOnce(u8) -> bool) -> Option<u8> {
+        if self.unicode_space().is_some() { None } else { self.take_if(is_wanted) }
     }
 
     fn finish_literal(&mut self, close: u8) -> Kind {
@@ -166,7 +250,7 @@ impl<'a> Lexer<'a> {
 
     fn finish_number(&mut self) -> Kind {
         while let Some(character) =
-            self.take_if(|next| next == b'.' || (is_in_identifier(next) && next != b'$'))
+            self.take_in_word(|next| next == b'.' || (is_in_identifier(next) && next != b'$'))
         {
             if b"eEpP".contains(&character) {
                 self.take_if(|sign| b"+-".contains(&sign));

@@ -8,31 +8,40 @@ use telecl_proto::route::CLIENT_ROOT;
 
 use super::collect::{Collection, Site, SiteId, Target};
 use super::directives::Operand;
+use super::lexer::{contains, occurrences};
 use super::search::inside;
-use super::stage::PROLOGUE_LINES;
-use super::text::{FILE, NAME_MACRO, SITE, computed, site_name};
+use super::stage::{HEADER, PROLOGUE_LINES};
+use super::text::{COMPUTED_TEST_MACRO, FILE, NAME_MACRO, SITE};
+
+/// Intel's CPU runtime repeats the options after this.
+const OPTIONS_LABEL: &[u8] = b"Options used by backend compiler: ";
 
 /// What the names in one build's stage stand for.
 #[derive(Default)]
 pub struct Names {
     files: Vec<Vec<u8>>,
     sites: BTreeMap<SiteId, Site>,
+    /// As the program gave them.
+    options: Vec<u8>,
 }
 
 impl Names {
-    pub fn new(collection: Collection) -> Self {
+    pub fn new(collection: Collection, options: &[u8]) -> Self {
         let paths =
             collection.files.iter().map(|file| file.header.as_ref().map(|(location, _)| &location.path));
         let files =
             paths.map(|path| path.map_or(Vec::new(), |path| path.as_os_str().as_bytes().into())).collect();
-        Self { files, sites: collection.sites }
+        Self { files, sites: collection.sites, options: options.into() }
     }
 
     /// `log` ends in a NUL, and so does the result.
     pub fn restore(&self, log: &[u8]) -> Vec<u8> {
         let (mut restored, mut notes) = (Vec::new(), BTreeSet::new());
-        for mut line in until_nul(log).split_inclusive(|&byte| byte == b'\n') {
-            if line.starts_with(b"In file included from ") && find(line, SITE).is_some() {
+        for mut line in without_our_macros(until_nul(log)) {
+            if line.starts_with(b"In file included from ") && contains(line, SITE) {
+                continue;
+            } else if line.starts_with(OPTIONS_LABEL) {
+                restored.extend([OPTIONS_LABEL, &self.options, b"\n"].concat());
                 continue;
             }
             while let Some(at) = find(line, "telecl_") {
@@ -58,6 +67,7 @@ impl Names {
     /// Writes the path of the header whose number `text` begins with, and returns the rest.
     fn file<'a>(&self, text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
         let (file, rest) = number(text)?;
+        let rest = rest.strip_prefix(format!("/{HEADER}").as_bytes()).unwrap_or(rest);
         let path = self.files.get(file)?;
         remove_root(out);
         out.extend(path);
@@ -77,10 +87,12 @@ impl Names {
                 rest = &padded[padded.iter().take_while(|byte| b"0/".contains(byte)).count()..];
             } else {
                 // The compiler is quoting the rewritten line.
-                let (call, name) = (computed(&site_name(file, place), operand), site_name(file, place));
-                let rest = rest.strip_prefix(&call[NAME_MACRO.len() + 1 + name.len()..])?;
-                out.truncate(out.strip_suffix(format!("{NAME_MACRO}(").as_bytes())?.len());
-                out.extend(operand);
+                let rest = rest.strip_prefix(&[b",(", &operand[..], b"))"].concat()[..])?;
+                let start = |name| Some(out.strip_suffix(format!("{name}(").as_bytes())?.len());
+                let (test, name) = (start(COMPUTED_TEST_MACRO), start(NAME_MACRO));
+                out.truncate(test.or(name)?);
+                let (before, after) = if test.is_some() { ("__has_include(", ")") } else { ("", "") };
+                out.extend([before.as_bytes(), operand, after.as_bytes()].concat());
                 return Some(rest);
             }
         }
@@ -101,6 +113,21 @@ impl Names {
     }
 }
 
+/// The lines of a log, without the notes that trace an expansion through the macros that TeleCL adds.
+fn without_our_macros(log: &[u8]) -> Vec<&[u8]> {
+    let lines: Vec<_> = log.split_inclusive(|&byte| byte == b'\n').collect();
+    let is_caret = |line: &&[u8]| line.contains(&b'^') && line.iter().all(|byte| b" |^~\r\n".contains(byte));
+    let (mut kept, mut at, mut is_ours) = (Vec::new(), 0, false);
+    while let Some(&line) = lines.get(at) {
+        is_ours = contains(line, "note: expanded from macro '__telecl_")
+            || (is_ours && contains(line, "note: expanded from here"));
+        kept.extend((!is_ours).then_some(line));
+        // A note may quote a line, and mark a place in it.
+        at += if is_ours && lines.get(at + 2).is_some_and(is_caret) { 3 } else { 1 };
+    }
+    kept
+}
+
 pub fn note(name: &[u8], reason: &str) -> String {
     format!("TeleCL did not send the header {}: {reason}", String::from_utf8_lossy(name))
 }
@@ -112,7 +139,7 @@ fn remove_root(text: &mut Vec<u8>) {
 }
 
 fn find(text: &[u8], wanted: &str) -> Option<usize> {
-    text.windows(wanted.len()).position(|window| window == wanted.as_bytes())
+    occurrences(text, wanted).next()
 }
 
 /// The decimal number that `text` begins with, and the rest.

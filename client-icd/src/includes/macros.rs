@@ -65,7 +65,7 @@ impl Macros {
         let mut users: HashMap<Name, Vec<&Name>> = HashMap::new();
         for (name, definitions) in &self.by_name {
             let body = definitions.iter().flat_map(|lazy| tokens(&lazy.text).into_iter().skip(1));
-            for word in body.filter(|token| token.kind == Kind::Identifier) {
+            for word in body.filter(|token| matches!(token.kind, Kind::Identifier | Kind::Paste)) {
                 users.entry(word.text).or_default().push(name);
             }
         }
@@ -168,6 +168,13 @@ impl Choice<'_> {
     }
 }
 
+/// Whether it is a reserved word, or one that OpenCL C defines as a number.
 fn may_be_predefined(name: &[u8]) -> bool {
-    name.starts_with(b"__") || name.starts_with(b"CL_")
+    let starts = ["__", "CL_", "CLK_", "FLT_", "DBL_", "FP_ILOGB", "FP_FAST_FMA"];
+    let types = ["CHAR", "SCHAR", "UCHAR", "SHRT", "USHRT", "INT", "UINT", "LONG", "ULONG", "HALF"];
+    let limits = ["_BIT", "_MAX", "_MIN", "_DIG", "_MANT_DIG", "_RADIX", "_MAX_EXP", "_MAX_10_EXP"];
+    let is_limit = |rest: &[u8]| limits.iter().any(|limit| limit.as_bytes() == rest);
+    starts.iter().any(|start| name.starts_with(start.as_bytes()))
+        || types.iter().any(|kind| name.strip_prefix(kind.as_bytes()).is_some_and(is_limit))
+        || name == b"MAX_WORK_DIM"
 }

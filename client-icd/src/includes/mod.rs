@@ -2,11 +2,12 @@
 //! file as the driver would on this machine. `docs/headers.md` describes the whole.
 //!
 //! Each module uses only those after it: `log`, `stage`, `computed`, `collect`, `sweep`, `search`, `options`,
-//! `text`, `macros`, `expansion`, `directives`, `lexer`.
+//! `text`, `drivers_own`, `macros`, `expansion`, `directives`, `lexer`.
 
 mod collect;
 mod computed;
 mod directives;
+mod drivers_own;
 mod expansion;
 mod lexer;
 mod log;
@@ -26,6 +27,7 @@ use telecl_proto::route::CLIENT_ROOT;
 use telecl_proto::v1::{Dialect, Includes};
 
 use collect::{Collection, Target};
+use lexer::{RawStrings, contains};
 pub use log::Names;
 use options::{Argument, FILE_FLAGS, FOLDER_FLAGS};
 use search::{Location, Search};
@@ -54,14 +56,21 @@ pub struct Prepared {
     pub names: Names,
 }
 
-/// A header that is not sent fails only a build that reaches it, but a test has to be answered either way.
+/// Why a build cannot be given the meaning that it has on this machine.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot answer a program's __has_include: {0}")]
-pub struct Unanswerable(String);
+pub enum Refusal {
+    /// A header that is not sent fails only a build that reaches it, but a test has to be answered either way.
+    #[error("cannot answer a program's __has_include: {0}")]
+    Unanswerable(String),
+    #[error(
+        "cannot build a source in which it depends on -cl-std whether an #include is inside a raw string"
+    )]
+    AmbiguousRawString,
+}
 
 /// A program's source as the server needs it. It serves for every build, whatever the options and the files.
 pub fn rewrite(source: &Bytes) -> Bytes {
-    let (text, mut rewritten) = (Text::new(source.clone()), Vec::new());
+    let (text, mut rewritten) = (Text::source(source.clone(), RawStrings::WhereCFails), Vec::new());
     if text.sites.is_empty() {
         return text.bytes;
     }
@@ -69,35 +78,46 @@ pub fn rewrite(source: &Bytes) -> Bytes {
     rewritten.into()
 }
 
-pub fn prepare(build: Build) -> Result<Prepared, Unanswerable> {
+pub fn prepare(build: Build) -> Result<Prepared, Refusal> {
     let dialect = build.dialect.cloned().unwrap_or_else(|| guess_dialect(&build));
     let arguments = options::parse(build.options, &dialect);
     let forced = arguments.iter().filter(|argument| FILE_FLAGS.contains(&argument.flag));
     let forced: Bytes = forced.flat_map(|file| [b"#include \"", &file.value[..], b"\"\n"].concat()).collect();
+    let raw_strings = options::raw_strings(&arguments);
+    if contains(&build.source, "R\"") {
+        // The server already has the source, as it was read without the options.
+        let places = |reading| {
+            let places = directives::scan(&build.source, reading).places;
+            places.into_iter().map(|place| place.range)
+        };
+        if !places(raw_strings).eq(places(RawStrings::WhereCFails)) {
+            return Err(Refusal::AmbiguousRawString);
+        }
+    }
     let collect = |minds_next| {
         let search = Search::new(&arguments, build.embedded, &dialect, build.current);
         let sources = [
-            (Text::new(build.source.clone()), search.source_folder()),
-            (Text::new(forced.clone()), Some(Location::on_disk("."))),
+            (Text::source(build.source.clone(), raw_strings), search.source_folder.clone()),
+            (Text::new(forced.clone(), raw_strings), Some(Location::on_disk("."))),
         ];
-        let mut collection = Collection::new(search, sources, minds_next);
+        let mut collection = Collection::new(search, sources, minds_next, raw_strings);
         let tests = computed::follow(&mut collection, options::definitions(build.options, &dialect));
-        tests.map(|tests| (collection, tests)).map_err(Unanswerable)
+        tests.map(|tests| (collection, tests)).map_err(Refusal::Unanswerable)
     };
     let (collection, tests) = match collect(false)? {
-        (first, _) if first.has_next() => collect(true)?,
+        (first, _) if first.has_next() || contains(build.options, "__has_include_next") => collect(true)?,
         only => only,
     };
     let asked = collection.sites.values().filter(|site| site.reference.verb.is_test());
     for outcome in asked.flat_map(|site| site.outcomes.values()) {
         if let Target::Unsent(reason) = &outcome.target {
-            return Err(Unanswerable(reason.clone()));
+            return Err(Refusal::Unanswerable(reason.clone()));
         }
     }
-    let stage = Stage::new(&collection, &tests);
+    let stage = Stage::new(&collection, tests, build.options);
     let mut options = stage.options().into_bytes();
-    options.extend(without_paths(build.options, &arguments, &collection.files[FORCED].text.sites));
-    Ok(Prepared { options, includes: stage.into_includes(), names: Names::new(collection) })
+    options.extend(without_paths(build.options, &arguments, &collection.files[FORCED].text.sites)?);
+    Ok(Prepared { options, includes: stage.into_includes(), names: Names::new(collection, build.options) })
 }
 
 /// What most drivers do, with the first way of quoting by which the options' folders exist.
@@ -113,20 +133,25 @@ fn guess_dialect(build: &Build) -> Dialect {
 }
 
 /// The options with none of the client's paths. Flags other than `-I` stay, for the driver to take or refuse.
-fn without_paths(options: &[u8], arguments: &[Argument], forced_sites: &[usize]) -> Vec<u8> {
+fn without_paths(options: &[u8], arguments: &[Argument], forced_sites: &[usize]) -> Result<Vec<u8>, Refusal> {
     let (mut kept, mut copied, mut forced_sites) = (Vec::new(), 0, forced_sites.iter());
-    for Argument { span, flag, .. } in arguments.iter().filter(|argument| argument.flag != "-D") {
+    for argument @ Argument { span, flag, .. } in arguments {
         kept.extend(&options[copied..span.start]);
         copied = span.end;
-        if !FOLDER_FLAGS.contains(flag) {
+        if *flag == "-D" {
+            let split = || Refusal::Unanswerable("quotes split that word in an option".into());
+            kept.extend(options::with_test_macros(options, argument).ok_or_else(split)?);
+        } else if FILE_FLAGS.contains(flag) {
             let site = text::site_name(FORCED, forced_sites.next().copied().unwrap_or(usize::MAX));
             kept.extend(format!("{flag} {CLIENT_ROOT}/{site}").bytes());
+        } else if !FOLDER_FLAGS.contains(flag) {
+            kept.extend(&options[span.clone()]);
         } else if *flag != "-I" {
             kept.extend(format!("{flag} {CLIENT_ROOT}").bytes());
         }
     }
     kept.extend(&options[copied..]);
-    kept
+    Ok(kept)
 }
 
 /// Treats the text as a source, as its options, as the embedded header `a.h` and as a log.

@@ -5,6 +5,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use telecl_proto::v1::Dialect;
 
+use super::directives::scan;
+use super::lexer::{RawStrings, occurrences};
+use super::text::TEST_MACROS;
+
 /// One option with its value: `-I a b` gives `-I a`, and then `b`.
 pub struct Argument {
     /// Where it stands in the options.
@@ -19,9 +23,52 @@ pub const FOLDER_FLAGS: [&str; 4] = ["-iquote", "-I", "-isystem", "-idirafter"];
 /// The flags that have a file read before the source.
 pub const FILE_FLAGS: [&str; 2] = ["-include", "-imacros"];
 
-/// The options that name a folder, a macro or a file.
+/// Intel's flag that gives the source a file's name, and so a folder.
+pub const SOURCE_FLAG: &str = "-s";
+
+const STANDARD_FLAG: &str = "-cl-std=";
+
+/// The options that name a folder, a macro, a file or the language.
 pub fn parse(options: &[u8], dialect: &Dialect) -> Vec<Argument> {
-    arguments(words(options, dialect, b""))
+    let mut arguments = arguments(words(options, dialect, b""));
+    arguments.retain(|argument| argument.flag != SOURCE_FLAG || dialect.has_source_name_option);
+    arguments
+}
+
+/// Only C++ for OpenCL has raw strings.
+pub fn raw_strings(arguments: &[Argument]) -> RawStrings {
+    let standard = arguments.iter().rfind(|argument| argument.flag == STANDARD_FLAG);
+    let is_cpp = standard.is_some_and(|standard| standard.value.to_ascii_lowercase().starts_with(b"clc++"));
+    if is_cpp { RawStrings::Always } else { RawStrings::Never }
+}
+
+/// The text of a `-D` option, with the macro that stands for `__has_include` in place of that word. It is
+/// `None` if quotes or escapes split the word.
+pub fn with_test_macros(options: &[u8], argument: &Argument) -> Option<Vec<u8>> {
+    const WORD: &str = "__has_include";
+    let (text, line) = (&options[argument.span.clone()], [b"#define ", &definition(argument)[..]].concat());
+    let [written, read] = [text, &line].map(|text| occurrences(text, WORD).collect::<Vec<_>>());
+    let (mut rewritten, mut copied) = (Vec::new(), 0);
+    // Clang ends a definition at the end of its first line.
+    let first_line = line.split(|byte| b"\r\n".contains(byte)).next()?;
+    for place in scan(first_line, RawStrings::Never).places {
+        let index = read.binary_search(&place.range.start).ok().filter(|_| read.len() == written.len())?;
+        rewritten.extend(&text[copied..written[index]]);
+        // The `_next` of the other word stays.
+        rewritten.extend(TEST_MACROS[0].bytes());
+        copied = written[index] + WORD.len();
+    }
+    rewritten.extend(&text[copied..]);
+    Some(rewritten)
+}
+
+fn definition(argument: &Argument) -> Bytes {
+    let mut text = argument.value.clone();
+    match text.iter().position(|&byte| byte == b'=') {
+        Some(equals) => text[equals] = b' ',
+        None => text.extend(b" 1"),
+    }
+    text.into()
 }
 
 /// What follows `#define` for each `-D`. Releases of one driver differ in what they leave of quotes and
@@ -33,18 +80,11 @@ pub fn definitions(options: &[u8], dialect: &Dialect) -> Vec<Bytes> {
             readings.extend([&b""[..], b" ", b"\""].map(|quote| words(options, &other, quote)));
         }
     }
-    let definition = |mut argument: Argument| {
-        match argument.value.iter().position(|&byte| byte == b'=') {
-            Some(equals) => argument.value[equals] = b' ',
-            None => argument.value.extend(b" 1"),
-        }
-        argument.value.into()
-    };
     readings
         .into_iter()
         .flat_map(arguments)
         .filter(|argument| argument.flag == "-D")
-        .map(definition)
+        .map(|argument| definition(&argument))
         .collect()
 }
 
@@ -60,8 +100,9 @@ pub fn quotings(dialect: &Dialect) -> [Dialect; 4] {
 fn arguments(words: Vec<(Range<usize>, Vec<u8>)>) -> Vec<Argument> {
     let (mut words, mut arguments) = (words.into_iter(), Vec::new());
     while let Some((span, word)) = words.next() {
-        let mut flags = FOLDER_FLAGS.into_iter().chain(FILE_FLAGS).chain(["-D"]);
-        let Some(flag) = flags.find(|flag| word.starts_with(flag.as_bytes())) else { continue };
+        let mut flags = FOLDER_FLAGS.into_iter().chain(FILE_FLAGS).chain(["-D", STANDARD_FLAG]);
+        let source = (word == SOURCE_FLAG.as_bytes()).then_some(SOURCE_FLAG);
+        let Some(flag) = flags.find(|flag| word.starts_with(flag.as_bytes())).or(source) else { continue };
         if word.len() > flag.len() {
             arguments.push(Argument { span, flag, value: word[flag.len()..].to_vec() });
         } else if let Some((last, value)) = words.next() {

@@ -11,26 +11,11 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use telecl_proto::v1::Dialect;
 
-use super::options::{Argument, FOLDER_FLAGS};
+use super::drivers_own::{self, OPENCL_HEADERS};
+use super::options::{Argument, FOLDER_FLAGS, SOURCE_FLAG};
 
 /// Where clang looks last, unless the driver tells it not to.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
-
-/// The headers that drivers bring. Without a file of the client's, these names are left to the compiler.
-const OPENCL_HEADERS: [&str; 2] = ["opencl-c.h", "opencl-c-base.h"];
-
-/// Clang's own versions of C's headers, which are left to a compiler that does not search /usr/include.
-const C_HEADERS: [&str; 9] = [
-    "float.h",
-    "iso646.h",
-    "limits.h",
-    "stdalign.h",
-    "stdarg.h",
-    "stdbool.h",
-    "stddef.h",
-    "stdint.h",
-    "stdnoreturn.h",
-];
 
 /// A folder or a file, under the name that the compiler would know it by.
 #[derive(Clone)]
@@ -85,7 +70,8 @@ pub struct Search<'a> {
     /// How many of the first folders serve only names in quotes.
     for_quotes: usize,
     embedded: HashMap<PathBuf, Bytes>,
-    has_source_in_current_folder: bool,
+    /// The folder that the driver takes the program's source to be in, if it is one of this machine's.
+    pub source_folder: Option<Location>,
     /// The embedded headers lie in the current folder.
     is_overlaid: bool,
     has_system_folders: bool,
@@ -126,6 +112,9 @@ impl<'a> Search<'a> {
         }
         let given = FOLDER_FLAGS.into_iter().flat_map(given);
         let given = distinct(given.map(|argument| Location::on_disk(path(&argument.value))), current);
+        let source = arguments.iter().rfind(|argument| argument.flag == SOURCE_FLAG);
+        let source_folder = (source.map(|source| Location::on_disk(path(&source.value)).folder()))
+            .or_else(|| dialect.has_source_in_current_folder.then(|| Location::on_disk(".")));
         Self {
             current,
             root,
@@ -133,21 +122,15 @@ impl<'a> Search<'a> {
             folders,
             for_quotes,
             embedded,
-            has_source_in_current_folder: dialect.has_source_in_current_folder,
+            source_folder,
             is_overlaid,
             has_system_folders: dialect.searches_system_folders,
         }
     }
 
-    /// The folder that the driver takes the program's source to be in, if it is one of this machine's.
-    pub fn source_folder(&self) -> Option<Location> {
-        self.has_source_in_current_folder.then(|| Location::on_disk("."))
-    }
-
     /// Whether a name may be that of a header of the driver's, and cannot be that of another file of the server's.
     pub fn is_drivers_own(&self, name: &[u8]) -> bool {
-        let mut own = OPENCL_HEADERS.iter().chain(C_HEADERS.iter().filter(|_| !self.has_system_folders));
-        own.any(|own| own.as_bytes() == inside(name))
+        drivers_own::number(name).is_some_and(|number| number < OPENCL_HEADERS || !self.has_system_folders)
     }
 
     pub fn folder_count(&self) -> usize {

@@ -2,23 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use telecl_proto::route::CLIENT_ROOT;
 use telecl_proto::v1::{IncludedFile, Includes};
 
-use super::collect::{Collection, Target};
+use super::collect::{Collection, File, Target};
 use super::computed::TestsInMacros;
-use super::directives::{Operand, Role};
+use super::directives::{Operand, Role, Verb};
+use super::drivers_own;
+use super::lexer::{contains, tokens};
 use super::search::{Identity, inside, normalize, path};
-use super::text::{FILE, NAME_MACRO, TEST_MACROS, include, site_name, string_literal};
+use super::text::{
+    COMPUTED_TEST_MACRO, FILE, MAY_ASK, NAME_MACRO, TEST_MACROS, Text, include, site_name, string_literal,
+};
 
 /// The lines that come before a header's own.
 pub const PROLOGUE_LINES: usize = 2;
 
+/// A header whose conditions get `__has_include` from a macro has a folder of its own, and this name in it. The
+/// answers lie beside it, where the compiler looks first.
+pub const HEADER: &str = "telecl_header";
+
+/// With a number, the site of the tests that ask for that header of the driver's.
+const OWN_SITE: &str = "telecl_own_";
+
+const LEVEL_ERROR: &str = "#error TeleCL cannot keep __INCLUDE_LEVEL__ right in this header\n";
+
 #[derive(Default)]
 pub struct Stage {
+    /// For each file's number, its name in the stage.
+    names: Vec<String>,
+    /// The driver's headers that computed tests ask for.
+    drivers_own: BTreeSet<usize>,
     files: BTreeMap<PathBuf, Bytes>,
     folders: BTreeSet<PathBuf>,
     /// The folders between a site's and its computed stubs, so that no `..` in their names leaves the site.
@@ -28,18 +45,17 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(collection: &Collection, tests: &TestsInMacros) -> Self {
+    pub fn new(collection: &Collection, tests: Option<TestsInMacros>, options: &[u8]) -> Self {
+        let (needs_test_macros, tests) = (tests.is_some(), tests.unwrap_or_default());
         let outcomes =
             || collection.sites.iter().flat_map(|(&id, site)| site.outcomes.iter().map(move |it| (id, it)));
         let found = outcomes()
             .filter(|(_, (_, outcome))| matches!(outcome.target, Target::File(_) | Target::Data(_)));
-        let stubs = found.map(|(_, (stub, _))| stub).chain(tests.iter().map(|(_, stub)| stub));
+        let stubs =
+            found.map(|(_, (stub, _))| stub).chain(tests.present.values().flatten().map(|(_, stub)| stub));
         let climbs = stubs.map(|stub| stub.split(|&byte| byte == b'/').filter(|part| part == b"..").count());
-        let needs_test_macros = collection
-            .files
-            .iter()
-            .any(|file| file.text.has(|role| matches!(role, Role::TestInMacro { .. })));
         let mut stage = Self {
+            names: names(collection, &tests, options),
             padding: "0/".repeat(climbs.max().unwrap_or(0)),
             needs_macros: needs_test_macros
                 || collection
@@ -49,11 +65,30 @@ impl Stage {
             needs_test_macros,
             ..Self::default()
         };
+        // A stub that includes a header adds a level. Where that can be seen, the stub is a copy of the header.
+        let mut texts = collection.files.iter().map(|file| &file.text.bytes[..]).chain([options]);
+        let shows_levels = texts.any(|text| contains(text, "__INCLUDE_LEVEL__"));
+        stage.add_headers(collection, shows_levels);
+        let mut bytes_left = collection.bytes_left;
         for (id, (stub, outcome)) in outcomes() {
+            let verb = collection.sites[&id].reference.verb;
             let contents = match &outcome.target {
                 Target::File(_) if collection.is_direct(id) => continue,
-                Target::File(file) => {
-                    format!("#{}\n", include(collection.sites[&id].reference.verb, *file)).into()
+                Target::File(file) if shows_levels => {
+                    let header = &stage.files[&Path::new("/").join(&stage.names[*file])];
+                    if verb == Verb::Import || tests.present.contains_key(file) || header.len() > bytes_left {
+                        LEVEL_ERROR.into()
+                    } else {
+                        bytes_left -= header.len();
+                        header.clone()
+                    }
+                }
+                Target::File(file) => format!("#{}\n", include(verb, &stage.names[*file])).into(),
+                Target::DriversOwn if verb.is_test() => {
+                    drivers_own::number(&outcome.name)
+                        .into_iter()
+                        .for_each(|own| stage.leave_to_driver(own, stub));
+                    continue;
                 }
                 Target::Data(data) => data.clone(),
                 Target::DriversOwn => [b"#include <", inside(&outcome.name), b">\n"].concat().into(),
@@ -61,11 +96,26 @@ impl Stage {
             };
             stage.add_stub(&site_name(id.0, id.1), stub, contents);
         }
-        for (is_next, stub) in tests {
-            stage.add_stub(&TEST_MACROS[usize::from(*is_next)][2..], stub, Bytes::new());
+        for (&file, present) in &tests.present {
+            let is_header = collection.files[file].header.is_some();
+            let folder = if is_header { format!("{FILE}{file}/") } else { String::new() };
+            for (is_next, stub) in present {
+                stage.add_stub(
+                    &(folder.clone() + &TEST_MACROS[usize::from(*is_next)][2..]),
+                    stub,
+                    Bytes::new(),
+                );
+            }
         }
-        stage.add_headers(collection);
+        tests.drivers_own.iter().for_each(|(own, stub)| stage.leave_to_driver(*own, stub));
         stage
+    }
+
+    /// Has the driver answer a test for one of its own headers.
+    fn leave_to_driver(&mut self, own: usize, stub: &[u8]) {
+        let site = if stub.is_empty() { MAY_ASK } else { OWN_SITE };
+        self.drivers_own.extend((!stub.is_empty()).then_some(own));
+        self.add_stub(&format!("{site}{own}"), stub, Bytes::new());
     }
 
     fn add_stub(&mut self, site: &str, stub: &[u8], contents: Bytes) {
@@ -79,7 +129,7 @@ impl Stage {
         }
     }
 
-    fn add_headers(&mut self, collection: &Collection) {
+    fn add_headers(&mut self, collection: &Collection, are_all_copied: bool) {
         let headers = || {
             let numbered = collection.files.iter().enumerate();
             numbered.filter_map(|(number, file)| Some((number, &file.text, file.header.as_ref()?)))
@@ -88,31 +138,51 @@ impl Stage {
         headers().for_each(|(number, _, (_, identity))| copies.entry(identity).or_default().push(number));
         for (number, text, (location, identity)) in headers() {
             // To `#pragma once`, the copies of a file that is reached from several folders must be one.
-            let is_guarded = copies[identity].len() > 1 && text.has(|role| matches!(role, Role::Once));
+            let is_guarded =
+                (are_all_copied || copies[identity].len() > 1) && text.has(|role| matches!(role, Role::Once));
             let guard = is_guarded.then(|| format!("__telecl_once_{}", copies[identity][0]));
             let opening = guard.as_ref().map(|guard| format!("#ifndef {guard}")).unwrap_or_default();
             let name = string_literal(location.path.as_os_str().as_bytes());
             let mut contents = [opening.as_bytes(), b"\n#line 1 ", &name, b"\n"].concat();
             let direct =
                 |place| match collection.sites.get(&(number, place))?.outcomes.get(&Vec::new())?.target {
-                    Target::File(file) if collection.is_direct((number, place)) => Some(file),
+                    Target::File(file) if collection.is_direct((number, place)) => {
+                        Some(self.names[file].clone())
+                    }
                     _ => None,
                 };
             text.rewrite(number, direct, guard.as_deref(), &mut contents);
             contents.extend(if is_guarded { &b" \n\n#endif\n"[..] } else { b"" });
-            self.files.insert(format!("/{FILE}{number}").into(), contents.into());
+            self.files.entry(Path::new("/").join(&self.names[number])).or_insert(contents.into());
         }
     }
 
     /// Options that define the macros which the rewritten texts use. No driver splits them.
     pub fn options(&self) -> String {
-        let mut options = String::new();
-        if self.needs_macros {
-            let name = format!("{CLIENT_ROOT}/site/{}x", self.padding);
-            options += &format!("-D__telecl_quote(x)=#x -D{NAME_MACRO}(site,x)=__telecl_quote({name}) ");
+        if !self.needs_macros {
+            return String::new();
         }
-        for name in TEST_MACROS.iter().filter(|_| self.needs_test_macros) {
-            options += &format!("-D{name}(x)=__has_include({NAME_MACRO}({},(x))) ", &name[2..]);
+        let stub = format!("site/{}x", self.padding);
+        let ask_driver = |&own: &usize| {
+            let header = drivers_own::HEADERS[own];
+            format!(
+                "||(__has_include({NAME_MACRO}({OWN_SITE}{own},x))&&__has_include(__telecl_quote({header})))"
+            )
+        };
+        let or_driver: String = self.drivers_own.iter().map(ask_driver).collect();
+        let in_root = format!("__has_include({NAME_MACRO}(site,x))");
+        let mut options = format!(
+            "-D__telecl_quote(x)=#x -D{NAME_MACRO}(site,x)=__telecl_quote({CLIENT_ROOT}/{stub}) \
+             -D{COMPUTED_TEST_MACRO}(site,x)=({in_root}{or_driver}) "
+        );
+        if self.needs_test_macros {
+            let [is_header, beside] =
+                [HEADER, &stub].map(|name| format!("__has_include(__telecl_quote({name}))"));
+            options +=
+                &format!("-D__telecl_test_here(site,x)=(({is_header}?{beside}:{in_root}){or_driver}) ");
+            for name in TEST_MACROS {
+                options += &format!("-D{name}(x)=__telecl_test_here({},(x)) ", &name[2..]);
+            }
         }
         options
     }
@@ -126,4 +196,29 @@ impl Stage {
             folders: self.folders.into_iter().map(bytes).collect(),
         })
     }
+}
+
+/// The name of each file in the stage. If a macro may give `_Pragma("once")`, no guard can be put in its place,
+/// so the copies of a header that include the same files share one name.
+fn names(collection: &Collection, tests: &TestsInMacros, options: &[u8]) -> Vec<String> {
+    let has_once = |text: &[u8]| tokens(text).iter().any(|token| token.is("once") || token.is("\"once\""));
+    let defines_once = |Text { bytes, directives, .. }: &Text| {
+        let mut definitions = directives.definitions.iter().map(|range| &bytes[range.clone()]);
+        definitions.any(|text| contains(text, "once") && has_once(text))
+    };
+    let shares = contains(options, "once") || collection.files.iter().any(|file| defines_once(&file.text));
+    let targets = |file: usize| {
+        let sites = collection.sites.range((file, 0)..(file + 1, 0));
+        sites.flat_map(|(_, site)| site.outcomes.values().map(|outcome| &outcome.target))
+    };
+    let mut firsts = HashMap::new();
+    let name = |(number, file): (usize, &File)| match &file.header {
+        Some(_) if tests.present.contains_key(&number) => format!("{FILE}{number}/{HEADER}"),
+        Some((_, identity)) if shares => {
+            let first = *firsts.entry(identity.clone()).or_insert(number);
+            format!("{FILE}{}", if targets(first).eq(targets(number)) { first } else { number })
+        }
+        _ => format!("{FILE}{number}"),
+    };
+    collection.files.iter().enumerate().map(name).collect()
 }

@@ -53,8 +53,9 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// The names that fit `pattern` under the folders that the options give. If something is known of how the
-    /// name begins, the current folder and the including file's count too.
+    /// The names that fit `pattern` under the folders that the options give. The current folder and the
+    /// including file's count too: for all names if their beginning is known, and else for a number with a
+    /// known ending.
     pub fn names(
         &mut self,
         pattern: &Pattern,
@@ -64,9 +65,11 @@ impl Sweep {
         let (open, start) = pattern.start.split_at(1);
         let way = &start[..start.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)];
         let current = Location::on_disk(".");
-        let others = beside.into_iter().chain([&current]).filter(|_| !start.is_empty());
+        let others =
+            beside.into_iter().chain([&current]).filter(|_| !start.is_empty() || pattern.end.len() > 1);
+        let given = search.given.iter().map(|folder| (folder, false));
         let mut names = BTreeSet::new();
-        for folder in search.given.iter().chain(others) {
+        for (folder, needs_number) in given.chain(others.map(|folder| (folder, start.is_empty()))) {
             let root = search.current.join(&folder.path).join(path(way));
             if !root.is_dir() || (self.listings.len() == LISTINGS && !self.listings.contains_key(&root)) {
                 continue;
@@ -79,7 +82,15 @@ impl Sweep {
             let spelled = within.map(|file| [open, way, file.as_os_str().as_bytes(), close].concat());
             names.extend(spelled.filter(|name| {
                 let is_plain = !inside(name).iter().any(|byte| b"\">\r\n".contains(byte));
-                is_plain && name.starts_with(&pattern.start) && name.ends_with(&pattern.end)
+                let is_number = || {
+                    name[1..]
+                        .strip_suffix(&pattern.end[..])
+                        .is_some_and(|rest| rest.iter().all(u8::is_ascii_digit))
+                };
+                is_plain
+                    && (!needs_number || is_number())
+                    && name.starts_with(&pattern.start)
+                    && name.ends_with(&pattern.end)
             }));
         }
         names

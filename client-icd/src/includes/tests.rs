@@ -119,6 +119,44 @@ fn a_log_that_ignores_line_directives_gets_the_clients_names_and_lines() {
     );
 }
 
+#[test]
+fn unicode_white_space_is_space_in_every_spelling() {
+    for space in
+        ["\u{a0}", "\u{85}", "\u{180e}", "\u{3000}", r"\u00a0", r"\U00002003", r"\u{A0}", r"\N{EM SPACE}"]
+    {
+        let source = format!("{space}#{space}define{space}N{space}<c.cl>\n{space}#include{space}N{space}");
+        assert_eq!(sent(&source, "-I lib"), ["lib/c.cl"], "{space:?}");
+    }
+    assert_eq!(sent("\u{e9}#include <c.cl>\n#include\u{e9} <c.cl>", "-I lib"), [""; 0]);
+}
+
+#[test]
+fn a_name_that_begins_with_the_drivers_macro_sends_only_numbers_from_the_current_folder() {
+    assert_eq!(sent(&format!("{STRING}#include Q(__COUNTER__.h)"), ""), [""; 0]);
+}
+
+#[test]
+fn a_raw_string_is_left_alone_or_the_build_is_refused() {
+    let is_refused = |source: &'static str, options: &str| {
+        let (source, current) = (source.into(), Path::new("/dev/null"));
+        prepare(Build { source, embedded: &[], options: options.as_bytes(), dialect: None, current }).is_err()
+    };
+    let (raw, plain) = ("u8R\"x(\n)\"\n#include <a.h>\n)x\"", "R\"(\"\n#include <a.h>\n\")\"");
+    assert_eq!(super::rewrite(&raw.into()), raw);
+    assert_ne!(super::rewrite(&plain.into()), plain);
+    assert!(!is_refused(raw, "-cl-std=CLC++2021") && !is_refused(plain, ""));
+    assert!(is_refused(raw, "-cl-std=CL2.0") && is_refused(plain, "-cl-std=clc++"));
+}
+
+#[test]
+fn the_source_includes_itself_only_under_the_drivers_name_for_it() {
+    assert_eq!(super::rewrite(&"#include __FILE__".into()), "#include __FILE__");
+    for first in ["#line 1 \"a.h\"", "# 1 \"a.h\"", "#define __FILE__ \"a.h\""] {
+        let source = format!("{first}\n#include __FILE__");
+        assert_ne!(super::rewrite(&source.clone().into()), source);
+    }
+}
+
 /// Unbounded, each of these would take years or overflow the stack.
 #[test]
 fn hostile_text_is_bounded_and_spoils_nothing_else() {

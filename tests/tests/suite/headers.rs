@@ -46,9 +46,9 @@ fn a_build_never_takes_a_file_of_the_servers_namespace(world: &World) -> Result<
     fs::create_dir(folder.path().join("lib")).and(fs::write(&own, "#error marker_1"))?;
     // The sandbox lets a compiler read /usr. The client has a file at the first two paths, and none at the last.
     let targets = [
-        (own.as_path(), "111111199"),
-        (Path::new("/usr/include/CL/cl_version.h"), "000000099"),
-        (Path::new("/usr/include/only_on_the_server.h"), "000000000"),
+        (own.as_path(), "11111119999"),
+        (Path::new("/usr/include/CL/cl_version.h"), "00000009999"),
+        (Path::new("/usr/include/only_on_the_server.h"), "00000000000"),
     ];
     let view = targets.iter().fold(View::default(), |view, (path, _)| view.plant(path, "#error marker_2"));
     for config in ["", "no_sandbox = true"] {

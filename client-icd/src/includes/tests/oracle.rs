@@ -11,6 +11,7 @@ use telecl_proto::v1::Dialect;
 
 use super::{STRING, save};
 use crate::includes::expansion::stringify;
+use crate::includes::lexer::RawStrings;
 use crate::includes::macros::Macros;
 use crate::includes::search::path;
 use crate::includes::{Build, directives, prepare, rewrite};
@@ -221,7 +222,10 @@ fn macros_expand_as_clangs_do() {
             continue;
         }
         let (mut macros, text) = (Macros::default(), bytes::Bytes::from(definitions.clone()));
-        directives::scan(&text).definitions.into_iter().for_each(|range| macros.define(text.slice(range)));
+        directives::scan(&text, RawStrings::Never)
+            .definitions
+            .into_iter()
+            .for_each(|range| macros.define(text.slice(range)));
         let results = macros.expansions(format!("({operand})").as_bytes(), None, &mut (1 << 20)).results;
         let ours = results.first().map(|result| stringify(&result.tokens).text);
         assert_eq!(

@@ -26,6 +26,7 @@ impl Platform {
                 has_source_in_current_folder: true,
                 searches_system_folders: true,
                 searches_embedded_headers_last: false,
+                has_source_name_option: false,
             }
         } else if name.starts_with("Intel") {
             // Intel's runtimes share a compiler that lays the source and the embedded headers over the current
@@ -33,6 +34,7 @@ impl Platform {
             Dialect {
                 separators: " \t".into(),
                 has_escapes: true,
+                has_source_name_option: true,
                 has_source_in_current_folder: true,
                 searches_system_folders: true,
                 ..specified
