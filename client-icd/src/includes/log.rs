@@ -119,8 +119,9 @@ fn without_our_macros(log: &[u8]) -> Vec<&[u8]> {
     let is_caret = |line: &&[u8]| line.contains(&b'^') && line.iter().all(|byte| b" |^~\r\n".contains(byte));
     let (mut kept, mut at, mut is_ours) = (Vec::new(), 0, false);
     while let Some(&line) = lines.get(at) {
+        let quotes_ours = || lines.get(at + 1).is_some_and(|next| contains(next, "#define __telecl_"));
         is_ours = contains(line, "note: expanded from macro '__telecl_")
-            || (is_ours && contains(line, "note: expanded from here"));
+            || (contains(line, "note: expanded from here") && (is_ours || quotes_ours()));
         kept.extend((!is_ours).then_some(line));
         // A note may quote a line, and mark a place in it.
         at += if is_ours && lines.get(at + 2).is_some_and(is_caret) { 3 } else { 1 };
