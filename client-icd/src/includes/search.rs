@@ -74,6 +74,8 @@ pub struct Search<'a> {
     pub source_folder: Option<Location>,
     /// The embedded headers lie in the current folder.
     is_overlaid: bool,
+    /// A file on disk comes before an embedded header of the same name.
+    has_embedded_headers_last: bool,
     has_system_folders: bool,
 }
 
@@ -124,6 +126,7 @@ impl<'a> Search<'a> {
             embedded,
             source_folder,
             is_overlaid,
+            has_embedded_headers_last: is_last,
             has_system_folders: dialect.searches_system_folders,
         }
     }
@@ -148,7 +151,9 @@ impl<'a> Search<'a> {
     ) -> Result<Option<Found>, String> {
         let (is_quoted, name) = (name[0] == b'"', path(inside(name)));
         if name.is_absolute() {
-            return self.look_at(Location::on_disk(name), None);
+            let embedded = || self.look_at(Location { path: name.into(), is_embedded: true }, None);
+            let found = self.look_at(Location::on_disk(name), None)?;
+            return if found.is_none() && !self.embedded.is_empty() { embedded() } else { Ok(found) };
         }
         // A file that is found beside another has the same place in the search.
         let resumed = next.filter(|_| is_next);
@@ -164,7 +169,8 @@ impl<'a> Search<'a> {
     }
 
     fn look_at(&self, location: Location, next: Option<usize>) -> Result<Option<Found>, String> {
-        let may_be_embedded = location.is_embedded || self.is_overlaid || location.path.is_absolute();
+        let is_absolute = location.path.is_absolute() && !self.has_embedded_headers_last;
+        let may_be_embedded = location.is_embedded || self.is_overlaid || is_absolute;
         if may_be_embedded && !self.embedded.is_empty() {
             let key = normalize(&self.root.join(&location.path)).0;
             if let Some(text) = self.embedded.get(&key) {

@@ -41,7 +41,14 @@ impl Platform {
             }
         } else if name == "rusticl" || name == "Oclgrind" {
             // Both give clang the source under a relative name, and add the embedded headers' folder last.
-            Dialect { has_source_in_current_folder: true, searches_embedded_headers_last: true, ..specified }
+            // Oclgrind splits options only at spaces.
+            let separators = if name == "Oclgrind" { " ".into() } else { specified.separators.clone() };
+            Dialect {
+                separators,
+                has_source_in_current_folder: true,
+                searches_embedded_headers_last: true,
+                ..specified
+            }
         } else {
             specified
         }
