@@ -246,7 +246,8 @@ SCENARIO(headers_are_known_to_exist_through_any_macro) {
   save_text("lib/q/asks.h", asks);
   save_text("lib/p/near.h", "");
   EXPECT(truth_of(HAS "#include <p/asks.h>", "defined FOUND && !HAS(\"near.h\")", "-I lib"), 1);
-  EXPECT(truth_of(HAS "#include <p/asks.h>\n#undef FOUND\n#include <q/asks.h>", "defined FOUND", "-I lib"), 2);
+  EXPECT(truth_of(HAS "#include <p/asks.h>\n#undef FOUND\n#include <q/asks.h>", "defined FOUND", "-I lib"),
+         2);
 }
 
 SCENARIO(headers_of_the_drivers_own_are_known_to_exist_or_not) {
@@ -291,7 +292,8 @@ SCENARIO(headers_follow_the_extensions_of_intels_compiler) {
   SAME(marker_of("\xc2\xa0#include\xe3\x80\x80<n.h>", "-I src"));
   SAME(marker_of("\\u00a0#include <n.h>", "-I src"));
   SAME(marker_of("#include \"n.h\"", with_current_folder("-g -s %1$s/src/k.cl")));
-  const char* raw = "constant char s[] = R\"(\n#include <n.h>\n)\";\nstatic_assert(sizeof s != 17, \"marker_3\");";
+  const char* raw =
+      "constant char s[] = R\"(\n#include <n.h>\n)\";\nstatic_assert(sizeof s != 17, \"marker_3\");";
   SAME(marker_of(raw, "-cl-std=CLC++"));
 }
 
@@ -362,7 +364,8 @@ PROGRAM(name_a_header_in_every_way) {
   snprintf(source, sizeof source, "#include_next <%s>\n", target);
   save_text("nested.h", source);
   const int folder = (int)(name - 1 - target);
-  snprintf(options, sizeof options, "-I . -I %.*s -D FOLDER=%.*s -DIN_OPTIONS=__has_include", folder, target, folder, target);
+  snprintf(options, sizeof options, "-I . -I %.*s -D FOLDER=%.*s -DIN_OPTIONS=__has_include", folder, target,
+           folder, target);
   for (size_t i = 0; i < COUNT(formats); i++) {
     snprintf(source, sizeof source, formats[i], target, name);
     printf("%d", marker_of(source, options));
