@@ -12,7 +12,7 @@ FUZZ := --manifest-path tests/fuzz/Cargo.toml
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
 .PHONY: build demo stage install uninstall packages images test lint lint-protocol lint-chart
-.PHONY: test-containers test-cluster test-packages test-images soak conformance bench
+.PHONY: test-containers test-cluster test-intel-image test-packages test-images soak conformance bench
 
 build:
 	$(CARGO) build --release --locked
@@ -86,6 +86,10 @@ test-containers: test-images $(TOOLS)/compose
 test-cluster: test-images $(TOOLS)/helm $(TOOLS)/cluster
 	@scripts/install-missing.sh cluster
 	tests/deploy/cluster.sh
+
+test-intel-image: stage
+	@scripts/install-missing.sh containers
+	tests/deploy/intel-image.sh
 
 test-packages: packages
 	@scripts/install-missing.sh containers

@@ -34,14 +34,16 @@ podman() {
     --cgroup-manager cgroupfs --events-backend file "$@"
 }
 
-# A Debian root with nothing added, so that no image registry is needed.
+# A Debian root with nothing added, so that no image registry is needed. Without a release, it is Debian 12.
 make_debian_root() {
-  [ ! -e "$work/debian" ] || return 0
+  local root=$work/debian${1:+-$1}
+  [ ! -e "$root" ] || return 0
   mkdir -p "$work"
-  rm -rf "$work/debian.part"
-  debootstrap --variant=minbase bookworm "$work/debian.part" >"$work/debootstrap.log"
-  rm -f "$work"/debian.part/var/cache/apt/archives/*.deb
-  mv "$work/debian.part" "$work/debian"
+  rm -rf "$root.part"
+  # Debian 12's debootstrap knows later releases only by the script of the unstable one.
+  debootstrap --variant=minbase "${1:-bookworm}" "$root.part" ${1:+"" sid} >"$work/debootstrap.log"
+  rm -f "$root".part/var/cache/apt/archives/*.deb
+  mv "$root.part" "$root"
 }
 
 # Runs the calling script again, with the argument `inside`, in namespaces of its own. All that it starts ends
