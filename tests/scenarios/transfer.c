@@ -59,3 +59,15 @@ SCENARIO(released_events_still_order_their_commands) {
   for (size_t i = 0; i < 2; i++) OK(clFinish(queues[i]));
   SAME(first_word(word));
 }
+
+SCENARIO(a_rectangle_may_lie_in_the_last_rows_of_a_buffer) {
+  enum { WIDTH = 50, HEIGHT = 40 };
+  unsigned char *bytes = random_bytes(WIDTH * HEIGHT), got[WIDTH * HEIGHT];
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, WIDTH * HEIGHT, bytes);
+  for (size_t rows = 2; rows < HEIGHT; rows++) {
+    const size_t origin[] = {3, HEIGHT - rows, 0}, corner[] = {0, 0, 0}, region[] = {10, rows, 1};
+    OK(clEnqueueReadBufferRect(queue, buffer, CL_TRUE, origin, corner, region, WIDTH, 0, 0, 0, got, ALONE));
+    EXPECT(memcmp(got + 10 * (rows - 1), bytes + WIDTH * (HEIGHT - 1) + 3, 10), 0);
+  }
+  free(bytes);
+}

@@ -7,6 +7,7 @@ use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::{ClResult, ensure};
 
+use super::quirks::Quirks;
 use super::{Memory, Slab, Window};
 
 /// A box of the device's memory that has been checked to lie inside its buffer or slab. An image's
@@ -92,8 +93,12 @@ impl Location {
     }
 
     /// A buffer's offset as the origin of a rectangle, and its two pitches.
-    pub(super) fn rectangle(&self, offset: usize) -> ([usize; 3], usize, usize) {
+    pub(super) fn rectangle(&self, offset: usize, quirks: Quirks) -> ([usize; 3], usize, usize) {
         let (row, slice) = (self.layout.row_pitch(), self.layout.slice_pitch());
-        ([offset % slice % row, offset % slice / row, offset / slice], row, slice)
+        // For such a driver, each axis hands its last step to the next smaller one. None may take more, since they have 32 bits.
+        let spare = usize::from(quirks.rounds_rectangles_up);
+        let z = (offset / slice).saturating_sub(spare);
+        let y = ((offset - z * slice) / row).saturating_sub(spare);
+        ([offset - z * slice - y * row, y, z], row, slice)
     }
 }

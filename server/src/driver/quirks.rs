@@ -15,6 +15,9 @@ pub struct Quirks {
     pub parameters_are_in_ptx: bool,
     /// NVIDIA's driver reports a work-group size of 256 for every kernel, and runs larger groups.
     pub understates_work_group_size: bool,
+    /// NVIDIA's driver wants a whole row or slice after a rectangle's origin to fit in the buffer, even where the
+    /// rectangle ends sooner. The same origin passes if it is given with one row and one slice fewer, and more bytes.
+    pub rounds_rectangles_up: bool,
     /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
     /// worker always adds that option, so it hides the info where the program would have had none.
     pub withholds_argument_info: bool,
@@ -37,6 +40,7 @@ impl Quirks {
             Self {
                 parameters_are_in_ptx: true,
                 understates_work_group_size: true,
+                rounds_rectangles_up: true,
                 offers_unbuilt_binaries: true,
                 ..none
             }

@@ -67,7 +67,7 @@ macro_rules! host_transfer {
                         cl!($linear(queue, buffer.raw(), CL_FALSE, *offset, size, host, n, waits, event))
                     }
                     Place::Buffer(buffer, offset) => {
-                        let (origin, own_row, own_slice) = at.rectangle(*offset);
+                        let (origin, own_row, own_slice) = at.rectangle(*offset, self.device.quirks);
                         let (buffer, origin, corner) = (buffer.raw(), origin.as_ptr(), corner.as_ptr());
                         cl!($rectangle(
                             queue, buffer, CL_FALSE, origin, corner, region, own_row, own_slice, row, slice,
@@ -186,8 +186,10 @@ impl Queue {
                         cl!(clEnqueueCopyBuffer(queue, a.raw(), b.raw(), *a_at, *b_at, size, n, waits, event))
                     }
                     (Place::Buffer(a, a_at), Place::Buffer(b, b_at)) => {
-                        let ((a_at, a_row, a_slice), (b_at, b_row, b_slice)) =
-                            (from.rectangle(*a_at), to.rectangle(*b_at));
+                        let ((a_at, a_row, a_slice), (b_at, b_row, b_slice)) = (
+                            from.rectangle(*a_at, self.device.quirks),
+                            to.rectangle(*b_at, self.device.quirks),
+                        );
                         cl!(clEnqueueCopyBufferRect(
                             queue,
                             a.raw(),
