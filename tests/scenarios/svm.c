@@ -192,3 +192,13 @@ SCENARIO_IF(has_svm, shared_memory_can_be_freed_right_behind_its_last_command) {
   OK(clFinish(queue));
   await_count(&freed, 2);
 }
+
+SCENARIO_IF(has_svm, a_buffer_is_written_from_svm_that_is_mapped_for_reading) {
+  cl_uint *svm = clSVMAlloc(context, CL_MEM_READ_WRITE, 8 * KIB, 0);
+  cl_mem buffer = zeroed(4);
+  OK(clEnqueueSVMMemFill(queue, svm, &(cl_uint){7}, 4, 8 * KIB, ALONE));
+  OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, svm, 8 * KIB, ALONE));
+  OK(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, svm + 9, ALONE));
+  EXPECT(first_word(buffer), 7);
+  EXPECT(first_word(MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 4, svm)), 7);
+}

@@ -105,7 +105,7 @@ pub fn copy(
         }
     }
     let (target, source) =
-        (on_device(on.context(), &to, || false)?, on_device(on.context(), &from, || false)?);
+        (on_device(on.context(), &to, true, || false)?, on_device(on.context(), &from, true, || false)?);
     let is_local = [&target, &source].into_iter().flatten().all(|allocation| allocation.kind().is_twinned());
     if is_local && on.is_due() {
         to.copy_from(&from);
@@ -157,7 +157,9 @@ impl Operand {
     fn new(context: &Context, region: HostRegion) -> ClResult<Self> {
         let (allocation, range) = (allocation_of(context, &region)?, region.addresses());
         let written = |allocation: &Arc<Allocation>| {
-            context.shadow.with_mappings(allocation, |list| list.written_in(&range).cloned().collect())
+            context.shadow.with_mappings(allocation, |list| {
+                list.over(&range).filter(|it| it.is_written).cloned().collect()
+            })
         };
         Ok(Self { mappings: allocation.as_ref().map(written).unwrap_or_default(), allocation, region })
     }

@@ -27,15 +27,17 @@ pub(super) fn allocation_of(context: &Context, host: &HostRegion) -> ClResult<Op
     ensure(range.end <= allocation.range.end, CL_INVALID_VALUE).map(|()| Some(allocation))
 }
 
-/// The allocation of a box of host memory, if a command should use the device's copy of it.
+/// The allocation of a box of host memory, if a command should use the device's copy of it. A mapping
+/// for reading counts unless the command `needs_writing`: NVIDIA's driver cannot write to a buffer from unmapped SVM.
 pub(super) fn on_device(
     context: &Context,
     host: &HostRegion,
+    needs_writing: bool,
     is_gated: impl FnOnce() -> bool,
 ) -> ClResult<Option<Arc<Allocation>>> {
     Ok(allocation_of(context, host)?.filter(|allocation| {
         allocation.kind().is_twinned()
-            || !context.shadow.is_writable(allocation, &host.addresses(), is_gated())
+            || !context.shadow.is_mapped(allocation, &host.addresses(), needs_writing, is_gated())
     }))
 }
 
@@ -53,7 +55,7 @@ pub(super) fn place_of(host: &HostRegion) -> Place {
 /// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
 pub(super) fn job(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
     Ok(
-        match on_device(on.context(), &host, || on.is_gated())?
+        match on_device(on.context(), &host, is_read, || on.is_gated())?
             .map(|allocation| reach(on, allocation, &host, is_read))
         {
             Some(shared) if is_read => copying(at, shared, host.extent()),
@@ -66,12 +68,12 @@ pub(super) fn job(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResu
 
 /// Whether the host's own copy of a box is the true one.
 pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool> {
-    Ok(on_device(context, host, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
+    Ok(on_device(context, host, false, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
 }
 
 /// Gives a new object its first contents.
 pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
-    let Some(allocation) = on_device(context, &from, || false)? else {
+    let Some(allocation) = on_device(context, &from, false, || false)? else {
         return context.load(Job::new(Traffic::Write(to, from, None)));
     };
     let mut reach = Reach::default();

@@ -69,12 +69,12 @@ impl Mappings {
         self.open.values()
     }
 
-    /// Those for writing that have any of these addresses, lowest first.
-    pub fn written_in(&self, range: &Range<usize>) -> impl Iterator<Item = &Mapping> {
+    /// Those that have any of these addresses, lowest first.
+    pub fn over(&self, range: &Range<usize>) -> impl Iterator<Item = &Mapping> {
         let start = range.start;
         self.open
             .range((range.start.saturating_sub(self.longest), 0)..(range.end, 0))
             .map(|(_, mapping)| mapping)
-            .filter(move |mapping| mapping.is_written && mapping.region.addresses().end > start)
+            .filter(move |mapping| mapping.region.addresses().end > start)
     }
 }

@@ -195,14 +195,22 @@ impl Shadow {
         result
     }
 
-    /// Whether the program has all of this range mapped for writing, for a command that `is_gated` by a
+    /// Whether the program has all of this range mapped, and for writing if it `needs_writing`, for a command
+    /// that `is_gated` by a
     /// user event or not. One that is not cannot be ordered after a map that is.
-    pub fn is_writable(&self, allocation: &Allocation, range: &Range<usize>, is_gated: bool) -> bool {
+    pub fn is_mapped(
+        &self,
+        allocation: &Allocation,
+        range: &Range<usize>,
+        needs_writing: bool,
+        is_gated: bool,
+    ) -> bool {
         let holds = |map: &Arc<Completion>| {
             map.has_completed() || (!map.has_ended() && (is_gated || !map.is_gated()))
         };
         self.with_mappings(allocation, |mappings| {
-            cover(mappings.written_in(range).filter(|it| it.made_by.as_ref().is_none_or(holds)), range)
+            let fitting = mappings.over(range).filter(|mapping| mapping.is_written || !needs_writing);
+            cover(fitting.filter(|it| it.made_by.as_ref().is_none_or(holds)), range)
         })
     }
 }
