@@ -66,7 +66,7 @@ impl Location {
     /// Whether it is memory that the driver does not keep alive for its commands.
     pub fn uses_svm(&self) -> bool {
         match &self.place {
-            Place::Buffer(memory, _) | Place::Image(memory, _) => memory.slab.is_some(),
+            Place::Buffer(memory, _) | Place::Image(memory, _) => memory.is_over_svm(),
             Place::Svm(..) | Place::Window(..) => true,
         }
     }

@@ -191,6 +191,10 @@ impl Memory {
         query(|size, value, out| Ok(unsafe { cl!(clGetMemObjectInfo(self.raw(), name, size, value, out)) }))
     }
 
+    pub fn is_over_svm(&self) -> bool {
+        self.slab.is_some()
+    }
+
     pub fn is_image(&self) -> bool {
         ![CL_MEM_OBJECT_BUFFER, CL_MEM_OBJECT_PIPE].contains(&self.kind)
     }

@@ -66,7 +66,8 @@ impl Work {
     /// The driver keeps a buffer alive for its commands, but not a slab.
     pub(super) fn uses_svm(&self) -> bool {
         match self {
-            Self::Marker(_) | Self::Finish | Self::Migrate(..) => false,
+            Self::Marker(_) | Self::Finish => false,
+            Self::Migrate(objects, _) => objects.iter().any(|memory| memory.is_over_svm()),
             Self::Launch(call, _) => call.uses_addresses(),
             Self::Copy { from, to } => from.uses_svm() || to.uses_svm(),
             Self::Fill(at, _)
