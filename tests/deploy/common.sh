@@ -34,14 +34,14 @@ podman() {
     --cgroup-manager cgroupfs --events-backend file "$@"
 }
 
-# A Debian root with nothing added, so that no image registry is needed. Without a release, it is Debian 12.
+# A root of this Debian release with nothing added, so that no image registry is needed.
 make_debian_root() {
-  local root=$work/debian${1:+-$1}
+  local root=$work/debian-$1
   [ ! -e "$root" ] || return 0
   mkdir -p "$work"
   rm -rf "$root.part"
   # Debian 12's debootstrap knows later releases only by the script of the unstable one.
-  debootstrap --variant=minbase "${1:-bookworm}" "$root.part" ${1:+"" sid} >"$work/debootstrap.log"
+  debootstrap --variant=minbase "$1" "$root.part" "" sid >"$work/debootstrap.log"
   rm -f "$root".part/var/cache/apt/archives/*.deb
   mv "$root.part" "$root"
 }

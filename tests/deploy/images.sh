@@ -4,8 +4,8 @@ set -euo pipefail
 # shellcheck source=tests/deploy/common.sh
 . "$(dirname "$0")/common.sh"
 
-make_debian_root
-podman image exists debian:bookworm-slim || tar -C "$work/debian" -c . | podman import --quiet - debian:bookworm-slim
+make_debian_root bookworm
+podman image exists debian:bookworm-slim || tar -C "$work/debian-bookworm" -c . | podman import --quiet - debian:bookworm-slim
 build() {
   podman build --quiet --network host --pull-never --build-arg BINARIES=staged --build-arg BUILDER=debian:bookworm-slim \
     --file deploy/container/Dockerfile --target "$1" --tag "$2" .

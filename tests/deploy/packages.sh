@@ -8,10 +8,10 @@ roots=$work/roots
 on() { chroot "$roots/$1" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive sh -ec "$2"; }
 
 if [ "${1:-}" != inside ]; then
-  make_debian_root
+  make_debian_root bookworm
   rm -rf "$roots" && mkdir "$roots"
   for root in server client tarball; do
-    cp -a "$work/debian" "$roots/$root" && cp -r target/packages "$roots/$root/packages"
+    cp -a "$work/debian-bookworm" "$roots/$root" && cp -r target/packages "$roots/$root/packages"
     on $root 'apt-get update -qq; cd /packages; sha256sum --quiet --check SHA256SUMS'
   done
   step "Installing"
