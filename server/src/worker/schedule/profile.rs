@@ -16,6 +16,8 @@ pub struct Profile {
     /// If it was held: when it arrived, and how long before the driver was given its first part. The host's
     /// clock measures that, since NVIDIA's driver and PoCL 3.1 do not let the device's clock be read.
     held: Option<(Instant, Duration)>,
+    /// When it arrived by the device's own clock, where that can be read.
+    arrived_at: Option<u64>,
     /// A time of the device that had passed when it arrived.
     earliest: u64,
 }
@@ -23,6 +25,7 @@ pub struct Profile {
 impl Profile {
     pub fn note_held(&mut self, queue: &HostQueue) {
         self.earliest = queue.last_end.get();
+        self.arrived_at = queue.driver.device.timers(false).ok().map(|timers| timers.device);
         self.held = Some((Instant::now(), Duration::ZERO));
     }
 
@@ -53,6 +56,7 @@ impl Profile {
             // The two clocks drift, which must not put it before a command that came earlier.
             let earliest = self.earliest.max(queue.last_queued.get());
             let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(earliest);
+            let estimate = self.arrived_at.unwrap_or(estimate);
             times[SUBMIT] = times[SUBMIT].min(times[START]);
             times[QUEUED] = estimate.min(times[QUEUED]).min(times[SUBMIT]);
         }
