@@ -36,12 +36,19 @@ static const char *const COPY_WORD = "kernel void k(global uint *out, global uin
 static cl_mem written;
 static cl_uint *shared;
 
+// Intel's runtime returns from a blocking write before it is complete, so its event is waited for too.
 static void write_buffer(size_t word, const cl_uint *value) {
-  OK(clEnqueueWriteBuffer(queue, written, CL_TRUE, 4 * word, 4, value, ALONE));
+  cl_event write;
+  OK(clEnqueueWriteBuffer(queue, written, CL_TRUE, 4 * word, 4, value, 0, NULL, &write));
+  OK(clWaitForEvents(1, &write));
+  OK(clReleaseEvent(write));
 }
 
 static void write_svm(size_t word, const cl_uint *value) {
-  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared + word, value, 4, ALONE));
+  cl_event copy;
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared + word, value, 4, 0, NULL, &copy));
+  OK(clWaitForEvents(1, &copy));
+  OK(clReleaseEvent(copy));
 }
 
 SCENARIO(a_held_launch_sees_a_blocking_write_made_before_it_is_let_go) {
@@ -144,9 +151,10 @@ SCENARIO(a_late_destructor_callback_does_not_wait_for_later_commands) {
 }
 
 // Keeps the device busy for a while with commands that have no events, and then reads into `result`.
+// Rusticl on llvmpipe ends any loop after 65,535 turns.
 static cl_mem enqueue_long_work(cl_uint *result) {
   cl_kernel kernel =
-      kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < 200000; i++) v[0]++; }", "");
+      kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < 60000; i++) v[0]++; }", "");
   cl_mem buffer = zeroed(4), scratch = zeroed(4);
   SET(kernel, 0, buffer);
   for (int i = 0; i < 50; i++) OK(launch(queue, kernel, 1, ALONE));
@@ -165,7 +173,7 @@ SCENARIO(a_late_destructor_callback_follows_commands_that_have_no_events) {
   OK(clSetMemObjectDestructorCallback(last_used, note_memory, NULL));
   OK(clReleaseMemObject(last_used));
   await_count(&destroyed, 1);
-  EXPECT(result, 50 * 200000);
+  EXPECT(result, 50 * 60000);
 }
 
 SCENARIO(a_context_outlives_the_commands_of_its_released_queues) {
@@ -176,7 +184,7 @@ SCENARIO(a_context_outlives_the_commands_of_its_released_queues) {
   OK(clSetContextDestructorCallback(context, note_context, NULL));
   OK(clReleaseContext(context));
   await_count(&destroyed, 1);
-  EXPECT(result, 50 * 200000);
+  EXPECT(result, 50 * 60000);
 }
 
 SCENARIO(a_mapping_lasts_until_the_commands_ahead_of_its_unmap_have_used_it) {
