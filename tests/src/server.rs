@@ -36,6 +36,8 @@ pub struct Server {
 pub fn direct(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("TELECL_CONFIG", "/dev/null").env_remove("TELECL_SERVERS");
+    // It is the tests' own, and `telecl` would take it for a misspelt setting.
+    command.env_remove("TELECL_SOAK");
     command
 }
 
