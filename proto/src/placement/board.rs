@@ -236,6 +236,11 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.session_of(applicant).into_iter().for_each(|holder| holder.keeps_place = false);
     }
 
+    /// Whether the applicant's last session has yet to end.
+    pub fn has_session_of(&mut self, applicant: &Applicant<Who>) -> bool {
+        self.session_of(applicant).is_some()
+    }
+
     /// The session that has taken over an applicant's lease.
     fn session_of(&mut self, applicant: &Applicant<Who>) -> Option<&mut Holder<Who>> {
         let is_own =
@@ -246,14 +251,13 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     /// Admits a session. One that has a lease takes over its devices, even while the server drains.
     pub fn open(&mut self, applicant: Applicant<Who>, session: Id) -> Result<(), Refusal> {
         // The program's last session has to end first, for this one to follow it.
-        let is_draining = self.is_draining;
-        if self.session_of(&applicant).is_some_and(|last| last.keeps_place || is_draining) {
+        if self.session_of(&applicant).is_some_and(|last| last.keeps_place) {
             return Err(Refusal::DeviceFull);
         }
         let is_returning = applicant.key().and_then(|key| self.returning.remove(&key)).is_some();
         let devices = match applicant.key().and_then(|key| self.leases.remove(&key)) {
             Some((devices, _)) => devices,
-            None if is_draining && !is_returning => return Err(Refusal::Draining),
+            None if self.is_draining && !is_returning => return Err(Refusal::Draining),
             None => self.tally(None).check(&applicant.who, applicant.quota).map(|()| Vec::new())?,
         };
         self.sessions.insert(

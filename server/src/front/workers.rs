@@ -86,8 +86,12 @@ impl Workers {
         let must_wait = |sessions: &mut Sessions| {
             verdict = try_to_enter(sessions);
             match verdict {
-                Ok(()) | Err(Refusal::Draining) => false,
-                Err(Refusal::OverQuota) => sessions.of(identity).any(|other| other.may_be_leaving(arrived)),
+                Ok(()) => false,
+                // A program that is between two contexts is admitted once its last session has ended.
+                Err(Refusal::Draining) if !sessions.board.has_session_of(&applicant()) => false,
+                Err(Refusal::OverQuota | Refusal::Draining) => {
+                    sessions.of(identity).any(|other| other.may_be_leaving(arrived))
+                }
                 Err(_) => sessions.live.values().any(|other| other.may_be_leaving(arrived)),
             }
         };
