@@ -3,7 +3,10 @@
 // part.
 #include "scenario.h"
 
-#define NEEDS_N "kernel void k(global int *v) { *v = N; }"
+// Each use gives another source, since PoCL 3.1 can abort when two processes link the same one in its cache.
+#define NEEDS_N NEEDS_N_AT(__LINE__)
+#define NEEDS_N_AT(line) NEEDS_N_WITH(line)
+#define NEEDS_N_WITH(number) "kernel void k(global int *v) { *v = *v != -7 ? N : " #number "; }"
 
 static cl_int build(cl_program program, const cl_device_id *only, const char *options) {
   return clBuildProgram(program, only != NULL, only, options, NULL, NULL);
