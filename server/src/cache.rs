@@ -19,6 +19,10 @@ use crate::state::StateDir;
 const SCRATCH: &str = "scratch";
 /// In a scratch folder.
 const LINK: &str = "cache";
+/// In a cache folder, for PoCL's compiled kernels.
+pub const POCL: &str = "pocl";
+/// In a cache folder, for staged headers.
+pub const INCLUDES: &str = "includes";
 
 /// A scratch folder is locked well within this time of being made.
 const LOCKING_TIME: Duration = Duration::from_secs(10);

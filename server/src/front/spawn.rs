@@ -86,7 +86,7 @@ async fn start(
     command.env(telecl_proto::route::INSIDE_SERVER, "1");
     // ROCm makes its compiled objects and libraries in TEMP or TMP, and reads no TMPDIR.
     command.envs(["HOME", "XDG_CACHE_HOME", "TMPDIR", "TMP", "TEMP"].map(|name| (name, &home)));
-    command.env("POCL_CACHE_DIR", home.join("pocl")).env("CUDA_CACHE_PATH", home.join("cuda"));
+    command.env("POCL_CACHE_DIR", home.join(crate::cache::POCL)).env("CUDA_CACHE_PATH", home.join("cuda"));
     command.process_group(0).stdin(theirs).stdout(stdout).stderr(Stdio::piped());
     // This waits until the new process has had a core, which on a busy machine takes long.
     Ok((spawn_blocking(move || command.spawn()).await??, control, scratch))

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::includes;
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 
 /// The folders that are made only once, at the start: PoCL's, and the one for staged headers.
-const MADE_ONCE: [&str; 2] = ["pocl", "includes"];
+const MADE_ONCE: [&str; 2] = [cache::POCL, cache::INCLUDES];
 
 /// A look takes a few system calls, which a stream of small batches must not pay each time.
 const INTERVAL: Duration = Duration::from_millis(2);

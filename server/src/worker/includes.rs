@@ -18,7 +18,7 @@ const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Makes the staging area the current folder. Options can then name it by relative paths, which
 /// need no quoting, and a compiler that searches `.` finds nothing of the server's there.
 pub fn enter_folder(cache: &Path) -> io::Result<()> {
-    let folder = cache.join("includes");
+    let folder = cache.join(crate::cache::INCLUDES);
     fs::create_dir_all(&folder)?;
     std::env::set_current_dir(&folder)?;
     for entry in fs::read_dir(".")?.flatten() {
