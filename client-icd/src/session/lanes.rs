@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::lane::{Bells, Encoder, Endpoint, Lane};
+use telecl_proto::link::lane::{Encoder, Endpoint, Lane, Wakers};
 use telecl_proto::link::{Kind, Socket};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::Flow;
@@ -30,7 +30,7 @@ const CONFIRMED_TOGETHER: usize = SLOTS / 16;
 pub(super) struct Lanes {
     count: usize,
     opened: Once,
-    bells: Bells,
+    wakers: Wakers,
     /// Each lane's socket, from before it is connected.
     sockets: Mutex<FxHashMap<usize, Weak<Socket>>>,
     uploads: Mutex<Uploads>,
@@ -46,7 +46,7 @@ impl Lanes {
         Self {
             count,
             opened: Once::new(),
-            bells: Bells::default(),
+            wakers: Wakers::default(),
             sockets: Mutex::default(),
             uploads: Mutex::default(),
             seen: Mutex::default(),
@@ -58,7 +58,7 @@ impl Lanes {
     pub fn upload(&self, transfer: Arc<Transfer>) {
         let chunks = transfer.extent.bytes().div_ceil(CHUNK_BYTES);
         self.uploads.lock().add(transfer);
-        self.bells.ring(chunks);
+        self.wakers.wake(chunks);
     }
 
     /// Takes back slots that the server has finished with.
@@ -72,7 +72,7 @@ impl Lanes {
         let has_more = !uploads.is_empty();
         drop(uploads);
         if has_more {
-            self.bells.ring(slots.len());
+            self.wakers.wake(slots.len());
         }
     }
 
@@ -116,13 +116,13 @@ impl Session {
                 std::thread::park_timeout(resume::pause(worked.elapsed()));
                 continue;
             };
-            let Err(error) = lane.serve(&connection.link, &self.lanes.bells, self, Some(self.stall()));
+            let Err(error) = lane.serve(&connection.link, &self.lanes.wakers, self, Some(self.stall()));
             if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
                 self.lose(error);
             }
             if !lane.resumes() {
                 self.lanes.uploads.lock().sent.repeat_all();
-                self.lanes.bells.ring(usize::MAX);
+                self.lanes.wakers.wake(usize::MAX);
             }
             worked = Instant::now();
         }

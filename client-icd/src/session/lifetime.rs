@@ -119,7 +119,7 @@ impl Session {
             self.wind_up();
             tracing::debug!("closed the session with {}", self.name);
         }
-        self.pump.bell.ring();
+        self.pump.waker.wake();
         self.lanes.close();
         let threads = std::mem::take(&mut *self.threads.lock());
         for thread in threads {

@@ -287,7 +287,7 @@ impl Session {
 
     fn have_watched(&self, outbox: &mut Outbox) {
         if !std::mem::replace(&mut outbox.watched, true) {
-            self.pump.bell.ring();
+            self.pump.waker.wake();
         }
     }
 }

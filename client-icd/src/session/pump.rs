@@ -9,7 +9,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use telecl_proto::limits::HEARTBEAT;
 use telecl_proto::link::descriptor::above_stdio;
-use telecl_proto::link::{Bell, Link, Socket};
+use telecl_proto::link::{Link, Socket, Waker};
 
 use super::Session;
 
@@ -24,14 +24,14 @@ const BELL: u64 = 1;
 
 pub(super) struct Pump {
     epoll: OwnedFd,
-    pub bell: Bell,
+    pub waker: Waker,
 }
 
 impl Pump {
     pub fn new(socket: &Socket) -> io::Result<Self> {
         let pump =
-            Self { epoll: above_stdio(epoll::create(epoll::CreateFlags::CLOEXEC)?)?, bell: Bell::new()? };
-        epoll::add(&pump.epoll, &pump.bell, EventData::new_u64(BELL), EventFlags::IN)?;
+            Self { epoll: above_stdio(epoll::create(epoll::CreateFlags::CLOEXEC)?)?, waker: Waker::new()? };
+        epoll::add(&pump.epoll, &pump.waker, EventData::new_u64(BELL), EventFlags::IN)?;
         pump.watch(socket).map(|()| pump)
     }
 
@@ -61,7 +61,7 @@ impl Pump {
         };
         let woke = |source| events.iter().any(|event| { event.data }.u64() == source);
         if woke(BELL) {
-            self.bell.clear();
+            self.waker.clear();
         }
         woke(SOCKET)
     }

@@ -129,7 +129,7 @@ impl Session {
         broken.link.socket().shut_down();
         if self.connection.lock().take_if(|current| Arc::ptr_eq(current, broken)).is_some() {
             self.pump.forget(broken.link.socket());
-            self.pump.bell.ring();
+            self.pump.waker.wake();
         }
     }
 

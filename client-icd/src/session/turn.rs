@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use telecl_proto::ClResult;
-use telecl_proto::link::{Bell, Link, spin};
+use telecl_proto::link::{Link, Waker, spin};
 
 use super::{LOST, Session};
 
@@ -19,12 +19,12 @@ pub(super) struct Turns {
     reader: Mutex<Option<usize>>,
     changed: Condvar,
     /// Wakes the reader for what another thread has done.
-    bell: Bell,
+    waker: Waker,
 }
 
 impl Turns {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { reader: Mutex::new(None), changed: Condvar::new(), bell: Bell::new()? })
+        Ok(Self { reader: Mutex::new(None), changed: Condvar::new(), waker: Waker::new()? })
     }
 }
 
@@ -62,7 +62,7 @@ impl Session {
                 None if over() => {}
                 None => {
                     self.flush();
-                    self.turns.bell.wait(None);
+                    self.turns.waker.wait(None);
                 }
             }
             if over() {
@@ -90,7 +90,7 @@ impl Session {
             if timeout.is_none() {
                 deafen_pump();
             }
-            if link.wait(true, Some(&self.turns.bell), timeout) {
+            if link.wait(true, Some(&self.turns.waker), timeout) {
                 self.receive();
             }
         }
@@ -105,7 +105,7 @@ impl Session {
     /// Has every waiter look again at what it waits for.
     pub(super) fn wake(&self) {
         if self.turns.reader.lock().is_some_and(|reader| reader != this_thread()) {
-            self.turns.bell.ring();
+            self.turns.waker.wake();
         }
         self.turns.changed.notify_all();
     }

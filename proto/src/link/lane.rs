@@ -11,7 +11,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::handshake::FRAME_BYTES;
-use super::{Bell, Echo, Link, frame};
+use super::{Echo, Link, Waker, frame};
 use crate::limits::{HEARTBEAT, SLOTS};
 use crate::parts::{self, Assembler};
 use crate::v1::{Chunk, Receipt};
@@ -64,32 +64,40 @@ impl Encoder {
 
 /// Wakes the lanes of one side when there are chunks to send.
 #[derive(Default)]
-pub struct Bells(Mutex<Vec<Weak<Bell>>>);
+pub struct Wakers(Mutex<Vec<Weak<Waker>>>);
 
-impl Bells {
+impl Wakers {
     /// Wakes as many lanes as there are `chunks`, taking turns.
+    pub fn wake(&self, chunks: usize) {
+        let mut wakers = self.0.lock();
+        wakers.retain(|waker| waker.strong_count() > 0);
+        let count = chunks.min(wakers.len());
+        wakers.iter().take(count).filter_map(Weak::upgrade).for_each(|waker| waker.wake());
+        wakers.rotate_left(count);
+    }
+
+    #[doc(hidden)]
     pub fn ring(&self, chunks: usize) {
-        let mut bells = self.0.lock();
-        bells.retain(|bell| bell.strong_count() > 0);
-        let count = chunks.min(bells.len());
-        bells.iter().take(count).filter_map(Weak::upgrade).for_each(|bell| bell.ring());
-        bells.rotate_left(count);
+        self.wake(chunks);
     }
 }
+
+#[doc(hidden)]
+pub use Wakers as Bells;
 
 /// Serves a lane that remembers nothing of an earlier connection. See [`Lane::serve`].
 pub fn run(
     link: &Link,
-    bells: &Bells,
+    wakers: &Wakers,
     endpoint: &impl Endpoint,
     patience: Option<Duration>,
 ) -> io::Result<Infallible> {
-    Lane::new()?.serve(link, bells, endpoint, patience)
+    Lane::new()?.serve(link, wakers, endpoint, patience)
 }
 
 /// One side of a numbered lane. It outlasts its connections, so that a drop costs only what was in flight.
 pub struct Lane {
-    bell: Arc<Bell>,
+    waker: Arc<Waker>,
     parts: Assembler,
     /// For each slot, the latest turn at it that this lane has carried.
     carried: [u64; SLOTS],
@@ -98,8 +106,8 @@ pub struct Lane {
 
 impl Lane {
     pub fn new() -> io::Result<Self> {
-        let bell = Arc::new(Bell::new()?);
-        Ok(Self { bell, parts: Assembler::default(), carried: [0; SLOTS], has_had_receipt: false })
+        let waker = Arc::new(Waker::new()?);
+        Ok(Self { waker, parts: Assembler::default(), carried: [0; SLOTS], has_had_receipt: false })
     }
 
     /// Whether its next connection will send again what was lost. If not, the caller must see to that.
@@ -112,16 +120,16 @@ impl Lane {
     pub fn serve(
         &mut self,
         link: &Link,
-        bells: &Bells,
+        wakers: &Wakers,
         endpoint: &impl Endpoint,
         patience: Option<Duration>,
     ) -> io::Result<Infallible> {
-        let own = Arc::downgrade(&self.bell);
-        bells.0.lock().push(own.clone());
+        let own = Arc::downgrade(&self.waker);
+        wakers.0.lock().push(own.clone());
         let outcome = self.exchange(link, endpoint, patience);
-        bells.0.lock().retain(|bell| !bell.ptr_eq(&own));
-        // It may have been rung for a chunk that another lane must now take.
-        bells.ring(usize::MAX);
+        wakers.0.lock().retain(|waker| !waker.ptr_eq(&own));
+        // It may have been woken for a chunk that another lane must now take.
+        wakers.wake(usize::MAX);
         outcome
     }
 
@@ -163,7 +171,7 @@ impl Lane {
             }
             // A chunk is taken only when it can leave at once, so that a faster lane gets it otherwise.
             if link.is_write_blocked() {
-                link.wait(true, Some(&self.bell), Some(interval));
+                link.wait(true, Some(&self.waker), Some(interval));
                 continue;
             }
             let next = repeats.as_mut().and_then(|repeats| {
@@ -177,7 +185,7 @@ impl Lane {
                     sent = Instant::now();
                     link.send(frame)?;
                 }
-                None => _ = link.wait(true, Some(&self.bell), Some(interval.saturating_sub(sent.elapsed()))),
+                None => _ = link.wait(true, Some(&self.waker), Some(interval.saturating_sub(sent.elapsed()))),
             }
         }
     }

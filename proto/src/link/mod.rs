@@ -1,7 +1,6 @@
 //! One bidirectional stream of messages on a connection of its own, driven by whichever thread calls it.
 //! It is a gRPC call, or between processes of one machine a pair of rings in shared memory.
 
-mod bell;
 mod call;
 pub mod descriptor;
 mod echo;
@@ -11,6 +10,7 @@ pub mod lane;
 pub mod share;
 mod socket;
 pub mod spin;
+mod waker;
 
 use std::io;
 use std::sync::Arc;
@@ -20,11 +20,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::shared::Rings;
-pub use bell::Bell;
 use call::Call;
 pub use echo::Echo;
 pub use handshake::{Io, Kind, accept, connect};
 pub use socket::{Socket, Stream};
+pub use waker::Waker;
+#[doc(hidden)]
+pub use waker::Waker as Bell;
 
 /// What rustls may buffer. More would save system calls, but not stay in the cache.
 pub const TLS_BUFFER_BYTES: usize = 96 << 10;
@@ -80,14 +82,14 @@ impl Link {
         }
     }
 
-    /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a ring of
-    /// `bell`, or the timeout. Returns whether the link is ready.
-    pub fn wait(&self, to_read: bool, bell: Option<&Bell>, timeout: Option<Duration>) -> bool {
-        let Wire::Shared(rings) = &self.wire else { return self.socket.wait(to_read, bell, timeout) };
+    /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a wake-up of
+    /// `waker`, or the timeout. Returns whether the link is ready.
+    pub fn wait(&self, to_read: bool, waker: Option<&Waker>, timeout: Option<Duration>) -> bool {
+        let Wire::Shared(rings) = &self.wire else { return self.socket.wait(to_read, waker, timeout) };
         if timeout != Some(Duration::ZERO) {
             let was_attending = rings.attend(false);
-            if !rings.is_ready(to_read) && self.socket.wait(true, bell, timeout) {
-                rings.answer_bell(&self.socket);
+            if !rings.is_ready(to_read) && self.socket.wait(true, waker, timeout) {
+                rings.take_wake_ups(&self.socket);
             }
             rings.attend(was_attending);
         }
@@ -105,7 +107,7 @@ impl Link {
     /// For a thread that has slept on the socket by itself, and been woken.
     pub fn note_woken(&self) {
         if let Wire::Shared(rings) = &self.wire {
-            rings.answer_bell(&self.socket);
+            rings.take_wake_ups(&self.socket);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::{Context, Poll, Waker};
+use std::task::{self, Context, Poll};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Bell;
+use super::Waker;
 
 /// The most that one system call reads.
 const READ_BYTES: usize = 128 << 10;
@@ -97,22 +97,22 @@ impl Socket {
         let _ = net::shutdown(&self.fd, net::Shutdown::Both);
     }
 
-    /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a ring of
-    /// `bell`, or the timeout. Returns whether the socket is ready.
-    pub fn wait(&self, to_read: bool, bell: Option<&Bell>, timeout: Option<Duration>) -> bool {
+    /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a wake-up of
+    /// `waker`, or the timeout. Returns whether the socket is ready.
+    pub fn wait(&self, to_read: bool, waker: Option<&Waker>, timeout: Option<Duration>) -> bool {
         let mut wanted = PollFlags::RDHUP;
         wanted.set(PollFlags::IN, to_read);
         wanted.set(PollFlags::OUT, self.is_write_blocked());
         let mut fds = [
             PollFd::new(&self.fd, wanted),
-            PollFd::from_borrowed_fd(bell.map_or(self.fd.as_fd(), Bell::as_fd), PollFlags::IN),
+            PollFd::from_borrowed_fd(waker.map_or(self.fd.as_fd(), Waker::as_fd), PollFlags::IN),
         ];
-        let count = 1 + usize::from(bell.is_some());
+        let count = 1 + usize::from(waker.is_some());
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // A signal is one more early return, which every caller expects.
         let _ = rustix::event::poll(&mut fds[..count], timeout.as_ref());
-        if let Some(bell) = bell.filter(|_| !fds[1].revents().is_empty()) {
-            bell.clear();
+        if let Some(waker) = waker.filter(|_| !fds[1].revents().is_empty()) {
+            waker.clear();
         }
         !fds[0].revents().is_empty()
     }
@@ -140,7 +140,7 @@ impl Socket {
     ) -> io::Result<T> {
         let mut future = pin!(future);
         loop {
-            if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(task::Waker::noop())) {
                 return result;
             }
             let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;

@@ -29,7 +29,7 @@ struct Header {
     /// The reader will look again without being woken.
     is_attended: Word,
     /// A byte is on its way to wake the reader.
-    is_rung: Word,
+    is_woken: Word,
     /// The writer waits for room.
     is_blocked: Word,
 }
@@ -97,14 +97,14 @@ impl Rings {
     }
 
     /// Takes the bytes that woke this side.
-    pub fn answer_bell(&self, socket: &Socket) {
+    pub fn take_wake_ups(&self, socket: &Socket) {
         self.is_closed.fetch_or(!socket.discard_input(), SeqCst);
-        self.header(self.incoming).is_rung.0.store(0, SeqCst);
+        self.header(self.incoming).is_woken.0.store(0, SeqCst);
     }
 
     fn wake_peer(&self, socket: &Socket) {
         let theirs = self.header(self.outgoing);
-        if theirs.is_attended.0.load(SeqCst) == 0 && theirs.is_rung.0.swap(1, SeqCst) == 0 {
+        if theirs.is_attended.0.load(SeqCst) == 0 && theirs.is_woken.0.swap(1, SeqCst) == 0 {
             socket.nudge();
         }
     }

@@ -5,16 +5,16 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 
 const FATAL_SIGNALS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT];
 
 struct Watcher {
-    crashed: Bell,
-    done: Bell,
+    crashed: Waker,
+    done: Waker,
     patience: Duration,
-    /// A compiler's child shares the bells until it has started its program.
+    /// A compiler's child shares the wakers until it has started its program.
     pid: u32,
 }
 
@@ -23,12 +23,12 @@ static WATCHER: OnceLock<Watcher> = OnceLock::new();
 /// Has a fatal signal, or a call of C's `exit`, wait up to `patience` for `job`. Call it once, before any
 /// driver is loaded, so that a driver's own handlers come first.
 pub fn before_crash(job: fn(), patience: Duration) -> io::Result<()> {
-    let watcher = Watcher { crashed: Bell::new()?, done: Bell::new()?, patience, pid: std::process::id() };
+    let watcher = Watcher { crashed: Waker::new()?, done: Waker::new()?, patience, pid: std::process::id() };
     let watcher = WATCHER.get_or_init(|| watcher);
     std::thread::Builder::new().name("crash".into()).spawn(move || {
-        await_ring(&watcher.crashed, None);
+        await_wake_up(&watcher.crashed, None);
         job();
-        watcher.done.ring();
+        watcher.done.wake();
     })?;
     // SAFETY: zeros are a valid action, and both functions make only system calls that a handler may make.
     unsafe {
@@ -43,17 +43,17 @@ pub fn before_crash(job: fn(), patience: Duration) -> io::Result<()> {
     Ok(())
 }
 
-/// Unlike `Bell::wait`, it outlasts signals and leaves the bell ringing, for other threads that crash too.
-fn await_ring(bell: &Bell, patience: Option<Duration>) {
+/// Unlike `Waker::wait`, it outlasts signals and leaves the waker set, for other threads that crash too.
+fn await_wake_up(waker: &Waker, patience: Option<Duration>) {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
-    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(bell, PollFlags::IN)], patience.as_ref()));
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(waker, PollFlags::IN)], patience.as_ref()));
 }
 
 extern "C" fn await_job() {
     if let Some(watcher) = WATCHER.get().filter(|watcher| watcher.pid == std::process::id()) {
-        watcher.crashed.ring();
-        await_ring(&watcher.done, Some(watcher.patience));
+        watcher.crashed.wake();
+        await_wake_up(&watcher.done, Some(watcher.patience));
     }
 }
 

@@ -10,8 +10,8 @@ use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::lane::{Bells, Encoder, Endpoint, Lane};
-use telecl_proto::link::{Bell, Link};
+use telecl_proto::link::lane::{Encoder, Endpoint, Lane, Wakers};
+use telecl_proto::link::{Link, Waker};
 use telecl_proto::mirror::Sieve;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::shared::{Arena, Flow};
@@ -70,8 +70,8 @@ impl Left {
 }
 
 pub struct Bulk {
-    executor: &'static Bell,
-    lanes: Bells,
+    executor: &'static Waker,
+    lanes: Wakers,
     /// Where the pools are, for a client on this machine.
     pub arena: Option<Arc<Arena>>,
     /// Whether the client has it too, so that chunks need no data.
@@ -93,10 +93,10 @@ struct Inbox {
 }
 
 impl Bulk {
-    pub fn new(executor: &'static Bell, arena: Option<Arc<Arena>>) -> io::Result<Self> {
+    pub fn new(executor: &'static Waker, arena: Option<Arc<Arena>>) -> io::Result<Self> {
         Ok(Self {
             executor,
-            lanes: Bells::default(),
+            lanes: Wakers::default(),
             uploads: Pool::new(arena.as_ref(), Flow::ToServer)?,
             downloads: Pool::new(arena.as_ref(), Flow::ToClient)?,
             arena,
@@ -115,7 +115,7 @@ impl Bulk {
         }
         if !lane.resumes() {
             self.sent.lock().repeat_all();
-            self.lanes.ring(usize::MAX);
+            self.lanes.wake(usize::MAX);
         }
     }
 
@@ -150,7 +150,7 @@ impl Bulk {
 
     pub fn send(&self, outflow: Arc<Outflow>, offset: usize, len: usize, slot: Slot) {
         self.outbox.lock().push_back(Leaving { outflow, offset, len, slot });
-        self.lanes.ring(1);
+        self.lanes.wake(1);
     }
 
     /// The chunk for a piece, unless the client has all of it already.
@@ -197,7 +197,7 @@ impl Endpoint for Bulk {
         while next.is_none() {
             let leaving = self.outbox.lock().pop_front()?;
             next = self.pack(leaving);
-            self.executor.ring();
+            self.executor.wake();
         }
         Some(next?.encode(encoder))
     }
@@ -240,7 +240,7 @@ impl Endpoint for Bulk {
                 });
             }
         }
-        self.executor.ring();
+        self.executor.wake();
         Ok(())
     }
 }

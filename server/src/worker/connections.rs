@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use telecl_proto::limits::LANES;
 use telecl_proto::link::lane::Lane;
-use telecl_proto::link::{self, Bell, Io, Kind, Link, Socket, share};
+use telecl_proto::link::{self, Io, Kind, Link, Socket, Waker, share};
 use tokio_rustls::TlsAcceptor;
 
 use super::bulk::Bulk;
@@ -28,7 +28,7 @@ pub struct Connections {
     secret_digest: [u8; 32],
     tls: Option<TlsAcceptor>,
     bulk: Arc<Bulk>,
-    executor: &'static Bell,
+    executor: &'static Waker,
     commands: Mutex<Option<Arc<Link>>>,
     lane_sockets: Mutex<[Weak<Socket>; LANES]>,
     /// Each is held by the thread that serves it.
@@ -37,7 +37,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(assignment: Assignment, bulk: Arc<Bulk>, executor: &'static Bell) -> Result<Arc<Self>> {
+    pub fn new(assignment: Assignment, bulk: Arc<Bulk>, executor: &'static Waker) -> Result<Arc<Self>> {
         let Assignment { secret_digest, certificate, key, .. } = assignment;
         let tls = (!key.is_empty()).then(|| {
             crate::tls::server(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into(), None)
@@ -62,7 +62,7 @@ impl Connections {
     /// Gives up a command stream that has broken.
     pub fn lose(&self, link: &Arc<Link>) {
         self.commands.lock().take_if(|current| Arc::ptr_eq(current, link));
-        self.executor.ring();
+        self.executor.wake();
     }
 
     /// Serves a connection on a thread of its own.
@@ -99,7 +99,7 @@ impl Connections {
                 let mut commands = self.commands.lock();
                 self.bulk.is_shared.fetch_or(is_shared, SeqCst);
                 commands.replace(Arc::new(link)).inspect(|earlier| earlier.socket().shut_down());
-                self.executor.ring();
+                self.executor.wake();
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 eprintln!("refused a connection: {error}")

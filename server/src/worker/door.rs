@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use telecl_proto::limits::{HEARTBEAT, RESUME_GRACE};
-use telecl_proto::link::{Bell, Link, frame};
+use telecl_proto::link::{Link, Waker, frame};
 use telecl_proto::shared::Arena;
 use telecl_proto::v1;
 
@@ -36,8 +36,8 @@ pub struct Setting {
     pub terms: Terms,
 }
 
-pub fn keep(control: &Arc<Control>, assigned: &mpsc::Sender<Setting>, bell: &'static Bell) -> ! {
-    let Err(error) = watch(control, assigned, bell);
+pub fn keep(control: &Arc<Control>, assigned: &mpsc::Sender<Setting>, waker: &'static Waker) -> ! {
+    let Err(error) = watch(control, assigned, waker);
     end(control, &error)
 }
 
@@ -59,14 +59,14 @@ pub fn end(control: &Control, error: &anyhow::Error) -> ! {
 fn watch(
     control: &Arc<Control>,
     assigned: &mpsc::Sender<Setting>,
-    bell: &'static Bell,
+    waker: &'static Waker,
 ) -> Result<Infallible> {
     let (Order::Assign(assignment), _) = control.receive()? else { bail!("the front assigned no session") };
     let (terms, resume_for, is_relayed) =
         (assignment.terms.clone(), assignment.resume_for, assignment.is_relayed);
-    let bulk = Arc::new(Bulk::new(bell, assignment.is_local.then(|| Arena::create().ok()).flatten())?);
+    let bulk = Arc::new(Bulk::new(waker, assignment.is_local.then(|| Arena::create().ok()).flatten())?);
     let (connections, holdings) =
-        (Connections::new(assignment, bulk.clone(), bell)?, Arc::new(Holdings::default()));
+        (Connections::new(assignment, bulk.clone(), waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
     let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
     let setting = Setting {

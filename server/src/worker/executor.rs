@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::MESSAGE_BYTES;
-use telecl_proto::link::{Bell, Link, spin};
+use telecl_proto::link::{Link, Waker, spin};
 use telecl_proto::v1::{Command, command, notice};
 
 use super::cache_watch::CacheWatch;
@@ -41,7 +41,7 @@ pub struct Executor {
     handlers: Handlers,
     reporter: Reporter,
     cache: CacheWatch,
-    bell: &'static Bell,
+    waker: &'static Waker,
 }
 
 impl Executor {
@@ -50,10 +50,10 @@ impl Executor {
         setting: Setting,
         printed: Capture,
         cache: CacheWatch,
-        bell: &'static Bell,
+        waker: &'static Waker,
     ) -> Self {
         let Setting { connections, bulk, account, timer, terms, .. } = setting;
-        let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, bell);
+        let handlers = Handlers::new(Registry::new(platforms, &terms.devices), bulk, account, timer, waker);
         Self {
             connections,
             link: None,
@@ -61,7 +61,7 @@ impl Executor {
             handlers,
             reporter: Reporter::default(),
             cache,
-            bell,
+            waker,
         }
     }
 
@@ -108,9 +108,9 @@ impl Executor {
                 self.plan_sleep(active.elapsed(), takes_commands)
             };
             readable = match &self.link {
-                Some(link) => link.wait(takes_commands, Some(self.bell), timeout),
+                Some(link) => link.wait(takes_commands, Some(self.waker), timeout),
                 None => {
-                    self.bell.wait(timeout);
+                    self.waker.wait(timeout);
                     false
                 }
             };
@@ -181,6 +181,6 @@ impl Executor {
             return Some(Duration::ZERO);
         }
         // The door may clear a blocked write just before the wait, which would then wait for nothing.
-        (schedule.arm(self.bell) || !takes_commands).then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
+        (schedule.arm(self.waker) || !takes_commands).then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
     }
 }

@@ -10,7 +10,7 @@ use opencl_sys::*;
 use prost::Message;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::SLOTS;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::link::lane::{Encoder, Endpoint};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
@@ -46,7 +46,7 @@ const SIZE: u64 = 1 << 19;
 struct Fixture {
     context: Arc<Context>,
     program: Rc<Program>,
-    bell: &'static Bell,
+    waker: &'static Waker,
     bulk: Arc<Bulk>,
     /// The latest turn at each slot for uploads, and the slots that are free.
     slots: RefCell<([u64; SLOTS], Vec<u32>)>,
@@ -63,12 +63,12 @@ fn fixture() -> Fixture {
     let functions = inspect(&driver, &context, &mut ProgramState::default());
     assert_eq!(functions.len(), 1);
     let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
-    let bell = Box::leak(Box::new(Bell::new().expect("a bell")));
+    let waker = Box::leak(Box::new(Waker::new().expect("a waker")));
     Fixture {
         program: Rc::new(Program { driver, context: context.clone(), functions }),
         context,
-        bulk: Arc::new(Bulk::new(bell, None).expect("staging memory")),
-        bell,
+        bulk: Arc::new(Bulk::new(waker, None).expect("staging memory")),
+        waker,
         slots: ([0; SLOTS], (0..SLOTS as u32).collect()).into(),
     }
 }
@@ -233,7 +233,7 @@ pub fn commands(input: &[u8]) {
     else {
         return;
     };
-    let Fixture { context, program, bell, bulk, slots } = FIXTURE.with(|fixture| **fixture);
+    let Fixture { context, program, waker, bulk, slots } = FIXTURE.with(|fixture| **fixture);
     let mut registry = Registry::default();
     registry.insert(DEVICE, context.device().clone()).expect("it is empty");
     registry
@@ -243,7 +243,7 @@ pub fn commands(input: &[u8]) {
     let terms = Terms { memory: Some(32 << 20), credit: 32 << 20, ..Terms::default() };
     let mut account = Account::new(&terms, Arc::default(), Box::new(|_| 32 << 20));
     account.claim(&context.devices).expect("nothing is refused");
-    let mut handlers = Handlers::new(registry, bulk.clone(), account, None, bell);
+    let mut handlers = Handlers::new(registry, bulk.clone(), account, None, waker);
     objects()
         .into_iter()
         .for_each(|body| handlers.handle(Command { call: 0, body: Some(body) }).expect("a valid command"));
@@ -280,7 +280,7 @@ pub fn commands(input: &[u8]) {
                 .expect("a confirmation");
             moved = true;
         }
-        if !handlers.schedule.arm(bell) && !moved {
+        if !handlers.schedule.arm(waker) && !moved {
             break;
         }
         std::thread::yield_now();

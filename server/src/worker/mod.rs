@@ -30,7 +30,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use prost::Message;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::v1::Inventory;
 
 use crate::control::{Confinement, Control, GAP, Order, Report, Terms};
@@ -66,11 +66,11 @@ pub fn run() -> Result<()> {
 
 fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let printed = printf::Capture::stdout()?;
-    let bell: &'static Bell = Box::leak(Box::new(Bell::new()?));
+    let waker: &'static Waker = Box::leak(Box::new(Waker::new()?));
 
     // The client's handshake overlaps the loading of the driver.
     let ((assigned, setting), shared) = (mpsc::channel(), control.clone());
-    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, bell))?;
+    std::thread::Builder::new().name("door".into()).spawn(move || door::keep(&shared, &assigned, waker))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
     let mut cache = confinement.scratch.as_deref().map(CacheWatch::new).unwrap_or_default();
@@ -81,7 +81,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     check_devices(&found, &setting.terms)?;
     cache.check();
     let holdings = setting.holdings.clone();
-    let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, cache, bell)).run();
+    let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, cache, waker)).run();
     door::report_last(control, &holdings);
     // The front may have gone first.
     ran.inspect(|()| drop(control.send(&Report::Closed, None)))

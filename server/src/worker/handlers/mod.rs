@@ -16,7 +16,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, bail};
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Failure, Id, Reply, notice, reply};
 
@@ -55,14 +55,14 @@ pub struct Handlers {
 #[derive(Clone)]
 struct Mailbox {
     sender: mpsc::Sender<Sequel>,
-    bell: &'static Bell,
+    waker: &'static Waker,
 }
 
 impl Mailbox {
     fn post(&self, sequel: impl FnOnce(&mut Handlers) + Send + 'static) {
         // The receiver is gone only while the process is ending.
         let _ = self.sender.send(Box::new(sequel));
-        self.bell.ring();
+        self.waker.wake();
     }
 }
 
@@ -72,7 +72,7 @@ impl Handlers {
         bulk: Arc<Bulk>,
         account: Account,
         timer: Option<Arc<Timer>>,
-        bell: &'static Bell,
+        waker: &'static Waker,
     ) -> Self {
         let (sender, sequels) = mpsc::channel();
         Self {
@@ -86,7 +86,7 @@ impl Handlers {
             clearers: Vec::new(),
             windows_made: 0,
             disowned: FxHashSet::default(),
-            mailbox: Mailbox { sender, bell },
+            mailbox: Mailbox { sender, waker },
             sequels,
         }
     }

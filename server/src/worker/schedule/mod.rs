@@ -21,7 +21,7 @@ use std::sync::{Arc, Weak};
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::WAIT_LIST;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Id, Span};
 use telecl_proto::{ClResult, ensure};
@@ -280,11 +280,11 @@ impl Schedule {
         }
     }
 
-    /// Has the driver ring `bell` when there is next something to do. Returns whether any command is running.
-    pub fn arm(&mut self, bell: &'static Bell) -> bool {
+    /// Has the driver wake `waker` when there is next something to do. Returns whether any command is running.
+    pub fn arm(&mut self, waker: &'static Waker) -> bool {
         let full = self.is_full();
         for key in &self.active {
-            self.lines.entry(*key).and_modify(|line| line.tasks.arm(bell, full));
+            self.lines.entry(*key).and_modify(|line| line.tasks.arm(waker, full));
         }
         self.is_running()
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use telecl_proto::ClResult;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::v1::Marker;
 
 use super::Tasks;
@@ -122,9 +122,9 @@ impl Tasks for InOrder {
         self.tasks.front_mut().into_iter().for_each(|task| task.note_started(shared));
     }
 
-    fn arm(&mut self, bell: &'static Bell, all: bool) {
+    fn arm(&mut self, waker: &'static Waker, all: bool) {
         if let Some(task) = if all { self.tasks.front_mut() } else { self.next_to_arm() } {
-            task.arm(|| bell.ring());
+            task.arm(|| waker.wake());
         }
     }
 

@@ -6,7 +6,7 @@ mod out_of_order;
 use std::rc::Rc;
 
 use telecl_proto::ClResult;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 
 use super::task::Task;
 use super::{HostQueue, Shared};
@@ -31,8 +31,8 @@ pub trait Tasks {
     /// Tells the client of commands that the device has started.
     fn note_started(&mut self, shared: &mut Shared);
 
-    /// Has the driver ring `bell` when an awaited task can go on, or with `all` when any can.
-    fn arm(&mut self, bell: &'static Bell, all: bool);
+    /// Has the driver wake `waker` when an awaited task can go on, or with `all` when any can.
+    fn arm(&mut self, waker: &'static Waker, all: bool);
 
     fn is_empty(&self) -> bool;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use telecl_proto::ClResult;
-use telecl_proto::link::Bell;
+use telecl_proto::link::Waker;
 use telecl_proto::v1::Marker;
 
 use super::Tasks;
@@ -168,14 +168,14 @@ impl Tasks for OutOfOrder {
         }
     }
 
-    fn arm(&mut self, bell: &'static Bell, _all: bool) {
+    fn arm(&mut self, waker: &'static Waker, _all: bool) {
         for place in std::mem::take(&mut self.unarmed) {
             let (Some(task), called_back) = (self.tasks.get_mut(&place), self.called_back.clone()) else {
                 continue;
             };
             task.arm(move || {
                 called_back.lock().push(place);
-                bell.ring();
+                waker.wake();
             });
         }
     }

@@ -8,20 +8,25 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::descriptor::above_stdio;
 
-/// Stays readable from a `ring` until the next `clear`.
-pub struct Bell(OwnedFd);
+/// Stays readable from a `wake` until the next `clear`.
+pub struct Waker(OwnedFd);
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
         above_stdio(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?).map(Self)
     }
 
-    pub fn ring(&self) {
-        // Fails only when the counter is full, and then it is ringing already.
+    pub fn wake(&self) {
+        // Fails only when the counter is full, and then it is readable already.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Sleeps until it rings, or for `timeout`, and clears it.
+    #[doc(hidden)]
+    pub fn ring(&self) {
+        self.wake();
+    }
+
+    /// Sleeps until it is woken, or for `timeout`, and clears it.
     pub fn wait(&self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // A signal is one more early return, which every caller expects.
@@ -35,7 +40,7 @@ impl Bell {
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Waker {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
