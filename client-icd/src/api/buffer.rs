@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::{copying, nothing};
 use super::properties::pairs;
-use super::{Enqueued, On, flags, size, transfer};
+use super::{EnqueueArgs, Enqueued, flags, size, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -164,37 +164,37 @@ pub struct Transfer {
     pub host: Option<HostPtr>,
 }
 
-pub fn transfer(on: On, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
+pub fn transfer(args: EnqueueArgs, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
     let Transfer { command_type, is_blocking, region, in_buffer, in_host, host } = transfer;
-    on.check_buffer(&buffer)?;
+    args.check_buffer(&buffer)?;
     let is_read = [CL_COMMAND_READ_BUFFER, CL_COMMAND_READ_BUFFER_RECT].contains(&command_type);
     flags::check_host_access(&buffer, is_read)?;
     let host = host.ok_or(CL_INVALID_VALUE)?;
     if region == [0, 1, 1] && [CL_COMMAND_READ_BUFFER, CL_COMMAND_WRITE_BUFFER].contains(&command_type) {
         range_within(in_buffer.origin[0], 0, buffer.size)?;
-        return on.submit(command_type, nothing().blocking(is_blocking));
+        return args.submit(command_type, nothing().blocking(is_blocking));
     }
     let extent = Extent::new(region, 1)?;
     let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
     let (offset, layout) = in_host.locate(extent)?;
-    let job = transfer::job(&on, is_read, place, host.region(offset, layout)?)?;
-    on.submit(command_type, job.blocking(is_blocking))
+    let job = transfer::job(&args, is_read, place, host.region(offset, layout)?)?;
+    args.submit(command_type, job.blocking(is_blocking))
 }
 
 pub fn copy(
-    on: On,
+    args: EnqueueArgs,
     command_type: u32,
     from: (Arc<Memory>, Strided),
     to: (Arc<Memory>, Strided),
     region: [usize; 3],
 ) -> Enqueued {
-    on.check_buffer(&from.0)?;
-    on.check_buffer(&to.0)?;
+    args.check_buffer(&from.0)?;
+    args.check_buffer(&to.0)?;
     if region == [0, 1, 1] && command_type == CL_COMMAND_COPY_BUFFER {
         [from, to]
             .iter()
             .try_for_each(|(buffer, at)| range_within(at.origin[0], 0, buffer.size).map(drop))?;
-        return on.submit(command_type, nothing());
+        return args.submit(command_type, nothing());
     }
     let extent = Extent::new(region, 1)?;
     let (source, target) = (from.1.locate_in(&from.0, extent)?, to.1.locate_in(&to.0, extent)?);
@@ -205,7 +205,7 @@ pub fn copy(
     let overlaps = std::ptr::eq(from_root, to_root)
         && source.1.overlaps(from_base + source.0, &target.1, to_base + target.0);
     ensure(!overlaps, CL_MEM_COPY_OVERLAP)?;
-    on.submit(command_type, copying(place(&from.0, source), place(&to.0, target), extent))
+    args.submit(command_type, copying(place(&from.0, source), place(&to.0, target), extent))
 }
 
 /// Whether a fill may have a pattern of this size.
@@ -213,11 +213,17 @@ pub fn is_pattern_size(size: usize) -> bool {
     size.is_power_of_two() && size <= 128
 }
 
-pub fn fill(on: On, buffer: Arc<Memory>, pattern: ClResult<Bytes>, offset: usize, size: usize) -> Enqueued {
-    on.check_buffer(&buffer)?;
+pub fn fill(
+    args: EnqueueArgs,
+    buffer: Arc<Memory>,
+    pattern: ClResult<Bytes>,
+    offset: usize,
+    size: usize,
+) -> Enqueued {
+    args.check_buffer(&buffer)?;
     let pattern = pattern?;
     range_within(offset, size, buffer.size)?;
     ensure(offset.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
     let fill = Fill { to: Some(buffer.place([offset, 0, 0])), region: Some([size, 1, 1].into()), pattern };
-    on.submit(CL_COMMAND_FILL_BUFFER, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+    args.submit(CL_COMMAND_FILL_BUFFER, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
 }

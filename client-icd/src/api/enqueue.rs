@@ -20,7 +20,7 @@ pub type Enqueued = ClResult<Option<Arc<Event>>>;
 /// The same, and the completion of a command that may not have ended.
 type Watched = (Option<Arc<Event>>, Option<Arc<Completion>>);
 
-pub struct On {
+pub struct EnqueueArgs {
     pub queue: Arc<Queue>,
     /// An error in the list is reported after those in the call's other arguments, as drivers do.
     pub waits: ClResult<Vec<Arc<Event>>>,
@@ -29,7 +29,7 @@ pub struct On {
     reach: RefCell<Reach>,
 }
 
-impl On {
+impl EnqueueArgs {
     pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
         ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
         Ok(Self { queue, waits, wants_event, memory: RefCell::default(), reach: RefCell::default() })

@@ -12,7 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::buffer::LARGE_BYTES;
 use super::enqueue::copying;
-use super::{Enqueued, Info, On, flags, info, transfer};
+use super::{EnqueueArgs, Enqueued, Info, flags, info, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object};
 use crate::session::LOST;
@@ -224,10 +224,10 @@ pub struct Area {
 
 impl Area {
     /// The box's place and extent, if it lies inside an image that the queue can use.
-    pub(super) fn check(&self, on: &On) -> ClResult<(Place, Extent)> {
+    pub(super) fn check(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
         let whole = self.image.image()?.layout.extent();
-        on.uses(&self.image)?;
-        ensure(on.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+        args.uses(&self.image)?;
+        ensure(args.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
         let (origin, region) = self.origin.zip(self.region).ok_or(CL_INVALID_VALUE)?;
         (0..3)
             .try_for_each(|axis| range_within(origin[axis], region[axis], whole.region()[axis]).map(drop))?;
@@ -236,25 +236,25 @@ impl Area {
 }
 
 pub fn transfer(
-    on: On,
+    args: EnqueueArgs,
     command_type: u32,
     area: Area,
     is_blocking: bool,
     pitches: (usize, usize),
     host: Option<HostPtr>,
 ) -> Enqueued {
-    let (place, extent) = area.check(&on)?;
+    let (place, extent) = area.check(&args)?;
     let layout = host_layout(area.image.image()?.kind, extent, pitches.0, pitches.1)?;
     let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
     let is_read = command_type == CL_COMMAND_READ_IMAGE;
     flags::check_host_access(&area.image, is_read)?;
-    let job = transfer::job(&on, is_read, place, host)?;
-    on.submit(command_type, job.blocking(is_blocking))
+    let job = transfer::job(&args, is_read, place, host)?;
+    args.submit(command_type, job.blocking(is_blocking))
 }
 
-pub fn copy(on: On, from: Area, to: Area) -> Enqueued {
+pub fn copy(args: EnqueueArgs, from: Area, to: Area) -> Enqueued {
     ensure(from.image.image()?.format == to.image.image()?.format, CL_IMAGE_FORMAT_MISMATCH)?;
-    let ((source, extent), (target, _)) = (from.check(&on)?, to.check(&on)?);
+    let ((source, extent), (target, _)) = (from.check(&args)?, to.check(&args)?);
     let meet = |(a, b): ([usize; 3], [usize; 3])| {
         (0..3).all(|axis| a[axis].abs_diff(b[axis]) < extent.region()[axis])
     };
@@ -262,19 +262,19 @@ pub fn copy(on: On, from: Area, to: Area) -> Enqueued {
         !(Arc::ptr_eq(&from.image, &to.image) && from.origin.zip(to.origin).is_some_and(meet)),
         CL_MEM_COPY_OVERLAP,
     )?;
-    on.submit(CL_COMMAND_COPY_IMAGE, copying(source, target, extent))
+    args.submit(CL_COMMAND_COPY_IMAGE, copying(source, target, extent))
 }
 
 /// A copy between an image and a buffer, in the direction that `command_type` says.
 pub fn copy_with_buffer(
-    on: On,
+    args: EnqueueArgs,
     command_type: u32,
     area: Area,
     buffer: Arc<Memory>,
     offset: usize,
 ) -> Enqueued {
-    on.check_buffer(&buffer)?;
-    let (in_image, extent) = area.check(&on)?;
+    args.check_buffer(&buffer)?;
+    let (in_image, extent) = area.check(&args)?;
     let is_own_storage = area.image.parent.as_ref().is_some_and(|(parent, _)| Arc::ptr_eq(parent, &buffer));
     ensure(
         !(is_own_storage && area.image.image()?.kind == CL_MEM_OBJECT_IMAGE1D_BUFFER),
@@ -287,7 +287,7 @@ pub fn copy_with_buffer(
     } else {
         (in_buffer, in_image)
     };
-    on.submit(command_type, copying(from, to, extent))
+    args.submit(command_type, copying(from, to, extent))
 }
 
 /// The bytes of a fill colour: one number for a depth image, and four for any other.
@@ -295,8 +295,8 @@ pub fn colour_size(image: &Memory) -> ClResult<usize> {
     Ok(if image.image()?.format.channel_order == CL_DEPTH { 4 } else { 16 })
 }
 
-pub fn fill(on: On, area: Area, colour: Bytes) -> Enqueued {
-    let (place, extent) = area.check(&on)?;
+pub fn fill(args: EnqueueArgs, area: Area, colour: Bytes) -> Enqueued {
+    let (place, extent) = area.check(&args)?;
     let fill = Fill { to: Some(place), region: Some(extent.region().into()), pattern: colour };
-    on.submit(CL_COMMAND_FILL_IMAGE, Job::of(Work::Fill(fill)))
+    args.submit(CL_COMMAND_FILL_IMAGE, Job::of(Work::Fill(fill)))
 }

@@ -9,7 +9,7 @@ use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::{BoundKernel, Launch, LocalSizeQuery};
 use telecl_proto::{ClResult, ensure};
 
-use super::{Enqueued, Info, On, kernel};
+use super::{EnqueueArgs, Enqueued, Info, kernel};
 use crate::objects::{Job, Kernel, Object, Queue, Shape};
 use crate::trace;
 
@@ -78,16 +78,18 @@ fn measure(kernel: &BoundKernel) -> ClResult<(u64, u64)> {
     })
 }
 
-pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Range>) -> Enqueued {
-    on.context().check_same(&kernel.program.context)?;
+pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Range>) -> Enqueued {
+    args.context().check_same(&kernel.program.context)?;
     let range = range?;
-    range.check(&on.queue)?;
-    let bound = on.bind(&kernel)?;
+    range.check(&args.queue)?;
+    let bound = args.bind(&kernel)?;
     let (local_bytes, value_sizes) = measure(&bound)?;
-    let shape = range.shape(&on.queue, &kernel, value_sizes);
+    let shape = range.shape(&args.queue, &kernel, value_sizes);
     // The server cannot tell this for a launch that it has to hold.
     ensure(
-        !(shape.is_ragged && range.local.is_some() && kernel.program.needs_uniform_groups(&on.queue.device)),
+        !(shape.is_ragged
+            && range.local.is_some()
+            && kernel.program.needs_uniform_groups(&args.queue.device)),
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
     let asks = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
@@ -100,7 +102,7 @@ pub fn launch(on: On, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Ra
     };
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
-    let event = on.submit(command_type, Job { asks, label, ..Job::of(Work::Launch(launch)) })?;
+    let event = args.submit(command_type, Job { asks, label, ..Job::of(Work::Launch(launch)) })?;
     if asks {
         kernel.function.proven.lock().insert(shape, local_bytes);
     }

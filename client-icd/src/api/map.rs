@@ -9,7 +9,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::nothing;
 use super::image::{Area, pitches};
-use super::{Enqueued, On, flags};
+use super::{EnqueueArgs, Enqueued, flags};
 use crate::host::{HostRegion, Tracking};
 use crate::objects::{Event, Job, Memory, Traffic};
 use crate::shadow::{Allocation, Mapping};
@@ -63,7 +63,7 @@ pub(super) fn end(mapping: &Mapping) -> Job {
 }
 
 fn map(
-    on: On,
+    args: EnqueueArgs,
     command_type: u32,
     memory: &Arc<Memory>,
     is_blocking: bool,
@@ -83,9 +83,9 @@ fn map(
     }
     let job = job.blocking(is_blocking);
     let (event, made_by) = if memory.allocation.is_some() {
-        on.submit_watched(command_type, job)?
+        args.submit_watched(command_type, job)?
     } else {
-        (on.submit(command_type, job)?, None)
+        (args.submit(command_type, job)?, None)
     };
     if let Some(under) = &memory.allocation {
         memory.context.shadow.with_mappings(under, |list| list.add(Mapping { made_by, ..mapping.clone() }));
@@ -95,45 +95,45 @@ fn map(
 }
 
 pub fn buffer(
-    on: On,
+    args: EnqueueArgs,
     buffer: Arc<Memory>,
     is_blocking: bool,
     flags: u64,
     offset: usize,
     size: usize,
 ) -> Mapped {
-    on.check_buffer(&buffer)?;
+    args.check_buffer(&buffer)?;
     range_within(offset, size, buffer.size)?;
     let region = buffer.view()?.advance(offset)?.bytes(size)?;
-    map(on, CL_COMMAND_MAP_BUFFER, &buffer, is_blocking, flags, buffer.place([offset, 0, 0]), region)
+    map(args, CL_COMMAND_MAP_BUFFER, &buffer, is_blocking, flags, buffer.place([offset, 0, 0]), region)
 }
 
 /// `report` takes the row and slice pitch, and fails if the program left no room for one that it needs.
 pub fn image(
-    on: On,
+    args: EnqueueArgs,
     area: Area,
     is_blocking: bool,
     flags: u64,
     report: impl FnOnce(usize, usize) -> ClResult,
 ) -> Mapped {
-    let (place, extent) = area.check(&on)?;
+    let (place, extent) = area.check(&args)?;
     let image = area.image.image()?;
     let (row_pitch, slice_pitch) = pitches(image);
     report(row_pitch, slice_pitch)?;
     let layout = Layout::new(extent, image.layout.row_pitch(), image.layout.slice_pitch())?;
     let region =
         area.image.view()?.region(image.layout.offset_of(area.origin.unwrap_or_default())?, layout)?;
-    map(on, CL_COMMAND_MAP_IMAGE, &area.image, is_blocking, flags, place, region)
+    map(args, CL_COMMAND_MAP_IMAGE, &area.image, is_blocking, flags, place, region)
 }
 
-pub fn unmap(on: On, memory: Arc<Memory>, address: usize) -> Enqueued {
+pub fn unmap(args: EnqueueArgs, memory: Arc<Memory>, address: usize) -> Enqueued {
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
-    on.uses(&memory)?;
+    args.uses(&memory)?;
     let mapping = memory.mappings.lock().take(address).ok_or(CL_INVALID_VALUE)?;
     let submitted = if memory.host.is_some() {
-        on.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
+        args.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
     } else {
-        on.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
+        args.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
     };
     let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().add(mapping.clone()))?;
     match (unmap, &memory.allocation) {

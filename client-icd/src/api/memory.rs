@@ -8,7 +8,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{CreatePipe, Id, Migrate, reply};
 use telecl_proto::{ClResult, ensure};
 
-use super::{Enqueued, Info, On, info};
+use super::{EnqueueArgs, Enqueued, Info, info};
 use crate::objects::{Context, Job, Memory, MemoryKind, Object, Pipe};
 use crate::session::LOST;
 
@@ -39,11 +39,11 @@ pub fn info(memory: &Memory, name: u32) -> Info {
     }
 }
 
-pub fn migrate(on: On, objects: &[Arc<Memory>], flags: u64) -> Enqueued {
-    objects.iter().try_for_each(|memory| on.uses(memory))?;
+pub fn migrate(args: EnqueueArgs, objects: &[Arc<Memory>], flags: u64) -> Enqueued {
+    objects.iter().try_for_each(|memory| args.uses(memory))?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
     let migrate = Migrate { memory: objects.iter().filter_map(|memory| memory.id()).collect(), flags };
-    on.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::of(Work::Migrate(migrate)))
+    args.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::of(Work::Migrate(migrate)))
 }
 
 pub fn create_pipe(

@@ -23,5 +23,5 @@ pub mod svm;
 mod transfer;
 pub mod usm;
 
-pub use enqueue::{Enqueued, On};
+pub use enqueue::{EnqueueArgs, Enqueued};
 pub use info::Info;

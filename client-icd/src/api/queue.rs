@@ -9,7 +9,7 @@ use telecl_proto::v1::{CreateQueue, Marker, SetDefaultDeviceQueue, reply};
 use telecl_proto::{ClResult, ensure};
 
 use super::properties::pairs;
-use super::{Enqueued, Info, On, info};
+use super::{EnqueueArgs, Enqueued, Info, info};
 use crate::objects::{Context, Device, Job, Object, Queue};
 use crate::session::LOST;
 
@@ -159,7 +159,7 @@ pub fn finish(queue: &Queue) -> ClResult {
     queue.finish()
 }
 
-pub fn marker(on: On, barrier: bool) -> Enqueued {
-    let marker = Marker { after_all: on.waits.as_ref().is_ok_and(Vec::is_empty), barrier };
-    on.submit(if barrier { CL_COMMAND_BARRIER } else { CL_COMMAND_MARKER }, Job::of(Work::Marker(marker)))
+pub fn marker(args: EnqueueArgs, barrier: bool) -> Enqueued {
+    let marker = Marker { after_all: args.waits.as_ref().is_ok_and(Vec::is_empty), barrier };
+    args.submit(if barrier { CL_COMMAND_BARRIER } else { CL_COMMAND_MARKER }, Job::of(Work::Marker(marker)))
 }

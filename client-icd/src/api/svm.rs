@@ -16,7 +16,7 @@ use telecl_proto::{ClResult, ensure};
 use super::enqueue::{copying, nothing};
 use super::memory::MIGRATION_FLAGS;
 use super::transfer::{allocation_of, on_device, place, place_of};
-use super::{Enqueued, On, event, flags, map};
+use super::{EnqueueArgs, Enqueued, event, flags, map};
 use crate::host::{HostPtr, HostRegion};
 use crate::objects::{Context, Device, Job, Traffic};
 use crate::session::callbacks::Callback;
@@ -43,39 +43,39 @@ pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> C
     context.allocate(Class { kind, ..Class::default() }, size, alignment as usize)
 }
 
-pub fn check_support(on: &On) -> ClResult {
-    ensure(on.queue.device.number(CL_DEVICE_SVM_CAPABILITIES) != 0, CL_INVALID_OPERATION)
+pub fn check_support(args: &EnqueueArgs) -> ClResult {
+    ensure(args.queue.device.number(CL_DEVICE_SVM_CAPABILITIES) != 0, CL_INVALID_OPERATION)
 }
 
 /// The allocation that holds all of a range.
-fn holder(on: &On, address: usize, size: usize) -> ClResult<Arc<Allocation>> {
-    let allocation = on.context().shadow.find(address).ok_or(CL_INVALID_VALUE)?;
+fn holder(args: &EnqueueArgs, address: usize, size: usize) -> ClResult<Arc<Allocation>> {
+    let allocation = args.context().shadow.find(address).ok_or(CL_INVALID_VALUE)?;
     range_within(address, size, allocation.range.end).map(|_| allocation)
 }
 
-pub fn map(on: On, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
-    check_support(&on)?;
-    let (allocation, context) = (holder(&on, address, size)?, on.context().clone());
+pub fn map(args: EnqueueArgs, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
+    check_support(&args)?;
+    let (allocation, context) = (holder(&args, address, size)?, args.context().clone());
     let region = allocation.shadow(address)?.bytes(size)?;
     let (job, mapping) = map::begin(flags, place(address), region, Some(&allocation), None)?;
     if allocation.kind().is_twinned() {
-        return on.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking));
+        return args.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking));
     }
-    on.reaches(allocation.clone(), address..address + size, false);
-    let (event, made_by) = on.submit_watched(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
+    args.reaches(allocation.clone(), address..address + size, false);
+    let (event, made_by) = args.submit_watched(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
     context.shadow.with_mappings(&allocation, |list| list.add(Mapping { made_by, ..mapping }));
     Ok(event)
 }
 
-pub fn unmap(on: On, address: usize) -> Enqueued {
-    check_support(&on)?;
-    let (allocation, context) = (holder(&on, address, 0)?, on.context().clone());
+pub fn unmap(args: EnqueueArgs, address: usize) -> Enqueued {
+    check_support(&args)?;
+    let (allocation, context) = (holder(&args, address, 0)?, args.context().clone());
     let Some(mapping) = context.shadow.with_mappings(&allocation, |list| list.take(address)) else {
         // Twinned memory needs no record, and drivers let a program unmap what it has not mapped.
-        return on.submit(CL_COMMAND_SVM_UNMAP, nothing());
+        return args.submit(CL_COMMAND_SVM_UNMAP, nothing());
     };
-    on.reaches(allocation.clone(), mapping.region.addresses(), false);
-    let submitted = on.submit_watched(CL_COMMAND_SVM_UNMAP, map::end(&mapping));
+    args.reaches(allocation.clone(), mapping.region.addresses(), false);
+    let submitted = args.submit_watched(CL_COMMAND_SVM_UNMAP, map::end(&mapping));
     let put_back = |_: &i32| context.shadow.with_mappings(&allocation, |list| list.add(mapping.clone()));
     let (event, unmap) = submitted.inspect_err(put_back)?;
     unmap.map(|unmap| mapping.ended_by.get_or_init(|| unmap));
@@ -83,7 +83,7 @@ pub fn unmap(on: On, address: usize) -> Enqueued {
 }
 
 pub fn copy(
-    on: On,
+    args: EnqueueArgs,
     command_type: u32,
     is_blocking: bool,
     to: Option<HostPtr>,
@@ -93,32 +93,33 @@ pub fn copy(
     let (to, from) = to.zip(from).ok_or(CL_INVALID_VALUE)?;
     ensure(to.address().abs_diff(from.address()) >= size, CL_MEM_COPY_OVERLAP)?;
     if size == 0 {
-        return on.submit(command_type, nothing().blocking(is_blocking));
+        return args.submit(command_type, nothing().blocking(is_blocking));
     }
     let (to, from) = (to.bytes(size)?, from.bytes(size)?);
-    if on.is_gated() {
-        let (to, from) = (Operand::new(on.context(), to.clone())?, Operand::new(on.context(), from.clone())?);
+    if args.is_gated() {
+        let (to, from) =
+            (Operand::new(args.context(), to.clone())?, Operand::new(args.context(), from.clone())?);
         // Whether the host has the true copy depends on the order in which the program sets its user events.
         if !(to.mappings.is_empty() && from.mappings.is_empty()) {
-            let context = on.context().clone();
-            return on_host(on, command_type, is_blocking, move || copy_now(&context, to, from));
+            let context = args.context().clone();
+            return on_host(args, command_type, is_blocking, move || copy_now(&context, to, from));
         }
     }
     let (target, source) =
-        (on_device(on.context(), &to, true, || false)?, on_device(on.context(), &from, true, || false)?);
+        (on_device(args.context(), &to, true, || false)?, on_device(args.context(), &from, true, || false)?);
     let is_local = [&target, &source].into_iter().flatten().all(|allocation| allocation.kind().is_twinned());
-    if is_local && on.is_due() {
+    if is_local && args.is_due() {
         to.copy_from(&from);
-        return if on.wants_event {
-            on.submit(command_type, nothing().blocking(is_blocking))
+        return if args.wants_event {
+            args.submit(command_type, nothing().blocking(is_blocking))
         } else {
             Ok(None)
         };
     }
-    let reaches = |allocation, range, is_written| on.reaches(allocation, range, is_written);
+    let reaches = |allocation, range, is_written| args.reaches(allocation, range, is_written);
     match copy_job((&to, target), (&from, source), reaches) {
-        Some(job) => on.submit(command_type, job.blocking(is_blocking)),
-        None => on_host(on, command_type, is_blocking, move || {
+        Some(job) => args.submit(command_type, job.blocking(is_blocking)),
+        None => on_host(args, command_type, is_blocking, move || {
             to.copy_from(&from);
             Ok(())
         }),
@@ -184,13 +185,13 @@ fn copy_now(context: &Context, to: Operand, from: Operand) -> ClResult {
 
 /// A command that is done by the client, on the callback thread, when its turn comes.
 fn on_host(
-    mut on: On,
+    mut args: EnqueueArgs,
     command_type: u32,
     is_blocking: bool,
     work: impl FnOnce() -> ClResult + Send + 'static,
 ) -> Enqueued {
-    let (queue, wants_event) = (on.queue.clone(), std::mem::replace(&mut on.wants_event, true));
-    let turn = on.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
+    let (queue, wants_event) = (args.queue.clone(), std::mem::replace(&mut args.wants_event, true));
+    let turn = args.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
     let done = event::create_user(queue.context.clone())?;
     let signal = done.clone();
     event::set_callback(turn, CL_COMPLETE, move |_, status| {
@@ -198,35 +199,46 @@ fn on_host(
         // Fails only in a lost session, which has failed the command already.
         let _ = event::set_user_status(&signal, status);
     })?;
-    On::new(queue, Ok(vec![done]), wants_event)?.submit(command_type, nothing().blocking(is_blocking))
+    EnqueueArgs::new(queue, Ok(vec![done]), wants_event)?
+        .submit(command_type, nothing().blocking(is_blocking))
 }
 
-pub fn fill(on: On, command_type: u32, address: usize, pattern: ClResult<Bytes>, size: usize) -> Enqueued {
-    on.reaches(holder(&on, address, size)?, address..address + size, true);
+pub fn fill(
+    args: EnqueueArgs,
+    command_type: u32,
+    address: usize,
+    pattern: ClResult<Bytes>,
+    size: usize,
+) -> Enqueued {
+    args.reaches(holder(&args, address, size)?, address..address + size, true);
     let pattern = pattern?;
     ensure(address.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
     let fill = Fill { to: Some(place(address)), region: Some([size, 1, 1].into()), pattern };
-    on.submit(command_type, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+    args.submit(command_type, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
 }
 
 /// Migration is a hint about slabs that hold other allocations too, so only its order is kept.
-pub fn migrate(on: On, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
-    check_support(&on)?;
-    ranges?.into_iter().try_for_each(|(address, size)| holder(&on, address, size).map(drop))?;
+pub fn migrate(args: EnqueueArgs, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
+    check_support(&args)?;
+    ranges?.into_iter().try_for_each(|(address, size)| holder(&args, address, size).map(drop))?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
-    on.submit(CL_COMMAND_SVM_MIGRATE_MEM, nothing())
+    args.submit(CL_COMMAND_SVM_MIGRATE_MEM, nothing())
 }
 
 /// With a `callback`, freeing is left to that.
-pub fn free_later(on: On, addresses: ClResult<Vec<usize>>, callback: Option<Callback>) -> Enqueued {
-    check_support(&on)?;
-    let (addresses, context) = (addresses?, on.context().clone());
+pub fn free_later(
+    args: EnqueueArgs,
+    addresses: ClResult<Vec<usize>>,
+    callback: Option<Callback>,
+) -> Enqueued {
+    check_support(&args)?;
+    let (addresses, context) = (addresses?, args.context().clone());
     if let Some(callback) = callback {
-        return on_host(on, CL_COMMAND_SVM_FREE, false, move || {
+        return on_host(args, CL_COMMAND_SVM_FREE, false, move || {
             callback();
             Ok(())
         });
     }
     let free = move || addresses.into_iter().for_each(|address| drop(context.shadow.remove(address, false)));
-    on.submit(CL_COMMAND_SVM_FREE, Job { on_success: Some(Box::new(free)), ..nothing() })
+    args.submit(CL_COMMAND_SVM_FREE, Job { on_success: Some(Box::new(free)), ..nothing() })
 }

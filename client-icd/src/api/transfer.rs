@@ -6,7 +6,7 @@ use opencl_sys::*;
 use telecl_proto::v1::{Place, place};
 use telecl_proto::{ClResult, ensure};
 
-use super::On;
+use super::EnqueueArgs;
 use super::enqueue::copying;
 use crate::host::HostRegion;
 use crate::objects::{Context, Job, Traffic};
@@ -42,8 +42,8 @@ pub(super) fn on_device(
 }
 
 /// The device's copy of a box of host memory, which the command now reaches.
-fn reach(on: &On, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
-    on.reaches(allocation, host.addresses(), is_written);
+fn reach(args: &EnqueueArgs, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
+    args.reaches(allocation, host.addresses(), is_written);
     place_of(host)
 }
 
@@ -53,10 +53,10 @@ pub(super) fn place_of(host: &HostRegion) -> Place {
 }
 
 /// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
-pub(super) fn job(on: &On, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
+pub(super) fn job(args: &EnqueueArgs, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
     Ok(
-        match on_device(on.context(), &host, is_read, || on.is_gated())?
-            .map(|allocation| reach(on, allocation, &host, is_read))
+        match on_device(args.context(), &host, is_read, || args.is_gated())?
+            .map(|allocation| reach(args, allocation, &host, is_read))
         {
             Some(shared) if is_read => copying(at, shared, host.extent()),
             Some(shared) => copying(shared, at, host.extent()),

@@ -10,7 +10,7 @@ use telecl_proto::{ClResult, ensure};
 use super::enqueue::nothing;
 use super::memory::MIGRATION_FLAGS;
 use super::properties::pairs;
-use super::{Enqueued, Info, On, info, svm};
+use super::{EnqueueArgs, Enqueued, Info, info, svm};
 use crate::objects::{Context, Device, Object};
 use crate::shadow::Class;
 
@@ -32,8 +32,8 @@ pub(super) fn supports(device: &Device, kind: SlabKind) -> bool {
     }
 }
 
-pub fn check_support(on: &On) -> ClResult {
-    ensure(on.queue.device.has_extension(UNIFIED_MEMORY), CL_INVALID_OPERATION)
+pub fn check_support(args: &EnqueueArgs) -> ClResult {
+    ensure(args.queue.device.has_extension(UNIFIED_MEMORY), CL_INVALID_OPERATION)
 }
 
 fn flags_in(properties: &[u64], kind: SlabKind) -> ClResult<u64> {
@@ -100,15 +100,15 @@ pub fn info(context: &Context, address: usize, name: u32) -> Info {
 }
 
 /// A hint about a slab that holds other allocations too, so only its order is kept.
-pub fn migrate(on: On, flags: u64) -> Enqueued {
-    check_support(&on)?;
+pub fn migrate(args: EnqueueArgs, flags: u64) -> Enqueued {
+    check_support(&args)?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
-    on.submit(CL_COMMAND_MIGRATEMEM_INTEL, nothing())
+    args.submit(CL_COMMAND_MIGRATEMEM_INTEL, nothing())
 }
 
 /// Likewise.
-pub fn advise(on: On, advice: u32) -> Enqueued {
-    check_support(&on)?;
+pub fn advise(args: EnqueueArgs, advice: u32) -> Enqueued {
+    check_support(&args)?;
     ensure(advice == 0 || ADVICE.contains(&advice), CL_INVALID_VALUE)?;
-    on.submit(CL_COMMAND_MEMADVISE_INTEL, nothing())
+    args.submit(CL_COMMAND_MEMADVISE_INTEL, nothing())
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
-use crate::api::{self, Enqueued, Info, On};
+use crate::api::{self, EnqueueArgs, Enqueued, Info};
 use crate::objects::{Object, handle};
 
 /// More pairs than any call has keys, so a longer list is an error whatever follows.
@@ -174,11 +174,11 @@ pub type Tail = (cl_uint, *const cl_event, *mut cl_event);
 pub unsafe fn enqueue_for<T>(
     queue: cl_command_queue,
     (count, waits, out): Tail,
-    command: impl FnOnce(On) -> ClResult<(T, Option<Arc<crate::objects::Event>>)>,
+    command: impl FnOnce(EnqueueArgs) -> ClResult<(T, Option<Arc<crate::objects::Event>>)>,
 ) -> ClResult<T> {
     // SAFETY: by the caller's promise.
     let waits = unsafe { objects(count, waits) }.map_err(|_| CL_INVALID_EVENT_WAIT_LIST);
-    let (result, event) = command(On::new(get(queue)?, waits, !out.is_null())?)?;
+    let (result, event) = command(EnqueueArgs::new(get(queue)?, waits, !out.is_null())?)?;
     if let Some(event) = event {
         // SAFETY: by the caller's promise.
         unsafe { put(out, handle::publish(event) as _) };
@@ -188,7 +188,11 @@ pub unsafe fn enqueue_for<T>(
 
 /// # Safety
 /// As for `enqueue_for`.
-pub unsafe fn enqueue(queue: cl_command_queue, tail: Tail, command: impl FnOnce(On) -> Enqueued) -> ClResult {
+pub unsafe fn enqueue(
+    queue: cl_command_queue,
+    tail: Tail,
+    command: impl FnOnce(EnqueueArgs) -> Enqueued,
+) -> ClResult {
     // SAFETY: by the caller's promise.
-    unsafe { enqueue_for(queue, tail, |on| Ok(((), command(on)?))) }
+    unsafe { enqueue_for(queue, tail, |args| Ok(((), command(args)?))) }
 }

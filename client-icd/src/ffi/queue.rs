@@ -6,7 +6,7 @@ use opencl_sys::*;
 use telecl_proto::ensure;
 
 use super::args::*;
-use crate::api::{On, queue};
+use crate::api::{EnqueueArgs, queue};
 use crate::objects::Queue;
 use crate::objects::handle::publish;
 
@@ -57,7 +57,7 @@ calls!(
         waits: *const cl_event,
         event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| queue::marker(on, false))
+        enqueue(queue, (n, waits, event), |args| queue::marker(args, false))
     }
 
     fn clEnqueueBarrierWithWaitList(
@@ -66,20 +66,20 @@ calls!(
         waits: *const cl_event,
         event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| queue::marker(on, true))
+        enqueue(queue, (n, waits, event), |args| queue::marker(args, true))
     }
 
     fn clEnqueueMarker(queue: cl_command_queue, event: *mut cl_event) {
-        enqueue(queue, (0, null(), event), |on| {
-            ensure(on.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(on, false))
+        enqueue(queue, (0, null(), event), |args| {
+            ensure(args.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(args, false))
         })
     }
 
     fn clEnqueueBarrier(queue: cl_command_queue) {
-        enqueue(queue, (0, null(), null_mut()), |on| queue::marker(on, true))
+        enqueue(queue, (0, null(), null_mut()), |args| queue::marker(args, true))
     }
 
     fn clEnqueueWaitForEvents(queue: cl_command_queue, n: cl_uint, waits: *const cl_event) {
-        queue::marker(On::new(get(queue)?, some_objects(n, waits), false)?, true).map(drop)
+        queue::marker(EnqueueArgs::new(get(queue)?, some_objects(n, waits), false)?, true).map(drop)
     }
 );
