@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use opencl_sys::*;
-use telecl_proto::text::nearest;
+use telecl_cli::text::nearest;
 use telecl_proto::v1::{Answers, DeviceLoad, Inventory, PlatformDescription};
 
 use crate::capabilities;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, ValueEnum};
-use telecl_proto::settings::{Error, File, Sources, misspelt_variables, time, user_folder};
+use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
+use telecl_cli::sys::user_folder;
 
 use crate::condition::Condition;
 use crate::transport::Credentials;

@@ -2,25 +2,35 @@
 
 pub mod answers;
 pub mod batch;
-pub mod checkup;
 pub mod extent;
 mod id;
 pub mod invite;
 pub mod limits;
 pub mod link;
-pub mod manual;
 pub mod mirror;
 mod parts;
 pub mod placement;
 pub mod queries;
 pub mod route;
 pub mod sequence;
-pub mod settings;
 #[allow(unsafe_code)]
 pub mod shared;
 pub mod slots;
-pub mod text;
 pub mod version;
+
+// Release 0.1.0 had these paths. What they name is now in `telecl-cli`.
+#[doc(hidden)]
+pub use telecl_cli::{manual, text};
+#[doc(hidden)]
+pub mod checkup {
+    pub use telecl_cli::checkup::Checkup;
+    pub use telecl_cli::sys::{NO_LOADER, VENDORS, icd_files};
+}
+#[doc(hidden)]
+pub mod settings {
+    pub use telecl_cli::settings::*;
+    pub use telecl_cli::sys::user_folder;
+}
 
 /// The messages and services of `schema/telecl/v1`.
 #[allow(clippy::large_enum_variant)]

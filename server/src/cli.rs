@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use telecl_cli::manual;
+use telecl_cli::settings::{explain, time};
 use telecl_proto::invite::HostPort;
-use telecl_proto::manual;
-use telecl_proto::settings::{explain, time};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 

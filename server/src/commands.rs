@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::Serialize;
+use telecl_cli::text::{printable, table};
 use telecl_proto::invite::{HostPort, Invite};
-use telecl_proto::text::{printable, table};
 
 use crate::admin::{self, Answer, Request};
 use crate::front::authority::{self, Authority};

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use telecl_proto::checkup::{Checkup, icd_files};
+use telecl_cli::checkup::Checkup;
+use telecl_cli::sys::icd_files;
 
 use crate::admin::{self, Request};
 use crate::front::authority::Authority;

@@ -12,6 +12,7 @@ mod front;
 mod meter;
 mod sandbox;
 mod state;
+mod sys;
 mod tls;
 mod worker;
 

@@ -10,7 +10,7 @@ fn main() -> ExitCode {
     match telecld::cli::run() {
         Ok(status) => status,
         Err(error) => {
-            eprintln!("telecld: {}", telecl_proto::text::printable(format!("{error:#}")));
+            eprintln!("telecld: {}", telecl_cli::text::printable(format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use telecl::condition::{self, kind_of};
 use telecl::farm::{self, Listed};
 use telecl::settings::Settings;
-use telecl_proto::text;
+use telecl_cli::text;
 
 #[derive(Serialize)]
 struct Device {

@@ -11,7 +11,8 @@ use prost::Message;
 use telecl::farm::{self, Entry, Listed};
 use telecl::settings::{PlatformName, Settings};
 use telecl::transport::{Fault, Url};
-use telecl_proto::checkup::{Checkup, NO_LOADER, icd_files};
+use telecl_cli::checkup::Checkup;
+use telecl_cli::sys::{NO_LOADER, icd_files};
 use telecl_proto::v1::Claims;
 
 use crate::{NO_SERVERS, install, library, probe, run};

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use telecl_proto::checkup::{VENDORS, icd_files};
-use telecl_proto::settings::user_folder;
+use telecl_cli::sys::user_folder;
+use telecl_cli::sys::{VENDORS, icd_files};
 
 use crate::library::{self, ICD_FILE};
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use telecl::settings::ConfigFile;
 use telecl::transport::{Credentials, Url};
-use telecl_proto::settings::{File, unwrapped};
+use telecl_cli::settings::{File, unwrapped};
 use toml_edit::{Array, DocumentMut, Item, Value, value};
 
 const URL_BYTES: u64 = 16 << 10;

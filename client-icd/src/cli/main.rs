@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use telecl::settings::{ConfigFile, PREFIX, Settings};
-use telecl_proto::{manual, settings};
+use telecl_cli::{manual, settings};
 
 /// Uses OpenCL devices on other machines.
 #[derive(Parser)]
@@ -111,5 +111,5 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
 }
 
 fn complain(message: impl std::fmt::Display) {
-    eprintln!("telecl: {}", telecl_proto::text::printable(message.to_string()));
+    eprintln!("telecl: {}", telecl_cli::text::printable(message.to_string()));
 }

@@ -11,7 +11,7 @@ use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
-use telecl_proto::checkup::Checkup;
+use telecl_cli::checkup::Checkup;
 
 const SOURCE: &str = "kernel void triple(global uint *v) { v[get_global_id(0)] *= 3; }";
 

@@ -11,7 +11,8 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use telecl::settings::{PREFIX, Settings};
-use telecl_proto::settings::{as_variables, user_folder};
+use telecl_cli::settings::as_variables;
+use telecl_cli::sys::user_folder;
 
 use crate::library;
 

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use telecl_proto::text::printable;
+use telecl_cli::text::printable;
 
 /// Tells the user something, in one line on stderr.
 pub fn warn(message: impl std::fmt::Display) {

@@ -42,7 +42,7 @@ unsafe impl Sync for Device {}
 
 /// Loads the drivers, and returns the platforms that have devices.
 pub fn platforms() -> anyhow::Result<Vec<Platform>> {
-    api::load().context(telecl_proto::checkup::NO_LOADER)?;
+    api::load().context(telecl_cli::sys::NO_LOADER)?;
     let found = opencl3::platform::get_platforms().unwrap_or_default();
     let mut meters = (0..).map(Meter::new);
     let describe = |platform: &opencl3::platform::Platform| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use telecl_proto::text::printable;
+use telecl_cli::text::printable;
 
 use super::identity::Name;
 use super::invites;

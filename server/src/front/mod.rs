@@ -33,7 +33,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use telecl_proto::text::printable;
+use telecl_cli::text::printable;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::runtime::Runtime;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
+use telecl_cli::text::printable;
 use telecl_proto::limits::SILENCE;
-use telecl_proto::text::printable;
 use telecl_proto::v1::Id;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use opencl_sys::CL_DEVICE_NAME;
+use telecl_cli::settings::time;
+use telecl_cli::text::slip_for;
 use telecl_proto::placement::narrow;
-use telecl_proto::settings::time;
-use telecl_proto::text::slip_for;
 use telecl_proto::v1::{DeviceDescription, Id, PlatformDescription};
 
 use super::identity::{Identity, LOCAL, NAMED};

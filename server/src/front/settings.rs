@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, ValueEnum};
+use telecl_cli::settings::{File, Sources, misspelt_variables, time};
+use telecl_cli::sys::user_folder;
 use telecl_proto::invite::HostPort;
 use telecl_proto::placement::Limits;
-use telecl_proto::settings::{File, Sources, misspelt_variables, time, user_folder};
 use tracing_subscriber::filter::Targets;
 
 use super::certificates::CertificateFiles;

@@ -13,5 +13,5 @@ libfuzzer_sys::fuzz_target!(init: telecl_fuzz::sow([SEED.into(), route::preamble
         assert!(invite.to_url().parse::<Invite>().is_ok_and(|again| again == invite));
     }
     let _ = (route::from_preamble(input), route::from_server_name(&text), telecl_proto::answers::version_in(&text));
-    assert!(!telecl_proto::text::printable(input).contains(char::is_control));
+    assert!(!telecl_cli::text::printable(input).contains(char::is_control));
 });

@@ -5,7 +5,7 @@
 use telecl::condition::Condition;
 use telecl::settings::Settings;
 use telecl::transport::{Credentials, Url};
-use telecl_proto::settings::{File, Sources};
+use telecl_cli::settings::{File, Sources};
 
 const SEEDS: [&str; 4] = [
     "version = 1\nservers = ['tcp://a:1']\nmatch = 'type=gpu,memory>=1GiB'\nwait = '1s'\nsync = 1\n[identities.a]\nb = 2",

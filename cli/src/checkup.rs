@@ -1,17 +1,10 @@
-//! What the two `doctor` commands have in common: their report, and the loader's `.icd` files.
+//! The report that `telecl doctor` and `telecld doctor` print.
 
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::text::printable;
-
-/// Where loaders look, unless `OCL_ICD_VENDORS` says otherwise.
-pub const VENDORS: &str = "/etc/OpenCL/vendors";
-
-pub const NO_LOADER: &str =
-    "libOpenCL.so.1 cannot be loaded: install an OpenCL loader, such as Debian's ocl-icd-libopencl1";
 
 /// Prints a line for each check as it is made.
 #[derive(Default)]
@@ -48,18 +41,4 @@ impl Checkup {
 fn line(verdict: &str, check: &str, text: impl Display) {
     // The exit status still tells if nobody is reading.
     let _ = writeln!(std::io::stdout(), "{verdict:4}  {check:11}  {}", printable(text.to_string()));
-}
-
-/// The folder that a loader would read, and each `.icd` file in it with the library that it names.
-pub fn icd_files() -> (PathBuf, Vec<(PathBuf, String)>) {
-    let chosen = std::env::var_os("OCL_ICD_VENDORS").filter(|path| !path.is_empty());
-    let folder = chosen.map_or(VENDORS.into(), PathBuf::from);
-    let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files =
-        entries.chain([folder.clone()]).filter(|path| path.extension().is_some_and(|end| end == "icd"));
-    let mut named: Vec<_> = files
-        .filter_map(|file| Some((file.clone(), std::fs::read_to_string(file).ok()?.trim().into())))
-        .collect();
-    named.sort();
-    (folder, named)
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use telecl_proto::settings::{File, Sources};
+use telecl_cli::settings::{File, Sources};
 
 #[derive(Args, Debug, PartialEq)]
 struct Sample {

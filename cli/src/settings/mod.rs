@@ -5,7 +5,6 @@ mod file;
 
 use std::error::Error as _;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
@@ -185,13 +184,4 @@ pub fn explain<T: Args>(prefix: &str, program: Command) -> Command {
 pub fn time(text: &str) -> Result<Duration, String> {
     let time = humantime::parse_duration(text.trim()).ok().filter(|time| time.as_secs() < 1 << 40);
     time.ok_or_else(|| format!("`{text}` is not a time such as 15s, 2min or 30days"))
-}
-
-/// A folder by the XDG convention: `$variable/telecl`, or else `~/fallback/telecl`.
-pub fn user_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
-    std::env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(fallback)))
-        .map(|base| base.join("telecl"))
 }
