@@ -2,36 +2,14 @@
 //! that session's own figures, since a kernel on a CPU device controls its worker.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use telecl_proto::link::descriptor;
 
-const MESSAGE_BYTES: usize = 64 << 10;
+use crate::sys::sandbox::Confinement;
 
 /// Starts each line on stderr in which `describe` says what the sandbox lacks.
 pub const GAP: &str = "sandbox: ";
-
-/// What a process may reach, which it is told before it loads a driver.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Confinement {
-    pub is_sandboxed: bool,
-    /// Its identity's folder, which it may write in.
-    pub cache: PathBuf,
-    /// A folder of its own, which it may write in too. It has none if the disk was full at its start.
-    pub scratch: Option<PathBuf>,
-    /// Beyond the system's and the drivers' own files.
-    pub readable: Vec<PathBuf>,
-    /// Not to be read, even inside a folder that may be.
-    pub secrets: Vec<PathBuf>,
-    /// The most private memory that the operating system is to give it.
-    pub data_bytes: Option<u64>,
-}
 
 /// All that a worker learns of its session.
 #[derive(Default, Serialize, Deserialize)]
@@ -114,33 +92,4 @@ pub struct Usage {
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub errors: u64,
-}
-
-pub struct Control(pub OwnedFd);
-
-impl Control {
-    /// The front's end, which never blocks, and the worker's.
-    pub fn pair() -> io::Result<(Self, OwnedFd)> {
-        let (front, worker) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        rustix::io::ioctl_fionbio(&front, true)?;
-        Ok((Self(front), worker))
-    }
-
-    pub fn send(&self, message: &impl Serialize, passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        descriptor::send(self, &serde_json::to_vec(message)?, passed)
-    }
-
-    /// Fails with `UnexpectedEof` once the other end is closed.
-    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
-        let mut bytes = vec![0; MESSAGE_BYTES];
-        let (count, passed) = descriptor::receive(self, &mut bytes)?;
-        Ok((serde_json::from_slice(&bytes[..count])?, passed))
-    }
-}
-
-impl AsFd for Control {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
 }

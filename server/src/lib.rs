@@ -10,7 +10,6 @@ mod doctor;
 mod driver;
 mod front;
 mod meter;
-mod sandbox;
 mod state;
 mod sys;
 mod tls;

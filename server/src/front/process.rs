@@ -22,7 +22,8 @@ use super::identity::Identity;
 use super::site::Site;
 use super::{departures, spawn};
 use crate::cache;
-use crate::control::{Control, Order, Report, Request};
+use crate::control::{Order, Report, Request};
+use crate::sys::control_socket::Control;
 
 const LOG_LINE_BYTES: u64 = 4 << 10;
 /// Beyond this many in a second, a worker's lines are dropped.
@@ -113,7 +114,8 @@ impl Process {
     }
 
     pub fn order(&self, order: &Order, passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        self.control.send(order, passed)
+        passed
+            .map_or_else(|| self.control.send(order), |socket| self.control.send_with_socket(order, &socket))
     }
 
     async fn supervise(self: Arc<Self>, site: Arc<Site>, child: Child, watched: UnixStream) {

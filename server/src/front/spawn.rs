@@ -14,7 +14,9 @@ use super::environment;
 use super::identity::Identity;
 use super::settings::Settings;
 use crate::cache::{self, Scratch};
-use crate::control::{Confinement, Control, GAP, Order};
+use crate::control::{GAP, Order};
+use crate::sys::control_socket::Control;
+use crate::sys::sandbox::Confinement;
 
 /// A worker's own address space beside its session's memory: compilers, thread stacks and staging.
 const OVERHEAD_BYTES: u64 = 3 << 30;
@@ -80,7 +82,7 @@ async fn start(
         data_bytes,
     };
     let (control, theirs) = Control::pair()?;
-    control.send(&Order::Confine(confinement), None)?;
+    control.send(&Order::Confine(confinement))?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("telecld").arg(role).env_clear().envs(environment::passed(&settings.options.sandbox_env));
     command.env(telecl_proto::route::INSIDE_SERVER, "1");

@@ -1,1 +1,4 @@
 //! All that is particular to Linux.
+
+pub mod control_socket;
+pub mod sandbox;

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use telecl_proto::{ClResult, ensure};
 
 use super::refusals::{self, Cause};
-use crate::control::{Control, Report, Request, Status, Terms, headroom};
+use crate::control::{Report, Request, Status, Terms, headroom};
 use crate::driver::{Context, Device};
 use crate::meter::{Charge, Meter};
+use crate::sys::control_socket::Control;
 
 /// The meters of the devices that the session has made contexts on, the latest first.
 #[derive(Default)]
@@ -34,7 +35,7 @@ pub type Asker = Box<dyn FnMut(Request) -> u64 + Send>;
 
 pub fn ask_front(control: Arc<Control>, answers: mpsc::Receiver<u64>) -> Asker {
     Box::new(move |request| {
-        control.send(&Report::Request(request), None).ok().and_then(|()| answers.recv().ok()).unwrap_or(0)
+        control.send(&Report::Request(request)).ok().and_then(|()| answers.recv().ok()).unwrap_or(0)
     })
 }
 

@@ -18,8 +18,9 @@ use super::account::{Account, Holdings, ask_front};
 use super::bulk::Bulk;
 use super::connections::Connections;
 use super::timer::Timer;
-use crate::control::{Control, Order, Report, Status, Terms};
+use crate::control::{Order, Report, Status, Terms};
 use crate::driver::process::{exit, is_unanswered};
+use crate::sys::control_socket::Control;
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -44,7 +45,7 @@ pub fn keep(control: &Arc<Control>, assigned: &mpsc::Sender<Setting>, waker: &'s
 /// So that all that the session has used is counted.
 pub fn report_last(control: &Control, holdings: &Holdings) {
     // The front may have gone first.
-    let _ = control.send(&Report::Status(holdings.status(false)), None);
+    let _ = control.send(&Report::Status(holdings.status(false)));
 }
 
 /// Has the front tell the client why.
@@ -52,7 +53,7 @@ pub fn end(control: &Control, error: &anyhow::Error) -> ! {
     // First, since the front kills a worker as soon as it hears that it is ending.
     super::outlet::send_last_output();
     // The front may have gone first.
-    let _ = control.send(&Report::Ending(format!("{error:#}")), None);
+    let _ = control.send(&Report::Ending(format!("{error:#}")));
     exit(1)
 }
 
@@ -118,7 +119,7 @@ fn watch(
         let status = holdings.status(link.is_some());
         let is_due = beaten.elapsed() >= HEARTBEAT;
         // The front is only slow if this fails, or else its end of the socket closes next.
-        if (is_due || status != reported) && control.send(&Report::Status(status.clone()), None).is_ok() {
+        if (is_due || status != reported) && control.send(&Report::Status(status.clone())).is_ok() {
             reported = status;
         }
         if is_due {

@@ -33,8 +33,10 @@ use prost::Message;
 use telecl_proto::link::Waker;
 use telecl_proto::v1::Inventory;
 
-use crate::control::{Confinement, Control, GAP, Order, Report, Terms};
-use crate::{driver, sandbox};
+use crate::control::{GAP, Order, Report, Terms};
+use crate::driver;
+use crate::sys::control_socket::Control;
+use crate::sys::sandbox::{self, Confinement};
 use cache_watch::CacheWatch;
 use refusals::Cause;
 
@@ -76,7 +78,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let mut cache = confinement.scratch.as_deref().map(CacheWatch::new).unwrap_or_default();
     let described = describe::platforms(&platforms).into_iter().flat_map(|platform| platform.devices);
     let found: Vec<_> = described.filter_map(|device| device.id).map(|id| (id.high, id.low)).collect();
-    control.send(&Report::Ready(found.clone()), None)?;
+    control.send(&Report::Ready(found.clone()))?;
     let setting: door::Setting = setting.recv()?;
     check_devices(&found, &setting.terms)?;
     cache.check();
@@ -84,7 +86,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let ran = ManuallyDrop::new(executor::Executor::new(&platforms, setting, printed, cache, waker)).run();
     door::report_last(control, &holdings);
     // The front may have gone first.
-    ran.inspect(|()| drop(control.send(&Report::Closed, None)))
+    ran.inspect(|()| drop(control.send(&Report::Closed)))
 }
 
 /// A session goes on with a warning while its worker has some of the devices that the client was shown.

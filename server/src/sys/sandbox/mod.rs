@@ -1,14 +1,15 @@
 //! Confining a process before it loads a driver. It must still have only one thread.
 
-mod calls;
+mod confinement;
 mod files;
+mod system_calls;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 use telecl_proto::mirror::Watch;
 
-use crate::control::Confinement;
+pub use confinement::Confinement;
 
 const DESCRIPTORS: u64 = 8192;
 
@@ -27,7 +28,7 @@ pub fn confine(confinement: &Confinement) -> Result<Vec<String>> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     let mut gaps = Vec::from_iter(files::restrict(confinement)?);
-    if let Err(error) = calls::restrict() {
+    if let Err(error) = system_calls::restrict() {
         gaps.push(format!("seccomp is not available ({error}), so a client can open connections and signal this user's processes"));
     }
     Ok(gaps)

@@ -12,7 +12,7 @@ use landlock::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use crate::control::Confinement;
+use super::confinement::Confinement;
 
 /// The newest that has been tested. An older kernel applies what it knows.
 const NEWEST: ABI = ABI::V6;
