@@ -9,18 +9,18 @@ pub mod condition;
 pub mod farm;
 #[allow(unsafe_code)]
 mod ffi;
-#[allow(unsafe_code)]
 mod guest;
 #[allow(unsafe_code)]
 mod host;
 mod includes;
 mod objects;
-mod process;
 mod session;
 pub mod settings;
 mod shadow;
 mod startup;
 mod stats;
+#[allow(unsafe_code)]
+mod sys;
 mod trace;
 pub mod transport;
 

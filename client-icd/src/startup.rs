@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 use crate::farm::{self, Listed};
 use crate::objects::Platform;
 use crate::settings::Settings;
-use crate::{guest, host, session, stats, trace};
+use crate::{guest, host, session, stats, sys, trace};
 
 /// The platforms of all servers that answered when a program first asked.
 pub fn platforms() -> &'static [Arc<Platform>] {
@@ -58,12 +58,12 @@ fn start_reports(settings: &Settings) {
     {
         guest::warn(format_args!("TELECL_TRACE: cannot write {path}: {error}"));
     }
-    guest::at_exit(|| {
+    sys::exit::at_exit(|| {
         session::end_all();
         farm::release_leases();
         if let Err(error) = trace::finish() {
             guest::warn(format_args!("TELECL_TRACE: {error}"));
         }
-        guest::write_all(rustix::stdio::stderr(), stats::report().unwrap_or_default().as_bytes());
+        sys::stdio::write_stderr(stats::report().unwrap_or_default().as_bytes());
     });
 }

@@ -112,7 +112,7 @@ impl Drop for Span {
     fn drop(&mut self) {
         if let Some((start, end)) = self.start.and_then(|start| Some((start, now()?))) {
             let details = self.bytes.map_or(json!({}), |bytes| json!({"bytes": bytes}));
-            let thread = rustix::thread::gettid().as_raw_nonzero().get() as usize;
+            let thread = crate::sys::thread::id();
             write(self.group, thread, self.name, (start.into(), end.into()), details);
         }
     }

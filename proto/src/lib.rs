@@ -11,11 +11,15 @@ pub mod mirror;
 mod parts;
 pub mod placement;
 pub mod queries;
+#[allow(unsafe_code)]
+pub mod raw;
 pub mod route;
 pub mod sequence;
 #[allow(unsafe_code)]
 pub mod shared;
 pub mod slots;
+#[allow(unsafe_code)]
+pub mod sys;
 pub mod version;
 
 // Release 0.1.0 had these paths. What they name is now in `telecl-cli`.

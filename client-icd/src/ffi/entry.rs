@@ -7,11 +7,11 @@ use opencl_sys::*;
 use telecl_proto::ClResult;
 
 use crate::objects::handle;
-use crate::{guest, session, stats};
+use crate::{guest, session, stats, sys};
 
 /// Runs one call. No panic crosses into the program.
 pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClResult<T> {
-    if guest::is_forked() {
+    if sys::fork::is_forked() {
         static TOLD: AtomicBool = AtomicBool::new(false);
         if !name.starts_with("clRelease") && !TOLD.swap(true, Ordering::Relaxed) {
             guest::warn(

@@ -1,13 +1,13 @@
-//! Threads that run, one after another, jobs that may block for as long as the program likes.
+//! Threads that run jobs one after another. A job may block for as long as the program likes.
 
 use std::collections::VecDeque;
-// Unlike parking_lot's, these keep no list of waiters, which a forked child would inherit.
+// parking_lot keeps a list of waiting threads, which a forked child would inherit. The standard types keep none.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::fork::has_sessions;
 use super::streams::warn;
 use super::threads::spawn;
+use crate::sys::fork::has_sessions;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
@@ -17,7 +17,8 @@ pub static CALLBACKS: Serial = Serial::new("callback");
 /// Writes what kernels have printed.
 pub static OUTPUT: Serial = Serial::new("output");
 
-/// Its thread starts with the first job, and ends when there is neither a job nor a session.
+/// A queue of jobs with a thread of its own. The thread starts with the first job, and ends when there is neither a
+/// job nor a session.
 pub struct Serial {
     name: &'static str,
     state: Mutex<State>,
@@ -26,7 +27,7 @@ pub struct Serial {
 
 struct State {
     jobs: VecDeque<Job>,
-    /// The process in which its thread is running.
+    /// The id of the process in which the thread is running. A forked child has to start its own.
     running_in: Option<u32>,
     is_busy: bool,
 }
@@ -83,12 +84,12 @@ impl Serial {
         }
     }
 
-    /// Waits for its jobs to be done, but no longer than `patience`.
+    /// Waits until all jobs have run, but no longer than `patience`.
     pub fn settle(&self, patience: Duration) {
         drop(self.changed.wait_timeout_while(self.lock(), patience, |state| state.has_work()));
     }
 
-    /// Waits for its thread to end, if that has nothing left to do.
+    /// Waits for the thread to end, if it has nothing left to do.
     pub(super) fn dismiss(&self) {
         let state = self.lock();
         self.changed.notify_all();

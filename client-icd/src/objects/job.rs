@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Sieve;
 use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::raw::Sink;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Copy, Place, Read, Write};
 
@@ -143,12 +144,11 @@ impl Traffic {
 fn with_changes(write: Write, sieve: &Sieve, region: &HostRegion) -> Write {
     let (mut changes, mut data) = (Runs::new(), BytesMut::new());
     for suspect in sieve.suspects() {
-        region.view(suspect.clone(), |bytes| {
-            for run in sieve.changes(suspect.start, bytes) {
-                changes.push(suspect.start + run.start..suspect.start + run.end);
-                data.extend_from_slice(&bytes[run]);
-            }
-        });
+        let bytes = region.raw_bytes(suspect.clone());
+        for run in sieve.changes_in(suspect.start, bytes) {
+            changes.push(suspect.start + run.start..suspect.start + run.end);
+            data.append(bytes.slice(run));
+        }
     }
     sieve.commit();
     Write { runs: runs::encode(&changes), data: Some(data.freeze()), ..write }

@@ -222,7 +222,7 @@ impl Session {
         if let Some(read) = transfer.filter(|transfer| done.status == CL_COMPLETE && transfer.is_small_read())
         {
             stats::add_to(read.call, |cost| cost.received += done.data.len());
-            read.land(0, &done.runs, &done.data)?;
+            read.land(0, &done.runs, done.data[..].into())?;
         }
         let pending = done.event.and_then(|event| self.ledger.lock().remove(event));
         if let Some(pending) = pending {

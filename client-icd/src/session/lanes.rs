@@ -12,6 +12,7 @@ use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 use telecl_proto::link::lane::{Encoder, Endpoint, Lane, Wakers};
 use telecl_proto::link::{Kind, Socket};
 use telecl_proto::mirror::runs;
+use telecl_proto::raw::RawBytes;
 use telecl_proto::shared::Flow;
 use telecl_proto::slots::Seen;
 use telecl_proto::v1::command::Body;
@@ -149,7 +150,7 @@ impl Session {
             let bytes = runs::bytes(&parts);
             stats::add_to(transfer.call, |cost| cost.sent += bytes + header.encoded_len());
             if let Some(arena) = self.windows.arena() {
-                arena.with_slot(Flow::ToServer, slot, |mut room| transfer.gather(&parts, &mut room));
+                transfer.gather(&parts, &mut arena.slot(Flow::ToServer, slot));
                 (header.in_slot, parts) = (Some(bytes as u32), Vec::new());
             }
             let keep = |header: &Chunk| Packed {
@@ -168,7 +169,7 @@ impl Session {
         else {
             return Ok(());
         };
-        let land = |data: &[u8]| {
+        let land = |data: RawBytes<'_>| {
             let _span = trace::wire("chunk in", data.len());
             stats::add_to(read.call, |cost| {
                 cost.received += chunk.encoded_len() + data.len() - chunk.data.len()
@@ -176,10 +177,13 @@ impl Session {
             read.land(chunk.offset as usize, &chunk.runs, data)
         };
         match self.windows.arena().zip(chunk.in_slot.filter(|_| chunk.data.is_empty())) {
-            Some((arena, len)) => arena.with_slot(Flow::ToClient, chunk.slot as usize, |slot| {
-                land(&slot[..CHUNK_BYTES.min(len as usize)])
-            }),
-            None => land(&chunk.data),
+            Some((arena, len)) => land(
+                arena
+                    .slot(Flow::ToClient, chunk.slot as usize)
+                    .as_bytes()
+                    .slice(0..CHUNK_BYTES.min(len as usize)),
+            ),
+            None => land(chunk.data[..].into()),
         }?;
         if read.has_landed() {
             self.resume_progress();

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use bytes::BufMut;
 use parking_lot::{Mutex, RwLock};
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Sieve;
 use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::raw::{RawBytes, Sink};
 use telecl_proto::v1::{Chunk, Id};
 
 use crate::host::{HostRegion, Tracking};
@@ -102,13 +102,13 @@ impl Transfer {
     }
 
     /// Puts bytes from the server in place, if they are a part of this read.
-    pub fn land(&self, offset: usize, runs: &[u64], mut data: &[u8]) -> io::Result<()> {
+    pub fn land(&self, offset: usize, runs: &[u64], mut data: RawBytes<'_>) -> io::Result<()> {
         let pieces = self.pieces_of(offset, runs, data.len()).filter(|_| self.direction == Direction::Read);
         let pieces =
             pieces.ok_or_else(|| io::Error::other("the server sent bytes that were not asked for"))?;
         if let Some(region) = &*self.region.read() {
             for piece in pieces {
-                let bytes = data.split_off(..piece.extent.bytes()).unwrap_or_default();
+                let bytes = data.split_off(piece.extent.bytes());
                 region.scatter(piece, bytes);
                 self.tracking.iter().for_each(|tracking| tracking.record(piece.origin[0], bytes));
             }
@@ -150,8 +150,7 @@ impl Transfer {
     pub fn pack(&self, piece: Range<usize>) -> Option<(Chunk, Runs)> {
         let mut header = Chunk { transfer: Some(self.id), offset: piece.start as u64, ..Chunk::default() };
         let Some(sieve) = self.sieve() else { return Some((header, Vec::from_iter(Some(piece)))) };
-        let changes =
-            self.region.read().as_ref()?.view(piece.clone(), |bytes| sieve.changes(piece.start, bytes));
+        let changes = sieve.changes_in(piece.start, self.region.read().as_ref()?.raw_bytes(piece.clone()));
         sieve.commit();
         header.runs = runs::encode(&changes);
         let mut sending = self.sending.lock();
@@ -169,13 +168,13 @@ impl Transfer {
     }
 
     /// Appends the bytes of runs that `pack` gave, or zeros once the command has ended.
-    pub fn gather(&self, runs: &[Range<usize>], out: &mut impl BufMut) {
+    pub fn gather(&self, runs: &[Range<usize>], out: &mut impl Sink) {
         let region = self.region.read();
         for run in runs {
             let piece = self.extent.slice(run.clone()).ok().or_else(|| self.extent.piece_at(run.start));
             match region.as_ref().zip(piece) {
                 Some((region, piece)) => region.gather(piece, out),
-                None => out.put_bytes(0, run.len()),
+                None => out.append_zeros(run.len()),
             }
         }
     }

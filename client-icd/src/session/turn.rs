@@ -86,7 +86,7 @@ impl Session {
         self.flush();
         let started = Instant::now();
         while !over() {
-            let timeout = (started.elapsed() < SPIN && spin::take_turn()).then_some(Duration::ZERO);
+            let timeout = (started.elapsed() < SPIN && spin::yield_core()).then_some(Duration::ZERO);
             if timeout.is_none() {
                 deafen_pump();
             }

@@ -9,7 +9,7 @@ use tokio::runtime::Builder;
 use tokio::task::LocalSet;
 
 use super::{Error, Fault};
-use crate::guest;
+use crate::{guest, sys};
 
 /// How many names are looked up at once.
 const LOOKUPS: usize = 16;
@@ -32,7 +32,7 @@ pub fn spawn<T: Send + 'static>(
     static FIRST_ID: Once = Once::new();
     FIRST_ID.call_once(|| _ = Id::random());
     guest::spawn("dial", move || {
-        guest::isolate_descriptors(has_streams);
+        sys::thread::isolate_descriptors(has_streams);
         work()
     })
 }

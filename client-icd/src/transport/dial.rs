@@ -8,11 +8,12 @@ use hyper_util::rt::TokioIo;
 use telecl_proto::link::Io;
 use telecl_proto::route::FRONT_NAME;
 use telecl_proto::v1::front_client::FrontClient;
-use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Address, Error, Fault, Target, Url, tls};
+use crate::sys::socket::AsyncUnixStream;
 
 const ANSWER_BYTES: usize = 16 << 20;
 
@@ -34,7 +35,7 @@ pub(super) async fn connect(
 ) -> Result<(FrontClient<Channel>, Address), Error> {
     let (mut io, address): (Box<dyn Io>, _) = match target {
         Target::At(Address::Unix(path)) => (
-            Box::new(UnixStream::connect(path).await.map_err(Error::unreachable)?),
+            Box::new(AsyncUnixStream::connect(path).await.map_err(Error::unreachable)?),
             Address::Unix(path.clone()),
         ),
         Target::At(Address::Tcp(address)) => first_of([*address]).await?,

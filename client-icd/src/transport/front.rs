@@ -24,7 +24,7 @@ use tonic::{Request, Response, Status};
 use super::{
     Address, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
 };
-use crate::process;
+use crate::sys::process;
 
 /// How often a call is made while its connection drops.
 const ATTEMPTS: usize = 5;

@@ -10,8 +10,6 @@ mod url;
 mod worker;
 
 use std::fmt;
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::time::Duration;
 
 pub use dial::Progress;
@@ -22,19 +20,14 @@ pub use tls::Credentials;
 pub use url::Url;
 pub use worker::{Connection, Worker};
 
+pub use crate::sys::socket::Address;
+
 /// A loader lists every driver's devices while it starts, so a silent server must not hold up a
 /// program for more than two seconds in all.
 pub const LISTING_TIME: Duration = Duration::from_millis(1700);
 
 /// A server that has shown that it is there gets longer.
 const OPENING_TIME: Duration = Duration::from_secs(10);
-
-/// The one address to which all of a session's connections go.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Address {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
 
 /// Where one server is.
 #[derive(Clone, Debug, PartialEq)]

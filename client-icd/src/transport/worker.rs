@@ -1,24 +1,23 @@
 //! Connections to a session's worker.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustls::pki_types::ServerName;
 use telecl_proto::limits::{STALL, useful_lanes};
 use telecl_proto::link::{self, Io, Kind, Link, Socket, share};
 use telecl_proto::route;
 use telecl_proto::shared::Arena;
+use telecl_proto::sys::{AsFd, descriptor};
 use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
 use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
 use crate::guest::ParentOnly;
+use crate::sys::socket;
 
 pub struct Worker {
     pub(super) url: Url,
@@ -85,28 +84,14 @@ impl Worker {
 
     /// A socket for `connect`. Shutting it down from another thread makes that call fail at once.
     pub(crate) fn socket(&self) -> io::Result<ParentOnly> {
-        self.descriptor().map(|fd| ParentOnly::new(Socket::new(fd)))
-    }
-
-    fn descriptor(&self) -> io::Result<OwnedFd> {
-        let family = match &self.address {
-            Address::Tcp(address) if address.is_ipv6() => AddressFamily::INET6,
-            Address::Tcp(_) => AddressFamily::INET,
-            Address::Unix(_) => AddressFamily::UNIX,
-        };
-        link::descriptor::above_stdio(net::socket_with(
-            family,
-            SocketType::STREAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )?)
+        socket::open(&self.address).map(|fd| ParentOnly::new(Socket::new(fd)))
     }
 
     /// Call it on a thread that takes no signals.
     pub(crate) fn connect(&self, kind: Kind, parent_only: ParentOnly) -> io::Result<Connection> {
         let lanes = useful_lanes().min(self.lanes);
         if let (Address::Unix(_), Kind::Commands) = (&self.address, kind) {
-            let stream = self.descriptor()?;
+            let stream = socket::open(&self.address)?;
             self.dial(&stream)?;
             match share::connect(stream.into(), &self.secret, OPENING_TIME) {
                 Ok((link, arena)) => {
@@ -164,14 +149,9 @@ impl Worker {
 
     /// Connects, and names the session unless the TLS handshake is going to.
     fn dial(&self, socket: impl AsFd) -> io::Result<()> {
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(STALL / 2))?;
-        let connected = match &self.address {
-            Address::Tcp(address) => net::connect(&socket, address),
-            Address::Unix(path) => net::connect(&socket, &SocketAddrUnix::new(path)?),
-        };
-        connected.map_err(|error| if error == Errno::INPROGRESS { Errno::TIMEDOUT } else { error })?;
+        socket::connect(&socket, &self.address, STALL / 2)?;
         if self.tls.is_none() {
-            link::descriptor::send(&socket, route::preamble(self.session).as_bytes(), None)?;
+            descriptor::send(&socket, route::preamble(self.session).as_bytes(), None)?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A streaming gRPC call, on h2 alone.
 //!
 //! The wire is ordinary gRPC, but tonic is left out here: it needs a runtime, whose I/O thread adds
-//! a hand-over to every round trip, and its codec copies every payload.
+//! a switch between threads to every round trip, and its codec copies every payload.
 
 use std::io;
 use std::task::{Context, Poll, Waker};
@@ -9,9 +9,9 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::frame::Deframer;
-use super::{Socket, closed};
+use super::socket::{Socket, closed};
 
-/// Makes an HTTP/2 connection read and write what it can. Ready once the connection has closed.
+/// Makes an HTTP/2 connection read and write what it can. It returns `Ready` once the connection has closed.
 pub(super) type Drive = Box<dyn FnMut(&mut Context<'_>) -> Poll<Result<(), h2::Error>> + Send>;
 
 pub(super) struct Call {
@@ -32,7 +32,7 @@ impl Call {
         socket.allow_read(true);
         let driven = self.drive();
         socket.allow_read(false);
-        // A peer's last words count, even if its connection closed right behind them.
+        // The peer's last messages are delivered even if the connection closed right after them.
         self.take_messages(messages).and(driven)
     }
 
@@ -48,7 +48,7 @@ impl Call {
     fn take_messages(&mut self, messages: &mut Vec<Bytes>) -> io::Result<()> {
         while let Poll::Ready(part) = self.receive.poll_data(&mut Context::from_waker(Waker::noop())) {
             let part = part.and_then(Result::ok).ok_or_else(closed)?;
-            // Fails only on a stream that has ended, which the next poll reports.
+            // This fails only on a stream that has ended, which the next poll reports.
             let _ = self.receive.flow_control().release_capacity(part.len());
             self.deframer.feed(part);
             while let Some(message) = self.deframer.next_message()? {

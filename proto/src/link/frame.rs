@@ -19,7 +19,7 @@ pub fn end(buffer: &mut BytesMut) -> Bytes {
     buffer.split().freeze()
 }
 
-/// The frame for a whole message.
+/// Makes the frame for a whole message.
 pub fn of(message: &impl Message) -> Bytes {
     let mut buffer = BytesMut::with_capacity(HEADER_BYTES + message.encoded_len());
     begin(&mut buffer);
@@ -27,17 +27,17 @@ pub fn of(message: &impl Message) -> Bytes {
     end(&mut buffer)
 }
 
-/// The encoded message in a frame.
+/// Returns the encoded message that a frame holds.
 pub fn message(frame: &Bytes) -> Bytes {
     frame.slice(HEADER_BYTES..)
 }
 
-/// Finds messages in a stream of bytes. One that arrives in a single part is not copied.
+/// Finds messages in a stream of bytes. A message that arrives in one piece is not copied.
 pub struct Deframer {
     limit: usize,
     /// The start of a frame whose end has not come.
     partial: BytesMut,
-    /// What follows `partial`.
+    /// The bytes that follow `partial`.
     rest: Bytes,
 }
 
@@ -46,7 +46,7 @@ impl Deframer {
         Self { limit, partial: BytesMut::new(), rest: Bytes::new() }
     }
 
-    /// Supplies more bytes, once `next_message` has returned `None`.
+    /// Supplies more bytes. Call it only after `next_message` has returned `None`.
     pub fn feed(&mut self, part: Bytes) {
         debug_assert!(self.rest.is_empty());
         self.rest = part;
@@ -73,7 +73,7 @@ impl Deframer {
         }
     }
 
-    /// The size of the frame that `bytes` start, or of a header while that is incomplete.
+    /// The size of the frame at the start of `bytes`. While its header is incomplete, this is the header's size.
     fn frame_size(&self, bytes: &[u8]) -> io::Result<usize> {
         let Some(&[flag, a, b, c, d]) = bytes.first_chunk() else { return Ok(HEADER_BYTES) };
         let length = u32::from_be_bytes([a, b, c, d]) as usize;

@@ -13,14 +13,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::call::{Call, Drive};
 use super::frame::Deframer;
-use super::{Link, Socket, Wire, closed};
+use super::socket::{Socket, closed};
+use super::wire::{Link, Wire};
 use crate::limits::{CHUNK_BYTES, LANES, MESSAGE_BYTES};
 use crate::route::{COMMANDS_PATH, LANE_HEADER, LANE_PATH};
 
-/// So large that HTTP/2 never holds a sender back. TCP and the session's own credits do that.
+/// HTTP/2's flow-control window, so large that it never holds a sender back. TCP and the staging slots do that.
 const WINDOW_BYTES: u32 = 1 << 30;
 
-/// Fits a chunk with its header, so that the chunk arrives in one part and is not copied.
+/// An HTTP/2 frame of this size fits a chunk with its header, so the chunk arrives in one piece and is not copied.
 pub(super) const FRAME_BYTES: usize = CHUNK_BYTES + 1024;
 
 const GRPC: &str = "application/grpc";
@@ -33,7 +34,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Commands,
-    /// With its number, which is below [`LANES`].
+    /// The lane's number is below [`LANES`].
     Lane(usize),
 }
 
@@ -58,7 +59,7 @@ impl Kind {
     }
 }
 
-/// Calls a worker over `io`, which runs on `socket`.
+/// Starts a gRPC call to a worker. `io` is the stream of `socket`, or TLS over that.
 pub fn connect(
     socket: Arc<Socket>,
     io: Box<dyn Io>,
@@ -100,7 +101,7 @@ pub fn connect(
     Ok(kind.link(socket, drive, send, receive))
 }
 
-/// Takes a client's call, if `admits` the secret that it shows.
+/// Accepts a client's gRPC call, if `admits` returns `true` for the secret that the client presents.
 pub fn accept(
     socket: Arc<Socket>,
     io: Box<dyn Io>,

@@ -2,18 +2,19 @@
 //! worker answers with a byte and the memory's descriptor, and the client confirms with a byte.
 
 use std::io::{self, Read};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Link, Socket, Wire, descriptor};
-use crate::shared::{Arena, Flow, Rings};
+use super::ring::Rings;
+use super::socket::Socket;
+use super::wire::{Link, Wire};
+use crate::shared::{Arena, Flow};
+use crate::sys::{AsFd, UnixStream, descriptor};
 
-/// No HTTP/2 connection starts with its first byte.
+/// No HTTP/2 connection starts with an `S`, so a worker can tell the two apart by the first byte.
 pub const GREETING: &[u8] = b"SHARE";
 
-/// Fails, among other things, where the socket is relayed, so that no descriptor arrives.
+/// The client's side of the exchange. It fails on a socket that is relayed, as by SSH, since no descriptor arrives.
 pub fn connect(stream: UnixStream, secret: &str, patience: Duration) -> io::Result<(Link, Arc<Arena>)> {
     stream.set_read_timeout(Some(patience))?;
     descriptor::send(&stream, &[GREETING, secret.as_bytes()].concat(), None)?;
@@ -24,6 +25,7 @@ pub fn connect(stream: UnixStream, secret: &str, patience: Duration) -> io::Resu
     Ok((link(stream, &arena, Flow::ToServer), arena))
 }
 
+/// The worker's side of the exchange. `admits` checks the client's secret.
 pub fn accept(
     mut stream: UnixStream,
     arena: &Arc<Arena>,

@@ -1,30 +1,27 @@
 //! A socket that h2 and rustls can use without an async runtime.
 //!
-//! It never registers a waker: whoever polls it sleeps in [`Socket::wait`] instead.
+//! It never registers a task's waker. A thread that has polled it in vain sleeps in [`Socket::wait`] instead.
 
 use std::future::Future;
-use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, ErrorKind, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::{self, Context, Poll};
+use std::task::{self, Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Waker;
+use crate::sys::{AsFd, BorrowedFd, OwnedFd, Waker, socket};
 
-/// The most that one system call reads.
+/// How far a [`Stream`] reads ahead in one system call.
 const READ_BYTES: usize = 128 << 10;
 
+/// A connected TCP or Unix socket, which several threads may share.
 pub struct Socket {
     fd: OwnedFd,
-    /// Allows one read. Without it, a thread that only sends would take in replies that another
+    /// Allows one read. Without this gate, a thread that only sends would take in replies that another
     /// thread is sleeping for, and h2 would buffer as much as the peer cares to send.
     may_read: AtomicBool,
     write_blocked: AtomicBool,
@@ -33,10 +30,7 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(fd: OwnedFd) -> Arc<Self> {
-        // These fail on a Unix socket, which needs none of them.
-        let _ = sockopt::set_tcp_nodelay(&fd, true);
-        let _ = sockopt::set_socket_keepalive(&fd, true);
-        let _ = sockopt::set_tcp_keepidle(&fd, Duration::from_secs(30));
+        socket::configure(&fd);
         Arc::new(Self { fd, may_read: false.into(), write_blocked: false.into(), reads: 0.into() })
     }
 
@@ -58,81 +52,48 @@ impl Socket {
         self.reads.load(Relaxed)
     }
 
-    /// Whether bytes have come that nobody has read yet.
+    /// Whether bytes have arrived that nobody has read yet.
     pub fn has_input(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.fd).is_ok_and(|bytes| bytes > 0)
+        socket::has_input(&self.fd)
     }
 
-    /// Whether the peer has closed the connection, or it has failed. Reads nothing.
+    /// Whether the peer has closed the connection, or the connection has failed. This reads nothing.
     pub fn has_hung_up(&self) -> bool {
-        let mut fds = [PollFd::new(&self.fd, PollFlags::RDHUP)];
-        rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        socket::has_hung_up(&self.fd)
     }
 
-    /// The first byte that the peer has sent, which stays unread.
+    /// Waits up to `patience` for the peer's first byte, and returns it without consuming it.
     pub fn peek(&self, patience: Duration) -> Option<u8> {
-        let mut byte = [0];
         self.wait(true, None, Some(patience));
-        let (count, _) = net::recv(&self.fd, &mut byte, RecvFlags::PEEK | RecvFlags::DONTWAIT).ok()?;
-        (count > 0).then_some(byte[0])
+        socket::peek(&self.fd)
     }
 
-    /// Sends a byte that means nothing, to wake the peer.
-    pub(crate) fn nudge(&self) {
+    /// Sends a byte whose only purpose is to wake the peer.
+    pub(super) fn send_wake_up(&self) {
         // If the socket is full or closed, the peer has been woken already.
-        let _ = net::send(&self.fd, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        let _ = socket::send(&self.fd, &[IoSlice::new(&[0])]);
     }
 
-    /// Reads such bytes. Returns whether the peer is still there.
-    pub(crate) fn discard_input(&self) -> bool {
+    /// Reads and drops the bytes that the peer's `send_wake_up` has sent. Returns whether the peer is still there.
+    pub(super) fn discard_wake_ups(&self) -> bool {
         matches!(
-            net::recv(&self.fd, &mut [0; 64], RecvFlags::DONTWAIT),
-            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR)
+            socket::receive(&self.fd, &mut ReadBuf::new(&mut [0; 64])),
+            Poll::Ready(Ok(1..)) | Poll::Pending
         )
     }
 
-    /// Ends the connection, and wakes all that wait on it.
+    /// Ends the connection, and wakes every thread that waits on it.
     pub fn shut_down(&self) {
-        // Fails only if the peer got there first.
-        let _ = net::shutdown(&self.fd, net::Shutdown::Both);
+        socket::shut_down(&self.fd);
     }
 
     /// Sleeps until there is something to read (if `to_read`), room for blocked bytes, a wake-up of
     /// `waker`, or the timeout. Returns whether the socket is ready.
     pub fn wait(&self, to_read: bool, waker: Option<&Waker>, timeout: Option<Duration>) -> bool {
-        let mut wanted = PollFlags::RDHUP;
-        wanted.set(PollFlags::IN, to_read);
-        wanted.set(PollFlags::OUT, self.is_write_blocked());
-        let mut fds = [
-            PollFd::new(&self.fd, wanted),
-            PollFd::from_borrowed_fd(waker.map_or(self.fd.as_fd(), Waker::as_fd), PollFlags::IN),
-        ];
-        let count = 1 + usize::from(waker.is_some());
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        // A signal is one more early return, which every caller expects.
-        let _ = rustix::event::poll(&mut fds[..count], timeout.as_ref());
-        if let Some(waker) = waker.filter(|_| !fds[1].revents().is_empty()) {
-            waker.clear();
-        }
-        !fds[0].revents().is_empty()
+        socket::wait(&self.fd, to_read, self.is_write_blocked(), waker, timeout)
     }
 
-    #[allow(unsafe_code)]
-    fn read_into(&self, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        // SAFETY: `recv` only writes to the room, and says how much of it is now initialised.
-        unsafe {
-            let count = match net::recv(&self.fd, out.unfilled_mut(), RecvFlags::DONTWAIT) {
-                Err(Errno::AGAIN | Errno::INTR) => return Poll::Pending,
-                result => result?.1,
-            };
-            self.reads.fetch_add(1, Relaxed);
-            out.assume_init(count);
-            out.advance(count);
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// Runs a handshake whose only source of progress is this socket.
+    /// Runs a future, such as a handshake, that waits for nothing but this socket.
     pub fn block_on<T>(
         &self,
         deadline: Instant,
@@ -143,7 +104,7 @@ impl Socket {
             if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(task::Waker::noop())) {
                 return result;
             }
-            let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
+            let left = deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
             self.allow_read(self.wait(true, None, Some(left)));
         }
     }
@@ -155,10 +116,16 @@ impl AsFd for Socket {
     }
 }
 
-/// The reading and writing end of a [`Socket`]. It reads ahead, since rustls asks for a record at a time.
+/// The error for a connection that the peer has closed.
+pub(super) fn closed() -> io::Error {
+    io::Error::new(ErrorKind::ConnectionAborted, "the connection closed")
+}
+
+/// Reads and writes a [`Socket`]. It reads ahead, since rustls asks for one record at a time.
 pub struct Stream {
     socket: Arc<Socket>,
     buffer: Vec<u8>,
+    /// How many bytes of `buffer` the caller has been given.
     taken: usize,
 }
 
@@ -169,16 +136,15 @@ impl AsyncRead for Stream {
             if !socket.may_read.swap(false, Relaxed) {
                 return Poll::Pending;
             }
-            // Without TLS, the caller has room for a whole chunk.
+            // Without TLS the caller has room for a whole chunk, and reading straight into that saves a copy.
             if out.remaining() >= READ_BYTES / 2 {
-                return socket.read_into(out);
+                ready!(socket::receive(&socket.fd, out))?;
+                socket.reads.fetch_add(1, Relaxed);
+                return Poll::Ready(Ok(()));
             }
             buffer.clear();
             *taken = 0;
-            match net::recv(&socket.fd, rustix::buffer::spare_capacity(buffer), RecvFlags::DONTWAIT) {
-                Err(Errno::AGAIN | Errno::INTR) => return Poll::Pending,
-                result => result?,
-            };
+            ready!(socket::receive_into_spare(&socket.fd, buffer))?;
             socket.reads.fetch_add(1, Relaxed);
         }
         let count = out.remaining().min(buffer.len() - *taken);
@@ -198,17 +164,16 @@ impl AsyncWrite for Stream {
         _: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // The program that hosts the client may not be ignoring SIGPIPE.
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        let result = net::sendmsg(&self.socket.fd, parts, &mut SendAncillaryBuffer::default(), flags);
-        let blocked = matches!(result, Err(Errno::AGAIN | Errno::INTR));
-        self.socket.write_blocked.store(blocked, Relaxed);
-        match result {
-            _ if blocked => Poll::Pending,
-            // The peer's last words may still be unread, and the read that follows them finds the end.
-            Err(Errno::PIPE | Errno::CONNRESET) => Poll::Ready(Ok(parts.iter().map(|part| part.len()).sum())),
-            result => Poll::Ready(Ok(result?)),
-        }
+        let sent = socket::send(&self.socket.fd, parts);
+        self.socket.write_blocked.store(sent.is_pending(), Relaxed);
+        Poll::Ready(match ready!(sent) {
+            // Failing here would lose the peer's last messages, which may still be unread. The read that
+            // follows them reports that the connection has closed.
+            Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                Ok(parts.iter().map(|part| part.len()).sum())
+            }
+            result => result,
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

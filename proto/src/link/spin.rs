@@ -5,13 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// A turn that takes this long went to a thread with real work, and a sleeper would have woken sooner.
+/// If a yield takes this long, another thread had real work for the core, and sleeping would have been quicker.
 const CROWDED: Duration = Duration::from_millis(1);
+/// How long all polling stops after such a yield.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Offers the core to any thread that has work, such as a CPU device's. Returns whether to poll again
-/// rather than sleep, which is not so while the machine's cores are busy.
-pub fn take_turn() -> bool {
+/// Offers the core to any thread that has work, such as a CPU device's. Returns whether the caller should
+/// poll again. While the machine's cores are busy it returns `false`, and the caller should sleep instead.
+pub fn yield_core() -> bool {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     static PAUSED_UNTIL: AtomicU64 = AtomicU64::new(0);
     let before = START.elapsed();
@@ -25,3 +26,6 @@ pub fn take_turn() -> bool {
     }
     true
 }
+
+#[doc(hidden)]
+pub use yield_core as take_turn;

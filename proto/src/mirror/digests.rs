@@ -1,5 +1,5 @@
-//! Finding changed pages by their digests. Each side keeps its own, of what the client's copy held
-//! when the page last travelled.
+//! Finding changed pages by their digests. Each side keeps its own digests, which describe what the
+//! client's copy of each page held when that page was last sent in either direction.
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
@@ -7,30 +7,33 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
+use super::PAGE;
 use super::runs::{self, Runs};
 use super::suspects::{Suspects, touching};
-use super::{PAGE, Watch};
+use super::watch::Watch;
 use crate::limits::CHUNK_BYTES;
+use crate::raw::RawBytes;
 
-/// The page has never travelled, so the client's copy is all zeros.
+/// Stands for the digest of a page that has never been sent, so that the client's copy is all zeros.
 const PRISTINE: u128 = 0;
+/// Stands for the digest of a page that must be sent whatever it holds.
 const UNKNOWN: u128 = 1;
 
-/// For one stretch of memory, whose offsets all methods take.
+/// The digests of one range of memory. All methods take offsets into that range.
 pub struct Digests {
     size: usize,
     state: Mutex<State>,
 }
 
 struct State {
-    /// A digest covers the part of its page that travelled, and says which part that was.
+    /// A digest covers the part of its page that was sent, and depends on where in the page that part starts.
     by_page: Vec<u128>,
     suspects: Suspects,
     changed_bytes: usize,
 }
 
 impl Digests {
-    /// With a `watch`, the watched memory is all zeros as yet.
+    /// If there is a `watch`, the watched memory must still be all zeros.
     pub fn new(size: usize, watch: Option<Watch>) -> Arc<Self> {
         let state = State {
             by_page: vec![PRISTINE; size.div_ceil(PAGE)],
@@ -40,7 +43,7 @@ impl Digests {
         Arc::new(Self { size, state: state.into() })
     }
 
-    /// Whether a [`Sieve`] must not be made until the writes that it is to find have been done.
+    /// Whether the kernel reports the written pages. If so, a [`Sieve`] finds only writes made before it was.
     pub fn is_watched(&self) -> bool {
         self.state.lock().suspects.is_watched()
     }
@@ -52,13 +55,23 @@ impl Digests {
 
     /// Notes that these bytes have come from the other side.
     pub fn record(&self, offset: usize, bytes: &[u8]) {
-        let digests: Vec<_> = clips(offset, bytes).map(|(at, clip)| digest(at, clip)).collect();
+        self.record_any(offset, bytes);
+    }
+
+    /// Does what [`Self::record`] does, for bytes that others may be writing.
+    pub fn record_from(&self, offset: usize, bytes: RawBytes<'_>) {
+        self.record_any(offset, bytes);
+    }
+
+    fn record_any(&self, offset: usize, bytes: impl Source) {
+        let mut digests = Vec::with_capacity(bytes.len() / PAGE + 2);
+        bytes.for_each_clip(offset, |at, clip| digests.push(digest(at, clip)));
         let mut state = self.state.lock();
         state.suspects.note_moved(bytes.len());
         state.by_page[offset / PAGE..][..digests.len()].copy_from_slice(&digests);
     }
 
-    /// Has all of this range travel next time.
+    /// Makes the next transfer send all of this range.
     pub fn forget(&self, range: Range<usize>) {
         let range = range.start.min(self.size)..range.end.min(self.size);
         let mut state = self.state.lock();
@@ -72,12 +85,12 @@ pub struct Sieve {
     digests: Arc<Digests>,
     range: Range<usize>,
     suspects: Runs,
-    /// Digests by page, which count only once the other side is sure to have the bytes.
+    /// The number and new digest of each changed page. They take effect at `commit`.
     found: Mutex<Vec<(usize, u128)>>,
 }
 
 impl Sieve {
-    /// `range` is within the digests' memory.
+    /// `range` is the transfer's place in the digests' memory.
     pub fn new(digests: Arc<Digests>, range: Range<usize>) -> Self {
         let (mut state, mut suspects, mut from) = (digests.state.lock(), Runs::new(), range.start);
         state.suspects.look(range.clone());
@@ -94,7 +107,7 @@ impl Sieve {
         &self.suspects
     }
 
-    /// The next part to compare, from `offset` on. It fits a chunk, and ends where a page does.
+    /// Returns the next part to compare, from `offset` on. It fits in a chunk, and never splits a page with the next.
     pub fn piece_from(&self, offset: usize) -> Option<Range<usize>> {
         let rest = &self.suspects[self.suspects.partition_point(|run| run.end <= offset)..];
         let start = rest.first()?.start.max(offset);
@@ -103,21 +116,31 @@ impl Sieve {
         Some(start..last.end.min(limit))
     }
 
-    /// The changed runs of a piece's `bytes`, as offsets into those.
+    /// Returns the changed runs of the piece at `offset`, as offsets into the piece's `bytes`.
     pub fn changes(&self, offset: usize, bytes: &[u8]) -> Runs {
+        self.changes_in_any(offset, bytes)
+    }
+
+    /// Does what [`Self::changes`] does, for bytes that others may be writing.
+    pub fn changes_in(&self, offset: usize, bytes: RawBytes<'_>) -> Runs {
+        self.changes_in_any(offset, bytes)
+    }
+
+    fn changes_in_any(&self, offset: usize, bytes: impl Source) -> Runs {
         let (start, mut changed) = (self.range.start + offset, Runs::new());
         let known = self.digests.state.lock().by_page[touching(start..start + bytes.len())].to_vec();
         let mut found = Vec::new();
-        for ((at, clip), known) in clips(start, bytes).zip(known) {
+        bytes.for_each_clip(start, |at, clip| {
+            let known = known[at / PAGE - start / PAGE];
             if known == PRISTINE && clip == &[0; PAGE][..clip.len()] {
-                continue;
+                return;
             }
             let digest = digest(at, clip);
             if digest != known {
                 found.push((at / PAGE, digest));
                 runs::push(&mut changed, at - start..at - start + clip.len());
             }
-        }
+        });
         if !found.is_empty() {
             let mut state = self.digests.state.lock();
             state.suspects.note_moved(runs::bytes(&changed));
@@ -128,14 +151,14 @@ impl Sieve {
         changed
     }
 
-    /// Counts the changes found so far as sent. Until then, another transfer sends them too.
+    /// Counts the changes found so far as sent. Until this call, any other transfer sends them too.
     pub fn commit(&self) {
         let found = std::mem::take(&mut *self.found.lock());
         let mut state = self.digests.state.lock();
         found.into_iter().for_each(|(page, digest)| state.by_page[page] = digest);
     }
 
-    /// Says that its suspects need no second look until they are written again.
+    /// Marks this sieve's suspects as clean, so that they are not compared again until they are next written.
     pub fn acquit(&self) {
         let mut state = self.digests.state.lock();
         for run in &self.suspects {
@@ -144,14 +167,49 @@ impl Sieve {
     }
 }
 
-/// Cuts bytes that start at `offset` where pages end, and gives each part's offset.
-fn clips(offset: usize, bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let (head, rest) = bytes.split_at((offset.next_multiple_of(PAGE) - offset).min(bytes.len()));
-    let whole = rest.chunks(PAGE).zip((offset + head.len()..).step_by(PAGE)).map(|(clip, at)| (at, clip));
-    (!head.is_empty()).then_some((offset, head)).into_iter().chain(whole)
+/// Bytes to be hashed.
+trait Source: Copy {
+    fn len(self) -> usize;
+
+    /// Cuts the bytes, which start at `offset`, where pages end. `visit` gets each clip with its offset.
+    fn for_each_clip(self, offset: usize, visit: impl FnMut(usize, &[u8]));
 }
 
-/// Keyed at random, so that no data collides in every run.
+impl Source for &[u8] {
+    fn len(self) -> usize {
+        <[u8]>::len(self)
+    }
+
+    fn for_each_clip(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
+        clips(offset, self.len()).for_each(|clip| visit(offset + clip.start, &self[clip]));
+    }
+}
+
+/// The hash takes a slice, so each clip is copied first. That costs little, since the copy stays in the CPU's cache.
+impl Source for RawBytes<'_> {
+    fn len(self) -> usize {
+        RawBytes::len(self)
+    }
+
+    fn for_each_clip(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
+        #[repr(align(64))]
+        struct Aligned([u8; PAGE]);
+        let mut page = Aligned([0; PAGE]);
+        for clip in clips(offset, self.len()) {
+            let copy = &mut page.0[..clip.len()];
+            self.slice(clip.clone()).copy_to(copy);
+            visit(offset + clip.start, copy);
+        }
+    }
+}
+
+/// Cuts `0..len` wherever `offset` plus the position is a multiple of the page size.
+fn clips(offset: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let pages = touching(offset..offset + len).filter(move |_| len > 0);
+    pages.map(move |page| (page * PAGE).saturating_sub(offset)..len.min((page + 1) * PAGE - offset))
+}
+
+/// The hash has a random key, so that no two contents collide in every run of a program.
 fn digest(offset: usize, clip: &[u8]) -> u128 {
     static SECRET: LazyLock<Vec<u8>> =
         LazyLock::new(|| (0..12).flat_map(|_| uuid::Uuid::new_v4().into_bytes()).collect());

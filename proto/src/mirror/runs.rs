@@ -1,4 +1,5 @@
-//! The parts of a range that a sparse transfer carries. On the wire they are a gap and a length each.
+//! Runs are the parts of a range that a sparse transfer carries. On the wire, each is two numbers: the gap since the
+//! previous run, and its own length.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use opencl_sys::CL_INVALID_VALUE;
 use crate::ClResult;
 use crate::extent::range_within;
 
-/// In order, and apart.
+/// The runs are in ascending order, and do not overlap.
 pub type Runs = Vec<Range<usize>>;
 
 /// Appends a run, or lengthens the last one if it ends where this starts.
@@ -29,7 +30,7 @@ pub fn encode(runs: &[Range<usize>]) -> Vec<u64> {
         .collect()
 }
 
-/// The runs that `words` give from `start` on, if they end within `size` and hold exactly `len` bytes.
+/// Decodes the runs that `words` describe from `start` on. It fails unless they end within `size` and hold exactly `len` bytes.
 pub fn decode(words: &[u64], start: usize, size: usize, len: usize) -> ClResult<Runs> {
     let mut end = start;
     let decode = |pair: &[u64]| {

@@ -1,18 +1,19 @@
-//! The pages that are worth comparing: those that may have been written since they were last found current.
+//! Suspects are the pages that are worth comparing, because they may have been written since they were last compared.
 
 use std::ops::Range;
 
-use super::{PAGE, Watch};
+use super::PAGE;
+use super::watch::Watch;
 
-/// Comparing this much is as quick as asking the kernel.
+/// Comparing this many bytes is as quick as asking the kernel which of them have been written.
 const SMALL: usize = 8 * PAGE;
 
-/// Without a watch, every page is a suspect for ever.
+/// Without a watch, every page is always a suspect.
 pub(super) struct Suspects {
     watch: Option<Watch>,
-    /// One bit a page. It keeps what the kernel has said of pages that were not compared at the time.
+    /// One bit for each page. The kernel reports a write only once, so the report is kept until the page is compared.
     bits: Vec<u64>,
-    /// The bytes that have travelled since the last look.
+    /// How many bytes have been sent or received since the last call of `look`.
     moved: usize,
 }
 
@@ -33,7 +34,7 @@ impl Suspects {
     /// Learns which pages of this range have been written.
     pub fn look(&mut self, range: Range<usize>) {
         let Some(watch) = self.watch.as_ref().filter(|_| range.len() > SMALL) else { return self.add(range) };
-        // A fault costs several times what comparing a page does, so busy memory stays unprotected.
+        // A page fault costs several times as much as comparing a page, so memory that changes a lot stays unprotected.
         let is_busy = std::mem::take(&mut self.moved) > range.len() / 4;
         watch.written(range, !is_busy, |written| set(&mut self.bits, touching(written), true));
     }

@@ -1,7 +1,7 @@
 //! Finding changed bytes against a second copy, which holds what the other side is known to have.
 //!
-//! The memory's owner may be writing to it meanwhile. So each line of it is read once, the twin gets
-//! exactly what was sent, and a patch writes no byte but its own.
+//! The program or a device may be writing to the memory meanwhile. So each cache line is read only once, the
+//! copy gets exactly the bytes that were sent, and applying a patch writes only the bytes that the patch names.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,17 +11,21 @@ use opencl_sys::CL_INVALID_VALUE;
 use parking_lot::Mutex;
 use prost::encoding::{decode_varint, encode_varint};
 
+use super::PAGE;
 use super::suspects::Suspects;
-use super::{Owner, PAGE, Watch};
+use super::watch::{Owner, Watch};
 use crate::limits::CHUNK_BYTES;
+use crate::raw::RawBytesMut;
+use crate::sys::memory::{MmapMut, map_zeroed};
 use crate::{ClResult, ensure};
 
+/// Patches describe memory in cache lines of this size.
 const LINE: usize = 64;
-type Line = [u8; LINE];
 
-/// The most that one patch compares, so that others get their turn at the lock.
+/// The most bytes that are compared for one patch, so that other threads do not wait long for the lock.
 const STRIDE: usize = 4 << 20;
 
+/// A range of memory, and a copy of what the other side has of it.
 pub struct Twin {
     address: usize,
     size: usize,
@@ -30,21 +34,24 @@ pub struct Twin {
 }
 
 struct State {
-    /// Its pages cost nothing until they are written.
-    copy: memmap2::MmapMut,
+    /// The pages of the copy cost nothing until they are written.
+    copy: MmapMut,
     suspects: Suspects,
 }
 
 impl Twin {
+    /// The memory must still be all zeros, as the copy is.
+    ///
     /// # Safety
-    /// `memory` is whole lines of 64 bytes that can be read and written for as long as `owner` lives. They are all zeros as yet.
+    /// `memory` starts and ends at multiples of 64. It can be read and written for as long as `owner` lives, and no
+    /// reference covers it during a call of any method.
     pub unsafe fn new(
         memory: Range<usize>,
         owner: Owner,
         watch: Option<Watch>,
     ) -> std::io::Result<Arc<Self>> {
         let size = memory.len();
-        let copy = memmap2::MmapOptions::new().len(size).no_reserve_swap().map_anon()?;
+        let copy = map_zeroed(size)?;
         let state = State { copy, suspects: Suspects::new(size, watch) }.into();
         Ok(Arc::new(Self { address: memory.start, size, state, _owner: owner }))
     }
@@ -57,13 +64,18 @@ impl Twin {
         range
     }
 
-    /// Compares the start of `rest` and takes that off it. If anything changed, `send` gets the patch's
-    /// offset and lines. It runs under the twin's lock, so patches leave in the order of their making.
+    /// Compares the first part of `rest`, which came from `look`, and removes that part from it. If anything has
+    /// changed, `send` gets the patch's offset and lines. `send` runs under the twin's lock, so that patches are
+    /// sent in the order in which they were made.
     pub fn next_patch<T>(
         &self,
         rest: &mut Range<usize>,
         send: impl FnOnce(usize, Vec<u8>) -> T,
     ) -> Option<T> {
+        assert!(
+            Range::is_empty(rest) || rest.start.is_multiple_of(LINE),
+            "the range did not come from `look`"
+        );
         let mut state = self.state.lock();
         let State { copy, suspects } = &mut *state;
         let (offset, mut lines, mut compared) = (rest.start, Vec::new(), 0);
@@ -80,7 +92,7 @@ impl Twin {
             suspects.clear(run.clone());
             for start in run.clone().step_by(PAGE) {
                 let part = start..run.end.min(start + PAGE);
-                if self.differs(part.clone(), copy) {
+                if !self.memory().as_bytes().slice(part.clone()).equals(copy[part.clone()].into()) {
                     part.step_by(LINE).for_each(|at| self.encode_line(at, copy, &mut next, &mut lines));
                 }
             }
@@ -90,18 +102,18 @@ impl Twin {
         (!lines.is_empty()).then(|| send(offset, lines))
     }
 
-    fn differs(&self, range: Range<usize>, copy: &[u8]) -> bool {
-        let known = &copy[range.clone()];
-        // SAFETY: the copy has the memory's size, so the range is inside that too.
-        unsafe { libc::memcmp((self.address + range.start) as _, known.as_ptr().cast(), known.len()) != 0 }
+    fn memory(&self) -> RawBytesMut<'_> {
+        // SAFETY: the caller of `new` has promised this, and the twin holds the owner.
+        unsafe { RawBytesMut::new(self.address as _, self.size) }
     }
 
     /// Appends the line at `at` if it has changed. `next` is where the last one appended ended.
     fn encode_line(&self, at: usize, copy: &mut [u8], next: &mut usize, out: &mut Vec<u8>) {
         let known = &mut copy[at..at + LINE];
-        // SAFETY: as for `differs`. The line is aligned, since the memory is.
+        // SAFETY: the line is inside the copy, and so inside the memory, which has the same size. It is aligned,
+        // since the memory is and `next_patch` has checked its range.
         let words = unsafe { ((self.address + at) as *const [u64; LINE / 8]).read_volatile() };
-        let (mut line, mut mask): (Line, u64) = ([0; LINE], 0);
+        let (mut line, mut mask): ([u8; LINE], u64) = ([0; LINE], 0);
         for (index, word) in words.into_iter().enumerate() {
             let old = u64::from_le_bytes(std::array::from_fn(|byte| known[8 * index + byte]));
             mask |= nonzero_bytes(word ^ old) << (8 * index);
@@ -121,7 +133,7 @@ impl Twin {
         }
     }
 
-    /// Writes the other side's changes. A malformed patch writes nothing outside the memory.
+    /// Writes a patch from the other side into the memory and the copy. A malformed patch writes nothing outside the memory.
     pub fn apply(&self, mut at: usize, mut lines: &[u8]) -> ClResult {
         let mut state = self.state.lock();
         state.suspects.note_moved(lines.len());
@@ -138,13 +150,13 @@ impl Twin {
             let (known, line) = (&mut state.copy[at..at + LINE], (self.address + at) as *mut u8);
             if mask == u64::MAX {
                 known.copy_from_slice(bytes);
-                // SAFETY: the line is inside the memory.
-                unsafe { line.copy_from_nonoverlapping(bytes.as_ptr(), LINE) };
+                self.memory().slice(at..at + LINE).copy_from(bytes.into());
             } else {
                 for (index, &byte) in set_bits(mask).zip(bytes) {
                     known[index] = byte;
-                    // SAFETY: as above. Volatile, so that the stores are not widened over their neighbours.
-                    unsafe { line.add(index).write_volatile(byte) };
+                    // SAFETY: the line is inside the copy, and so inside the memory. The store is volatile, so
+                    // that the compiler does not widen it over neighbouring bytes.
+                    unsafe { line.wrapping_add(index).write_volatile(byte) };
                 }
             }
             at += LINE;

@@ -177,7 +177,7 @@ impl Executor {
     fn plan_sleep(&mut self, idle: Duration, takes_commands: bool) -> Option<Duration> {
         let schedule = &mut self.handlers.schedule;
         let patience = if schedule.awaits_gpu() { SPIN_FOR_GPU } else { SPIN };
-        if idle < patience && spin::take_turn() {
+        if idle < patience && spin::yield_core() {
             return Some(Duration::ZERO);
         }
         // The door may clear a blocked write just before the wait, which would then wait for nothing.

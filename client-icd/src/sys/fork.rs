@@ -8,10 +8,11 @@ use std::sync::{Arc, Once};
 use telecl_proto::link::Socket;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+/// The descriptors that a child closes, with -1 in the unused places. It needs no lock, so a fork handler can read it.
 static SOCKETS: [AtomicI32; 1024] = [const { AtomicI32::new(-1) }; 1024];
 
-/// Whether this is a child of a process that had a session. It has none of the library's threads,
-/// and its locks may be held for ever.
+/// Whether this process was forked from one that had a session. Such a child has none of the library's threads,
+/// and any of the library's locks may be held for ever in it.
 pub fn is_forked() -> bool {
     FORKED.load(SeqCst)
 }
@@ -22,11 +23,12 @@ pub fn has_sessions() -> bool {
     SESSIONS.load(SeqCst) > 0
 }
 
-pub(super) fn count_session(change: i32) {
+/// Adds `change` to the number of sessions. The first call installs the handler that runs in a forked child.
+pub fn count_session(change: i32) {
     extern "C" fn in_child() {
         FORKED.store(has_sessions(), SeqCst);
-        for fd in SOCKETS.iter().map(|slot| slot.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {
-            // SAFETY: the socket's owner never runs again in this process.
+        for fd in SOCKETS.iter().map(|entry| entry.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {
+            // SAFETY: the socket's owner is a session, whose code never runs again in this process.
             unsafe { libc::close(fd) };
         }
     }
@@ -38,9 +40,9 @@ pub(super) fn count_session(change: i32) {
     SESSIONS.fetch_add(change, SeqCst);
 }
 
-/// While it lives, a forked child closes this socket, so that the session ends when the parent does.
+/// A socket that a forked child closes at once, so that the child cannot keep the session open after its parent exits.
 pub struct ParentOnly {
-    slot: Option<&'static AtomicI32>,
+    entry: Option<&'static AtomicI32>,
     socket: Arc<Socket>,
 }
 
@@ -48,7 +50,7 @@ impl ParentOnly {
     pub fn new(socket: Arc<Socket>) -> Self {
         let fd = socket.as_fd().as_raw_fd();
         Self {
-            slot: SOCKETS.iter().find(|slot| slot.compare_exchange(-1, fd, SeqCst, SeqCst).is_ok()),
+            entry: SOCKETS.iter().find(|entry| entry.compare_exchange(-1, fd, SeqCst, SeqCst).is_ok()),
             socket,
         }
     }
@@ -60,8 +62,8 @@ impl ParentOnly {
 
 impl Drop for ParentOnly {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot {
-            slot.store(-1, SeqCst);
+        if let Some(entry) = self.entry {
+            entry.store(-1, SeqCst);
         }
     }
 }

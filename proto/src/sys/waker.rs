@@ -8,7 +8,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::descriptor::above_stdio;
 
-/// Stays readable from a `wake` until the next `clear`.
+/// A descriptor that stays readable from a call of `wake` until the next call of `clear`.
 pub struct Waker(OwnedFd);
 
 impl Waker {
@@ -17,7 +17,7 @@ impl Waker {
     }
 
     pub fn wake(&self) {
-        // Fails only when the counter is full, and then it is readable already.
+        // This fails only when the counter is full, and then the descriptor is readable already.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
@@ -26,16 +26,16 @@ impl Waker {
         self.wake();
     }
 
-    /// Sleeps until it is woken, or for `timeout`, and clears it.
+    /// Sleeps until the waker is woken or the timeout passes, and then clears the waker.
     pub fn wait(&self, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        // A signal is one more early return, which every caller expects.
+        // A signal only makes the call return early, which every caller allows for.
         let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref());
         self.clear();
     }
 
     pub fn clear(&self) {
-        // Fails only when it was clear already.
+        // This fails only when the waker was clear already.
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }

@@ -1,7 +1,8 @@
-//! This process's name, and proof that another process of the same machine is dead.
+//! Identifying this process, and proving that another process of the same machine is dead.
 //!
-//! A server cannot tell a killed program from a cut connection, so it keeps the session. The next program on that
-//! machine can tell, and its report frees the killed one's place at once. Where there is any doubt, it says nothing.
+//! A server cannot tell a killed program from a cut connection, so it keeps the session. The next program on the
+//! same machine can tell, and its report makes the server end the dead program's session at once. In any doubt, a
+//! process counts as alive.
 
 use std::fs;
 
@@ -13,7 +14,8 @@ use telecl_proto::v1::{ClientProcess, ProcessId};
 #[derive(Debug, PartialEq)]
 struct Stat {
     started: u64,
-    /// It has exited, and waits to be collected. A main thread that has ended before the others does not count.
+    /// Whether the process has exited, but its parent has not waited for it yet. A process whose main thread has
+    /// ended before its other threads is not a zombie.
     is_zombie: bool,
 }
 
@@ -30,10 +32,11 @@ impl Stat {
     }
 }
 
-/// `None` if `/proc` is missing, or is that of another pid namespace. It is not cached, since a program may fork.
+/// Identifies this process. Returns `None` if `/proc` is missing, or belongs to another pid namespace. The result is
+/// not cached, since a program may fork.
 pub fn own() -> Option<ClientProcess> {
     let (pid, status) = (std::process::id(), fs::read("/proc/self/status").ok()?);
-    // This lists its id in each namespace from that of `/proc` down to its own.
+    // `NSpid` lists the process's id in each namespace, from the namespace of `/proc` down to the process's own.
     let status = String::from_utf8_lossy(&status);
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
     if ids.trim() != pid.to_string() {
@@ -49,7 +52,7 @@ pub fn own() -> Option<ClientProcess> {
     })
 }
 
-/// Whether a process of this one's scope is certainly dead.
+/// Whether a process is certainly dead. It must have the same `scope` as this one: the same boot and namespaces.
 pub fn has_exited(process: &ProcessId) -> bool {
     let Some(pid) = i32::try_from(process.pid).ok().and_then(Pid::from_raw) else { return false };
     // `/proc` may hide other users' processes, so only this call can show that there is none. It sends no signal.

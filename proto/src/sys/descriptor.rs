@@ -1,4 +1,4 @@
-//! Placing a file descriptor, and passing one over a Unix socket.
+//! Keeping a file descriptor clear of the standard streams, and passing one over a Unix socket.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -7,12 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::net::{self, RecvFlags, SendFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 
-/// Moves a new descriptor out of the place of a standard stream, which the program may be about to reopen.
+/// Renumbers a new descriptor if it is 0, 1 or 2. A program that has closed a standard stream may be about to reopen it.
 pub fn above_stdio(fd: OwnedFd) -> io::Result<OwnedFd> {
     if fd.as_raw_fd() > 2 { Ok(fd) } else { Ok(rustix::io::fcntl_dupfd_cloexec(&fd, 3)?) }
 }
 
-/// For a few bytes. It never waits: a stuck receiver must not hold up the sender.
+/// Sends a short message, and with it a descriptor if one is `passed`. It never waits, so that a receiver which is
+/// stuck cannot hold up the sender.
 pub fn send(socket: impl AsFd, bytes: &[u8], passed: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
@@ -23,7 +24,8 @@ pub fn send(socket: impl AsFd, bytes: &[u8], passed: Option<BorrowedFd<'_>>) -> 
     Ok(())
 }
 
-/// How many bytes came, and the descriptor if one did. Fails with `UnexpectedEof` once the sender has gone.
+/// Returns how many bytes arrived, and the descriptor that came with them, if any. Fails with `UnexpectedEof` once
+/// the sender has closed its end.
 pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);

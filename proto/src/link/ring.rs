@@ -1,5 +1,5 @@
 //! The command stream in shared memory: the same frames as on a socket, in a ring for each direction.
-//! The socket stays, to wake a side that sleeps and to show that the other is alive.
+//! The socket stays open, to wake a side that sleeps and to show each side that the other is alive.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,29 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 
-use super::{Arena, Flow, RINGS_BYTES};
+use super::frame::Deframer;
+use super::socket::{Socket, closed};
 use crate::limits::MESSAGE_BYTES;
-use crate::link::Socket;
-use crate::link::frame::Deframer;
-
-const CAPACITY: usize = 1 << 20;
-
-/// On a cache line of its own.
-#[repr(C, align(128))]
-struct Word(AtomicU64);
-
-/// Follows a ring's bytes.
-#[repr(C)]
-struct Header {
-    written: Word,
-    read: Word,
-    /// The reader will look again without being woken.
-    is_attended: Word,
-    /// A byte is on its way to wake the reader.
-    is_woken: Word,
-    /// The writer waits for room.
-    is_blocked: Word,
-}
+use crate::raw::Sink;
+use crate::shared::{Arena, Flow, RING_CAPACITY as CAPACITY, RingHeader};
 
 pub struct Rings {
     arena: Arc<Arena>,
@@ -40,14 +22,14 @@ pub struct Rings {
     incoming: Flow,
     sender: Mutex<Sender>,
     receiver: Mutex<Receiver>,
-    /// This side's own counts, since those in the headers may have been overwritten.
+    /// This side's own counts, since the peer may have overwritten those in the headers.
     written: AtomicU64,
     read: AtomicU64,
     is_blocked: AtomicBool,
     is_closed: AtomicBool,
 }
 
-/// Frames that have not fitted yet.
+/// The frames that are waiting for room in the ring.
 type Sender = VecDeque<Bytes>;
 
 struct Receiver {
@@ -70,20 +52,15 @@ impl Rings {
         }
     }
 
-    fn bytes(&self, flow: Flow) -> *mut u8 {
-        self.arena.fixed.as_mut_ptr().wrapping_add(flow as usize * RINGS_BYTES / 2)
-    }
-
-    fn header(&self, flow: Flow) -> &Header {
-        // SAFETY: it is inside the mapping and aligned, and any bits are a valid header.
-        unsafe { &*self.bytes(flow).add(CAPACITY).cast() }
+    fn header(&self, flow: Flow) -> &RingHeader {
+        self.arena.ring_header(flow)
     }
 
     pub fn is_blocked(&self) -> bool {
         self.is_blocked.load(SeqCst)
     }
 
-    /// Whether there is something to read (if `to_read`), room for blocked bytes, or nobody left.
+    /// Whether there is something to read (if `to_read`), there is room for blocked bytes, or the peer has gone.
     pub fn is_ready(&self, to_read: bool) -> bool {
         let used = || self.written.load(SeqCst).wrapping_sub(self.header(self.outgoing).read.0.load(SeqCst));
         (to_read && self.header(self.incoming).written.0.load(SeqCst) != self.read.load(SeqCst))
@@ -91,21 +68,21 @@ impl Rings {
             || self.is_closed.load(SeqCst)
     }
 
-    /// Says whether this side will look without being woken, and returns what it said before.
+    /// Tells the peer whether this side is polling the ring and so needs no wake-up. Returns the previous setting.
     pub fn attend(&self, is_attending: bool) -> bool {
         self.header(self.incoming).is_attended.0.swap(is_attending.into(), SeqCst) != 0
     }
 
-    /// Takes the bytes that woke this side.
+    /// Reads the bytes with which the peer woke this side, so that it will send another when one is needed.
     pub fn take_wake_ups(&self, socket: &Socket) {
-        self.is_closed.fetch_or(!socket.discard_input(), SeqCst);
+        self.is_closed.fetch_or(!socket.discard_wake_ups(), SeqCst);
         self.header(self.incoming).is_woken.0.store(0, SeqCst);
     }
 
     fn wake_peer(&self, socket: &Socket) {
         let theirs = self.header(self.outgoing);
         if theirs.is_attended.0.load(SeqCst) == 0 && theirs.is_woken.0.swap(1, SeqCst) == 0 {
-            socket.nudge();
+            socket.send_wake_up();
         }
     }
 
@@ -119,15 +96,14 @@ impl Rings {
             let (at, used) = (written as usize % CAPACITY, distance(header.read.0.load(SeqCst), written)?);
             let count = frame.len().min(CAPACITY - used).min(CAPACITY - at);
             if count == 0 {
-                // The reader may have made room just before it could see the flag.
+                // Look once more after setting the flag, since the reader may have made room before it saw the flag.
                 if self.is_blocked.swap(true, SeqCst) {
                     break;
                 }
                 header.is_blocked.0.store(1, SeqCst);
                 continue;
             }
-            // SAFETY: the range is inside the ring.
-            unsafe { self.bytes(self.outgoing).add(at).copy_from_nonoverlapping(frame.as_ptr(), count) };
+            self.arena.ring(self.outgoing).slice(at..at + count).copy_from(frame[..count].into());
             frame.advance(count);
             if frame.is_empty() {
                 waiting.pop_front();
@@ -141,7 +117,7 @@ impl Rings {
         if self.written.load(SeqCst) != before {
             self.wake_peer(socket);
         }
-        if self.is_closed.load(SeqCst) { Err(crate::link::closed()) } else { Ok(()) }
+        if self.is_closed.load(SeqCst) { Err(closed()) } else { Ok(()) }
     }
 
     /// Appends the messages that are now complete.
@@ -151,13 +127,9 @@ impl Rings {
         let (was_closed, read) = (self.is_closed.load(SeqCst), self.read.load(SeqCst));
         let (at, count) = (read as usize % CAPACITY, distance(read, header.written.0.load(SeqCst))?);
         if count > 0 {
-            let first = count.min(CAPACITY - at);
-            for (at, len) in [(at, first), (0, count - first)] {
-                // SAFETY: the range is inside the ring. It is only copied, and the copy is what is read.
-                copied.extend_from_slice(unsafe {
-                    std::slice::from_raw_parts(self.bytes(self.incoming).add(at), len)
-                });
-            }
+            let (ring, first) = (self.arena.ring(self.incoming).as_bytes(), count.min(CAPACITY - at));
+            copied.append(ring.slice(at..at + first));
+            copied.append(ring.slice(0..count - first));
             self.read.store(read + count as u64, SeqCst);
             header.read.0.store(read + count as u64, SeqCst);
             if header.is_blocked.0.load(SeqCst) != 0 {
@@ -169,13 +141,14 @@ impl Rings {
             }
         }
         match was_closed {
-            true => Err(crate::link::closed()),
+            true => Err(closed()),
             false if self.is_blocked() => self.send(socket, None).or(Ok(())),
             false => Ok(()),
         }
     }
 }
 
+/// How many bytes are in a ring with these counts. The peer writes one of them, so they may make no sense.
 fn distance(read: u64, written: u64) -> io::Result<usize> {
     let bytes = written.checked_sub(read).filter(|&bytes| bytes <= CAPACITY as u64);
     bytes

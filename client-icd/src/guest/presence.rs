@@ -1,0 +1,23 @@
+//! Counting the sessions that exist.
+
+use super::serial::{CALLBACKS, OUTPUT};
+use crate::sys::fork;
+
+/// Each session holds one of these. While none exists, the library has no thread and no descriptor in the program,
+/// apart from the threads that renew leases.
+pub struct Presence(());
+
+impl Presence {
+    pub fn begin() -> Self {
+        fork::count_session(1);
+        Self(())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        fork::count_session(-1);
+        CALLBACKS.dismiss();
+        OUTPUT.dismiss();
+    }
+}

@@ -1,0 +1,10 @@
+//! Everything in the library that is particular to Linux and glibc. It uses no other module of the crate.
+
+pub mod exit;
+pub mod fork;
+pub mod memory;
+pub mod process;
+pub mod socket;
+pub mod stdio;
+pub mod thread;
+mod thread_locals;

@@ -1,0 +1,39 @@
+//! Making and connecting stream sockets.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use telecl_proto::sys::descriptor::above_stdio;
+pub use tokio::net::UnixStream as AsyncUnixStream;
+
+/// The address of a listening socket. All of a session's connections go to the same one.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+/// Makes a socket that can be connected to `address`.
+pub fn open(address: &Address) -> io::Result<OwnedFd> {
+    let family = match address {
+        Address::Tcp(address) if address.is_ipv6() => AddressFamily::INET6,
+        Address::Tcp(_) => AddressFamily::INET,
+        Address::Unix(_) => AddressFamily::UNIX,
+    };
+    above_stdio(net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
+}
+
+/// Connects a socket that exists already, so that another thread can end the attempt by shutting the socket down.
+pub fn connect(socket: impl AsFd, address: &Address, timeout: Duration) -> io::Result<()> {
+    sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(timeout))?;
+    let connected = match address {
+        Address::Tcp(address) => net::connect(&socket, address),
+        Address::Unix(path) => net::connect(&socket, &SocketAddrUnix::new(path)?),
+    };
+    Ok(connected.map_err(|error| if error == Errno::INPROGRESS { Errno::TIMEDOUT } else { error })?)
+}

@@ -1,0 +1,13 @@
+//! Everything in this crate that is particular to Linux. It uses no other module of the crate.
+
+pub mod descriptor;
+pub(crate) mod memory;
+pub(crate) mod socket;
+mod waker;
+mod written_pages;
+
+pub use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+pub use std::os::unix::net::UnixStream;
+
+pub use waker::Waker;
+pub(crate) use written_pages::WriteTracker;
