@@ -25,7 +25,7 @@ demo:
 stage: build
 	scripts/stage.sh $(BUILT) $(STAGE)
 
-# It builds as the caller, and asks sudo only for the copying.
+# `make install` builds as the caller, and uses sudo only to copy the files, if the caller may not write there.
 AS_OWNER = $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null; test -w "$(DESTDIR)$(PREFIX)" || echo sudo)
 
 install: stage

@@ -13,6 +13,7 @@ RUN { [ "$BINARIES" = staged ] || make -C /telecl stage; } && mv /telecl/target/
 FROM scratch AS client
 COPY --from=binaries /stage/client/bin /usr/local/bin
 COPY --from=binaries /stage/client/lib /usr/local/lib
+COPY --from=binaries /stage/client/share/doc /usr/local/share/doc
 COPY deploy/container/telecl.icd /etc/OpenCL/vendors/
 
 # A program's image, with no driver.
@@ -21,6 +22,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends ocl-icd-libopen
  && rm -rf /var/lib/apt/lists/* && useradd --uid 1000 --create-home artist
 COPY --from=client / /
 COPY --from=binaries /stage/demo/bin /usr/local/bin
+COPY --from=binaries /stage/demo/share/doc /usr/local/share/doc
 USER 1000:1000
 WORKDIR /home/artist
 CMD ["raytrace", "picture.png"]
@@ -41,6 +43,7 @@ RUN case "$DRIVER" in \
  && groupadd --gid 7463 telecl && useradd --uid 7463 --gid 7463 --home-dir /var/lib/telecl telecl \
  && install -d -o telecl -g telecl /var/lib/telecl /run/telecl
 COPY --from=binaries /stage/server/bin /usr/local/bin
+COPY --from=binaries /stage/server/share/doc /usr/local/share/doc
 ENV XDG_STATE_HOME=/var/lib NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 7463:7463
 EXPOSE 7463

@@ -29,6 +29,15 @@ says() {
   grep -qF -- "$1" <<<"$output" || fail "expected \`$1\` from ${*:2}: $output"
 }
 
+# Usage: has_notices PREFIX server|client|demo
+# Fails unless that part's notices are installed under PREFIX, with the licences of the C libraries that it contains.
+has_notices() {
+  local file=$1/share/doc/telecl-$2/THIRD-PARTY-NOTICES
+  says "======== prost " cat "$file"
+  says "AWS Libcrypto (AWS-LC)" cat "$file"
+  [ "$2" != server ] || says "Microsoft Corporation, Daan Leijen" cat "$file"
+}
+
 podman() {
   command podman --root "$work/images" --runroot "$work/run" --tmpdir "$work/tmp" --network-config-dir "$work/networks" \
     --cgroup-manager cgroupfs --events-backend file "$@"

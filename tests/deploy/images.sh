@@ -13,3 +13,8 @@ build() {
 build server "$server_image"
 build demo "$demo_image"
 build client "telecl-client:$version"
+
+for image in "server $server_image" "demo $demo_image" "client $demo_image" "client telecl-client:$version"; do
+  has_notices "$(podman image mount "${image#* }")/usr/local" "${image% *}"
+  podman image unmount "${image#* }" >/dev/null
+done

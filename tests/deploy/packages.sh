@@ -24,6 +24,12 @@ if [ "${1:-}" != inside ]; then
     tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
   cp -a "$roots/tarball" "$roots/source" && rm -r "$roots"/source/usr/local/*
   make --no-print-directory install DESTDIR="$roots/source" >>"$roots/log" 2>&1
+
+  step "Each way of installing brings the notices of the software that is linked in"
+  for folder in server/usr client/usr tarball/usr/local source/usr/local; do
+    [ $folder = client/usr ] || has_notices "$roots/$folder" server
+    [ $folder = server/usr ] || has_notices "$roots/$folder" client
+  done
   isolate tests/deploy/packages.sh
 fi
 furnish
