@@ -8,6 +8,7 @@ TOOLS := target/tools
 STAGE := target/stage
 PREFIX ?= /usr/local
 CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
+DENY_VERSION := 0.19
 FUZZ := --manifest-path tests/fuzz/Cargo.toml
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
@@ -34,13 +35,15 @@ install: stage
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && $(AS_OWNER) rm -rf bin/telecl bin/telecld lib/telecl share/man/man1/telecl*.1.gz \
+	  share/doc/telecl-client share/doc/telecl-server \
 	  share/bash-completion/completions/telecl* share/zsh/vendor-completions/_telecl* share/fish/vendor_completions.d/telecl*
 
 packages: stage
 	@scripts/install-missing.sh packaging
 	scripts/package.sh $(STAGE) target/packages
 
-# Debian 12 has no ROCm, and its driver for Intel's GPUs finds none on Linux 6.8. Debian 13 has no such driver.
+# Two images need a later base. Debian 12 has no ROCm. Its driver for Intel's GPUs finds no GPU on Linux 6.8,
+# and Debian 13 does not have that driver.
 DRIVER ?= cpu
 BASE_amd := debian:trixie-slim
 BASE_intel := debian:forky-slim
@@ -59,27 +62,29 @@ test: $(PYTHON)/installed $(TOOLS)/promtool
 	@scripts/install-missing.sh driver headers programs
 	$(CARGO) test --release --locked --workspace --no-fail-fast
 
-lint: $(PYTHON)/installed
+lint: $(PYTHON)/installed $(TOOLS)/deny/bin/cargo-deny
 	@scripts/install-missing.sh headers linters
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) fmt $(FUZZ) --check
 	$(CARGO) clippy --locked $(FUZZ) --target-dir target -- -D warnings
 	$(CARGO) clippy --locked --workspace --all-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --all-features --no-deps --document-private-items
+	$(TOOLS)/deny/bin/cargo-deny --locked check --deny warnings bans licenses sources
 	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
 	shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh deploy/debian/*/p*
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
 	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
 
-# Whether a client of each release could still speak to this schema. These two need micromamba.
+# Checks that a client of each release can still use this schema. This target and the next need micromamba.
 lint-protocol: $(TOOLS)/buf
 	for release in tests/fixtures/v*/schema.binpb; do $</bin/buf breaking proto/schema --against $$release || exit; done
 
 lint-chart: build $(TOOLS)/helm
 	tests/deploy/chart.sh
 
-# These need root, and all but the last micromamba.
+# The tests of deployments need root. The first two also need micromamba.
 test-containers: test-images $(TOOLS)/compose
 	tests/deploy/containers.sh
 
@@ -99,7 +104,7 @@ test-images: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/images.sh
 
-# A thousand dropped connections, ten minutes of 64 clients, and an hour of random programs.
+# Runs a thousand dropped connections, ten minutes of 64 clients, and an hour of random programs.
 soak:
 	@scripts/install-missing.sh driver headers
 	TELECL_SOAK=1 $(SUITE) --nocapture under_load
@@ -121,6 +126,11 @@ $(PYTHON)/installed: tests/programs/requirements.txt
 
 $(TOOLS)/promtool:
 	scripts/unpack-promtool.sh $(TOOLS)
+
+# conda-forge has it ready built. Without micromamba it is compiled, which takes some minutes.
+$(TOOLS)/deny/bin/cargo-deny:
+	if command -v micromamba >/dev/null; then $(CONDA) $(CURDIR)/$(TOOLS)/deny cargo-deny=$(DENY_VERSION); \
+	else $(CARGO) install --locked --root $(TOOLS)/deny --version '~$(DENY_VERSION)' cargo-deny; fi
 
 $(TOOLS)/buf:
 	$(CONDA) $(CURDIR)/$@ buf
