@@ -2,9 +2,10 @@
 //! pass the socket to the worker.
 
 use aws_lc_rs::digest::{SHA256, digest};
+use prost::Message;
 use uuid::Uuid;
 
-use crate::v1::Id;
+use crate::v1::{Id, Includes};
 
 /// The name in every front's certificate. Trust comes from the pinned authority, not from DNS, so a
 /// server works under any address.
@@ -23,6 +24,15 @@ pub const INSIDE_SERVER: &str = "TELECL_INSIDE_SERVER";
 /// How a program's source names the folder in which its headers are staged on the server. It is one
 /// identifier, so that it survives a macro that turns a path into a string.
 pub const CLIENT_ROOT: &str = "telecl_client_root";
+
+/// The folder in which a worker stages these files, relative to its current folder. `#embed` does not search the
+/// `-I` folders, so a client has to spell this name out, and it must stay as it is in release 0.1.0.
+pub fn stage_name(includes: &Includes) -> String {
+    digest(&SHA256, &includes.encode_to_vec()).as_ref()[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
 
 /// The length of a session's secret, which is hexadecimal digits.
 pub const SECRET_BYTES: usize = 64;

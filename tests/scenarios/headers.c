@@ -250,6 +250,58 @@ SCENARIO(headers_are_known_to_exist_through_any_macro) {
          2);
 }
 
+SCENARIO(headers_are_known_to_exist_beside_a_fallback_for_older_compilers) {
+  save_text("lib/a.h", "");
+  const char* fallback = "#ifndef __has_include\n#define __has_include(x) 0\n#endif\n" HAS;
+  EXPECT(truth_of(fallback, "HAS(<a.h>) && !HAS(<b.h>)", "-I lib"), 1);
+}
+
+// Compilers before clang 19 have no #embed, and take the fallback.
+#define HAS_DATA "#ifndef __has_embed\n#define __has_embed(x) 0\n#endif\n#define DATA(x) __has_embed(x)\n"
+
+SCENARIO(headers_of_data_are_known_to_exist_or_not) {
+  save_text("here.bin", "x");
+  save_text("empty.bin", "");
+  save_text("lib/near.bin", "x");
+  save_text("lib/asks.h", "#if __has_embed(\"near.bin\") && DATA(\"near.bin\")\n#define FOUND\n#endif\n");
+  const char* conditions[] = {
+      "__has_embed(\"here.bin\") == 1 && DATA(\"here.bin\") == 1 && IN_OPTIONS(\"here.bin\") == 1",
+      "__has_embed(\"empty.bin\") == 2 && DATA(T(empty.bin)) == 2",
+      "DATA(\"here.bin\" limit(0)) == 2 && __has_embed(\"here.bin\" limit(1) prefix(1, 2)) == 1",
+      "DATA(\"absent.bin\") || DATA(\"near.bin\") || DATA(<here.bin>) || DATA(\"here.bin\" other::thing)",
+      "defined FOUND",
+  };
+  for (size_t i = 0; i < COUNT(conditions); i++)
+    SAME(truth_of(STRING HAS_DATA "#include <asks.h>", conditions[i], "-I lib -DIN_OPTIONS=__has_embed"));
+}
+
+SCENARIO(headers_of_data_are_embedded) {
+  save_text("here.bin", "\1\2\3");
+  save_text("lib/near.bin", "\4");
+  save_text("lib/embeds.h", "#embed \"near.bin\"\n");
+  const char* source = STRING
+      "constant uchar b[] = {\n#ifdef __has_embed\n#embed \"here.bin\" limit(2)\n,\n#embed T(here.bin)\n,\n"
+      "#include <embeds.h>\n#else\n0\n#endif\n};\n" STORE("10 * sizeof b + b[sizeof b - 1]");
+  SAME(result_of(kernel_of(source, "-I lib")));
+}
+
+SCENARIO(headers_that_the_client_cannot_see_being_named_give_an_error_with_its_reason) {
+  if (!remote) return;
+  save_text("a.h", "");
+  save_text("renames.h", "#undef __FILE__\n#define __FILE__ \"a.h\"\n");
+  const char *pasted = "__has_include in a build where ## may form", *renamed = "redefines __FILE__";
+  REQUIRE(strstr(failure_of(JOIN "#if J(__has_, include)(\"a.h\")\n#endif", ""), pasted));
+  REQUIRE(strstr(failure_of(JOIN "#if J(A, B)(\"a.h\")\n#endif", "-DA=__has_in -DB=clude"), pasted));
+  REQUIRE(strstr(failure_of(JOIN "#define F8 __has_\n#if J(J(F, CHAR_BIT), include)(\"a.h\")\n#endif", ""),
+                 pasted));
+  REQUIRE(strstr(failure_of("#include \"renames.h\"\n#include __FILE__", ""), renamed));
+  REQUIRE(strstr(failure_of("#include __FILE__", "-D__FILE__=<a.h>"), renamed));
+  REQUIRE(!strstr(failure_of(JOIN "#if J(__has_, include)(\"a.h\")\n#endif", ""), "telecl_"));
+  // The parts alone, and a new __FILE__ alone, are harmless.
+  EXPECT(truth_of(JOIN "#define X __has_ include\n#define AB 1", "J(A, B) && __has_include(\"a.h\")", ""), 1);
+  EXPECT(truth_of("#include \"renames.h\"", "1", ""), 1);
+}
+
 SCENARIO(headers_of_the_drivers_own_are_known_to_exist_or_not) {
   SAME(truth_of("", "__has_include(<opencl-c-base.h>)", ""));
   SAME(truth_of("#define OWN <opencl-c-base.h>", "__has_include(OWN)", ""));
@@ -370,4 +422,25 @@ PROGRAM(name_a_header_in_every_way) {
     snprintf(source, sizeof source, formats[i], target, name);
     printf("%d", marker_of(source, options));
   }
+}
+
+// Prints the marker that each rare way of naming the file TARGET reaches, as the program above does.
+PROGRAM(name_a_header_in_rare_ways) {
+  const char* target = getenv("TARGET");
+  const char* formats[] = {
+      JOIN "#if J(__has_, include)(\"%s\")\n#error marker_9\n#endif",
+      JOIN "#if J(__has_, include_next)(\"%s\")\n#error marker_9\n#endif",
+      JOIN "#if J(__has_, embed)(\"%s\")\n#error marker_9\n#endif",
+      HAS_DATA "#if DATA(\"%s\")\n#error marker_9\n#endif",
+      "#include \"renames.h\"\n#include __FILE__",
+  };
+  char text[2048];
+  snprintf(text, sizeof text, "#undef __FILE__\n#define __FILE__ \"%s\"\n", target);
+  save_text("renames.h", text);
+  for (size_t i = 0; i < COUNT(formats); i++) {
+    snprintf(text, sizeof text, formats[i], target);
+    printf("%d", marker_of(text, ""));
+  }
+  snprintf(text, sizeof text, "-D__FILE__=<%s>", target);
+  printf("%d", marker_of("#include __FILE__", text));
 }

@@ -11,10 +11,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 use telecl_proto::limits::{INCLUDED_BYTES, INCLUDED_FILES};
 
-use super::directives::{Operand, Reference, Role, Verb};
+use super::directives::{Operand, Reference, Role, Test, Verb};
 use super::lexer::RawStrings;
 use super::search::{Found, Identity, Location, Search};
-use super::text::Text;
+use super::text::{Text, string_literal};
 
 /// The most paths that one build looks at.
 const LOOKUPS: usize = 1 << 20;
@@ -115,7 +115,7 @@ impl<'a> Collection<'a> {
         let is_next = |role: &Role| {
             matches!(
                 role,
-                Role::Reference(Reference { is_next: true, .. }) | Role::TestInMacro { is_next: true }
+                Role::Reference(Reference { is_next: true, .. }) | Role::TestName(Test::IncludeNext)
             )
         };
         self.files.iter().any(|file| file.text.has(is_next))
@@ -127,8 +127,9 @@ impl<'a> Collection<'a> {
             return;
         };
         site.outcomes.insert(stub.clone(), Outcome { name, target: Target::Missing });
-        // A test has no way to fail, so it does not wait.
-        self.waiting.insert((if site.reference.verb.is_test() { 0 } else { site.depth + delay }, id, stub));
+        // A test cannot report that a limit was reached, so it goes first.
+        let rank = if site.reference.verb == Verb::HasInclude { 0 } else { site.depth + delay };
+        self.waiting.insert((rank, id, stub));
     }
 
     /// Looks for each name that has been proposed, and for those in the files found. Returns whether there was any.
@@ -143,11 +144,28 @@ impl<'a> Collection<'a> {
         has_work
     }
 
-    pub fn find(&mut self, file: usize, name: &[u8], is_next: bool) -> Result<Option<Found>, String> {
+    /// The file that `name` stands for in file number `file`, searched for as `test` searches.
+    pub fn find(&mut self, file: usize, name: &[u8], test: Test) -> Result<Option<Found>, String> {
         self.lookups_left = (self.lookups_left.checked_sub(self.search.folder_count() + 1))
             .ok_or_else(|| format!("a build may look for its headers in {LOOKUPS} places at most"))?;
         let file = &self.files[file];
-        self.search.find(name, file.beside.as_ref(), file.next, is_next)
+        match test {
+            Test::Embed => self.search.find_data(name, file.beside.as_ref()),
+            _ => self.search.find(name, file.beside.as_ref(), file.next, test == Test::IncludeNext),
+        }
+    }
+
+    /// What `__FILE__` expands to in file number `file`. Only the driver knows that for a source.
+    pub fn file_macro(&self, file: usize) -> Option<Vec<u8>> {
+        let (location, _) = self.files[file].header.as_ref()?;
+        Some(string_literal(location.path.as_os_str().as_bytes()))
+    }
+
+    /// Whether a file has no bytes, which `__has_embed` reports.
+    pub fn is_empty(&self, found: &Found) -> bool {
+        let on_disk =
+            || self.search.current.join(&found.location.path).metadata().is_ok_and(|it| it.len() == 0);
+        found.text.as_ref().map_or_else(on_disk, Bytes::is_empty)
     }
 
     /// Takes a stub of this name from the limits.
@@ -169,11 +187,13 @@ impl<'a> Collection<'a> {
     fn resolve(&mut self, id: SiteId, stub: &[u8], depth: usize) -> Result<Target, String> {
         let site = &self.sites[&id];
         let (Reference { verb, is_next, .. }, name) = (&site.reference, site.outcomes[stub].name.clone());
-        let (verb, is_next) = (*verb, *is_next);
-        let Some(found) = self.find(id.0, &name, is_next)? else {
-            let is_own = matches!(verb, Verb::Include | Verb::Import | Verb::HasInclude)
-                && self.search.is_drivers_own(&name);
-            return if is_own {
+        let (verb, test) = match (*verb, is_next) {
+            (Verb::Embed, _) => (Verb::Embed, Test::Embed),
+            (verb, true) => (verb, Test::IncludeNext),
+            (verb, false) => (verb, Test::Include),
+        };
+        let Some(found) = self.find(id.0, &name, test)? else {
+            return if verb != Verb::Embed && self.search.is_drivers_own(&name) {
                 self.allow_stub(stub).map(|()| Target::DriversOwn)
             } else {
                 Ok(Target::Missing)
@@ -184,7 +204,7 @@ impl<'a> Collection<'a> {
         }
         match verb {
             Verb::HasInclude => Ok(Target::Data(Bytes::new())),
-            Verb::Embed | Verb::HasEmbed => {
+            Verb::Embed => {
                 let data = self.read(&found)?;
                 self.allow_bytes(data.len()).map(|()| Target::Data(data))
             }

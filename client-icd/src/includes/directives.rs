@@ -15,6 +15,8 @@ pub struct Directives {
     pub conditions: Vec<Range<usize>>,
     /// It has a `#line`, or another directive that may change `__FILE__`.
     pub may_rename_itself: bool,
+    /// A definition or a condition has a word such as `__has_`, from which `##` could form the name of a [`Test`].
+    pub has_start_of_test: bool,
 }
 
 /// A part of a text that the server's compiler must get in another form.
@@ -28,8 +30,11 @@ pub struct Place {
 pub enum Role {
     /// A directive from its keyword to the end of the file's name, or a test such as `__has_include(NAME)`.
     Reference(Reference),
-    /// The word `__has_include` in a macro's body or argument, where its operand is not known yet.
-    TestInMacro { is_next: bool },
+    /// The name of a test whose operand is known only once the condition is expanded: `__has_include` in a macro's
+    /// body or argument, and every `__has_embed`, since parameters may follow its operand.
+    TestName(Test),
+    /// The words `define __FILE__`.
+    FileRedefinition,
     /// `#pragma once`, with its `#`, or `_Pragma("once")`.
     Once,
     /// What follows `#pragma` in `#pragma GCC dependency`, which compares the times of files.
@@ -50,12 +55,29 @@ pub enum Verb {
     Import,
     Embed,
     HasInclude,
-    HasEmbed,
 }
 
-impl Verb {
-    pub fn is_test(self) -> bool {
-        matches!(self, Self::HasInclude | Self::HasEmbed)
+/// An operator by which a condition asks whether a file exists.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Test {
+    Include,
+    IncludeNext,
+    Embed,
+}
+
+impl Test {
+    pub const ALL: [Self; 3] = [Self::Include, Self::IncludeNext, Self::Embed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Include => "__has_include",
+            Self::IncludeNext => "__has_include_next",
+            Self::Embed => "__has_embed",
+        }
+    }
+
+    pub fn named(word: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|test| test.name().as_bytes() == word)
     }
 }
 
@@ -109,9 +131,15 @@ impl Scanner<'_> {
             b"include" => self.include(start, Verb::Include, false),
             b"include_next" => self.include(start, Verb::Include, true),
             b"import" => self.include(start, Verb::Import, false),
-            b"embed" => self.include(start, Verb::Embed, false),
+            b"embed" => {
+                self.include(start, Verb::Embed, false);
+                // The parameter `limit` takes the same expressions as `#if`.
+                let parameters = self.lexer.at;
+                self.condition();
+                self.found.conditions.extend(self.dead.is_none().then_some(parameters..self.lexer.at));
+            }
             b"define" => {
-                self.definition();
+                self.definition(start);
                 self.found.definitions.extend(self.dead.is_none().then_some(rest..self.lexer.at));
             }
             b"if" | b"elif" => {
@@ -158,22 +186,21 @@ impl Scanner<'_> {
         self.add(start, Role::Reference(Reference { verb, is_next, operand }));
     }
 
-    fn definition(&mut self) {
-        // The macro's own name may be `__has_include`, for a compiler that lacks it.
-        self.found.may_rename_itself |= self.next_is("__FILE__");
-        while let Some((start, verb, is_next)) = self.next_test() {
-            if verb == Verb::HasInclude {
-                self.add(start, Role::TestInMacro { is_next });
-            }
+    fn definition(&mut self, keyword: usize) {
+        // The macro's own name is skipped. It may be `__has_include`, for a compiler that lacks that.
+        if self.next_is("__FILE__") {
+            self.found.may_rename_itself = true;
+            self.add(keyword, Role::FileRedefinition);
+        }
+        while let Some((start, test)) = self.next_test() {
+            self.add(start, Role::TestName(test));
         }
     }
 
     fn condition(&mut self) {
-        while let Some((start, verb, is_next)) = self.next_test() {
-            if !self.lexer.clone().spelled_token().is_some_and(|next| next.is("(")) {
-                if verb == Verb::HasInclude {
-                    self.add(start, Role::TestInMacro { is_next });
-                }
+        while let Some((start, test)) = self.next_test() {
+            if test == Test::Embed || !self.lexer.clone().spelled_token().is_some_and(|next| next.is("(")) {
+                self.add(start, Role::TestName(test));
                 continue;
             }
             self.lexer.token();
@@ -183,25 +210,29 @@ impl Scanner<'_> {
                 return;
             };
             let operand = name.map_or_else(|| Operand::Computed(spell(&rest)), Operand::Name);
-            self.add(start, Role::Reference(Reference { verb, is_next, operand }));
+            let is_next = test == Test::IncludeNext;
+            self.add(start, Role::Reference(Reference { verb: Verb::HasInclude, is_next, operand }));
         }
     }
 
-    /// Goes past the next word of this line that asks whether a file exists, unless `defined` asks about it.
-    fn next_test(&mut self) -> Option<(usize, Verb, bool)> {
+    /// Goes past the next name of a test in this line, and returns where it starts. The operand of `defined` does
+    /// not count, since it asks about no file.
+    fn next_test(&mut self) -> Option<(usize, Test)> {
         let mut follows_defined = false;
         loop {
             let (kind, range) = self.lexer.token()?;
             if kind != Kind::Identifier {
+                follows_defined = follows_defined && self.lexer.spelling(range) == b"(";
                 continue;
             }
             let (start, word) = (range.start, self.lexer.spelling(range));
-            match &word[..] {
-                _ if std::mem::replace(&mut follows_defined, word == b"defined") => {}
-                b"__has_include" => return Some((start, Verb::HasInclude, false)),
-                b"__has_include_next" => return Some((start, Verb::HasInclude, true)),
-                b"__has_embed" => return Some((start, Verb::HasEmbed, false)),
-                _ => {}
+            let is_skipped = std::mem::replace(&mut follows_defined, word == b"defined");
+            match Test::named(&word) {
+                Some(test) if !is_skipped => return Some((start, test)),
+                _ => {
+                    let begins = |test: &Test| test.name().as_bytes().starts_with(&word);
+                    self.found.has_start_of_test |= Test::ALL.iter().any(begins);
+                }
             }
         }
     }

@@ -43,6 +43,11 @@ impl Definition {
         self.parameters.is_some()
     }
 
+    /// The tokens of its body, apart from its parameters.
+    pub fn own_tokens(&self) -> impl Iterator<Item = &Token> {
+        self.body.iter().filter(|token| self.parameter(token).is_none())
+    }
+
     fn parameter(&self, token: &Token) -> Option<usize> {
         self.parameters.as_ref()?.iter().position(|name| *name == token.text)
     }
@@ -178,7 +183,7 @@ impl Expander<'_> {
                 let text = [&*left.text, &*part[0].text].concat();
                 self.spend(text.len() / 16)?;
                 let kind = if let [only] = &tokens(&text)[..] { only.kind } else { Kind::Other };
-                part[0] = Token::new(kind, &text, left.follows_space);
+                part[0] = Token { is_pasted: true, ..Token::new(kind, &text, left.follows_space) };
             } else if let Some(first) = part.first_mut() {
                 first.follows_space = std::mem::take(&mut owes_space);
             }
@@ -207,6 +212,12 @@ pub fn stringify(tokens: &[Token]) -> Token {
     }
     text.push(b'"');
     Token::new(Kind::Literal, &text, false)
+}
+
+/// The name of the stub that the compiler opens for an expanded operand, which is in brackets.
+pub fn stub_name(operand: &[Token]) -> Vec<u8> {
+    let quoted = stringify(operand).text;
+    quoted[1..quoted.len() - 1].to_vec()
 }
 
 /// The name that expanded tokens begin with, in its quotes or angle brackets, and the tokens after it.

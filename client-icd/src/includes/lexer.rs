@@ -26,11 +26,13 @@ pub struct Token {
     pub follows_space: bool,
     /// It names a macro that was being expanded when it was read, so it is never expanded.
     pub is_final: bool,
+    /// `##` formed it from two other tokens.
+    pub is_pasted: bool,
 }
 
 impl Token {
     pub fn new(kind: Kind, text: &[u8], follows_space: bool) -> Self {
-        Self { kind, text: text.into(), follows_space, is_final: false }
+        Self { kind, text: text.into(), follows_space, is_final: false, is_pasted: false }
     }
 
     pub fn is(&self, text: &str) -> bool {

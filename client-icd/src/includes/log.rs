@@ -7,11 +7,14 @@ use telecl_proto::answers::until_nul;
 use telecl_proto::route::CLIENT_ROOT;
 
 use super::collect::{Collection, Site, SiteId, Target};
-use super::directives::Operand;
+use super::directives::{Operand, Test};
 use super::lexer::{contains, occurrences};
 use super::search::inside;
 use super::stage::{HEADER, PROLOGUE_LINES};
-use super::text::{COMPUTED_TEST_MACRO, FILE, NAME_MACRO, SITE};
+use super::text::{
+    COMPUTED_TEST_MACRO, DATA_NAME_MACRO, FILE, NAME_MACRO, PASTED_PREFIX, REDEFINED_FILE,
+    REDEFINED_FILE_REASON, SITE,
+};
 
 /// Intel's CPU runtime repeats the options after this.
 const OPTIONS_LABEL: &[u8] = b"Options used by backend compiler: ";
@@ -49,7 +52,8 @@ impl Names {
                 line = &line[at..];
                 let file = line.strip_prefix(FILE.as_bytes()).and_then(|rest| self.file(rest, &mut restored));
                 let site = || self.site(line.strip_prefix(SITE.as_bytes())?, &mut restored, &mut notes);
-                line = file.or_else(site).unwrap_or_else(|| {
+                let rest = file.or_else(site).or_else(|| refused(line, &mut restored, &mut notes));
+                line = rest.unwrap_or_else(|| {
                     restored.push(line[0]);
                     &line[1..]
                 });
@@ -89,7 +93,7 @@ impl Names {
                 // The compiler is quoting the rewritten line.
                 let rest = rest.strip_prefix(&[b",(", &operand[..], b"))"].concat()[..])?;
                 let start = |name| Some(out.strip_suffix(format!("{name}(").as_bytes())?.len());
-                let (test, name) = (start(COMPUTED_TEST_MACRO), start(NAME_MACRO));
+                let (test, name) = (start(COMPUTED_TEST_MACRO), start(NAME_MACRO).or(start(DATA_NAME_MACRO)));
                 out.truncate(test.or(name)?);
                 let (before, after) = if test.is_some() { ("__has_include(", ")") } else { ("", "") };
                 out.extend([before.as_bytes(), operand, after.as_bytes()].concat());
@@ -111,6 +115,25 @@ impl Names {
         }
         Some(&rest[stub.len()..])
     }
+}
+
+/// If `text` begins with a name that TeleCL puts in place of a construct which it cannot follow, writes the construct,
+/// notes the reason and returns the rest.
+fn refused<'a>(text: &'a [u8], out: &mut Vec<u8>, notes: &mut BTreeSet<String>) -> Option<&'a [u8]> {
+    if let Some(rest) = text.strip_prefix(REDEFINED_FILE.as_bytes()) {
+        remove_root(out);
+        out.extend(b"__FILE__");
+        notes.insert(REDEFINED_FILE_REASON.into());
+        return Some(rest);
+    }
+    // The prefix's two underscores have been written already.
+    let rest = text.strip_prefix(&PASTED_PREFIX.as_bytes()[2..]).filter(|_| out.ends_with(b"__"))?;
+    let name = Test::ALL.map(Test::name).into_iter().rfind(|name| rest.starts_with(name.as_bytes()))?;
+    out.truncate(out.len() - 2);
+    notes.insert(format!(
+        "TeleCL cannot answer {name} in a build where ## may form that name: write the name out"
+    ));
+    Some(rest)
 }
 
 /// The lines of a log, without the notes that trace an expansion through the macros that TeleCL adds.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::directives::Test;
 use super::expansion::{Definition, Definitions, expand};
 use super::lexer::{Kind, Lexer, Token, tokens};
 
@@ -28,6 +29,12 @@ pub struct Macros {
 struct Lazy {
     text: Bytes,
     parsed: OnceCell<Option<Rc<Definition>>>,
+}
+
+impl Lazy {
+    fn get(&self) -> &Option<Rc<Definition>> {
+        self.parsed.get_or_init(|| Definition::parse(&self.text).map(Rc::new))
+    }
 }
 
 /// The results of expanding some tokens by each combination of definitions.
@@ -58,6 +65,11 @@ impl Macros {
 
     pub fn count(&self, name: &[u8]) -> usize {
         self.by_name.get(name).map_or(0, Vec::len)
+    }
+
+    /// The tokens of all the macros' bodies, apart from their parameters.
+    pub fn own_tokens(&self) -> impl Iterator<Item = &Token> {
+        self.by_name.values().flatten().flat_map(Lazy::get).flat_map(|definition| definition.own_tokens())
     }
 
     /// The macros that have one of `words` in a definition, or a macro that does, and so on.
@@ -144,17 +156,18 @@ impl Choice<'_> {
         let object = |body: &[u8]| Definition::parse(&[name, b" ", body].concat()).map(Rc::new);
         if let (b"__FILE__", Some(file)) = (name, self.file) {
             return object(file);
+        } else if Test::named(name).is_some() {
+            // A program defines this name only for a compiler that lacks the test, which then asks about no file.
+            return None;
         }
         let own = self.macros.by_name.get(name).map_or(&[][..], Vec::as_slice);
-        let parsed =
-            |lazy: &Lazy| lazy.parsed.get_or_init(|| Definition::parse(&lazy.text).map(Rc::new)).clone();
         let predefined: &[&str] = match name {
             b"__OPENCL_VERSION__" | b"__OPENCL_C_VERSION__" => &VERSIONS,
             _ if may_be_predefined(name) || name.starts_with(b"cl_") => &["1"],
             _ => &[],
         };
         // A word of a path may be a macro in another branch, or only later. With brackets after it, it is no path.
-        let may_be_plain = own.len() != 1 || parsed(&own[0]).is_none_or(|only| !only.has_parameters());
+        let may_be_plain = own.len() != 1 || own[0].get().as_ref().is_none_or(|only| !only.has_parameters());
         let options = own.len() + predefined.len() + usize::from(may_be_plain);
         let mut option = 0;
         if options > 1 {
@@ -162,7 +175,7 @@ impl Choice<'_> {
             self.met.push(options);
         }
         match own.get(option) {
-            Some(lazy) => parsed(lazy),
+            Some(lazy) => lazy.get().clone(),
             None => object(predefined.get(option - own.len())?.as_bytes()),
         }
     }

@@ -1,11 +1,12 @@
 //! Sending the client's files that a build includes. The client alone decides what is sent, and finds each
 //! file as the driver would on this machine. `docs/headers.md` describes the whole.
 //!
-//! Each module uses only those after it: `log`, `stage`, `computed`, `collect`, `sweep`, `search`, `options`,
+//! Each module uses only those after it: `log`, `stage`, `computed`, `conditions`, `collect`, `sweep`, `search`, `options`,
 //! `text`, `drivers_own`, `macros`, `expansion`, `directives`, `lexer`.
 
 mod collect;
 mod computed;
+mod conditions;
 mod directives;
 mod drivers_own;
 mod expansion;
@@ -27,6 +28,7 @@ use telecl_proto::route::CLIENT_ROOT;
 use telecl_proto::v1::{Dialect, Includes};
 
 use collect::{Collection, Target};
+use directives::Verb;
 use lexer::{RawStrings, contains};
 pub use log::Names;
 use options::{Argument, FILE_FLAGS, FOLDER_FLAGS};
@@ -60,7 +62,7 @@ pub struct Prepared {
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     /// A header that is not sent fails only a build that reaches it, but a test has to be answered either way.
-    #[error("cannot answer a program's __has_include: {0}")]
+    #[error("cannot answer a program's __has_include or __has_embed: {0}")]
     Unanswerable(String),
     #[error(
         "cannot build a source in which it depends on -cl-std whether an #include is inside a raw string"
@@ -74,7 +76,7 @@ pub fn rewrite(source: &Bytes) -> Bytes {
     if text.sites.is_empty() {
         return text.bytes;
     }
-    text.rewrite(SOURCE, |_| None, None, &mut rewritten);
+    text.rewrite(SOURCE, |_| None, None, false, &mut rewritten);
     rewritten.into()
 }
 
@@ -108,16 +110,15 @@ pub fn prepare(build: Build) -> Result<Prepared, Refusal> {
         (first, _) if first.has_next() || contains(build.options, "__has_include_next") => collect(true)?,
         only => only,
     };
-    let asked = collection.sites.values().filter(|site| site.reference.verb.is_test());
+    let asked = collection.sites.values().filter(|site| site.reference.verb == Verb::HasInclude);
     for outcome in asked.flat_map(|site| site.outcomes.values()) {
         if let Target::Unsent(reason) = &outcome.target {
             return Err(Refusal::Unanswerable(reason.clone()));
         }
     }
-    let stage = Stage::new(&collection, tests, build.options);
-    let mut options = stage.options().into_bytes();
-    options.extend(without_paths(build.options, &arguments, &collection.files[FORCED].text.sites)?);
-    Ok(Prepared { options, includes: stage.into_includes(), names: Names::new(collection, build.options) })
+    let (includes, added) = Stage::new(&collection, tests, build.options).finish();
+    let options = [added.into_bytes(), without_paths(build.options, &arguments, &collection)?].concat();
+    Ok(Prepared { options, includes, names: Names::new(collection, build.options) })
 }
 
 /// What most drivers do, with the first way of quoting by which the options' folders exist.
@@ -133,12 +134,20 @@ fn guess_dialect(build: &Build) -> Dialect {
 }
 
 /// The options with none of the client's paths. Flags other than `-I` stay, for the driver to take or refuse.
-fn without_paths(options: &[u8], arguments: &[Argument], forced_sites: &[usize]) -> Result<Vec<u8>, Refusal> {
-    let (mut kept, mut copied, mut forced_sites) = (Vec::new(), 0, forced_sites.iter());
+fn without_paths(
+    options: &[u8],
+    arguments: &[Argument],
+    collection: &Collection,
+) -> Result<Vec<u8>, Refusal> {
+    let (mut kept, mut copied, mut forced_sites) =
+        (Vec::new(), 0, collection.files[FORCED].text.sites.iter());
     for argument @ Argument { span, flag, .. } in arguments {
         kept.extend(&options[copied..span.start]);
         copied = span.end;
-        if *flag == "-D" {
+        if *flag == "-D" && collection.files[SOURCE].text.includes_itself && options::redefines_file(argument)
+        {
+            kept.extend(format!("-D__FILE__=<{CLIENT_ROOT}/{}>", text::REDEFINED_FILE).bytes());
+        } else if *flag == "-D" {
             let split = || Refusal::Unanswerable("quotes split that word in an option".into());
             kept.extend(options::with_test_macros(options, argument).ok_or_else(split)?);
         } else if FILE_FLAGS.contains(flag) {

@@ -5,9 +5,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use telecl_proto::v1::Dialect;
 
-use super::directives::scan;
-use super::lexer::{RawStrings, occurrences};
-use super::text::TEST_MACROS;
+use super::directives::{Role, scan};
+use super::lexer::{Lexer, RawStrings, occurrences};
+use super::text::TEST_PREFIX;
 
 /// One option with its value: `-I a b` gives `-I a`, and then `b`.
 pub struct Argument {
@@ -42,24 +42,28 @@ pub fn raw_strings(arguments: &[Argument]) -> RawStrings {
     if is_cpp { RawStrings::Always } else { RawStrings::Never }
 }
 
-/// The text of a `-D` option, with the macro that stands for `__has_include` in place of that word. It is
-/// `None` if quotes or escapes split the word.
+/// The text of a `-D` option, with the macro that stands for each test in place of the test's name. It is `None` if
+/// quotes or escapes split such a name.
 pub fn with_test_macros(options: &[u8], argument: &Argument) -> Option<Vec<u8>> {
-    const WORD: &str = "__has_include";
     let (text, line) = (&options[argument.span.clone()], [b"#define ", &definition(argument)[..]].concat());
-    let [written, read] = [text, &line].map(|text| occurrences(text, WORD).collect::<Vec<_>>());
     let (mut rewritten, mut copied) = (Vec::new(), 0);
     // Clang ends a definition at the end of its first line.
     let first_line = line.split(|byte| b"\r\n".contains(byte)).next()?;
     for place in scan(first_line, RawStrings::Never).places {
+        let Role::TestName(test) = place.role else { continue };
+        let [written, read] = [text, &line].map(|text| occurrences(text, test.name()).collect::<Vec<_>>());
         let index = read.binary_search(&place.range.start).ok().filter(|_| read.len() == written.len())?;
-        rewritten.extend(&text[copied..written[index]]);
-        // The `_next` of the other word stays.
-        rewritten.extend(TEST_MACROS[0].bytes());
-        copied = written[index] + WORD.len();
+        rewritten.extend(text.get(copied..written[index])?);
+        rewritten.extend(TEST_PREFIX.bytes());
+        copied = written[index];
     }
     rewritten.extend(&text[copied..]);
     Some(rewritten)
+}
+
+/// Whether a `-D` option defines `__FILE__`.
+pub fn redefines_file(argument: &Argument) -> bool {
+    Lexer::new(&definition(argument)).spelled_token().is_some_and(|name| name.is("__FILE__"))
 }
 
 fn definition(argument: &Argument) -> Bytes {

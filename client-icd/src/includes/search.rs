@@ -168,6 +168,19 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
+    /// As `find`, for `#embed` and `__has_embed`. Clang looks for their files only beside the file that names them
+    /// and in the current folder, and for a relative name in angle brackets nowhere.
+    pub fn find_data(&self, name: &[u8], beside: Option<&Location>) -> Result<Option<Found>, String> {
+        let (current, relative) = (Location::on_disk("."), path(inside(name)));
+        if relative.is_absolute() {
+            return self.find(name, None, None, false);
+        }
+        let folders = beside.into_iter().chain([&current]).filter(|_| name[0] == b'"');
+        let look_in =
+            |folder: &Location| self.look_at(Location { path: folder.path.join(relative), ..*folder }, None);
+        folders.map(look_in).find_map(Result::transpose).transpose()
+    }
+
     fn look_at(&self, location: Location, next: Option<usize>) -> Result<Option<Found>, String> {
         let is_absolute = location.path.is_absolute() && !self.has_embedded_headers_last;
         let may_be_embedded = location.is_embedded || self.is_overlaid || is_absolute;

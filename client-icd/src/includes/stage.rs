@@ -5,17 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use telecl_proto::route::CLIENT_ROOT;
+use telecl_proto::route::{CLIENT_ROOT, stage_name};
 use telecl_proto::v1::{IncludedFile, Includes};
 
 use super::collect::{Collection, File, Target};
-use super::computed::TestsInMacros;
-use super::directives::{Operand, Role, Verb};
+use super::conditions::TestAnswers;
+use super::directives::{Operand, Role, Test, Verb};
 use super::drivers_own;
 use super::lexer::{contains, tokens};
 use super::search::{Identity, inside, normalize, path};
 use super::text::{
-    COMPUTED_TEST_MACRO, FILE, MAY_ASK, NAME_MACRO, TEST_MACROS, Text, include, site_name, string_literal,
+    COMPUTED_TEST_MACRO, DATA_MACRO, DATA_NAME_MACRO, FILE, MAY_ASK, NAME_MACRO, PASTED_PREFIX, Text,
+    include, site_name, string_literal, test_macro, test_site,
 };
 
 /// The lines that come before a header's own.
@@ -42,27 +43,31 @@ pub struct Stage {
     padding: String,
     needs_macros: bool,
     needs_test_macros: bool,
+    /// The build has an `#embed`, or may have a `__has_embed`.
+    needs_data_macros: bool,
+    pasted_tests: BTreeSet<Test>,
 }
 
 impl Stage {
-    pub fn new(collection: &Collection, tests: Option<TestsInMacros>, options: &[u8]) -> Self {
-        let (needs_test_macros, tests) = (tests.is_some(), tests.unwrap_or_default());
+    pub fn new(collection: &Collection, tests: TestAnswers, options: &[u8]) -> Self {
+        let references = || collection.sites.values().map(|site| &site.reference);
+        let needs_data_macros = tests.needs_macros || references().any(|it| it.verb == Verb::Embed);
         let outcomes =
             || collection.sites.iter().flat_map(|(&id, site)| site.outcomes.iter().map(move |it| (id, it)));
         let found = outcomes()
             .filter(|(_, (_, outcome))| matches!(outcome.target, Target::File(_) | Target::Data(_)));
-        let stubs =
-            found.map(|(_, (stub, _))| stub).chain(tests.present.values().flatten().map(|(_, stub)| stub));
+        let stubs = found
+            .map(|(_, (stub, _))| stub)
+            .chain(tests.present.values().flatten().map(|((_, stub), _)| stub));
         let climbs = stubs.map(|stub| stub.split(|&byte| byte == b'/').filter(|part| part == b"..").count());
         let mut stage = Self {
             names: names(collection, &tests, options),
             padding: "0/".repeat(climbs.max().unwrap_or(0)),
-            needs_macros: needs_test_macros
-                || collection
-                    .sites
-                    .values()
-                    .any(|site| matches!(site.reference.operand, Operand::Computed(_))),
-            needs_test_macros,
+            needs_macros: needs_data_macros
+                || references().any(|it| matches!(it.operand, Operand::Computed(_))),
+            needs_test_macros: tests.needs_macros,
+            needs_data_macros,
+            pasted_tests: tests.pasted.clone(),
             ..Self::default()
         };
         // A stub that includes a header adds a level. Where that can be seen, the stub is a copy of the header.
@@ -84,7 +89,7 @@ impl Stage {
                     }
                 }
                 Target::File(file) => format!("#{}\n", include(verb, &stage.names[*file])).into(),
-                Target::DriversOwn if verb.is_test() => {
+                Target::DriversOwn if verb == Verb::HasInclude => {
                     drivers_own::number(&outcome.name)
                         .into_iter()
                         .for_each(|own| stage.leave_to_driver(own, stub));
@@ -99,12 +104,8 @@ impl Stage {
         for (&file, present) in &tests.present {
             let is_header = collection.files[file].header.is_some();
             let folder = if is_header { format!("{FILE}{file}/") } else { String::new() };
-            for (is_next, stub) in present {
-                stage.add_stub(
-                    &(folder.clone() + &TEST_MACROS[usize::from(*is_next)][2..]),
-                    stub,
-                    Bytes::new(),
-                );
+            for ((test, stub), contents) in present {
+                stage.add_stub(&format!("{folder}{}", test_site(*test)), stub, contents.clone());
             }
         }
         tests.drivers_own.iter().for_each(|(own, stub)| stage.leave_to_driver(*own, stub));
@@ -134,6 +135,7 @@ impl Stage {
             let numbered = collection.files.iter().enumerate();
             numbered.filter_map(|(number, file)| Some((number, &file.text, file.header.as_ref()?)))
         };
+        let keeps_file_macro = collection.files.iter().any(|file| file.text.includes_itself);
         let mut copies: HashMap<&Identity, Vec<usize>> = HashMap::new();
         headers().for_each(|(number, _, (_, identity))| copies.entry(identity).or_default().push(number));
         for (number, text, (location, identity)) in headers() {
@@ -151,17 +153,32 @@ impl Stage {
                     }
                     _ => None,
                 };
-            text.rewrite(number, direct, guard.as_deref(), &mut contents);
+            text.rewrite(number, direct, guard.as_deref(), keeps_file_macro, &mut contents);
             contents.extend(if is_guarded { &b" \n\n#endif\n"[..] } else { b"" });
             self.files.entry(Path::new("/").join(&self.names[number])).or_insert(contents.into());
         }
     }
 
-    /// Options that define the macros which the rewritten texts use. No driver splits them.
-    pub fn options(&self) -> String {
-        if !self.needs_macros {
-            return String::new();
+    /// The files to stage, and the options that must come before the program's own.
+    pub fn finish(self) -> (Option<Includes>, String) {
+        let bytes = |path: &PathBuf| Bytes::copy_from_slice(path.as_os_str().as_bytes());
+        let file =
+            |(path, contents): (_, &Bytes)| IncludedFile { path: bytes(path), contents: contents.clone() };
+        let includes = Includes {
+            search: Vec::new(),
+            files: self.files.iter().map(file).collect(),
+            folders: self.folders.iter().map(bytes).collect(),
+        };
+        let mut options = if self.needs_macros { self.macros(&includes) } else { String::new() };
+        for name in self.pasted_tests.iter().map(|test| test.name()) {
+            options += &format!("-D{name}={PASTED_PREFIX}{name} ");
         }
+        ((!self.files.is_empty()).then_some(includes), options)
+    }
+
+    /// Options that define the macros which the rewritten texts use. They have no space or quote, so every driver
+    /// reads them alike.
+    fn macros(&self, includes: &Includes) -> String {
         let stub = format!("site/{}x", self.padding);
         let ask_driver = |&own: &usize| {
             let header = drivers_own::HEADERS[own];
@@ -175,32 +192,32 @@ impl Stage {
             "-D__telecl_quote(x)=#x -D{NAME_MACRO}(site,x)=__telecl_quote({CLIENT_ROOT}/{stub}) \
              -D{COMPUTED_TEST_MACRO}(site,x)=({in_root}{or_driver}) "
         );
+        if self.needs_data_macros {
+            options += &format!(
+                "-D{DATA_MACRO}(x)=__telecl_quote({}/{CLIENT_ROOT}/x) -D{DATA_NAME_MACRO}(site,x)={DATA_MACRO}({stub}) ",
+                stage_name(includes)
+            );
+        }
         if self.needs_test_macros {
             let [is_header, beside] =
                 [HEADER, &stub].map(|name| format!("__has_include(__telecl_quote({name}))"));
-            options +=
-                &format!("-D__telecl_test_here(site,x)=(({is_header}?{beside}:{in_root}){or_driver}) ");
-            for name in TEST_MACROS {
-                options += &format!("-D{name}(x)=__telecl_test_here({},(x)) ", &name[2..]);
+            options += &format!(
+                "-D__telecl_test_here(site,x)=(({is_header}?{beside}:{in_root}){or_driver}) \
+                 -D__telecl_embed_here(site,x)=({is_header}?__has_embed(__telecl_quote({stub})):\
+                 __has_embed({DATA_NAME_MACRO}(site,x))) "
+            );
+            for test in Test::ALL {
+                let helper = if test == Test::Embed { "__telecl_embed_here" } else { "__telecl_test_here" };
+                options += &format!("-D{}(x)={helper}({},(x)) ", test_macro(test), test_site(test));
             }
         }
         options
-    }
-
-    pub fn into_includes(self) -> Option<Includes> {
-        let bytes = |path: PathBuf| Bytes::from(path.into_os_string().into_encoded_bytes());
-        let file = |(path, contents)| IncludedFile { path: bytes(path), contents };
-        (!self.files.is_empty()).then(|| Includes {
-            search: Vec::new(),
-            files: self.files.into_iter().map(file).collect(),
-            folders: self.folders.into_iter().map(bytes).collect(),
-        })
     }
 }
 
 /// The name of each file in the stage. If a macro may give `_Pragma("once")`, no guard can be put in its place,
 /// so the copies of a header that include the same files share one name.
-fn names(collection: &Collection, tests: &TestsInMacros, options: &[u8]) -> Vec<String> {
+fn names(collection: &Collection, tests: &TestAnswers, options: &[u8]) -> Vec<String> {
     let has_once = |text: &[u8]| tokens(text).iter().any(|token| token.is("once") || token.is("\"once\""));
     let defines_once = |Text { bytes, directives, .. }: &Text| {
         let mut definitions = directives.definitions.iter().map(|range| &bytes[range.clone()]);

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use telecl_proto::route::CLIENT_ROOT;
 
-use super::directives::{Directives, Operand, Reference, Role, Verb, scan};
+use super::directives::{Directives, Operand, Reference, Role, Test, Verb, scan};
 use super::drivers_own;
 use super::lexer::{BYTE_ORDER_MARK, RawStrings, line_ends};
 
@@ -21,20 +21,37 @@ pub const SITE: &str = "telecl_site_";
 /// The macro that gives the name of a stub, from a site and its operand in brackets.
 pub const NAME_MACRO: &str = "__telecl_name";
 
+/// The same for `#embed`, which does not search the `-I` folders and so needs the stage's own name.
+pub const DATA_NAME_MACRO: &str = "__telecl_data_name";
+
+/// The macro that gives `#embed` the name of a file in the stage.
+pub const DATA_MACRO: &str = "__telecl_data";
+
 /// The macro that stands for a `__has_include` with a computed operand. It takes the same arguments.
 pub const COMPUTED_TEST_MACRO: &str = "__telecl_test";
 
 /// With a number, the stub which says that the driver may be asked whether it has that header of its own.
 pub const MAY_ASK: &str = "telecl_may_ask_";
 
-/// The macros that stand for `__has_include` and `__has_include_next` in other macros. Each is its own site.
-pub const TEST_MACROS: [&str; 2] = ["__telecl_has_include", "__telecl_has_include_next"];
+/// What is put before the name of a test, such as `__has_include`, to give the macro that stands for it.
+pub const TEST_PREFIX: &str = "__telecl";
+
+/// What is put before the name of a test that `##` may form, to give a macro which is never defined.
+pub const PASTED_PREFIX: &str = "__telecl_pasted";
+
+/// What an option's `__FILE__` is defined as in a source that includes itself. No stage has a file of this name.
+pub const REDEFINED_FILE: &str = "telecl_redefined_file";
+
+/// Why a source cannot include itself.
+pub const REDEFINED_FILE_REASON: &str = "TeleCL cannot follow #include __FILE__ in the source of a build whose header or option redefines __FILE__";
 
 pub struct Text {
     pub bytes: Bytes,
     pub directives: Directives,
     /// For each place, the first with the same reference. They share a site.
     pub sites: Vec<usize>,
+    /// It is a source with an `#include __FILE__` that the server's compiler gets as it is.
+    pub includes_itself: bool,
 }
 
 impl Text {
@@ -47,10 +64,11 @@ impl Text {
         let mut directives = scan(&bytes, raw_strings);
         let itself =
             Reference { verb: Verb::Include, is_next: false, operand: Operand::Computed(b"__FILE__".into()) };
+        let places = directives.places.len();
         if !directives.may_rename_itself {
             directives.places.retain(|place| !matches!(&place.role, Role::Reference(it) if *it == itself));
         }
-        Self::with(directives, bytes)
+        Self { includes_itself: directives.places.len() < places, ..Self::with(directives, bytes) }
     }
 
     fn with(directives: Directives, bytes: Bytes) -> Self {
@@ -61,7 +79,7 @@ impl Text {
                 _ => index,
             })
             .collect();
-        Self { bytes, directives, sites }
+        Self { bytes, directives, sites, includes_itself: false }
     }
 
     pub fn has(&self, is_wanted: impl Fn(&Role) -> bool) -> bool {
@@ -70,20 +88,25 @@ impl Text {
 
     /// Appends the text of file number `file`, with every line where it was. `direct` gives the staged file that a
     /// site leads to, where that needs no stub. A `guard` is a macro to define in place of `#pragma once`.
+    /// With `keeps_file_macro`, a redefinition of `__FILE__` becomes an error.
     pub fn rewrite(
         &self,
         file: usize,
         direct: impl Fn(usize) -> Option<String>,
         guard: Option<&str>,
+        keeps_file_macro: bool,
         out: &mut Vec<u8>,
     ) {
         let mut copied = if self.bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         for (place, &site) in self.directives.places.iter().zip(&self.sites) {
             let replacement = match (&place.role, guard) {
                 (Role::Reference(reference), _) => refer(reference, &site_name(file, site), direct(site)),
-                (Role::TestInMacro { is_next }, _) => TEST_MACROS[usize::from(*is_next)].into(),
+                (Role::TestName(test), _) => test_macro(*test).into(),
+                (Role::FileRedefinition, _) if keeps_file_macro => {
+                    format!("error {REDEFINED_FILE_REASON} as").into()
+                }
                 (Role::Once, Some(guard)) => format!("#define {guard} ").into(),
-                (Role::Once, None) => continue,
+                (Role::Once, None) | (Role::FileRedefinition, _) => continue,
                 (Role::Dependency, _) => Vec::new(),
             };
             out.extend(&self.bytes[copied..place.range.start]);
@@ -95,6 +118,16 @@ impl Text {
         }
         out.extend(&self.bytes[copied..]);
     }
+}
+
+/// The macro that stands for the name of a test.
+pub fn test_macro(test: Test) -> String {
+    format!("{TEST_PREFIX}{}", test.name())
+}
+
+/// The site that all uses of that macro share.
+pub fn test_site(test: Test) -> String {
+    format!("telecl{}", test.name())
 }
 
 pub fn site_name(file: usize, place: usize) -> String {
@@ -125,18 +158,16 @@ fn refer(reference: &Reference, site: &str, direct: Option<String>) -> Vec<u8> {
         let driver = format!("__has_include(\"{CLIENT_ROOT}/{MAY_ASK}{own}\")&&__has_include(<{header}>)");
         return format!("(__has_include(\"{CLIENT_ROOT}/{site}\")||({driver}))").into();
     }
-    let name = match &reference.operand {
-        Operand::Computed(operand) if is_test => return computed(COMPUTED_TEST_MACRO, site, operand),
-        Operand::Name(_) => format!("\"{CLIENT_ROOT}/{site}\"").into(),
-        Operand::Computed(operand) => computed(NAME_MACRO, site, operand),
-    };
-    let (before, after) = match reference.verb {
-        Verb::Include | Verb::Import => ("include ", ""),
-        Verb::Embed => ("embed ", ""),
-        Verb::HasInclude => ("__has_include(", ")"),
-        Verb::HasEmbed => ("__has_embed(", ")"),
-    };
-    [before.as_bytes(), &name, after.as_bytes()].concat()
+    match (reference.verb, &reference.operand) {
+        (Verb::HasInclude, Operand::Name(_)) => format!("__has_include(\"{CLIENT_ROOT}/{site}\")").into(),
+        (Verb::HasInclude, Operand::Computed(operand)) => computed(COMPUTED_TEST_MACRO, site, operand),
+        (Verb::Embed, Operand::Name(_)) => format!("embed {DATA_MACRO}({site})").into(),
+        (Verb::Embed, Operand::Computed(operand)) => {
+            computed(&format!("embed {DATA_NAME_MACRO}"), site, operand)
+        }
+        (_, Operand::Name(_)) => include(Verb::Include, site).into(),
+        (_, Operand::Computed(operand)) => computed(&format!("include {NAME_MACRO}"), site, operand),
+    }
 }
 
 /// A string literal for a path.

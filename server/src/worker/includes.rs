@@ -7,10 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use aws_lc_rs::digest::{SHA256, digest};
-use prost::Message;
 use telecl_proto::limits::INCLUDED_FILES;
-use telecl_proto::route::CLIENT_ROOT;
+use telecl_proto::route::{CLIENT_ROOT, stage_name};
 use telecl_proto::v1::Includes;
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -45,7 +43,7 @@ impl Stage {
         if includes.files.len() + includes.folders.len() + includes.search.len() > 2 * INCLUDED_FILES {
             return Err(io::Error::other("too many included files"));
         }
-        let name = hex::encode(&digest(&SHA256, &includes.encode_to_vec()).as_ref()[..16]);
+        let name = stage_name(includes);
         if fs::File::open(&name).and_then(|stage| stage.set_modified(SystemTime::now())).is_err() {
             let draft = tempfile::tempdir_in(".")?;
             write(draft.path(), includes)?;

@@ -11,6 +11,7 @@ use crate::{World, holding, tests};
 tests! {
     a_server_has_none_of_the_clients_files_in_its_namespace
     a_build_never_takes_a_file_of_the_servers_namespace
+    rare_constructs_never_consult_the_servers_namespace
 }
 
 fn a_server_has_none_of_the_clients_files_in_its_namespace(world: &World) -> Result<()> {
@@ -59,5 +60,14 @@ fn a_build_never_takes_a_file_of_the_servers_namespace(world: &World) -> Result<
             assert_eq!(output.stdout, markers, "{} with `{config}`", target.display());
         }
     }
+    Ok(())
+}
+
+/// Only a driver with clang 19 or later, such as PoCL 7.1, has `__has_embed`.
+fn rare_constructs_never_consult_the_servers_namespace(world: &World) -> Result<()> {
+    let (folder, target) = (tempfile::tempdir()?, "/usr/include/only_on_the_server.h");
+    let server = Server::seeing(&View::default().plant(target, "#error marker_2"), Transport::Tls, "")?;
+    let mut command = world.remote(&server.url, "name_a_header_in_rare_ways");
+    assert_eq!(run(command.env("TARGET", target).current_dir(&folder))?.success()?.stdout, "000000");
     Ok(())
 }
