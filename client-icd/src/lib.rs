@@ -13,6 +13,7 @@ mod guest;
 #[allow(unsafe_code)]
 mod host;
 mod includes;
+mod lock;
 mod objects;
 mod session;
 pub mod settings;

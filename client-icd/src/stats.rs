@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
+use crate::lock::Mutex;
 
 #[derive(Default, Clone, Copy)]
 pub struct Cost {

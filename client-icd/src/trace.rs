@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use telecl_proto::v1::Id;
+
+use crate::lock::Mutex;
 
 /// Perfetto groups tracks by process, so each group goes by a made-up process id.
 #[derive(Clone, Copy)]
@@ -138,12 +139,8 @@ impl Command {
         let count = queues.len();
         let (track, offset) = queues.entry(self.queue).or_insert((count + 1, least));
         *offset = least.max(*offset);
-        write(
-            Group::Device,
-            *track,
-            &self.name,
-            (i128::from(started) + *offset, i128::from(ended) + *offset),
-            json!({}),
-        );
+        let (track, interval) = (*track, (i128::from(started) + *offset, i128::from(ended) + *offset));
+        drop(queues);
+        write(Group::Device, track, &self.name, interval, json!({}));
     }
 }

@@ -60,7 +60,7 @@ pub fn create(
     {
         command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
     } else if size > INLINE_BYTES {
-        context.session.open_lanes();
+        context.session.start_lanes();
     }
     if with_address {
         let Some(reply::Value::Answer(answer)) = context.session.call(Body::CreateBuffer(command))? else {

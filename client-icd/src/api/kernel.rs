@@ -42,8 +42,10 @@ pub fn create_all(program: &Arc<Program>) -> ClResult<Vec<Arc<Kernel>>> {
 
 pub fn clone(kernel: &Kernel) -> Arc<Kernel> {
     let copy = Kernel::new(kernel.program.clone(), kernel.built.clone(), kernel.function.clone());
-    copy.arguments.lock().clone_from(&kernel.arguments.lock());
-    copy.indirect.lock().clone_from(&kernel.indirect.lock());
+    let arguments = kernel.arguments.lock().clone();
+    *copy.arguments.lock() = arguments;
+    let indirect = kernel.indirect.lock().clone();
+    *copy.indirect.lock() = indirect;
     copy
 }
 
@@ -198,10 +200,11 @@ pub fn sub_group_info(
 pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
     // Only a suggested local size is about a launch, with all of its arguments.
     let is_launch = matches!(query, Query::SuggestedLocalSize(_));
+    let mut memory = Vec::new();
     let bound = kernel.bind(
         |argument| is_launch || matches!(argument, Argument::Local(_)),
         &mut Default::default(),
-        drop,
+        |object| memory.push(object),
     )?;
     let command = QueryKernel { kernel: Some(bound), device: device.id(), query: Some(query) };
     let key = command.encode_to_vec();

@@ -4,12 +4,12 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use telecl_proto::placement::LEASE_TIME;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{Id, Take};
 use tokio::task::JoinSet;
 
+use crate::lock::Mutex;
 use crate::transport::{Front, Lease, Line, background};
 
 /// How long an exit waits for leases to be given up. They would soon lapse anyway.

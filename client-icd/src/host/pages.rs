@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
-use parking_lot::Mutex;
 use telecl_proto::ClResult;
 use telecl_proto::mirror::{Digests, Twin, Watch};
 use telecl_proto::shared::{Arena, WINDOWS};
 
+use crate::lock::Mutex;
 use crate::sys::memory::Mapping;
 
 /// Set by `TELECL_SCAN`: changes are found by comparing every page, without asking the kernel which were written.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::v1::command::Body;
@@ -16,6 +15,7 @@ use super::handle::object;
 use super::stream::Stream;
 use super::usage::Unfinished;
 use super::{Destructors, Device, Handle, Job, Memory, Object, Queue};
+use crate::lock::{Mutex, rank};
 use crate::session::{Session, SessionGuard};
 use crate::shadow::{Class, Shadow};
 
@@ -30,11 +30,11 @@ pub struct Context {
     /// Buffers by their fixed device addresses.
     pub addressed: Mutex<BTreeMap<u64, Weak<Memory>>>,
     /// Held while a command is being posted.
-    pub(super) early_writes: Mutex<EarlyWrites>,
+    pub(super) early_writes: Mutex<EarlyWrites, rank::Submit>,
     /// The last command of each queue that was released before it had finished.
-    pub(super) released_queues: Mutex<Unfinished>,
+    pub(super) released_queues: Mutex<Unfinished, rank::Object>,
     /// A queue of the library's own, for the contents of new objects.
-    loader: Mutex<Option<Arc<Stream>>>,
+    loader: Mutex<Option<Arc<Stream>>, rank::Request>,
     /// Each device's default device-side queue.
     pub default_queues: Mutex<FxHashMap<Id, Weak<Queue>>>,
     /// By flags and image type.
@@ -91,7 +91,7 @@ impl Context {
     /// Allocates SVM or USM.
     pub fn allocate(&self, class: Class, size: usize, alignment: usize) -> ClResult<usize> {
         if size > INLINE_BYTES && !class.kind.is_twinned() {
-            self.session.open_lanes();
+            self.session.start_lanes();
         }
         self.shadow.allocate(
             &self.session,

@@ -9,10 +9,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::v1::Id;
+
+use crate::lock::Mutex;
 
 /// How many other handles must be freed before one is reused.
 const QUARANTINE: usize = 1 << 16;

@@ -112,7 +112,8 @@ impl Traffic {
                 if let Some(from) = session.in_window(&region) {
                     return copy(from, to, &region);
                 }
-                let (extent, deferred) = (region.extent(), is_gated || session.must_defer_write(&region));
+                let (extent, direction) = (region.extent(), session.write_direction(&region, is_gated));
+                let deferred = direction == Direction::DeferredWrite;
                 let write = Write {
                     to: Some(to),
                     region: Some(extent.region().into()),
@@ -130,10 +131,7 @@ impl Traffic {
                     None if !deferred && extent.bytes() <= INLINE_BYTES => {
                         (Work::Write(Write { data: Some(region.to_bytes()), ..write }), None)
                     }
-                    _ => {
-                        let direction = if deferred { Direction::Deferred } else { Direction::Write };
-                        (Work::Write(write), Some(Payload { direction, region, tracking, sieve }))
-                    }
+                    _ => (Work::Write(write), Some(Payload { direction, region, tracking, sieve })),
                 }
             }
         }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use opencl_sys::*;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::v1::argument::Value;
@@ -13,6 +12,7 @@ use telecl_proto::v1::{self, Answer, BoundKernel, Id, KernelDescription};
 
 use super::handle::object;
 use super::{Built, Handle, Memory, Object, Program, Queue, Sampler};
+use crate::lock::{Mutex, rank};
 use crate::shadow::{Listed, Reach};
 
 /// One function of a built program, shared by all kernel objects made for it.
@@ -73,8 +73,8 @@ pub struct Kernel {
     handle: Handle,
     pub function: Arc<Function>,
     pub built: Arc<Built>,
-    pub arguments: Mutex<Vec<Option<Argument>>>,
-    pub indirect: Mutex<Indirect>,
+    pub arguments: Mutex<Vec<Option<Argument>>, rank::Arguments>,
+    pub indirect: Mutex<Indirect, rank::Arguments>,
     pub program: Arc<Program>,
 }
 object!(Kernel, CL_INVALID_KERNEL);

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::limits::INLINE_BYTES;
@@ -15,6 +14,7 @@ use super::handle::object;
 use super::usage::{End, Unfinished};
 use super::{Context, Destructors, Handle, Object};
 use crate::host::{HostPtr, Pages};
+use crate::lock::{Mutex, rank};
 use crate::session::Completion;
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Mappings};
@@ -33,14 +33,14 @@ pub struct Memory {
     pub allocation: Option<Arc<Allocation>>,
     /// For each of the context's devices, if it has fixed addresses.
     pub addresses: Vec<u64>,
-    pub mappings: Mutex<Mappings>,
-    view: Mutex<View>,
+    pub mappings: Mutex<Mappings, rank::Object>,
+    view: Mutex<View, rank::Object>,
     /// The commands that use it, or an object that is a part of it.
-    pub(super) uses: Mutex<Unfinished>,
+    pub(super) uses: Mutex<Unfinished, rank::Object>,
     /// The unmaps that are sending bytes from the program's memory.
-    unmaps: Mutex<Unfinished>,
+    unmaps: Mutex<Unfinished, rank::Object>,
     /// Only that of its `storage` counts.
-    pub(super) fence: Mutex<Fence>,
+    pub(super) fence: Mutex<Fence, rank::Object>,
     // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
     pub destructors: Destructors,
     /// The object whose storage it shares, and where in it.
@@ -53,7 +53,7 @@ object!(
     // An unmap does not need the program's memory on a local driver, so programs free it at once.
     fn on_last_release(&self) {
         let unmaps = std::mem::take(&mut *self.unmaps.lock());
-        unmaps.completions().iter().for_each(|unmap| self.context.session.let_go_of_source(unmap));
+        unmaps.completions().iter().for_each(|unmap| self.context.session.orphan_write(unmap.id));
     }
 );
 

@@ -23,8 +23,7 @@ pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Program};
 pub use queue::Queue;
 
-use parking_lot::Mutex;
-
+use crate::lock::Mutex;
 use crate::session::callbacks::{self, Callback};
 
 /// Callbacks that run when their owner is destroyed, the last one added first.

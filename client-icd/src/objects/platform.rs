@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescription};
@@ -11,21 +10,22 @@ use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescript
 use super::handle::{self, object};
 use super::{Handle, Object};
 use crate::farm::{Home, Listed};
+use crate::lock::{Mutex, rank};
 use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
 use crate::{capabilities, guest, stats};
 
 /// A server, and the session with it while a program needs one. Listing devices does not.
-struct Host {
-    home: Mutex<Home>,
+struct Server {
+    home: Home,
     is_synchronous: bool,
-    session: Mutex<Weak<SessionGuard>>,
+    session: Weak<SessionGuard>,
 }
 
 /// Lives as long as the process.
 pub struct Platform {
     handle: Handle,
-    host: Arc<Host>,
+    server: Arc<Mutex<Server, rank::Request>>,
     pub info: Answers,
     /// How its driver finds headers, if the server says.
     pub dialect: Option<Dialect>,
@@ -48,12 +48,16 @@ impl Platform {
     /// Those of one server.
     pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
         let platforms = listed.inventory.platforms.clone();
-        let home = Home::new(listed, settings.clone()).into();
-        let host = Arc::new(Host { home, is_synchronous: settings.sync, session: Mutex::default() });
-        platforms.into_iter().map(|description| Self::new(&host, description, settings)).collect()
+        let home = Home::new(listed, settings.clone());
+        let server = Arc::new(Server { home, is_synchronous: settings.sync, session: Weak::new() }.into());
+        platforms.into_iter().map(|description| Self::new(&server, description, settings)).collect()
     }
 
-    fn new(host: &Arc<Host>, description: PlatformDescription, settings: &Settings) -> Arc<Self> {
+    fn new(
+        server: &Arc<Mutex<Server, rank::Request>>,
+        description: PlatformDescription,
+        settings: &Settings,
+    ) -> Arc<Self> {
         let drivers = description.info.unwrap_or_default();
         let mut info = capabilities::platform(drivers.clone());
         if let (PlatformName::Driver, Ok(name)) = (settings.platform_name, drivers.get(CL_PLATFORM_NAME)) {
@@ -61,7 +65,7 @@ impl Platform {
         }
         let platform = Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
-            host: host.clone(),
+            server: server.clone(),
             info,
             dialect: description.dialect,
             default_device: description.default_device,
@@ -85,19 +89,18 @@ impl Platform {
 
     /// The server's name, if it may refuse a device to a session.
     pub fn capping_server(&self) -> Option<String> {
-        let home = self.host.home.lock();
+        let home = &self.server.lock().home;
         home.is_capped().then(|| home.front.to_string())
     }
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
     pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
-        let mut current = self.host.session.lock();
+        let Server { home, is_synchronous, session: current } = &mut *self.server.lock();
         if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
             return Ok(session);
         }
-        let mut home = self.host.home.lock();
         let worker = home.open().map_err(|error| error.to_string());
-        let open = |worker| SessionGuard::open(home.front.to_string(), worker, self.host.is_synchronous);
+        let open = |worker| SessionGuard::open(home.front.to_string(), worker, *is_synchronous);
         let opened = worker.and_then(open);
         let opened = opened.map_err(|error| {
             guest::warn(error);

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use opencl_sys::*;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::{Answers, BuildState, Id, ProgramState};
 
 use super::handle::object;
 use super::{Context, Device, Function, Handle, Object};
+use crate::lock::{Mutex, rank};
 
 pub struct Program {
     handle: Handle,
@@ -46,7 +46,7 @@ pub struct Built {
     pub builds: Vec<BuildState>,
     pub functions: Result<Vec<Arc<Function>>, i32>,
     /// In the order of `builds`, once the program has asked for them.
-    pub binaries: Mutex<Option<Vec<Bytes>>>,
+    pub binaries: Mutex<Option<Vec<Bytes>>, rank::Request>,
 }
 
 impl Built {

@@ -7,9 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use telecl_proto::limits::WAIT_LIST;
-use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
 use telecl_proto::{ClResult, check};
@@ -17,7 +15,8 @@ use telecl_proto::{ClResult, check};
 use super::early::Target;
 use super::usage::{End, Stretch};
 use super::{Context, Job, Traffic};
-use crate::session::{Aftermath, Completion, Direction, Pending, Session};
+use crate::lock::{Mutex, rank};
+use crate::session::{Completion, Direction, OnFinish, Session};
 use crate::{guest, stats, trace};
 
 /// A queue on the server, and what the client knows of its progress.
@@ -25,7 +24,7 @@ pub(super) struct Stream {
     pub id: Id,
     session: Arc<Session>,
     flags: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<State, rank::Queue>,
 }
 
 #[derive(Default)]
@@ -160,9 +159,10 @@ impl Stream {
             kept.push(Box::new(stretch));
         }
         let pending = completion.clone().map(|completion| {
-            Pending::of_command(completion, self.id, payload, Aftermath { kept, on_success, traced })
+            completion
+                .tracked(payload.map(|payload| (self.id, payload)), OnFinish { kept, on_success, traced })
         });
-        let call = session.enqueue(Body::Enqueue(command), pending, asks);
+        let call = session.enqueue(command, pending, asks);
         match completion.clone() {
             Some(write) if returns_early => {
                 early_writes.add(&write, in_order, target);
@@ -179,16 +179,16 @@ impl Stream {
         }
         drop((state, early_writes));
 
-        let accepted = call.and_then(|call| call.map_or(Ok(()), |call| check(session.reply_to(call)?.code)));
+        let accepted = session.await_acceptance(call);
         let Some(completion) = completion else { return accepted.map(|()| None) };
-        accepted.inspect_err(|&code| session.end(completion.id, code))?;
+        accepted.inspect_err(|&code| session.finish(completion.id, code))?;
         if returns_early {
-            session.take_failure(self.id)?;
+            session.take_late_failure(self.id)?;
             return Ok(is_visible.then(|| Completion::new(session, CL_COMPLETE, None)));
         }
         if is_blocking {
             session.wait_for_reply(|| completion.has_ended())?;
-            session.take_failure(self.id).and(check(completion.status()))?;
+            session.take_late_failure(self.id).and(check(completion.status()))?;
         }
         Ok(is_visible.then_some(completion))
     }
@@ -223,9 +223,7 @@ impl Stream {
         let (queue, event) = (Some(self.id), Some(completion.id));
         let command = Enqueue { queue, event, work: Some(work), ..Enqueue::default() };
         // A lost session has no command left to wait for.
-        if self.session.track(Pending::new(completion.clone())).is_ok() {
-            self.session.tell(Body::Enqueue(command));
-        }
+        drop(self.session.enqueue(command, Some(completion.tracked(None, OnFinish::default())), false));
         completion
     }
 
@@ -264,7 +262,7 @@ impl Stream {
             None => is_idle && early_done,
         };
         if finished {
-            return self.session.take_failure(self.id);
+            return self.session.take_late_failure(self.id);
         }
         self.submit(context, Job::of(Work::Finish(Finish {})).blocking(true)).map(drop)
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::guest;
+use crate::{guest, lock};
 
 pub type Callback = Box<dyn FnOnce() + Send>;
 
@@ -12,7 +12,7 @@ thread_local! {
 
 /// Runs a callback on the thread that is kept for them, after those given before it.
 pub fn later(callback: Callback) {
-    guest::CALLBACKS.run(callback);
+    guest::CALLBACKS.run(Box::new(|| run(callback)));
 }
 
 /// Whether the connection depends on this thread, so that it must not wait.
@@ -21,15 +21,20 @@ pub(super) fn is_deferring() -> bool {
 }
 
 /// Runs a destructor's callback: within the call that released the object, as drivers do, unless
-/// the library itself let go last.
+/// the last reference was one that the library held for a command.
 pub fn on_destruction(callback: Callback) {
-    if DEFERRING.get() { later(callback) } else { callback() }
+    if DEFERRING.get() { later(callback) } else { run(callback) }
+}
+
+fn run(callback: Callback) {
+    lock::assert_none_held();
+    callback();
 }
 
 /// Runs library code that may drop objects while the connection depends on this thread.
-pub(super) fn deferring<T>(run: impl FnOnce() -> T) -> T {
+pub(super) fn deferring<T>(work: impl FnOnce() -> T) -> T {
     let outer = DEFERRING.replace(true);
-    let result = run();
+    let result = work();
     DEFERRING.set(outer);
     result
 }

@@ -6,19 +6,22 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Await, CreateUserEvent, Disown, Id, SetUserEvent};
 use telecl_proto::{ClResult, ensure};
 
-use super::{Pending, Session, callbacks};
+use super::callbacks;
+use super::interface::Session;
+use super::machine::{LOST, Payload, Tracked, Transfer};
+use super::pending::{OnFinish, Pending, Status};
+use crate::lock::Mutex;
 
 /// Takes the status that it waited for, or the error.
 type Watcher = Box<dyn FnOnce(i32) + Send>;
 
 pub struct Completion {
     pub id: Id,
-    /// The epoch of user events in which it depended on one. See [`Session::user_epoch`].
+    /// If it is *gated*, which is to depend on a user event: the [`Session::user_epoch`] in which it did.
     pub gate: Option<u64>,
     session: Arc<Session>,
     status: AtomicI32,
@@ -30,7 +33,7 @@ struct Details {
     times: Vec<u64>,
     watchers: Vec<(i32, Watcher)>,
     /// A user event has been given its status.
-    set: bool,
+    is_set: bool,
     /// The program can tell when it ends even without its event.
     has_visible_end: bool,
 }
@@ -47,31 +50,41 @@ impl Completion {
     }
 
     pub fn of_user(session: &Arc<Session>) -> ClResult<Arc<Self>> {
-        let epoch = session.ledger.lock().add_user_event();
+        let epoch = session.shell.update(|machine| machine.commands.add_user_event());
         let completion = Self::new(session, CL_SUBMITTED, Some(epoch));
         session.post(Body::CreateUserEvent(CreateUserEvent { id: Some(completion.id) }))?;
-        // So that losing the session fails it, and wakes whoever waits for it.
-        session.track(Pending::new(completion.clone()))?;
+        // It is tracked so that losing the session fails it, and wakes whoever waits for it.
+        let tracked = completion.tracked(None, OnFinish::default());
+        ensure(session.shell.update(|machine| machine.track(completion.id, tracked)).is_none(), LOST)?;
         Ok(completion)
+    }
+
+    /// What the session keeps until it has finished. A payload comes with the id of its queue.
+    pub fn tracked(
+        self: &Arc<Self>,
+        payload: Option<(Id, Payload)>,
+        on_finish: OnFinish,
+    ) -> Tracked<Pending> {
+        let transfer = payload.map(|(queue, payload)| Transfer::new(self.id, queue, payload));
+        Tracked { data: Pending { status: self.clone(), on_finish }, transfer, gate: self.gate }
     }
 
     /// Gives a user event its status, which is sent at once.
     pub fn set_by_user(&self, status: i32) -> ClResult {
-        ensure(!self.session.is_lost(), super::LOST)?;
-        ensure(!std::mem::replace(&mut self.details.lock().set, true), CL_INVALID_OPERATION)?;
+        ensure(!self.session.is_lost(), LOST)?;
+        ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
         // It ends here first, so that nothing that waited for it can be seen to end before it.
-        self.session.end(self.id, status);
+        self.session.finish(self.id, status);
         self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
         self.session.flush();
-        self.session.ledger.lock().remove_user_event();
+        self.session.shell.update(|machine| machine.commands.note_user_event_set());
         Ok(())
     }
 
     /// Notes that the program has released a user event, which it may never have set.
     pub fn abandon_by_user(&self) {
-        if !self.details.lock().set {
-            let pending = self.session.ledger.lock().remove(self.id);
-            drop(pending);
+        if !self.details.lock().is_set {
+            drop(self.session.shell.update(|machine| machine.commands.remove(self.id)));
         }
     }
 
@@ -92,8 +105,7 @@ impl Completion {
 
     /// Keeps something alive until the command has ended.
     pub fn keep(&self, kept: impl Any + Send) {
-        let outcome = self.session.ledger.lock().keep(self.id, kept);
-        if outcome.is_ok() {
+        if self.session.keep(self.id, kept) {
             self.hurry();
         }
     }
@@ -127,9 +139,10 @@ impl Completion {
         self.details.lock().watchers.push((wanted, watcher));
         self.advance(CL_QUEUED, Vec::new());
     }
+}
 
-    /// Moves the status on. It never moves back, and never changes once it has ended.
-    pub(super) fn advance(&self, status: i32, times: Vec<u64>) {
+impl Status for Completion {
+    fn advance(&self, status: i32, times: Vec<u64>) {
         let mut details = self.details.lock();
         if !self.has_ended() && status < self.status() {
             details.times = times;

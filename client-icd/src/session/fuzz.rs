@@ -1,23 +1,20 @@
-//! A session for the fuzzer: one batch of notices, while transfers of each kind are waiting under small ids.
+//! A session for the fuzzer: one batch of notices, and chunks, while transfers of each kind are waiting under small ids.
 
-use std::os::unix::net::UnixStream;
+use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use opencl_sys::CL_QUEUED;
 use prost::Message;
+use telecl_proto::batch::Batch;
 use telecl_proto::link::lane::{Encoder, Endpoint};
-use telecl_proto::link::share;
-use telecl_proto::route::SECRET_BYTES;
 use telecl_proto::shared::Arena;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::*;
 
-use super::{Aftermath, Completion, Direction, Payload, Pending, Session};
-use crate::guest::Presence;
+use super::chunks::{Chunks, Owner};
+use super::machine::{Direction, Event, Machine, Payload, Tracked, Transfer, Transport};
 use crate::host::{Pages, Tracking};
-use crate::transport::Worker;
 
 const SIZE: usize = 1 << 19;
 
@@ -58,67 +55,76 @@ pub fn seeds() -> Vec<Vec<u8>> {
     .collect()
 }
 
-/// With the worker's end of its command stream.
-fn session() -> (Arc<Session>, telecl_proto::link::Link) {
-    let ((near, far), patience) = (UnixStream::pair().expect("sockets"), Duration::from_secs(60));
-    let far = std::thread::spawn(move || share::accept(far, &Arena::create()?, |_| true, patience));
-    let (link, arena) = share::connect(near, &"0".repeat(SECRET_BYTES), patience).expect("shared memory");
-    let (worker, connection) = Worker::imagined(link, arena);
-    let session = Session::new(String::new(), false, worker.into(), connection, Presence::begin())
-        .expect("descriptors");
-    (session, far.join().expect("no panic").expect("shared memory"))
+struct Fuzzed {
+    machine: RefCell<Machine<()>>,
+    arena: Arc<Arena>,
+}
+
+impl Fuzzed {
+    fn handle_events(&self) {
+        while let Ok(Some(event)) = self.machine.borrow_mut().poll_event() {
+            match event {
+                Event::Finished { command, .. } => command.transfer.iter().for_each(|it| it.revoke()),
+                Event::Patch(it) => patch(it.offset as usize, &it.lines),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Owner for &Fuzzed {
+    type Pending = ();
+
+    fn with_machine<T>(&self, call: impl FnOnce(&mut Machine<()>) -> T) -> T {
+        call(&mut self.machine.borrow_mut())
+    }
+
+    fn arena(&self) -> Option<&Arena> {
+        Some(&self.arena)
+    }
+
+    fn note_read_stored(&self) {
+        self.handle_events();
+    }
 }
 
 pub fn notices(input: &[u8]) {
-    let Ok(Input { mut notices, chunks }) = Input::decode(input) else { return };
-    let (session, _far) = session();
+    let Ok(Input { notices, chunks }) = Input::decode(input) else { return };
+    let mut machine = Machine::new(Duration::ZERO, None, Instant::now());
+    machine.connect(Transport::SharedMemory, Instant::now());
     let kinds = [
         (Direction::Read, 16, false),
         (Direction::Read, 100, true),
         (Direction::Read, SIZE, false),
         (Direction::Read, SIZE, true),
-        (Direction::Deferred, SIZE, true),
+        (Direction::DeferredWrite, SIZE, true),
     ];
-    let ids = kinds.map(|(direction, len, is_sparse)| {
-        let (pages, completion) =
-            (Pages::anywhere(len).expect("memory"), Completion::new(&session, CL_QUEUED, None));
+    for (event, (direction, len, is_sparse)) in (0..).flat_map(id).zip(kinds) {
+        let region = Pages::anywhere(len).and_then(|pages| pages.start().bytes(len)).expect("memory");
         let digests = telecl_proto::mirror::Digests::new(len, None);
         let tracking = is_sparse.then_some(Tracking { digests, offset: 0, mirror: Some(1), is_stale: false });
-        let payload =
-            Payload { direction, region: pages.start().bytes(len).expect("it fits"), tracking, sieve: None };
-        let pending =
-            Pending::of_command(completion.clone(), Id::default(), Some(payload), Aftermath::default());
-        session.track(pending).map(|()| completion.id).expect("it is not lost")
-    });
-    let (twin, call) = (twin(), session.begin_call());
-    session.receive_patches(Id::default(), Some(&twin));
-    let known = |id: Option<Id>| id.map(|id| ids.get(id.low as usize).copied().unwrap_or(id));
-    for body in notices.iter_mut().flat_map(|notice| &mut notice.body) {
-        if let Body::Done(Done { event, .. })
-        | Body::Running(Running { event })
-        | Body::Pull(Pull { event }) = body
-        {
-            *event = known(*event);
-        }
+        let transfer =
+            Transfer::new(event, Id::default(), Payload { direction, region, tracking, sieve: None });
+        assert!(machine.track(event, Tracked { data: (), transfer: Some(transfer), gate: None }).is_none());
     }
-    let batch = NoticeBatch { sequence: 1, acknowledged: 0, notices }.encode_to_vec();
-    session.with_inbox(|inbox| session.take_batch(inbox, batch.into()));
-    session.resume_progress();
-    let _ = chunks
-        .into_iter()
-        .try_for_each(|chunk| session.deliver(Chunk { transfer: known(chunk.transfer), ..chunk }));
-    while session.next_chunk(&mut Encoder::default()).is_some() {}
-    let reply = session.ledger.lock().replies.remove(&call.0).flatten();
-    match reply.and_then(|reply| reply.value) {
+    let request = machine.request(command::Body::Release(Release::default())).expect("it is open");
+    let message = NoticeBatch { sequence: 1, acknowledged: 0, notices }.encode_to_vec();
+    let bytes = message.len();
+    let _ = Batch::decode(message.into()).map(|batch| machine.receive(batch, bytes));
+    let session = &Fuzzed { machine: machine.into(), arena: Arena::create().expect("shared memory") };
+    session.handle_events();
+    let _ = chunks.into_iter().try_for_each(|chunk| Chunks(session).deliver(chunk));
+    while Chunks(session).next_chunk(&mut Encoder::default()).is_some() {}
+    match session.with_machine(|machine| machine.take_reply(request)).and_then(|reply| reply.value) {
         Some(reply::Value::Answers(info)) => {
             drop((crate::capabilities::platform(info.clone()), crate::capabilities::device(info)))
         }
         Some(reply::Value::Program(state)) => drop(crate::objects::Built::new(state)),
         _ => {}
     }
-    session.lose("the input has ended");
-    // No command is left that would keep it.
-    assert_eq!(Arc::strong_count(&session), 1);
+    session.with_machine(|machine| machine.fail_all());
+    session.handle_events();
+    assert!(session.with_machine(|machine| machine.is_over() && !machine.commands.has_any_ungated()));
 }
 
 fn twin() -> Arc<telecl_proto::mirror::Twin> {

@@ -12,7 +12,6 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
@@ -21,6 +20,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, SlabKind, Span};
 
 use crate::host::{HostPtr, Tracking};
+use crate::lock::{Mutex, rank};
 use crate::session::{Completion, Session};
 pub use mappings::{Mapping, Mappings, cover};
 use reach::Uses;
@@ -98,13 +98,13 @@ fn span(range: &Range<usize>) -> Span {
 #[derive(Default)]
 pub struct Shadow {
     /// Held while asking the server, so that threads which run short together make one slab.
-    pools: Mutex<FxHashMap<Class, Pool>>,
+    pools: Mutex<FxHashMap<Class, Pool>, rank::Request>,
     /// By start address.
-    slabs: Mutex<BTreeMap<usize, Weak<Slab>>>,
+    slabs: Mutex<BTreeMap<usize, Weak<Slab>>, rank::Object>,
     allocations: Mutex<BTreeMap<usize, Arc<Allocation>>>,
     /// What the program has mapped, directly or through a buffer, by the start of its allocation.
-    mappings: Mutex<FxHashMap<usize, Mappings>>,
-    uses: Mutex<Uses>,
+    mappings: Mutex<FxHashMap<usize, Mappings>, rank::Object>,
+    uses: Mutex<Uses, rank::Object>,
 }
 
 impl Shadow {
@@ -135,6 +135,7 @@ impl Shadow {
                 let mut slabs = self.slabs.lock();
                 slabs.retain(|_, slab| slab.strong_count() > 0);
                 slabs.insert(slab.range.start, Arc::downgrade(&slab));
+                drop(slabs);
                 take(slab).ok_or(CL_OUT_OF_RESOURCES)?
             }
         };

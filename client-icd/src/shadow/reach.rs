@@ -11,6 +11,7 @@ use telecl_proto::v1::{Await, Patch, Span};
 
 use super::gated::{Gated, WeakList};
 use super::{Allocation, Shadow, Slab, meet, span};
+use crate::lock::{Held, rank};
 use crate::session::{Completion, Session};
 
 /// The most spans that a command names in one slab.
@@ -173,6 +174,8 @@ impl Slab {
         let mut rest = twin.look(self.offsets(range));
         while !rest.is_empty() {
             self.session.wait_for_room()?;
+            // The twin has a lock of its own, under which the patch is posted.
+            let _twin = Held::<rank::Object>::enter();
             twin.next_patch(&mut rest, |offset, lines| {
                 self.session.tell(Body::Patch(Patch {
                     slab: Some(self.id),

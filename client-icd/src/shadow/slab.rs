@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
-use parking_lot::Mutex;
 use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin};
@@ -13,6 +12,7 @@ use telecl_proto::v1::{CreateSlab, Id, SlabKind, reply};
 
 use super::ranges::FreeRanges;
 use crate::host::{HostPtr, Pages};
+use crate::lock::Mutex;
 use crate::session::{LOST, Session};
 
 /// Each slab is as large as all of its class together, within these bounds. A request that would take

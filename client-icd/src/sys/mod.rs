@@ -3,6 +3,7 @@
 pub mod exit;
 pub mod fork;
 pub mod memory;
+pub mod poller;
 pub mod process;
 pub mod socket;
 pub mod stdio;

@@ -3,10 +3,11 @@
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
-use parking_lot::Mutex;
 use telecl_proto::placement::PAUSE_TIME;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{Id, Take, Wait};
+
+use crate::lock::Mutex;
 
 pub struct Lease {
     pub id: Id,

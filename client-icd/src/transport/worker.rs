@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use telecl_proto::limits::{STALL, useful_lanes};
 use telecl_proto::link::{self, Io, Kind, Link, Socket, share};
@@ -17,6 +16,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
 use crate::guest::ParentOnly;
+use crate::lock::Mutex;
 use crate::sys::socket;
 
 pub struct Worker {
@@ -128,23 +128,6 @@ impl Worker {
             arena: None,
             lanes: if asked.elapsed() > FAR { lanes.max(FAR_LANES) } else { lanes },
         })
-    }
-
-    /// One that is at the other end of `link`, and nowhere else.
-    #[cfg(feature = "fuzz")]
-    pub(crate) fn imagined(link: Link, arena: Arc<Arena>) -> (Self, Connection) {
-        let opened = Opened { session: Some(Id::default()), ..Opened::default() };
-        let worker = Self::new(&Url::Unix("".into()), Address::Unix("".into()), opened, None)
-            .expect("it has a session");
-        (
-            worker,
-            Connection {
-                _parent_only: ParentOnly::new(link.socket().clone()),
-                link,
-                arena: Some(arena),
-                lanes: 0,
-            },
-        )
     }
 
     /// Connects, and names the session unless the TLS handshake is going to.

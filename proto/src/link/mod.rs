@@ -2,7 +2,6 @@
 //! Over a network it is a gRPC call. Between processes of one machine it is a pair of rings in shared memory.
 
 mod call;
-mod echo;
 pub mod frame;
 mod handshake;
 pub mod lane;
@@ -10,11 +9,12 @@ mod ring;
 pub mod share;
 mod socket;
 pub mod spin;
+mod stall;
 mod wire;
 
-pub use echo::Echo;
 pub use handshake::{Io, Kind, accept, connect};
 pub use socket::{Socket, Stream};
+pub use stall::StallDetector;
 pub use wire::Link;
 
 pub use crate::sys::Waker;

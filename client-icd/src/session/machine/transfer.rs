@@ -1,12 +1,13 @@
-//! A command's claim on host memory, and the bytes that leave that memory or land in it.
+//! A command's claim on host memory, and the bytes that are taken from that memory or stored in it.
+//!
+//! Lanes copy these bytes side by side, without the lock that guards the state machine.
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, RwLock};
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Sieve;
@@ -15,27 +16,28 @@ use telecl_proto::raw::{RawBytes, Sink};
 use telecl_proto::v1::{Chunk, Id};
 
 use crate::host::{HostRegion, Tracking};
+use crate::lock::{Mutex, RwLock, rank};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Direction {
     Read,
     /// A write whose chunks leave at once.
     Write,
     /// A write that waits for the server to ask for its bytes.
-    Deferred,
+    DeferredWrite,
 }
 
 /// The host memory that a command still needs after its call has returned.
 pub struct Payload {
     pub direction: Direction,
     pub region: HostRegion,
-    /// With it, a read's bytes are recorded, and a write is sparse.
+    /// With it, a read records digests of its bytes, and a write is *sparse*: it sends only the changed pages.
     pub tracking: Option<Tracking>,
-    /// For a sparse write that has already looked for its suspects.
+    /// For a sparse write that has already listed the pages that may have changed.
     pub sieve: Option<Sieve>,
 }
 
-pub(super) struct Transfer {
+pub struct Transfer {
     id: Id,
     pub queue: Id,
     /// The OpenCL call that its bytes are charged to.
@@ -44,15 +46,13 @@ pub(super) struct Transfer {
     pub extent: Extent,
     pub addresses: Range<usize>,
     /// `None` once the command has ended, and the memory is the program's again.
-    region: RwLock<Option<HostRegion>>,
-    /// Whether the program may have freed the memory of this deferred write.
-    pub is_orphaned: AtomicBool,
+    region: RwLock<Option<HostRegion>, rank::HostMemory>,
     tracking: Option<Tracking>,
     sieve: OnceLock<Sieve>,
-    /// The chunks of a read that have landed, and that its `Done` has announced.
-    landed: AtomicU64,
-    announced: AtomicU64,
-    sending: Mutex<Sending>,
+    /// The chunks of a read that have been stored, and those that its `Done` says were sent.
+    chunks_stored: AtomicU64,
+    chunks_expected: AtomicU64,
+    sending: Mutex<Sending, rank::Upload>,
 }
 
 /// How far a write has come.
@@ -74,35 +74,32 @@ impl Transfer {
             direction,
             extent: region.extent(),
             addresses: region.addresses(),
-            region: Some(region).into(),
-            is_orphaned: false.into(),
+            region: RwLock::new(Some(region)),
             tracking,
             sieve: sieve.map_or_else(OnceLock::new, OnceLock::from),
-            landed: 0.into(),
-            announced: u64::MAX.into(),
+            chunks_stored: 0.into(),
+            chunks_expected: u64::MAX.into(),
             sending: Mutex::default(),
         })
     }
 
-    pub fn written_addresses(&self) -> Option<Range<usize>> {
-        (self.direction == Direction::Read).then(|| self.addresses.clone())
-    }
-
+    /// Whether its bytes come with its `Done`, so that it needs no lane.
     pub fn is_small_read(&self) -> bool {
         self.direction == Direction::Read && self.extent.bytes() <= INLINE_BYTES
     }
 
-    /// Notes how many chunks the server has sent in all.
-    pub fn announce(&self, chunks: u64) {
-        self.announced.store(chunks, SeqCst);
+    /// Notes how many chunks the server has sent in all, and returns whether they have all been stored.
+    pub(super) fn expect_chunks(&self, chunks: u64) -> bool {
+        self.chunks_expected.store(chunks, SeqCst);
+        self.has_all_chunks()
     }
 
-    pub fn has_landed(&self) -> bool {
-        self.landed.load(SeqCst) >= self.announced.load(SeqCst)
+    pub fn has_all_chunks(&self) -> bool {
+        self.chunks_stored.load(SeqCst) >= self.chunks_expected.load(SeqCst)
     }
 
     /// Puts bytes from the server in place, if they are a part of this read.
-    pub fn land(&self, offset: usize, runs: &[u64], mut data: RawBytes<'_>) -> io::Result<()> {
+    pub fn store(&self, offset: usize, runs: &[u64], mut data: RawBytes<'_>) -> io::Result<()> {
         let pieces = self.pieces_of(offset, runs, data.len()).filter(|_| self.direction == Direction::Read);
         let pieces =
             pieces.ok_or_else(|| io::Error::other("the server sent bytes that were not asked for"))?;
@@ -113,7 +110,7 @@ impl Transfer {
                 self.tracking.iter().for_each(|tracking| tracking.record(piece.origin[0], bytes));
             }
         }
-        self.landed.fetch_add(1, SeqCst);
+        self.chunks_stored.fetch_add(1, SeqCst);
         Ok(())
     }
 
@@ -139,7 +136,7 @@ impl Transfer {
             Some(sieve) => sieve.piece_from(offset),
             None => self.extent.piece_at(offset).map(|piece| offset..offset + piece.extent.bytes()),
         };
-        // Even a sparse write without a suspect has to say so.
+        // A sparse write in which no page can have changed still sends one chunk, to say so.
         let piece = from(sending.offset).unwrap_or_default();
         (sending.offset, sending.is_all_taken) = (piece.end, from(piece.end).is_none());
         sending.in_hand += 1;
@@ -182,12 +179,12 @@ impl Transfer {
     /// Has a write go on from a copy of its memory, if there is room for one.
     pub fn detach(&self) {
         let mut region = self.region.write();
-        if let Some(Ok(copy)) = region.as_ref().map(HostRegion::snapshot) {
-            *region = Some(copy);
-        }
+        let copy = region.as_ref().and_then(|region| region.snapshot().ok());
+        let original = copy.and_then(|copy| region.replace(copy));
+        drop((region, original));
     }
 
-    /// Waits for any lane that is copying, and keeps the others away.
+    /// Gives the memory back to the program: waits for any lane that is copying, and keeps the others away.
     pub fn revoke(&self) {
         let region = self.region.write().take();
         drop(region);

@@ -1,0 +1,77 @@
+//! The session's own thread. It reads while no thread of the program is waiting, runs the machine's timer, and
+//! connects again when the connection drops or stalls.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::connect::connect;
+use super::machine::{Stall, Transport};
+use super::shell::Shell;
+use crate::stats;
+use crate::transport::Connection;
+
+pub fn run(shell: &Shell) {
+    loop {
+        let state = shell.state.lock();
+        if !state.machine.is_open() {
+            return;
+        }
+        let (connection, timeout) = (state.attachment.connection.clone(), state.machine.timeout());
+        drop(state);
+        let Some(connection) = connection else {
+            reconnect(shell).unwrap_or_else(|reason| shell.lose(reason));
+            continue;
+        };
+        if shell.poller.wait(timeout) {
+            connection.link.note_woken();
+            shell.receive(&connection);
+        }
+        handle_timeout(shell, &connection);
+    }
+}
+
+fn handle_timeout(shell: &Shell, connection: &Arc<Connection>) {
+    let link = &connection.link;
+    if link.is_write_blocked() && link.flush().is_err() {
+        link.socket().shut_down();
+    }
+    match shell.update(|machine| machine.handle_timeout(Instant::now(), link.is_write_blocked())) {
+        Some(Stall::Silent) if is_still_silent(shell, connection) => {
+            shell.disconnect(connection);
+            shell.state.lock().attachment.shut_down_lanes();
+        }
+        Some(Stall::Unheard) => shell.disconnect(connection),
+        _ => {}
+    }
+}
+
+/// If it was this process that was stopped, the worker's messages are in the socket, or another thread is reading them.
+fn is_still_silent(shell: &Shell, connection: &Connection) -> bool {
+    let _no_reader = shell.receiving.lock();
+    !connection.link.socket().has_input() && shell.state.lock().machine.is_silent(Instant::now())
+}
+
+/// Both sides keep what they have sent until it is acknowledged, so resuming is only connecting again.
+fn reconnect(shell: &Shell) -> Result<(), String> {
+    let state = shell.state.lock();
+    let (worker, transport) = (state.attachment.worker.clone(), state.attachment.transport());
+    let absent = state.machine.silence(Instant::now());
+    drop(state);
+    // Shared memory closes only with its worker, so all that is left is to ask the front why.
+    let can_connect = transport == Transport::Network;
+    let connection = Arc::new(connect(&worker, absent, can_connect, || shell.is_open())?);
+    tracing::info!("resumed the session with {}", shell.name);
+    stats::add_to(stats::CONNECTING, |cost| cost.calls += 1);
+    shell.poller.add(connection.link.socket()).map_err(|error| error.to_string())?;
+    // Whatever another thread is still taking from the old connection comes first.
+    let no_reader = shell.receiving.lock();
+    let mut state = shell.state.lock();
+    if state.machine.is_open() {
+        state.machine.connect(transport, Instant::now());
+        state.attachment.connection = Some(connection);
+    }
+    shell.carry_out(state);
+    drop(no_reader);
+    shell.waiters.wake();
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Copying chunks between a lane and the program's memory. The machine says what to copy, and the copying itself is
+//! done without its lock, so that lanes work side by side.
+
+use std::io;
+
+use bytes::Bytes;
+use prost::Message;
+use telecl_proto::limits::CHUNK_BYTES;
+use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::mirror::runs;
+use telecl_proto::shared::{Arena, Flow};
+use telecl_proto::v1::Chunk;
+
+use super::machine::{Machine, NextChunk, Packed, Transfer};
+use crate::{stats, trace};
+
+/// What a lane needs of whoever owns the state machine.
+pub trait Owner {
+    type Pending;
+
+    fn with_machine<T>(&self, call: impl FnOnce(&mut Machine<Self::Pending>) -> T) -> T;
+
+    /// The memory that the worker shares. With it, a chunk's bytes go through a slot there, and only its header travels.
+    fn arena(&self) -> Option<&Arena>;
+
+    /// Says that a read has all of its chunks, so that the machine may have events.
+    fn note_read_stored(&self);
+}
+
+/// The client's end of a lane.
+pub struct Chunks<O>(pub O);
+
+impl<O: Owner> Chunks<O> {
+    /// The next chunk of any write that has something to send.
+    fn pack_next(&self) -> Option<Packed> {
+        loop {
+            let (write, piece, slot) = match self.0.with_machine(|machine| machine.uploads.next_chunk())? {
+                NextChunk::Again(packed) => return Some(packed),
+                NextChunk::New { write, piece, slot } => (write, piece, slot),
+            };
+            let Some((mut header, mut parts)) = write.pack(piece) else {
+                self.0.with_machine(|machine| machine.uploads.note_unchanged(slot, &write));
+                continue;
+            };
+            let bytes = runs::bytes(&parts);
+            stats::add_to(write.call, |cost| cost.sent += bytes + header.encoded_len());
+            if let Some(arena) = self.0.arena() {
+                write.gather(&parts, &mut arena.slot(Flow::ToServer, slot));
+                (header.in_slot, parts) = (Some(bytes as u32), Vec::new());
+            }
+            let mut packed = Packed { write, header, parts };
+            self.0.with_machine(|machine| machine.uploads.note_packed(slot, &mut packed));
+            return Some(packed);
+        }
+    }
+
+    fn store(&self, chunk: &Chunk, read: &Transfer) -> io::Result<()> {
+        let data = match self.0.arena().zip(chunk.in_slot.filter(|_| chunk.data.is_empty())) {
+            Some((arena, len)) => arena
+                .slot(Flow::ToClient, chunk.slot as usize)
+                .as_bytes()
+                .slice(0..CHUNK_BYTES.min(len as usize)),
+            None => chunk.data[..].into(),
+        };
+        let _span = trace::wire("chunk in", data.len());
+        stats::add_to(read.call, |cost| cost.received += chunk.encoded_len() + data.len() - chunk.data.len());
+        read.store(chunk.offset as usize, &chunk.runs, data)
+    }
+}
+
+fn encode(Packed { write, header, parts }: &Packed, encoder: &mut Encoder) -> Bytes {
+    encoder.chunk(header, runs::bytes(parts), |out| write.gather(parts, out))
+}
+
+impl<O: Owner> Endpoint for Chunks<O> {
+    fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
+        if let Some(landed) = self.0.with_machine(|machine| machine.downloads.take_confirmations()) {
+            return Some(encoder.chunk(&Chunk { landed, ..Chunk::default() }, 0, |_| ()));
+        }
+        let started = trace::now();
+        let packed = self.pack_next()?;
+        let bytes = runs::bytes(&packed.parts) + packed.header.in_slot.unwrap_or(0) as usize;
+        let _span = trace::wire("chunk out", bytes).since(started);
+        Some(encode(&packed, encoder))
+    }
+
+    fn chunk_again(&self, slot: usize, generation: u64, encoder: &mut Encoder) -> Option<Bytes> {
+        let packed = self.0.with_machine(|machine| machine.uploads.sent(slot, generation))?;
+        Some(encode(&packed, encoder))
+    }
+
+    fn received(&self) -> Vec<u64> {
+        self.0.with_machine(|machine| machine.downloads.stored())
+    }
+
+    fn deliver(&self, chunk: Chunk) -> io::Result<()> {
+        let is_heartbeat = chunk.transfer.is_none();
+        if is_heartbeat || !self.0.with_machine(|machine| machine.downloads.arrive(&chunk))? {
+            return Ok(());
+        }
+        // A read that has failed may still have chunks on their way.
+        if let Some(read) = self.0.with_machine(|machine| machine.commands.transfer(chunk.transfer).cloned())
+        {
+            self.store(&chunk, &read)?;
+            if read.has_all_chunks() {
+                self.0.note_read_stored();
+            }
+        }
+        self.0.with_machine(|machine| machine.downloads.note_stored(&chunk));
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! A session's beginning and end. It lasts for as long as the program has a context or a sub-device in it.
+
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+use telecl_proto::link::Link;
+use telecl_proto::v1::Id;
+
+use super::attachment::Attachment;
+use super::connect::connect;
+use super::interface::Session;
+use super::machine::Machine;
+use super::shell::{CLOSING_TIME, Shell};
+use super::{background, callbacks};
+use crate::guest::{self, Presence};
+use crate::lock::Mutex;
+use crate::transport::Worker;
+
+/// The longest that a program's last release waits for its commands. A kernel may never end.
+const FINISHING_TIME: Duration = Duration::from_secs(10);
+
+static SESSIONS: Mutex<Vec<Weak<Shell>>> = Mutex::new(Vec::new());
+
+/// Keeps a session open. Dropping it ends the session, and with that its threads and descriptors.
+pub struct SessionGuard {
+    session: Arc<Session>,
+    /// Lists of devices for which the driver has already made a context in this session.
+    pub proven_contexts: Mutex<FxHashSet<Vec<Id>>>,
+}
+
+impl SessionGuard {
+    /// `name` is the server's, for messages.
+    pub fn open(name: String, worker: Worker, is_synchronous: bool) -> Result<Arc<Self>, String> {
+        let (presence, worker) = (Presence::begin(), Arc::new(worker));
+        let failed = |error: std::io::Error| format!("{name}: cannot start a session: {error}");
+        let connection = connect(&worker, Duration::ZERO, true, || true);
+        let connection = connection.map_err(|reason| format!("{name}: {reason}"))?;
+        let shell =
+            Shell::new(name.clone(), Attachment::new(worker, connection), presence).map_err(failed)?;
+        let session = Arc::new(Session { shell: shell.clone(), is_synchronous });
+        let (guard, driven) = (Arc::new(Self { session, proven_contexts: Mutex::default() }), shell.clone());
+        shell.spawn("session", move || background::run(&driven)).map_err(failed)?;
+        let mut sessions = SESSIONS.lock();
+        sessions.retain(|session| session.strong_count() > 0);
+        sessions.push(Arc::downgrade(&shell));
+        tracing::debug!("opened a session with {name}");
+        Ok(guard)
+    }
+}
+
+impl Deref for SessionGuard {
+    type Target = Arc<Session>;
+
+    fn deref(&self) -> &Arc<Session> {
+        &self.session
+    }
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        let shell = self.session.shell.clone();
+        if !callbacks::is_deferring() {
+            return close(&shell);
+        }
+        // This thread is one that `close` waits for, and the callbacks' thread may be kept by the program.
+        if let Err(error) = guest::spawn("close", move || close(&shell)) {
+            self.session.shell.lose(format_args!("cannot start a thread to end it: {error}"));
+        }
+    }
+}
+
+/// Says goodbye to the worker, and waits for the session's threads.
+fn close(shell: &Shell) {
+    if shell.is_open() {
+        let worker = shell.state.lock().attachment.worker.clone();
+        worker.keep_place();
+    }
+    if shell.update(Machine::close) {
+        let is_sent = |link: &Link| !link.is_write_blocked() || link.flush().is_err();
+        poll_until(CLOSING_TIME, || shell.connection().is_none_or(|connection| is_sent(&connection.link)));
+        shell.tear_down();
+        tracing::debug!("closed the session with {}", shell.name);
+    }
+    shell.poller.wake();
+    shell.state.lock().attachment.shut_down_lanes();
+    let threads = std::mem::take(&mut shell.state.lock().threads);
+    for thread in threads {
+        thread.thread().unpark();
+        // A panic there has been reported already.
+        let _ = thread.join();
+    }
+}
+
+fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() && started.elapsed() < patience {
+        std::thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_micros(50), Duration::from_millis(5)),
+        );
+    }
+}
+
+/// For a program that has released everything, and so may close every descriptor or fork next: waits for the
+/// unfinished commands and callbacks that keep its sessions open, unless the program `has_resumed`.
+pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
+    let is_over = || !guest::has_sessions() || has_resumed();
+    let has_work = || {
+        let shells: Vec<_> = SESSIONS.lock().iter().filter_map(Weak::upgrade).collect();
+        shells
+            .iter()
+            .any(|shell| shell.update(|machine| machine.is_open() && machine.commands.has_any_ungated()))
+    };
+    poll_until(FINISHING_TIME, || is_over() || !has_work());
+    poll_until(CLOSING_TIME, is_over);
+}
+
+/// For a program that is exiting. No event fails: the program is past hearing of it.
+pub fn end_all() {
+    // Another thread may be stopped inside the library, and exit must not wait for it.
+    let patience = Duration::from_millis(50);
+    let sessions = SESSIONS.try_lock_for(patience).map(|sessions| sessions.clone()).unwrap_or_default();
+    for shell in sessions.iter().filter_map(Weak::upgrade) {
+        let Some(mut state) = shell.state.try_lock_for(patience) else { continue };
+        if state.machine.close() {
+            state.machine.abandon();
+        }
+        shell.carry_out(state);
+    }
+}

@@ -1,0 +1,134 @@
+//! The commands and user events that have not finished, and the host memory that they use.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use telecl_proto::v1::Id;
+
+use super::transfer::{Direction, Transfer};
+
+/// A command whose `Done` has not come, or a user event that has not been set.
+pub struct Tracked<T> {
+    /// What the machine's owner keeps for it. The machine only hands it back.
+    pub data: T,
+    pub transfer: Option<Arc<Transfer>>,
+    /// The [user epoch](Commands::user_epoch) in which it depended on a user event, if it did.
+    pub gate: Option<u64>,
+}
+
+/// A write that waits for the worker to ask for its bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DeferredWrite {
+    FromProgram,
+    /// The program has released the object, and may free the memory. It is copied when the worker asks.
+    Orphaned,
+}
+
+pub struct Commands<T> {
+    by_event: FxHashMap<Id, Tracked<T>>,
+    pub(super) deferred_writes: FxHashMap<Id, DeferredWrite>,
+    /// The end address of each unfinished read, by its start address and its event.
+    reads: BTreeMap<(usize, u64, u64), usize>,
+    longest_read: usize,
+    unset_user_events: usize,
+    user_epoch: u64,
+}
+
+impl<T> Default for Commands<T> {
+    fn default() -> Self {
+        Self {
+            by_event: FxHashMap::default(),
+            deferred_writes: FxHashMap::default(),
+            reads: BTreeMap::new(),
+            longest_read: 0,
+            unset_user_events: 0,
+            user_epoch: 0,
+        }
+    }
+}
+
+impl<T> Commands<T> {
+    pub fn data(&mut self, event: Id) -> Option<&mut T> {
+        self.by_event.get_mut(&event).map(|tracked| &mut tracked.data)
+    }
+
+    pub fn transfer(&self, event: Option<Id>) -> Option<&Arc<Transfer>> {
+        self.by_event.get(&event?)?.transfer.as_ref()
+    }
+
+    pub(super) fn insert(&mut self, event: Id, tracked: Tracked<T>) {
+        match tracked.transfer.as_deref() {
+            Some(Transfer { direction: Direction::Read, addresses, .. }) => {
+                self.longest_read = self.longest_read.max(addresses.len());
+                self.reads.insert((addresses.start, event.high, event.low), addresses.end);
+            }
+            Some(Transfer { direction: Direction::DeferredWrite, .. }) => {
+                self.deferred_writes.insert(event, DeferredWrite::FromProgram);
+            }
+            _ => {}
+        }
+        self.by_event.insert(event, tracked);
+    }
+
+    pub fn remove(&mut self, event: Id) -> Option<Tracked<T>> {
+        let tracked = self.by_event.remove(&event)?;
+        if let Some(transfer) = &tracked.transfer {
+            self.deferred_writes.remove(&event);
+            self.reads.remove(&(transfer.addresses.start, event.high, event.low));
+            if self.reads.is_empty() {
+                self.longest_read = 0;
+            }
+        }
+        Some(tracked)
+    }
+
+    pub(super) fn events(&self) -> Vec<Id> {
+        self.by_event.keys().copied().collect()
+    }
+
+    /// Whether an unfinished read may still store bytes at any of these addresses.
+    pub(super) fn is_being_read_into(&self, addresses: Range<usize>) -> bool {
+        let from = (addresses.start.saturating_sub(self.longest_read), 0, 0);
+        self.reads.range(from..(addresses.end, 0, 0)).any(|(_, &end)| end > addresses.start)
+    }
+
+    /// Notes that the program may be about to free the memory that a write takes its bytes from. Returns the write if
+    /// it must be [detached](Transfer::detach) from that memory now.
+    pub fn orphan_write(&mut self, event: Id) -> Option<Arc<Transfer>> {
+        let Tracked { transfer, gate, .. } = self.by_event.get(&event)?;
+        let write = transfer.clone()?;
+        // Until the worker asks, the program or an earlier read may still be putting the write's bytes there.
+        let is_too_soon = *gate == Some(self.user_epoch) || self.is_being_read_into(write.addresses.clone());
+        match self.deferred_writes.get_mut(&event) {
+            Some(deferred) if is_too_soon => {
+                *deferred = DeferredWrite::Orphaned;
+                None
+            }
+            _ => Some(write),
+        }
+    }
+
+    /// A number that goes up whenever the last unset user event is set. A command that depended on a user event in an
+    /// earlier epoch can no longer be waiting for the program.
+    pub fn user_epoch(&self) -> u64 {
+        self.user_epoch
+    }
+
+    /// Counts a new user event, and returns its epoch.
+    pub fn add_user_event(&mut self) -> u64 {
+        self.unset_user_events += 1;
+        self.user_epoch
+    }
+
+    pub fn note_user_event_set(&mut self) {
+        self.unset_user_events -= 1;
+        self.user_epoch += u64::from(self.unset_user_events == 0);
+    }
+
+    /// Whether any command is unfinished that does not wait for a user event.
+    pub fn has_any_ungated(&self) -> bool {
+        self.by_event.values().any(|tracked| tracked.gate != Some(self.user_epoch))
+    }
+}

@@ -1,0 +1,454 @@
+//! The client's side of a session as a state machine, with no sockets, threads or clock.
+//!
+//! Its owner gives it commands, the worker's messages and the time. After each call the owner asks what there is to
+//! do: frames to send (`poll_transmit`), events to handle (`poll_event`), and lanes or a timer to wake.
+//!
+//! The command stream brings the worker's notices in one order, but a large read's bytes come in chunks on the lanes,
+//! at any time. So a read's `Done` says how many chunks were sent, and the machine holds it back, with all progress
+//! behind it, until they are all in the program's memory. A lane that drops only delays that: the lane connects
+//! again, and the worker repeats what was lost.
+
+mod commands;
+mod downloads;
+mod event;
+mod outbox;
+pub mod reconnect;
+mod transfer;
+mod uploads;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use opencl_sys::{CL_COMPLETE, CL_OUT_OF_RESOURCES};
+use rustc_hash::FxHashMap;
+use telecl_proto::batch::Batch;
+use telecl_proto::limits::{HEARTBEAT, INLINE_BYTES, STALL};
+use telecl_proto::link::StallDetector;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, Done, Fetch, Goodbye, Id, Notice, Reply, notice};
+use telecl_proto::{ClResult, ensure};
+
+use crate::host::HostRegion;
+use crate::stats;
+pub use commands::Tracked;
+use commands::{Commands, DeferredWrite};
+use downloads::Downloads;
+pub use event::Event;
+use outbox::Outbox;
+pub use transfer::{Direction, Payload, Transfer};
+use uploads::Uploads;
+pub use uploads::{NextChunk, Packed};
+
+/// What every call and every unfinished event of a lost session gives.
+pub const LOST: i32 = CL_OUT_OF_RESOURCES;
+
+/// The most output of kernels that may wait for stdout.
+const OUTPUT_BACKLOG_BYTES: u64 = 1 << 30;
+
+/// Why a session cannot go on.
+pub type Fatal = Box<dyn std::error::Error>;
+
+/// The number under which a command's reply will come.
+#[must_use]
+pub struct RequestId(u64);
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Transport {
+    Network,
+    /// It cannot stall, and the front ends a worker that hangs, so it needs no heartbeats.
+    SharedMemory,
+}
+
+/// How a connection over a network has stalled.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Stall {
+    /// Nothing comes from the worker.
+    Silent,
+    /// The worker says that nothing comes from the client.
+    Unheard,
+}
+
+enum Phase {
+    Open,
+    /// The session has been closed or lost, and takes no more commands.
+    Stopped,
+    /// These commands are still to be failed.
+    Failing(Vec<Id>),
+    /// No lane can touch the program's memory any longer. Only now may a call that was waiting return.
+    Over,
+}
+
+/// A notice that the program must see in the order in which it came.
+enum Progress {
+    Running(Option<Id>),
+    Done(Done),
+    /// A deferred transfer is due: the worker asks for a write's bytes, or offers a read's.
+    Pull(Option<Id>),
+}
+
+/// `T` is what the owner keeps for each unfinished command.
+pub struct Machine<T> {
+    pub commands: Commands<T>,
+    pub uploads: Uploads,
+    pub downloads: Downloads,
+    outbox: Outbox,
+    phase: Phase,
+    /// `None` while the command stream is being connected again.
+    transport: Option<Transport>,
+    stall: StallDetector,
+    patience: Duration,
+    last_heartbeat: Instant,
+    /// Events that wait for nothing.
+    events: VecDeque<Event<T>>,
+    /// Each notice waits until the given number of bytes of output have been written.
+    progress: VecDeque<(Progress, u64)>,
+    output_received: u64,
+    output_written: u64,
+    requests_made: u64,
+    replies: FxHashMap<u64, Option<Reply>>,
+    /// By queue, the first failure that the program has not been told of.
+    late_failures: FxHashMap<Option<Id>, i32>,
+    /// How many bytes of buffers may be made without asking, under a memory quota, and how many have been.
+    allowance: u64,
+    allowance_used: u64,
+}
+
+impl<T> Machine<T> {
+    /// `resume_for` and `allowance` are what the server granted. Call `connect` next.
+    pub fn new(resume_for: Duration, allowance: Option<u64>, now: Instant) -> Self {
+        Self {
+            commands: Commands::default(),
+            uploads: Uploads::default(),
+            downloads: Downloads::default(),
+            outbox: Outbox::default(),
+            phase: Phase::Open,
+            transport: None,
+            stall: StallDetector::new(now),
+            patience: (resume_for / 3).clamp(Duration::from_millis(1500), STALL),
+            last_heartbeat: now,
+            events: VecDeque::new(),
+            progress: VecDeque::new(),
+            output_received: 0,
+            output_written: 0,
+            requests_made: 0,
+            replies: FxHashMap::default(),
+            late_failures: FxHashMap::default(),
+            allowance: allowance.unwrap_or(u64::MAX),
+            allowance_used: 0,
+        }
+    }
+
+    // ---- What the program asks for
+
+    /// Adds a command to the batch. It gets no reply.
+    pub fn post(&mut self, body: Body) -> ClResult {
+        self.push(0, body)
+    }
+
+    /// Adds a command to the batch. Its reply is to be collected with `take_reply`.
+    pub fn request(&mut self, body: Body) -> ClResult<RequestId> {
+        self.requests_made += 1;
+        self.push(self.requests_made, body)?;
+        self.replies.insert(self.requests_made, None);
+        Ok(RequestId(self.requests_made))
+    }
+
+    fn push(&mut self, call: u64, body: Body) -> ClResult {
+        ensure(self.is_open(), LOST)?;
+        let bytes = self.outbox.push(&Command { call, body: Some(body) });
+        stats::add(|cost| cost.sent += bytes);
+        Ok(())
+    }
+
+    pub fn has_reply(&self, request: &RequestId) -> bool {
+        self.replies.get(&request.0).is_some_and(Option::is_some)
+    }
+
+    pub fn take_reply(&mut self, request: RequestId) -> Option<Reply> {
+        self.replies.remove(&request.0).flatten()
+    }
+
+    /// Keeps a command until it has finished, and starts sending a write's chunks. A session that has stopped
+    /// gives the command back.
+    pub fn track(&mut self, event: Id, command: Tracked<T>) -> Option<Tracked<T>> {
+        if !self.is_open() {
+            return Some(command);
+        }
+        if let Some(write) = command.transfer.as_ref().filter(|it| it.direction == Direction::Write) {
+            self.uploads.add(write.clone());
+        }
+        self.commands.insert(event, command);
+        None
+    }
+
+    /// How a write from this memory travels. A *deferred* one leaves only when the worker asks for it, which is when
+    /// all that it waits for has finished. `is_gated` says that it may wait for a user event, until which the program
+    /// may still change the memory.
+    pub fn write_direction(&self, from: &HostRegion, is_gated: bool) -> Direction {
+        // Chunks sent ahead of a deferred write that they wait for could take all the slots that it needs.
+        let could_starve = from.extent().bytes() > INLINE_BYTES
+            && (!self.commands.deferred_writes.is_empty() || self.uploads.is_crowded());
+        let is_deferred = is_gated || could_starve || self.commands.is_being_read_into(from.addresses());
+        if is_deferred { Direction::DeferredWrite } else { Direction::Write }
+    }
+
+    /// Whether a read's chunks could be stored before those of an earlier read into the same memory. A small read's
+    /// bytes cannot: they come in order, with its `Done`.
+    pub fn must_defer_read(&self, to: &HostRegion) -> bool {
+        to.extent().bytes() > INLINE_BYTES && self.commands.is_being_read_into(to.addresses())
+    }
+
+    /// Takes these bytes from the allowance, if a buffer of that size may be made without asking the server.
+    pub fn take_allowance(&mut self, bytes: u64) -> bool {
+        let used = self.allowance_used.checked_add(bytes).filter(|&used| used <= self.allowance);
+        used.map(|used| self.allowance_used = used).is_some()
+    }
+
+    /// Reports, once, a command of this queue that failed after its call had returned.
+    pub fn take_late_failure(&mut self, queue: Id) -> ClResult {
+        let failure = self.late_failures.remove(&Some(queue)).or_else(|| self.late_failures.remove(&None));
+        failure.or((!self.is_open()).then_some(LOST)).map_or(Ok(()), Err)
+    }
+
+    /// Whether the program may add a command, or must first wait for the worker to catch up.
+    pub fn has_room(&self) -> bool {
+        self.outbox.has_room()
+    }
+
+    pub fn flush(&mut self) {
+        self.outbox.flush();
+    }
+
+    // ---- The connection and the timer
+
+    /// Begins a connection of the command stream, the first or a later one.
+    pub fn connect(&mut self, transport: Transport, now: Instant) {
+        (self.transport, self.stall) = (Some(transport), StallDetector::new(now));
+        self.outbox.connect(transport == Transport::Network);
+    }
+
+    /// Commands are still taken while there is no connection. They leave on the next one.
+    pub fn disconnect(&mut self) {
+        self.transport = None;
+        self.outbox.disconnect();
+    }
+
+    /// The next frame for the command stream.
+    pub fn poll_transmit(&mut self) -> Option<Bytes> {
+        self.outbox.poll_transmit()
+    }
+
+    /// Notes that frames wait for room in the socket, so that the timer keeps ticking.
+    pub fn note_write_blocked(&mut self) {
+        self.outbox.start_ticking();
+    }
+
+    /// The longest that the owner may wait before it calls `handle_timeout`.
+    pub fn timeout(&self) -> Duration {
+        self.outbox.timeout()
+    }
+
+    /// Whether `timeout` has become shorter since this was last asked.
+    pub fn take_timer_change(&mut self) -> bool {
+        self.outbox.take_timer_change()
+    }
+
+    /// Sends an open batch or a heartbeat, if one is due. After a stall, the owner replaces the connection.
+    pub fn handle_timeout(&mut self, now: Instant, is_write_blocked: bool) -> Option<Stall> {
+        self.outbox.tick(now, is_write_blocked);
+        if self.transport != Some(Transport::Network) || now - self.last_heartbeat < HEARTBEAT / 2 {
+            return None;
+        }
+        self.last_heartbeat = now;
+        self.outbox.beat(is_write_blocked);
+        let is_unheard = self.stall.is_unheard(self.patience, now);
+        self.is_silent(now).then_some(Stall::Silent).or(is_unheard.then_some(Stall::Unheard))
+    }
+
+    /// Notes that bytes have arrived, whether or not they complete a message.
+    pub fn note_heard(&mut self, now: Instant) {
+        self.stall.note_heard(now);
+    }
+
+    pub fn silence(&self, now: Instant) -> Duration {
+        self.stall.silence(now)
+    }
+
+    pub fn is_silent(&self, now: Instant) -> bool {
+        self.silence(now) > self.patience
+    }
+
+    /// How long a silence means that a connection has stalled.
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    // ---- What the worker sends
+
+    /// Takes a batch that was `bytes` long.
+    pub fn receive(&mut self, batch: Batch<Notice>, bytes: usize) -> Result<(), Fatal> {
+        let is_heartbeat = batch.sequence == 0 && batch.part.is_none();
+        if is_heartbeat {
+            self.stall.note_peer_silence(batch.silent_millis);
+        }
+        let notices = self.outbox.receive(batch, bytes)?;
+        // A notice that this client does not know is one that it can do without.
+        notices.into_iter().filter_map(|notice| notice.body).try_for_each(|body| self.take_notice(body))
+    }
+
+    fn take_notice(&mut self, notice: notice::Body) -> Result<(), Fatal> {
+        use notice::Body;
+        let output = self.output_received;
+        match notice {
+            Body::Running(running) => self.progress.push_back((Progress::Running(running.event), output)),
+            Body::Done(done) => self.progress.push_back((Progress::Done(done), output)),
+            Body::Pull(pull) => self.progress.push_back((Progress::Pull(pull.event), output)),
+            Body::Reply(reply) => {
+                let awaited = self.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
+                *awaited = Some(reply);
+            }
+            Body::Allowance(bytes) => self.allowance = bytes,
+            Body::Freed(freed) => self.uploads.free(&freed.slots),
+            Body::Failure(failure) => {
+                self.late_failures.entry(failure.queue).or_insert(failure.code.min(-1));
+                self.events.push_back(Event::LateFailure(failure.code));
+            }
+            Body::Patch(patch) => self.events.push_back(Event::Patch(patch)),
+            Body::Output(text) => {
+                self.output_received += text.len() as u64;
+                if self.output_received - self.output_written > OUTPUT_BACKLOG_BYTES {
+                    return Err("its kernels have printed over a GiB that stdout has not taken".into());
+                }
+                self.events.push_back(Event::Output(text));
+            }
+            Body::ContextMessage(message) => self.events.push_back(Event::ContextMessage(message)),
+            Body::Refusal(cause) => self.events.push_back(Event::Refusal(cause)),
+            Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
+        }
+        Ok(())
+    }
+
+    pub fn note_output_written(&mut self, bytes: usize) {
+        self.output_written += bytes as u64;
+    }
+
+    /// The next thing to do. Poll after `receive`, `note_output_written` and `fail_all`, and after a read's last chunk.
+    pub fn poll_event(&mut self) -> Result<Option<Event<T>>, Fatal> {
+        if let Some(event) = self.events.pop_front() {
+            return Ok(Some(event));
+        }
+        match &mut self.phase {
+            Phase::Open => self.poll_progress(),
+            Phase::Failing(events) => {
+                let next = std::iter::from_fn(|| events.pop()).find_map(|event| self.commands.remove(event));
+                if next.is_none() {
+                    self.phase = Phase::Over;
+                }
+                Ok(next.map(|command| Event::Finished { command, status: LOST, times: Vec::new() }))
+            }
+            Phase::Stopped | Phase::Over => Ok(None),
+        }
+    }
+
+    fn poll_progress(&mut self) -> Result<Option<Event<T>>, Fatal> {
+        while self.is_progress_due()
+            && let Some((progress, output)) = self.progress.pop_front()
+        {
+            let event = match progress {
+                Progress::Running(event) => event.map(Event::Running),
+                Progress::Done(done) => self.finish(done)?,
+                Progress::Pull(event) => self.answer_pull(event).map(|orphan| {
+                    self.progress.push_front((Progress::Pull(event), output));
+                    Event::Detach(orphan)
+                }),
+            };
+            if event.is_some() {
+                return Ok(event);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the oldest notice waits neither for output that came before it nor for a read's chunks.
+    fn is_progress_due(&self) -> bool {
+        match self.progress.front() {
+            Some((_, output)) if *output > self.output_written => false,
+            Some((Progress::Done(done), _)) if done.status == CL_COMPLETE => {
+                self.commands.transfer(done.event).is_none_or(|transfer| transfer.expect_chunks(done.chunks))
+            }
+            oldest => oldest.is_some(),
+        }
+    }
+
+    fn finish(
+        &mut self,
+        Done { event, status, times, runs, data, .. }: Done,
+    ) -> Result<Option<Event<T>>, Fatal> {
+        if let Some(read) =
+            self.commands.transfer(event).filter(|it| status == CL_COMPLETE && it.is_small_read())
+        {
+            stats::add_to(read.call, |cost| cost.received += data.len());
+            read.store(0, &runs, data[..].into())?;
+        }
+        let command = event.and_then(|event| self.commands.remove(event));
+        Ok(command.map(|command| Event::Finished { command, status, times }))
+    }
+
+    /// Starts a deferred transfer. Returns a write that must be detached first.
+    fn answer_pull(&mut self, event: Option<Id>) -> Option<Arc<Transfer>> {
+        let (transfer, id) = self.commands.transfer(event).cloned().zip(event)?;
+        match self.commands.deferred_writes.remove(&id) {
+            Some(DeferredWrite::Orphaned) => {
+                self.commands.deferred_writes.insert(id, DeferredWrite::FromProgram);
+                return Some(transfer);
+            }
+            Some(DeferredWrite::FromProgram) => self.uploads.add(transfer),
+            None if self.post(Body::Fetch(Fetch { event })).is_ok() => self.flush(),
+            None => {}
+        }
+        stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
+        None
+    }
+
+    // ---- The end
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open)
+    }
+
+    /// Whether a call that is still waiting must give up.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Over)
+    }
+
+    /// Takes no more commands. Returns `false` if it had stopped already. `fail_all` or `abandon` follows.
+    pub fn stop(&mut self) -> bool {
+        let was_open = self.is_open();
+        if was_open {
+            self.phase = Phase::Stopped;
+        }
+        was_open
+    }
+
+    /// As `stop`, and tells the worker that nothing need be kept.
+    pub fn close(&mut self) -> bool {
+        let was_open = self.stop();
+        if was_open {
+            self.outbox.push(&Command { call: 0, body: Some(Body::Goodbye(Goodbye {})) });
+            self.flush();
+        }
+        was_open
+    }
+
+    /// Has every unfinished command fail with [`LOST`].
+    pub fn fail_all(&mut self) {
+        self.phase = Phase::Failing(self.commands.events());
+    }
+
+    /// Lets waiting calls return without failing any command, for a program that is exiting.
+    pub fn abandon(&mut self) {
+        self.phase = Phase::Over;
+    }
+}

@@ -1,0 +1,47 @@
+//! What the library keeps for an unfinished command, and does when that finishes.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use opencl_sys::CL_COMPLETE;
+
+use super::callbacks::Callback;
+use super::machine::Tracked;
+use crate::trace;
+
+/// Where the program reads a command's status.
+pub trait Status: Send + Sync {
+    /// Moves the status on. It never moves back, and never changes once the command has finished.
+    fn advance(&self, status: i32, times: Vec<u64>);
+}
+
+/// What must happen when a command finishes.
+#[derive(Default)]
+pub struct OnFinish {
+    /// Objects that must outlive the command.
+    pub kept: Vec<Box<dyn Any + Send>>,
+    /// The library's own work, done just before the program can see that the command has completed.
+    pub on_success: Option<Callback>,
+    pub traced: Option<trace::Command>,
+}
+
+pub struct Pending {
+    pub(super) status: Arc<dyn Status>,
+    pub(super) on_finish: OnFinish,
+}
+
+/// Lets go of the program's memory first: it may be freed as soon as the status is seen.
+pub fn finish(command: Tracked<Pending>, status: i32, times: Vec<u64>) {
+    if let Some(transfer) = command.transfer {
+        transfer.revoke();
+    }
+    let OnFinish { kept, on_success, traced } = command.data.on_finish;
+    drop(kept);
+    if let Some(traced) = traced {
+        traced.end(&times);
+    }
+    if let Some(work) = on_success.filter(|_| status == CL_COMPLETE) {
+        work();
+    }
+    command.data.status.advance(status.min(CL_COMPLETE), times);
+}

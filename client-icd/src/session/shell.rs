@@ -1,0 +1,302 @@
+//! The I/O around the state machine: it writes the machine's frames, reads the worker's, and handles the events.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use opencl_sys::CL_RUNNING;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use telecl_proto::batch::Batch;
+use telecl_proto::link::{Waker, spin};
+use telecl_proto::mirror::Twin;
+use telecl_proto::v1::{ContextMessage, Id, Patch};
+
+use super::attachment::Attachment;
+use super::callbacks;
+use super::machine::{Event, Fatal, Machine};
+use super::pending::{self, Pending};
+use super::waiters::Waiters;
+use crate::guest::{self, Presence};
+use crate::lock::{self, Mutex, MutexGuard, rank};
+use crate::sys::poller::Poller;
+use crate::transport::Connection;
+use crate::{stats, trace};
+
+/// A waiting thread polls for this long before it sleeps. A short command is answered sooner than a sleeper wakes.
+const SPIN: Duration = Duration::from_micros(200);
+
+/// The longest that a session's end waits for the network, for stdout or for the program's callbacks.
+pub const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// Takes a context's messages.
+pub type Listener = Arc<dyn Fn(ContextMessage) + Send + Sync>;
+
+/// No object of the program's may be dropped under this lock, since its destructor posts a release.
+pub struct State {
+    pub machine: Machine<Pending>,
+    pub attachment: Attachment,
+    /// By context.
+    pub listeners: FxHashMap<Id, Listener>,
+    /// Where the worker's patches go, by slab.
+    pub twins: FxHashMap<Id, Weak<Twin>>,
+    /// The threads that closing the session waits for.
+    pub threads: Vec<JoinHandle<()>>,
+}
+
+pub struct Shell {
+    this: Weak<Self>,
+    /// The server, for messages.
+    pub name: String,
+    pub state: Mutex<State, rank::Session>,
+    /// Held while reading the connection and handling events, which keeps both in order. It holds a spare buffer.
+    pub receiving: Mutex<Vec<Bytes>, rank::Receive>,
+    /// Where the background thread sleeps.
+    pub poller: Poller,
+    pub waiters: Waiters,
+    _presence: Presence,
+}
+
+impl Shell {
+    pub fn new(name: String, attachment: Attachment, presence: Presence) -> io::Result<Arc<Self>> {
+        let (poller, waiters, now) = (Poller::new()?, Waiters::new()?, Instant::now());
+        attachment.connection.iter().try_for_each(|connection| poller.add(connection.link.socket()))?;
+        let mut machine = Machine::new(attachment.worker.resume_for, attachment.worker.allowance, now);
+        machine.connect(attachment.transport(), now);
+        let (listeners, twins, threads) = Default::default();
+        let state = State { machine, attachment, listeners, twins, threads }.into();
+        let shell = Arc::new_cyclic(|this| {
+            let (this, receiving) = (this.clone(), Mutex::default());
+            Self { this, name, state, receiving, poller, waiters, _presence: presence }
+        });
+        shell.carry_out(shell.state.lock());
+        Ok(shell)
+    }
+
+    /// Calls the machine, and then sends and wakes what it asks for.
+    pub fn update<T>(&self, call: impl FnOnce(&mut Machine<Pending>) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = call(&mut state.machine);
+        self.carry_out(state);
+        result
+    }
+
+    /// Frames are written under the lock, so that none overtakes another. Writing never blocks.
+    pub fn carry_out(&self, mut state: MutexGuard<'_, State, rank::Session>) {
+        let State { machine, attachment, .. } = &mut *state;
+        while let Some((frame, connection)) = machine.poll_transmit().zip(attachment.connection.as_ref()) {
+            let _span = trace::wire("batch out", frame.len());
+            connection.send(frame);
+            if connection.link.is_write_blocked() {
+                machine.note_write_blocked();
+            }
+        }
+        let (has_timer_changed, lanes) = (machine.take_timer_change(), machine.uploads.take_lanes_to_wake());
+        let lane_wakers = (lanes > 0).then(|| attachment.lane_wakers.clone());
+        drop(state);
+        if has_timer_changed {
+            self.poller.wake();
+        }
+        if let Some(wakers) = lane_wakers {
+            wakers.wake(lanes);
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.lock().machine.is_open()
+    }
+
+    pub fn connection(&self) -> Option<Arc<Connection>> {
+        self.state.lock().attachment.connection.clone()
+    }
+
+    /// Gives up a connection, and leaves it to the background thread to make another.
+    pub fn disconnect(&self, broken: &Arc<Connection>) {
+        broken.link.socket().shut_down();
+        let mut state = self.state.lock();
+        if state.attachment.is_current(broken) {
+            state.attachment.connection = None;
+            state.machine.disconnect();
+            drop(state);
+            self.poller.remove(broken.link.socket());
+            self.poller.wake();
+        }
+    }
+
+    /// Starts a thread that closing the session waits for.
+    pub fn spawn(&self, name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        guest::spawn(name, run).map(|thread| self.state.lock().threads.push(thread))
+    }
+
+    /// Sends the batch, and waits until `is_done` or until the session is over.
+    pub fn wait(&self, is_done: impl Fn() -> bool) {
+        let is_over = || is_done() || self.state.lock().machine.is_over();
+        let read = |waker: &Waker| {
+            loop {
+                match self.connection() {
+                    Some(connection) => self.read_until(&connection, waker, &is_done),
+                    None if is_over() => {}
+                    None => {
+                        self.update(Machine::flush);
+                        waker.wait(None);
+                    }
+                }
+                if is_over() {
+                    return;
+                }
+            }
+        };
+        self.waiters.wait(is_over, read, || self.update(Machine::flush));
+    }
+
+    /// Also returns when the connection is given up.
+    fn read_until(&self, connection: &Arc<Connection>, waker: &Waker, is_done: &impl Fn() -> bool) {
+        let is_reading = || {
+            let state = self.state.lock();
+            state.attachment.is_current(connection) && !state.machine.is_over()
+        };
+        let (link, mut is_muted) = (&connection.link, false);
+        let mut mute_background = || {
+            if !std::mem::replace(&mut is_muted, true) {
+                self.poller.set_muted(link.socket(), true);
+            }
+        };
+        // The reply must not wake the background thread. Shared memory wakes nobody while this thread polls it.
+        if !link.attend(true) {
+            mute_background();
+        }
+        self.update(Machine::flush);
+        let started = Instant::now();
+        while !is_done() && is_reading() {
+            let timeout = (started.elapsed() < SPIN && spin::yield_core()).then_some(Duration::ZERO);
+            if timeout.is_none() {
+                mute_background();
+            }
+            if link.wait(true, Some(waker), timeout) {
+                self.receive(connection);
+            }
+        }
+        if link.attend(false) && link.wait(true, None, Some(Duration::ZERO)) {
+            self.receive(connection);
+        }
+        if is_muted {
+            self.poller.set_muted(link.socket(), false);
+        }
+    }
+
+    /// Reads the connection once, and acts on what has come.
+    pub fn receive(&self, connection: &Arc<Connection>) {
+        self.handle_events_after(|messages| {
+            if !self.state.lock().attachment.is_current(connection) {
+                return Ok(());
+            }
+            let received = connection.link.receive(messages);
+            for message in messages.drain(..) {
+                let (bytes, _span) = (message.len(), trace::wire("batch in", message.len()));
+                let batch = Batch::decode(message)?;
+                self.update(|machine| machine.receive(batch, bytes))?;
+            }
+            match received {
+                Ok(()) => self.state.lock().machine.note_heard(Instant::now()),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => self.disconnect(connection),
+                Err(error) => return Err(error.into()),
+            }
+            Ok(())
+        });
+    }
+
+    pub fn handle_events(&self) {
+        self.handle_events_after(|_| Ok(()));
+    }
+
+    /// What came before a fatal error is still handled: it may be the last output of a kernel that crashed.
+    fn handle_events_after(&self, receive: impl FnOnce(&mut Vec<Bytes>) -> Result<(), Fatal>) {
+        let handle_all = || {
+            while let Some(event) = self.update(Machine::poll_event)? {
+                self.handle(event)?;
+            }
+            Ok(())
+        };
+        let fatal = callbacks::deferring(|| {
+            let mut messages = self.receiving.lock();
+            receive(&mut messages).and(handle_all()).err().filter(|_| self.update(Machine::stop))
+        });
+        match fatal {
+            Some(reason) => self.report_loss(reason),
+            None => self.waiters.wake(),
+        }
+    }
+
+    fn handle(&self, event: Event<Pending>) -> Result<(), Fatal> {
+        match event {
+            Event::Running(event) => {
+                let status = self.state.lock().machine.commands.data(event).map(|it| it.status.clone());
+                status.inspect(|status| status.advance(CL_RUNNING, Vec::new()));
+            }
+            Event::Finished { command, status, times } => pending::finish(command, status, times),
+            Event::Patch(patch) if self.is_open() => self.apply(patch)?,
+            Event::Patch(_) => {}
+            Event::Output(text) => self.print(text),
+            Event::ContextMessage(message) => {
+                let listener = message.context.and_then(|id| self.state.lock().listeners.get(&id).cloned());
+                if let Some(listener) = listener {
+                    callbacks::later(Box::new(move || listener(message)));
+                }
+            }
+            Event::LateFailure(code) => {
+                tracing::warn!(
+                    "a command failed with {code} after its call had returned; TELECL_SYNC=1 finds it"
+                )
+            }
+            Event::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
+            Event::Detach(write) => write.detach(),
+        }
+        Ok(())
+    }
+
+    fn apply(&self, patch: Patch) -> Result<(), Fatal> {
+        stats::add_to(stats::PATCHES, |cost| cost.received += patch.encoded_len());
+        // Its slab may have been released meanwhile.
+        let twin = patch.slab.and_then(|slab| self.state.lock().twins.get(&slab)?.upgrade());
+        let applied = twin.map_or(Ok(()), |twin| twin.apply(patch.offset as usize, &patch.lines));
+        applied.map_err(|_| "the server sent a malformed patch".into())
+    }
+
+    /// Leaves the writing to another thread, since a full pipe must not hold up the connection.
+    fn print(&self, text: Bytes) {
+        let shell = self.this.clone();
+        guest::OUTPUT.run(Box::new(move || {
+            lock::assert_none_held();
+            guest::print(&text);
+            if let Some(shell) = shell.upgrade() {
+                shell.state.lock().machine.note_output_written(text.len());
+                shell.handle_events();
+            }
+        }));
+    }
+
+    /// Ends the session for a reason that the user must hear, unless it has ended already.
+    pub fn lose(&self, reason: impl Display) {
+        if self.update(Machine::stop) {
+            self.report_loss(reason);
+        }
+    }
+
+    fn report_loss(&self, reason: impl Display) {
+        guest::warn(format_args!("{}: the session is lost: {reason}", self.name));
+        self.tear_down();
+    }
+
+    /// Closes the connections of a session that has stopped, fails its unfinished commands, and wakes every waiter.
+    pub fn tear_down(&self) {
+        // What a kernel printed before it crashed is written before the program hears of the crash, and exits.
+        guest::OUTPUT.settle(CLOSING_TIME);
+        self.connection().inspect(|connection| self.disconnect(connection));
+        self.state.lock().attachment.shut_down_lanes();
+        self.update(Machine::fail_all);
+        self.handle_events();
+    }
+}

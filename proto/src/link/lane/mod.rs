@@ -1,0 +1,11 @@
+//! Lanes: the connections that carry the chunks of large transfers, both ways.
+
+mod endpoint;
+mod machine;
+mod serve;
+
+pub use endpoint::{Encoder, Endpoint};
+pub use machine::LaneMachine;
+#[doc(hidden)]
+pub use serve::Wakers as Bells;
+pub use serve::{Lane, Wakers, run};
