@@ -1,28 +1,27 @@
-//! The socket through which `telecld`'s commands reach a running server. Each server has its own in the
-//! state directory, which only its user can enter. A request and its answer are a line of JSON each.
+//! The socket through which `telecld`'s commands reach a running server. Each server has one in the state
+//! directory, which only the server's user can enter. A request and its answer are a line of JSON each.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::state::StateDir;
+use crate::sys::unix_socket::SocketFolder;
 
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long either side waits for a request to be answered.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    /// Lists the sessions.
     Sessions,
-    /// The session with this id.
+    /// Ends the session with this id.
     End(String),
-    /// The deny list has changed.
+    /// Checks every session's credential now, since a name has just been revoked.
     Recheck,
-    /// With a deadline other than the server's own.
+    /// Drains the server. Sessions may go on for this long, or else for the server's `drain_for`.
     Drain(Option<Duration>),
 }
 
@@ -42,40 +41,17 @@ pub struct Summary {
     pub connected: bool,
 }
 
-/// The folder of sockets, held open: a socket's path must be short, and that of the state directory need not be.
-pub struct Folder(File);
-
-impl Folder {
-    pub fn open(state: &StateDir) -> Result<Self> {
-        Ok(Self(File::open(state.folder("admin")?)?))
-    }
-
-    pub fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-
-    /// A connection to each server that is running. What killed ones have left is removed.
-    pub fn connect(&self) -> Result<Vec<UnixStream>> {
-        let mut streams = Vec::new();
-        for entry in fs::read_dir(self.path())? {
-            let path = entry?.path();
-            match UnixStream::connect(&path) {
-                Ok(stream) => streams.push(stream),
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused => drop(fs::remove_file(path)),
-                Err(error) => return Err(error).context("cannot reach the server: run this as its user"),
-            }
-        }
-        Ok(streams)
-    }
+/// The folder that has a socket for each running server of a state directory.
+pub fn socket_folder(state: &StateDir) -> Result<SocketFolder> {
+    Ok(SocketFolder::open(&state.folder("admin")?)?)
 }
 
-/// Puts a request to every server of a state directory. `None` if none is running.
+/// Sends a request to every server of a state directory, and joins their answers. It is `None` if none is running.
 pub fn ask(state: &StateDir, request: &Request) -> Result<Option<Answer>> {
     let mut all = None;
-    for mut stream in Folder::open(state)?.connect()? {
+    for mut stream in socket_folder(state)?.connect_to_all()? {
         let mut line = String::new();
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
         BufReader::new(stream).read_line(&mut line).context("the server does not answer")?;
         let answer: Answer =

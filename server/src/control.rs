@@ -1,5 +1,5 @@
-//! The socket between the front and one worker. The front believes nothing that comes over it beyond
-//! that session's own figures, since a kernel on a CPU device controls its worker.
+//! The messages between the front and one worker, which travel over `sys::control_socket`. The front believes a
+//! worker only about that worker's own session, since a kernel on a CPU device can take control of its worker.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::sandbox::Confinement;
 
-/// Starts each line on stderr in which `describe` says what the sandbox lacks.
+/// The prefix of each line on stderr in which `telecld describe` names a protection that the sandbox lacks.
 pub const GAP: &str = "sandbox: ";
 
 /// All that a worker learns of its session.
@@ -16,13 +16,15 @@ pub const GAP: &str = "sandbox: ";
 pub struct Assignment {
     /// The SHA-256 of the session's secret.
     pub secret_digest: [u8; 32],
-    /// DER and PKCS #8, made for this session alone. Empty without TLS.
+    /// A certificate in DER, made for this session alone. It is empty if the session has no TLS.
     pub certificate: Vec<u8>,
+    /// The certificate's private key, in PKCS #8.
     pub key: Vec<u8>,
     /// Whether the client came by a Unix socket, and so may be able to share memory.
     pub is_local: bool,
     /// Whether a proxy is in the way, so that an open connection does not show that the client is there.
     pub is_relayed: bool,
+    /// How long the session is kept while its client is absent.
     pub resume_for: Duration,
     pub terms: Terms,
 }
@@ -30,49 +32,53 @@ pub struct Assignment {
 /// The identity's quota, as far as the worker applies it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Terms {
-    /// The ids of the devices that it may use, each as its two halves.
+    /// The ids of the devices that the session may use, each as its high and its low half.
     pub devices: Vec<(u64, u64)>,
+    /// The memory quota of all of the identity's sessions together.
     pub memory: Option<u64>,
-    /// How much of that this session has to begin with.
+    /// The part of that memory which is set aside for this session at first. The worker can ask for more.
     pub credit: u64,
     pub time_limit: Option<Duration>,
 }
 
-/// How far a session's credit runs ahead of what it holds: so little that an identity's idle sessions take
-/// little from its busy ones.
+/// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is
+/// small, so that an identity's idle sessions take little of the quota from its busy ones.
 pub fn headroom(quota: u64) -> u64 {
     (quota / 64).min(16 << 20)
 }
 
+/// A message from the front to a worker.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Confine(Confinement),
     Assign(Assignment),
-    /// It comes with one of the session's sockets.
+    /// A new connection from the session's client, whose socket comes with this message.
     Connect,
-    /// To a `Request`.
+    /// The answer to the worker's last `Request`.
     Answer(u64),
 }
 
+/// A message from a worker to the front.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// It has loaded the drivers, and found the devices with these ids, each as its two halves.
+    /// The worker has loaded the drivers, and found the devices with these ids, each as its high and its low half.
     Ready(Vec<(u64, u64)>),
-    /// Sent every second, and so also a sign of life.
+    /// This is sent at least every second, so it is also the worker's heartbeat.
     Status(Status),
     Request(Request),
     /// The client has said goodbye, and the worker is about to exit.
     Closed,
-    /// Why it is about to exit.
+    /// The worker is about to exit with a failure, for this reason.
     Ending(String),
 }
 
+/// Something that a worker needs the front's permission for, since other sessions compete for it.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
-    /// For `wanted` bytes in all, or as near as can be, unless `needed` cannot be had. The answer is how much
-    /// the session has now.
+    /// Asks for a credit of `wanted` bytes in all, or as near as the quota allows. If it does not allow even `needed`,
+    /// nothing changes. The answer is the credit that the session now has.
     Credit { needed: u64, wanted: u64 },
-    /// To use these devices, by their places among all. The answer is 1 if it may.
+    /// Asks to use the devices with these indices. The answer is 1 if the session may, and 0 if not.
     Devices(BTreeSet<usize>),
 }
 
@@ -85,7 +91,7 @@ pub struct Status {
 /// What a session holds on a device now, and what it has done there in all.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Its place among all.
+    /// The device's index among all of the server's devices.
     pub device: usize,
     pub memory_bytes: u64,
     pub busy: Duration,

@@ -3,9 +3,7 @@
 mod admin;
 mod cache;
 pub mod cli;
-mod commands;
 mod control;
-mod doctor;
 #[allow(unsafe_code)]
 mod driver;
 mod front;
@@ -16,4 +14,4 @@ mod tls;
 mod worker;
 
 #[cfg(feature = "fuzz")]
-pub use {front::deny_list::parse as parse_denial, worker::fuzz};
+pub use {front::identity::deny_list::parse as parse_denial, worker::fuzz};

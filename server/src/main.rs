@@ -1,8 +1,9 @@
-//! The program around the server's library.
+//! The `telecld` program. All of its work is in the library, which the fuzz targets use too.
 
 use std::process::ExitCode;
 
-/// A worker makes several small allocations for each command. In the C heap they also slow the driver's own.
+/// A worker makes several small allocations for each command. From the C library's heap, they would also slow the
+/// driver's own allocations.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

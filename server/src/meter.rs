@@ -1,4 +1,5 @@
-//! What a session has used of one device. The executor counts, and the door reads.
+//! What a session has used of one device. The worker's executor counts it, and its supervisor reports it
+//! to the front.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,7 +12,7 @@ use crate::control::Usage;
 
 #[derive(Default)]
 pub struct Meter {
-    /// The device's place among all of the server's. Its sub-devices share its meter.
+    /// The device's index among all of the server's devices. Its sub-devices share its meter.
     pub device: usize,
     memory: AtomicU64,
     bytes_in: AtomicU64,
@@ -22,8 +23,9 @@ pub struct Meter {
 
 #[derive(Default)]
 struct Clock {
-    /// How many queues are running, and since when any has been.
+    /// How many queues are running, and when the device last went from idle to busy.
     running: Option<(usize, Instant)>,
+    /// The busy time before that.
     earlier: Duration,
 }
 

@@ -6,7 +6,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
-/// TLS 1.3 for gRPC. With `clients`, each must show a certificate from one of those authorities.
+/// TLS 1.3 for gRPC. Given `clients`, each client must show a certificate from one of those authorities.
 pub fn server(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
@@ -22,7 +22,7 @@ pub fn server(
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    // No client resumes.
+    // No client resumes a TLS session, so tickets would be wasted.
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
 }

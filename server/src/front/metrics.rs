@@ -1,20 +1,22 @@
-//! The figures for Prometheus.
+//! The counters for Prometheus. Gauges are not stored: `monitoring` computes them for each request.
 
 use anyhow::Result;
 use prometheus::core::Collector;
-use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::proto::MetricFamily;
+use prometheus::{CounterVec, Opts, Registry};
 
+use super::devices::Device;
 use super::identity::Identity;
-use super::site::{Served, Site};
 use crate::control::Usage;
 
-const DEVICE: &[&str] = &["device", "model"];
-const USER: &[&str] = &["device", "model", "identity"];
+/// The labels of a figure for one device.
+pub const PER_DEVICE: &[&str] = &["device", "model"];
+/// The labels of a figure for one identity on one device.
+pub const PER_IDENTITY: &[&str] = &["device", "model", "identity"];
 
 /// Why a client can be refused, for `telecl_refusals_total`.
 const REASONS: [&str; 6] = ["credential", "draining", "server_full", "quota", "device_full", "worker"];
 
-/// The counters. Gauges are worked out when they are asked for.
 pub struct Metrics {
     registry: Registry,
     busy: CounterVec,
@@ -25,7 +27,11 @@ pub struct Metrics {
     refusals: CounterVec,
 }
 
-fn register<T: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<T>) -> Result<T> {
+/// Adds a new metric to a registry, and returns it.
+pub fn register<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    made: prometheus::Result<T>,
+) -> Result<T> {
     let metric = made?;
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
@@ -36,19 +42,23 @@ impl Metrics {
         let registry = Registry::new();
         let counter =
             |name, help, labels| register(&registry, CounterVec::new(Opts::new(name, help), labels));
-        let directed = [USER, &["direction"]].concat();
+        let directed = [PER_IDENTITY, &["direction"]].concat();
         let metrics = Self {
             busy: counter(
                 "telecl_busy_seconds_total",
                 "Time in which sessions had commands on the device.",
-                USER,
+                PER_IDENTITY,
             )?,
             bytes: counter(
                 "telecl_transferred_bytes_total",
                 "Bytes written (in) and read (out).",
                 &directed,
             )?,
-            errors: counter("telecl_errors_total", "Commands that ended with an OpenCL error.", USER)?,
+            errors: counter(
+                "telecl_errors_total",
+                "Commands that ended with an OpenCL error.",
+                PER_IDENTITY,
+            )?,
             started: counter("telecl_sessions_started_total", "Sessions that were started.", &["identity"])?,
             failed: counter(
                 "telecl_sessions_failed_total",
@@ -58,9 +68,13 @@ impl Metrics {
             refusals: counter("telecl_refusals_total", "Clients that were refused.", &["reason"])?,
             registry,
         };
-        // A rate needs the zero from which a counter rises.
+        // Each counter is shown from 0, or else Prometheus would miss its first increase.
         REASONS.iter().for_each(|reason| metrics.refusals.with_label_values(&[reason]).reset());
         Ok(metrics)
+    }
+
+    pub fn gather(&self) -> Vec<MetricFamily> {
+        self.registry.gather()
     }
 
     pub fn count_start(&self, identity: &Identity) {
@@ -78,7 +92,7 @@ impl Metrics {
     }
 
     /// Adds what a session has used since it last reported.
-    pub fn count_use(&self, device: &Served, identity: &Identity, added: &Usage) {
+    pub fn count_use(&self, device: &Device, identity: &Identity, added: &Usage) {
         let (number, identity) = (device.number.to_string(), identity.name());
         let labels = [number.as_str(), &device.name, &identity];
         self.busy.with_label_values(&labels).inc_by(added.busy.as_secs_f64());
@@ -87,47 +101,4 @@ impl Metrics {
             self.bytes.with_label_values(&[&labels[..], &[direction]].concat()).inc_by(bytes as f64);
         }
     }
-}
-
-/// All figures, in the text format.
-pub fn render(site: &Site) -> Result<String> {
-    let registry = Registry::new();
-    let gauge = |name, help, labels| register(&registry, GaugeVec::new(Opts::new(name, help), labels));
-    let set =
-        |name, help, value| gauge(name, help, &[]).map(|it| it.with_label_values::<&str>(&[]).set(value));
-    let (loads, sessions) = (site.loads(), site.sessions.lock());
-
-    let release = gauge("telecl_build_info", "The server's release.", &["version"])?;
-    release.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-    set("telecl_draining", "Whether the server has stopped admitting.", sessions.board.is_draining.into())?;
-    set("telecl_waiting_clients", "Clients that are waiting for room.", sessions.board.waiters() as f64)?;
-
-    let on_device = gauge("telecl_device_sessions", "Sessions on the device.", DEVICE)?;
-    let leases = gauge(
-        "telecl_device_leases",
-        "Clients that have chosen the device, and have no session yet.",
-        DEVICE,
-    )?;
-    let size = gauge("telecl_device_memory_capacity_bytes", "The device's memory.", DEVICE)?;
-    let busy =
-        gauge("telecl_device_busy_ratio", "The share of the last few seconds in which it was busy.", DEVICE)?;
-    for (device, load) in site.devices.iter().zip(loads) {
-        let labels = [&device.number.to_string(), &device.name];
-        on_device.with_label_values(&labels).set(load.sessions.into());
-        leases.with_label_values(&labels).set(load.leases.into());
-        size.with_label_values(&labels).set(load.memory_size as f64);
-        busy.with_label_values(&labels).set(f64::from(load.busy_thousandths) / 1000.0);
-    }
-
-    let count = gauge("telecl_sessions", "An identity's sessions on the device.", USER)?;
-    let memory = gauge("telecl_memory_bytes", "The device memory that they hold.", USER)?;
-    for (&id, session) in &sessions.live {
-        for device in site.devices.iter().filter(|device| sessions.board.devices_of(id).contains(&device.id))
-        {
-            let labels = [&device.number.to_string(), &device.name, &session.pass.identity.name()];
-            count.with_label_values(&labels).inc();
-            memory.with_label_values(&labels).add(session.use_of(device).memory() as f64);
-        }
-    }
-    Ok(TextEncoder::new().encode_to_string(&[registry.gather(), site.metrics.registry.gather()].concat())?)
 }

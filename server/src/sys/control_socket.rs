@@ -8,6 +8,8 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use telecl_proto::link::descriptor;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
 
 const MESSAGE_BYTES: usize = 64 << 10;
 
@@ -36,9 +38,12 @@ impl Control {
     /// Returns the next message, and the socket that came with it. Fails with `UnexpectedEof` once the other end
     /// is closed.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
-        let mut bytes = vec![0; MESSAGE_BYTES];
-        let (count, passed) = descriptor::receive(self, &mut bytes)?;
-        Ok((serde_json::from_slice(&bytes[..count])?, passed))
+        receive(self)
+    }
+
+    /// A second handle to the front's end, with which a task can wait for messages.
+    pub fn async_receiver(&self) -> io::Result<AsyncReceiver> {
+        Ok(AsyncReceiver(UnixStream::from_std(self.0.try_clone()?.into())?))
     }
 }
 
@@ -46,4 +51,20 @@ impl AsFd for Control {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// The socket is not a stream, but tokio only watches its readiness, which is the same for every kind of socket.
+pub struct AsyncReceiver(UnixStream);
+
+impl AsyncReceiver {
+    /// As `Control::receive`, but any socket that came with the message is closed.
+    pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
+        self.0.async_io(Interest::READABLE, || receive(&self.0)).await.map(|(message, _)| message)
+    }
+}
+
+fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Option<OwnedFd>)> {
+    let mut bytes = vec![0; MESSAGE_BYTES];
+    let (count, passed) = descriptor::receive(socket, &mut bytes)?;
+    Ok((serde_json::from_slice(&bytes[..count])?, passed))
 }

@@ -1,9 +1,7 @@
 //! The files that a worker may use, by Landlock: programs, libraries, its driver, its devices and its cache.
 
-use std::ffi::OsStr;
 use std::os::fd::IntoRawFd;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
 use anyhow::Result;
 use landlock::{
@@ -13,11 +11,13 @@ use landlock::{
 use rustix::fs::{Mode, OFlags};
 
 use super::confinement::Confinement;
+use super::driver_files;
+use super::paths::{expand, without};
 
-/// The newest that has been tested. An older kernel applies what it knows.
+/// The newest version of Landlock that has been tested. An older Linux applies the rules that it knows.
 const NEWEST: ABI = ABI::V6;
 
-/// A `*` at the end stands for the rest of a name.
+/// The system's files that a worker may read and run. A `*` at the end stands for the rest of a name.
 const READABLE: &str = "
     /usr /lib* /bin /sbin /nix/store /run/opengl-driver /opt/rocm* /opt/amdgpu* /opt/intel /sys
     /etc/ld.so.* /etc/alternatives /etc/OpenCL /etc/localtime /etc/os-release /etc/nvidia /etc/drirc
@@ -25,20 +25,17 @@ const READABLE: &str = "
     /proc/modules /proc/driver /proc/sys/vm /proc/sys/kernel/osrelease
 ";
 
-/// NVIDIA's driver names its threads through the last.
+/// The files that a worker may also write and control. NVIDIA's driver names its threads through /proc/self/task.
 const DEVICES: &str = "
     /dev/null /dev/zero /dev/random /dev/urandom /dev/nvidia* /dev/dri /dev/kfd /dev/accel /dev/dxg
     /dev/mali* /proc/self/task
 ";
 
-/// What a driver that is installed under a prefix of its own may need there.
-const IN_PREFIX: &str = "lib* bin include share etc/OpenCL x86_64-* aarch64-*";
-
-/// Returns what is missing, if Landlock is.
+/// Applies the rules to this process. Returns a warning if this machine has no Landlock.
 pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
     let secrets: Vec<_> = confinement.secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let system = READABLE.split_whitespace().flat_map(|pattern| expand(pattern.as_ref()));
-    let readable = system.chain(drivers()).chain(confinement.readable.iter().cloned());
+    let readable = system.chain(driver_files::find()).chain(confinement.readable.iter().cloned());
     let readable =
         readable.filter_map(|path| path.canonicalize().ok()).flat_map(|path| without(path, &secrets));
     let devices = DEVICES.split_whitespace().flat_map(|pattern| expand(pattern.as_ref()));
@@ -59,7 +56,7 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
         .add_rules(path_beneath_rules(devices, of_device))?
         .add_rules(path_beneath_rules(writable, AccessFs::from_all(NEWEST) & !special))?
         .restrict_self();
-    // What an older Landlock lacks, the system-call filter covers.
+    // Partial enforcement is enough, since the system-call filter covers what an older Landlock lacks.
     let is_enforced = status.is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced);
     Ok((!is_enforced).then(|| {
         "Landlock is not available, so a client can read and write this user's files, the server's keys among them: \
@@ -67,64 +64,13 @@ pub fn restrict(confinement: &Confinement) -> Result<Option<String>> {
     }))
 }
 
-/// A rule belongs to an inode, and procfs makes a new inode for a name once the kernel has reclaimed its directory
-/// entry. A descriptor that is never closed keeps the entry, and so the rule, for the life of the process.
+/// Keeps the rule for a path in /proc in force. A rule belongs to an inode, and procfs makes a new inode for a name
+/// once Linux has reclaimed its directory entry. A descriptor that is never closed keeps the entry, and so the rule,
+/// for the life of the process.
 fn pin(path: &Path) {
     if path.starts_with("/proc") {
         // A path that is not there gets no rule either.
         let _ =
             rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(IntoRawFd::into_raw_fd);
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let start = pattern.file_name().and_then(OsStr::to_str).and_then(|name| name.strip_suffix('*'));
-    let Some((folder, start)) = pattern.parent().zip(start) else { return vec![pattern.into()] };
-    let matches = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
-    };
-    entries(folder).filter(matches).collect()
-}
-
-/// Landlock can only allow, so a folder that holds a secret is allowed by its other entries.
-fn without(path: PathBuf, secrets: &[PathBuf]) -> Vec<PathBuf> {
-    if secrets.iter().any(|secret| path.starts_with(secret)) {
-        Vec::new()
-    } else if secrets.iter().any(|secret| secret.starts_with(&path)) {
-        entries(&path).filter(|entry| !entry.is_symlink()).flat_map(|entry| without(entry, secrets)).collect()
-    } else {
-        vec![path]
-    }
-}
-
-/// The `.icd` files that the loader will read, and the places of the drivers that they name.
-fn drivers() -> Vec<PathBuf> {
-    let list =
-        |name| env::var_os(name).map(|list| env::split_paths(&list).collect::<Vec<_>>()).unwrap_or_default();
-    let vendors =
-        [list("OCL_ICD_VENDORS"), list("OPENCL_VENDOR_PATH"), vec!["/etc/OpenCL/vendors".into()]].concat();
-    let files: Vec<_> = vendors.iter().flat_map(|place| entries(place).chain([place.clone()])).collect();
-    let is_icd = |file: &&PathBuf| file.extension().is_some_and(|ending| ending == "icd");
-    let named = files
-        .iter()
-        .filter(is_icd)
-        .filter_map(|file| Some(PathBuf::from(fs::read_to_string(file).ok()?.trim())));
-    let libraries =
-        named.chain(list("OCL_ICD_FILENAMES")).chain(vendors.iter().filter(|place| place.is_file()).cloned());
-    let mut paths = [files.clone(), list("LD_LIBRARY_PATH"), list("LD_PRELOAD")].concat();
-    for library in
-        libraries.filter(|library| library.is_absolute()).filter_map(|library| library.canonicalize().ok())
-    {
-        let is_lib = |folder: &&Path| folder.file_name().is_some_and(|name| name == "lib" || name == "lib64");
-        if let Some(prefix) = library.ancestors().find(is_lib).and_then(Path::parent) {
-            paths.extend(IN_PREFIX.split(' ').flat_map(|pattern| expand(&prefix.join(pattern))));
-        }
-        paths.push(library);
-    }
-    paths.retain(|path| path.is_absolute());
-    paths
 }

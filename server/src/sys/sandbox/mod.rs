@@ -1,19 +1,23 @@
-//! Confining a process before it loads a driver. It must still have only one thread.
+//! The sandbox, which confines a process before it loads a driver: resource limits, Landlock and seccomp.
 
 mod confinement;
+mod driver_files;
 mod files;
+mod paths;
 mod system_calls;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
+use rustix::process::{Resource, Signal, set_parent_process_death_signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 use telecl_proto::mirror::Watch;
 
+use super::resource_limits::limit;
 pub use confinement::Confinement;
 
 const DESCRIPTORS: u64 = 8192;
 
-/// Returns a sentence for each promise that this machine cannot keep.
+/// Confines this process, which must still have only one thread. Returns a sentence for each protection that this
+/// machine cannot give.
 pub fn confine(confinement: &Confinement) -> Result<Vec<String>> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     limit(Resource::Core, 0)?;
@@ -22,7 +26,7 @@ pub fn confine(confinement: &Confinement) -> Result<Vec<String>> {
     if !confinement.is_sandboxed {
         return Ok(vec!["the sandbox is turned off, so a client can do all that this user can".into()]);
     }
-    // Its descriptors cannot be opened later.
+    // This opens the descriptors with which writes to SVM are tracked. The sandbox forbids opening them later.
     Watch::is_possible();
     set_no_new_privs(true).context("cannot give up gaining privileges")?;
     let none = CapabilitySet::empty();
@@ -32,9 +36,4 @@ pub fn confine(confinement: &Confinement) -> Result<Vec<String>> {
         gaps.push(format!("seccomp is not available ({error}), so a client can open connections and signal this user's processes"));
     }
     Ok(gaps)
-}
-
-fn limit(resource: Resource, most: u64) -> Result<()> {
-    let most = Some(getrlimit(resource).maximum.map_or(most, |given| given.min(most)));
-    Ok(setrlimit(resource, Rlimit { current: most, maximum: most })?)
 }

@@ -1,4 +1,4 @@
-//! The system calls that a worker may make, by seccomp. Any other fails as if the kernel lacked it.
+//! The system calls that a worker may make, by seccomp. Any other fails as if Linux lacked it.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,9 @@ use seccompiler::SeccompCmpArgLen::{Dword, Qword};
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule};
 
-/// With any arguments. Landlock decides which files they reach; those that it does not govern, such as
-/// `chmod`, are left out. Compilers start linkers, so a worker may start programs, which are confined alike.
+/// The system calls that are allowed with any arguments. Landlock decides which files they reach, so those that
+/// Landlock does not govern, such as `chmod`, are left out. Compilers start linkers, so a worker may start
+/// programs, which inherit the sandbox.
 #[rustfmt::skip]
 const PLAIN: &[c_long] = &[
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_lseek,
@@ -40,7 +41,7 @@ const PLAIN: &[c_long] = &[
     SYS_getrusage, SYS_getrandom, SYS_uname, SYS_sysinfo,
 ];
 
-/// The older forms, which later architectures do without.
+/// Older forms of those system calls, which newer architectures do not have.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const LEGACY: &[c_long] = &[
@@ -51,9 +52,10 @@ const LEGACY: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[c_long] = &[];
 
-/// `F_SETOWN` and `F_SETOWN_EX`, which have a descriptor signal another process.
+/// `F_SETOWN` and `F_SETOWN_EX`, which make a descriptor send signals to another process.
 const SIGNALLING_FCNTLS: [u64; 2] = [8, 15];
-/// `FIOSETOWN` and `SIOCSPGRP`, which do the same, and `TIOCSTI` and `TIOCLINUX`, which type on a terminal.
+/// `FIOSETOWN` and `SIOCSPGRP`, which make a socket send signals to another process, and `TIOCSTI` and
+/// `TIOCLINUX`, which type on a terminal.
 const SIGNALLING_IOCTLS: [u64; 4] = [0x8901, 0x8902, 0x5412, 0x541C];
 
 const NEW_NAMESPACES: c_int =
@@ -63,7 +65,7 @@ pub fn restrict() -> Result<()> {
     let is = |argument, value: c_int| SeccompCondition::new(argument, Dword, Eq, value as u64);
     let is_not = |argument, value: u64| SeccompCondition::new(argument, Dword, Ne, value);
     let lacks = |argument, bits: c_int| SeccompCondition::new(argument, Dword, MaskedEq(bits as u64), 0);
-    // A datagram socket could send to any address without connecting.
+    // Datagram sockets are not allowed, since one could send to any address without connecting.
     let local =
         |kind: c_int| vec![is(0, AF_UNIX), SeccompCondition::new(1, Dword, MaskedEq(0xf), kind as u64)];
     let own = std::process::id() as c_int;
@@ -72,7 +74,7 @@ pub fn restrict() -> Result<()> {
         (SYS_socket, local(SOCK_SEQPACKET)),
         (SYS_socketpair, local(SOCK_STREAM)),
         (SYS_socketpair, local(SOCK_SEQPACKET)),
-        // This flag connects a socket that the front has passed on.
+        // With this flag, a socket that the front has passed on could be connected to another address.
         (SYS_sendto, vec![lacks(3, MSG_FASTOPEN)]),
         (SYS_sendmsg, vec![lacks(2, MSG_FASTOPEN)]),
         (SYS_kill, vec![is(0, own)]),

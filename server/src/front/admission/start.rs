@@ -1,0 +1,89 @@
+//! Starting a session: admitting its client, and assigning it to a worker.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use telecl_proto::v1::Id;
+
+use super::entry;
+use crate::control::{Assignment, Terms, headroom};
+use crate::front::devices::Devices;
+use crate::front::identity::{Identity, Principal};
+use crate::front::metrics::Metrics;
+use crate::front::process::Worker;
+use crate::front::sessions::{Origin, Session, Sessions};
+use crate::front::settings::{Quotas, quota_warnings};
+use crate::front::workers::{Spares, record_start};
+
+pub struct Admission {
+    pub quotas: Arc<Quotas>,
+    pub devices: Arc<Devices>,
+    pub sessions: Arc<Sessions>,
+    pub metrics: Arc<Metrics>,
+    pub spares: Arc<Spares>,
+    /// The setting of that name, for the message that the server is full.
+    pub max_sessions: usize,
+    /// The identities about whose quotas the log has already warned.
+    pub warned: Mutex<HashSet<Identity>>,
+}
+
+/// A session that a client has asked for.
+pub struct NewSession {
+    pub id: Id,
+    pub principal: Principal,
+    pub origin: Origin,
+    pub lease: Option<Id>,
+    /// What its worker is to be told, apart from the `terms`, which admission fills in.
+    pub assignment: Assignment,
+}
+
+impl Admission {
+    /// Returns the session's first credit of memory, if its identity has a memory quota. The future must be run to
+    /// its end, or else the session would stay on the board without a worker.
+    pub async fn start_session(self: Arc<Self>, new: NewSession) -> Result<Option<u64>> {
+        let (id, identity) = (new.id, new.principal.identity.clone());
+        let applicant = || self.quotas.applicant(&identity, new.lease);
+        if let Err(refusal) = entry::enter(&self.sessions, applicant, id, new.origin.request).await {
+            let (label, error) = entry::explain(refusal, &applicant(), self.max_sessions);
+            self.metrics.count_refusal(label);
+            return Err(error);
+        }
+        if let Some(warning) = quota_warnings::for_identity(&self.quotas, &identity)
+            && self.warned.lock().insert(identity.clone())
+        {
+            tracing::warn!("{warning}");
+        }
+        let worker = self.spares.take_or_launch(&identity).await;
+        let assigned = worker.and_then(|worker| self.assign(worker, new)).inspect_err(|_| {
+            self.sessions.lock().board.close(id);
+            record_start(&self.sessions, &self.metrics, &identity, false);
+        });
+        tokio::spawn(self.spares.clone().replenish(identity));
+        assigned.map_err(|error| {
+            // The client is given only this outermost message, since the others may name the server's paths.
+            let cause = error.root_cause().to_string();
+            error.context(format!("the server cannot start a worker: {cause}"))
+        })
+    }
+
+    fn assign(&self, worker: Arc<Worker>, new: NewSession) -> Result<Option<u64>> {
+        let NewSession { id, principal, origin, assignment, .. } = new;
+        let (identity, mut table) = (&principal.identity, self.sessions.lock());
+        let quota = self.quotas.of(identity);
+        let credit = quota.memory.map(|memory| headroom(memory).min(table.memory_left(identity, memory)));
+        let terms = Terms {
+            devices: self.devices.allowed_by(quota).map(|device| (device.id.high, device.id.low)).collect(),
+            memory: quota.memory,
+            credit: credit.unwrap_or(0),
+            time_limit: quota.time_limit,
+        };
+        let secret_digest = assignment.secret_digest;
+        worker.assign(id, Assignment { terms, ..assignment }).inspect_err(|_| worker.discard())?;
+        self.metrics.count_start(identity);
+        tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
+        table.live.insert(id, Session::new(worker, principal, origin, secret_digest, credit.unwrap_or(0)));
+        Ok(credit)
+    }
+}

@@ -1,0 +1,125 @@
+//! The running server's side of `telecld sessions`, `end`, `revoke` and `drain`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use telecl_proto::v1::Id;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::admin::{self, Answer, Request, Summary, TIMEOUT};
+use crate::front::devices::Devices;
+use crate::front::network::Listener;
+use crate::front::sessions::{Session, Sessions};
+use crate::front::settings::Address;
+use crate::front::watchdog;
+use crate::state::StateDir;
+use crate::sys::unix_socket::{Access, SocketFolder};
+
+const REQUEST_BYTES: u64 = 4096;
+
+pub struct AdminSocket {
+    listener: Listener,
+    /// This must be dropped after the listener, which removes its file by a path through the open folder.
+    _folder: SocketFolder,
+}
+
+/// Carries out the requests that come over the socket.
+pub struct Commands {
+    pub state: StateDir,
+    pub devices: Arc<Devices>,
+    pub sessions: Arc<Sessions>,
+    /// For each request to drain, this is sent the time that sessions may still go on.
+    pub drains: mpsc::Sender<Duration>,
+    /// That time, for a request that names none.
+    pub drain_for: Duration,
+}
+
+impl AdminSocket {
+    pub async fn bind(state: &StateDir) -> Result<Self> {
+        let folder = admin::socket_folder(state)?;
+        // Connecting removes the sockets that killed servers have left.
+        drop(folder.connect_to_all());
+        let path = folder.path().join(format!("{}.sock", uuid::Uuid::new_v4().simple()));
+        Ok(Self { listener: Listener::bind(&Address::Unix(path), Access::User).await?, _folder: folder })
+    }
+
+    pub async fn serve(self, commands: Arc<Commands>) {
+        loop {
+            let stream = self.listener.next().await.stream;
+            tokio::spawn(timeout(TIMEOUT, commands.clone().answer(stream)));
+        }
+    }
+}
+
+impl Commands {
+    async fn answer(self: Arc<Self>, mut stream: TcpStream) -> Result<()> {
+        let mut line = String::new();
+        BufReader::new((&mut stream).take(REQUEST_BYTES)).read_line(&mut line).await?;
+        let answer = self.carry_out(serde_json::from_str(&line)?).await?;
+        Ok(stream.write_all((serde_json::to_string(&answer)? + "\n").as_bytes()).await?)
+    }
+
+    async fn carry_out(&self, request: Request) -> Result<Answer> {
+        let summaries = self.summaries();
+        match request {
+            Request::Sessions => Ok(summaries),
+            Request::End(named) => {
+                for (_, session) in self.sessions.lock().live.iter().filter(|(id, _)| id.to_string() == named)
+                {
+                    session.worker.fail("the server's operator ended it");
+                }
+                Ok(self.wait_for_ending(summaries).await)
+            }
+            Request::Recheck => {
+                watchdog::check_credentials(&self.sessions, &self.state);
+                Ok(self.wait_for_ending(summaries).await)
+            }
+            Request::Drain(allowed) => {
+                self.sessions.start_draining();
+                self.drains.send(allowed.unwrap_or(self.drain_for)).await?;
+                Ok(summaries)
+            }
+        }
+    }
+
+    /// Waits until the sessions that are ending have gone, so that their memory is free when the command returns.
+    /// Returns their summaries.
+    async fn wait_for_ending(&self, mut summaries: Vec<Summary>) -> Vec<Summary> {
+        let ending: Vec<Id> = (self.sessions.lock().live.iter())
+            .filter_map(|(&id, session)| session.worker.is_ending().then_some(id))
+            .collect();
+        summaries.retain(|summary| ending.iter().any(|id| id.to_string() == summary.id));
+        let started = Instant::now();
+        while ending.iter().any(|id| self.sessions.lock().live.contains_key(id))
+            && started.elapsed() < TIMEOUT / 2
+        {
+            sleep(Duration::from_millis(5)).await;
+        }
+        summaries
+    }
+
+    /// A summary of each live session, with the oldest first.
+    fn summaries(&self) -> Vec<Summary> {
+        let table = self.sessions.lock();
+        let mut sessions: Vec<_> = table.live.iter().collect();
+        sessions.sort_by_key(|(_, session)| session.started);
+        let summarize = |(&id, session): (&Id, &Session)| Summary {
+            id: id.to_string(),
+            identity: session.principal.identity.name(),
+            source: session.origin.source.clone(),
+            pid: session.worker.pid,
+            seconds: session.started.elapsed().as_secs(),
+            memory_bytes: session.memory(),
+            devices: (self.devices.all().iter())
+                .filter(|device| table.board.devices_of(id).contains(&device.id))
+                .map(|device| device.name.clone())
+                .collect(),
+            connected: session.is_connected,
+        };
+        sessions.into_iter().map(summarize).collect()
+    }
+}

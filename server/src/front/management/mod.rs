@@ -1,0 +1,6 @@
+//! What an operator can ask of a running server, through `telecld`'s commands or with a signal.
+
+mod admin_socket;
+pub mod drain;
+
+pub use admin_socket::{AdminSocket, Commands};

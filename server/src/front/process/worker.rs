@@ -1,0 +1,114 @@
+//! The front's handle to one worker process.
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use telecl_proto::v1::Id;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use crate::control::{Assignment, Order};
+use crate::front::identity::Identity;
+use crate::sys::child_process;
+use crate::sys::control_socket::Control;
+
+/// The reason that is recorded when a client ends its session normally.
+pub const CLOSED: &str = "it was closed";
+
+pub struct Worker {
+    pub pid: u32,
+    pub identity: Identity,
+    control: Control,
+    /// Whether the worker has started and found all of its devices. It is `None` until that is known.
+    start_outcome: watch::Sender<Option<bool>>,
+    /// A spare worker has no session yet.
+    session: OnceLock<Id>,
+    /// Set when the worker is first killed. Later reasons are dropped.
+    ending: OnceLock<Ending>,
+}
+
+/// Why and when the front killed a worker.
+pub struct Ending {
+    pub reason: String,
+    pub is_failure: bool,
+    pub since: Instant,
+}
+
+impl Worker {
+    pub fn new(pid: u32, identity: Identity, control: Control) -> Self {
+        let (start_outcome, session, ending) = Default::default();
+        Self { pid, identity, control, start_outcome, session, ending }
+    }
+
+    pub fn session(&self) -> Option<Id> {
+        self.session.get().copied()
+    }
+
+    /// Gives the worker the one session that it is to serve.
+    pub fn assign(&self, session: Id, assignment: Assignment) -> io::Result<()> {
+        self.control.send(&Order::Assign(assignment))?;
+        self.session.get_or_init(|| session);
+        Ok(())
+    }
+
+    /// Gives the worker a connection from its session's client.
+    pub fn pass_connection(&self, stream: &TcpStream) -> io::Result<()> {
+        self.control.send_with_socket(&Order::Connect, stream)
+    }
+
+    /// Answers the worker's last request.
+    pub fn answer(&self, answer: u64) -> io::Result<()> {
+        self.control.send(&Order::Answer(answer))
+    }
+
+    /// Kills the worker and every process that it has started. Its session fails, and the client is told `reason`.
+    pub fn fail(&self, reason: impl Into<String>) {
+        self.kill(Ending { reason: reason.into(), is_failure: true, since: Instant::now() });
+    }
+
+    /// As `fail`, but the session does not count as failed.
+    pub fn close(&self, reason: &str) {
+        self.kill(Ending { reason: reason.into(), is_failure: false, since: Instant::now() });
+    }
+
+    /// As `fail`, for a worker that has no client to tell, or that has already exited.
+    pub fn discard(&self) {
+        self.fail("");
+    }
+
+    fn kill(&self, ending: Ending) {
+        // The signal is sent only once. After that the worker may have been reaped, and its id reused.
+        if self.ending.set(ending).is_ok() {
+            child_process::kill_group(self.pid);
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ending.get()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending().is_some()
+    }
+
+    /// Whether the worker has started and found all of its devices, or `None` while it is still starting.
+    pub fn start_outcome(&self) -> Option<bool> {
+        *self.start_outcome.borrow()
+    }
+
+    /// Sets the outcome of the start, unless there is one already. Returns whether it did.
+    pub fn set_start_outcome(&self, has_worked: bool) -> bool {
+        self.start_outcome.send_if_modified(|outcome| {
+            let is_first = outcome.is_none();
+            outcome.get_or_insert(has_worked);
+            is_first
+        })
+    }
+
+    /// Waits for the outcome of the start, and returns whether the worker has all of its devices.
+    pub async fn wait_for_start(&self) -> bool {
+        let mut outcomes = self.start_outcome.subscribe();
+        outcomes.wait_for(Option::is_some).await.is_ok_and(|outcome| *outcome == Some(true))
+    }
+}

@@ -1,0 +1,148 @@
+//! The `Front` gRPC service: checks who is calling, then lists devices, leases them or opens a session.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use telecl_proto::placement::PROCESS_HEADER;
+use telecl_proto::v1::front_server::Front;
+use telecl_proto::v1::{
+    ClientProcess, Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest,
+    Opened, ProcessId, ReportExitsReply, ReportExitsRequest, Versions,
+};
+use telecl_proto::{limits, route, version};
+use tonic::{Request, Response, Status};
+
+use super::authenticator::Authenticator;
+use super::session_keys;
+use crate::control::Assignment;
+use crate::front::admission::{Admission, NewSession, Placement};
+use crate::front::identity::{Identity, Principal};
+use crate::front::network::Proof;
+use crate::front::sessions::departures::LONGEST_LISTING_WAIT;
+use crate::front::sessions::{Caller, Origin, Sessions, exits};
+
+pub struct Service {
+    pub authenticator: Authenticator,
+    pub placement: Placement,
+    pub admission: Arc<Admission>,
+    pub sessions: Arc<Sessions>,
+    /// A random id of this run of the server, by which a client recognizes it under several addresses.
+    pub instance: Id,
+    pub labels: BTreeMap<String, String>,
+    pub resume_for: Duration,
+}
+
+impl Service {
+    fn neighbours(&self, caller: Option<&Caller>) -> Vec<ProcessId> {
+        caller.map(|caller| exits::neighbours(&self.sessions.lock(), caller)).unwrap_or_default()
+    }
+}
+
+/// The process that has made a call, if the client has named it.
+fn caller_of<T>(request: &Request<T>, principal: &Principal) -> Option<Caller> {
+    let process = ClientProcess::decode(request.metadata().get_bin(PROCESS_HEADER)?.to_bytes().ok()?).ok()?;
+    ((1..=256).contains(&process.scope.len()) && process.id.is_some())
+        .then(|| Caller { identity: principal.identity.clone(), process })
+}
+
+fn negotiate(client: Option<Versions>) -> Result<u32, Status> {
+    version::negotiate(client.unwrap_or_default(), version::SPOKEN)
+        .map_err(|mismatch| Status::failed_precondition(mismatch.to_string()))
+}
+
+/// Whether a proxy or a tunnel is in the way, judging by the address that the client has `dialled`. Either has
+/// another port than the server's `own`, or is on the client's machine. A router that only translates the address
+/// does not count, since the TCP connection still reaches from end to end.
+fn is_relayed(dialled: &str, own: Option<SocketAddr>) -> bool {
+    dialled.parse::<SocketAddr>().ok().zip(own).is_some_and(|(dialled, own)| {
+        dialled.port() != own.port()
+            || (dialled.ip().is_loopback() && dialled.ip() != own.ip().to_canonical())
+    })
+}
+
+#[tonic::async_trait]
+impl Front for Service {
+    async fn list(&self, request: Request<ListRequest>) -> Result<Response<Inventory>, Status> {
+        let version = negotiate(request.get_ref().versions)?;
+        let (principal, _) = self.authenticator.authenticate(&request)?;
+        let loads = self.placement.settled_loads_for(&principal.identity).await;
+        Ok(Response::new(Inventory {
+            version,
+            platforms: self.placement.platforms_for(&principal.identity),
+            loads,
+            instance: Some(self.instance),
+            labels: self.labels.clone(),
+            is_draining: self.sessions.is_draining(),
+            release: env!("CARGO_PKG_VERSION").into(),
+            neighbours: self.neighbours(caller_of(&request, &principal).as_ref()),
+        }))
+    }
+
+    async fn lease(&self, request: Request<LeaseRequest>) -> Result<Response<LeaseReply>, Status> {
+        let (principal, _) = self.authenticator.authenticate(&request)?;
+        let (caller, LeaseRequest { lease, wish }) = (caller_of(&request, &principal), request.into_inner());
+        let reply = self.placement.lease(&principal.identity, lease, wish);
+        if let Some((caller, lease)) = caller.zip(lease) {
+            exits::note_lease(&mut self.sessions.lock(), caller, lease);
+        }
+        Ok(Response::new(reply))
+    }
+
+    async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
+        let version = negotiate(request.get_ref().versions)?;
+        let ((principal, peer), session) = (self.authenticator.authenticate(&request)?, Id::random());
+        let (secret, keys) =
+            session_keys::generate(session, matches!(principal.identity, Identity::Named(_)))
+                .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
+        let (certificate, resume_for) = (keys.certificate.clone().into(), self.resume_for);
+        let is_relayed = is_relayed(&request.get_ref().dialled, peer.own_address);
+        let assignment =
+            Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
+        let caller = caller_of(&request, &principal);
+        let neighbours = self.neighbours(caller.as_ref());
+        let OpenRequest { lease, request, .. } = *request.get_ref();
+        let origin = Origin { source: peer.source.to_string(), caller, request, is_relayed };
+        let new = NewSession { id: session, principal, origin, lease, assignment };
+        // tonic drops this future if the client hangs up, so the start has a task of its own.
+        let started = tokio::spawn(self.admission.clone().start_session(new)).await;
+        let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            tracing::warn!("cannot start a session: {error:#}");
+            Status::resource_exhausted(error.to_string())
+        })?;
+        Ok(Response::new(Opened {
+            version,
+            session: Some(session),
+            secret,
+            certificate,
+            lanes: limits::useful_lanes() as u32,
+            resume_millis: resume_for.as_millis() as u64,
+            is_relayed,
+            allowance,
+            neighbours,
+        }))
+    }
+
+    async fn report_exits(
+        &self,
+        request: Request<ReportExitsRequest>,
+    ) -> Result<Response<ReportExitsReply>, Status> {
+        let (principal, _) = self.authenticator.authenticate(&request)?;
+        let caller = caller_of(&request, &principal)
+            .ok_or_else(|| Status::invalid_argument(format!("a report of exits needs {PROCESS_HEADER}")))?;
+        let orphans = exits::note_exits(&mut self.sessions.lock(), &caller, &request.get_ref().exited);
+        self.sessions
+            .wait_while(LONGEST_LISTING_WAIT, |table| orphans.iter().any(|id| table.live.contains_key(id)))
+            .await;
+        Ok(Response::new(ReportExitsReply {}))
+    }
+
+    async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {
+        let FateRequest { session, secret } = request.get_ref();
+        let secret_digest = route::fingerprint(secret.as_bytes());
+        let ended = self.sessions.lock().end_reason(session.unwrap_or_default(), secret_digest);
+        Ok(Response::new(Fate { ended }))
+    }
+}

@@ -1,0 +1,164 @@
+//! `telecld serve`: makes the front's parts, gives each what it needs, and runs them until the server is drained.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use telecl_cli::text::printable;
+use telecl_proto::v1::Id;
+use tokio::sync::mpsc;
+
+use super::admission::{Admission, Placement};
+use super::devices::Devices;
+use super::identity::authority::Authority;
+use super::identity::certificates::Certificates;
+use super::identity::deny_list;
+use super::management::{AdminSocket, Commands, drain};
+use super::metrics::Metrics;
+use super::monitoring::Monitor;
+use super::network::{Listener, Router};
+use super::process::{self, Spawner, environment};
+use super::rpc::{self, Authenticator, Health, Service};
+use super::sessions::Sessions;
+use super::settings::{Address, Options, Settings, quota_warnings};
+use super::watchdog::Watchdog;
+use super::workers::{Launcher, Spares};
+use crate::cache::Scratch;
+use crate::sys::unix_socket::Access;
+use crate::sys::{cgroup, resource_limits};
+
+/// Serves until the server has been drained. Workers end when the front does.
+pub fn serve(settings: Settings) -> Result<()> {
+    // Each session and each waiting connection takes a few descriptors.
+    resource_limits::allow_most_descriptors();
+    process::runtime()?.block_on(run(settings))
+}
+
+async fn run(settings: Settings) -> Result<()> {
+    let Settings { options, state, .. } = &settings;
+    let uses_tls =
+        !options.insecure && options.listen.iter().any(|address| matches!(address, Address::Tcp(_)));
+    let authority =
+        uses_tls.then(|| Authority::open(state, options.paths.authority.as_deref())).transpose()?;
+    let tls = authority.as_ref().map(Authority::front_tls).transpose()?;
+    let certificates = settings.certificates.clone().map(Certificates::new).transpose()?;
+    if options.insecure {
+        tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
+    }
+    options.paths.record(state).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    Scratch::remove_abandoned(state);
+
+    let devices = Arc::new(find_devices(&settings).await?);
+    let sessions = Arc::new(Sessions::new(options.limits()));
+    let metrics = Arc::new(Metrics::new()?);
+
+    let (drains, mut drain_requests) = mpsc::channel(4);
+    drain::request_on_signals(drains.clone(), options.drain_for)?;
+    tokio::spawn(AdminSocket::bind(state).await?.serve(Arc::new(Commands {
+        state: state.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        drains,
+        drain_for: options.drain_for,
+    })));
+    if let Some(path) = &options.paths.deny_list {
+        deny_list::follow(path.clone(), state.clone())?;
+    }
+    let watchdog = Watchdog {
+        state: state.clone(),
+        quotas: settings.quotas.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+    };
+    tokio::spawn(watchdog.run());
+
+    let (for_service, incoming) = mpsc::channel(16);
+    let router =
+        Router { tls, certificates, sessions: sessions.clone(), service: for_service, limit: Arc::default() };
+    let monitor = Monitor { devices: devices.clone(), sessions: sessions.clone(), metrics: metrics.clone() };
+    listen(options, Arc::new(router), Arc::new(monitor)).await?;
+
+    let service = service(&settings, authority, devices, sessions.clone(), metrics);
+    let health = Health::new().await;
+    let drained = async {
+        let allowed = drain_requests.recv().await.unwrap_or_default();
+        health.set(false).await;
+        drain::run(&sessions, allowed, &mut drain_requests).await
+    };
+    tokio::select! {
+        served = rpc::serve(service, &health, incoming) => served?,
+        () = drained => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+/// Asks the drivers for their devices, and logs them with anything that the operator should know about this machine.
+async fn find_devices(settings: &Settings) -> Result<Devices> {
+    environment::withheld(&settings.options.sandbox_env)
+        .inspect(|text| tracing::info!("{}", printable(text)));
+    let described = Spawner::new(settings).describe().await;
+    let (platforms, sandbox_gaps) =
+        described.map_err(|error| anyhow!("{error:#}. `telecld doctor` looks for the cause"))?;
+    let devices = Devices::new(platforms);
+    devices.check_quotas(&settings.quotas)?;
+    (sandbox_gaps.into_iter())
+        .chain(quota_warnings::for_uninvited_names(&settings.quotas, &settings.state))
+        .chain(cgroup::group_kill_warning())
+        .for_each(|text| tracing::warn!("{}", printable(text)));
+    devices.all().iter().for_each(|device| tracing::info!("serving {}", printable(device.to_string())));
+    Ok(devices)
+}
+
+/// Binds every address before it serves any.
+async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -> Result<()> {
+    let mut listeners = Vec::new();
+    for address in &options.listen {
+        listeners.push(Listener::bind(address, options.socket_access).await?);
+    }
+    if let Some(address) = &options.metrics_listen {
+        let listener = Listener::bind(&Address::Tcp(address.clone()), Access::All).await?;
+        tracing::info!("metrics on {listener}");
+        tokio::spawn(monitor.serve(listener));
+    }
+    for listener in listeners {
+        tracing::info!("listening on {listener}");
+        tokio::spawn(router.clone().serve(listener));
+    }
+    Ok(())
+}
+
+/// The `Front` service, with the parts that only it uses.
+fn service(
+    settings: &Settings,
+    authority: Option<Authority>,
+    devices: Arc<Devices>,
+    sessions: Arc<Sessions>,
+    metrics: Arc<Metrics>,
+) -> Service {
+    let Settings { options, quotas, state, .. } = settings;
+    let launcher = Launcher {
+        spawner: Spawner::new(settings),
+        quotas: quotas.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        metrics: metrics.clone(),
+    };
+    let admission = Admission {
+        quotas: quotas.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        metrics: metrics.clone(),
+        spares: Arc::new(Spares::new(launcher)),
+        max_sessions: options.limits().sessions,
+        warned: Default::default(),
+    };
+    Service {
+        authenticator: Authenticator { authority, state: state.clone(), metrics },
+        placement: Placement { quotas: quotas.clone(), devices, sessions: sessions.clone() },
+        admission: Arc::new(admission),
+        sessions,
+        instance: Id::random(),
+        labels: options.labels(),
+        resume_for: options.resume_for,
+    }
+}

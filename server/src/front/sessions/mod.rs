@@ -1,0 +1,14 @@
+//! The front's record of its sessions: whose each is, what it holds, and whether it is about to end.
+
+mod caller;
+pub mod departures;
+pub mod exits;
+mod session;
+mod shared;
+mod table;
+mod usage;
+
+pub use caller::Caller;
+pub use session::{Origin, Session};
+pub use shared::Sessions;
+pub use table::Table;

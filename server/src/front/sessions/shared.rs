@@ -1,0 +1,54 @@
+//! The table of sessions as the front's tasks share it: behind a lock, with a way to wait for a session to end.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use telecl_proto::placement::Limits;
+use telecl_proto::v1::Id;
+use tokio::sync::Notify;
+
+use super::departures::RECHECK_INTERVAL;
+use super::table::Table;
+
+pub struct Sessions {
+    table: Mutex<Table>,
+    /// Notified whenever a session is removed.
+    departed: Notify,
+}
+
+impl Sessions {
+    pub fn new(limits: Limits) -> Self {
+        Self { table: Mutex::new(Table::new(limits)), departed: Notify::new() }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.lock().board.is_draining
+    }
+
+    /// From now on, only clients that were already promised a session are admitted.
+    pub fn start_draining(&self) {
+        self.lock().board.is_draining = true;
+    }
+
+    /// Removes a session whose worker has gone, and wakes those who wait for what it held.
+    pub fn remove(&self, id: Id, reason: String) {
+        self.lock().remove(id, reason);
+        self.departed.notify_waiters();
+    }
+
+    /// Returns once `must_wait` no longer holds, or after the `longest` time.
+    pub async fn wait_while(&self, longest: Duration, mut must_wait: impl FnMut(&mut Table) -> bool) {
+        let started = Instant::now();
+        loop {
+            let departure = self.departed.notified();
+            if !must_wait(&mut self.lock()) || started.elapsed() > longest {
+                return;
+            }
+            let _ = tokio::time::timeout(RECHECK_INTERVAL, departure).await;
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The table of sessions: which are live, what they hold, and why the others ended.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
+
+use telecl_proto::placement::{Board, Limits};
+use telecl_proto::v1::{DeviceLoad, Id};
+
+use super::caller::Caller;
+use super::session::Session;
+use crate::front::devices::{Device, Devices};
+use crate::front::identity::Identity;
+
+/// How many ended sessions are remembered, so that their clients can ask why they ended.
+const REMEMBERED: usize = 4096;
+
+pub struct Table {
+    pub live: HashMap<Id, Session>,
+    /// The latest is first.
+    ended: VecDeque<Ended>,
+    /// The leases, the waiting clients, and each session's devices. A session is on the board from its admission,
+    /// which is before it has a worker and is `live`.
+    pub board: Board<Identity>,
+    /// The process that holds each lease, by the board's key for the lease.
+    pub(super) lease_owners: HashMap<(Identity, Id), Caller>,
+}
+
+struct Ended {
+    id: Id,
+    secret_digest: [u8; 32],
+    reason: String,
+}
+
+impl Table {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            live: HashMap::new(),
+            ended: VecDeque::new(),
+            board: Board::new(limits),
+            lease_owners: HashMap::new(),
+        }
+    }
+
+    /// The live sessions of one identity.
+    pub fn of(&self, identity: &Identity) -> impl Iterator<Item = &Session> {
+        self.live.values().filter(move |session| session.principal.identity == *identity)
+    }
+
+    /// The part of an identity's memory `quota` that none of its sessions has as credit.
+    pub fn memory_left(&self, identity: &Identity, quota: u64) -> u64 {
+        self.of(identity).fold(quota, |left, session| left.saturating_sub(session.credit))
+    }
+
+    /// Changes a session's credit to `wanted`, or as near as the memory `quota` allows. If the quota does not allow
+    /// even `needed`, nothing changes. Returns the credit that the session now has.
+    pub fn change_credit(&mut self, id: Id, quota: u64, needed: u64, wanted: u64) -> u64 {
+        let left = self.live.get(&id).map(|session| self.memory_left(&session.principal.identity, quota));
+        let Some((session, left)) = self.live.get_mut(&id).zip(left) else { return 0 };
+        if needed <= session.credit + left {
+            session.credit = wanted.min(session.credit + left);
+        }
+        session.credit
+    }
+
+    /// The load of each device, in the devices' order.
+    pub fn loads(&mut self, devices: &Devices) -> Vec<DeviceLoad> {
+        let load = |device: &Device| {
+            let uses = || self.live.values().map(|session| session.use_of(device));
+            let memory_used = uses().fold(0u64, |sum, used| sum.saturating_add(used.memory()));
+            let busy_share = uses().map(|used| used.busy_share()).sum::<f64>().min(1.0);
+            DeviceLoad {
+                device: Some(device.id),
+                busy_thousandths: (1000.0 * busy_share) as u32,
+                memory_used,
+                memory_size: device.memory_bytes,
+                memory_free: device.memory_bytes.saturating_sub(memory_used),
+                ..DeviceLoad::default()
+            }
+        };
+        let mut loads: Vec<_> = devices.all().iter().map(load).collect();
+        self.board.expire(Instant::now());
+        self.board.count(&mut loads);
+        loads
+    }
+
+    pub(super) fn remove(&mut self, id: Id, reason: String) {
+        self.board.pause(id, Instant::now());
+        if let Some(session) = self.live.remove(&id) {
+            self.ended.truncate(REMEMBERED);
+            self.ended.push_front(Ended { id, secret_digest: session.secret_digest, reason });
+        }
+    }
+
+    /// If an earlier attempt of the same `request` has opened a session, ends that one and gives its place on the
+    /// board to the session `id`. Returns whether it did.
+    pub fn replace(&mut self, identity: &Identity, request: Id, id: Id) -> bool {
+        let is_earlier = |session: &Session| {
+            session.origin.request == Some(request) && session.principal.identity == *identity
+        };
+        let earlier =
+            self.live.iter().find(|(_, session)| is_earlier(session) && !session.worker.is_ending());
+        earlier.is_some_and(|(&earlier, session)| {
+            session.worker.fail("its client asked again, since the answer was lost");
+            self.board.hand_over(earlier, id)
+        })
+    }
+
+    /// Why a session has ended, or `None` if it is live. A caller without the session's secret gets the same answer
+    /// as for a session that never existed.
+    pub fn end_reason(&self, id: Id, secret_digest: [u8; 32]) -> Option<String> {
+        const UNKNOWN: &str = "the server does not know it, and may have been restarted";
+        if self.live.get(&id).is_some_and(|session| session.secret_digest == secret_digest) {
+            return None;
+        }
+        let found = self.ended.iter().find(|ended| (ended.id, ended.secret_digest) == (id, secret_digest));
+        Some(found.map_or(UNKNOWN, |ended| &ended.reason).into())
+    }
+}

@@ -1,0 +1,139 @@
+//! The options of `telecld serve`, and reading them from flags, variables and the configuration file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, ValueEnum};
+use telecl_cli::settings::{File, Sources, misspelt_variables, time};
+use telecl_proto::invite::HostPort;
+use telecl_proto::placement::Limits;
+use tracing_subscriber::filter::Targets;
+
+use super::address::Address;
+use super::paths::Paths;
+use super::quota::{Quota, Quotas};
+use crate::sys::files::SERVICE_CONFIG;
+use crate::sys::unix_socket::Access;
+
+pub const PREFIX: &str = "TELECLD";
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let is_word = |word: &str| {
+        (1..=253).contains(&word.len()) && word.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c))
+    };
+    let pair = text.split_once('=').filter(|(key, value)| is_word(key) && is_word(value));
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| format!("`{text}` is not KEY=VALUE, each of letters, digits, '.', '_', '-' and '/'"))
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to listen: `HOST:PORT` or `unix:PATH`. May be repeated [default: 0.0.0.0:7463]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Vec<Address>,
+    /// Serves TCP without TLS or credentials: anyone who can connect can run code here.
+    #[arg(long)]
+    pub insecure: bool,
+    /// Who may use a Unix socket: the server's user, its group too, or all.
+    #[arg(long, value_name = "WHO", default_value = "group")]
+    pub socket_access: Access,
+    /// How long an absent client's session is kept.
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time)]
+    pub resume_for: Duration,
+    /// How long sessions may go on after SIGTERM or `telecld drain`.
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time)]
+    pub drain_for: Duration,
+    /// The most sessions at once, of all identities together.
+    #[arg(long, value_name = "COUNT", default_value = "256")]
+    max_sessions: usize,
+    /// The most sessions on one device at once [default: no limit]
+    #[arg(long, value_name = "COUNT")]
+    pub(super) max_device_sessions: Option<usize>,
+    /// Something that clients can choose this server by, with TELECL_MATCH. May be repeated.
+    #[arg(long = "label", alias = "labels", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Serves /metrics for Prometheus, and /healthz and /readyz, over plain HTTP.
+    #[arg(long, value_name = "HOST:PORT")]
+    pub metrics_listen: Option<HostPort>,
+    /// A log filter, such as `debug` [default: TELECL_LOG, or else info]
+    #[arg(long, value_name = "FILTER")]
+    pub log: Option<Targets>,
+    /// The form of the log's lines.
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// Lets workers do all that this user can.
+    #[arg(long)]
+    pub no_sandbox: bool,
+    /// A further file or folder that a driver needs to read. May be repeated.
+    #[arg(long, value_name = "PATH")]
+    pub sandbox_read: Vec<PathBuf>,
+    /// A further environment variable that a driver needs. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    pub sandbox_env: Vec<String>,
+    /// This server's own certificate chain (PEM), for clients with a `tls://` URL.
+    #[arg(long, value_name = "FILE")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// Its private key (PEM).
+    #[arg(long, value_name = "FILE")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// The authorities (PEM) whose client certificates are let in.
+    #[arg(long, value_name = "FILE")]
+    pub(super) client_ca: Option<PathBuf>,
+    #[command(flatten)]
+    quota: Quota,
+    #[command(flatten)]
+    pub paths: Paths,
+}
+
+impl Options {
+    /// Reads the options from the flags of any command, the variables and the file. Also returns the quotas, since
+    /// the file may have one for each identity.
+    pub fn load(flags: &ArgMatches) -> Result<(Self, Quotas)> {
+        let mut sources = Sources { flags: Some(flags), prefix: Some(PREFIX), files: Vec::new() };
+        let Paths { config, state_dir, .. } = sources.resolve()?;
+        // By default the packaged service's file is read, so that the commands find that server by themselves.
+        let usual = Some(Path::new(SERVICE_CONFIG)).filter(|path| state_dir.is_none() && path.exists());
+        let (config, mut particular) = (config.or(usual.map(Into::into)), [Vec::new(), Vec::new()]);
+        if let Some(path) = &config {
+            let mut file = File::read(path)?;
+            for (key, quotas) in ["identities", "users"].into_iter().zip(&mut particular) {
+                for (name, section) in file.take_sections(key, "quota")? {
+                    quotas.push((name, Sources { files: vec![section], ..Sources::default() }.resolve()?));
+                }
+            }
+            sources.files.push(file);
+        }
+        let (mut options, [named, users]) = (sources.resolve::<Self>()?, particular);
+        options.paths.config = config;
+        let quotas = Quotas::new(options.quota.clone(), named, users)?;
+        Ok((options, quotas))
+    }
+
+    /// A warning for each environment variable that looks as if it was meant as a setting.
+    pub fn misspelt_variables() -> Vec<String> {
+        let with_clients_prefix = ["STATE_DIR", "AUTHORITY", "DENY_LIST", "LISTEN"]
+            .into_iter()
+            .filter(|key| std::env::var_os(format!("TELECL_{key}")).is_some())
+            .map(|key| format!("TELECL_{key} is not a setting: did you mean {PREFIX}_{key}?"));
+        misspelt_variables::<Self>(PREFIX).into_iter().chain(with_clients_prefix).collect()
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            sessions: self.max_sessions,
+            device_sessions: self.max_device_sessions.unwrap_or(usize::MAX),
+        }
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.labels.iter().cloned().collect()
+    }
+}

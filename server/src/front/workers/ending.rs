@@ -1,0 +1,54 @@
+//! The end of a worker: reaping its process, finding out why it ended, and removing its session.
+
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
+
+use tokio::task::spawn_blocking;
+
+use super::starts::settle_start;
+use crate::cache;
+use crate::front::metrics::Metrics;
+use crate::front::process::{CLOSED, Worker, reap};
+use crate::front::sessions::Sessions;
+use crate::sys::child_process;
+
+/// Call this once the worker reports no more. `cache` is its identity's cache folder.
+pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &Sessions, metrics: &Metrics) {
+    // This is `None` if the worker has exited by itself. What it has started may still run, and is killed too.
+    let ending = worker.ending();
+    worker.discard();
+    let crash = reap(child).await.ok().filter(|status| !status.success() && ending.is_none());
+    if crash.is_some() {
+        settle_start(sessions, metrics, worker, false);
+    }
+    // This wakes any task that still waits for the worker to start.
+    worker.set_start_outcome(false);
+    let Some(session) = worker.session() else { return };
+    let (mut reason, is_failure) = match (ending, crash) {
+        (Some(ending), _) => (ending.reason.clone(), ending.is_failure),
+        (None, Some(status)) => (describe_crash(status), true),
+        (None, None) => (CLOSED.into(), false),
+    };
+    // A full disk shows as a crash or a failed start: LLVM ends its process when it cannot write a file, and PoCL
+    // lists no device or aborts.
+    let may_lack_room = is_failure && (ending.is_none() || worker.start_outcome() == Some(false));
+    if may_lack_room && spawn_blocking(move || cache::is_full(&cache)).await.unwrap_or(false) {
+        reason = format!("{reason}; {}", cache::FULL);
+    }
+    sessions.remove(session, reason.clone());
+    let identity = &worker.identity;
+    if is_failure {
+        metrics.count_failure(identity);
+        tracing::warn!(%session, %identity, "session failed: {reason}")
+    } else if reason == CLOSED {
+        tracing::info!(%session, %identity, "session ended")
+    } else {
+        tracing::info!(%session, %identity, "session ended: {reason}")
+    }
+}
+
+fn describe_crash(status: ExitStatus) -> String {
+    let is_memory_fault = child_process::is_memory_fault(status);
+    let hint = if is_memory_fault { ", which a kernel that goes out of bounds can cause" } else { "" };
+    format!("its worker crashed, with {status}{hint}")
+}

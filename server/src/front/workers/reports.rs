@@ -1,0 +1,132 @@
+//! Acting on what one worker reports over its control socket.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use telecl_cli::text::printable;
+use telecl_proto::limits::SILENCE;
+use telecl_proto::v1::Id;
+
+use super::requests;
+use super::starts::settle_start;
+use crate::control::{Report, Request, Status};
+use crate::front::devices::Devices;
+use crate::front::metrics::Metrics;
+use crate::front::process::{CLOSED, Worker};
+use crate::front::sessions::{Sessions, departures};
+use crate::front::settings::Quota;
+use crate::sys::control_socket::AsyncReceiver;
+
+/// How much is kept of the reason that a worker gives for its end.
+const REASON_CHARACTERS: usize = 500;
+
+pub struct Reports {
+    pub worker: Arc<Worker>,
+    /// The quota of the worker's identity.
+    pub quota: Quota,
+    pub devices: Arc<Devices>,
+    pub sessions: Arc<Sessions>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Reports {
+    /// Returns once the worker has closed its socket or sent nonsense, or has been killed for its silence.
+    pub async fn follow(&self, receiver: AsyncReceiver) {
+        let (mut heard, mut unanswered) = (Instant::now(), None);
+        loop {
+            let pause =
+                if unanswered.is_some() { departures::RECHECK_INTERVAL } else { Duration::from_secs(1) };
+            match tokio::time::timeout(pause, receiver.receive()).await {
+                Ok(Ok(report)) => {
+                    heard = Instant::now();
+                    self.handle(report, &mut unanswered);
+                }
+                Ok(Err(_)) => return,
+                // A spare worker sends no heartbeats.
+                Err(_) if self.worker.session().is_none() => heard = Instant::now(),
+                Err(_) if heard.elapsed() < SILENCE => {}
+                Err(_) => {
+                    return self.worker.fail(format!("its worker hung, and was silent for {SILENCE:?}"));
+                }
+            }
+            unanswered.take_if(|(request, asked)| self.try_to_answer(request, *asked));
+            // A worker that reports without a pause must not starve the front's other tasks.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn handle(&self, report: Report, unanswered: &mut Option<(Request, Instant)>) {
+        match (report, self.worker.session()) {
+            (Report::Ready(found), _) => self.check_devices(&found),
+            (Report::Ending(reason), _) => {
+                settle_start(&self.sessions, &self.metrics, &self.worker, false);
+                self.worker.fail(printable(reason.chars().take(REASON_CHARACTERS).collect::<String>()))
+            }
+            (Report::Status(status), Some(id)) => self.note_status(id, status),
+            (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
+            (Report::Closed, Some(_)) => self.worker.close(CLOSED),
+            (_, None) => {}
+        }
+    }
+
+    /// A start has worked if the worker has `found` every device that its identity may use. A spare that lacks one
+    /// is of no use.
+    fn check_devices(&self, found: &[(u64, u64)]) {
+        if self.worker.start_outcome().is_some() {
+            return;
+        }
+        let mut is_complete = true;
+        for device in self.devices.allowed_by(&self.quota) {
+            if !found.contains(&(device.id.high, device.id.low)) {
+                tracing::warn!(worker = self.worker.pid, "a worker lacks {}", printable(device.to_string()));
+                is_complete = false;
+            }
+        }
+        settle_start(&self.sessions, &self.metrics, &self.worker, is_complete);
+        if !is_complete && self.worker.session().is_none() {
+            self.worker.discard();
+        }
+    }
+
+    fn note_status(&self, id: Id, status: Status) {
+        let mut table = self.sessions.lock();
+        let Some(session) = table.live.get_mut(&id) else { return };
+        session.note_connection(status.is_connected);
+        for usage in status.devices {
+            if let Some(device) = self.devices.all().get(usage.device) {
+                self.metrics.count_use(device, &self.worker.identity, &session.note_usage(device, usage));
+            }
+        }
+    }
+
+    /// Returns whether the request has been dealt with. If not, it waits for another session to leave.
+    fn try_to_answer(&self, request: &Request, asked: Instant) -> bool {
+        let Some(id) = self.worker.session() else { return true };
+        let Some(answer) = self.decide(id, request, asked.elapsed() < departures::LONGEST_WAIT) else {
+            return false;
+        };
+        if self.worker.answer(answer).is_err() {
+            self.worker.fail("its worker hung");
+        }
+        true
+    }
+
+    fn decide(&self, id: Id, request: &Request, can_wait: bool) -> Option<u64> {
+        let mut table = self.sessions.lock();
+        match *request {
+            Request::Credit { needed, wanted } => {
+                requests::credit(&mut table, id, self.quota.memory.unwrap_or(0), needed, wanted, can_wait)
+            }
+            Request::Devices(ref indices) => {
+                let allowed = self.devices.ids_allowed_by(&self.quota);
+                let named = indices.iter().filter_map(|&index| Some(self.devices.all().get(index)?.id));
+                let devices: Vec<_> = named.filter(|device| allowed.contains(device)).collect();
+                let is_granted = requests::devices(&mut table, id, &devices, can_wait)?;
+                if !is_granted {
+                    self.metrics.count_refusal("device_full");
+                }
+                Some(is_granted.into())
+            }
+        }
+    }
+}

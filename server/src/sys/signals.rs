@@ -1,0 +1,42 @@
+//! The signals that ask the server to stop.
+//!
+//! tokio's `signal` feature is not used, since a workspace build would turn it on in the client library too.
+
+use std::io;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+
+#[derive(PartialEq)]
+pub enum StopSignal {
+    /// SIGINT, as from Ctrl-C.
+    Interrupt,
+    /// SIGTERM, as from a service manager.
+    Terminate,
+}
+
+pub struct StopSignals {
+    interrupt: UnixStream,
+    terminate: UnixStream,
+}
+
+impl StopSignals {
+    /// From now on these signals no longer kill the process.
+    pub fn register() -> io::Result<Self> {
+        Ok(Self { interrupt: stream_of(libc::SIGINT)?, terminate: stream_of(libc::SIGTERM)? })
+    }
+
+    pub async fn next(&mut self) -> StopSignal {
+        tokio::select! {
+            _ = self.interrupt.read_u8() => StopSignal::Interrupt,
+            _ = self.terminate.read_u8() => StopSignal::Terminate,
+        }
+    }
+}
+
+/// A stream that has a byte for each time that this signal arrives.
+fn stream_of(signal: libc::c_int) -> io::Result<UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    signal_hook::low_level::pipe::register(signal, writer.into_std()?)?;
+    Ok(reader)
+}
