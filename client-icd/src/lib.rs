@@ -15,6 +15,7 @@ mod host;
 mod includes;
 mod lock;
 mod objects;
+mod ordering;
 mod session;
 pub mod settings;
 mod shadow;

@@ -17,7 +17,7 @@ use super::enqueue::{copying, nothing};
 use super::properties::pairs;
 use super::{EnqueueArgs, Enqueued, flags, size, transfer};
 use crate::host::HostPtr;
-use crate::objects::{Context, Job, Memory, MemoryKind, Object};
+use crate::objects::{Context, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
 
 /// From this size on, an allocation is likely enough to fail that the call waits for the driver.
@@ -32,7 +32,7 @@ pub fn create(
 ) -> ClResult<Arc<Memory>> {
     let with_address = wants_address(&context, &properties)?;
     flags::check(flags)?;
-    size::check(&context, size, context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
+    size::check(&context, size, context.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     flags::check_host_pointer(flags, host.is_some())?;
 
     let mut buffer = Memory::new(&context, Id::mint(), MemoryKind::Buffer, flags, size);
@@ -77,9 +77,7 @@ pub fn create(
         transfer::load(&context, buffer.place([0; 3]), contents)?;
     }
     let buffer = Arc::new(buffer);
-    for &address in &buffer.addresses {
-        context.addressed.lock().insert(address, Arc::downgrade(&buffer));
-    }
+    buffer.register_addresses();
     Ok(buffer)
 }
 
@@ -177,8 +175,8 @@ pub fn transfer(args: EnqueueArgs, buffer: Arc<Memory>, transfer: Transfer) -> E
     let extent = Extent::new(region, 1)?;
     let place = place(&buffer, in_buffer.locate_in(&buffer, extent)?);
     let (offset, layout) = in_host.locate(extent)?;
-    let job = transfer::job(&args, is_read, place, host.region(offset, layout)?)?;
-    args.submit(command_type, job.blocking(is_blocking))
+    let submission = transfer::submission(&args, is_read, place, host.region(offset, layout)?)?;
+    args.submit(command_type, submission.blocking(is_blocking))
 }
 
 pub fn copy(
@@ -225,5 +223,5 @@ pub fn fill(
     range_within(offset, size, buffer.size)?;
     ensure(offset.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
     let fill = Fill { to: Some(buffer.place([offset, 0, 0])), region: Some([size, 1, 1].into()), pattern };
-    args.submit(CL_COMMAND_FILL_BUFFER, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+    args.submit(CL_COMMAND_FILL_BUFFER, if size == 0 { nothing() } else { Submission::of(Work::Fill(fill)) })
 }

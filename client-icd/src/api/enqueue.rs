@@ -10,7 +10,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Job, Kernel, Memory, Queue};
+use crate::objects::{Context, Event, Kernel, Memory, Queue, Submission};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -96,24 +96,24 @@ impl EnqueueArgs {
     }
 
     /// As `submit`, and also gives the command's completion if it may not have ended yet.
-    pub fn submit_watched(mut self, command_type: u32, job: Job) -> ClResult<Watched> {
+    pub fn submit_watched(mut self, command_type: u32, submission: Submission) -> ClResult<Watched> {
         let wants_event = self.wants_event;
-        self.wants_event |= !job.is_blocking;
-        let event = self.submit(command_type, job)?;
+        self.wants_event |= !submission.is_blocking;
+        let event = self.submit(command_type, submission)?;
         let completion = event.as_ref().map(|event| event.completion.clone());
         Ok((event.filter(|_| wants_event), completion))
     }
 
-    pub fn submit(self, command_type: u32, job: Job) -> Enqueued {
+    pub fn submit(self, command_type: u32, submission: Submission) -> Enqueued {
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
         let waits = waits.iter().map(|event| event.completion.clone()).collect();
-        let completion = self.queue.submit(Job {
+        let completion = self.queue.submit(Submission {
             waits,
-            is_visible: self.wants_event,
+            has_event: self.wants_event,
             reach: self.reach.into_inner(),
             memory: self.memory.into_inner(),
-            ..job
+            ..submission
         })?;
         Ok(completion.map(|completion| {
             Event::new(self.queue.context.clone(), Some(self.queue), command_type, completion)
@@ -122,10 +122,10 @@ impl EnqueueArgs {
 }
 
 /// A command that only takes its place in the order.
-pub fn nothing() -> Job {
-    Job::of(Work::Marker(Marker::default()))
+pub fn nothing() -> Submission {
+    Submission::of(Work::Marker(Marker::default()))
 }
 
-pub fn copying(from: Place, to: Place, extent: Extent) -> Job {
-    Job::of(Work::Copy(Copy { from: Some(from), to: Some(to), region: Some(extent.region().into()) }))
+pub fn copying(from: Place, to: Place, extent: Extent) -> Submission {
+    Submission::of(Work::Copy(Copy { from: Some(from), to: Some(to), region: Some(extent.region().into()) }))
 }

@@ -14,7 +14,7 @@ use super::buffer::LARGE_BYTES;
 use super::enqueue::copying;
 use super::{EnqueueArgs, Enqueued, Info, flags, info, transfer};
 use crate::host::HostPtr;
-use crate::objects::{Context, Image, Job, Memory, MemoryKind, Object};
+use crate::objects::{Context, Image, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
 
 /// The most descriptions that a context remembers the driver's answers for.
@@ -99,13 +99,13 @@ pub fn create(
     let (format, description) = (format?, description?);
     let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, parent }) =
         (description.sides()?, description);
-    ensure(context.most(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+    ensure(context.largest(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
     let flags =
         parent.as_ref().map_or(Ok(given_flags), |parent| flags::inherit(given_flags, parent.flags))?;
     flags::check_host_pointer(given_flags, host.is_some())?;
     // NVIDIA's `clCreateImage` leaves this until the image is used.
     ensure(
-        sides.iter().zip(limits(kind)).all(|(&side, limit)| side as u64 <= context.most(limit)),
+        sides.iter().zip(limits(kind)).all(|(&side, limit)| side as u64 <= context.largest(limit)),
         CL_INVALID_IMAGE_SIZE,
     )?;
     ensure(
@@ -248,8 +248,8 @@ pub fn transfer(
     let host = host.ok_or(CL_INVALID_VALUE)?.region(0, layout)?;
     let is_read = command_type == CL_COMMAND_READ_IMAGE;
     flags::check_host_access(&area.image, is_read)?;
-    let job = transfer::job(&args, is_read, place, host)?;
-    args.submit(command_type, job.blocking(is_blocking))
+    let submission = transfer::submission(&args, is_read, place, host)?;
+    args.submit(command_type, submission.blocking(is_blocking))
 }
 
 pub fn copy(args: EnqueueArgs, from: Area, to: Area) -> Enqueued {
@@ -298,5 +298,5 @@ pub fn colour_size(image: &Memory) -> ClResult<usize> {
 pub fn fill(args: EnqueueArgs, area: Area, colour: Bytes) -> Enqueued {
     let (place, extent) = area.check(&args)?;
     let fill = Fill { to: Some(place), region: Some(extent.region().into()), pattern: colour };
-    args.submit(CL_COMMAND_FILL_IMAGE, Job::of(Work::Fill(fill)))
+    args.submit(CL_COMMAND_FILL_IMAGE, Submission::of(Work::Fill(fill)))
 }

@@ -81,7 +81,7 @@ pub fn set_argument<'a>(
         ParameterKind::Queue => given().and_then(|()| queue(kernel, address()?))?,
         kind @ (ParameterKind::Value | ParameterKind::Opaque) => {
             given()?;
-            let most = kernel.program.context.most(CL_DEVICE_MAX_PARAMETER_SIZE).max(1 << 20);
+            let most = kernel.program.context.largest(CL_DEVICE_MAX_PARAMETER_SIZE).max(1 << 20);
             let fits = if parameter.sizes.is_empty() {
                 (1..=most).contains(&(size as u64))
             } else {

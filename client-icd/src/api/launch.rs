@@ -10,7 +10,7 @@ use telecl_proto::v1::{BoundKernel, Launch, LocalSizeQuery};
 use telecl_proto::{ClResult, ensure};
 
 use super::{EnqueueArgs, Enqueued, Info, kernel};
-use crate::objects::{Job, Kernel, Object, Queue, Shape};
+use crate::objects::{Kernel, Object, Queue, Shape, Submission};
 use crate::trace;
 
 /// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
@@ -92,7 +92,7 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
             && kernel.program.needs_uniform_groups(&args.queue.device)),
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
-    let asks = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
+    let needs_reply = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
     let launch = Launch {
         kernel: Some(bound),
         dimensions: range.dimensions as u32,
@@ -102,8 +102,9 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     };
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
-    let event = args.submit(command_type, Job { asks, label, ..Job::of(Work::Launch(launch)) })?;
-    if asks {
+    let event =
+        args.submit(command_type, Submission { needs_reply, label, ..Submission::of(Work::Launch(launch)) })?;
+    if needs_reply {
         kernel.function.proven.lock().insert(shape, local_bytes);
     }
     Ok(event)

@@ -11,13 +11,13 @@ use super::enqueue::nothing;
 use super::image::{Area, pitches};
 use super::{EnqueueArgs, Enqueued, flags};
 use crate::host::{HostRegion, Tracking};
-use crate::objects::{Event, Job, Memory, Traffic};
+use crate::objects::{Event, Memory, Operation, Submission};
 use crate::shadow::{Allocation, Mapping};
 
 /// The mapped address, and the event if the program asked for one.
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
 
-/// The job that brings a mapping up to date, and the record that its unmapping needs. `under` is the
+/// The command that brings a mapping up to date, and the record that its unmapping needs. `under` is the
 /// SVM or USM that the region is in, and `buffer` the object that is being mapped.
 pub(super) fn begin(
     flags: u64,
@@ -25,7 +25,7 @@ pub(super) fn begin(
     region: HostRegion,
     under: Option<&Allocation>,
     buffer: Option<&Memory>,
-) -> ClResult<(Job, Mapping)> {
+) -> ClResult<(Submission, Mapping)> {
     let discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
     ensure(discards || flags & !(CL_MAP_READ | CL_MAP_WRITE) == 0, CL_INVALID_VALUE)?;
     // Twinned memory is brought up to date by any command's end.
@@ -48,18 +48,18 @@ pub(super) fn begin(
     };
     let tracking =
         tracking.or_else(|| Some(Tracking { digests: own()?, offset: 0, mirror: None, is_stale: false }));
-    let job = if moves && !discards {
-        Job::new(Traffic::Read(place, region.clone(), tracking.clone()))
+    let submission = if moves && !discards {
+        Submission::new(Operation::Read(place, region.clone(), tracking.clone()))
     } else {
         nothing()
     };
-    Ok((job, Mapping { place, region, is_written, made_by: None, ended_by: Arc::default(), tracking }))
+    Ok((submission, Mapping { place, region, is_written, made_by: None, ended_by: Arc::default(), tracking }))
 }
 
-/// The job that ends a mapping.
-pub(super) fn end(mapping: &Mapping) -> Job {
+/// The command that ends a mapping.
+pub(super) fn end(mapping: &Mapping) -> Submission {
     let Mapping { place, region, is_written, tracking, .. } = mapping.clone();
-    if is_written { Job::new(Traffic::Write(place, region, tracking)) } else { nothing() }
+    if is_written { Submission::new(Operation::Write(place, region, tracking)) } else { nothing() }
 }
 
 fn map(
@@ -74,18 +74,18 @@ fn map(
     let address = region.addresses().start;
     // Device memory has no shadow to map it through.
     memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
-    let (job, mapping) = begin(flags, place, region, memory.allocation.as_deref(), Some(memory))?;
+    let (submission, mapping) = begin(flags, place, region, memory.allocation.as_deref(), Some(memory))?;
     if flags & CL_MAP_READ != 0 {
         flags::check_host_access(memory, true)?;
     }
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
         flags::check_host_access(memory, false)?;
     }
-    let job = job.blocking(is_blocking);
+    let submission = submission.blocking(is_blocking);
     let (event, made_by) = if memory.allocation.is_some() {
-        args.submit_watched(command_type, job)?
+        args.submit_watched(command_type, submission)?
     } else {
-        (args.submit(command_type, job)?, None)
+        (args.submit(command_type, submission)?, None)
     };
     if let Some(under) = &memory.allocation {
         memory.context.shadow.with_mappings(under, |list| list.add(Mapping { made_by, ..mapping.clone() }));

@@ -9,7 +9,7 @@ use telecl_proto::v1::{CreatePipe, Id, Migrate, reply};
 use telecl_proto::{ClResult, ensure};
 
 use super::{EnqueueArgs, Enqueued, Info, info};
-use crate::objects::{Context, Job, Memory, MemoryKind, Object, Pipe};
+use crate::objects::{Context, Memory, MemoryKind, Object, Pipe, Submission};
 use crate::session::LOST;
 
 pub(super) const MIGRATION_FLAGS: u64 = CL_MIGRATE_MEM_OBJECT_HOST | CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
@@ -43,7 +43,7 @@ pub fn migrate(args: EnqueueArgs, objects: &[Arc<Memory>], flags: u64) -> Enqueu
     objects.iter().try_for_each(|memory| args.uses(memory))?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
     let migrate = Migrate { memory: objects.iter().filter_map(|memory| memory.id()).collect(), flags };
-    args.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Job::of(Work::Migrate(migrate)))
+    args.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Submission::of(Work::Migrate(migrate)))
 }
 
 pub fn create_pipe(
@@ -53,7 +53,7 @@ pub fn create_pipe(
     max_packets: u32,
     properties: Vec<u64>,
 ) -> ClResult<Arc<Memory>> {
-    ensure(context.most(CL_DEVICE_MAX_PIPE_ARGS) > 0, CL_INVALID_OPERATION)?;
+    ensure(context.largest(CL_DEVICE_MAX_PIPE_ARGS) > 0, CL_INVALID_OPERATION)?;
     ensure(properties.len() <= 1, CL_INVALID_VALUE)?;
     let id = Id::mint();
     let command = CreatePipe { id: Some(id), context: context.id(), flags, packet_size, max_packets };

@@ -10,7 +10,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::kernel::parameter;
 use super::usm;
-use crate::objects::{Argument, Kernel};
+use crate::objects::{Argument, Kernel, Memory};
 use crate::shadow::Listed;
 
 /// Sets an argument that must be a global or constant pointer, or else gives `wrong_kind`.
@@ -75,7 +75,7 @@ pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<&[u8
             kernel.indirect.lock().usm = Listed::new(listed);
         }
         CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT => {
-            let find = |address| context.buffer_at(address).as_ref().map(Arc::downgrade);
+            let find = |address| Memory::at_address(context, address).as_ref().map(Arc::downgrade);
             let listed = addresses(context.has_extension(DEVICE_ADDRESS))?.map(find).collect::<Option<_>>();
             kernel.indirect.lock().buffers = listed.ok_or(CL_INVALID_VALUE)?;
         }

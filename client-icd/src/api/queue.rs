@@ -1,6 +1,6 @@
 //! Command queues, markers and barriers.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::v1::command::Body;
@@ -10,7 +10,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::properties::pairs;
 use super::{EnqueueArgs, Enqueued, Info, info};
-use crate::objects::{Context, Device, Job, Object, Queue};
+use crate::objects::{Context, Device, Object, Queue, Submission};
 use crate::session::LOST;
 
 const HOST_FLAGS: u64 = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
@@ -81,7 +81,7 @@ fn make(
     });
     ensure(flags & HOST_FLAGS & !supported == 0, CL_INVALID_QUEUE_PROPERTIES)?;
     let is_default = flags & CL_QUEUE_ON_DEVICE_DEFAULT != 0;
-    if let Some(existing) = is_default.then(|| default_queue(&context, &device)).flatten() {
+    if let Some(existing) = is_default.then(|| Queue::default_of(&context, &device)).flatten() {
         return Ok(existing);
     }
     let queue = Queue::new(&context, device, flags, given);
@@ -99,13 +99,9 @@ fn make(
     let Some(reply::Value::Answers(answers)) = context.session.call(command)? else { return Err(LOST) };
     queue.size.get_or_init(|| answers.number(CL_QUEUE_SIZE) as u32);
     if is_default {
-        context.default_queues.lock().insert(queue.device.handle().id, Arc::downgrade(&queue));
+        queue.make_default();
     }
     Ok(queue)
-}
-
-fn default_queue(context: &Context, device: &Device) -> Option<Arc<Queue>> {
-    context.default_queues.lock().get(&device.handle().id).and_then(Weak::upgrade)
 }
 
 pub fn set_default(context: Arc<Context>, device: Arc<Device>, queue: ClResult<Arc<Queue>>) -> ClResult {
@@ -117,7 +113,7 @@ pub fn set_default(context: Arc<Context>, device: Arc<Device>, queue: ClResult<A
         CL_INVALID_COMMAND_QUEUE,
     )?;
     context.session.call(Body::SetDefaultDeviceQueue(SetDefaultDeviceQueue { queue: queue.id() }))?;
-    context.default_queues.lock().insert(device.handle().id, Arc::downgrade(&queue));
+    queue.make_default();
     Ok(())
 }
 
@@ -130,7 +126,7 @@ pub fn info(queue: &Queue, name: u32) -> Info {
         CL_QUEUE_PROPERTIES_ARRAY => info::list(queue.properties.iter().copied()),
         CL_QUEUE_SIZE => info::value(*queue.size.get().ok_or(CL_INVALID_COMMAND_QUEUE)?),
         CL_QUEUE_DEVICE_DEFAULT => {
-            info::handle_or_null(default_queue(&queue.context, &queue.device).as_ref())
+            info::handle_or_null(Queue::default_of(&queue.context, &queue.device).as_ref())
         }
         _ => Err(CL_INVALID_VALUE),
     }
@@ -161,5 +157,8 @@ pub fn finish(queue: &Queue) -> ClResult {
 
 pub fn marker(args: EnqueueArgs, barrier: bool) -> Enqueued {
     let marker = Marker { after_all: args.waits.as_ref().is_ok_and(Vec::is_empty), barrier };
-    args.submit(if barrier { CL_COMMAND_BARRIER } else { CL_COMMAND_MARKER }, Job::of(Work::Marker(marker)))
+    args.submit(
+        if barrier { CL_COMMAND_BARRIER } else { CL_COMMAND_MARKER },
+        Submission::of(Work::Marker(marker)),
+    )
 }

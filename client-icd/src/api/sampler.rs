@@ -41,7 +41,7 @@ pub fn create_with_properties(context: Arc<Context>, properties: Vec<u64>) -> Cl
 
 fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
     let Sampler { normalized_coords, addressing_mode, filter_mode, ref context, .. } = sampler;
-    ensure(context.most(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
+    ensure(context.largest(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
     ensure((CL_ADDRESS_NONE..=CL_ADDRESS_MIRRORED_REPEAT).contains(&addressing_mode), CL_INVALID_VALUE)?;
     ensure([CL_FILTER_NEAREST, CL_FILTER_LINEAR].contains(&filter_mode), CL_INVALID_VALUE)?;
     // Drivers differ over repeating coordinates that are not normalised.

@@ -15,7 +15,7 @@ pub fn check(context: &Context, size: usize, most: u64) -> ClResult {
     static EXPLAINED: Once = Once::new();
     let size = size as u64;
     // A device's own largest allocation is a part of its memory, and a smaller quota makes the two equal.
-    if size > most && context.session.has_quota() && most == context.most(CL_DEVICE_GLOBAL_MEM_SIZE) {
+    if size > most && context.session.has_quota() && most == context.largest(CL_DEVICE_GLOBAL_MEM_SIZE) {
         let [size, quota] = [size, most].map(ByteSize);
         EXPLAINED.call_once(|| guest::warn(format_args!("{size} would exceed the memory quota of {quota}")));
     }

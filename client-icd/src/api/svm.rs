@@ -18,7 +18,7 @@ use super::memory::MIGRATION_FLAGS;
 use super::transfer::{allocation_of, on_device, place, place_of};
 use super::{EnqueueArgs, Enqueued, event, flags, map};
 use crate::host::{HostPtr, HostRegion};
-use crate::objects::{Context, Device, Job, Traffic};
+use crate::objects::{Context, Device, Operation, Submission, run_internally};
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Class, Mapping, Reach, cover};
 
@@ -38,7 +38,7 @@ pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> C
     ensure(context.devices.iter().all(has_it), CL_INVALID_OPERATION)?;
     let access = flags & !CL_MEM_SVM_FINE_GRAIN_BUFFER;
     ensure(access & !flags::KERNEL_ACCESS == 0 && access.count_ones() <= 1, CL_INVALID_VALUE)?;
-    super::size::check(context, size, context.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
+    super::size::check(context, size, context.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     check_alignment(alignment)?;
     context.allocate(Class { kind, ..Class::default() }, size, alignment as usize)
 }
@@ -57,12 +57,12 @@ pub fn map(args: EnqueueArgs, is_blocking: bool, flags: u64, address: usize, siz
     check_support(&args)?;
     let (allocation, context) = (holder(&args, address, size)?, args.context().clone());
     let region = allocation.shadow(address)?.bytes(size)?;
-    let (job, mapping) = map::begin(flags, place(address), region, Some(&allocation), None)?;
+    let (submission, mapping) = map::begin(flags, place(address), region, Some(&allocation), None)?;
     if allocation.kind().is_twinned() {
-        return args.submit(CL_COMMAND_SVM_MAP, job.blocking(is_blocking));
+        return args.submit(CL_COMMAND_SVM_MAP, submission.blocking(is_blocking));
     }
     args.reaches(allocation.clone(), address..address + size, false);
-    let (event, made_by) = args.submit_watched(CL_COMMAND_SVM_MAP, job.blocking(is_blocking))?;
+    let (event, made_by) = args.submit_watched(CL_COMMAND_SVM_MAP, submission.blocking(is_blocking))?;
     context.shadow.with_mappings(&allocation, |list| list.add(Mapping { made_by, ..mapping }));
     Ok(event)
 }
@@ -118,7 +118,7 @@ pub fn copy(
     }
     let reaches = |allocation, range, is_written| args.reaches(allocation, range, is_written);
     match copy_job((&to, target), (&from, source), reaches) {
-        Some(job) => args.submit(command_type, job.blocking(is_blocking)),
+        Some(submission) => args.submit(command_type, submission.blocking(is_blocking)),
         None => on_host(args, command_type, is_blocking, move || {
             to.copy_from(&from);
             Ok(())
@@ -134,15 +134,15 @@ fn copy_job(
     to: Side,
     from: Side,
     mut reaches: impl FnMut(Arc<Allocation>, Range<usize>, bool),
-) -> Option<Job> {
+) -> Option<Submission> {
     let mut place = |(region, allocation): &Side, is_written| {
         reaches(allocation.clone()?, region.addresses(), is_written);
         Some(place_of(region))
     };
     match (place(&to, true), place(&from, false)) {
         (Some(target), Some(source)) => Some(copying(source, target, to.0.extent())),
-        (Some(target), None) => Some(Job::new(Traffic::Write(target, from.0.clone(), None))),
-        (None, Some(source)) => Some(Job::new(Traffic::Read(source, to.0.clone(), None))),
+        (Some(target), None) => Some(Submission::new(Operation::Write(target, from.0.clone(), None))),
+        (None, Some(source)) => Some(Submission::new(Operation::Read(source, to.0.clone(), None))),
         (None, None) => None,
     }
 }
@@ -177,7 +177,7 @@ fn copy_now(context: &Context, to: Operand, from: Operand) -> ClResult {
     match copy_job(to.side(), from.side(), |allocation, range, is_written| {
         reach.add(allocation, range, is_written)
     }) {
-        Some(job) => context.load(Job { reach, ..job })?,
+        Some(submission) => run_internally(context, Submission { reach, ..submission })?,
         None => to.region.copy_from(&from.region),
     }
     Ok(())
@@ -214,7 +214,7 @@ pub fn fill(
     let pattern = pattern?;
     ensure(address.is_multiple_of(pattern.len()) && size.is_multiple_of(pattern.len()), CL_INVALID_VALUE)?;
     let fill = Fill { to: Some(place(address)), region: Some([size, 1, 1].into()), pattern };
-    args.submit(command_type, if size == 0 { nothing() } else { Job::of(Work::Fill(fill)) })
+    args.submit(command_type, if size == 0 { nothing() } else { Submission::of(Work::Fill(fill)) })
 }
 
 /// Migration is a hint about slabs that hold other allocations too, so only its order is kept.
@@ -240,5 +240,5 @@ pub fn free_later(
         });
     }
     let free = move || addresses.into_iter().for_each(|address| drop(context.shadow.remove(address, false)));
-    args.submit(CL_COMMAND_SVM_FREE, Job { on_success: Some(Box::new(free)), ..nothing() })
+    args.submit(CL_COMMAND_SVM_FREE, Submission { on_success: Some(Box::new(free)), ..nothing() })
 }

@@ -9,7 +9,7 @@ use telecl_proto::{ClResult, ensure};
 use super::EnqueueArgs;
 use super::enqueue::copying;
 use crate::host::HostRegion;
-use crate::objects::{Context, Job, Traffic};
+use crate::objects::{Context, Operation, Submission, run_internally};
 use crate::shadow::{Allocation, Reach};
 
 pub(super) fn place(address: usize) -> Place {
@@ -53,15 +53,20 @@ pub(super) fn place_of(host: &HostRegion) -> Place {
 }
 
 /// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
-pub(super) fn job(args: &EnqueueArgs, is_read: bool, at: Place, host: HostRegion) -> ClResult<Job> {
+pub(super) fn submission(
+    args: &EnqueueArgs,
+    is_read: bool,
+    at: Place,
+    host: HostRegion,
+) -> ClResult<Submission> {
     Ok(
         match on_device(args.context(), &host, is_read, || args.is_gated())?
             .map(|allocation| reach(args, allocation, &host, is_read))
         {
             Some(shared) if is_read => copying(at, shared, host.extent()),
             Some(shared) => copying(shared, at, host.extent()),
-            None if is_read => Job::new(Traffic::Read(at, host, None)),
-            None => Job::new(Traffic::Write(at, host, None)),
+            None if is_read => Submission::new(Operation::Read(at, host, None)),
+            None => Submission::new(Operation::Write(at, host, None)),
         },
     )
 }
@@ -74,9 +79,9 @@ pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool>
 /// Gives a new object its first contents.
 pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
     let Some(allocation) = on_device(context, &from, false, || false)? else {
-        return context.load(Job::new(Traffic::Write(to, from, None)));
+        return run_internally(context, Submission::new(Operation::Write(to, from, None)));
     };
     let mut reach = Reach::default();
     reach.add(allocation, from.addresses(), false);
-    context.load(Job { reach, ..copying(place_of(&from), to, from.extent()) })
+    run_internally(context, Submission { reach, ..copying(place_of(&from), to, from.extent()) })
 }

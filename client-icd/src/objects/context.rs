@@ -1,7 +1,7 @@
 //! Contexts.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
@@ -10,34 +10,33 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
 use telecl_proto::{ClResult, ensure};
 
-use super::early::EarlyWrites;
-use super::handle::object;
-use super::stream::Stream;
-use super::usage::Unfinished;
-use super::{Destructors, Device, Handle, Job, Memory, Object, Queue};
+use super::destructors::Destructors;
+use super::handle::{WeakObject, object};
+use super::{Device, Handle, Object};
 use crate::lock::{Mutex, rank};
+use crate::ordering::{EarlyWrites, RemoteQueue, Unfinished};
 use crate::session::{Session, SessionGuard};
 use crate::shadow::{Class, Shadow};
 
 pub struct Context {
     handle: Handle,
     pub session: Arc<Session>,
-    /// Never empty.
+    /// There is at least one.
     pub devices: Vec<Arc<Device>>,
     /// As the program gave them, with the closing 0.
     pub properties: Vec<isize>,
     pub shadow: Shadow,
     /// Buffers by their fixed device addresses.
-    pub addressed: Mutex<BTreeMap<u64, Weak<Memory>>>,
-    /// Held while a command is being posted.
+    pub(super) addressed: Mutex<BTreeMap<u64, WeakObject>>,
+    /// Its lock is held while any command of the context is being posted.
     pub(super) early_writes: Mutex<EarlyWrites, rank::Submit>,
     /// The last command of each queue that was released before it had finished.
     pub(super) released_queues: Mutex<Unfinished, rank::Object>,
     /// A queue of the library's own, for the contents of new objects.
-    loader: Mutex<Option<Arc<Stream>>, rank::Request>,
+    internal_queue: Mutex<Option<Arc<RemoteQueue>>, rank::Request>,
     /// Each device's default device-side queue.
-    pub default_queues: Mutex<FxHashMap<Id, Weak<Queue>>>,
-    /// By flags and image type.
+    pub(super) default_queues: Mutex<FxHashMap<Id, WeakObject>>,
+    /// The formats that the driver has listed, by flags and image type.
     pub image_formats: Mutex<FxHashMap<(u64, u32), Vec<ImageFormat>>>,
     /// The driver's answers for images that it has made, by their description without an id.
     pub proven_images: Mutex<FxHashMap<CreateImage, Answers>>,
@@ -58,7 +57,7 @@ impl Context {
             addressed: Mutex::default(),
             early_writes: Mutex::default(),
             released_queues: Mutex::default(),
-            loader: Mutex::default(),
+            internal_queue: Mutex::default(),
             default_queues: Mutex::default(),
             image_formats: Mutex::default(),
             proven_images: Mutex::default(),
@@ -76,12 +75,12 @@ impl Context {
     }
 
     /// The largest of its devices' answers to a numeric query.
-    pub fn most(&self, name: u32) -> u64 {
+    pub fn largest(&self, name: u32) -> u64 {
         self.devices.iter().map(|device| device.number(name)).max().unwrap_or(0)
     }
 
     pub fn has_svm(&self) -> bool {
-        self.most(CL_DEVICE_SVM_CAPABILITIES) != 0
+        self.largest(CL_DEVICE_SVM_CAPABILITIES) != 0
     }
 
     pub fn has_extension(&self, name: &str) -> bool {
@@ -98,42 +97,30 @@ impl Context {
             self.handle.id,
             class,
             (size, alignment),
-            self.most(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize,
+            self.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize,
         )
     }
 
-    /// The buffer that holds this device address.
-    pub fn buffer_at(&self, address: u64) -> Option<Arc<Memory>> {
-        let (start, buffer) =
-            self.addressed.lock().range(..=address).next_back().map(|(&at, it)| (at, it.clone()))?;
-        buffer.upgrade().filter(|buffer| address - start < buffer.size as u64)
-    }
-
-    /// Gives a new object its first contents.
-    pub fn load(&self, job: Job) -> ClResult {
-        self.loader()?.submit(self, job.blocking(true)).map(drop)
-    }
-
     /// The library's own queue, on a device that has images if any has.
-    fn loader(&self) -> ClResult<Arc<Stream>> {
-        let mut loader = self.loader.lock();
-        if let Some(stream) = &*loader {
-            return Ok(stream.clone());
+    pub(super) fn internal_queue(&self) -> ClResult<Arc<RemoteQueue>> {
+        let mut made = self.internal_queue.lock();
+        if let Some(queue) = &*made {
+            return Ok(queue.clone());
         }
         let device = self
             .devices
             .iter()
             .find(|device| device.number(CL_DEVICE_IMAGE_SUPPORT) != 0)
             .unwrap_or(&self.devices[0]);
-        let stream = Stream::new(self.session.clone(), 0);
+        let queue = RemoteQueue::new(self.session.clone(), 0);
         let command = CreateQueue {
-            id: Some(stream.id),
+            id: Some(queue.id),
             context: self.id(),
             device: device.id(),
             ..CreateQueue::default()
         };
         self.session.post(Body::CreateQueue(command))?;
-        Ok(loader.insert(stream).clone())
+        Ok(made.insert(queue).clone())
     }
 }
 

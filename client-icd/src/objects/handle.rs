@@ -26,6 +26,9 @@ static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 /// How many objects the program has references to.
 static HELD: AtomicUsize = AtomicUsize::new(0);
 
+/// An object of any kind. A context lists some of its objects so, since they depend on it and not the other way round.
+pub type WeakObject = Weak<dyn Any + Send + Sync>;
+
 pub trait Object: Any + Send + Sync {
     /// The error for a handle that is not one of these. It also serves as the kind's number.
     const INVALID: i32;
@@ -76,7 +79,7 @@ struct Table {
 
 struct Entry {
     /// An object that others still use can be reached through them, and retained again.
-    object: Weak<dyn Any + Send + Sync>,
+    object: WeakObject,
     /// Set while the program has references.
     held: Option<Arc<dyn Any + Send + Sync>>,
     references: u32,
@@ -137,7 +140,7 @@ pub fn publish<T: Object>(object: Arc<T>) -> usize {
 }
 
 /// As `publish`, for a platform or a root device, which no program releases.
-pub fn publish_for_good<T: Object>(object: Arc<T>) {
+pub fn publish_permanently<T: Object>(object: Arc<T>) {
     publish(object);
     HELD.fetch_sub(1, Relaxed);
 }

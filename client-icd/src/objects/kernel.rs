@@ -5,45 +5,14 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use opencl_sys::*;
-use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{self, Answer, BoundKernel, Id, KernelDescription};
+use telecl_proto::v1::{self, BoundKernel, Id};
 
 use super::handle::object;
-use super::{Built, Handle, Memory, Object, Program, Queue, Sampler};
+use super::{Built, Function, Handle, Memory, Object, Program, Queue, Sampler};
 use crate::lock::{Mutex, rank};
 use crate::shadow::{Listed, Reach};
-
-/// One function of a built program, shared by all kernel objects made for it.
-pub struct Function {
-    index: u32,
-    pub description: KernelDescription,
-    /// Shapes that the driver has accepted, each with the most local memory that it was given.
-    pub proven: Mutex<FxHashMap<Shape, u64>>,
-    /// By the encoded query.
-    pub answers: Mutex<FxHashMap<Vec<u8>, Answer>>,
-}
-
-/// All that decides whether the driver accepts a launch, apart from what the client checks itself.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Shape {
-    pub device: Option<Id>,
-    pub dimensions: usize,
-    pub local: Option<[usize; 3]>,
-    /// Whether the work-groups do not divide the global size.
-    pub is_ragged: bool,
-    /// `None` for an empty range. Else the magnitude of each side, where it is large enough to meet a limit.
-    pub magnitudes: Option<[u32; 3]>,
-    /// A digest of the sizes of the arguments that are passed by value.
-    pub value_sizes: u64,
-}
-
-impl Function {
-    pub(super) fn new(index: u32, description: KernelDescription) -> Arc<Self> {
-        Arc::new(Self { index, description, proven: Mutex::default(), answers: Mutex::default() })
-    }
-}
 
 /// A kernel does not keep its arguments alive.
 #[derive(Clone)]
@@ -128,7 +97,7 @@ impl Kernel {
                     Value::Usm(*address as u64)
                 }
                 Argument::DeviceAddress(address) => {
-                    addressed.extend(context.buffer_at(*address));
+                    addressed.extend(Memory::at_address(context, *address));
                     Value::DeviceAddress(*address)
                 }
                 Argument::Sampler(sampler) => Value::Sampler(alive(sampler)?.handle().id),

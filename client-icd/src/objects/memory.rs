@@ -1,4 +1,4 @@
-//! Buffers, images, pipes and samplers.
+//! Buffers, images and pipes.
 
 use std::sync::{Arc, Weak};
 
@@ -9,12 +9,12 @@ use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Digests;
 use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
-use super::early::Fence;
+use super::destructors::Destructors;
 use super::handle::object;
-use super::usage::{End, Unfinished};
-use super::{Context, Destructors, Handle, Object};
+use super::{Context, Handle, Object};
 use crate::host::{HostPtr, Pages};
 use crate::lock::{Mutex, rank};
+use crate::ordering::{MemoryUsage, Tracker, Unfinished};
 use crate::session::Completion;
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Mappings};
@@ -22,7 +22,7 @@ use crate::shadow::{Allocation, Mappings};
 pub struct Memory {
     handle: Handle,
     pub kind: MemoryKind,
-    /// With those that it inherits.
+    /// Its flags, with those that it inherits from its parent.
     pub flags: u64,
     pub size: usize,
     /// As the program gave them, with the closing 0.
@@ -31,16 +31,13 @@ pub struct Memory {
     pub host: Option<HostPtr>,
     /// The SVM or USM that `host` is the shadow of.
     pub allocation: Option<Arc<Allocation>>,
-    /// For each of the context's devices, if it has fixed addresses.
+    /// Its address on each of the context's devices, if it was made with fixed addresses.
     pub addresses: Vec<u64>,
     pub mappings: Mutex<Mappings, rank::Object>,
     view: Mutex<View, rank::Object>,
-    /// The commands that use it, or an object that is a part of it.
-    pub(super) uses: Mutex<Unfinished, rank::Object>,
+    pub(super) usage: MemoryUsage,
     /// The unmaps that are sending bytes from the program's memory.
     unmaps: Mutex<Unfinished, rank::Object>,
-    /// Only that of its `storage` counts.
-    pub(super) fence: Mutex<Fence, rank::Object>,
     // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
     pub destructors: Destructors,
     /// The object whose storage it shares, and where in it.
@@ -84,10 +81,10 @@ struct View {
     /// Kept between mappings for an object that is mapped again and again, to save the page faults.
     kept: Option<Arc<Pages>>,
     was_mapped: bool,
-    /// Of the latest mapping that was searched for changes.
+    /// The digests of the latest mapping that was searched for changes.
     digests: Option<Arc<Digests>>,
-    /// How many mappings are still to go unsearched, since that one had changed throughout.
-    rest: u32,
+    /// How many more mappings are sent whole without a search, because that one had changed throughout.
+    searches_to_skip: u32,
 }
 
 impl Memory {
@@ -103,12 +100,26 @@ impl Memory {
             addresses: Vec::new(),
             mappings: Mutex::default(),
             view: Mutex::default(),
-            uses: Mutex::default(),
+            usage: MemoryUsage::default(),
             unmaps: Mutex::default(),
-            fence: Mutex::default(),
             destructors: Destructors::default(),
             parent: None,
             context: context.clone(),
+        }
+    }
+
+    /// The buffer that holds this device address.
+    pub fn at_address(context: &Context, address: u64) -> Option<Arc<Self>> {
+        let (start, buffer) =
+            context.addressed.lock().range(..=address).next_back().map(|(&at, it)| (at, it.clone()))?;
+        let buffer = buffer.upgrade()?.downcast::<Self>().ok()?;
+        (address - start < buffer.size as u64).then_some(buffer)
+    }
+
+    /// Lets `at_address` find it.
+    pub fn register_addresses(self: &Arc<Self>) {
+        for &address in &self.addresses {
+            self.context.addressed.lock().insert(address, Arc::downgrade(self) as _);
         }
     }
 
@@ -135,9 +146,9 @@ impl Memory {
         let no_commands = self.context.early_writes.lock();
         let was_kept = self.program_memory().is_some() || !self.destructors.is_empty();
         self.destructors.add(callback);
-        let ends = if was_kept { Vec::new() } else { self.uses.lock().ends() };
+        let commands = if was_kept { Vec::new() } else { self.usage.unfinished_commands() };
         drop(no_commands);
-        ends.iter().for_each(|end| end.keep(self.clone()));
+        commands.iter().for_each(|command| command.keep(self.clone()));
     }
 
     /// The memory of the program's own that backs it.
@@ -154,7 +165,7 @@ impl Memory {
 
     /// Notes an unmap that takes its bytes from that memory.
     pub fn note_unmap(&self, unmap: Arc<Completion>) {
-        self.unmaps.lock().add(None, End::Own(unmap));
+        self.unmaps.lock().add(None, Tracker::Own(unmap));
     }
 
     /// This object, and then each that it is a part of.
@@ -180,7 +191,7 @@ impl Memory {
         if let MemoryKind::Image(image) = &self.kind { Ok(image) } else { Err(CL_INVALID_MEM_OBJECT) }
     }
 
-    /// The buffer that is no sub-buffer, and where this one starts in it.
+    /// Its parent if it has one, or else itself, and where it starts in that.
     pub fn root(&self) -> (&Self, usize) {
         self.parent.as_ref().map_or((self, 0), |(parent, offset)| (parent, *offset))
     }
@@ -202,8 +213,8 @@ impl Memory {
         }
         let mut view = self.view.lock();
         let was_in_vain = view.digests.take().is_some_and(|digests| digests.has_mostly_changed());
-        view.rest = if was_in_vain { 15 } else { view.rest.saturating_sub(1) };
-        (view.rest == 0).then(|| view.digests.insert(Digests::new(len, None)).clone())
+        view.searches_to_skip = if was_in_vain { 15 } else { view.searches_to_skip.saturating_sub(1) };
+        (view.searches_to_skip == 0).then(|| view.digests.insert(Digests::new(len, None)).clone())
     }
 
     /// Where its first byte appears when it is mapped.
@@ -233,37 +244,6 @@ impl Drop for Memory {
                 addressed.remove(address);
             }
         }
-        self.context.session.release(self.handle.id);
-    }
-}
-
-pub struct Sampler {
-    handle: Handle,
-    pub context: Arc<Context>,
-    pub normalized_coords: bool,
-    pub addressing_mode: u32,
-    pub filter_mode: u32,
-    /// As the program gave them, with the closing 0.
-    pub properties: Vec<u64>,
-}
-object!(Sampler, CL_INVALID_SAMPLER);
-
-impl Sampler {
-    /// With the specification's defaults.
-    pub fn new(context: Arc<Context>, properties: Vec<u64>) -> Self {
-        Self {
-            handle: Handle::new::<Self>(Id::mint()),
-            context,
-            normalized_coords: true,
-            addressing_mode: CL_ADDRESS_CLAMP,
-            filter_mode: CL_FILTER_NEAREST,
-            properties,
-        }
-    }
-}
-
-impl Drop for Sampler {
-    fn drop(&mut self) {
         self.context.session.release(self.handle.id);
     }
 }

@@ -73,9 +73,9 @@ impl Platform {
         });
         let devices = description.devices.into_iter().map(|device| Device::new(&platform, device, None));
         for device in platform.devices.get_or_init(|| devices.collect()) {
-            handle::publish_for_good(device.clone());
+            handle::publish_permanently(device.clone());
         }
-        handle::publish_for_good(platform.clone());
+        handle::publish_permanently(platform.clone());
         platform
     }
 

@@ -8,14 +8,14 @@ use telecl_proto::v1::CreateQueue;
 use telecl_proto::v1::command::Body;
 
 use super::handle::object;
-use super::stream::Stream;
-use super::usage::End;
-use super::{Context, Device, Handle, Job, Object};
+use super::submit;
+use super::{Context, Device, Handle, Object, Submission};
+use crate::ordering::{RemoteQueue, Tracker};
 use crate::session::Completion;
 
 pub struct Queue {
     handle: Handle,
-    stream: Arc<Stream>,
+    remote: Arc<RemoteQueue>,
     pub context: Arc<Context>,
     pub device: Arc<Device>,
     /// As the program gave them, with the closing 0.
@@ -27,10 +27,10 @@ object!(Queue, CL_INVALID_COMMAND_QUEUE);
 
 impl Queue {
     pub fn new(context: &Arc<Context>, device: Arc<Device>, flags: u64, properties: Vec<u64>) -> Arc<Self> {
-        let stream = Stream::new(context.session.clone(), flags);
+        let remote = RemoteQueue::new(context.session.clone(), flags);
         Arc::new(Self {
-            handle: Handle::new::<Self>(stream.id),
-            stream,
+            handle: Handle::new::<Self>(remote.id),
+            remote,
             context: context.clone(),
             device,
             properties,
@@ -40,19 +40,19 @@ impl Queue {
 
     /// `CL_QUEUE_PROPERTIES`.
     pub fn flags(&self) -> u64 {
-        self.stream.flags()
+        self.remote.flags()
     }
 
     pub fn server_flags(&self) -> u64 {
-        self.stream.server_flags()
+        self.remote.server_flags()
     }
 
     /// Puts a queue with other flags in its place on the server, once its commands have finished.
     pub fn change_flags(&self, flags: u64) -> ClResult {
         self.finish()?;
         let _no_commands = self.context.early_writes.lock();
-        self.stream.set_flags(flags);
-        self.context.session.release(self.stream.id);
+        self.remote.set_flags(flags);
+        self.context.session.release(self.remote.id);
         let command = CreateQueue {
             id: self.id(),
             context: self.context.id(),
@@ -63,31 +63,43 @@ impl Queue {
         self.context.session.post(Body::CreateQueue(command))
     }
 
+    /// A device's default device-side queue.
+    pub fn default_of(context: &Context, device: &Device) -> Option<Arc<Self>> {
+        let queue = context.default_queues.lock().get(&device.handle().id)?.upgrade();
+        queue?.downcast().ok()
+    }
+
+    pub fn make_default(self: &Arc<Self>) {
+        self.context.default_queues.lock().insert(self.device.handle().id, Arc::downgrade(self) as _);
+    }
+
     pub fn is_on_device(&self) -> bool {
         self.flags() & CL_QUEUE_ON_DEVICE != 0
     }
 
-    pub fn submit(&self, job: Job) -> ClResult<Option<Arc<Completion>>> {
-        self.stream.submit(&self.context, job)
+    pub fn submit(&self, command: Submission) -> ClResult<Option<Arc<Completion>>> {
+        submit::submit(&self.remote, &self.context, command)
     }
 
+    /// Whether a command that waits for nothing would start at once.
     pub fn is_idle(&self) -> bool {
-        self.stream.is_idle(&self.context)
+        let must_follow_write = self.context.early_writes.lock().has_any_to_addressable_memory();
+        !must_follow_write && self.remote.state.lock().is_idle()
     }
 
     pub fn is_gated(&self) -> bool {
-        self.stream.is_gated()
+        self.remote.is_gated()
     }
 
     pub fn finish(&self) -> ClResult {
-        self.stream.finish(&self.context)
+        submit::finish(&self.remote, &self.context)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if let Some(last) = self.stream.retire() {
-            self.context.released_queues.lock().add(None, End::Own(last));
+        if let Some(last) = self.remote.retire() {
+            self.context.released_queues.lock().add(None, Tracker::Own(last));
         }
     }
 }

@@ -94,7 +94,7 @@ impl Completion {
     }
 
     /// Notes that its end sets off something, such as a destructor's callback.
-    pub fn show_end(&self) {
+    pub fn note_visible_end(&self) {
         self.details.lock().has_visible_end = true;
     }
 

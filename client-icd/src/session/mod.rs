@@ -23,7 +23,7 @@ mod windows;
 
 pub use completion::Completion;
 pub use guard::{SessionGuard, await_all_ended, end_all};
-pub use interface::Session;
+pub use interface::{Accepted, Session};
 pub use machine::{Direction, LOST, Payload};
 pub use pending::OnFinish;
 pub use shell::Listener;

@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::Id;
 
-use super::Slab;
 use super::reach::{Area, Ranges, Reach, Use};
+use super::slab::Slab;
 
 /// A slab with more different areas than this is searched from the first to the last, gaps and all.
 const AREAS: usize = 64;

@@ -1,6 +1,10 @@
 //! SVM and USM as shadow allocations: the driver allocates a slab, the client maps memory at the same
 //! address, and pointers stored in it then mean the same on both sides.
+//!
+//! Coarse-grained memory travels when it is mapped and unmapped. Memory that the program uses without mapping is
+//! *twinned*: each side keeps a second copy, the twin, and compares with it to find its own changes.
 
+mod allocation;
 mod gated;
 mod mappings;
 mod ranges;
@@ -9,102 +13,46 @@ mod slab;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::PAGE;
-use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Id, SlabKind, Span};
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::v1::Id;
 
-use crate::host::{HostPtr, Tracking};
 use crate::lock::{Mutex, rank};
 use crate::session::{Completion, Session};
+pub use allocation::Allocation;
+use allocation::with_padding;
+use gated::{Gated, WeakList};
 pub use mappings::{Mapping, Mappings, cover};
-use reach::Uses;
-pub use reach::{Listed, Reach};
+pub use reach::{Listed, Reach, Use};
 pub use slab::Class;
-use slab::{Pool, Slab};
-
-/// The size of the largest OpenCL type, `long16`.
-const ALIGNMENT: usize = 128;
+use slab::{ALIGNMENT, Pool, Slab};
 
 /// From this size on, an allocation starts on a page, and shares none of its first with another.
 const PAGED_BYTES: usize = 16 * PAGE;
-
-/// A launch that points to where one allocation ends and another starts reaches both. A gap prevents
-/// that wherever it could cost much.
-fn with_padding(size: usize) -> usize {
-    (size + usize::from(size >= 2 * PAGE)).next_multiple_of(ALIGNMENT)
-}
-
-/// Its range is handed out again only once no unfinished command has it either.
-pub struct Allocation {
-    slab: Arc<Slab>,
-    pub range: Range<usize>,
-}
-
-impl Allocation {
-    pub fn class(&self) -> Class {
-        self.slab.class
-    }
-
-    pub fn kind(&self) -> SlabKind {
-        self.slab.class.kind
-    }
-
-    /// The shadow, from `address` on. It keeps the slab's pages mapped.
-    pub fn shadow(&self, address: usize) -> ClResult<HostPtr> {
-        self.slab.shadow.as_ref().ok_or(CL_INVALID_VALUE)?.advance(address - self.slab.range.start)
-    }
-
-    /// For coarse-grained memory: how to find the changed pages from `address` on.
-    pub fn tracking(&self, address: usize) -> Option<Tracking> {
-        let digests = self.slab.digests.clone()?;
-        Some(Tracking {
-            digests,
-            offset: address - self.slab.range.start,
-            mirror: Some(address),
-            is_stale: false,
-        })
-    }
-
-    /// Has both sides forget what these coarse-grained pages held, since the shadow has changed unseen.
-    pub fn forget(&self, range: &Range<usize>) {
-        if let Some(digests) = &self.slab.digests {
-            digests.forget(self.slab.offsets(range));
-            self.slab.session.tell(Body::Forget(span(range)));
-        }
-    }
-
-    fn padded(&self) -> Range<usize> {
-        self.range.start..(self.range.start + with_padding(self.range.len())).min(self.slab.range.end)
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        self.slab.free.lock().give(self.padded());
-    }
-}
-
-fn span(range: &Range<usize>) -> Span {
-    Span { address: range.start as u64, size: range.len() as u64 }
-}
 
 /// One context's SVM and USM.
 #[derive(Default)]
 pub struct Shadow {
     /// Held while asking the server, so that threads which run short together make one slab.
     pools: Mutex<FxHashMap<Class, Pool>, rank::Request>,
-    /// By start address.
+    /// The slabs and the allocations, each by its start address.
     slabs: Mutex<BTreeMap<usize, Weak<Slab>>, rank::Object>,
     allocations: Mutex<BTreeMap<usize, Arc<Allocation>>>,
     /// What the program has mapped, directly or through a buffer, by the start of its allocation.
     mappings: Mutex<FxHashMap<usize, Mappings>, rank::Object>,
     uses: Mutex<Uses, rank::Object>,
+}
+
+#[derive(Default)]
+struct Uses {
+    all: WeakList<Use>,
+    gated: Gated,
 }
 
 impl Shadow {
@@ -196,9 +144,9 @@ impl Shadow {
         result
     }
 
-    /// Whether the program has all of this range mapped, and for writing if it `needs_writing`, for a command
-    /// that `is_gated` by a
-    /// user event or not. One that is not cannot be ordered after a map that is.
+    /// Whether the program has all of this range mapped, and for writing if it `needs_writing`, by the time that a new
+    /// command runs. A map that waits for a user event counts only if that command `is_gated` too, since it could not
+    /// be ordered after the map otherwise.
     pub fn is_mapped(
         &self,
         allocation: &Allocation,
@@ -214,8 +162,58 @@ impl Shadow {
             cover(fitting.filter(|it| it.made_by.as_ref().is_none_or(holds)), range)
         })
     }
-}
 
-fn meet(a: &Range<usize>, b: &Range<usize>) -> bool {
-    a.start < b.end && b.start < a.end
+    /// Sends the host's changes to what a command is about to reach.
+    pub fn begin_use(&self, reach: Reach) -> ClResult<Arc<Use>> {
+        let using = Arc::new(Use { _slabs: self.slabs_of(reach.kinds), reach, completion: OnceLock::new() });
+        // Listed first, so that a user event which is set meanwhile cannot miss it.
+        let mut uses = self.uses.lock();
+        uses.all.push(&using);
+        uses.gated.add(&using);
+        drop(uses);
+        self.publish(&using.reach).map(|()| using)
+    }
+
+    /// Sends the host's changes to what commands that wait for a user event will reach.
+    pub fn publish_for_gated(&self) -> ClResult {
+        let reach = self.uses.lock().gated.reach();
+        self.publish(&reach)
+    }
+
+    /// Waits for the commands that can reach an allocation.
+    pub fn await_uses(&self, session: &Session, allocation: &Allocation) -> ClResult {
+        let uses = self.unfinished().into_iter().filter(|using| using.reach.includes(allocation));
+        let commands: Vec<_> = uses.filter_map(|using| using.completion.get().cloned()).collect();
+        commands.iter().for_each(|command| command.hurry());
+        commands.iter().rev().try_for_each(|command| session.wait(|| command.has_ended()))
+    }
+
+    fn unfinished(&self) -> Vec<Arc<Use>> {
+        self.uses.lock().all.live().collect()
+    }
+
+    fn slabs_of(&self, kinds: u32) -> Vec<Arc<Slab>> {
+        if kinds == 0 {
+            return Vec::new();
+        }
+        let mut slabs: Vec<_> = self.slabs.lock().values().filter_map(Weak::upgrade).collect();
+        slabs.retain(|slab| kinds & slab.class.kind.bit() != 0);
+        slabs
+    }
+
+    fn publish(&self, reach: &Reach) -> ClResult {
+        let mut ranges = Vec::new();
+        for area in reach.twinned() {
+            ranges.extend(area.ranges.iter().map(|range| (&area.slab, range.clone())));
+        }
+        let whole = self.slabs_of(reach.kinds);
+        ranges.extend(whole.iter().map(|slab| (slab, slab.range.clone())));
+        ranges.sort_by_key(|(_, range)| range.start);
+        for group in ranges.chunk_by(|a, b| Arc::ptr_eq(a.0, b.0)) {
+            let mut merged = Runs::new();
+            group.iter().for_each(|(_, range)| runs::push(&mut merged, range.clone()));
+            merged.iter().try_for_each(|range| group[0].0.publish(range))?;
+        }
+        Ok(())
+    }
 }

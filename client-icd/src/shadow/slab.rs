@@ -8,12 +8,15 @@ use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin};
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{CreateSlab, Id, SlabKind, reply};
+use telecl_proto::v1::{CreateSlab, Id, Patch, SlabKind, reply};
 
 use super::ranges::FreeRanges;
 use crate::host::{HostPtr, Pages};
-use crate::lock::Mutex;
+use crate::lock::{Held, Mutex, rank};
 use crate::session::{LOST, Session};
+
+/// The size of the largest OpenCL type, `long16`.
+pub(super) const ALIGNMENT: usize = 128;
 
 /// Each slab is as large as all of its class together, within these bounds. A request that would take
 /// over half of one gets a slab to itself.
@@ -77,8 +80,7 @@ impl Slab {
 
     /// `None` if the address cannot be had here.
     fn adopt(session: &Arc<Session>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
-        let range =
-            address..address.checked_add(size).filter(|_| address.is_multiple_of(super::ALIGNMENT))?;
+        let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(ALIGNMENT))?;
         let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
         let pages = if is_remote { None } else { Some(Pages::around(range.clone())?) };
         let twin = pages
@@ -105,6 +107,25 @@ impl Slab {
             twin,
             free: free.into(),
         }))
+    }
+
+    /// Sends the host's changes to these addresses, if the slab is twinned.
+    pub fn publish(&self, range: &Range<usize>) -> ClResult {
+        let Some(twin) = &self.twin else { return Ok(()) };
+        let mut rest = twin.look(self.offsets(range));
+        while !rest.is_empty() {
+            self.session.wait_for_room()?;
+            // The twin has a lock of its own, under which the patch is posted.
+            let _twin = Held::<rank::Object>::enter();
+            twin.next_patch(&mut rest, |offset, lines| {
+                self.session.tell(Body::Patch(Patch {
+                    slab: Some(self.id),
+                    offset: offset as u64,
+                    lines: lines.into(),
+                }))
+            });
+        }
+        Ok(())
     }
 
     /// Turns addresses into offsets.

@@ -10,45 +10,46 @@ use telecl_proto::raw::Sink;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Copy, Place, Read, Write};
 
-use super::Memory;
+use super::memory::Memory;
 use crate::host::{HostRegion, Tracking};
 use crate::session::callbacks::Callback;
 use crate::session::{Completion, Direction, Payload, Session};
 use crate::shadow::Reach;
 
-/// What a command does. With a `Tracking`, only changed pages travel where they are known.
-pub enum Traffic {
-    /// Nothing on the host.
+/// What a command does. With a `Tracking`, a transfer sends only the pages that have changed.
+pub enum Operation {
+    /// It uses no memory of the host.
     Device(Work),
     Read(Place, HostRegion, Option<Tracking>),
     Write(Place, HostRegion, Option<Tracking>),
 }
 
-pub struct Job {
-    pub traffic: Traffic,
+pub struct Submission {
+    pub operation: Operation,
     pub waits: Vec<Arc<Completion>>,
     /// Whether the program gets an event for it.
-    pub is_visible: bool,
+    pub has_event: bool,
     pub is_blocking: bool,
     /// Whether to wait for the driver to accept it, because the client cannot tell if it will.
-    pub asks: bool,
+    pub needs_reply: bool,
+    /// The SVM and USM that it can reach.
     pub reach: Reach,
     /// The objects that it reads or writes.
     pub memory: Vec<Arc<Memory>>,
     /// The library's own work, done just before the program can see that it has completed.
     pub on_success: Option<Callback>,
-    /// Its name in a trace, if that of its call will not do.
+    /// Its name in a trace. Without one, it has the name of its OpenCL call.
     pub label: Option<String>,
 }
 
-impl Job {
-    pub fn new(traffic: Traffic) -> Self {
+impl Submission {
+    pub fn new(operation: Operation) -> Self {
         Self {
-            traffic,
+            operation,
             waits: Vec::new(),
-            is_visible: false,
+            has_event: false,
             is_blocking: false,
-            asks: false,
+            needs_reply: false,
             reach: Reach::default(),
             memory: Vec::new(),
             on_success: None,
@@ -57,7 +58,7 @@ impl Job {
     }
 
     pub fn of(work: Work) -> Self {
-        Self::new(Traffic::Device(work))
+        Self::new(Operation::Device(work))
     }
 
     pub fn blocking(self, is_blocking: bool) -> Self {
@@ -65,10 +66,10 @@ impl Job {
     }
 }
 
-impl Traffic {
+impl Operation {
     /// Has a read into the program's memory that backs one of these objects store only what differs. That
     /// memory is the object itself on many drivers, so it may be write-protected if nothing changes it.
-    pub(super) fn spare(&mut self, memory: &[Arc<Memory>]) {
+    pub(super) fn protect_backing_memory(&mut self, memory: &[Arc<Memory>]) {
         if let Self::Read(_, region, _) = self
             && memory.iter().any(|memory| memory.is_backed_at(region.addresses().start))
         {

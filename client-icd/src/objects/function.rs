@@ -1,0 +1,38 @@
+//! The kernel functions of a built program, and what the driver has said of each.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use telecl_proto::v1::{Answer, Id, KernelDescription};
+
+use crate::lock::Mutex;
+
+/// One function of a built program, shared by all kernel objects made for it.
+pub struct Function {
+    pub(super) index: u32,
+    pub description: KernelDescription,
+    /// Shapes that the driver has accepted, each with the most local memory that it was given.
+    pub proven: Mutex<FxHashMap<Shape, u64>>,
+    /// The driver's answers, by the encoded query.
+    pub answers: Mutex<FxHashMap<Vec<u8>, Answer>>,
+}
+
+/// All that decides whether the driver accepts a launch, apart from what the client checks itself.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub device: Option<Id>,
+    pub dimensions: usize,
+    pub local: Option<[usize; 3]>,
+    /// Whether the work-groups do not divide the global size.
+    pub is_ragged: bool,
+    /// `None` for an empty range. Else the magnitude of each side, where it is large enough to meet a limit.
+    pub magnitudes: Option<[u32; 3]>,
+    /// A digest of the sizes of the arguments that are passed by value.
+    pub value_sizes: u64,
+}
+
+impl Function {
+    pub(super) fn new(index: u32, description: KernelDescription) -> Arc<Self> {
+        Arc::new(Self { index, description, proven: Mutex::default(), answers: Mutex::default() })
+    }
+}

@@ -1,0 +1,183 @@
+//! The one way by which a command is put in a queue. It gathers the facts, asks `ordering::rules`, and acts on the answer.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::limits::WAIT_LIST;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Enqueue, Finish, Span};
+use telecl_proto::{ClResult, check};
+
+use super::context::Context;
+use super::memory::Memory;
+use super::submission::{Operation, Submission};
+use crate::ordering::rules::{self, Facts, Reporting, Returns};
+use crate::ordering::{RemoteQueue, Target, Tracker};
+use crate::session::{Accepted, Completion, Direction, OnFinish};
+use crate::shadow::Use;
+use crate::{guest, stats, trace};
+
+/// A command that is in the batch.
+struct Posted {
+    accepted: Accepted,
+    completion: Option<Arc<Completion>>,
+    returns: Returns,
+}
+
+/// Enqueues a command, and returns when its call may. Gives its completion if the program gets an event.
+pub fn submit(
+    queue: &Arc<RemoteQueue>,
+    context: &Context,
+    mut command: Submission,
+) -> ClResult<Option<Arc<Completion>>> {
+    let (session, has_event) = (&context.session, command.has_event);
+    session.wait_for_room()?;
+    // The host's changes to the SVM that it reaches go ahead of it.
+    let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
+    let writes = reach.writes();
+    let svm = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
+    command.waits.retain(|wait| !wait.has_completed());
+    if command.waits.len() >= WAIT_LIST {
+        guest::warn(format_args!("a command may wait for fewer than {WAIT_LIST} unfinished events"));
+        return Err(CL_OUT_OF_HOST_MEMORY);
+    }
+    command.operation.protect_backing_memory(&memory);
+
+    let Posted { accepted, completion, returns } = post(queue, context, command, &memory, svm, writes);
+    let accepted = session.await_acceptance(accepted);
+    let Some(completion) = completion else { return accepted.map(|()| None) };
+    accepted.inspect_err(|&code| session.finish(completion.id, code))?;
+    match returns {
+        Returns::AtOnce => {}
+        Returns::Early => {
+            session.take_late_failure(queue.id)?;
+            return Ok(has_event.then(|| Completion::new(session, CL_COMPLETE, None)));
+        }
+        Returns::WhenFinished => {
+            session.wait_for_reply(|| completion.has_ended())?;
+            session.take_late_failure(queue.id).and(check(completion.status()))?;
+        }
+    }
+    Ok(has_event.then_some(completion))
+}
+
+/// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits.
+fn post(
+    queue: &Arc<RemoteQueue>,
+    context: &Context,
+    command: Submission,
+    memory: &[Arc<Memory>],
+    svm: Option<Arc<Use>>,
+    writes: Vec<Span>,
+) -> Posted {
+    let Submission { operation, waits, has_event, is_blocking, needs_reply, on_success, label, .. } = command;
+    let (session, in_order) = (&context.session, queue.in_order_id());
+    let is_finish = matches!(operation, Operation::Device(Work::Finish(_)));
+    let label = || label.unwrap_or_else(|| stats::current().into());
+    let traced = trace::Command::new(queue.id, label).filter(|_| !is_finish);
+
+    let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
+    let is_queue_idle = state.is_idle();
+    let gate = queue.begin_command(&mut state, is_queue_idle, &waits);
+    let (work, payload) = operation.pack(session, gate.is_some());
+    let mut kept = must_outlive_command(memory);
+    let facts = Facts {
+        is_blocking,
+        has_event,
+        needs_reply: needs_reply || session.is_synchronous,
+        is_inline_write: matches!((&work, &payload), (Work::Write(_), None)),
+        writes_host_visible_memory: !writes.is_empty(),
+        is_queue_idle,
+        is_wait_list_complete: waits.is_empty(),
+        is_profiled: queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0,
+        has_visible_end: !kept.is_empty() || on_success.is_some(),
+        needs_cleanup: payload.is_some() || svm.is_some() || gate.is_some() || traced.is_some(),
+    };
+    let target = target_of(memory, svm.is_some());
+    let returns = rules::returns(facts, || early_writes.is_unused(target));
+    let reporting = rules::reporting(facts, returns);
+
+    let completion = (reporting != Reporting::Never).then(|| Completion::new(session, CL_QUEUED, gate));
+    let storage = memory.iter().map(|memory| &memory.storage().usage);
+    let mut wait_for = if is_finish { Vec::new() } else { early_writes.wait_list(queue.id, storage) };
+    wait_for.extend(waits.iter().map(|wait| wait.id));
+    // The end of a write in chunks is always reported at once.
+    let has_chunks_to_send = payload.as_ref().is_some_and(|payload| payload.direction != Direction::Read);
+    let command = Enqueue {
+        queue: Some(queue.id),
+        event: completion.as_ref().map(|completion| completion.id),
+        quiet: reporting != Reporting::Promptly && !has_chunks_to_send,
+        wait_for,
+        work: Some(work),
+        writes,
+    };
+    let tracked = completion.as_ref().map(|completion| {
+        if returns == Returns::Early {
+            // To the program it has completed, so it keeps no object alive.
+            kept.clear();
+        } else if facts.has_visible_end {
+            completion.note_visible_end();
+        }
+        if let Some(svm) = svm {
+            svm.completion.get_or_init(|| completion.clone());
+            kept.push(Box::new(svm));
+        }
+        completion.tracked(payload.map(|payload| (queue.id, payload)), OnFinish { kept, on_success, traced })
+    });
+    let accepted = session.enqueue(command, tracked, facts.needs_reply);
+
+    let follows_all = in_order.is_some() || is_finish;
+    // A command that the driver may refuse would then finish ahead of the earlier ones.
+    if let Some(last) = completion.as_ref().filter(|_| follows_all && !facts.needs_reply) {
+        state.close_group_with(last);
+    }
+    if let Some(write) = completion.as_ref().filter(|_| returns == Returns::Early) {
+        early_writes.note_early_write(write, in_order, target);
+        state.note_early_write(write.clone());
+    } else {
+        state.note_command(completion.clone().filter(|_| follows_all || is_queue_idle), reporting);
+        let tracker = completion.clone().map_or_else(|| queue.group_tracker(&mut state), Tracker::Own);
+        let used = memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage);
+        early_writes.note_command(in_order, tracker, used);
+    }
+    Posted { accepted, completion, returns }
+}
+
+fn must_outlive_command(memory: &[Arc<Memory>]) -> Vec<Box<dyn Any + Send>> {
+    memory
+        .iter()
+        .filter(|memory| memory.has_visible_end())
+        .map(|memory| Box::new(memory.clone()) as _)
+        .collect()
+}
+
+/// What the command changes, if it is a write.
+fn target_of(memory: &[Arc<Memory>], reaches_svm: bool) -> Target<'_> {
+    match memory.first().map(|memory| memory.storage()) {
+        Some(storage) if !storage.has_address() => Target::Object(&storage.usage),
+        None if !reaches_svm => Target::NewObject,
+        _ => Target::Addressable,
+    }
+}
+
+/// Waits for all commands of a queue.
+pub fn finish(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
+    let state = queue.state.lock();
+    let (last, had_finished) = (state.awaitable_tail(), state.has_finished());
+    drop(state);
+    // The last command's own report will do, unless it fails, which it can do ahead of earlier commands.
+    let has_finished = match last {
+        Some(last) => context.session.wait(|| last.has_ended()).map(|()| last.has_completed())?,
+        None => had_finished,
+    };
+    if has_finished {
+        return context.session.take_late_failure(queue.id);
+    }
+    submit(queue, context, Submission::of(Work::Finish(Finish {})).blocking(true)).map(drop)
+}
+
+/// Runs a command to its end on the library's own queue, as to give a new object its first contents.
+pub fn run_internally(context: &Context, command: Submission) -> ClResult {
+    submit(&context.internal_queue()?, context, command.blocking(true)).map(drop)
+}

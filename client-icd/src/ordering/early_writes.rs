@@ -1,0 +1,104 @@
+//! Keeping a write that [returned early](super::rules::Returns::Early) ahead of all that could notice it.
+//!
+//! A write may return early only if no unfinished command can touch its memory, so each memory object knows its
+//! unfinished commands. Later commands that can touch it must follow the write, so it also knows its latest early write.
+
+use std::sync::Arc;
+
+use telecl_proto::v1::Id;
+
+use super::unfinished::{Tracker, Unfinished};
+use crate::lock::{Mutex, rank};
+use crate::session::Completion;
+
+/// The commands that can touch some memory.
+#[derive(Default)]
+struct Usage {
+    /// Writes that returned early are not among these.
+    commands: Unfinished,
+    /// The latest of those, which waits for the one before it. With its queue, if that is an in-order one.
+    early_write: Option<(Arc<Completion>, Option<Id>)>,
+}
+
+impl Usage {
+    fn unfinished_early_write(&mut self) -> Option<(Id, Option<Id>)> {
+        self.early_write.take_if(|(write, _)| write.has_ended());
+        self.early_write.as_ref().map(|(write, in_order_queue)| (write.id, *in_order_queue))
+    }
+
+    /// The early write that a command of `queue` must wait for, unless the queue's own order sees to that.
+    fn wait_for(&mut self, queue: Id) -> Option<Id> {
+        self.unfinished_early_write()
+            .filter(|(_, its_queue)| *its_queue != Some(queue))
+            .map(|(write, _)| write)
+    }
+}
+
+/// The commands that use one memory object, or a sub-buffer or an image that is a part of it.
+#[derive(Default)]
+pub struct MemoryUsage(Mutex<Usage, rank::Object>);
+
+impl MemoryUsage {
+    pub fn unfinished_commands(&self) -> Vec<Tracker> {
+        self.0.lock().commands.trackers()
+    }
+}
+
+/// What a write changes.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// An object that owns its bytes, and that a command must name in order to touch them.
+    Object(&'a MemoryUsage),
+    /// SVM, USM, or a buffer that has a device address. A kernel can reach it through a stored pointer.
+    Addressable,
+    /// An object that the program has not been given yet.
+    NewObject,
+}
+
+/// One context's early writes.
+#[derive(Default)]
+pub struct EarlyWrites {
+    /// All of the context's commands count here, since any may reach addressable memory without naming it.
+    addressable: Usage,
+}
+
+impl EarlyWrites {
+    /// The early writes that a command of `queue` must wait for, if `storage` owns the bytes that it names.
+    pub fn wait_list<'a>(&mut self, queue: Id, storage: impl Iterator<Item = &'a MemoryUsage>) -> Vec<Id> {
+        let named = storage.filter_map(|usage| usage.0.lock().wait_for(queue));
+        named.chain(self.addressable.wait_for(queue)).collect()
+    }
+
+    pub fn has_any_to_addressable_memory(&mut self) -> bool {
+        self.addressable.unfinished_early_write().is_some()
+    }
+
+    /// Notes a command that is not an early write, and the objects that it uses, with those that they are parts of.
+    pub fn note_command<'a>(
+        &mut self,
+        in_order_queue: Option<Id>,
+        command: Tracker,
+        used: impl Iterator<Item = &'a MemoryUsage>,
+    ) {
+        used.for_each(|usage| usage.0.lock().commands.add(in_order_queue, command.clone()));
+        self.addressable.commands.add(in_order_queue, command);
+    }
+
+    /// Whether no unfinished command can touch the target, early writes aside.
+    pub fn is_unused(&mut self, target: Target) -> bool {
+        match target {
+            Target::Object(usage) => usage.0.lock().commands.have_all_finished(),
+            Target::Addressable => self.addressable.commands.have_all_finished(),
+            Target::NewObject => true,
+        }
+    }
+
+    pub fn note_early_write(&mut self, write: &Arc<Completion>, in_order_queue: Option<Id>, target: Target) {
+        let latest = Some((write.clone(), in_order_queue));
+        match target {
+            Target::Object(usage) => usage.0.lock().early_write = latest,
+            // A new object has no usage to record it in yet, so all later commands of the context follow its write.
+            Target::Addressable | Target::NewObject => self.addressable.early_write = latest,
+        }
+    }
+}

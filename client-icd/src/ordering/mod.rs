@@ -1,0 +1,11 @@
+//! The order of a context's commands, as far as the client must know it: what a command waits for, how its end is
+//! reported, and when its call may return. `objects::submit` applies it to each command.
+
+mod early_writes;
+mod queue;
+pub mod rules;
+mod unfinished;
+
+pub use early_writes::{EarlyWrites, MemoryUsage, Target};
+pub use queue::RemoteQueue;
+pub use unfinished::{Tracker, Unfinished};

@@ -1,0 +1,85 @@
+//! Lists of unfinished commands, such as those that use a memory object.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use telecl_proto::v1::Id;
+
+use crate::session::Completion;
+
+/// Consecutive commands of one queue whose ends the worker does not report. The end of a later command stands for theirs.
+pub struct Group {
+    /// Sets `last`, by enqueueing a marker if need be.
+    pub(super) close: Box<dyn Fn() + Send + Sync>,
+    /// Once the group is closed: a command that finishes after all of them, or `None` if they had finished already.
+    pub(super) last: OnceLock<Option<Arc<Completion>>>,
+}
+
+/// How the client can learn that a command has finished.
+#[derive(Clone)]
+pub enum Tracker {
+    Own(Arc<Completion>),
+    Group(Arc<Group>),
+}
+
+impl Tracker {
+    fn has_finished(&self) -> bool {
+        match self {
+            Self::Own(completion) => completion.has_ended(),
+            Self::Group(group) => group.last.get().is_some_and(|last| last.iter().all(|it| it.has_ended())),
+        }
+    }
+
+    /// Keeps something alive until the command has finished.
+    pub fn keep(&self, kept: impl Any + Send) {
+        match self {
+            Self::Own(completion) => completion.keep(kept),
+            Self::Group(group) => {
+                (group.close)();
+                if let Some(Some(last)) = group.last.get() {
+                    last.keep(kept);
+                }
+            }
+        }
+    }
+}
+
+/// A list of commands from which those that have finished are dropped now and then.
+#[derive(Default)]
+pub struct Unfinished {
+    /// Each with its queue, if that is an in-order one.
+    commands: Vec<(Option<Id>, Tracker)>,
+    /// How many were left when the finished ones were last dropped.
+    left: usize,
+}
+
+impl Unfinished {
+    /// The latest command of an in-order queue stands for its earlier ones.
+    pub fn add(&mut self, in_order_queue: Option<Id>, command: Tracker) {
+        let mut recent = self.commands.iter_mut().rev().take(4);
+        if let Some((_, earlier)) = recent.find(|(queue, _)| queue.is_some() && *queue == in_order_queue) {
+            *earlier = command;
+            return;
+        }
+        if self.commands.len() > 2 * self.left + 4 {
+            self.commands.retain(|(_, command)| !command.has_finished());
+            self.left = self.commands.len();
+        }
+        self.commands.push((in_order_queue, command));
+    }
+
+    pub fn trackers(&self) -> Vec<Tracker> {
+        self.commands.iter().map(|(_, command)| command).filter(|it| !it.has_finished()).cloned().collect()
+    }
+
+    /// Those that have completions of their own.
+    pub fn completions(&self) -> Vec<Arc<Completion>> {
+        let own = |command| if let Tracker::Own(completion) = command { Some(completion) } else { None };
+        self.trackers().into_iter().filter_map(own).collect()
+    }
+
+    pub fn have_all_finished(&mut self) -> bool {
+        while self.commands.pop_if(|(_, command)| command.has_finished()).is_some() {}
+        self.commands.is_empty()
+    }
+}

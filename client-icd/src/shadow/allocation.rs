@@ -1,0 +1,73 @@
+//! One allocation of SVM or USM, which is a part of a slab.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use opencl_sys::*;
+use telecl_proto::ClResult;
+use telecl_proto::mirror::PAGE;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{SlabKind, Span};
+
+use super::slab::{ALIGNMENT, Class, Slab};
+use crate::host::{HostPtr, Tracking};
+
+/// A launch that points to where one allocation ends and another starts reaches both. A gap prevents
+/// that wherever it could cost much.
+pub(super) fn with_padding(size: usize) -> usize {
+    (size + usize::from(size >= 2 * PAGE)).next_multiple_of(ALIGNMENT)
+}
+
+/// Its range is handed out again only once no unfinished command has it either.
+pub struct Allocation {
+    pub(super) slab: Arc<Slab>,
+    pub range: Range<usize>,
+}
+
+impl Allocation {
+    pub fn class(&self) -> Class {
+        self.slab.class
+    }
+
+    pub fn kind(&self) -> SlabKind {
+        self.slab.class.kind
+    }
+
+    /// The shadow, from `address` on. It keeps the slab's pages mapped.
+    pub fn shadow(&self, address: usize) -> ClResult<HostPtr> {
+        self.slab.shadow.as_ref().ok_or(CL_INVALID_VALUE)?.advance(address - self.slab.range.start)
+    }
+
+    /// For coarse-grained memory: how to find the changed pages from `address` on.
+    pub fn tracking(&self, address: usize) -> Option<Tracking> {
+        let digests = self.slab.digests.clone()?;
+        Some(Tracking {
+            digests,
+            offset: address - self.slab.range.start,
+            mirror: Some(address),
+            is_stale: false,
+        })
+    }
+
+    /// Has both sides forget what these coarse-grained pages held, since the shadow has changed unseen.
+    pub fn forget(&self, range: &Range<usize>) {
+        if let Some(digests) = &self.slab.digests {
+            digests.forget(self.slab.offsets(range));
+            self.slab.session.tell(Body::Forget(span(range)));
+        }
+    }
+
+    pub(super) fn padded(&self) -> Range<usize> {
+        self.range.start..(self.range.start + with_padding(self.range.len())).min(self.slab.range.end)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.slab.free.lock().give(self.padded());
+    }
+}
+
+pub(super) fn span(range: &Range<usize>) -> Span {
+    Span { address: range.start as u64, size: range.len() as u64 }
+}
