@@ -13,5 +13,8 @@ mod sys;
 mod tls;
 mod worker;
 
+// The parts of the worker that do no I/O, which tests/simulation runs against a fake device.
+pub use worker::{bulk, engine, schedule};
+
 #[cfg(feature = "fuzz")]
 pub use {front::identity::deny_list::parse as parse_denial, worker::fuzz};

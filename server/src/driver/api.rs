@@ -1,6 +1,6 @@
 //! The OpenCL loader's functions, and the calling conventions that they share.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
@@ -26,7 +26,7 @@ macro_rules! owned {
         // SAFETY: the specification makes every call on this kind of object thread-safe, apart from
         // those that change a kernel, which take `&mut self`.
         unsafe impl Send for $name {}
-        // SAFETY: as for `Send`.
+        // SAFETY: the calls that take `&self` are thread-safe by the specification.
         unsafe impl Sync for $name {}
 
         impl Drop for $name {
@@ -79,6 +79,18 @@ pub fn load() -> Result<(), libloading::Error> {
     }
     FUNCTIONS.get_or_init(|| table);
     Ok(())
+}
+
+/// Looks up an extension's function.
+///
+/// # Safety
+/// `F` is the type of the function pointer called `name`.
+pub unsafe fn extension<F: Copy>(platform: cl_platform_id, name: &CStr) -> ClResult<F> {
+    // SAFETY: the name is terminated.
+    let address = unsafe { cl!(clGetExtensionFunctionAddressForPlatform(platform, name.as_ptr())) };
+    ensure(!address.is_null(), CL_INVALID_OPERATION)?;
+    // SAFETY: the caller promises that this is the address of an `F`.
+    Ok(unsafe { std::mem::transmute_copy(&address) })
 }
 
 /// Runs a call that returns an object and takes a place for its error code.

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 
 use opencl_sys::*;
 use telecl_proto::v1::ImageFormat;
@@ -10,6 +11,7 @@ use telecl_proto::{ClResult, check, ensure};
 
 use super::api::create;
 use super::device::{Device, raw_list};
+use super::extensions::Extensions;
 
 /// Takes the driver's message and its private bytes, on any thread.
 pub type Listener = Box<dyn Fn(&[u8], &[u8]) + Send + Sync>;
@@ -17,13 +19,23 @@ pub type Listener = Box<dyn Fn(&[u8], &[u8]) + Send + Sync>;
 owned!(Handle, cl_context, clReleaseContext);
 
 pub struct Context {
-    handle: Handle,
-    /// Never empty.
+    handle: Arc<Handle>,
+    /// No other context of the process ever has this number.
+    pub key: u64,
+    /// There is at least one.
     pub devices: Vec<Arc<Device>>,
+    released: Option<mpsc::Sender<u64>>,
 }
 
 impl Context {
-    pub fn new(devices: Vec<Arc<Device>>, properties: &[i64], listener: Option<Listener>) -> ClResult<Self> {
+    /// The context sends its key to `released` when it is dropped.
+    pub fn new(
+        devices: Vec<Arc<Device>>,
+        properties: &[i64],
+        listener: Option<Listener>,
+        released: mpsc::Sender<u64>,
+    ) -> ClResult<Self> {
+        static KEYS: AtomicU64 = AtomicU64::new(0);
         let platform = devices.first().ok_or(CL_INVALID_VALUE)?.platform;
         ensure(devices.iter().all(|device| device.platform == platform), CL_INVALID_DEVICE)?;
         // The values of other properties are pointers into the client.
@@ -37,7 +49,7 @@ impl Context {
         list.extend(properties.iter().map(|&word| word as isize).chain([0]));
 
         let notify = listener.is_some().then_some(relay as _);
-        // Leaked, since the driver may call for as long as any of the context's objects lives.
+        // The listener is leaked, since the driver may call it for as long as any of the context's objects lives.
         let data = listener.map_or(null_mut(), |listener| Box::into_raw(Box::new(listener)).cast());
         let ids = raw_list(&devices);
         let raw = create(|code| {
@@ -46,16 +58,33 @@ impl Context {
                 cl!(clCreateContext(list.as_ptr(), ids.len() as u32, ids.as_ptr(), notify, data, code))
             })
         })?;
-        Ok(Self { handle: Handle(raw), devices })
+        let key = KEYS.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { handle: Handle(raw).into(), key, devices, released: Some(released) })
+    }
+
+    /// The same context, for objects that the worker makes for itself. Holding this does not put off the message that
+    /// the original has been dropped.
+    pub fn for_own_use(&self) -> Arc<Self> {
+        Arc::new(Self {
+            handle: self.handle.clone(),
+            key: self.key,
+            devices: self.devices.clone(),
+            released: None,
+        })
     }
 
     pub(super) fn raw(&self) -> cl_context {
         self.handle.0
     }
 
-    /// One of the devices, to speak for the driver.
+    /// The first device, which answers questions about the driver as a whole.
     pub fn device(&self) -> &Arc<Device> {
         &self.devices[0]
+    }
+
+    /// An extension's function, if any of its devices has it.
+    pub(super) fn function<F>(&self, pick: impl Fn(&Extensions) -> Option<F>) -> ClResult<F> {
+        self.devices.iter().find_map(|device| pick(device.extensions())).ok_or(CL_INVALID_OPERATION)
     }
 
     pub fn image_formats(&self, flags: u64, image_type: u32) -> ClResult<Vec<ImageFormat>> {
@@ -79,11 +108,23 @@ impl Context {
     }
 }
 
-unsafe extern "C" fn relay(text: *const c_char, private: *const c_void, size: usize, data: *mut c_void) {
-    // SAFETY: `data` is the leaked listener, and the driver passes a string and `size` bytes, or nulls.
-    unsafe {
-        let text = if text.is_null() { &[] } else { CStr::from_ptr(text).to_bytes() };
-        let private = if private.is_null() { &[] } else { std::slice::from_raw_parts(private.cast(), size) };
-        (*data.cast::<Listener>())(text, private);
+impl Drop for Context {
+    fn drop(&mut self) {
+        // The receiver is gone only while the process is ending.
+        let _ = self.released.as_ref().map(|released| released.send(self.key));
     }
+}
+
+unsafe extern "C" fn relay(text: *const c_char, private: *const c_void, size: usize, data: *mut c_void) {
+    // SAFETY: the driver passes a terminated string, if it passes any.
+    let text = if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() };
+    let private = if private.is_null() {
+        &[]
+    } else {
+        // SAFETY: the driver passes `size` bytes.
+        unsafe { std::slice::from_raw_parts(private.cast(), size) }
+    };
+    // SAFETY: `data` is the listener that `Context::new` has leaked.
+    let listener = unsafe { &*data.cast::<Listener>() };
+    listener(text, private);
 }

@@ -10,22 +10,22 @@ use telecl_proto::answers::{number, version_in};
 use telecl_proto::v1::{Answers, Timers};
 use telecl_proto::{ClResult, check, ensure, queries};
 
-use super::api::{self, query};
+use super::api::{self, extension, query};
+use super::extensions::Extensions;
 use super::quirks::Quirks;
-use super::usm::Extensions;
 use crate::meter::Meter;
 
 pub struct Platform {
     pub info: Answers,
     pub devices: Vec<Arc<Device>>,
-    /// Into `devices`.
+    /// An index into `devices`.
     pub default_device: usize,
 }
 
 pub struct Device {
     pub(super) raw: cl_device_id,
     pub(super) platform: cl_platform_id,
-    /// A sub-device has one, and is released when dropped.
+    /// Only a sub-device has a parent, and only a sub-device is released when it is dropped.
     parent: Option<Arc<Device>>,
     has_timers: bool,
     platform_version: (u32, u32),
@@ -37,7 +37,7 @@ pub struct Device {
 
 // SAFETY: the specification makes every call on a device thread-safe.
 unsafe impl Send for Device {}
-// SAFETY: as for `Send`.
+// SAFETY: the specification makes every call on a device thread-safe.
 unsafe impl Sync for Device {}
 
 /// Loads the drivers, and returns the platforms that have devices.
@@ -101,7 +101,8 @@ impl Device {
         })
     }
 
-    /// An older driver's dispatch table ends before later calls, and the loader does not check.
+    /// Fails unless the device has this version of OpenCL. An older driver's dispatch table lacks the later calls,
+    /// and the loader does not check for that.
     pub fn needs(&self, version: (u32, u32)) -> ClResult {
         ensure(version_in(&self.info.text(CL_DEVICE_VERSION)) >= version, CL_INVALID_OPERATION)
     }
@@ -116,29 +117,20 @@ impl Device {
     /// # Safety
     /// `F` is the type of the function pointer called `name`.
     pub(super) unsafe fn since_2_1<F: Copy>(&self, core: Option<F>, name: &CStr) -> ClResult<F> {
-        // SAFETY: by the caller's promise.
-        core.filter(|_| self.needs((2, 1)).is_ok()).map_or_else(|| unsafe { self.extension(name) }, Ok)
-    }
-
-    /// # Safety
-    /// `F` is the type of the function pointer called `name`.
-    pub(super) unsafe fn extension<F: Copy>(&self, name: &CStr) -> ClResult<F> {
-        // SAFETY: the name is terminated, and the address is that of an `F` by the caller's promise.
-        unsafe {
-            let address = cl!(clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()));
-            ensure(!address.is_null(), CL_INVALID_OPERATION).map(|()| std::mem::transmute_copy(&address))
-        }
+        // SAFETY: the caller promises that `F` is the function's type.
+        core.filter(|_| self.needs((2, 1)).is_ok())
+            .map_or_else(|| unsafe { extension(self.platform, name) }, Ok)
     }
 
     pub(super) fn extensions(&self) -> &Extensions {
-        self.extensions.get_or_init(|| Extensions::of(self))
+        self.extensions.get_or_init(|| Extensions::of(self.platform, &self.info))
     }
 
     pub fn is_cpu(&self) -> bool {
         self.info.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0
     }
 
-    /// The device that it is a part of, or else itself.
+    /// The root device of a sub-device, or else the device itself.
     pub(super) fn root(&self) -> &Self {
         self.parent.as_ref().map_or(self, |parent| parent.root())
     }
@@ -149,7 +141,7 @@ impl Device {
 
     /// Makes up to `room` sub-devices, and says how many the partition has.
     pub fn partition(self: &Arc<Self>, properties: &[i64], room: usize) -> ClResult<(u32, Vec<Arc<Self>>)> {
-        // Whatever the client sent, each kind of list ends inside this one.
+        // These words end every kind of property list, whatever the client has sent.
         let properties: Vec<isize> =
             properties.iter().map(|&word| word as isize).chain([0, -1, 0, 0]).collect();
         let (mut ids, mut count) = (vec![null_mut(); room], 0);
@@ -170,13 +162,12 @@ impl Device {
     pub fn timers(&self, host_only: bool) -> ClResult<Timers> {
         ensure(self.has_timers, CL_INVALID_OPERATION)?;
         let mut timers = Timers::default();
-        // SAFETY: both pointers are to live numbers.
-        check(unsafe {
-            if host_only {
-                cl!(clGetHostTimer(self.raw, &mut timers.host))
-            } else {
-                cl!(clGetDeviceAndHostTimer(self.raw, &mut timers.device, &mut timers.host))
-            }
+        check(if host_only {
+            // SAFETY: the pointer is to a live number.
+            unsafe { cl!(clGetHostTimer(self.raw, &mut timers.host)) }
+        } else {
+            // SAFETY: both pointers are to live numbers.
+            unsafe { cl!(clGetDeviceAndHostTimer(self.raw, &mut timers.device, &mut timers.host)) }
         })?;
         Ok(timers)
     }

@@ -1,4 +1,4 @@
-//! Kernels.
+//! Kernels, their arguments and their launches.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -7,12 +7,18 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::{ClResult, check, ensure};
 
-use super::api::{c_string, create, functions, list, query};
-use super::{Context, Device, Memory, Program, Queue, Range, Sampler, Slab};
+use super::api::{c_string, create, extension, functions, list, query};
+use super::context::Context;
+use super::device::Device;
+use super::event::{Event, EventArgs};
+use super::memory::{Memory, Sampler};
+use super::program::Program;
+use super::queue::Queue;
+use super::slab::Slab;
 
 owned!(Kernel, cl_kernel, clReleaseKernel);
 
-/// The caller matches it to the parameter's kind: a driver takes `Data` for a pointer on trust.
+/// The caller must match it to the parameter's kind, because a driver takes `Data` for a pointer on trust.
 pub enum Argument {
     Data(Bytes),
     Local(usize),
@@ -30,7 +36,7 @@ pub enum Argument {
 #[derive(Default)]
 pub struct Indirect {
     pub slabs: Vec<Arc<Slab>>,
-    /// All USM of these kinds.
+    /// The kernel may reach all USM of these kinds, one bit each.
     pub kinds: u32,
     pub buffers: Vec<Arc<Memory>>,
 }
@@ -40,12 +46,42 @@ impl Indirect {
         self.slabs.is_empty() && self.kinds == 0 && self.buffers.is_empty()
     }
 
-    /// Which of a kernel's settings it gives a value: one bit each.
+    /// Which of a kernel's `clSetKernelExecInfo` settings it gives a value, one bit each.
     pub fn settings(&self) -> u32 {
         let has = |unified| self.slabs.iter().any(|slab| slab.kind.is_unified() == unified);
         [has(false), has(true), self.kinds != 0, !self.buffers.is_empty()]
             .into_iter()
             .fold(0, |bits, is_set| bits << 1 | u32::from(is_set))
+    }
+}
+
+/// The work-items of a launch.
+pub struct NdRange {
+    dimensions: u32,
+    offset: Option<[usize; 3]>,
+    pub global: Option<[usize; 3]>,
+    pub local: Option<[usize; 3]>,
+}
+
+impl NdRange {
+    pub fn new(
+        dimensions: u32,
+        offset: Option<[usize; 3]>,
+        global: Option<[usize; 3]>,
+        local: Option<[usize; 3]>,
+    ) -> ClResult<Self> {
+        ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
+        Ok(Self { dimensions, offset, global, local })
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.dimensions as usize
+    }
+
+    /// The offset, the global size and the local size.
+    fn pointers(&self) -> [*const usize; 3] {
+        [&self.offset, &self.global, &self.local]
+            .map(|sizes| sizes.as_ref().map_or(null(), |sizes| sizes.as_ptr()))
     }
 }
 
@@ -100,7 +136,7 @@ impl Kernel {
         let core = functions().and_then(|table| table.clGetKernelSubGroupInfo);
         // SAFETY: the extension's function has the same type.
         let ask = unsafe { device.since_2_1(core, c"clGetKernelSubGroupInfoKHR") }?;
-        // Both are a few `size_t`, and these arrays are aligned for them.
+        // The input and the output are each a few `size_t`, and these arrays are aligned for them.
         let (mut words, mut output, mut size) = ([0u64; 8], [0u64; 8], 0);
         ensure(input.len() <= size_of_val(&words), CL_INVALID_VALUE)?;
         words
@@ -116,7 +152,7 @@ impl Kernel {
         Ok(output.iter().flat_map(|word| word.to_le_bytes()).take(size).collect())
     }
 
-    pub fn suggested_local_size(&self, queue: &Queue, range: &Range) -> ClResult<Vec<u8>> {
+    pub fn suggested_local_size(&self, queue: &Queue, range: &NdRange) -> ClResult<Vec<u8>> {
         type Suggest = unsafe extern "C" fn(
             cl_command_queue,
             cl_kernel,
@@ -126,11 +162,22 @@ impl Kernel {
             *mut usize,
         ) -> cl_int;
         // SAFETY: the extension gives the function this type.
-        let suggest: Suggest = unsafe { queue.device.extension(c"clGetKernelSuggestedLocalWorkSizeKHR") }?;
+        let suggest: Suggest =
+            unsafe { extension(queue.device.platform, c"clGetKernelSuggestedLocalWorkSizeKHR") }?;
         let ([offset, global, _], mut local) = (range.pointers(), [0usize; 3]);
         // SAFETY: a range has at most three dimensions.
         check(unsafe { suggest(queue.raw(), self.0, range.dimensions, offset, global, local.as_mut_ptr()) })?;
         Ok(local[..range.dimensions as usize].iter().flat_map(|size| size.to_le_bytes()).collect())
+    }
+
+    pub fn launch(&self, queue: &Queue, range: &NdRange, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        let (on, dimensions, [offset, global, local]) = (queue.raw(), range.dimensions, range.pointers());
+        args.enqueue(|n, waits, event| {
+            // SAFETY: a range has at most three dimensions.
+            Ok(unsafe {
+                cl!(clEnqueueNDRangeKernel(on, self.0, dimensions, offset, global, local, n, waits, event))
+            })
+        })
     }
 
     pub fn set_argument(&mut self, index: u32, argument: &Argument) -> ClResult {
@@ -167,7 +214,7 @@ impl Kernel {
         check(unsafe { context.function(|all| all.set_pointer)?(self.0, index, address as _) })
     }
 
-    /// `place` is that of the launch's device in its context.
+    /// `place` is the index of the launch's device among its context's devices.
     pub fn set_indirect(&mut self, indirect: &Indirect, place: usize) -> ClResult {
         let slabs = |unified| {
             let wanted = indirect.slabs.iter().filter(|slab| slab.kind.is_unified() == unified);

@@ -1,4 +1,4 @@
-//! Checked places in the device's memory.
+//! Checked regions of the device's memory.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,10 +7,12 @@ use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::{ClResult, ensure};
 
+use super::memory::Memory;
 use super::quirks::Quirks;
-use super::{Memory, Slab, Window};
+use super::slab::Slab;
+use super::window::Window;
 
-/// A box of the device's memory that has been checked to lie inside its buffer or slab. An image's
+/// A region of the device's memory that has been checked to lie inside its buffer or slab. An image's
 /// bounds are the driver's to check.
 pub struct Location {
     pub(super) place: Place,
@@ -95,7 +97,8 @@ impl Location {
     /// A buffer's offset as the origin of a rectangle, and its two pitches.
     pub(super) fn rectangle(&self, offset: usize, quirks: Quirks) -> ([usize; 3], usize, usize) {
         let (row, slice) = (self.layout.row_pitch(), self.layout.slice_pitch());
-        // For such a driver, each axis hands its last step to the next smaller one. None may take more, since they have 32 bits.
+        // With this quirk, one slice is given as rows instead, and one row as bytes. No more than that may be moved
+        // to a smaller axis, because the driver keeps each coordinate in 32 bits.
         let spare = usize::from(quirks.rounds_rectangles_up);
         let z = (offset / slice).saturating_sub(spare);
         let y = ((offset - z * slice) / row).saturating_sub(spare);

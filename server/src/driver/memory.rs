@@ -1,4 +1,4 @@
-//! Buffers, images, pipes, samplers and slabs of shared virtual memory.
+//! Buffers, images, pipes and samplers.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use telecl_proto::v1::{Answers, ImageFormat};
 use telecl_proto::{ClResult, ensure, queries};
 
 use super::api::{create, query};
-use super::{Context, Slab};
+use super::context::Context;
+use super::slab::Slab;
 use crate::meter::Charge;
 
 const ACCESS_FLAGS: u64 = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY;
@@ -26,9 +27,9 @@ pub struct Memory {
     pub element: usize,
     /// The shared virtual memory under it, which must outlive it.
     pub slab: Option<Arc<Slab>>,
-    /// For each of its context's devices, if it has fixed addresses.
+    /// Its address on each of its context's devices, if it has fixed addresses.
     pub addresses: Vec<u64>,
-    /// Shared with the objects that lie in it, since the driver keeps its memory for them.
+    /// Its count against the quota. The objects that lie in it share this, since the driver keeps its memory for them.
     charge: Option<Arc<Charge>>,
 }
 
@@ -104,14 +105,17 @@ impl Memory {
             }
         };
         let (owner, flags) = (context.raw(), without_host_memory(flags)? | flag);
-        // SAFETY: `host` is null, or `size` bytes that the driver only copies, or inside a slab that the buffer keeps.
-        let raw = create(|code| unsafe {
+        let raw = create(|code| {
             if !with_address {
-                return Ok(cl!(clCreateBuffer(owner, flags, size, host, code)));
+                // SAFETY: `host` is null, or `size` bytes that the driver only copies, or in a slab that the buffer keeps.
+                return Ok(unsafe { cl!(clCreateBuffer(owner, flags, size, host, code)) });
             }
             context.function(|all| all.set_address).and(context.device().needs((3, 0)))?;
             let properties = [CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT, CL_TRUE.into(), 0];
-            Ok(cl!(clCreateBufferWithProperties(owner, properties.as_ptr(), flags, size, host, code)))
+            // SAFETY: the properties are terminated, and `host` is valid as for the call above.
+            Ok(unsafe {
+                cl!(clCreateBufferWithProperties(owner, properties.as_ptr(), flags, size, host, code))
+            })
         })?;
         let mut buffer = Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, slab);
         if with_address {

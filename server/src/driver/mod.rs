@@ -1,4 +1,4 @@
-//! The server's only unsafe code: owned OpenCL objects, and the memory that the driver reads and writes.
+//! Owned OpenCL objects, and the memory that the driver reads and writes. All calls of the driver are made here.
 //!
 //! opencl3 finds the platforms and devices. Other calls go through a table of our own, because
 //! opencl3's objects panic when a release fails and it loses the log of a failed link.
@@ -6,33 +6,38 @@
 #[macro_use]
 mod api;
 mod context;
-mod crash;
+mod copy;
 mod device;
 mod event;
+mod extensions;
 mod fill;
+mod host_memory;
 mod kernel;
 mod location;
 mod memory;
 mod pin;
-pub mod process;
+mod pool_pins;
 mod program;
 mod queue;
 mod quirks;
 mod slab;
 mod staging;
 mod transfer;
-mod usm;
+mod window;
 
 pub use context::{Context, Listener};
-pub use crash::before_crash;
+pub use copy::copy;
 pub use device::{Device, Platform, platforms};
-pub use event::{Event, Probe};
-pub use kernel::{Argument, Indirect, Kernel};
+pub use event::{Event, EventArgs, Probe};
+pub use fill::fill;
+pub use host_memory::HostMemory;
+pub use kernel::{Argument, Indirect, Kernel, NdRange};
 pub use location::Location;
 pub use memory::{Contents, ImageShape, Memory, Sampler};
-pub use pin::unpin_released_contexts;
+pub use pool_pins::{note_context_released, unpin_released_contexts};
 pub use program::Program;
-pub use queue::{Order, Queue, Range};
+pub use queue::Queue;
 pub use slab::Slab;
-pub use staging::{Pool, Slot, Window};
-pub use transfer::{Host, Transfer};
+pub use staging::{Pool, Slot};
+pub use transfer::Transfer;
+pub use window::Window;

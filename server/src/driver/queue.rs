@@ -1,14 +1,15 @@
-//! Command queues, and the commands that move no bytes. No command blocks.
+//! Command queues, markers and migrations. No command of this module or its siblings blocks.
 
-use std::ptr::{null, null_mut};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::{ClResult, check, ensure};
 
 use super::api::{create, list, query};
-use super::{Context, Device, Event, Kernel, Memory};
+use super::context::Context;
+use super::device::Device;
+use super::event::{Event, EventArgs};
+use super::memory::Memory;
 
 owned!(Handle, cl_command_queue, clReleaseCommandQueue);
 
@@ -16,70 +17,6 @@ pub struct Queue {
     handle: Handle,
     pub context: Arc<Context>,
     pub device: Arc<Device>,
-}
-
-/// What a command waits for, and whether it gets an event of its own.
-pub struct Order {
-    waits: Vec<cl_event>,
-    /// Keeps the events in `waits`.
-    events: Vec<Rc<Event>>,
-    pub(super) with_event: bool,
-}
-
-impl Order {
-    pub fn new(events: Vec<Rc<Event>>, with_event: bool) -> Self {
-        Self { waits: events.iter().map(|event| event.raw()).collect(), events, with_event }
-    }
-
-    pub fn events(&self) -> &[Rc<Event>] {
-        &self.events
-    }
-
-    /// After `events`, and with an event.
-    pub(super) fn after(&self, events: Vec<Rc<Event>>) -> Self {
-        Self::new([&self.events[..], &events].concat(), true)
-    }
-
-    pub(super) fn enqueue(
-        &self,
-        call: impl FnOnce(u32, *const cl_event, *mut cl_event) -> ClResult<cl_int>,
-    ) -> ClResult<Option<Event>> {
-        let mut event = null_mut();
-        let out = if self.with_event { &raw mut event } else { null_mut() };
-        check(call(self.waits.len() as u32, list(&self.waits), out)?)?;
-        ensure(event.is_null() != self.with_event, CL_OUT_OF_RESOURCES)?;
-        Ok(self.with_event.then(|| Event::adopt(event)))
-    }
-}
-
-/// The work-items of a launch.
-pub struct Range {
-    pub(super) dimensions: u32,
-    offset: Option<[usize; 3]>,
-    pub global: Option<[usize; 3]>,
-    pub local: Option<[usize; 3]>,
-}
-
-impl Range {
-    pub fn new(
-        dimensions: u32,
-        offset: Option<[usize; 3]>,
-        global: Option<[usize; 3]>,
-        local: Option<[usize; 3]>,
-    ) -> ClResult<Self> {
-        ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
-        Ok(Self { dimensions, offset, global, local })
-    }
-
-    pub fn dimensions(&self) -> usize {
-        self.dimensions as usize
-    }
-
-    /// The offset, the global size and the local size.
-    pub(super) fn pointers(&self) -> [*const usize; 3] {
-        [&self.offset, &self.global, &self.local]
-            .map(|sizes| sizes.as_ref().map_or(null(), |sizes| sizes.as_ptr()))
-    }
 }
 
 impl Queue {
@@ -129,36 +66,21 @@ impl Queue {
         check(unsafe { cl!(clFlush(self.raw())) })
     }
 
-    pub fn marker(&self, order: &Order) -> ClResult<Option<Event>> {
-        order.enqueue(|n, waits, event| {
-            // SAFETY: `Order` passes a list with its length.
+    pub fn marker(&self, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        args.enqueue(|n, waits, event| {
+            // SAFETY: `enqueue` passes a list with its length.
             Ok(unsafe { cl!(clEnqueueMarkerWithWaitList(self.raw(), n, waits, event)) })
         })
     }
 
-    pub fn launch(&self, kernel: &Kernel, range: &Range, order: &Order) -> ClResult<Option<Event>> {
-        let [offset, global, local] = range.pointers();
-        order.enqueue(|n, waits, event| {
-            // SAFETY: a range has at most three dimensions.
-            Ok(unsafe {
-                cl!(clEnqueueNDRangeKernel(
-                    self.raw(),
-                    kernel.0,
-                    range.dimensions,
-                    offset,
-                    global,
-                    local,
-                    n,
-                    waits,
-                    event
-                ))
-            })
-        })
-    }
-
-    pub fn migrate(&self, objects: &[Arc<Memory>], flags: u64, order: &Order) -> ClResult<Option<Event>> {
+    pub fn migrate(
+        &self,
+        objects: &[Arc<Memory>],
+        flags: u64,
+        args: EventArgs<Event>,
+    ) -> ClResult<Option<Event>> {
         let objects: Vec<_> = objects.iter().map(|memory| memory.raw()).collect();
-        order.enqueue(|n, waits, event| {
+        args.enqueue(|n, waits, event| {
             // SAFETY: the list is passed with its length.
             Ok(unsafe {
                 cl!(clEnqueueMigrateMemObjects(

@@ -30,30 +30,35 @@ pub struct Quirks {
     /// Oclgrind finds a call of an undefined function only when it makes the kernel. `clCreateKernel` then
     /// fails, but `clCreateKernelsInProgram` gives an object that crashes when it is used.
     pub lists_broken_kernels: bool,
+    /// NVIDIA's driver counts a fill's repeats of its pattern in a signed 32-bit number, from the start of the buffer.
+    /// Past that it hangs, faults or fills the wrong bytes. Every device but a CPU is treated as having this fault.
+    pub overflows_in_long_fills: bool,
 }
 
 impl Quirks {
-    /// From a device's answers. A vendor's name would not do, since PoCL and Rusticl give the hardware's.
+    /// Tells the driver from a device's answers. A vendor's name would not do, since PoCL and Rusticl give the hardware's.
     pub(super) fn of(device: &Answers, platform_name: &str) -> Self {
-        let (version, none) = (device.text(CL_DEVICE_VERSION), Self::default());
+        let (version, is_cpu) =
+            (device.text(CL_DEVICE_VERSION), device.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0);
+        let base = Self { overflows_in_long_fills: !is_cpu, ..Self::default() };
         if device.has_extension("cl_nv_compiler_options") {
             Self {
                 parameters_are_in_ptx: true,
                 understates_work_group_size: true,
                 rounds_rectangles_up: true,
                 offers_unbuilt_binaries: true,
-                ..none
+                ..base
             }
         } else if version.contains("PoCL") {
-            Self { withholds_argument_info: true, ..none }
+            Self { withholds_argument_info: true, ..base }
         } else if version.contains(" NEO") {
-            Self { lists_first_devices_kernels: true, ..none }
+            Self { lists_first_devices_kernels: true, ..base }
         } else if platform_name == "Oclgrind" {
-            Self { offers_unbuilt_binaries: true, lists_broken_kernels: true, ..none }
+            Self { offers_unbuilt_binaries: true, lists_broken_kernels: true, ..base }
         } else if platform_name == "rusticl" {
-            Self { offers_unbuilt_binaries: true, ..none }
+            Self { offers_unbuilt_binaries: true, ..base }
         } else {
-            none
+            base
         }
     }
 }

@@ -6,7 +6,6 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use opencl_sys::*;
-use rustix::mm::{Advice, madvise};
 use telecl_proto::extent::range_within;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin, Watch};
@@ -14,8 +13,10 @@ use telecl_proto::v1::{Id, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
 use super::api::{create, functions};
-use super::{Context, Device};
+use super::context::Context;
+use super::device::Device;
 use crate::meter::{Charge, Meter};
+use crate::sys::mappings::discard_pages;
 
 /// One allocation of the driver's, of which the client uses the aligned part.
 pub struct Slab {
@@ -23,7 +24,7 @@ pub struct Slab {
     pub kind: SlabKind,
     pub address: usize,
     pub size: usize,
-    /// For coarse-grained memory.
+    /// Coarse-grained memory has digests, and memory that the host uses without mapping it has a twin.
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
     allocation: Arc<Allocation>,
@@ -35,6 +36,17 @@ struct Allocation {
     kind: SlabKind,
     address: usize,
 }
+
+type Copier = unsafe extern "C" fn(
+    cl_command_queue,
+    cl_bool,
+    *mut c_void,
+    *const c_void,
+    usize,
+    cl_uint,
+    *const cl_event,
+    *mut cl_event,
+) -> cl_int;
 
 impl Slab {
     pub fn meter(&self) -> &Meter {
@@ -88,6 +100,14 @@ impl Slab {
         range_within(address.checked_sub(self.address).ok_or(CL_INVALID_VALUE)?, len, self.size)
     }
 
+    /// The driver's function that copies this kind of memory.
+    pub(super) fn copier(&self) -> ClResult<Copier> {
+        if self.kind.is_unified() {
+            return self.context().function(|all| all.copy);
+        }
+        functions().and_then(|table| table.clEnqueueSVMMemcpy).ok_or(CL_INVALID_OPERATION)
+    }
+
     pub(super) fn pointer(&self, address: usize, len: usize) -> ClResult<*mut c_void> {
         self.offsets(address, len).map(|_| address as *mut c_void)
     }
@@ -98,51 +118,47 @@ impl Slab {
 /// # Safety
 /// Nothing else uses the memory, which is private and anonymous if it `is_ordinary`.
 unsafe fn clear(memory: Range<usize>, is_ordinary: bool) -> bool {
-    let page = rustix::param::page_size();
-    let pages = memory.start.next_multiple_of(page)..memory.end / page * page;
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let zero = |range: Range<usize>| (range.start as *mut u8).write_bytes(0, range.len());
-        let is_discarded = is_ordinary
-            && !pages.is_empty()
-            && madvise(pages.start as _, pages.len(), Advice::LinuxDontNeed).is_ok();
-        if is_discarded {
-            zero(memory.start..pages.start);
-            zero(pages.end..memory.end);
-        } else {
-            zero(memory);
-        }
-        is_discarded
+    let zero = |range: Range<usize>| {
+        // SAFETY: the range is part of the memory, which the caller promises that nothing else uses.
+        unsafe { (range.start as *mut u8).write_bytes(0, range.len()) }
+    };
+    // SAFETY: the caller promises that ordinary memory is private and anonymous.
+    let discarded = is_ordinary.then(|| unsafe { discard_pages(memory.clone()) }).flatten();
+    match &discarded {
+        Some(pages) => [memory.start..pages.start, pages.end..memory.end].into_iter().for_each(zero),
+        None => zero(memory),
     }
+    discarded.is_some()
 }
 
 impl Allocation {
     fn new(context: &Arc<Context>, kind: SlabKind, device: Option<&Device>, size: usize) -> ClResult<Self> {
         let (owner, target) = (context.raw(), device.map_or(null_mut(), |device| device.raw));
         // The host uses one part of a slab while a kernel uses another, which memory that migrates as a
-        // whole does not allow. Host memory does.
+        // whole does not allow. So a shared slab is made of host memory on such devices.
         let stays = |device: &Arc<Device>| {
             let capabilities = device.info.number(CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL);
             device.is_cpu() || capabilities & CL_UNIFIED_SHARED_MEMORY_CONCURRENT_ACCESS_INTEL != 0
         };
-        // SAFETY: these calls take only live objects and numbers.
-        let made = create(|code| unsafe {
-            Ok(match kind {
-                SlabKind::Coarse | SlabKind::Fine => {
-                    context.device().needs((2, 0))?;
-                    let grain = if kind == SlabKind::Fine { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
-                    cl!(clSVMAlloc(owner, CL_MEM_READ_WRITE | grain, size, 0))
-                }
-                SlabKind::Device => {
-                    context.function(|all| all.device_alloc)?(owner, target, null(), size, 0, code)
-                }
-                SlabKind::Shared if context.devices.iter().all(stays) => {
-                    context.function(|all| all.shared_alloc)?(owner, target, null(), size, 0, code)
-                }
-                SlabKind::Host | SlabKind::Shared => {
-                    context.function(|all| all.host_alloc)?(owner, null(), size, 0, code)
-                }
-            })
+        let made = create(|code| match kind {
+            SlabKind::Coarse | SlabKind::Fine => {
+                context.device().needs((2, 0))?;
+                let grain = if kind == SlabKind::Fine { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
+                // SAFETY: the call takes only a live context and numbers.
+                Ok(unsafe { cl!(clSVMAlloc(owner, CL_MEM_READ_WRITE | grain, size, 0)) })
+            }
+            SlabKind::Device => {
+                // SAFETY: the call takes only live objects, numbers, and the place for its error code.
+                Ok(unsafe { context.function(|all| all.device_alloc)?(owner, target, null(), size, 0, code) })
+            }
+            SlabKind::Shared if context.devices.iter().all(stays) => {
+                // SAFETY: the call takes only live objects, numbers, and the place for its error code.
+                Ok(unsafe { context.function(|all| all.shared_alloc)?(owner, target, null(), size, 0, code) })
+            }
+            SlabKind::Host | SlabKind::Shared => {
+                // SAFETY: the call takes only a live context, numbers, and the place for its error code.
+                Ok(unsafe { context.function(|all| all.host_alloc)?(owner, null(), size, 0, code) })
+            }
         });
         Ok(Self { context: context.clone(), kind, address: made? as usize })
     }
@@ -151,13 +167,12 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let (owner, pointer) = (self.context.raw(), self.address as *mut c_void);
-        // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
-        unsafe {
-            if self.kind.is_unified() {
-                let _ = self.context.function(|all| all.free).map(|free| free(owner, pointer));
-            } else if let Some(free) = functions().and_then(|table| table.clSVMFree) {
-                free(owner, pointer);
-            }
+        if self.kind.is_unified() {
+            // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
+            let _ = self.context.function(|all| all.free).map(|free| unsafe { free(owner, pointer) });
+        } else if let Some(free) = functions().and_then(|table| table.clSVMFree) {
+            // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
+            unsafe { free(owner, pointer) };
         }
     }
 }

@@ -1,125 +1,89 @@
-//! Memory between the client and the device: fixed pools, which bound what any transfer costs, and
-//! windows that a client on this machine has mapped too.
+//! The staging pools: fixed memory between the lanes and the device, which bounds what any transfer costs.
+//!
+//! A client on this machine maps the pools too, and could write to a slot at any moment. So no reference to a slot's
+//! bytes is ever made. They are only copied, through raw pointers.
 
 use std::io;
-use std::ops::{Deref, DerefMut, Range};
-use std::ptr::null_mut;
+use std::ops::Range;
 use std::sync::Arc;
 
-use opencl_sys::*;
 use parking_lot::Mutex;
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
-use telecl_proto::limits::{CHUNK_BYTES, SLAB_ALIGNMENT, SLOTS};
-use telecl_proto::shared::{Arena, Flow, WINDOWS};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
+use telecl_proto::raw::{RawBytes, RawBytesMut};
+use telecl_proto::shared::{Arena, Flow};
 
-use super::Context;
-use super::pin::Pin;
+use crate::sys::mappings::Mapping;
 
 const POOL_BYTES: usize = SLOTS * CHUNK_BYTES;
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// Lives as long as the process. Its pages cost nothing until they are used.
+/// The slots of one direction. Their pages cost nothing until they are used.
 pub struct Pool {
-    address: usize,
-    _arena: Option<Arc<Arena>>,
+    backing: Backing,
     state: Mutex<State>,
 }
 
-struct State {
-    /// The slot freed last is taken first, while it is still in the cache.
-    free: Vec<u32>,
-    /// How many at the end of `free` have been freed since `take_freed` was last called.
-    fresh: usize,
+enum Backing {
+    Private(Mapping),
+    Shared(Arc<Arena>, Flow),
 }
 
-/// Room for one chunk.
+struct State {
+    /// The slot that was freed last is taken first, while it is still in the CPU's cache.
+    free: Vec<u32>,
+    /// How many at the end of `free` have been freed since `take_freed` was last called.
+    unreported: usize,
+}
+
+/// Room for one chunk. It keeps its pool's memory mapped.
 pub struct Slot {
-    pub(super) pool: &'static Pool,
+    pub(super) pool: Arc<Pool>,
     index: usize,
 }
 
 impl Pool {
-    pub fn new(arena: Option<&Arc<Arena>>, flow: Flow) -> io::Result<&'static Self> {
-        let address = match arena {
-            Some(arena) => arena.pool(flow),
-            // SAFETY: a new mapping, wherever the kernel likes, and advice about it that may be ignored.
-            None => unsafe {
-                let address = mmap_anonymous(null_mut(), POOL_BYTES, READ_WRITE, MapFlags::PRIVATE)?;
-                let _ = madvise(address, POOL_BYTES, Advice::LinuxHugepage);
-                address as usize
-            },
+    pub fn new(arena: Option<&Arc<Arena>>, flow: Flow) -> io::Result<Arc<Self>> {
+        let backing = match arena {
+            Some(arena) => Backing::Shared(arena.clone(), flow),
+            None => Backing::Private(Mapping::memory(POOL_BYTES)?),
         };
-        let state = State { free: (0..SLOTS as u32).rev().collect(), fresh: 0 }.into();
-        Ok(Box::leak(Box::new(Self { address, _arena: arena.cloned(), state })))
+        let state = State { free: (0..SLOTS as u32).rev().collect(), unreported: 0 }.into();
+        Ok(Arc::new(Self { backing, state }))
     }
 
-    /// A slot, if more than `reserve` are free.
-    pub fn take(&'static self, reserve: usize) -> Option<Slot> {
+    pub(super) fn addresses(&self) -> Range<usize> {
+        let start = match &self.backing {
+            Backing::Private(mapping) => mapping.address(),
+            Backing::Shared(arena, flow) => arena.pool(*flow),
+        };
+        start..start + POOL_BYTES
+    }
+
+    /// Takes any slot, if more than `reserve` are free.
+    pub fn take(self: &Arc<Self>, reserve: usize) -> Option<Slot> {
         let mut state = self.state.lock();
         let index = (state.free.len() > reserve).then(|| state.free.pop())?? as usize;
-        state.fresh = state.fresh.saturating_sub(1);
-        Some(Slot { pool: self, index })
+        state.unreported = state.unreported.saturating_sub(1);
+        Some(Slot { pool: self.clone(), index })
     }
 
-    /// This very slot, if it is free and has been reported so.
-    pub fn take_at(&'static self, index: usize) -> Option<Slot> {
+    /// Takes the slot with this index, if it is free and `take_freed` has said so.
+    pub fn take_at(self: &Arc<Self>, index: usize) -> Option<Slot> {
         let mut state = self.state.lock();
-        let reported = &state.free[..state.free.len() - state.fresh];
-        let place = reported.iter().rposition(|&free| free as usize == index)?;
-        state.free.remove(place);
-        Some(Slot { pool: self, index })
+        let reported = &state.free[..state.free.len() - state.unreported];
+        let position = reported.iter().rposition(|&free| free as usize == index)?;
+        state.free.remove(position);
+        Some(Slot { pool: self.clone(), index })
     }
 
     pub fn free_slots(&self) -> usize {
         self.state.lock().free.len()
     }
 
+    /// The slots that have been freed since the last call.
     pub fn take_freed(&self) -> Vec<u32> {
         let mut state = self.state.lock();
-        let first = state.free.len() - std::mem::take(&mut state.fresh);
+        let first = state.free.len() - std::mem::take(&mut state.unreported);
         state.free[first..].to_vec()
-    }
-
-    pub fn pin(&'static self, context: &Arc<Context>) -> ClResult<Pin> {
-        // SAFETY: the pool is never unmapped.
-        unsafe { Pin::new(context, self.address, POOL_BYTES) }
-    }
-}
-
-/// A part of the shared memory that the device copies to and from directly.
-pub struct Window {
-    pub(super) address: usize,
-    range: Range<usize>,
-    arena: Arc<Arena>,
-    pin: Option<Pin>,
-}
-
-impl Window {
-    pub fn new(arena: Arc<Arena>, context: &Arc<Context>, range: Range<usize>) -> ClResult<Self> {
-        let is_inside = WINDOWS.start <= range.start && range.start < range.end && range.end <= WINDOWS.end;
-        ensure(is_inside && range.start.is_multiple_of(SLAB_ALIGNMENT), CL_INVALID_VALUE)?;
-        // SAFETY: a new mapping, wherever the kernel likes. It is never removed, so that no later
-        // mapping can be taken for memory that the driver still has pinned.
-        unsafe {
-            let mapped =
-                mmap(null_mut(), range.len(), READ_WRITE, MapFlags::SHARED, &*arena, range.start as u64);
-            let address = mapped.map_err(|_| CL_OUT_OF_HOST_MEMORY)? as usize;
-            let pin =
-                (!context.device().is_cpu()).then(|| Pin::new(context, address, range.len()).ok()).flatten();
-            Ok(Self { address, range, arena, pin })
-        }
-    }
-
-    pub fn size(&self) -> usize {
-        self.range.len()
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        self.pin = None;
-        self.arena.discard(&self.range);
     }
 }
 
@@ -128,28 +92,18 @@ impl Slot {
         self.index
     }
 
-    fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(
-            (self.pool.address + self.index * CHUNK_BYTES) as *mut u8,
-            CHUNK_BYTES,
-        )
+    pub(super) fn pointer(&self) -> *mut u8 {
+        (self.pool.addresses().start + self.index * CHUNK_BYTES) as *mut u8
     }
-}
 
-impl Deref for Slot {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        // SAFETY: the slot is this value's alone, inside a mapping that is never removed. A client that
-        // shares it and writes out of turn changes only what bytes are copied.
-        unsafe { &*self.bytes() }
+    pub fn bytes(&self) -> RawBytes<'_> {
+        // SAFETY: the slot lies in its pool's mapping, which it keeps, and no reference to its bytes is ever made.
+        unsafe { RawBytes::new(self.pointer(), CHUNK_BYTES) }
     }
-}
 
-impl DerefMut for Slot {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`.
-        unsafe { &mut *self.bytes() }
+    pub fn bytes_mut(&mut self) -> RawBytesMut<'_> {
+        // SAFETY: the slot lies in its pool's writable mapping, which it keeps, and no reference to its bytes is ever made.
+        unsafe { RawBytesMut::new(self.pointer(), CHUNK_BYTES) }
     }
 }
 
@@ -157,6 +111,6 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
         state.free.push(self.index as u32);
-        state.fresh += 1;
+        state.unreported += 1;
     }
 }

@@ -3,24 +3,25 @@
 
 use std::cell::{LazyCell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
 
 use bytes::Bytes;
 use opencl_sys::*;
 use prost::Message;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::SLOTS;
-use telecl_proto::link::Waker;
 use telecl_proto::link::lane::{Encoder, Endpoint};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::*;
 
-use super::account::Account;
 use super::bulk::Bulk;
-use super::function::{Program, inspect};
-use super::handlers::Handlers;
-use super::registry::Registry;
+use super::engine::{Engine, Transport, TransportState};
+use super::handlers::SessionObjects;
+use super::objects::Registry;
+use super::programs::{self, Program, inspect};
+use super::quota::Account;
 use crate::control::Terms;
 use crate::driver::{self, Context, Slab};
 
@@ -46,9 +47,8 @@ const SIZE: u64 = 1 << 19;
 struct Fixture {
     context: Arc<Context>,
     program: Rc<Program>,
-    waker: &'static Waker,
     bulk: Arc<Bulk>,
-    /// The latest turn at each slot for uploads, and the slots that are free.
+    /// The generation of each slot for uploads, and the slots that are free.
     slots: RefCell<([u64; SLOTS], Vec<u32>)>,
 }
 
@@ -56,20 +56,32 @@ thread_local!(static FIXTURE: LazyCell<&'static Fixture> = LazyCell::new(|| Box:
 
 fn fixture() -> Fixture {
     let device = driver::platforms().expect("a loader").remove(0).devices.remove(0);
-    let context = Arc::new(Context::new(vec![device], &[], None).expect("a context"));
+    let context = Arc::new(Context::new(vec![device], &[], None, mpsc::channel().0).expect("a context"));
     let source = b"kernel void k(global int *p, int n, local int *l) {}";
     let driver = Arc::new(driver::Program::from_source(&context, source).expect("a program"));
     driver.build(&[], Some(b"-cl-kernel-arg-info")).expect("a build");
     let functions = inspect(&driver, &context, &mut ProgramState::default());
     assert_eq!(functions.len(), 1);
     let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
-    let waker = Box::leak(Box::new(Waker::new().expect("a waker")));
     Fixture {
         program: Rc::new(Program { driver, context: context.clone(), functions }),
         context,
-        bulk: Arc::new(Bulk::new(waker, None).expect("staging memory")),
-        waker,
+        bulk: Arc::new(Bulk::new(Waker::noop().clone(), |_| {}, None).expect("staging memory")),
         slots: ([0; SLOTS], (0..SLOTS as u32).collect()).into(),
+    }
+}
+
+struct NoClient;
+
+impl Transport for NoClient {
+    fn send(&mut self, _: Bytes) {}
+
+    fn state(&self) -> TransportState {
+        TransportState::Disconnected
+    }
+
+    fn take_output(&mut self) -> Option<Vec<u8>> {
+        None
     }
 }
 
@@ -233,7 +245,7 @@ pub fn commands(input: &[u8]) {
     else {
         return;
     };
-    let Fixture { context, program, waker, bulk, slots } = FIXTURE.with(|fixture| **fixture);
+    let Fixture { context, program, bulk, slots } = FIXTURE.with(|fixture| **fixture);
     let mut registry = Registry::default();
     registry.insert(DEVICE, context.device().clone()).expect("it is empty");
     registry
@@ -243,53 +255,55 @@ pub fn commands(input: &[u8]) {
     let terms = Terms { memory: Some(32 << 20), credit: 32 << 20, ..Terms::default() };
     let mut account = Account::new(&terms, Arc::default(), Box::new(|_| 32 << 20));
     account.claim(&context.devices).expect("nothing is refused");
-    let mut handlers = Handlers::new(registry, bulk.clone(), account, None, waker);
+    let session = SessionObjects::new(registry, account, None, None, Waker::noop().clone());
+    let mut engine = Engine::new(session, bulk.clone(), NoClient);
     objects()
         .into_iter()
-        .for_each(|body| handlers.handle(Command { call: 0, body: Some(body) }).expect("a valid command"));
+        .for_each(|body| engine.handle(Command { call: 0, body: Some(body) }).expect("a valid command"));
 
-    let (turns, free) = &mut *slots.borrow_mut();
+    let (generations, free) = &mut *slots.borrow_mut();
     let transfers: Vec<_> = chunks.iter().filter_map(|chunk| chunk.transfer).collect();
     for chunk in chunks.into_iter().filter(|chunk| chunk.transfer.is_some() && chunk.in_slot.is_none()) {
         let Some(slot) = free.pop() else { break };
-        turns[slot as usize] += 1;
-        bulk.deliver(Chunk { slot, turn: turns[slot as usize], ..chunk }).expect("a chunk in its turn");
+        generations[slot as usize] += 1;
+        bulk.deliver(Chunk { slot, turn: generations[slot as usize], ..chunk })
+            .expect("a chunk of the slot's next generation");
     }
-    handlers.preview(&batch.items);
+    engine.preview(&batch.items);
     for mut command in batch.items {
         // A slab that is made again lies somewhere else.
-        let slabs =
-            SLABS.map(|id| handlers.registry.get::<Arc<Slab>>(id).map_or(0, |slab| slab.address as u64));
+        let slabs = SLABS
+            .map(|id| engine.objects.registry.get::<Arc<Slab>>(id).map_or(0, |slab| slab.address as u64));
         if !command.body.as_mut().is_some_and(|body| adapt(body, slabs)) {
             continue;
         }
         // Not every time, so that a command can be released and replaced before the schedule has moved.
         let advances = command.call % 2 == 1;
-        if handlers.handle(command).is_err() {
+        if engine.handle(command).is_err() {
             break;
         }
         if advances {
-            handlers.schedule.advance();
+            engine.schedule.advance();
         }
     }
     loop {
-        let mut moved = handlers.schedule.advance();
+        let mut moved = engine.schedule.advance();
         while let Some(frame) = bulk.next_chunk(&mut Encoder::default()) {
             let sent = Chunk::decode(frame.slice(5..)).expect("a chunk of our own");
             bulk.deliver(Chunk { landed: vec![sent.slot.into(), sent.turn], ..Chunk::default() })
                 .expect("a confirmation");
             moved = true;
         }
-        if !handlers.schedule.arm(waker) && !moved {
+        if !engine.prepare_to_sleep(Waker::noop()) && !moved {
             break;
         }
         std::thread::yield_now();
     }
-    drop(handlers);
-    transfers.into_iter().for_each(|transfer| drop(bulk.take_arrived(transfer)));
+    drop(engine);
+    transfers.into_iter().for_each(|transfer| drop(bulk.take_received(transfer)));
     free.extend(bulk.take_freed());
 }
 
 pub fn ptx(text: &str) {
-    super::ptx::names_if_too_long(&super::ptx::signatures(text));
+    programs::ptx::names_if_too_long(&programs::ptx::signatures(text));
 }

@@ -1,4 +1,4 @@
-//! Telling the user why the server has refused something, which an OpenCL error code cannot say.
+//! Tells the user why the server has refused something, which an OpenCL error code cannot say.
 //!
 //! A worker serves one session, so any of its threads may leave a line here. The line goes to the client ahead of
 //! the next notice, and so ahead of the error that it explains.
@@ -34,7 +34,7 @@ struct Told {
 }
 
 static TOLD: Mutex<Vec<Told>> = Mutex::new(Vec::new());
-/// Spares each notice the lock.
+/// This is checked for each notice, so that only a refusal costs taking the lock.
 static HAS_UNSENT: AtomicBool = AtomicBool::new(false);
 
 /// Leaves a line for the client's stderr, and writes it to the server's log.
@@ -51,10 +51,14 @@ pub fn tell(cause: Cause, line: impl Display) {
 /// Refuses a `count` of things that is over their `limit`. `what` is their name in the plural.
 pub fn within_limit(count: usize, limit: usize, what: &'static str) -> ClResult {
     if count > limit {
-        tell(Cause::Limit(what), format_args!("a session may have at most {limit} {what}"));
+        explain_limit(limit, what);
         return Err(CL_OUT_OF_HOST_MEMORY);
     }
     Ok(())
+}
+
+pub fn explain_limit(limit: usize, what: &'static str) {
+    tell(Cause::Limit(what), format_args!("a session may have at most {limit} {what}"));
 }
 
 pub fn explain_failed_staging(error: &io::Error) {

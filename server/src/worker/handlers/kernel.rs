@@ -9,68 +9,58 @@ use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{BoundKernel, Launch, Parameter, ParameterKind, QueryKernel, argument};
 use telecl_proto::{ClResult, ensure};
 
-use super::{Handlers, Outcome};
-use crate::driver::{Argument, Context, Device, Indirect, Range};
-use crate::worker::function::{Call, Program};
-use crate::worker::registry::Registry;
-use crate::worker::schedule::{HostQueue, Work};
+use super::session_objects::SessionObjects;
+use crate::driver::{Argument, Context, Device, Indirect, NdRange};
+use crate::worker::engine::Outcome;
+use crate::worker::objects::{HostQueue, NativeLaunch, NativeQueue, Registry};
+use crate::worker::programs::{Binding, Program};
+use crate::worker::schedule::Work;
 
-impl Handlers {
-    pub(super) fn launch(&self, launch: Launch) -> ClResult<Work> {
-        let call = self.bind(launch.kernel)?;
-        ensure(call.is_complete(), CL_INVALID_KERNEL_ARGS)?;
-        let global = launch.global.map(Into::into);
-        let range = Range::new(
-            launch.dimensions,
-            launch.offset.map(Into::into),
-            global,
-            launch.local.map(Into::into),
-        )?;
-        Ok(Work::Launch(call, range))
-    }
+pub fn launch(objects: &SessionObjects, launch: Launch) -> ClResult<Work<NativeQueue>> {
+    let binding = bind(objects, launch.kernel)?;
+    ensure(binding.is_complete(), CL_INVALID_KERNEL_ARGS)?;
+    let global = launch.global.map(Into::into);
+    let range =
+        NdRange::new(launch.dimensions, launch.offset.map(Into::into), global, launch.local.map(Into::into))?;
+    Ok(Work::Launch(NativeLaunch { binding, range }))
+}
 
-    fn bind(&self, kernel: Option<BoundKernel>) -> ClResult<Call> {
-        let (kernel, registry) = (kernel.ok_or(CL_INVALID_KERNEL)?, &self.registry);
-        let program: Rc<Program> = registry.get(kernel.program)?;
-        let function =
-            program.functions.borrow().get(kernel.index as usize).cloned().ok_or(CL_INVALID_KERNEL)?;
-        ensure(kernel.arguments.len() == function.parameters.len(), CL_INVALID_KERNEL_ARGS)?;
-        let resolved =
-            |value, parameter| resolve(registry, &program.context, &value, parameter).map(|it| (value, it));
-        let arguments = (kernel.arguments.into_iter().zip(&function.parameters))
-            .map(|(argument, parameter)| argument.value.map(|value| resolved(value, parameter)).transpose())
-            .collect::<ClResult<_>>()?;
-        let indirect = Indirect {
-            slabs: kernel
-                .indirect
-                .iter()
-                .map(|&address| registry.slab_at(address))
-                .collect::<ClResult<_>>()?,
-            kinds: kernel.indirect_kinds,
-            buffers: registry.get_all(&kernel.addressed)?,
-        };
-        Ok(Call { context: program.context.clone(), function, arguments, indirect })
-    }
+fn bind(objects: &SessionObjects, kernel: Option<BoundKernel>) -> ClResult<Binding> {
+    let (kernel, registry) = (kernel.ok_or(CL_INVALID_KERNEL)?, &objects.registry);
+    let program: Rc<Program> = registry.get(kernel.program)?;
+    let function = program.functions.borrow().get(kernel.index as usize).cloned().ok_or(CL_INVALID_KERNEL)?;
+    ensure(kernel.arguments.len() == function.parameters.len(), CL_INVALID_KERNEL_ARGS)?;
+    let resolved =
+        |value, parameter| resolve(registry, &program.context, &value, parameter).map(|it| (value, it));
+    let arguments = (kernel.arguments.into_iter().zip(&function.parameters))
+        .map(|(argument, parameter)| argument.value.map(|value| resolved(value, parameter)).transpose())
+        .collect::<ClResult<_>>()?;
+    let indirect = Indirect {
+        slabs: kernel.indirect.iter().map(|&address| registry.slab_at(address)).collect::<ClResult<_>>()?,
+        kinds: kernel.indirect_kinds,
+        buffers: registry.get_all(&kernel.addressed)?,
+    };
+    Ok(Binding { context: program.context.clone(), function, arguments, indirect })
+}
 
-    pub(super) fn query_kernel(&mut self, command: QueryKernel) -> Outcome {
-        let device: Arc<Device> = self.registry.get(command.device)?;
-        let kernel = self.bind(command.kernel)?.to_kernel(&device)?;
-        let answer = match command.query.ok_or(CL_INVALID_VALUE)? {
-            Query::WorkGroup(name) => kernel.work_group_info(&device, name),
-            Query::SubGroup(query) => {
-                kernel.sub_group_info(&device, query.name, &query.input, query.output_size as usize)
-            }
-            Query::SuggestedLocalSize(query) => {
-                let queue: Rc<HostQueue> = self.registry.get(query.queue)?;
-                let global = query.global.map(Into::into);
-                kernel.suggested_local_size(
-                    &queue.driver,
-                    &Range::new(query.dimensions, query.offset.map(Into::into), global, None)?,
-                )
-            }
-        };
-        Ok(Some(Value::Answer(answer.into())))
-    }
+pub fn query_kernel(objects: &mut SessionObjects, command: QueryKernel) -> Outcome {
+    let device: Arc<Device> = objects.registry.get(command.device)?;
+    let kernel = bind(objects, command.kernel)?.to_kernel(&device)?;
+    let answer = match command.query.ok_or(CL_INVALID_VALUE)? {
+        Query::WorkGroup(name) => kernel.work_group_info(&device, name),
+        Query::SubGroup(query) => {
+            kernel.sub_group_info(&device, query.name, &query.input, query.output_size as usize)
+        }
+        Query::SuggestedLocalSize(query) => {
+            let queue: Rc<HostQueue> = objects.registry.get(query.queue)?;
+            let global = query.global.map(Into::into);
+            kernel.suggested_local_size(
+                &queue.driver.queue,
+                &NdRange::new(query.dimensions, query.offset.map(Into::into), global, None)?,
+            )
+        }
+    };
+    Ok(Some(Value::Answer(answer.into())))
 }
 
 /// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
@@ -102,7 +92,7 @@ fn resolve(
         }
         (Value::Sampler(id), Kind::Sampler | Kind::Opaque) => Argument::Sampler(registry.get(Some(*id))?),
         (Value::Queue(id), Kind::Queue | Kind::Opaque) => {
-            Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.clone())
+            Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.queue.clone())
         }
         _ => return Err(CL_INVALID_ARG_VALUE),
     })

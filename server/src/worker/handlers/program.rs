@@ -13,11 +13,13 @@ use telecl_proto::v1::{
     Binaries, BuildProgram, CreateProgram, GetBinaries, Id, ProgramState, Reply, SetSpecializationConstant,
 };
 
-use super::context::unheard;
-use super::{Handlers, Outcome};
+use super::context::muted;
+use super::mailbox::{Conclusion, Mail};
+use super::session_objects::SessionObjects;
 use crate::driver::{self, Context, Device};
-use crate::worker::function::{Function, Program, inspect};
+use crate::worker::engine::Outcome;
 use crate::worker::includes::Stage;
+use crate::worker::programs::{Function, Program, inspect};
 use crate::worker::refusals;
 
 /// Compilers recurse deeply, and expect at least a main thread's stack.
@@ -34,7 +36,7 @@ struct Made {
     result: ClResult,
     binary_status: Vec<i32>,
     stage: Option<Stage>,
-    /// The program would have had no argument info, but for the option that we added.
+    /// The program would have had no argument info, but for the option that the worker has added.
     hides_argument_info: bool,
 }
 
@@ -44,140 +46,128 @@ impl Made {
     }
 }
 
-impl Handlers {
-    pub(super) fn create_program_now(&mut self, command: CreateProgram) -> Outcome {
-        let (context, devices) =
-            (self.registry.get::<Arc<Context>>(command.context)?, self.registry.get_all(&command.devices)?);
-        let driver = create(&context, &devices, command.origin, &mut Vec::new())?;
-        self.registry
-            .insert(command.id, Rc::new(Program { driver, context, functions: Default::default() }))
-            .map(|()| None)
-    }
+pub fn create_program_now(objects: &mut SessionObjects, command: CreateProgram) -> Outcome {
+    let (context, devices) =
+        (objects.registry.get::<Arc<Context>>(command.context)?, objects.registry.get_all(&command.devices)?);
+    let driver = create(&context, &devices, command.origin, &mut Vec::new())?;
+    objects
+        .registry
+        .insert(command.id, Rc::new(Program { driver, context, functions: Default::default() }))
+        .map(|()| None)
+}
 
-    pub(super) fn create_program(&mut self, call: u64, command: CreateProgram) -> ClResult {
-        let (id, devices) = (self.registry.vacant(command.id)?, self.registry.get_all(&command.devices)?);
-        self.make(call, id, self.registry.get(command.context)?, move |context| {
-            let mut binary_status = Vec::new();
-            let created = create(context, &devices, command.origin, &mut binary_status);
-            Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
-        })
-    }
+pub fn create_program(objects: &mut SessionObjects, call: u64, command: CreateProgram) -> ClResult {
+    let (id, devices) = (objects.registry.vacant(command.id)?, objects.registry.get_all(&command.devices)?);
+    let context = objects.registry.get(command.context)?;
+    make(objects, call, id, context, move |context| {
+        let mut binary_status = Vec::new();
+        let created = create(context, &devices, command.origin, &mut binary_status);
+        Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
+    })
+}
 
-    pub(super) fn build_program(&mut self, call: u64, command: BuildProgram) -> ClResult {
-        let BuildProgram { program: id, devices, options, includes, step, has_only_added_options } = command;
-        let devices: Vec<Arc<Device>> = self.registry.get_all(&devices)?;
-        let driver_of = |id| self.registry.get::<Rc<Program>>(id).map(|program| program.driver.clone());
-        let headers = match step {
-            Some(Step::Link(link)) => {
-                let inputs =
-                    link.inputs.iter().map(|&id| driver_of(Some(id))).collect::<ClResult<Vec<_>>>()?;
-                return self.make(
-                    call,
-                    self.registry.vacant(id)?,
-                    self.registry.get(link.context)?,
-                    move |context| {
-                        let (program, result) =
-                            driver::Program::link(context, &devices, options.as_deref(), &inputs);
-                        Made::new(program.map(Arc::new), result)
-                    },
-                );
-            }
-            Some(Step::Compile(compile)) => Some(
-                compile
-                    .headers
-                    .into_iter()
-                    .map(|header| Ok((header.name, driver_of(header.program)?)))
-                    .collect::<ClResult<Vec<_>>>()?,
-            ),
-            None => None,
-        };
-        let program: Rc<Program> = self.registry.get(id)?;
-        // A driver does not rebuild a program that has kernels.
-        program.functions.take();
-        let driver = program.driver.clone();
-        self.make(call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
-            let hides_argument_info =
-                !has_only_added_options && withholds_argument_info(context, options.as_deref());
-            let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
-                refusals::explain_failed_staging(&error);
-                CL_OUT_OF_RESOURCES
+pub fn build_program(objects: &mut SessionObjects, call: u64, command: BuildProgram) -> ClResult {
+    let BuildProgram { program: id, devices, options, includes, step, has_only_added_options } = command;
+    let devices: Vec<Arc<Device>> = objects.registry.get_all(&devices)?;
+    let driver_of = |id| objects.registry.get::<Rc<Program>>(id).map(|program| program.driver.clone());
+    let headers = match step {
+        Some(Step::Link(link)) => {
+            let inputs = link.inputs.iter().map(|&id| driver_of(Some(id))).collect::<ClResult<Vec<_>>>()?;
+            let (id, context) = (objects.registry.vacant(id)?, objects.registry.get(link.context)?);
+            return make(objects, call, id, context, move |context| {
+                let (program, result) = driver::Program::link(context, &devices, options.as_deref(), &inputs);
+                Made::new(program.map(Arc::new), result)
             });
-            let result = staged.as_ref().map_err(|&code| code).and_then(|stage| {
-                let options = full_options(context, stage.as_ref(), options);
-                match &headers {
-                    Some(headers) => driver.compile(&devices, options.as_deref(), headers),
-                    None => driver.build(&devices, options.as_deref()),
-                }
-            });
-            Made { stage: staged.ok().flatten(), hides_argument_info, ..Made::new(Some(driver), result) }
-        })
-    }
-
-    pub(super) fn get_binaries(&mut self, call: u64, command: GetBinaries) -> ClResult {
-        let (driver, mailbox) =
-            (self.registry.get::<Rc<Program>>(command.program)?.driver.clone(), self.mailbox.clone());
-        self.in_background(move || {
-            let binaries = driver
-                .binaries()
-                .map(|binaries| Binaries { binaries: binaries.into_iter().map(Bytes::from).collect() });
-            mailbox
-                .post(move |this| this.reply(call, binaries.map(|binaries| Some(Value::Binaries(binaries)))));
-        })
-    }
-
-    pub(super) fn specialize(&mut self, command: SetSpecializationConstant) -> Outcome {
-        let program: Rc<Program> = self.registry.get(command.program)?;
-        program.driver.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
-    }
-
-    /// Runs `job` in the background, then registers the program that it leaves and replies with its state.
-    fn make(
-        &self,
-        call: u64,
-        id: Id,
-        context: Arc<Context>,
-        job: impl FnOnce(&Context) -> Made + Send + 'static,
-    ) -> ClResult {
-        let mailbox = self.mailbox.clone();
-        self.in_background(move || {
-            let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
-            if result.is_err() {
-                refusals::explain_failed_build();
-            }
-            let mut state = ProgramState { binary_status, ..ProgramState::default() };
-            let functions = program
-                .as_ref()
-                .map(|program| unheard(|| describe(program, &context, stage.as_ref(), &mut state)));
-            let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
-            parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
-            mailbox.post(move |this| {
-                if let Some((driver, functions)) = program.zip(functions) {
-                    let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
-                    this.registry.remove(id);
-                    state.exists = this
-                        .registry
-                        .insert(Some(id), Rc::new(Program { driver, context, functions }))
-                        .is_ok();
-                }
-                this.send(Reply {
-                    call,
-                    code: result.err().unwrap_or(0),
-                    value: Some(Value::Program(state)),
-                });
-            });
-        })
-    }
-
-    fn in_background(&self, job: impl FnOnce() + Send + 'static) -> ClResult {
-        refusals::within_limit(Arc::strong_count(&self.compilers), COMPILERS, "builds at once")?;
-        let held = (self.compilers.clone(), self.timer.as_ref().map(|timer| timer.time("a build")));
-        let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
-        let spawned = builder.spawn(move || {
-            job();
-            drop(held);
+        }
+        Some(Step::Compile(compile)) => Some(
+            compile
+                .headers
+                .into_iter()
+                .map(|header| Ok((header.name, driver_of(header.program)?)))
+                .collect::<ClResult<Vec<_>>>()?,
+        ),
+        None => None,
+    };
+    let program: Rc<Program> = objects.registry.get(id)?;
+    // A driver does not rebuild a program that has kernels.
+    program.functions.take();
+    let driver = program.driver.clone();
+    make(objects, call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
+        let hides_argument_info =
+            !has_only_added_options && withholds_argument_info(context, options.as_deref());
+        let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
+            refusals::explain_failed_staging(&error);
+            CL_OUT_OF_RESOURCES
         });
-        spawned.map(drop).map_err(|_| CL_OUT_OF_HOST_MEMORY)
-    }
+        let result = staged.as_ref().map_err(|&code| code).and_then(|stage| {
+            let options = full_options(context, stage.as_ref(), options);
+            match &headers {
+                Some(headers) => driver.compile(&devices, options.as_deref(), headers),
+                None => driver.build(&devices, options.as_deref()),
+            }
+        });
+        Made { stage: staged.ok().flatten(), hides_argument_info, ..Made::new(Some(driver), result) }
+    })
+}
+
+pub fn get_binaries(objects: &mut SessionObjects, call: u64, command: GetBinaries) -> ClResult {
+    let driver = objects.registry.get::<Rc<Program>>(command.program)?.driver.clone();
+    in_background(objects, move || {
+        let binaries =
+            driver.binaries().map(|all| Binaries { binaries: all.into_iter().map(Bytes::from).collect() });
+        let code = binaries.as_ref().err().copied().unwrap_or(0);
+        Box::new(move |_| Reply { call, code, value: binaries.ok().map(Value::Binaries) })
+    })
+}
+
+pub fn specialize(objects: &mut SessionObjects, command: SetSpecializationConstant) -> Outcome {
+    let program: Rc<Program> = objects.registry.get(command.program)?;
+    program.driver.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
+}
+
+/// Runs `job` in the background, then registers the program that it leaves and replies with its state.
+fn make(
+    objects: &mut SessionObjects,
+    call: u64,
+    id: Id,
+    context: Arc<Context>,
+    job: impl FnOnce(&Context) -> Made + Send + 'static,
+) -> ClResult {
+    in_background(objects, move || {
+        let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
+        if result.is_err() {
+            refusals::explain_failed_build();
+        }
+        let mut state = ProgramState { binary_status, ..ProgramState::default() };
+        let functions =
+            program.as_ref().map(|program| muted(|| describe(program, &context, stage.as_ref(), &mut state)));
+        let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
+        parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
+        Box::new(move |registry| {
+            if let Some((driver, functions)) = program.zip(functions) {
+                let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
+                registry.remove(id);
+                state.exists =
+                    registry.insert(Some(id), Rc::new(Program { driver, context, functions })).is_ok();
+            }
+            Reply { call, code: result.err().unwrap_or(0), value: Some(Value::Program(state)) }
+        })
+    })
+}
+
+fn in_background(
+    objects: &mut SessionObjects,
+    job: impl FnOnce() -> Conclusion + Send + 'static,
+) -> ClResult {
+    refusals::within_limit(objects.compilers + 1, COMPILERS, "builds at once")?;
+    let (mailbox, timing) =
+        (objects.mailbox.clone(), objects.timer.as_ref().map(|timer| timer.time("a build")));
+    let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
+    let spawned = builder.spawn(move || {
+        mailbox.post(Mail::CompilerFinished(job()));
+        drop(timing);
+    });
+    spawned.map(|_| objects.compilers += 1).map_err(|_| CL_OUT_OF_HOST_MEMORY)
 }
 
 fn create(
@@ -201,7 +191,8 @@ fn withholds_argument_info(context: &Context, options: Option<&[u8]>) -> bool {
         && options.is_some_and(|options| !String::from_utf8_lossy(options).contains(ARGUMENT_INFO))
 }
 
-/// Ours go first, where a dangling option of the program's cannot swallow them.
+/// Adds the worker's own options. They go first, where a last option of the program's that lacks its value cannot
+/// take one of them for it.
 fn full_options(context: &Context, stage: Option<&Stage>, options: Option<Bytes>) -> Option<Vec<u8>> {
     // Argument info tells the parameters' kinds, unless the binary does.
     let argument_info = if context.device().quirks.parameters_are_in_ptx {

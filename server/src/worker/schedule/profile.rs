@@ -1,8 +1,9 @@
 //! A command's profiling times, as the driver would have given them had it been given the command at once.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::HostQueue;
+use super::driver::DriverQueue;
+use super::queue::CommandQueue;
 
 const QUEUED: usize = 0;
 const SUBMIT: usize = 1;
@@ -11,28 +12,28 @@ const END: usize = 3;
 
 #[derive(Default)]
 pub struct Profile {
-    /// In the order of the `CL_PROFILING_COMMAND_*` names.
+    /// The times so far, in the order of the `CL_PROFILING_COMMAND_*` names.
     times: Vec<u64>,
-    /// If it was held: when it arrived, and how long before the driver was given its first part. The host's
-    /// clock measures that, since NVIDIA's driver and PoCL 3.1 do not let the device's clock be read.
-    held: Option<(Instant, Duration)>,
+    /// For a command that was held, when it arrived and how long it then waited to be submitted. The host's
+    /// clock measures both, since NVIDIA's driver and PoCL 3.1 do not let the device's clock be read.
+    held: Option<(Duration, Duration)>,
     /// When it arrived by the device's own clock, where that can be read.
     arrived_at: Option<u64>,
-    /// A time of the device that had passed when it arrived.
+    /// A time on the device's clock that had already passed when the command arrived.
     earliest: u64,
 }
 
 impl Profile {
-    pub fn note_held(&mut self, queue: &HostQueue) {
+    pub fn note_held(&mut self, queue: &CommandQueue<impl DriverQueue>) {
         self.earliest = queue.last_end.get();
-        self.arrived_at = queue.driver.device.timers(false).ok().map(|timers| timers.device);
-        self.held = Some((Instant::now(), Duration::ZERO));
+        self.arrived_at = queue.driver.device_time();
+        self.held = Some((queue.driver.host_time(), Duration::ZERO));
     }
 
     /// Call it just before each try at submitting, while the driver has no part of the command.
-    pub fn note_submitting(&mut self) {
+    pub fn note_submitting(&mut self, queue: &CommandQueue<impl DriverQueue>) {
         if let Some((arrived, delay)) = self.held.as_mut().filter(|_| self.times.is_empty()) {
-            *delay = arrived.elapsed();
+            *delay = queue.driver.host_time().saturating_sub(*arrived);
         }
     }
 
@@ -46,14 +47,14 @@ impl Profile {
         }
     }
 
-    /// The times to report, once the command has ended.
-    pub fn finish(&mut self, queue: &HostQueue) -> Vec<u64> {
+    /// The times to report, once the command has finished.
+    pub fn finish(&mut self, queue: &CommandQueue<impl DriverQueue>) -> Vec<u64> {
         let mut times = std::mem::take(&mut self.times);
         if times.len() <= END {
             return times;
         }
         if let Some((_, delay)) = self.held {
-            // The two clocks drift, which must not put it before a command that came earlier.
+            // The two clocks drift apart, and that must not put this command before one that came earlier.
             let earliest = self.earliest.max(queue.last_queued.get());
             let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(earliest);
             let estimate = self.arrived_at.unwrap_or(estimate);

@@ -1,0 +1,47 @@
+//! Windows: parts of the memory shared with a client on this machine, which the device copies to and from directly.
+//!
+//! The worker itself never reads or writes a window. It only gives the address to the driver.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use opencl_sys::{CL_INVALID_VALUE, CL_OUT_OF_HOST_MEMORY};
+use telecl_proto::limits::SLAB_ALIGNMENT;
+use telecl_proto::shared::{Arena, WINDOWS};
+use telecl_proto::{ClResult, ensure};
+
+use super::context::Context;
+use super::pin::Pin;
+use crate::sys::mappings::map_for_ever;
+
+pub struct Window {
+    pub(super) address: usize,
+    /// Where it lies in the arena's file.
+    range: Range<usize>,
+    arena: Arc<Arena>,
+    pin: Option<Pin>,
+}
+
+impl Window {
+    pub fn new(arena: Arc<Arena>, context: &Arc<Context>, range: Range<usize>) -> ClResult<Self> {
+        let is_inside = WINDOWS.start <= range.start && range.start < range.end && range.end <= WINDOWS.end;
+        ensure(is_inside && range.start.is_multiple_of(SLAB_ALIGNMENT), CL_INVALID_VALUE)?;
+        // The mapping is never removed, so that the driver cannot take a later one for memory that it has pinned.
+        let address = map_for_ever(&*arena, range.clone()).map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
+        // SAFETY: the memory stays mapped for ever.
+        let pin = || unsafe { Pin::new(context, address..address + range.len()) }.ok();
+        let pin = (!context.device().is_cpu()).then(pin).flatten();
+        Ok(Self { address, range, arena, pin })
+    }
+
+    pub fn size(&self) -> usize {
+        self.range.len()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.pin = None;
+        self.arena.discard(&self.range);
+    }
+}

@@ -1,0 +1,70 @@
+//! The memory that a worker maps for itself and for its driver.
+
+use std::ffi::c_void;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::ptr::null_mut;
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// A private range of addresses, which is unmapped when this is dropped.
+pub struct Mapping {
+    address: usize,
+    size: usize,
+}
+
+impl Mapping {
+    fn new(size: usize, protection: ProtFlags, flags: MapFlags) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
+        let address = unsafe { mmap_anonymous(null_mut(), size, protection, MapFlags::PRIVATE | flags) }?;
+        Ok(Self { address: address as usize, size })
+    }
+
+    /// Zeroed memory, in huge pages if there are any. Its pages cost nothing until they are used.
+    pub fn memory(size: usize) -> io::Result<Self> {
+        let mapping = Self::new(size, READ_WRITE, MapFlags::empty())?;
+        // SAFETY: this advice changes no contents. The kernel may ignore it.
+        let _ = unsafe { madvise(mapping.address as *mut c_void, size, Advice::LinuxHugepage) };
+        Ok(mapping)
+    }
+
+    /// Unusable addresses, which move the driver's next allocation elsewhere while they are mapped.
+    pub fn spacer(size: usize) -> io::Result<Self> {
+        Self::new(size, ProtFlags::empty(), MapFlags::NORESERVE)
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the mapping, and whoever uses the memory keeps this value.
+        let _ = unsafe { munmap(self.address as *mut c_void, self.size) };
+    }
+}
+
+/// Maps a range of a shared file for the rest of the process's life, and returns its address.
+pub fn map_for_ever(file: &impl AsFd, range: Range<usize>) -> io::Result<usize> {
+    // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
+    let address =
+        unsafe { mmap(null_mut(), range.len(), READ_WRITE, MapFlags::SHARED, file, range.start as u64) }?;
+    Ok(address as usize)
+}
+
+/// Zeroes the whole pages within `memory` by giving them back to the kernel. Returns them, unless there are none or
+/// the kernel refuses.
+///
+/// # Safety
+/// The memory is private and anonymous, and nothing else uses it.
+pub unsafe fn discard_pages(memory: Range<usize>) -> Option<Range<usize>> {
+    let page = rustix::param::page_size();
+    let pages =
+        Some(memory.start.next_multiple_of(page)..memory.end / page * page).filter(|it| !it.is_empty())?;
+    // SAFETY: the pages lie within the memory, whose contents the caller gives up.
+    unsafe { madvise(pages.start as *mut c_void, pages.len(), Advice::LinuxDontNeed) }.ok().map(|()| pages)
+}

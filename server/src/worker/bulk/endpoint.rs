@@ -1,0 +1,227 @@
+//! The chunks that have received, those that wait for a lane, and those that the client has not confirmed.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Waker;
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
+use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::mirror::runs::{self, Runs};
+use telecl_proto::raw::{RawBytesMut, Sink};
+use telecl_proto::shared::{Arena, Flow};
+use telecl_proto::slots::{Seen, Sent};
+use telecl_proto::v1::{Chunk, Id};
+
+use super::outgoing::{QueuedPiece, ReadInfo, Taken};
+use crate::driver::{HostMemory, Pool, Slot};
+
+/// A chunk from the client, whose data is in staging memory.
+pub struct ReceivedChunk {
+    pub header: Chunk,
+    pub len: usize,
+    pub memory: HostMemory,
+}
+
+/// How much of the pool a read may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Priority {
+    /// All that the read waits for has finished, so it may have any slot.
+    Due,
+    /// The read may yet wait behind a long kernel, so it must leave half of the slots free.
+    Early,
+}
+
+/// A chunk that the client has not confirmed: its header, and these parts of its slot.
+struct SentChunk {
+    header: Chunk,
+    parts: Runs,
+    slot: Slot,
+}
+
+impl SentChunk {
+    fn encode(&self, encoder: &mut Encoder) -> Bytes {
+        let Self { header, parts, slot } = self;
+        let fill =
+            |out: &mut BytesMut| parts.iter().for_each(|part| out.append(slot.bytes().slice(part.clone())));
+        encoder.chunk(header, runs::bytes(parts), fill)
+    }
+}
+
+pub struct Bulk {
+    executor: Waker,
+    wake_lanes: Box<dyn Fn(usize) + Send + Sync>,
+    /// The shared memory that holds the pools, if the client is on this machine.
+    pub arena: Option<Arc<Arena>>,
+    /// Whether the client has mapped the arena too, so that a chunk need only name its slot.
+    pub is_shared: AtomicBool,
+    uploads: Arc<Pool>,
+    downloads: Arc<Pool>,
+    inbox: Mutex<Inbox>,
+    outbox: Mutex<VecDeque<QueuedPiece>>,
+    sent: Mutex<Sent<Arc<SentChunk>>>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    seen: Seen,
+    /// The chunks of each write. They may arrive before the write's command does.
+    received: FxHashMap<Id, Vec<ReceivedChunk>>,
+    /// Writes that failed while their chunks were still coming.
+    abandoned: FxHashSet<Id>,
+}
+
+impl Bulk {
+    /// `wake_lanes` is called with the number of lanes that could now send a chunk.
+    pub fn new(
+        executor: Waker,
+        wake_lanes: impl Fn(usize) + Send + Sync + 'static,
+        arena: Option<Arc<Arena>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            executor,
+            wake_lanes: Box::new(wake_lanes),
+            uploads: Pool::new(arena.as_ref(), Flow::ToServer)?,
+            downloads: Pool::new(arena.as_ref(), Flow::ToClient)?,
+            arena,
+            is_shared: false.into(),
+            inbox: Mutex::default(),
+            outbox: Mutex::default(),
+            sent: Mutex::default(),
+        })
+    }
+
+    /// Has all unconfirmed chunks sent again. This is for a lane that has broken and will not repeat what it lost.
+    pub fn repeat_unconfirmed(&self) {
+        self.sent.lock().repeat_all();
+        (self.wake_lanes)(usize::MAX);
+    }
+
+    pub fn take_received(&self, transfer: Id) -> Vec<ReceivedChunk> {
+        self.inbox.lock().received.remove(&transfer).unwrap_or_default()
+    }
+
+    /// The slots of uploaded chunks that the device has finished with, which are the client's again.
+    pub fn take_freed(&self) -> Vec<u32> {
+        self.uploads.take_freed()
+    }
+
+    /// Whether at least half of the slots for uploads are in use.
+    pub fn is_crowded(&self) -> bool {
+        self.uploads.free_slots() <= SLOTS / 2
+    }
+
+    /// Drops a failed write's chunks, those still to come included.
+    pub fn abandon(&self, transfer: Id) {
+        let mut inbox = self.inbox.lock();
+        inbox.received.remove(&transfer);
+        // Chunks of a write that is forgotten here would keep their slots, which harms only the same client.
+        if inbox.abandoned.len() >= 1 << 20 {
+            inbox.abandoned.clear();
+        }
+        inbox.abandoned.insert(transfer);
+    }
+
+    pub fn download_slot(&self, priority: Priority) -> Option<Slot> {
+        self.downloads.take(if priority == Priority::Due { 0 } else { SLOTS / 2 })
+    }
+
+    pub fn send(&self, piece: QueuedPiece) {
+        self.outbox.lock().push_back(piece);
+        (self.wake_lanes)(1);
+    }
+
+    /// The chunk for a piece, unless the client has all of it already.
+    fn pack(&self, read: &ReadInfo, bytes: Range<usize>, mut slot: Slot) -> Option<Arc<SentChunk>> {
+        let (offset, len) = (bytes.start, bytes.len());
+        let changes = read.sieve.as_ref().map(|sieve| sieve.changes_in(offset, slot.bytes().slice(0..len)));
+        let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
+        let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
+        if parts.is_empty() {
+            return None;
+        }
+        let in_slot = self.is_shared.load(SeqCst).then(|| runs::bytes(&parts) as u32);
+        let mut header =
+            Chunk { transfer: Some(read.transfer), offset: offset as u64, runs, in_slot, ..Chunk::default() };
+        let parts = if in_slot.is_some() { close_gaps(slot.bytes_mut(), parts) } else { parts };
+        let mut chunk = None;
+        self.sent.lock().add(slot.index(), &mut header, |header| {
+            chunk.insert(Arc::new(SentChunk { header: header.clone(), parts, slot })).clone()
+        });
+        chunk
+    }
+}
+
+/// Packs a chunk's parts at the start of its slot, where the client finds them. Returns the parts left for the lane: none.
+fn close_gaps(slot: RawBytesMut, parts: Runs) -> Runs {
+    let mut end = 0;
+    for part in parts {
+        if part.start != end {
+            slot.slice(end..end + part.len()).copy_from(slot.as_bytes().slice(part.clone()));
+        }
+        end += part.len();
+    }
+    Runs::new()
+}
+
+impl Endpoint for Bulk {
+    fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
+        let mut next = self.sent.lock().next_repeat().cloned();
+        while next.is_none() {
+            let QueuedPiece { read, bytes, slot } = self.outbox.lock().pop_front()?;
+            next = self.pack(&read, bytes, slot);
+            // The read is gone only if the session is ending.
+            let _ = read.taken.send(if next.is_some() { Taken::AsChunk } else { Taken::Unchanged });
+            self.executor.wake_by_ref();
+        }
+        Some(next?.encode(encoder))
+    }
+
+    fn chunk_again(&self, slot: usize, turn: u64, encoder: &mut Encoder) -> Option<Bytes> {
+        let chunk = self.sent.lock().get(slot, turn).cloned();
+        Some(chunk?.encode(encoder))
+    }
+
+    fn received(&self) -> Vec<u64> {
+        self.inbox.lock().seen.turns()
+    }
+
+    fn confirm(&self, turns: &[u64]) {
+        for (slot, &turn) in turns.iter().enumerate() {
+            self.sent.lock().release(slot, Some(turn));
+        }
+    }
+
+    fn deliver(&self, mut header: Chunk) -> io::Result<()> {
+        for pair in header.landed.chunks_exact(2) {
+            self.sent.lock().release(pair[0] as usize, Some(pair[1]));
+        }
+        if let Some(transfer) = header.transfer
+            && self.inbox.lock().seen.is_new(&header)?
+        {
+            let data = std::mem::take(&mut header.data);
+            let len = header.in_slot.map_or(data.len(), |len| len as usize);
+            let slot =
+                self.uploads.take_at(header.slot as usize).filter(|_| len.max(data.len()) <= CHUNK_BYTES);
+            let mut slot =
+                slot.ok_or_else(|| io::Error::other("a chunk is too large, or its slot is in use"))?;
+            slot.bytes_mut().append(data[..].into());
+            let mut inbox = self.inbox.lock();
+            if !inbox.abandoned.contains(&transfer) {
+                inbox.received.entry(transfer).or_default().push(ReceivedChunk {
+                    header,
+                    len,
+                    memory: HostMemory::Staged(slot),
+                });
+            }
+        }
+        self.executor.wake_by_ref();
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! The worker's end of the lanes: chunks on their way between the wire and the staging slots. It does no I/O.
+
+mod endpoint;
+mod outgoing;
+
+pub use endpoint::{Bulk, Priority, ReceivedChunk};
+pub use outgoing::OutgoingRead;

@@ -1,0 +1,232 @@
+//! The engine itself. A broken protocol ends the session, while an OpenCL error is an ordinary reply.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::task::Waker;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use opencl_sys::{CL_INVALID_OPERATION, CL_INVALID_VALUE};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use telecl_proto::ClResult;
+use telecl_proto::batch::Batch;
+use telecl_proto::limits::MESSAGE_BYTES;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, Enqueue, Failure, Id, Reply, enqueue, notice};
+
+use super::notice_stream::{NoticeStream, Transport, TransportState};
+use super::objects::{Handled, Objects, Outcome};
+use super::report::Reporter;
+use super::{disowned, resolve};
+use crate::worker::bulk::Bulk;
+use crate::worker::refusals;
+use crate::worker::schedule::{EnqueueArgs, Observer, Schedule, Urgency};
+
+/// What came of one [`Engine::step`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// Nothing has changed.
+    Idle,
+    /// Something has changed, and all that could be done has been.
+    Moved,
+    /// The caller must step again without sleeping.
+    HasMore,
+}
+
+/// Its caller passes on each message with [`Self::receive`], calls [`Self::step`], and then sleeps as
+/// [`Self::prepare_to_sleep`] allows. No method waits for the device.
+pub struct Engine<O: Objects, T> {
+    pub objects: O,
+    pub schedule: Schedule<O::Queue>,
+    /// Another thread takes this over to send kernels' last output, so the lock is never held while calling the driver.
+    stream: Arc<Mutex<NoticeStream<T>>>,
+    bulk: Arc<Bulk>,
+    /// Replies and other notices that do not come from the schedule. The next step sends them first.
+    replies: Vec<notice::Body>,
+    /// The events of the current batch that no program and no other queue can wait for.
+    disowned: FxHashSet<Id>,
+    reporter: Reporter,
+}
+
+impl<O: Objects, T: Transport> Engine<O, T> {
+    pub fn new(objects: O, bulk: Arc<Bulk>, transport: T) -> Self {
+        Self {
+            objects,
+            schedule: Schedule::new(bulk.clone(), refusals::explain_limit),
+            stream: Arc::new(NoticeStream::new(transport).into()),
+            bulk,
+            replies: Vec::new(),
+            disowned: FxHashSet::default(),
+            reporter: Reporter::default(),
+        }
+    }
+
+    pub fn stream(&self) -> &Arc<Mutex<NoticeStream<T>>> {
+        &self.stream
+    }
+
+    /// The caller stops reading commands while the device is far behind, or the client does not read its notices.
+    pub fn takes_commands(&self) -> bool {
+        !self.schedule.is_full() && self.stream.lock().transport.state() != TransportState::Blocked
+    }
+
+    /// Takes one message of the command stream. It breaks if the client has said goodbye.
+    pub fn receive(&mut self, message: Bytes) -> Result<ControlFlow<()>> {
+        let bytes = message.len();
+        let batch = Batch::<Command>::decode(message)?;
+        let commands = self.stream.lock().take(batch, bytes)?;
+        self.preview(&commands);
+        for command in commands {
+            if let Some(Body::Goodbye(_)) = command.body {
+                return Ok(ControlFlow::Break(()));
+            }
+            self.handle(command)?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Looks through a batch before its commands are handled.
+    pub(in crate::worker) fn preview(&mut self, commands: &[Command]) {
+        disowned::find(commands, &mut self.disowned);
+    }
+
+    pub(in crate::worker) fn handle(&mut self, Command { call, body }: Command) -> Result<()> {
+        let body =
+            body.context("the client sent a command that this server does not know: upgrade the server")?;
+        let created = created_by(&body);
+        let no_value = |result: ClResult| result.map(|()| None);
+        let outcome = match body {
+            Body::Enqueue(command) => no_value(self.enqueue(command, call != 0)),
+            Body::Release(command) => no_value(self.release(command.id)),
+            Body::Disown(_) => Ok(None),
+            Body::Await(command) => no_value(self.schedule.hurry(command.event)),
+            Body::Fetch(command) => no_value(self.schedule.fetch(command.event)),
+            Body::CreateUserEvent(command) => no_value(self.schedule.create_user_event(command.id)),
+            Body::SetUserEvent(command) => no_value(self.schedule.set_user_event(command.id, command.status)),
+            Body::Goodbye(_) => bail!("a goodbye is handled with its batch"),
+            other => match self.objects.handle(call, other, &mut self.schedule)? {
+                Handled::Now(outcome) => outcome,
+                Handled::Later => return Ok(()),
+            },
+        };
+        self.answer(call, created, outcome);
+        Ok(())
+    }
+
+    /// Without a `call` to reply to, an error stays under the id of what was to be `created`, or becomes a `Failure`.
+    fn answer(&mut self, call: u64, created: Option<Id>, outcome: Outcome) {
+        if call != 0 {
+            let (code, value) = (outcome.as_ref().err().copied().unwrap_or(0), outcome.ok().flatten());
+            return self.notify(notice::Body::Reply(Reply { call, code, value }));
+        }
+        let Err(code) = outcome else { return };
+        self.objects.count_error();
+        if self.objects.keep_failure(created, code).is_err() {
+            self.notify(notice::Body::Failure(Failure { queue: None, code }));
+        }
+    }
+
+    /// Has the next step send a notice.
+    pub fn notify(&mut self, body: notice::Body) {
+        if matches!(&body, notice::Body::Reply(reply) if reply.code != 0) {
+            self.objects.count_error();
+        }
+        self.replies.push(body);
+    }
+
+    /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
+    fn enqueue(&mut self, command: Enqueue, needs_reply: bool) -> ClResult {
+        let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
+        let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
+        let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
+        let observer = if is_observed { Observer::Program } else { Observer::Nobody };
+        let urgency = if quiet { Urgency::Quiet } else { Urgency::Awaited };
+        let result = self.objects.queue(queue).and_then(|queue| {
+            let work = resolve::work(&self.objects, work.ok_or(CL_INVALID_OPERATION)?)?;
+            self.schedule.enqueue(
+                queue,
+                work,
+                EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply },
+            )
+        });
+        let Err(code) = result else { return Ok(()) };
+        if let Some(transfer) = event.filter(|_| expects_chunks) {
+            self.bulk.abandon(transfer);
+        }
+        if needs_reply {
+            return Err(code);
+        }
+        self.objects.count_error();
+        self.notify(notice::Body::Failure(Failure { queue, code }));
+        if let Some(event) = event {
+            self.schedule.fail(event, code);
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, id: Option<Id>) -> ClResult {
+        let id = id.ok_or(CL_INVALID_VALUE)?;
+        self.objects.release(id);
+        self.schedule.release_event(id);
+        Ok(())
+    }
+
+    /// Moves the schedule on, and sends the notices that are due. If nothing has happened for a while, so that the
+    /// caller `has_napped`, it also looks for commands that have started and for what running kernels have printed.
+    pub fn step(&mut self, has_napped: bool) -> Result<Step> {
+        let moved = self.schedule.advance();
+        if has_napped {
+            self.schedule.note_started();
+        }
+        self.reporter.collect(&mut self.schedule, &mut self.objects);
+        // This may wait for the front, so it comes before the lock is taken.
+        let allowance = self.objects.new_allowance();
+
+        let mut stream = self.stream.lock();
+        self.replies.drain(..).for_each(|body| stream.push(body, Urgency::Awaited));
+        let is_all_sent = self.reporter.send(&mut self.objects, &mut stream, has_napped);
+        if let Some(allowance) = allowance {
+            stream.push(notice::Body::Allowance(allowance), Urgency::Awaited);
+        }
+        stream.add_freed(self.bulk.take_freed(), || self.bulk.is_crowded());
+        stream.flush();
+
+        let kept = stream.unacknowledged_bytes();
+        ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
+        let has_more_to_send = if is_all_sent { self.schedule.has_due_notices() } else { stream.has_room() };
+        Ok(match (has_more_to_send || !self.schedule.is_settled(), moved) {
+            (true, _) => Step::HasMore,
+            (false, true) => Step::Moved,
+            (false, false) => Step::Idle,
+        })
+    }
+
+    /// Has the driver wake `waker` when there is next something to do. Returns whether the caller must also wake by
+    /// the clock, which is so while commands run: some drivers give a failed command no callback.
+    pub fn prepare_to_sleep(&mut self, waker: &Waker) -> bool {
+        self.schedule.request_callbacks(waker)
+    }
+
+    /// Tells the client why its session ends, after the replies that are still unsent.
+    pub fn end(&mut self, reason: &anyhow::Error) {
+        let (mut stream, ended) = (self.stream.lock(), notice::Body::Ended(format!("{reason:#}")));
+        self.replies.drain(..).chain([ended]).for_each(|body| stream.push(body, Urgency::Awaited));
+        stream.flush();
+    }
+}
+
+/// The id of the object that a command creates without the client having to wait.
+fn created_by(body: &Body) -> Option<Id> {
+    match body {
+        Body::CreateContext(command) => command.id,
+        Body::CreateQueue(command) => command.id,
+        Body::CreateBuffer(command) => command.id,
+        Body::CreateSubBuffer(command) => command.id,
+        Body::CreateWindow(command) => command.id,
+        Body::CreateImage(command) => command.id,
+        Body::CreateSampler(command) => command.id,
+        Body::CreateProgram(command) => command.id,
+        _ => None,
+    }
+}

@@ -1,0 +1,117 @@
+//! Gives the engine the session's objects, and passes each command to its handler.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{bail, ensure};
+use telecl_proto::ClResult;
+use telecl_proto::extent::Layout;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Id, Launch, Migrate, Patch, place};
+
+use super::session_objects::SessionObjects;
+use super::{context, device, image, kernel, memory, program, queue, svm};
+use crate::driver::{Location, Memory};
+use crate::worker::engine::{Handled, Objects};
+use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Object};
+use crate::worker::schedule::{Mirror, Work, Written};
+
+impl Objects for SessionObjects {
+    type Queue = NativeQueue;
+
+    fn handle(&mut self, call: u64, body: Body, schedule: &mut NativeSchedule) -> anyhow::Result<Handled> {
+        Ok(Handled::Now(match body {
+            Body::PartitionDevice(command) => device::partition_device(self, command),
+            Body::ReadTimers(command) => device::read_timers(self, command),
+            Body::CreateContext(command) => context::create_context(self, command),
+            Body::CreateQueue(command) => queue::create_queue(self, schedule, command),
+            Body::SetDefaultDeviceQueue(command) => queue::set_default_device_queue(self, command),
+            Body::CreateBuffer(command) => memory::create_buffer(self, schedule, command, call != 0),
+            Body::CreateSubBuffer(command) => memory::create_sub_buffer(self, command),
+            Body::CreateWindow(command) => memory::create_window(self, command),
+            Body::CreatePipe(command) => memory::create_pipe(self, command),
+            Body::CreateImage(command) => image::create_image(self, schedule, command),
+            Body::ListImageFormats(command) => image::list_image_formats(self, command),
+            Body::CreateSampler(command) => image::create_sampler(self, command),
+            Body::CreateSlab(command) => svm::create_slab(self, schedule, command),
+            Body::Patch(command) => svm::patch(self, command),
+            Body::Forget(command) => svm::forget(self, command),
+            Body::QueryKernel(command) => kernel::query_kernel(self, command),
+            Body::SetSpecializationConstant(command) => program::specialize(self, command),
+            Body::CreateProgram(command) if call == 0 => program::create_program_now(self, command),
+            Body::CreateProgram(command) => {
+                return start(call, || program::create_program(self, call, command));
+            }
+            Body::BuildProgram(command) => {
+                return start(call, || program::build_program(self, call, command));
+            }
+            Body::GetBinaries(command) => return start(call, || program::get_binaries(self, call, command)),
+            Body::Enqueue(_)
+            | Body::Release(_)
+            | Body::Disown(_)
+            | Body::Await(_)
+            | Body::Fetch(_)
+            | Body::CreateUserEvent(_)
+            | Body::SetUserEvent(_)
+            | Body::Goodbye(_) => bail!("the engine handles this command itself"),
+        }))
+    }
+
+    fn queue(&self, id: Option<Id>) -> ClResult<Rc<HostQueue>> {
+        self.registry.get(id)
+    }
+
+    fn locate(&self, memory: place::Memory, origin: [usize; 3], layout: Layout) -> ClResult<Location> {
+        memory::locate(&self.registry, memory, origin, layout)
+    }
+
+    fn pixel_bytes(&self, image: Id) -> ClResult<usize> {
+        Ok(self.registry.get::<Arc<Memory>>(Some(image))?.element)
+    }
+
+    fn mirror(&self, address: u64, len: usize) -> ClResult<Mirror> {
+        svm::mirror(self, address, len)
+    }
+
+    fn launch(&self, launch: Launch) -> ClResult<Work<NativeQueue>> {
+        kernel::launch(self, launch)
+    }
+
+    fn migrate(&self, migrate: Migrate) -> ClResult<Work<NativeQueue>> {
+        memory::migrate(&self.registry, migrate)
+    }
+
+    fn keep_failure(&mut self, id: Option<Id>, code: i32) -> ClResult {
+        self.registry.insert(id, Object::Failed(code))
+    }
+
+    fn release(&mut self, id: Id) {
+        self.registry.remove(id);
+    }
+
+    fn count_error(&self) {
+        self.account.count_error();
+    }
+
+    fn new_allowance(&mut self) -> Option<u64> {
+        self.account.review()
+    }
+
+    fn start_search(&mut self, written: Written) {
+        self.search.start(&self.registry, written);
+    }
+
+    fn continue_search(&mut self, found: impl FnMut(Patch)) -> bool {
+        self.search.go_on(found)
+    }
+
+    fn is_searching(&self) -> bool {
+        !self.search.is_finished()
+    }
+}
+
+/// Starts a job that may run a compiler. The job's thread posts the reply.
+fn start(call: u64, job: impl FnOnce() -> ClResult) -> anyhow::Result<Handled> {
+    ensure!(call != 0, "the client started a compiler without asking for its reply");
+    Ok(job().map_or_else(|code| Handled::Now(Err(code)), |()| Handled::Later))
+}

@@ -1,0 +1,91 @@
+//! All that the handlers work on.
+
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
+
+use telecl_proto::shared::Arena;
+use telecl_proto::v1::{Id, notice};
+
+use super::mailbox::{Mail, Mailbox};
+use super::search::Search;
+use crate::driver::{self, Queue};
+use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
+use crate::worker::quota::{Account, Timer};
+
+pub struct SessionObjects {
+    pub registry: Registry,
+    pub(super) account: Account,
+    pub(super) timer: Option<Arc<Timer>>,
+    /// The memory that is shared with a client on this machine.
+    pub(super) arena: Option<Arc<Arena>>,
+    pub(super) windows_made: usize,
+    /// How many compilers' threads have not yet reported back.
+    pub(super) compilers: usize,
+    /// For each context, the queue that zeroes its new memory.
+    pub(super) zeroing_queues: Vec<Rc<HostQueue>>,
+    pub(super) search: Search,
+    pub(super) mailbox: Mailbox,
+    mail: mpsc::Receiver<Mail>,
+    /// Each context sends its key here when nothing of the client's uses it any more.
+    pub(super) context_released: mpsc::Sender<u64>,
+    released_contexts: mpsc::Receiver<u64>,
+}
+
+impl SessionObjects {
+    pub fn new(
+        registry: Registry,
+        account: Account,
+        timer: Option<Arc<Timer>>,
+        arena: Option<Arc<Arena>>,
+        waker: Waker,
+    ) -> Self {
+        let ((sender, mail), (context_released, released_contexts)) = (mpsc::channel(), mpsc::channel());
+        Self {
+            registry,
+            account,
+            timer,
+            arena,
+            windows_made: 0,
+            compilers: 0,
+            zeroing_queues: Vec::new(),
+            search: Search::default(),
+            mailbox: Mailbox { sender, waker },
+            mail,
+            context_released,
+            released_contexts,
+        }
+    }
+
+    /// Deals with what other threads have posted, and returns the notices that come of it.
+    pub fn take_mail(&mut self) -> Vec<notice::Body> {
+        let open = |mail| match mail {
+            Mail::ContextMessage(message) => notice::Body::ContextMessage(message),
+            Mail::CompilerFinished(conclude) => {
+                self.compilers -= 1;
+                notice::Body::Reply(conclude(&mut self.registry))
+            }
+        };
+        self.mail.try_iter().map(open).collect()
+    }
+
+    /// Drops what the worker has made for itself in contexts that have no other user left. A context can lose its last
+    /// user when any command finishes, and not only at a release.
+    pub fn free_released_contexts(&mut self) {
+        for key in self.released_contexts.try_iter() {
+            self.zeroing_queues.retain(|zeroing| zeroing.driver.queue.context.key != key);
+            driver::note_context_released(key);
+        }
+        driver::unpin_released_contexts();
+    }
+
+    pub(super) fn add_queue(
+        &self,
+        schedule: &mut NativeSchedule,
+        id: Id,
+        queue: Queue,
+        flags: u64,
+    ) -> Rc<HostQueue> {
+        schedule.add_queue(id, NativeQueue { id, queue: Arc::new(queue), timer: self.timer.clone() }, flags)
+    }
+}

@@ -1,0 +1,172 @@
+//! The real driver, as the schedule sees it.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use telecl_proto::ClResult;
+use telecl_proto::extent::{Extent, Piece};
+use telecl_proto::v1::Id;
+
+use crate::driver::{self, Event, EventArgs, HostMemory, Location, Memory, NdRange, Queue, Transfer};
+use crate::meter::Meter;
+use crate::worker::programs::Binding;
+use crate::worker::quota::Timer;
+use crate::worker::schedule::{
+    CommandQueue, DriverEvent, DriverLaunch, DriverLocation, DriverQueue, DriverTransfer, Filling, Schedule,
+    Timed,
+};
+
+pub type HostQueue = CommandQueue<NativeQueue>;
+pub type NativeSchedule = Schedule<NativeQueue>;
+
+pub struct NativeQueue {
+    pub id: Id,
+    pub queue: Arc<Queue>,
+    pub timer: Option<Arc<Timer>>,
+}
+
+pub struct NativeLaunch {
+    pub binding: Binding,
+    pub range: NdRange,
+}
+
+impl DriverQueue for NativeQueue {
+    type Event = Event;
+    type Location = Location;
+    type Launch = NativeLaunch;
+    type Migration = (Vec<Arc<Memory>>, u64);
+    type Transfer = Transfer;
+
+    fn context(&self) -> u64 {
+        self.queue.context.key
+    }
+
+    fn is_gpu(&self) -> bool {
+        !self.queue.device.is_cpu()
+    }
+
+    fn meter(&self) -> &Arc<Meter> {
+        &self.queue.device.meter
+    }
+
+    fn host_time(&self) -> Duration {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
+    }
+
+    fn device_time(&self) -> Option<u64> {
+        self.queue.device.timers(false).ok().map(|timers| timers.device)
+    }
+
+    fn has_time_limit(&self) -> bool {
+        self.timer.is_some()
+    }
+
+    fn time(&self, event: &Event, role: Timed) -> ClResult {
+        let Some(timer) = &self.timer else { return Ok(()) };
+        event.probe().map(|probe| timer.follow(self.id, probe, role))
+    }
+
+    fn flush(&self) -> ClResult {
+        self.queue.flush()
+    }
+
+    fn marker(&self, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        self.queue.marker(args)
+    }
+
+    fn launch(&self, launch: &NativeLaunch, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        launch.binding.launch(&self.queue, &launch.range, args)
+    }
+
+    fn check(&self, launch: &NativeLaunch) -> ClResult {
+        launch.binding.check(&self.queue.device, &launch.range)
+    }
+
+    fn migrate(&self, (objects, flags): &Self::Migration, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        self.queue.migrate(objects, *flags, args)
+    }
+
+    fn copy(&self, from: &Location, to: &Location, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        driver::copy(&self.queue, from, to, args)
+    }
+
+    fn fill(&self, to: &Location, pattern: &[u8], args: EventArgs<Event>) -> ClResult<Filling<Self>> {
+        driver::fill(&self.queue, to, pattern, args).map(|(writes, events)| Filling { writes, events })
+    }
+
+    fn read(&self, from: &Location, to: HostMemory, args: EventArgs<Event>) -> ClResult<Transfer> {
+        Transfer::read(&self.queue, from, to, args)
+    }
+
+    fn write(
+        &self,
+        to: &Location,
+        runs: Option<&[Range<usize>]>,
+        from: HostMemory,
+        args: EventArgs<Event>,
+    ) -> ClResult<Transfer> {
+        match runs {
+            Some(runs) => Transfer::write_runs(&self.queue, to, runs, from, args),
+            None => Transfer::write(&self.queue, to, from, args),
+        }
+    }
+}
+
+impl DriverLaunch for NativeLaunch {
+    fn value_bytes(&self) -> usize {
+        self.binding.data_bytes()
+    }
+
+    fn uses_svm(&self) -> bool {
+        self.binding.uses_addresses()
+    }
+
+    fn indirect_kinds(&self) -> u32 {
+        self.binding.indirect.kinds
+    }
+}
+
+impl DriverEvent for Event {
+    fn status(&self) -> i32 {
+        Event::status(self)
+    }
+
+    fn times(&self) -> Vec<u64> {
+        Event::times(self)
+    }
+
+    fn when_finished(&self, callback: impl FnOnce() + Send + 'static) -> ClResult {
+        Event::when_finished(self, callback)
+    }
+}
+
+impl DriverLocation for Location {
+    fn extent(&self) -> Extent {
+        Location::extent(self)
+    }
+
+    fn part(&self, piece: Piece) -> ClResult<Self> {
+        Location::part(self, piece)
+    }
+
+    fn check_linear(&self) -> ClResult {
+        Location::check_linear(self)
+    }
+
+    fn uses_svm(&self) -> bool {
+        Location::uses_svm(self)
+    }
+}
+
+impl DriverTransfer<Event> for Transfer {
+    fn event(&self) -> &Rc<Event> {
+        &self.event
+    }
+
+    fn reclaim(&mut self) -> Option<HostMemory> {
+        Transfer::reclaim(self)
+    }
+}

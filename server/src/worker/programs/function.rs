@@ -1,0 +1,212 @@
+//! Programs and their kernel functions. One driver kernel serves all of a client's kernel objects
+//! for a function, since each launch brings its own arguments.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use opencl_sys::*;
+use telecl_proto::v1::argument::Value;
+use telecl_proto::v1::{Answers, Parameter};
+use telecl_proto::{ClResult, ensure, queries};
+
+use crate::driver::{self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, NdRange, Queue};
+
+pub struct Program {
+    pub driver: Arc<driver::Program>,
+    pub context: Arc<Context>,
+    /// This is empty until the program is built.
+    pub functions: RefCell<Vec<Rc<Function>>>,
+}
+
+pub struct Function {
+    program: Arc<driver::Program>,
+    name: Bytes,
+    pub parameters: Vec<Parameter>,
+    /// The devices for which its program has an executable.
+    devices: Vec<Arc<Device>>,
+    loaded: RefCell<Loaded>,
+}
+
+/// A driver kernel, and what was last given to it.
+struct Loaded {
+    kernel: Kernel,
+    arguments: Vec<Option<Given>>,
+    /// See [`Indirect::settings`].
+    settings: u32,
+}
+
+/// An argument as the driver has it. A client may release an id and use it again, so an object is also known by
+/// its identity. The weak reference keeps its address from being reused, and does not keep it alive.
+#[derive(Clone)]
+struct Given {
+    value: Value,
+    object: Option<Weak<dyn Send + Sync>>,
+}
+
+/// A function with its arguments resolved, which keeps them alive while the launch is held.
+pub struct Binding {
+    pub context: Arc<Context>,
+    pub function: Rc<Function>,
+    /// There is one entry for each parameter.
+    pub arguments: Vec<Option<(Value, Argument)>>,
+    pub indirect: Indirect,
+}
+
+impl Function {
+    pub(super) fn new(
+        program: Arc<driver::Program>,
+        name: Bytes,
+        parameters: Vec<Parameter>,
+        devices: Vec<Arc<Device>>,
+        kernel: Kernel,
+    ) -> Self {
+        Self { program, name, devices, loaded: Loaded::new(kernel, parameters.len()).into(), parameters }
+    }
+
+    /// Refuses a device without an executable. A driver may build once for all parts of one device.
+    fn check_device(&self, device: &Device) -> ClResult {
+        ensure(self.devices.iter().any(|own| own.shares_root_with(device)), CL_INVALID_PROGRAM_EXECUTABLE)
+    }
+
+    fn fresh(&self) -> ClResult<Loaded> {
+        Ok(Loaded::new(Kernel::new(&self.program, &self.name)?, self.parameters.len()))
+    }
+}
+
+impl Given {
+    fn new(value: &Value, argument: &Argument) -> Self {
+        let object: Option<Weak<dyn Send + Sync>> = match argument {
+            Argument::Memory(memory) => Some(Arc::downgrade(memory) as _),
+            Argument::Sampler(sampler) => Some(Arc::downgrade(sampler) as _),
+            Argument::Queue(queue) => Some(Arc::downgrade(queue) as _),
+            _ => None,
+        };
+        Self { value: value.clone(), object }
+    }
+
+    /// Whether the driver need not be given this argument again.
+    fn is(&self, value: &Value, argument: &Argument) -> bool {
+        let is_object = |address: *const ()| {
+            self.object.as_ref().is_some_and(|object| std::ptr::addr_eq(object.as_ptr(), address))
+        };
+        match argument {
+            Argument::Data(_) | Argument::Local(_) | Argument::Null => self.value == *value,
+            Argument::Memory(memory) => is_object(Arc::as_ptr(memory).cast()),
+            Argument::Sampler(sampler) => is_object(Arc::as_ptr(sampler).cast()),
+            Argument::Queue(queue) => is_object(Arc::as_ptr(queue).cast()),
+            // An address may now belong to another slab or buffer.
+            Argument::Svm(..) | Argument::Usm(..) | Argument::DeviceAddress(..) => false,
+        }
+    }
+}
+
+impl Loaded {
+    fn new(kernel: Kernel, parameters: usize) -> Self {
+        Self { kernel, arguments: vec![None; parameters], settings: 0 }
+    }
+
+    /// Whether the kernel has state that would get in this binding's way and cannot be undone.
+    /// No driver can empty a
+    /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer.
+    fn is_spoilt_for(&self, binding: &Binding) -> bool {
+        let leaves_svm = |(loaded, wanted): (&Option<Given>, &Option<(Value, Argument)>)| {
+            matches!(loaded, Some(Given { value: Value::Svm(1..), .. }))
+                && !matches!(wanted, Some((_, Argument::Svm(..))))
+        };
+        (self.settings != 0 && self.settings & !binding.indirect.settings() != 0)
+            || self.arguments.iter().zip(&binding.arguments).any(leaves_svm)
+    }
+
+    fn load(&mut self, binding: &Binding, device: &Device) -> ClResult {
+        for (index, (loaded, wanted)) in self.arguments.iter_mut().zip(&binding.arguments).enumerate() {
+            let Some((value, argument)) = wanted else { continue };
+            if !loaded.as_ref().is_some_and(|given| given.is(value, argument)) {
+                *loaded = None;
+                self.kernel.set_argument(index as u32, argument)?;
+                *loaded = Some(Given::new(value, argument));
+            }
+        }
+        if !binding.indirect.is_empty() {
+            self.settings = binding.indirect.settings();
+            let place = binding.context.devices.iter().position(|own| std::ptr::eq(&**own, device));
+            self.kernel.set_indirect(&binding.indirect, place.unwrap_or(0))?;
+        }
+        Ok(())
+    }
+}
+
+impl Binding {
+    /// The bytes of its arguments that are passed by value.
+    pub fn data_bytes(&self) -> usize {
+        self.arguments
+            .iter()
+            .flatten()
+            .map(|(value, _)| if let Value::Data(data) = value { data.len() } else { 0 })
+            .sum()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.arguments.iter().all(Option::is_some)
+    }
+
+    /// Whether it names memory by address, which the driver does not keep alive for it.
+    pub fn uses_addresses(&self) -> bool {
+        let is_svm = |(_, argument): &(Value, Argument)| match argument {
+            Argument::Memory(memory) => memory.slab.is_some(),
+            other => matches!(other, Argument::Svm(..) | Argument::Usm(_, Some(_), _)),
+        };
+        !self.indirect.is_empty() || self.arguments.iter().flatten().any(is_svm)
+    }
+
+    pub fn launch(&self, queue: &Queue, range: &NdRange, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        self.function.check_device(&queue.device)?;
+        let mut loaded = self.function.loaded.borrow_mut();
+        if loaded.is_spoilt_for(self) {
+            *loaded = self.function.fresh()?;
+        }
+        loaded.load(self, &queue.device)?;
+        loaded.kernel.launch(queue, range, args)
+    }
+
+    /// A kernel with these arguments and no others, for queries.
+    pub fn to_kernel(&self, device: &Device) -> ClResult<Kernel> {
+        self.function.check_device(device)?;
+        let mut loaded = self.function.fresh()?;
+        loaded.load(self, device)?;
+        Ok(loaded.kernel)
+    }
+
+    /// The specification's checks, for a launch that is held and so cannot be put to the driver yet.
+    pub fn check(&self, device: &Device, range: &NdRange) -> ClResult {
+        let kernel = self.to_kernel(device)?;
+        let info = Answers::collect(queries::WORK_GROUP, |name| kernel.work_group_info(device, name));
+        let local_memory = info.number(CL_KERNEL_LOCAL_MEM_SIZE);
+        ensure(local_memory <= device.info.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
+        let Some(local) = range.local else { return Ok(()) };
+        let local = &local[..range.dimensions()];
+        let most = if device.quirks.understates_work_group_size {
+            device.info.number(CL_DEVICE_MAX_WORK_GROUP_SIZE)
+        } else {
+            info.number(CL_KERNEL_WORK_GROUP_SIZE)
+        };
+        let items = local.iter().fold(1u64, |items, &side| items.saturating_mul(side as u64));
+        let required = info.sizes(CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+        let as_required =
+            local.iter().zip(&required).all(|(&side, &required)| required == 0 || side as u64 == required);
+        ensure(items <= most && as_required, CL_INVALID_WORK_GROUP_SIZE)?;
+        let sides = device.info.sizes(CL_DEVICE_MAX_WORK_ITEM_SIZES);
+        ensure(local.iter().zip(sides).all(|(&side, most)| side as u64 <= most), CL_INVALID_WORK_ITEM_SIZE)?;
+        let uniform = local
+            .iter()
+            .zip(range.global.unwrap_or_default())
+            .all(|(&side, global)| global.is_multiple_of(side));
+        // Every OpenCL 2 device has non-uniform groups, and no query for them.
+        let is_second = device.needs((2, 0)).is_ok() && device.needs((3, 0)).is_err();
+        ensure(
+            uniform || is_second || device.info.number(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT) != 0,
+            CL_INVALID_WORK_GROUP_SIZE,
+        )
+    }
+}

@@ -1,0 +1,129 @@
+//! The devices and memory that a session holds, and its credit on its identity's quota.
+//!
+//! The credit runs a little ahead of what is held. That headroom is the client's allowance: what it may
+//! allocate without waiting for an answer.
+
+use std::sync::{Arc, mpsc};
+
+use bytesize::ByteSize;
+use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE};
+use parking_lot::Mutex;
+use telecl_proto::{ClResult, ensure};
+
+use crate::control::{Report, Request, Status, Terms, headroom};
+use crate::driver::{Context, Device};
+use crate::meter::{Charge, Meter};
+use crate::sys::control_socket::Control;
+use crate::worker::refusals::{self, Cause};
+
+/// The meters of the devices that the session has made contexts on, the latest first.
+#[derive(Default)]
+pub struct Holdings(Mutex<Vec<Arc<Meter>>>);
+
+impl Holdings {
+    fn bytes(&self) -> u64 {
+        self.0.lock().iter().map(|meter| meter.memory()).sum()
+    }
+
+    pub fn status(&self, is_connected: bool) -> Status {
+        Status { devices: self.0.lock().iter().map(|meter| meter.read()).collect(), is_connected }
+    }
+}
+
+/// Puts a request to the front, and returns its answer.
+pub type Asker = Box<dyn FnMut(Request) -> u64 + Send>;
+
+pub fn ask_front(control: Arc<Control>, answers: mpsc::Receiver<u64>) -> Asker {
+    Box::new(move |request| {
+        control.send(&Report::Request(request)).ok().and_then(|()| answers.recv().ok()).unwrap_or(0)
+    })
+}
+
+pub struct Account {
+    holdings: Arc<Holdings>,
+    pub quota: Option<u64>,
+    ask: Asker,
+    credit: u64,
+    /// The bytes of all allocations that the client has made without waiting, and the most that it has been allowed.
+    posted: u64,
+    allowance: u64,
+    /// What was held when the credit was last looked at.
+    reviewed: u64,
+}
+
+impl Account {
+    pub fn new(terms: &Terms, holdings: Arc<Holdings>, ask: Asker) -> Self {
+        let (quota, credit) = (terms.memory, terms.credit);
+        Self { holdings, quota, ask, credit, posted: 0, allowance: credit, reviewed: 0 }
+    }
+
+    /// Gets the front's permission to use these devices.
+    pub fn claim(&mut self, devices: &[Arc<Device>]) -> ClResult {
+        let numbers = || devices.iter().map(|device| device.meter.device);
+        let mut meters = self.holdings.0.lock().clone();
+        if !numbers().all(|number| meters.iter().any(|meter| meter.device == number)) {
+            let wanted = numbers().collect::<std::collections::BTreeSet<_>>();
+            ensure((self.ask)(Request::Devices(wanted)) != 0, CL_DEVICE_NOT_AVAILABLE)?;
+        }
+        for device in devices.iter().rev() {
+            meters.retain(|meter| meter.device != device.meter.device);
+            meters.insert(0, device.meter.clone());
+        }
+        *self.holdings.0.lock() = meters;
+        Ok(())
+    }
+
+    /// Counts a command that was refused, on the device of the latest context.
+    pub fn count_error(&self) {
+        self.holdings.0.lock().first().inspect(|meter| meter.count_error());
+    }
+
+    /// A context's memory counts on its first device.
+    pub fn charge(&mut self, context: &Context, bytes: u64) -> ClResult<Charge> {
+        if let Some(quota) = self.quota
+            && let needed = self.holdings.bytes().saturating_add(bytes)
+            && needed > self.credit
+        {
+            self.credit =
+                (self.ask)(Request::Credit { needed, wanted: needed.saturating_add(headroom(quota)) });
+            if needed > self.credit {
+                let [bytes, quota, held] = [bytes, quota, self.holdings.bytes()].map(ByteSize);
+                let others = if needed <= quota.as_u64() {
+                    ", and the identity's other sessions have the rest"
+                } else {
+                    ""
+                };
+                refusals::tell(
+                    Cause::Memory,
+                    format_args!(
+                        "{bytes} more would exceed the memory quota of {quota}: this session holds {held}{others}"
+                    ),
+                );
+                return Err(CL_MEM_OBJECT_ALLOCATION_FAILURE);
+            }
+        }
+        Ok(context.device().meter.charge(bytes))
+    }
+
+    /// Notes an allocation that the client counts against its allowance.
+    pub fn note_posted(&mut self, bytes: u64) {
+        self.posted = self.posted.saturating_add(bytes);
+    }
+
+    /// Keeps the credit one headroom ahead of what is held. Returns the allowance, if the client should hear of it.
+    pub fn review(&mut self) -> Option<u64> {
+        let (headroom, held) = (headroom(self.quota?), self.holdings.bytes());
+        let spare = self.credit.saturating_sub(held);
+        if std::mem::replace(&mut self.reviewed, held) != held
+            && (spare < headroom / 2 || spare > 2 * headroom)
+        {
+            self.credit = (self.ask)(Request::Credit { needed: 0, wanted: held.saturating_add(headroom) });
+        }
+        let allowance = self.posted.saturating_add(self.credit.saturating_sub(held).min(headroom));
+        let is_worth_telling = allowance < self.allowance || allowance - self.allowance > headroom / 2;
+        is_worth_telling.then(|| {
+            self.allowance = allowance;
+            allowance
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! A driver's command queue, with what the schedule remembers of it between commands.
+
+use std::cell::Cell;
+
+use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE};
+use telecl_proto::v1::Id;
+
+use super::driver::DriverQueue;
+
+/// Names one queue for the whole session. Its id does not, because the client may release an id and use it again.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct QueueKey(pub(super) u64);
+
+pub struct CommandQueue<Q> {
+    pub id: Id,
+    pub driver: Q,
+    pub(super) key: QueueKey,
+    /// Its `CL_QUEUE_PROPERTIES`.
+    pub(super) flags: u64,
+    pub(super) is_gpu: bool,
+    /// How many commands the driver has been given since the last one that had an event.
+    pub(super) since_event: Cell<usize>,
+    /// In an in-order queue, the `CL_PROFILING_COMMAND_QUEUED` that was last reported.
+    pub(super) last_queued: Cell<u64>,
+    /// The latest `CL_PROFILING_COMMAND_END` that has been reported.
+    pub(super) last_end: Cell<u64>,
+}
+
+impl<Q: DriverQueue> CommandQueue<Q> {
+    pub(super) fn new(id: Id, key: QueueKey, driver: Q, flags: u64) -> Self {
+        let is_gpu = driver.is_gpu();
+        Self {
+            id,
+            driver,
+            key,
+            flags,
+            is_gpu,
+            since_event: 0.into(),
+            last_queued: 0.into(),
+            last_end: 0.into(),
+        }
+    }
+
+    pub(super) fn flush(&self) {
+        // A queue that cannot be flushed fails its commands, and those failures are reported.
+        let _ = self.driver.flush();
+    }
+
+    pub(super) fn is_in_order(&self) -> bool {
+        self.flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
+    }
+
+    pub(super) fn is_profiling(&self) -> bool {
+        self.flags & CL_QUEUE_PROFILING_ENABLE != 0
+    }
+}

@@ -1,0 +1,244 @@
+//! The schedule of a whole session: its queues, its events, and the passes that move them on.
+
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+
+use opencl_sys::*;
+use rustc_hash::FxHashMap;
+use telecl_proto::limits::WAIT_LIST;
+use telecl_proto::v1::notice::Body;
+use telecl_proto::v1::{Done, Id};
+use telecl_proto::{ClResult, ensure};
+
+use super::backlog::{Backlog, WakeFor};
+use super::dependencies::Dependencies;
+use super::driver::DriverQueue;
+use super::event::EventState;
+use super::pending_notices::{PendingNotice, Urgency, Written};
+use super::queue::{CommandQueue, QueueKey};
+use super::session_state::{PASS_TASKS, SessionState};
+use super::task::{EnqueueArgs, Task};
+use super::work::Work;
+use crate::worker::bulk::Bulk;
+
+/// Beyond this load, the worker stops reading commands until the device has caught up.
+const LOAD: usize = 32 << 10;
+
+/// The most unfinished commands, and the most unfinished events.
+const HELD: usize = 1 << 20;
+
+/// The worker must go on reading while commands wait for user events, so beyond this load it refuses them.
+const HELD_LOAD: usize = 1 << 20;
+
+/// One `advance` makes at most this many passes. The executor then reads and reports, however much more is ready.
+const PASSES: usize = 4;
+
+pub struct Schedule<Q: DriverQueue> {
+    /// The queues that have unfinished commands.
+    backlogs: FxHashMap<QueueKey, Backlog<Q>>,
+    /// The queues that each pass visits. The others have only commands that wait to be woken.
+    active: Vec<QueueKey>,
+    queues_made: u64,
+    /// For each context, the latest command that zeroes new memory, while that may be unfinished.
+    zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
+    session: SessionState<Q::Event>,
+    explain_limit: fn(usize, &'static str),
+}
+
+impl<Q: DriverQueue> Schedule<Q> {
+    /// `explain_limit` is called with a limit and the plural name of what it limits, when that refuses a command.
+    pub fn new(bulk: Arc<Bulk>, explain_limit: fn(usize, &'static str)) -> Self {
+        Self {
+            backlogs: FxHashMap::default(),
+            active: Vec::new(),
+            queues_made: 0,
+            zeroing: Vec::new(),
+            session: SessionState::new(bulk),
+            explain_limit,
+        }
+    }
+
+    /// `flags` are the queue's `CL_QUEUE_PROPERTIES`.
+    pub fn add_queue(&mut self, id: Id, driver: Q, flags: u64) -> Rc<CommandQueue<Q>> {
+        self.queues_made += 1;
+        Rc::new(CommandQueue::new(id, QueueKey(self.queues_made), driver, flags))
+    }
+
+    fn within_limit(&self, count: usize, limit: usize, what: &'static str) -> ClResult {
+        ensure(count <= limit, CL_OUT_OF_HOST_MEMORY).inspect_err(|_| (self.explain_limit)(limit, what))
+    }
+
+    /// Takes a command, and submits it if it is ready. After an error, nothing of it remains.
+    pub fn enqueue(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>, args: EnqueueArgs) -> ClResult {
+        work.count_bytes(queue.driver.meter());
+        let SessionState { events, tasks, load, .. } = &self.session;
+        ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
+        ensure(args.event.is_none_or(|event| !events.contains_key(&event)), CL_INVALID_EVENT)?;
+        self.within_limit(tasks + 1, HELD, "unfinished commands")?;
+        self.within_limit(events.len() + 1, HELD, "events")?;
+        self.within_limit(load + 1, HELD_LOAD, "KiB of small transfers and arguments that wait")?;
+        self.within_limit(args.wait_for.len(), WAIT_LIST, "unfinished events in a wait list")?;
+        // An id that is not known stands for an event that has completed.
+        let dependencies = Dependencies::new(args.wait_for.iter().filter_map(|id| events.get(id).cloned()));
+        let needs_reply = args.needs_reply;
+        let mut task = Task::new(&queue, work, args, dependencies)?;
+        task.follow(self.unfinished_zeroing(queue.driver.context()));
+        self.add(queue, task, needs_reply)
+    }
+
+    /// Zeroes new memory with `work`, on an in-order queue of the worker's own. All later commands of the queue's
+    /// context wait for it.
+    pub fn zero(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>) -> ClResult {
+        let (context, task) = (queue.driver.context(), Task::of_worker(&queue, work)?);
+        let event = task.event.clone();
+        self.add(queue, task, false)?;
+        self.zeroing.retain(|(other, event)| *other != context && !event.is_finished());
+        self.zeroing.push((context, event));
+        Ok(())
+    }
+
+    fn unfinished_zeroing(&mut self, context: u64) -> Option<Rc<EventState<Q::Event>>> {
+        self.zeroing.retain(|(_, event)| !event.is_finished());
+        self.zeroing.iter().find(|(other, _)| *other == context).map(|(_, event)| event.clone())
+    }
+
+    fn add(&mut self, queue: Rc<CommandQueue<Q>>, task: Task<Q>, needs_reply: bool) -> ClResult {
+        let backlog = self.backlogs.entry(queue.key).or_insert_with(|| Backlog::new(queue));
+        backlog.activate(&mut self.active);
+        backlog.tasks.add(task, needs_reply, &mut self.session)
+    }
+
+    /// Fails the event of a command that was refused while the client was not waiting for a reply.
+    pub fn fail(&mut self, event: Id, status: i32) {
+        let has_room = self.session.events.len() < 2 * HELD;
+        if let Entry::Vacant(entry) = self.session.events.entry(event) {
+            if has_room {
+                entry.insert(EventState::failed(status));
+            }
+            let done = Done { event: Some(event), status, ..Done::default() };
+            self.session.notices.push(Body::Done(done), Urgency::Awaited);
+        }
+    }
+
+    pub fn create_user_event(&mut self, id: Option<Id>) -> ClResult {
+        let id = id.filter(|id| !self.session.events.contains_key(id)).ok_or(CL_INVALID_VALUE)?;
+        self.within_limit(self.session.events.len() + 1, HELD, "events")?;
+        self.session.events.insert(id, EventState::of_user());
+        Ok(())
+    }
+
+    pub fn set_user_event(&mut self, id: Option<Id>, status: i32) -> ClResult {
+        let (id, SessionState { events, woken, .. }) = (id.ok_or(CL_INVALID_EVENT)?, &mut self.session);
+        let event = events.get(&id).filter(|event| event.is_unset_user_event()).ok_or(CL_INVALID_EVENT)?;
+        ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
+        event.finish(status, woken);
+        if status == CL_COMPLETE {
+            events.remove(&id);
+        }
+        Ok(())
+    }
+
+    /// Notes that the client is ready for the chunks of a deferred read.
+    pub fn fetch(&mut self, event: Option<Id>) -> ClResult {
+        let event = event.and_then(|id| self.session.events.get(&id)).ok_or(CL_INVALID_EVENT)?;
+        event.is_fetched.set(true);
+        Ok(())
+    }
+
+    /// Has a quiet command's `Done` notice sent without delay, whether or not the command has finished yet.
+    pub fn hurry(&mut self, event: Option<Id>) -> ClResult {
+        match self.session.events.get(&event.ok_or(CL_INVALID_EVENT)?) {
+            Some(event) if !event.is_finished() => {
+                event.urgency.set(Urgency::Awaited);
+                if let Some(backlog) = event.queue.and_then(|queue| self.backlogs.get_mut(&queue)) {
+                    backlog.tasks.note_awaited();
+                }
+            }
+            _ => self.session.notices.hurry(),
+        }
+        Ok(())
+    }
+
+    pub fn release_event(&mut self, id: Id) {
+        self.session.events.remove(&id);
+    }
+
+    /// Submits commands that have become ready and reaps those that have finished, with a bound on the work.
+    /// Returns whether anything changed.
+    pub fn advance(&mut self) -> bool {
+        (0..PASSES).take_while(|_| self.pass()).count() > 0
+    }
+
+    /// Whether the last `advance` did all that there was to do.
+    pub fn is_settled(&self) -> bool {
+        !self.session.moved
+    }
+
+    /// Returns whether anything changed.
+    fn pass(&mut self) -> bool {
+        self.session.moved = false;
+        for event in std::iter::from_fn(|| self.session.woken.pop()).take(PASS_TASKS) {
+            if let Some(backlog) = event.queue.and_then(|queue| self.backlogs.get_mut(&queue)) {
+                backlog.tasks.wake(event.position.get());
+                backlog.activate(&mut self.active);
+            }
+        }
+        self.active.retain(|&key| {
+            let Entry::Occupied(mut backlog) = self.backlogs.entry(key) else { return false };
+            let stays_active = backlog.get_mut().advance(&mut self.session);
+            if backlog.get().tasks.is_empty() {
+                backlog.remove();
+                return false;
+            }
+            stays_active
+        });
+        self.session.moved |= !self.session.woken.is_empty();
+        self.session.moved
+    }
+
+    fn active_backlogs(&self) -> impl Iterator<Item = &Backlog<Q>> {
+        self.active.iter().filter_map(|key| self.backlogs.get(key))
+    }
+
+    /// Tells the client of commands that the device has started.
+    pub fn note_started(&mut self) {
+        for key in &self.active {
+            self.backlogs.entry(*key).and_modify(|backlog| backlog.tasks.note_started(&mut self.session));
+        }
+    }
+
+    /// Has the driver wake `waker` when there is next something to do. Returns whether any command is running.
+    pub fn request_callbacks(&mut self, waker: &Waker) -> bool {
+        let wake_for = if self.is_full() { WakeFor::AnyTask } else { WakeFor::AwaitedTask };
+        for key in &self.active {
+            self.backlogs.entry(*key).and_modify(|backlog| backlog.tasks.request_callbacks(waker, wake_for));
+        }
+        self.is_running()
+    }
+
+    fn is_running(&self) -> bool {
+        self.active_backlogs().any(|backlog| backlog.tasks.is_running())
+    }
+
+    /// Whether a device other than the CPU has commands whose events can be polled.
+    pub fn awaits_gpu(&self) -> bool {
+        self.active_backlogs().any(|backlog| backlog.queue.is_gpu)
+    }
+
+    /// Whether the worker should stop reading commands for now.
+    pub fn is_full(&self) -> bool {
+        // It may wait only for the device, because any other held command may need a later command to go on.
+        self.session.load > LOAD && self.is_running()
+    }
+
+    pub fn has_due_notices(&self) -> bool {
+        self.session.notices.are_due()
+    }
+
+    /// Moves the pending notices to `out` if they are due, and returns what to search before they are sent.
+    pub fn take_notices(&mut self, out: &mut Vec<PendingNotice>) -> Written {
+        self.session.notices.take(out)
+    }
+}

@@ -1,0 +1,150 @@
+//! The worker's main loop. It reads commands for the engine, steps it, and sleeps until there is more to do.
+
+use std::sync::Arc;
+use std::task;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use telecl_proto::link::{Link, Waker, spin};
+
+use super::cache_watch::CacheWatch;
+use super::connections::Connections;
+use super::supervisor::Session;
+use super::transport::{LinkTransport, STREAM};
+use crate::driver::Platform;
+use crate::sys::stdout_capture::Capture;
+use crate::worker::engine::{Engine, Step};
+use crate::worker::handlers::SessionObjects;
+use crate::worker::objects::Registry;
+
+/// After any activity, a GPU's events are polled for this long, because NVIDIA's callbacks come 50 µs late.
+const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
+/// A short command on the CPU finishes within this time, and a program that has just been answered
+/// often sends its next command within it.
+const SPIN: Duration = Duration::from_micros(100);
+
+/// While commands run, the executor sleeps only in naps of this range. It wakes to report commands that have started,
+/// to pass on their output, and because some drivers give a failed command no callback.
+const SHORTEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+pub struct Executor {
+    engine: Engine<SessionObjects, LinkTransport>,
+    connections: Arc<Connections>,
+    cache: CacheWatch,
+    /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
+    waker: &'static Waker,
+    wake: task::Waker,
+}
+
+impl Executor {
+    pub fn new(
+        platforms: &[Platform],
+        session: Session,
+        printed: Capture,
+        cache: CacheWatch,
+        waker: &'static Waker,
+    ) -> Self {
+        let Session { connections, bulk, account, timer, terms, wake, .. } = session;
+        let registry = Registry::new(platforms, &terms.devices);
+        let objects = SessionObjects::new(registry, account, timer, bulk.arena.clone(), wake.clone());
+        let engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
+        STREAM.get_or_init(|| engine.stream().clone());
+        Self { engine, connections, cache, waker, wake }
+    }
+
+    /// Returns when the client has said goodbye, or with the reason if it broke the protocol. The caller ends the
+    /// process without dropping the executor, because releasing objects waits for the device.
+    pub fn run(&mut self) -> Result<()> {
+        self.serve().inspect_err(|error| self.engine.end(error))
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        let (mut messages, mut is_readable, mut active) = (Vec::new(), true, Instant::now());
+        loop {
+            if is_readable | self.switch_to_latest_link() {
+                self.read(&mut messages)?;
+            }
+            let has_messages = !messages.is_empty();
+            for message in messages.drain(..) {
+                self.cache.check();
+                if self.engine.receive(message)?.is_break() {
+                    return Ok(());
+                }
+            }
+            let mail = self.engine.objects.take_mail();
+            let has_mail = !mail.is_empty();
+            mail.into_iter().for_each(|notice| self.engine.notify(notice));
+
+            let has_napped = active.elapsed() >= SHORTEST_NAP;
+            let step = self.engine.step(has_napped)?;
+            self.engine.objects.free_released_contexts();
+            let is_overflowing = has_napped && self.engine.stream().lock().transport.printed.is_overflowing();
+            ensure!(!is_overflowing, "its kernels have printed over a GiB that the client has not taken");
+            if has_messages || has_mail || step != Step::Idle {
+                active = Instant::now();
+            }
+            is_readable = self.sleep(step, active.elapsed());
+        }
+    }
+
+    /// The link that the engine's notices go to, which is also the one to read.
+    fn link(&self) -> Option<Arc<Link>> {
+        self.engine.stream().lock().transport.link.clone()
+    }
+
+    /// Changes to the client's latest connection, and sends what an earlier one may have lost. Returns whether it did.
+    fn switch_to_latest_link(&mut self) -> bool {
+        let Some(latest) = self.connections.current() else { return false };
+        let mut stream = self.engine.stream().lock();
+        if stream.transport.link.as_ref().is_some_and(|own| Arc::ptr_eq(own, &latest)) {
+            return false;
+        }
+        latest.attend(true);
+        let is_shared = latest.is_shared();
+        stream.transport.link = Some(latest);
+        if is_shared {
+            stream.resend()
+        } else {
+            stream.connect()
+        }
+        true
+    }
+
+    fn read(&mut self, messages: &mut Vec<Bytes>) -> Result<()> {
+        let Some(link) = self.link() else { return Ok(()) };
+        // A client that has hung up may have sent its goodbye last, and has left no more than a socket holds.
+        let read = if self.engine.takes_commands() || link.socket().has_hung_up() {
+            link.receive(messages)
+        } else {
+            link.flush()
+        };
+        match read {
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
+                self.connections.lose(&link);
+                self.engine.stream().lock().transport.link = None;
+                Ok(())
+            }
+            read => Ok(read?),
+        }
+    }
+
+    /// Waits until there may be something to do, and returns whether the link is ready.
+    fn sleep(&mut self, step: Step, idle: Duration) -> bool {
+        let takes_commands = self.engine.takes_commands();
+        let spin_time = if self.engine.schedule.awaits_gpu() { SPIN_FOR_GPU } else { SPIN };
+        let timeout = if step == Step::HasMore || (idle < spin_time && spin::yield_core()) {
+            Some(Duration::ZERO)
+        } else {
+            // The supervisor may clear a blocked write just before the wait, which would then wait for nothing.
+            let needs_clock = self.engine.prepare_to_sleep(&self.wake) || !takes_commands;
+            needs_clock.then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
+        };
+        let Some(link) = self.link() else {
+            self.waker.wait(timeout);
+            return false;
+        };
+        link.wait(takes_commands, Some(self.waker), timeout)
+    }
+}

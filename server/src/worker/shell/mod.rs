@@ -1,0 +1,10 @@
+//! The worker's threads and all of its waiting: for the front, for the client's connections, and for the device.
+
+mod cache_watch;
+mod connections;
+mod executor;
+mod start;
+mod supervisor;
+mod transport;
+
+pub use start::{describe, run};

@@ -1,0 +1,173 @@
+//! The real worker's engine, schedule and staging slots over a fake device. This file stands in for the executor's
+//! loop, and keeps track of whether that loop would be awake.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Wake, Waker};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use telecl_proto::v1::Id;
+use telecld::bulk::Bulk;
+use telecld::engine::{Engine, Step, Transport, TransportState};
+
+use crate::device::Device;
+use crate::driver::Traits;
+use crate::objects::FakeObjects;
+
+/// What the real executor would be doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    /// It has been woken, is polling, or has more to do.
+    Awake,
+    /// It sleeps, but will wake by the clock.
+    Napping,
+    /// Only a message, a callback or a lane can wake it.
+    Asleep,
+}
+
+struct Connection {
+    state: TransportState,
+    frames: VecDeque<Bytes>,
+}
+
+impl Transport for Connection {
+    fn send(&mut self, frame: Bytes) {
+        if self.state != TransportState::Disconnected {
+            self.frames.push_back(frame);
+        }
+    }
+
+    fn state(&self) -> TransportState {
+        self.state
+    }
+
+    /// Fake kernels print nothing.
+    fn take_output(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub struct Worker {
+    engine: Engine<FakeObjects, Connection>,
+    bulk: Arc<Bulk>,
+    /// What the executor went on to do after its last step.
+    after_step: Activity,
+    woken: Arc<Woken>,
+    waker: Waker,
+    lane_wake_ups: Arc<AtomicUsize>,
+    random: fastrand::Rng,
+}
+
+impl Worker {
+    /// A worker whose client has not connected yet. The seed decides whether its device is a GPU, whether kernels have
+    /// a time limit, and when the executor polls instead of sleeping.
+    pub fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let objects = FakeObjects::new(Traits { is_gpu: random.bool(), has_time_limit: random.u8(..4) == 0 });
+        let (woken, lane_wake_ups) = (Arc::new(Woken::default()), Arc::new(AtomicUsize::new(0)));
+        let (waker, count) = (Waker::from(woken.clone()), lane_wake_ups.clone());
+        let wake_lanes = move |lanes| count.store(count.load(Relaxed).saturating_add(lanes), Relaxed);
+        let bulk = Arc::new(Bulk::new(waker.clone(), wake_lanes, None).expect("address space for the pools"));
+        let connection = Connection { state: TransportState::Disconnected, frames: VecDeque::new() };
+        let engine = Engine::new(objects, bulk.clone(), connection);
+        Self { engine, bulk, after_step: Activity::Awake, woken, waker, lane_wake_ups, random }
+    }
+
+    /// `flags` are the queue's `CL_QUEUE_PROPERTIES`.
+    pub fn create_queue(&mut self, id: Id, flags: u64) {
+        self.engine.objects.create_queue(&mut self.engine.schedule, id, flags);
+    }
+
+    /// Every command finds the buffer zeroed. [`Device::buffer`] is sure to do so only once the device is idle.
+    pub fn create_buffer(&mut self, id: Id, size: usize) {
+        self.engine.objects.create_buffer(&mut self.engine.schedule, id, size).expect("a valid size");
+        self.waker.wake_by_ref();
+    }
+
+    /// Starts a new command connection, in place of any earlier one.
+    pub fn connect(&mut self) {
+        self.disconnect();
+        let mut stream = self.engine.stream().lock();
+        stream.transport.state = TransportState::Open;
+        stream.connect();
+    }
+
+    /// Loses the command connection, and the frames that have not been polled.
+    pub fn disconnect(&mut self) {
+        self.engine.stream().lock().transport =
+            Connection { state: TransportState::Disconnected, frames: VecDeque::new() };
+        self.waker.wake_by_ref();
+    }
+
+    /// Whether the real executor would read its connection now.
+    pub fn takes_commands(&self) -> bool {
+        self.engine.takes_commands()
+    }
+
+    /// Takes one message of the command stream, without its frame. It fails if that ends the session.
+    pub fn receive(&mut self, message: Bytes) -> Result<()> {
+        self.waker.wake_by_ref();
+        ensure!(self.engine.receive(message)?.is_continue(), "the client has said goodbye");
+        Ok(())
+    }
+
+    /// Goes once through the executor's loop. Returns whether the schedule has moved or a frame has been sent.
+    pub fn step(&mut self) -> bool {
+        let (has_napped, frames) = (self.activity() == Activity::Napping, self.queued_frames());
+        self.woken.0.store(false, Relaxed);
+        let step = self.engine.step(has_napped).expect("the client acknowledges its notices");
+        // The real executor polls for a moment after any activity, unless the machine's cores are busy.
+        self.after_step = if step == Step::HasMore || (step == Step::Moved && self.random.bool()) {
+            Activity::Awake
+        } else if self.engine.prepare_to_sleep(&self.waker) || !self.takes_commands() {
+            Activity::Napping
+        } else {
+            Activity::Asleep
+        };
+        step != Step::Idle || self.queued_frames() > frames
+    }
+
+    pub fn activity(&self) -> Activity {
+        if self.woken.0.load(Relaxed) { Activity::Awake } else { self.after_step }
+    }
+
+    /// Whether the real executor would step again without further help. Stepping only then shows lost wake-ups.
+    pub fn is_awake(&self) -> bool {
+        self.activity() != Activity::Asleep
+    }
+
+    fn queued_frames(&self) -> usize {
+        self.engine.stream().lock().transport.frames.len()
+    }
+
+    /// The next frame for the command connection.
+    pub fn poll_transmit(&mut self) -> Option<Bytes> {
+        self.engine.stream().lock().transport.frames.pop_front()
+    }
+
+    /// The worker's end of the lanes.
+    pub fn endpoint(&self) -> &Bulk {
+        &self.bulk
+    }
+
+    /// How many lanes the worker has asked to wake since the last call.
+    pub fn take_lane_wake_ups(&self) -> usize {
+        self.lane_wake_ups.swap(0, Relaxed)
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.engine.objects.device
+    }
+}
