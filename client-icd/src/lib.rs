@@ -3,6 +3,8 @@
 //! Each layer uses only those after it: `ffi`, `api`, `startup`, `objects`, `shadow`, `session` and `farm`,
 //! `settings`, `transport`.
 
+#![deny(clippy::multiple_unsafe_ops_per_block)]
+
 mod api;
 mod capabilities;
 pub mod condition;

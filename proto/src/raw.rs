@@ -60,6 +60,24 @@ impl RawBytes<'_> {
         unsafe { self.start.copy_to_nonoverlapping(out.as_mut_ptr(), self.len) };
     }
 
+    /// Panics unless the length is `N`.
+    #[inline]
+    pub fn to_array<const N: usize>(self) -> [u8; N] {
+        let mut copy = [0; N];
+        self.copy_to(&mut copy);
+        copy
+    }
+
+    #[inline]
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut copy = Vec::with_capacity(self.len);
+        // SAFETY: the source is readable, and the new vector has that much room.
+        unsafe { self.start.copy_to_nonoverlapping(copy.as_mut_ptr(), self.len) };
+        // SAFETY: the copy has just initialised that many bytes.
+        unsafe { copy.set_len(self.len) };
+        copy
+    }
+
     /// Whether both hold the same bytes at this moment.
     #[inline]
     pub fn equals(self, other: RawBytes<'_>) -> bool {

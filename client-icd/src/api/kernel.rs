@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use opencl_sys::*;
 use prost::Message;
-use telecl_proto::answers::number;
+use telecl_proto::raw::RawBytes;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::{Parameter, ParameterKind, QueryKernel, SubGroupQuery, reply};
@@ -53,18 +53,12 @@ pub(super) fn parameter(kernel: &Kernel, index: u32) -> ClResult<&Parameter> {
     kernel.function.description.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)
 }
 
-/// `read` gives the bytes of a value that is not null. It is called only once `size` is known to be right.
-pub fn set_argument<'a>(
-    kernel: &Kernel,
-    index: u32,
-    size: usize,
-    is_null: bool,
-    read: impl Fn() -> &'a [u8],
-) -> ClResult {
-    let parameter = parameter(kernel, index)?;
+/// `value` is `None` for a null pointer. It is read only once `size` is known to be right.
+pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawBytes<'_>>) -> ClResult {
+    let (parameter, is_null) = (parameter(kernel, index)?, value.is_none());
     let address = || {
         ensure(size == size_of::<usize>(), CL_INVALID_ARG_SIZE)?;
-        Ok::<_, i32>(if is_null { 0 } else { number(read()) as usize })
+        Ok::<_, i32>(value.map_or(0, |value| usize::from_ne_bytes(value.to_array())))
     };
     let given = || ensure(!is_null, CL_INVALID_ARG_VALUE);
     let argument = match parameter.kind() {
@@ -80,7 +74,7 @@ pub fn set_argument<'a>(
         ParameterKind::Sampler => given().and_then(|()| sampler(kernel, address()?))?,
         ParameterKind::Queue => given().and_then(|()| queue(kernel, address()?))?,
         kind @ (ParameterKind::Value | ParameterKind::Opaque) => {
-            given()?;
+            let value = value.ok_or(CL_INVALID_ARG_VALUE)?;
             let most = kernel.program.context.largest(CL_DEVICE_MAX_PARAMETER_SIZE).max(1 << 20);
             let fits = if parameter.sizes.is_empty() {
                 (1..=most).contains(&(size as u64))
@@ -96,7 +90,7 @@ pub fn set_argument<'a>(
                     .ok()
             });
             object
-                .or_else(|| fits.then(|| Argument::Data(Bytes::copy_from_slice(read()))))
+                .or_else(|| fits.then(|| Argument::Data(value.to_vec().into())))
                 .ok_or(CL_INVALID_ARG_SIZE)?
         }
     };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::answers::number;
 use telecl_proto::queries::{DEVICE_ADDRESS, UNIFIED_MEMORY};
+use telecl_proto::raw::RawBytes;
 use telecl_proto::v1::{ParameterKind, SlabKind};
 use telecl_proto::{ClResult, ensure};
 
@@ -45,18 +45,22 @@ pub fn set_address_argument(kernel: &Kernel, index: u32, address: u64) -> ClResu
 }
 
 /// `value` is `None` for a null pointer.
-pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<&[u8]>) -> ClResult {
+pub fn set_exec_info(kernel: &Kernel, name: u32, size: usize, value: Option<RawBytes<'_>>) -> ClResult {
+    let value = value.filter(|_| size <= isize::MAX as usize);
     let context = &kernel.program.context;
     let addresses = |is_supported| {
         ensure(is_supported, CL_INVALID_OPERATION)?;
         ensure(size.is_multiple_of(size_of::<usize>()) && (value.is_some() || size == 0), CL_INVALID_VALUE)?;
-        ClResult::Ok(
-            value.unwrap_or_default().chunks_exact(size_of::<usize>()).map(number).filter(|&at| at != 0),
-        )
+        let mut rest = value.unwrap_or(RawBytes::from(&[][..]));
+        let next = move |_| u64::from_ne_bytes(rest.split_off(size_of::<u64>()).to_array());
+        ClResult::Ok((0..size / size_of::<u64>()).map(next).filter(|&at| at != 0))
     };
     let flag = |is_supported| {
         ensure(is_supported, CL_INVALID_OPERATION)?;
-        value.filter(|_| size == size_of::<cl_bool>()).map(|value| number(value) != 0).ok_or(CL_INVALID_VALUE)
+        value
+            .filter(|_| size == size_of::<cl_bool>())
+            .map(|value| cl_bool::from_ne_bytes(value.to_array()) != 0)
+            .ok_or(CL_INVALID_VALUE)
     };
     let set_kind = |kind: SlabKind| {
         let is_set = flag(context.devices.iter().any(|device| usm::supports(device, kind)))?;

@@ -6,49 +6,51 @@ use opencl_sys::*;
 use telecl_proto::ClResult;
 
 use super::args::*;
-use super::context::{ObjectCallback, destructor};
+use super::callbacks::{Notify, ObjectFn};
+use super::pointers::*;
 use crate::api::buffer::{self, Strided, Transfer};
 use crate::api::{map, memory};
-use crate::host::HostPtr;
-use crate::objects::Memory;
 use crate::objects::handle::publish;
+use crate::objects::{Memory, Object};
 
-unsafe fn strided(origin: *const usize, row_pitch: usize, slice_pitch: usize) -> ClResult<Strided> {
-    // SAFETY: the caller passes the program's origin, which is three sizes.
-    Ok(Strided { origin: unsafe { sizes(origin, 3) }.ok_or(CL_INVALID_VALUE)?, row_pitch, slice_pitch })
+fn strided(origin: In<usize>, row_pitch: usize, slice_pitch: usize) -> ClResult<Strided> {
+    Ok(Strided { origin: origin.sizes().ok_or(CL_INVALID_VALUE)?, row_pitch, slice_pitch })
 }
 
-/// The entry points of a read or a write, which differ only in the command and in `const`.
+/// Defines the entry points for reads or for writes. They differ only in the command type and in `const`.
 macro_rules! transfers {
     ($linear:ident, $linear_type:expr, $rectangle:ident, $rectangle_type:expr, $pointer:ty) => {
         calls! {
             fn $linear(
-                queue: cl_command_queue, buffer: cl_mem, blocking: cl_bool, offset: usize, size: usize, host: $pointer,
-                n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+                queue: cl_command_queue, buffer: cl_mem, blocking: cl_bool, offset: usize, size: usize,
+                #[Host] host: $pointer,
+                n: cl_uint, #[In(n)] waits: *const cl_event, #[Out] event: *mut cl_event,
             ) {
-                enqueue(queue, (n, waits, event), |on| buffer::transfer(on, get(buffer)?, Transfer {
+                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, Transfer {
                     command_type: $linear_type,
                     is_blocking: blocking != 0,
                     region: [size, 1, 1],
                     in_buffer: Strided::at(offset),
                     in_host: Strided::at(0),
-                    host: HostPtr::of_program(host),
+                    host,
                 }))
             }
 
             fn $rectangle(
                 queue: cl_command_queue, buffer: cl_mem, blocking: cl_bool,
-                buffer_origin: *const usize, host_origin: *const usize, region: *const usize,
-                buffer_row: usize, buffer_slice: usize, host_row: usize, host_slice: usize, host: $pointer,
-                n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+                #[In(3)] buffer_origin: *const usize, #[In(3)] host_origin: *const usize,
+                #[In(3)] region: *const usize,
+                buffer_row: usize, buffer_slice: usize, host_row: usize, host_slice: usize,
+                #[Host] host: $pointer,
+                n: cl_uint, #[In(n)] waits: *const cl_event, #[Out] event: *mut cl_event,
             ) {
-                enqueue(queue, (n, waits, event), |on| buffer::transfer(on, get(buffer)?, Transfer {
+                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, Transfer {
                     command_type: $rectangle_type,
                     is_blocking: blocking != 0,
-                    region: sizes(region, 3).ok_or(CL_INVALID_VALUE)?,
+                    region: region.sizes().ok_or(CL_INVALID_VALUE)?,
                     in_buffer: strided(buffer_origin, buffer_row, buffer_slice)?,
                     in_host: strided(host_origin, host_row, host_slice)?,
-                    host: HostPtr::of_program(host),
+                    host,
                 }))
             }
         }
@@ -74,18 +76,18 @@ query!(clGetMemObjectInfo, memory::info);
 query!(clGetPipeInfo, memory::pipe_info);
 
 creations!(
-    fn clCreateBuffer(context: cl_context, flags: cl_mem_flags, size: usize, host: *mut c_void) {
-        buffer::create(get(context)?, Vec::new(), flags, size, HostPtr::of_program(host)).map(publish)
+    fn clCreateBuffer(context: cl_context, flags: cl_mem_flags, size: usize, #[Host] host: *mut c_void) {
+        buffer::create(get(context)?, Vec::new(), flags, size, host).map(publish)
     }
 
     fn clCreateBufferWithProperties(
         context: cl_context,
-        given: *const cl_mem_properties,
+        #[Properties] given: *const cl_mem_properties,
         flags: cl_mem_flags,
         size: usize,
-        host: *mut c_void,
+        #[Host] host: *mut c_void,
     ) {
-        buffer::create(get(context)?, properties(given), flags, size, HostPtr::of_program(host)).map(publish)
+        buffer::create(get(context)?, given.to_vec(), flags, size, host).map(publish)
     }
 
     fn clCreateSubBuffer(
@@ -94,13 +96,11 @@ creations!(
         kind: cl_buffer_create_type,
         region: *const c_void,
     ) {
-        let region = (kind == CL_BUFFER_CREATE_TYPE_REGION).then(|| sizes(region.cast(), 2)).flatten();
-        buffer::create_sub_buffer(
-            get(parent)?,
-            flags,
-            region.map(|[origin, size, _]| (origin, size)).ok_or(CL_INVALID_VALUE),
-        )
-        .map(publish)
+        let region = region.cast::<usize>();
+        // SAFETY: for this kind, the program passes a `cl_buffer_region`, which is two sizes.
+        let region = (kind == CL_BUFFER_CREATE_TYPE_REGION).then(|| unsafe { In::wrap(&region, 2) });
+        let region = region.and_then(In::sizes).map(|[origin, size, _]| (origin, size));
+        buffer::create_sub_buffer(get(parent)?, flags, region.ok_or(CL_INVALID_VALUE)).map(publish)
     }
 
     fn clCreatePipe(
@@ -108,9 +108,10 @@ creations!(
         flags: cl_mem_flags,
         packet_size: cl_uint,
         packets: cl_uint,
-        given: *const cl_pipe_properties,
+        #[Properties] given: *const cl_pipe_properties,
     ) {
-        memory::create_pipe(get(context)?, flags, packet_size, packets, properties(given.cast())).map(publish)
+        let properties = given.to_vec().into_iter().map(|word| word as u64).collect();
+        memory::create_pipe(get(context)?, flags, packet_size, packets, properties).map(publish)
     }
 
     fn clEnqueueMapBuffer(
@@ -121,19 +122,24 @@ creations!(
         offset: usize,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue_for(queue, (n, waits, event), |on| {
-            map::buffer(on, get(buffer)?, blocking != 0, flags, offset, size)
+        enqueue_for(queue, waits, event, |args| {
+            map::buffer(args, get(buffer)?, blocking != 0, flags, offset, size)
         })
     }
 );
 
 calls!(
-    fn clSetMemObjectDestructorCallback(memory: cl_mem, notify: ObjectCallback, data: *mut c_void) {
+    fn clSetMemObjectDestructorCallback(
+        memory: cl_mem,
+        #[Notify(data)] notify: Option<ObjectFn>,
+        data: *mut c_void,
+    ) {
         let memory = get::<Memory>(memory)?;
-        destructor(&*memory, notify, data).map(|callback| memory.add_destructor(callback))
+        memory.add_destructor(Box::new(notify.for_object(memory.address()).ok_or(CL_INVALID_VALUE)?));
+        Ok(())
     }
 
     fn clEnqueueUnmapMemObject(
@@ -141,10 +147,10 @@ calls!(
         memory: cl_mem,
         mapped: *mut c_void,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| map::unmap(on, get(memory)?, mapped as usize))
+        enqueue(queue, waits, event, |args| map::unmap(args, get(memory)?, mapped as usize))
     }
 
     fn clEnqueueCopyBuffer(
@@ -155,12 +161,12 @@ calls!(
         to_offset: usize,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             buffer::copy(
-                on,
+                args,
                 CL_COMMAND_COPY_BUFFER,
                 (get(from)?, Strided::at(from_offset)),
                 (get(to)?, Strided::at(to_offset)),
@@ -173,49 +179,47 @@ calls!(
         queue: cl_command_queue,
         from: cl_mem,
         to: cl_mem,
-        from_origin: *const usize,
-        to_origin: *const usize,
-        region: *const usize,
+        #[In(3)] from_origin: *const usize,
+        #[In(3)] to_origin: *const usize,
+        #[In(3)] region: *const usize,
         from_row: usize,
         from_slice: usize,
         to_row: usize,
         to_slice: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             let from = (get(from)?, strided(from_origin, from_row, from_slice)?);
             let to = (get(to)?, strided(to_origin, to_row, to_slice)?);
-            buffer::copy(on, CL_COMMAND_COPY_BUFFER_RECT, from, to, sizes(region, 3).ok_or(CL_INVALID_VALUE)?)
+            buffer::copy(args, CL_COMMAND_COPY_BUFFER_RECT, from, to, region.sizes().ok_or(CL_INVALID_VALUE)?)
         })
     }
 
     fn clEnqueueFillBuffer(
         queue: cl_command_queue,
         buffer: cl_mem,
-        value: *const c_void,
+        #[InBytes(value_size)] value: *const c_void,
         value_size: usize,
         offset: usize,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            buffer::fill(on, get(buffer)?, pattern(value, value_size), offset, size)
-        })
+        enqueue(queue, waits, event, |args| buffer::fill(args, get(buffer)?, pattern(value), offset, size))
     }
 
     fn clEnqueueMigrateMemObjects(
         queue: cl_command_queue,
         count: cl_uint,
-        list: *const cl_mem,
+        #[In(count)] list: *const cl_mem,
         flags: cl_mem_migration_flags,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| memory::migrate(on, &some_objects(count, list)?, flags))
+        enqueue(queue, waits, event, |args| memory::migrate(args, &some_objects(list)?, flags))
     }
 );

@@ -1,48 +1,22 @@
 //! Contexts.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::v1::ContextMessage;
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::ClResult;
 
 use super::args::*;
+use super::callbacks::{MessageFn, Notify, ObjectFn};
+use super::pointers::*;
 use crate::api::context;
 use crate::objects::handle::publish;
 use crate::objects::{Context, Object};
 use crate::session::Listener;
-use crate::session::callbacks::Callback;
 
-type Notify = Option<unsafe extern "C" fn(*const c_char, *const c_void, usize, *mut c_void)>;
-
-/// A callback that takes an object's handle.
-pub type ObjectCallback = Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>;
-
-unsafe fn listener(notify: Notify, data: *mut c_void) -> ClResult<Option<Listener>> {
-    ensure(notify.is_some() || data.is_null(), CL_INVALID_VALUE)?;
-    let data = UserData::new(data);
-    Ok(notify.map(|notify| -> Listener {
-        Arc::new(move |ContextMessage { text, private_info, .. }| {
-            let text = [&text, &[0u8][..]].concat();
-            let private =
-                if private_info.is_empty() { std::ptr::null() } else { private_info.as_ptr().cast() };
-            // SAFETY: the program gave this function for such messages, and the text is terminated.
-            unsafe { notify(text.as_ptr().cast(), private, private_info.len(), data.get()) }
-        })
-    }))
-}
-
-/// # Safety
-/// `notify` may be called with the object's handle and `data`.
-pub unsafe fn destructor(
-    object: &impl Object,
-    notify: ObjectCallback,
-    data: *mut c_void,
-) -> ClResult<Callback> {
-    let (notify, address, data) = (notify.ok_or(CL_INVALID_VALUE)?, object.address(), UserData::new(data));
-    // SAFETY: by the caller's promise.
-    Ok(Box::new(move || unsafe { notify(address as _, data.get()) }))
+fn listener(notify: Notify<MessageFn>) -> ClResult<Option<Listener>> {
+    notify.check()?;
+    Ok(notify.for_messages().map(|listener| Arc::new(listener) as _))
 }
 
 references!(Context, clRetainContext, clReleaseContext);
@@ -50,29 +24,33 @@ query!(clGetContextInfo, context::info);
 
 creations!(
     fn clCreateContext(
-        given: *const cl_context_properties,
+        #[Properties] given: *const cl_context_properties,
         count: cl_uint,
-        devices: *const cl_device_id,
-        notify: Notify,
+        #[In(count)] devices: *const cl_device_id,
+        #[Notify(data)] notify: Option<MessageFn>,
         data: *mut c_void,
     ) {
-        context::create(properties(given), some_objects(count, devices)?, listener(notify, data)?)
-            .map(publish)
+        context::create(given.to_vec(), some_objects(devices)?, listener(notify)?).map(publish)
     }
 
     fn clCreateContextFromType(
-        given: *const cl_context_properties,
+        #[Properties] given: *const cl_context_properties,
         wanted: cl_device_type,
-        notify: Notify,
+        #[Notify(data)] notify: Option<MessageFn>,
         data: *mut c_void,
     ) {
-        context::create_from_type(properties(given), wanted, listener(notify, data)?).map(publish)
+        context::create_from_type(given.to_vec(), wanted, listener(notify)?).map(publish)
     }
 );
 
 calls!(
-    fn clSetContextDestructorCallback(context: cl_context, notify: ObjectCallback, data: *mut c_void) {
+    fn clSetContextDestructorCallback(
+        context: cl_context,
+        #[Notify(data)] notify: Option<ObjectFn>,
+        data: *mut c_void,
+    ) {
         let context = get::<Context>(context)?;
-        destructor(&*context, notify, data).map(|callback| context.destructors.add(callback))
+        context.destructors.add(Box::new(notify.for_object(context.address()).ok_or(CL_INVALID_VALUE)?));
+        Ok(())
     }
 );

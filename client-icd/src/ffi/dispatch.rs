@@ -4,12 +4,14 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 
 use opencl_sys::cl_icd::cl_icd_dispatch;
-use opencl_sys::cl_platform_id;
+use opencl_sys::{CL_SUCCESS, cl_int, cl_platform_id, cl_uint};
 
-use super::{args, buffer, context, event, image, kernel, platform, program, queue, svm, unsupported, usm};
+use super::pointers::{Out, OutArray, Text};
+use super::{buffer, context, event, image, kernel, platform, program, queue, svm, unsupported, usm};
 use crate::objects::handle::DISPATCH;
 
-/// Loaders call slots unchecked, and a newer one may know more than we do, so there are some to spare.
+/// A loader calls a slot without checking that the table has it. A newer loader may know more slots than this
+/// library does, so the table ends with spare ones that refuse.
 #[repr(C)]
 struct Table {
     known: cl_icd_dispatch,
@@ -27,14 +29,14 @@ macro_rules! fill {
 }
 
 /// Makes the table, before any handle needs it.
-pub fn install() {
+fn install() {
     DISPATCH.get_or_init(|| {
         let refusals = [unsupported::refuse as *const () as usize; size_of::<Table>() / size_of::<usize>()];
         // SAFETY: every field is a function pointer or a number of that size.
         let table = Box::leak(Box::new(unsafe { std::mem::transmute::<[usize; _], Table>(refusals) }));
         fill! { table.known;
-            self: clGetExtensionFunctionAddress clGetExtensionFunctionAddressForPlatform;
-            platform: clGetPlatformIDs clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateSubDevices
+            self: clGetPlatformIDs clGetExtensionFunctionAddress clGetExtensionFunctionAddressForPlatform;
+            platform: clGetPlatformInfo clGetDeviceIDs clGetDeviceInfo clCreateSubDevices
                 clRetainDevice clReleaseDevice clGetDeviceAndHostTimer clGetHostTimer clUnloadCompiler
                 clUnloadPlatformCompiler;
             context: clCreateContext clCreateContextFromType clRetainContext clReleaseContext clGetContextInfo
@@ -73,11 +75,26 @@ pub fn install() {
     });
 }
 
+calls!(
+    // A loader makes this call before any other, so the table is made here.
+    fn clGetPlatformIDs(
+        room: cl_uint,
+        #[OutArray(room)] out: *mut cl_platform_id,
+        #[Out] count: *mut cl_uint,
+    ) {
+        install();
+        platform::list_platforms(out, count)
+    }
+);
+
 pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *mut c_void {
-    // SAFETY: the program passes a terminated name, or null.
-    match unsafe { args::text(name) }.unwrap_or_default() {
-        b"clIcdGetPlatformIDsKHR" => platform::clGetPlatformIDs as _,
-        // ocl-icd finds this one here too.
+    wrap!(
+        #[Text]
+        name
+    );
+    match &name.to_bytes().unwrap_or_default()[..] {
+        b"clIcdGetPlatformIDsKHR" => clGetPlatformIDs as _,
+        // The ocl-icd loader also looks this function up by name.
         b"clGetPlatformInfo" => platform::clGetPlatformInfo as _,
         b"clCreateCommandQueueWithPropertiesKHR" => queue::clCreateCommandQueueWithProperties as _,
         b"clCreateProgramWithILKHR" => program::clCreateProgramWithIL as _,
@@ -104,6 +121,6 @@ unsafe extern "C" fn clGetExtensionFunctionAddressForPlatform(
     _: cl_platform_id,
     name: *const c_char,
 ) -> *mut c_void {
-    // SAFETY: the caller's promise is passed on.
+    // SAFETY: the inner function requires of `name` what this one does.
     unsafe { clGetExtensionFunctionAddress(name) }
 }

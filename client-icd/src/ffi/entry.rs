@@ -9,7 +9,8 @@ use telecl_proto::ClResult;
 use crate::objects::handle;
 use crate::{guest, session, stats, sys};
 
-/// Runs one call. No panic crosses into the program.
+/// Runs the body of an entry point. It refuses a call in a forked child, and turns a panic into an error code. After
+/// the release of the program's last object, it waits until the sessions have ended.
 pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClResult<T> {
     if sys::fork::is_forked() {
         static TOLD: AtomicBool = AtomicBool::new(false);
@@ -32,35 +33,50 @@ pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClRes
     })
 }
 
-/// Entry points that return an error code. Each body gives a `ClResult`.
+/// Replaces each parameter that has an attribute by the wrapper that the attribute names. The wrappers are in
+/// `pointers.rs` and `callbacks.rs`.
+macro_rules! wrap {
+    ($($(#[$wrapper:ident $(($extra:expr))?])? $argument:ident),*) => {$($(
+        // SAFETY: the attribute says what the specification requires the program to pass in this parameter.
+        let $argument = unsafe { $wrapper::wrap(&$argument $(, $extra)?) };
+    )?)*};
+}
+
+/// Defines entry points that return an error code. Each body is safe code that gives a `ClResult`.
 macro_rules! calls {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+    ($(
+        fn $name:ident($($(#[$wrapper:ident $(($extra:expr))?])? $argument:ident: $type:ty),* $(,)?) $body:block
+    )*) => {$(
         pub unsafe extern "C" fn $name($($argument: $type),*) -> cl_int {
-            // SAFETY: the program passes the pointers that the specification asks for.
-            #[allow(unused_unsafe)]
-            let call = || unsafe { $body };
+            let call = || {
+                wrap!($($(#[$wrapper $(($extra))?])? $argument),*);
+                $body
+            };
             $crate::ffi::entry::guard(stringify!($name), call).err().unwrap_or(CL_SUCCESS)
         }
     )*};
 }
 
-/// Entry points that return a pointer, and take a place for the error code as one more argument.
-/// Each body gives a `ClResult` of the address.
+/// Defines entry points that return a pointer, and take the place for the error code as one more parameter. Each
+/// body is safe code that gives a `ClResult` of the address.
 macro_rules! creations {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+    ($(
+        fn $name:ident($($(#[$wrapper:ident $(($extra:expr))?])? $argument:ident: $type:ty),* $(,)?) $body:block
+    )*) => {$(
         pub unsafe extern "C" fn $name($($argument: $type,)* code: *mut cl_int) -> *mut std::ffi::c_void {
-            // SAFETY: the program passes the pointers that the specification asks for.
-            #[allow(unused_unsafe)]
-            let call = || unsafe { $body };
+            let call = || {
+                wrap!($($(#[$wrapper $(($extra))?])? $argument),*);
+                $body
+            };
             let result: telecl_proto::ClResult<usize> = $crate::ffi::entry::guard(stringify!($name), call);
-            // SAFETY: as above.
-            unsafe { $crate::ffi::args::put(code, result.err().unwrap_or(CL_SUCCESS)) };
+            wrap!(#[Out] code);
+            code.put(result.err().unwrap_or(CL_SUCCESS));
             result.unwrap_or(0) as *mut _
         }
     )*};
 }
 
-/// `clRetain*` and `clRelease*` for a kind of object.
+/// Defines `clRetain*` and `clRelease*` for a kind of object.
 macro_rules! references {
     ($type:ty, $retain:ident, $release:ident) => {
         calls! {
@@ -70,12 +86,15 @@ macro_rules! references {
     };
 }
 
-/// A `clGet*Info` call that takes one object and a name.
+/// Defines a `clGet*Info` call that takes one object and the name of a query.
 macro_rules! query {
     ($name:ident, $answer:expr) => {
         calls! {
-            fn $name(object: *mut std::ffi::c_void, name: cl_uint, size: usize, value: *mut std::ffi::c_void, size_out: *mut usize) {
-                $crate::ffi::args::answer($answer(&*$crate::ffi::args::get(object)?, name), size, value, size_out)
+            fn $name(
+                object: *mut std::ffi::c_void, name: cl_uint,
+                size: usize, #[OutBytes(size)] value: *mut std::ffi::c_void, #[Out] size_out: *mut usize,
+            ) {
+                $crate::ffi::args::answer($answer(&*$crate::ffi::args::get(object)?, name), value, size_out)
             }
         }
     };

@@ -5,11 +5,11 @@ use std::ffi::c_void;
 use opencl_sys::*;
 
 use super::args::*;
+use super::callbacks::{EventFn, Notify};
+use super::pointers::*;
 use crate::api::event;
 use crate::objects::Event;
 use crate::objects::handle::publish;
-
-type Notify = Option<unsafe extern "C" fn(cl_event, cl_int, *mut c_void)>;
 
 references!(Event, clRetainEvent, clReleaseEvent);
 query!(clGetEventInfo, event::info);
@@ -26,12 +26,16 @@ calls!(
         event::set_user_status(&*get(event)?, status)
     }
 
-    fn clWaitForEvents(count: cl_uint, events: *const cl_event) {
-        event::wait(&some_objects(count, events)?)
+    fn clWaitForEvents(count: cl_uint, #[In(count)] events: *const cl_event) {
+        event::wait(&some_objects(events)?)
     }
 
-    fn clSetEventCallback(event: cl_event, wanted: cl_int, notify: Notify, data: *mut c_void) {
-        let (event, notify, data) = (get(event)?, notify.ok_or(CL_INVALID_VALUE)?, UserData::new(data));
-        event::set_callback(event, wanted, move |event, status| notify(event as _, status, data.get()))
+    fn clSetEventCallback(
+        event: cl_event,
+        wanted: cl_int,
+        #[Notify(data)] notify: Option<EventFn>,
+        data: *mut c_void,
+    ) {
+        event::set_callback(get(event)?, wanted, notify.for_event().ok_or(CL_INVALID_VALUE)?)
     }
 );

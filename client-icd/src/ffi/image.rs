@@ -7,24 +7,22 @@ use telecl_proto::v1::ImageFormat;
 use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
+use super::pointers::*;
 use crate::api::image::{self, Area, Description};
 use crate::api::{map, sampler};
-use crate::host::HostPtr;
 use crate::objects::Sampler;
 use crate::objects::handle::publish;
 
-unsafe fn format(format: *const cl_image_format) -> ClResult<ImageFormat> {
-    // SAFETY: the caller passes the program's pointer.
-    let format = unsafe { format.as_ref() }.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?;
+fn format(format: In<cl_image_format>) -> ClResult<ImageFormat> {
+    let format = format.get(0).ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?;
     Ok(ImageFormat {
         channel_order: format.image_channel_order,
         channel_type: format.image_channel_data_type,
     })
 }
 
-unsafe fn description(given: *const cl_image_desc) -> ClResult<Description> {
-    // SAFETY: the caller passes the program's pointer.
-    let given = unsafe { given.as_ref() }.ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?;
+fn description(given: In<cl_image_desc>) -> ClResult<Description> {
+    let given = given.get(0).ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?;
     ensure(given.num_mip_levels == 0 && given.num_samples == 0, CL_INVALID_IMAGE_DESCRIPTOR)?;
     Ok(Description {
         kind: given.image_type,
@@ -36,27 +34,28 @@ unsafe fn description(given: *const cl_image_desc) -> ClResult<Description> {
     })
 }
 
-/// OpenCL 1.1's calls have no descriptor to blame.
+/// The calls of OpenCL 1.1 take no image descriptor, so they report a bad one as a bad size.
 fn without_descriptor(code: i32) -> i32 {
     if code == CL_INVALID_IMAGE_DESCRIPTOR { CL_INVALID_IMAGE_SIZE } else { code }
 }
 
-unsafe fn area(image: cl_mem, origin: *const usize, region: *const usize) -> ClResult<Area> {
-    // SAFETY: the caller passes the program's origin and region, which are three sizes each.
-    unsafe { Ok(Area { image: get(image)?, origin: sizes(origin, 3), region: sizes(region, 3) }) }
+fn area(image: cl_mem, origin: In<usize>, region: In<usize>) -> ClResult<Area> {
+    Ok(Area { image: get(image)?, origin: origin.sizes(), region: region.sizes() })
 }
 
-/// The entry point of a read or a write.
+/// Defines the entry point for reads or for writes.
 macro_rules! transfer {
     ($name:ident, $command_type:expr, $pointer:ty) => {
         calls! {
             fn $name(
-                queue: cl_command_queue, image: cl_mem, blocking: cl_bool, origin: *const usize, region: *const usize,
-                row_pitch: usize, slice_pitch: usize, host: $pointer, n: cl_uint, waits: *const cl_event, event: *mut cl_event,
+                queue: cl_command_queue, image: cl_mem, blocking: cl_bool,
+                #[In(3)] origin: *const usize, #[In(3)] region: *const usize,
+                row_pitch: usize, slice_pitch: usize, #[Host] host: $pointer,
+                n: cl_uint, #[In(n)] waits: *const cl_event, #[Out] event: *mut cl_event,
             ) {
-                enqueue(queue, (n, waits, event), |on| {
-let (area, host) = (area(image, origin, region)?, HostPtr::of_program(host));
-                    image::transfer(on, $command_type, area, blocking != 0, (row_pitch, slice_pitch), host)
+                enqueue(queue, waits, event, |args| {
+                    let area = area(image, origin, region)?;
+                    image::transfer(args, $command_type, area, blocking != 0, (row_pitch, slice_pitch), host)
                 })
             }
         }
@@ -73,48 +72,33 @@ creations!(
     fn clCreateImage(
         context: cl_context,
         flags: cl_mem_flags,
-        pixel: *const cl_image_format,
-        shape: *const cl_image_desc,
-        host: *mut c_void,
+        #[In(1)] pixel: *const cl_image_format,
+        #[In(1)] shape: *const cl_image_desc,
+        #[Host] host: *mut c_void,
     ) {
-        image::create(
-            get(context)?,
-            Vec::new(),
-            flags,
-            format(pixel),
-            description(shape),
-            HostPtr::of_program(host),
-        )
-        .map(publish)
+        image::create(get(context)?, Vec::new(), flags, format(pixel), description(shape), host).map(publish)
     }
 
     fn clCreateImageWithProperties(
         context: cl_context,
-        given: *const cl_mem_properties,
+        #[Properties] given: *const cl_mem_properties,
         flags: cl_mem_flags,
-        pixel: *const cl_image_format,
-        shape: *const cl_image_desc,
-        host: *mut c_void,
+        #[In(1)] pixel: *const cl_image_format,
+        #[In(1)] shape: *const cl_image_desc,
+        #[Host] host: *mut c_void,
     ) {
-        image::create(
-            get(context)?,
-            properties(given),
-            flags,
-            format(pixel),
-            description(shape),
-            HostPtr::of_program(host),
-        )
-        .map(publish)
+        image::create(get(context)?, given.to_vec(), flags, format(pixel), description(shape), host)
+            .map(publish)
     }
 
     fn clCreateImage2D(
         context: cl_context,
         flags: cl_mem_flags,
-        pixel: *const cl_image_format,
+        #[In(1)] pixel: *const cl_image_format,
         width: usize,
         height: usize,
         row_pitch: usize,
-        host: *mut c_void,
+        #[Host] host: *mut c_void,
     ) {
         let shape = Description {
             kind: CL_MEM_OBJECT_IMAGE2D,
@@ -124,7 +108,7 @@ creations!(
             slice_pitch: 0,
             parent: None,
         };
-        image::create(get(context)?, Vec::new(), flags, format(pixel), Ok(shape), HostPtr::of_program(host))
+        image::create(get(context)?, Vec::new(), flags, format(pixel), Ok(shape), host)
             .map(publish)
             .map_err(without_descriptor)
     }
@@ -132,13 +116,13 @@ creations!(
     fn clCreateImage3D(
         context: cl_context,
         flags: cl_mem_flags,
-        pixel: *const cl_image_format,
+        #[In(1)] pixel: *const cl_image_format,
         width: usize,
         height: usize,
         depth: usize,
         row_pitch: usize,
         slice_pitch: usize,
-        host: *mut c_void,
+        #[Host] host: *mut c_void,
     ) {
         let shape = Description {
             kind: CL_MEM_OBJECT_IMAGE3D,
@@ -149,7 +133,7 @@ creations!(
             parent: None,
         };
         let shape = ensure(depth > 1, CL_INVALID_IMAGE_SIZE).map(|()| shape);
-        image::create(get(context)?, Vec::new(), flags, format(pixel), shape, HostPtr::of_program(host))
+        image::create(get(context)?, Vec::new(), flags, format(pixel), shape, host)
             .map(publish)
             .map_err(without_descriptor)
     }
@@ -159,22 +143,22 @@ creations!(
         image: cl_mem,
         blocking: cl_bool,
         flags: cl_map_flags,
-        origin: *const usize,
-        region: *const usize,
-        row_pitch: *mut usize,
-        slice_pitch: *mut usize,
+        #[In(3)] origin: *const usize,
+        #[In(3)] region: *const usize,
+        #[Out] row_pitch: *mut usize,
+        #[Out] slice_pitch: *mut usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
         let report = |row, slice| {
             ensure(!row_pitch.is_null() && (slice == 0 || !slice_pitch.is_null()), CL_INVALID_VALUE)?;
-            put(row_pitch, row);
-            put(slice_pitch, slice);
+            row_pitch.put(row);
+            slice_pitch.put(slice);
             Ok(())
         };
-        enqueue_for(queue, (n, waits, event), |on| {
-            map::image(on, area(image, origin, region)?, blocking != 0, flags, report)
+        enqueue_for(queue, waits, event, |args| {
+            map::image(args, area(image, origin, region)?, blocking != 0, flags, report)
         })
     }
 
@@ -187,8 +171,8 @@ creations!(
         sampler::create(get(context)?, normalized, addressing, filter).map(publish)
     }
 
-    fn clCreateSamplerWithProperties(context: cl_context, given: *const cl_sampler_properties) {
-        sampler::create_with_properties(get(context)?, properties(given)).map(publish)
+    fn clCreateSamplerWithProperties(context: cl_context, #[Properties] given: *const cl_sampler_properties) {
+        sampler::create_with_properties(get(context)?, given.to_vec()).map(publish)
     }
 );
 
@@ -198,18 +182,17 @@ calls!(
         flags: cl_mem_flags,
         kind: cl_mem_object_type,
         room: cl_uint,
-        out: *mut cl_image_format,
-        count: *mut cl_uint,
+        #[OutArray(room)] out: *mut cl_image_format,
+        #[Out] count: *mut cl_uint,
     ) {
         let context = get(context)?;
         ensure(out.is_null() || room > 0, CL_INVALID_VALUE)?;
         let formats = image::supported_formats(&context, flags, kind)?;
-        put(count, formats.len() as u32);
-        put_all(
-            out.cast(),
-            room as usize,
-            formats.iter().map(|format| [format.channel_order, format.channel_type]),
-        );
+        count.put(formats.len() as u32);
+        out.put(formats.iter().map(|format| cl_image_format {
+            image_channel_order: format.channel_order,
+            image_channel_data_type: format.channel_type,
+        }));
         Ok(())
     }
 
@@ -217,15 +200,15 @@ calls!(
         queue: cl_command_queue,
         from: cl_mem,
         to: cl_mem,
-        from_origin: *const usize,
-        to_origin: *const usize,
-        region: *const usize,
+        #[In(3)] from_origin: *const usize,
+        #[In(3)] to_origin: *const usize,
+        #[In(3)] region: *const usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            image::copy(on, area(from, from_origin, region)?, area(to, to_origin, region)?)
+        enqueue(queue, waits, event, |args| {
+            image::copy(args, area(from, from_origin, region)?, area(to, to_origin, region)?)
         })
     }
 
@@ -233,16 +216,16 @@ calls!(
         queue: cl_command_queue,
         image: cl_mem,
         buffer: cl_mem,
-        origin: *const usize,
-        region: *const usize,
+        #[In(3)] origin: *const usize,
+        #[In(3)] region: *const usize,
         offset: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             image::copy_with_buffer(
-                on,
+                args,
                 CL_COMMAND_COPY_IMAGE_TO_BUFFER,
                 area(image, origin, region)?,
                 get(buffer)?,
@@ -256,15 +239,15 @@ calls!(
         buffer: cl_mem,
         image: cl_mem,
         offset: usize,
-        origin: *const usize,
-        region: *const usize,
+        #[In(3)] origin: *const usize,
+        #[In(3)] region: *const usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             image::copy_with_buffer(
-                on,
+                args,
                 CL_COMMAND_COPY_BUFFER_TO_IMAGE,
                 area(image, origin, region)?,
                 get(buffer)?,
@@ -277,16 +260,18 @@ calls!(
         queue: cl_command_queue,
         image: cl_mem,
         colour: *const c_void,
-        origin: *const usize,
-        region: *const usize,
+        #[In(3)] origin: *const usize,
+        #[In(3)] region: *const usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             let area = area(image, origin, region)?;
-            let colour = bytes(colour, image::colour_size(&area.image)?)?;
-            image::fill(on, area, colour)
+            let size = image::colour_size(&area.image)?;
+            // SAFETY: the program passes a colour of the size that the image's format calls for.
+            let colour = unsafe { InBytes::wrap(&colour, size) }.to_bytes()?;
+            image::fill(args, area, colour)
         })
     }
 );

@@ -1,36 +1,29 @@
 //! Kernels and launches.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::{null, null_mut};
 
 use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
+use super::pointers::*;
 use crate::api::launch::{self, Range};
 use crate::api::{kernel, pointers};
 use crate::objects::Kernel;
 use crate::objects::handle::publish;
 
-unsafe fn range(
-    dimensions: cl_uint,
-    offset: *const usize,
-    global: *const usize,
-    local: *const usize,
-) -> ClResult<Range> {
+fn range(dimensions: cl_uint, offset: In<usize>, global: In<usize>, local: In<usize>) -> ClResult<Range> {
     ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
-    let dimensions = dimensions as usize;
-    // SAFETY: the caller passes the program's arrays, which have one size for each dimension.
-    let [offset, global, local] = [offset, global, local].map(|array| unsafe { sizes(array, dimensions) });
-    Ok(Range { dimensions, offset, global, local })
+    let [offset, global, local] = [offset, global, local].map(In::sizes);
+    Ok(Range { dimensions: dimensions as usize, offset, global, local })
 }
 
 references!(Kernel, clRetainKernel, clReleaseKernel);
 query!(clGetKernelInfo, kernel::info);
 
 creations!(
-    fn clCreateKernel(program: cl_program, name: *const c_char) {
-        kernel::create(get(program)?, text(name)).map(publish)
+    fn clCreateKernel(program: cl_program, #[Text] name: *const c_char) {
+        kernel::create(get(program)?, name.to_bytes().as_deref()).map(publish)
     }
 
     fn clCloneKernel(kernel: cl_kernel) {
@@ -42,20 +35,18 @@ calls!(
     fn clCreateKernelsInProgram(
         program: cl_program,
         room: cl_uint,
-        out: *mut cl_kernel,
-        count: *mut cl_uint,
+        #[OutArray(room)] out: *mut cl_kernel,
+        #[Out] count: *mut cl_uint,
     ) {
         let kernels = kernel::create_all(&get(program)?)?;
         ensure(out.is_null() || room as usize >= kernels.len(), CL_INVALID_VALUE)?;
-        put(count, kernels.len() as u32);
-        put_all(out, room as usize, kernels.into_iter().map(|kernel| publish(kernel) as _));
+        count.put(kernels.len() as u32);
+        out.put(kernels.into_iter().map(|kernel| publish(kernel) as _));
         Ok(())
     }
 
-    fn clSetKernelArg(kernel: cl_kernel, index: cl_uint, size: usize, value: *const c_void) {
-        kernel::set_argument(&*get(kernel)?, index, size, value.is_null(), || {
-            slice(value.cast(), size).unwrap_or_default()
-        })
+    fn clSetKernelArg(kernel: cl_kernel, index: cl_uint, size: usize, #[InBytes(size)] value: *const c_void) {
+        kernel::set_argument(&*get(kernel)?, index, size, value.raw())
     }
 
     fn clSetKernelArgSVMPointer(kernel: cl_kernel, index: cl_uint, pointer: *const c_void) {
@@ -66,8 +57,13 @@ calls!(
         pointers::set_address_argument(&*get(kernel)?, index, address)
     }
 
-    fn clSetKernelExecInfo(kernel: cl_kernel, name: cl_uint, size: usize, value: *const c_void) {
-        pointers::set_exec_info(&*get(kernel)?, name, size, slice(value.cast(), size))
+    fn clSetKernelExecInfo(
+        kernel: cl_kernel,
+        name: cl_uint,
+        size: usize,
+        #[InBytes(size)] value: *const c_void,
+    ) {
+        pointers::set_exec_info(&*get(kernel)?, name, size, value.raw())
     }
 
     fn clGetKernelArgInfo(
@@ -75,10 +71,10 @@ calls!(
         index: cl_uint,
         name: cl_uint,
         size: usize,
-        value: *mut c_void,
-        size_out: *mut usize,
+        #[OutBytes(size)] value: *mut c_void,
+        #[Out] size_out: *mut usize,
     ) {
-        answer(kernel::argument_info(&*get(kernel)?, index, name), size, value, size_out)
+        answer(kernel::argument_info(&*get(kernel)?, index, name), value, size_out)
     }
 
     fn clGetKernelWorkGroupInfo(
@@ -86,10 +82,10 @@ calls!(
         device: cl_device_id,
         name: cl_uint,
         size: usize,
-        value: *mut c_void,
-        size_out: *mut usize,
+        #[OutBytes(size)] value: *mut c_void,
+        #[Out] size_out: *mut usize,
     ) {
-        answer(kernel::work_group_info(&*get(kernel)?, get_optional(device)?, name), size, value, size_out)
+        answer(kernel::work_group_info(&*get(kernel)?, get_optional(device)?, name), value, size_out)
     }
 
     fn clGetKernelSubGroupInfo(
@@ -97,16 +93,15 @@ calls!(
         device: cl_device_id,
         name: cl_uint,
         input_size: usize,
-        input: *const c_void,
+        #[InBytes(input_size.min(64))] input: *const c_void,
         size: usize,
-        value: *mut c_void,
-        size_out: *mut usize,
+        #[OutBytes(size)] value: *mut c_void,
+        #[Out] size_out: *mut usize,
     ) {
-        let input = bytes(input, input_size.min(64)).unwrap_or_default();
+        let input = input.to_bytes().unwrap_or_default();
         let room = if value.is_null() && size == 0 { 3 * size_of::<usize>() } else { size };
         answer(
             kernel::sub_group_info(&*get(kernel)?, get_optional(device)?, name, input, room),
-            size,
             value,
             size_out,
         )
@@ -116,33 +111,33 @@ calls!(
         queue: cl_command_queue,
         kernel: cl_kernel,
         dimensions: cl_uint,
-        offset: *const usize,
-        global: *const usize,
-        out: *mut usize,
+        #[In(dimensions)] offset: *const usize,
+        #[In(dimensions)] global: *const usize,
+        #[OutBytes(dimensions as usize * size_of::<usize>())] out: *mut usize,
     ) {
         let sizes = launch::suggested_local_size(
             &*get(queue)?,
             &*get(kernel)?,
-            range(dimensions, offset, global, null()),
+            range(dimensions, offset, global, In::NULL),
         )?;
         ensure(!out.is_null(), CL_INVALID_VALUE)?;
-        answer(Ok(sizes), dimensions as usize * size_of::<usize>(), out.cast(), null_mut())
+        out.put(&sizes)
     }
 
     fn clEnqueueNDRangeKernel(
         queue: cl_command_queue,
         kernel: cl_kernel,
         dimensions: cl_uint,
-        offset: *const usize,
-        global: *const usize,
-        local: *const usize,
+        #[In(dimensions)] offset: *const usize,
+        #[In(dimensions)] global: *const usize,
+        #[In(dimensions)] local: *const usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
+        enqueue(queue, waits, event, |args| {
             launch::launch(
-                on,
+                args,
                 CL_COMMAND_NDRANGE_KERNEL,
                 get(kernel)?,
                 range(dimensions, offset, global, local),
@@ -154,11 +149,11 @@ calls!(
         queue: cl_command_queue,
         kernel: cl_kernel,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            launch::launch(on, CL_COMMAND_TASK, get(kernel)?, Ok(Range::TASK))
+        enqueue(queue, waits, event, |args| {
+            launch::launch(args, CL_COMMAND_TASK, get(kernel)?, Ok(Range::TASK))
         })
     }
 );

@@ -1,5 +1,5 @@
 //! The C boundary: the exported symbols, the dispatch table, and turning each call's pointers into
-//! checked types. Every function here trusts its pointers as far as the specification lets a driver.
+//! checked types. The entry points trust a program's pointers as far as the specification lets a driver.
 
 #![allow(non_snake_case)]
 
@@ -7,12 +7,14 @@
 mod entry;
 mod args;
 mod buffer;
+mod callbacks;
 mod context;
 mod dispatch;
 mod event;
 mod image;
 mod kernel;
 mod platform;
+mod pointers;
 mod program;
 mod queue;
 mod svm;
@@ -24,11 +26,11 @@ use std::ffi::{c_char, c_void};
 use opencl_sys::*;
 
 // No slot of the dispatch table refers to an exported function: the loader's own symbol of that name
-// could take its place, and call itself for ever.
+// could take its place, and would then call itself for ever.
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *mut c_void {
-    // SAFETY: the caller's promise is passed on.
+    // SAFETY: the inner function requires of its arguments what this one does.
     unsafe { dispatch::clGetExtensionFunctionAddress(name) }
 }
 
@@ -38,6 +40,6 @@ unsafe extern "C" fn clIcdGetPlatformIDsKHR(
     platforms: *mut cl_platform_id,
     count: *mut cl_uint,
 ) -> cl_int {
-    // SAFETY: the caller's promise is passed on.
-    unsafe { platform::clGetPlatformIDs(room, platforms, count) }
+    // SAFETY: the inner function requires of its arguments what this one does.
+    unsafe { dispatch::clGetPlatformIDs(room, platforms, count) }
 }

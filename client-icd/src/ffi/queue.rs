@@ -1,11 +1,10 @@
 //! Command queues, markers and barriers.
 
-use std::ptr::{null, null_mut};
-
 use opencl_sys::*;
 use telecl_proto::ensure;
 
 use super::args::*;
+use super::pointers::*;
 use crate::api::{EnqueueArgs, queue};
 use crate::objects::Queue;
 use crate::objects::handle::publish;
@@ -21,9 +20,9 @@ creations!(
     fn clCreateCommandQueueWithProperties(
         context: cl_context,
         device: cl_device_id,
-        given: *const cl_queue_properties,
+        #[Properties] given: *const cl_queue_properties,
     ) {
-        queue::create_with_properties(get(context)?, get(device)?, properties(given)).map(publish)
+        queue::create_with_properties(get(context)?, get(device)?, given.to_vec()).map(publish)
     }
 );
 
@@ -32,10 +31,10 @@ calls!(
         queue: cl_command_queue,
         flags: cl_command_queue_properties,
         enable: cl_bool,
-        before: *mut cl_command_queue_properties,
+        #[Out] before: *mut cl_command_queue_properties,
     ) {
         let queue = get::<Queue>(queue)?;
-        put(before, queue.flags());
+        before.put(queue.flags());
         queue::set_property(&queue, flags, enable != 0)
     }
 
@@ -54,32 +53,32 @@ calls!(
     fn clEnqueueMarkerWithWaitList(
         queue: cl_command_queue,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |args| queue::marker(args, false))
+        enqueue(queue, waits, event, |args| queue::marker(args, false))
     }
 
     fn clEnqueueBarrierWithWaitList(
         queue: cl_command_queue,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |args| queue::marker(args, true))
+        enqueue(queue, waits, event, |args| queue::marker(args, true))
     }
 
-    fn clEnqueueMarker(queue: cl_command_queue, event: *mut cl_event) {
-        enqueue(queue, (0, null(), event), |args| {
+    fn clEnqueueMarker(queue: cl_command_queue, #[Out] event: *mut cl_event) {
+        enqueue(queue, In::NULL, event, |args| {
             ensure(args.wants_event, CL_INVALID_VALUE).and_then(|()| queue::marker(args, false))
         })
     }
 
     fn clEnqueueBarrier(queue: cl_command_queue) {
-        enqueue(queue, (0, null(), null_mut()), |args| queue::marker(args, true))
+        enqueue(queue, In::NULL, Out::NULL, |args| queue::marker(args, true))
     }
 
-    fn clEnqueueWaitForEvents(queue: cl_command_queue, n: cl_uint, waits: *const cl_event) {
-        queue::marker(EnqueueArgs::new(get(queue)?, some_objects(n, waits), false)?, true).map(drop)
+    fn clEnqueueWaitForEvents(queue: cl_command_queue, n: cl_uint, #[In(n)] waits: *const cl_event) {
+        queue::marker(EnqueueArgs::new(get(queue)?, some_objects(waits), false)?, true).map(drop)
     }
 );

@@ -6,13 +6,11 @@ use opencl_sys::*;
 use telecl_proto::ensure;
 
 use super::args::*;
+use super::callbacks::{FreeFn, Notify};
 use super::entry::guard;
+use super::pointers::*;
 use crate::api::svm;
-use crate::host::HostPtr;
 use crate::objects::Context;
-use crate::session::callbacks::Callback;
-
-type Free = Option<unsafe extern "C" fn(cl_command_queue, cl_uint, *mut *mut c_void, *mut c_void)>;
 
 pub unsafe extern "C" fn clSVMAlloc(
     context: cl_context,
@@ -38,95 +36,83 @@ calls!(
         pointer: *mut c_void,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| svm::map(on, blocking != 0, flags, pointer as usize, size))
+        enqueue(queue, waits, event, |args| svm::map(args, blocking != 0, flags, pointer as usize, size))
     }
 
     fn clEnqueueSVMUnmap(
         queue: cl_command_queue,
         pointer: *mut c_void,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| svm::unmap(on, pointer as usize))
+        enqueue(queue, waits, event, |args| svm::unmap(args, pointer as usize))
     }
 
     fn clEnqueueSVMMemcpy(
         queue: cl_command_queue,
         blocking: cl_bool,
-        to: *mut c_void,
-        from: *const c_void,
+        #[Host] to: *mut c_void,
+        #[Host] from: *const c_void,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            svm::check_support(&on)?;
-            svm::copy(
-                on,
-                CL_COMMAND_SVM_MEMCPY,
-                blocking != 0,
-                HostPtr::of_program(to),
-                HostPtr::of_program(from),
-                size,
-            )
+        enqueue(queue, waits, event, |args| {
+            svm::check_support(&args)?;
+            svm::copy(args, CL_COMMAND_SVM_MEMCPY, blocking != 0, to, from, size)
         })
     }
 
     fn clEnqueueSVMMemFill(
         queue: cl_command_queue,
         pointer: *mut c_void,
-        value: *const c_void,
+        #[InBytes(value_size)] value: *const c_void,
         value_size: usize,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            svm::check_support(&on)?;
-            svm::fill(on, CL_COMMAND_SVM_MEMFILL, pointer as usize, pattern(value, value_size), size)
+        enqueue(queue, waits, event, |args| {
+            svm::check_support(&args)?;
+            svm::fill(args, CL_COMMAND_SVM_MEMFILL, pointer as usize, pattern(value), size)
         })
     }
 
     fn clEnqueueSVMMigrateMem(
         queue: cl_command_queue,
         count: cl_uint,
-        pointers: *mut *const c_void,
-        sizes: *const usize,
+        #[In(count)] pointers: *mut *const c_void,
+        #[In(count)] sizes: *const usize,
         flags: cl_mem_migration_flags,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        let size = |index| slice(sizes, count as usize).map_or(0, |sizes: &[usize]| sizes[index]);
-        let pointers = ensure(count > 0, CL_INVALID_VALUE).and_then(|()| list(count, pointers));
-        let ranges = pointers.map(|all| {
-            all.iter().enumerate().map(|(index, &pointer)| (pointer as usize, size(index))).collect()
-        });
-        enqueue(queue, (n, waits, event), |on| svm::migrate(on, ranges, flags))
+        let range = |(index, pointer)| (pointer as usize, sizes.get(index).unwrap_or(0));
+        let pointers = ensure(count > 0, CL_INVALID_VALUE).and_then(|()| pointers.list());
+        let ranges = pointers.map(|all| all.enumerate().map(range).collect());
+        enqueue(queue, waits, event, |args| svm::migrate(args, ranges, flags))
     }
 
     fn clEnqueueSVMFree(
         queue: cl_command_queue,
         count: cl_uint,
-        pointers: *mut *mut c_void,
-        free: Free,
+        #[In(count)] pointers: *mut *mut c_void,
+        #[Notify(data)] free: Option<FreeFn>,
         data: *mut c_void,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        let addresses = list(count, pointers.cast::<usize>()).map(<[usize]>::to_vec);
-        let (owner, data, mut copy) =
-            (UserData::new(queue), UserData::new(data), addresses.clone().unwrap_or_default());
-        let callback = free.map(|free| -> Callback {
-            Box::new(move || free(owner.get(), count, copy.as_mut_ptr().cast(), data.get()))
-        });
-        enqueue(queue, (n, waits, event), |on| svm::free_later(on, addresses, callback))
+        let addresses = pointers.list().map(|all| all.map(|pointer| pointer as usize).collect::<Vec<_>>());
+        let callback = free.for_pointers(queue as usize, addresses.clone().unwrap_or_default());
+        let callback = callback.map(|callback| Box::new(callback) as _);
+        enqueue(queue, waits, event, |args| svm::free_later(args, addresses, callback))
     }
 );

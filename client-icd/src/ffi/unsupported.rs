@@ -1,16 +1,18 @@
-//! Slots for what cannot cross a network: native kernels, and sharing with graphics APIs. Nothing
+//! Entry points for what cannot cross a network: native kernels, and sharing with graphics APIs. Nothing
 //! here is advertised, and each gives the error that a driver without the feature would.
 
 use std::ffi::c_void;
 
 use opencl_sys::*;
 
-/// For any slot that returns an error code. It reads no argument, so it suits every signature.
+use super::pointers::Out;
+
+/// Fills any slot whose function returns an error code. It reads no argument, so it suits every signature.
 pub extern "C" fn refuse() -> cl_int {
     CL_INVALID_OPERATION
 }
 
-// The others must find their place for the error code.
+// These return a handle, so each needs its true signature to find the place for the error code.
 creations!(
     fn clCreateFromGLBuffer(_context: cl_context, _flags: cl_mem_flags, _buffer: cl_uint) {
         Err(CL_INVALID_CONTEXT)

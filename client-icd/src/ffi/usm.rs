@@ -6,35 +6,33 @@ use opencl_sys::*;
 use telecl_proto::v1::SlabKind;
 
 use super::args::*;
+use super::pointers::*;
 use crate::api::{pointers, svm, usm};
-use crate::host::HostPtr;
 
 creations!(
-    fn clHostMemAllocINTEL(context: cl_context, given: *const u64, size: usize, alignment: cl_uint) {
-        usm::allocate(&*get(context)?, SlabKind::Host, None, &properties(given), size, alignment)
+    fn clHostMemAllocINTEL(
+        context: cl_context,
+        #[Properties] given: *const u64,
+        size: usize,
+        alignment: cl_uint,
+    ) {
+        usm::allocate(&*get(context)?, SlabKind::Host, None, &given.to_vec(), size, alignment)
     }
 
     fn clDeviceMemAllocINTEL(
         context: cl_context,
         device: cl_device_id,
-        given: *const u64,
+        #[Properties] given: *const u64,
         size: usize,
         alignment: cl_uint,
     ) {
-        usm::allocate(
-            &*get(context)?,
-            SlabKind::Device,
-            Some(get(device)?),
-            &properties(given),
-            size,
-            alignment,
-        )
+        usm::allocate(&*get(context)?, SlabKind::Device, Some(get(device)?), &given.to_vec(), size, alignment)
     }
 
     fn clSharedMemAllocINTEL(
         context: cl_context,
         device: cl_device_id,
-        given: *const u64,
+        #[Properties] given: *const u64,
         size: usize,
         alignment: cl_uint,
     ) {
@@ -42,7 +40,7 @@ creations!(
             &*get(context)?,
             SlabKind::Shared,
             get_optional(device)?,
-            &properties(given),
+            &given.to_vec(),
             size,
             alignment,
         )
@@ -63,10 +61,10 @@ calls!(
         pointer: *const c_void,
         name: cl_uint,
         size: usize,
-        value: *mut c_void,
-        size_out: *mut usize,
+        #[OutBytes(size)] value: *mut c_void,
+        #[Out] size_out: *mut usize,
     ) {
-        answer(usm::info(&*get(context)?, pointer as usize, name), size, value, size_out)
+        answer(usm::info(&*get(context)?, pointer as usize, name), value, size_out)
     }
 
     fn clSetKernelArgMemPointerINTEL(kernel: cl_kernel, index: cl_uint, pointer: *const c_void) {
@@ -76,55 +74,48 @@ calls!(
     fn clEnqueueMemFillINTEL(
         queue: cl_command_queue,
         pointer: *mut c_void,
-        value: *const c_void,
+        #[InBytes(value_size)] value: *const c_void,
         value_size: usize,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            usm::check_support(&on)?;
-            svm::fill(on, CL_COMMAND_MEMFILL_INTEL, pointer as usize, pattern(value, value_size), size)
+        enqueue(queue, waits, event, |args| {
+            usm::check_support(&args)?;
+            svm::fill(args, CL_COMMAND_MEMFILL_INTEL, pointer as usize, pattern(value), size)
         })
     }
 
-    // The extension's earlier name for a fill of bytes, which drivers still have.
+    // An earlier version of the extension had this call for a fill with one byte, and drivers still offer it.
     fn clEnqueueMemsetINTEL(
         queue: cl_command_queue,
         pointer: *mut c_void,
         value: cl_int,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            usm::check_support(&on)?;
-            svm::fill(on, CL_COMMAND_MEMFILL_INTEL, pointer as usize, Ok(vec![value as u8].into()), size)
+        enqueue(queue, waits, event, |args| {
+            usm::check_support(&args)?;
+            svm::fill(args, CL_COMMAND_MEMFILL_INTEL, pointer as usize, Ok(vec![value as u8].into()), size)
         })
     }
 
     fn clEnqueueMemcpyINTEL(
         queue: cl_command_queue,
         blocking: cl_bool,
-        to: *mut c_void,
-        from: *const c_void,
+        #[Host] to: *mut c_void,
+        #[Host] from: *const c_void,
         size: usize,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| {
-            usm::check_support(&on)?;
-            svm::copy(
-                on,
-                CL_COMMAND_MEMCPY_INTEL,
-                blocking != 0,
-                HostPtr::of_program(to),
-                HostPtr::of_program(from),
-                size,
-            )
+        enqueue(queue, waits, event, |args| {
+            usm::check_support(&args)?;
+            svm::copy(args, CL_COMMAND_MEMCPY_INTEL, blocking != 0, to, from, size)
         })
     }
 
@@ -134,10 +125,10 @@ calls!(
         _size: usize,
         flags: cl_mem_migration_flags,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| usm::migrate(on, flags))
+        enqueue(queue, waits, event, |args| usm::migrate(args, flags))
     }
 
     fn clEnqueueMemAdviseINTEL(
@@ -146,9 +137,9 @@ calls!(
         _size: usize,
         advice: cl_uint,
         n: cl_uint,
-        waits: *const cl_event,
-        event: *mut cl_event,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, (n, waits, event), |on| usm::advise(on, advice))
+        enqueue(queue, waits, event, |args| usm::advise(args, advice))
     }
 );
