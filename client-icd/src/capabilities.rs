@@ -12,7 +12,7 @@ const NUMERIC_VERSION: u64 = 3 << 22;
 /// Version 2 of `cl_khr_icd` is another way for a loader to find functions, which the library does not have.
 const ICD_VERSION: u32 = 1 << 22;
 
-/// Programs such as Skia read these strings into arrays of fixed sizes, which count the NUL.
+/// Programs such as Skia read these strings into arrays of fixed sizes, which include the closing NUL.
 const NAME_BYTES: usize = 64;
 const DEVICE_VERSION_BYTES: usize = 43;
 
@@ -51,7 +51,7 @@ pub fn device(mut info: Answers) -> Answers {
     edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| {
         kinds & (CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER)
     });
-    // Memory is consistent only at synchronisation points, and only where it has a shadow.
+    // TeleCL makes memory consistent only at synchronisation points, and only memory that it has allocated.
     for name in UNIFIED_MEMORY_CAPABILITIES {
         let kept = if name == CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL { 0 } else { UNIFIED_ACCESS };
         edit_number(&mut info, name, |access| access & kept);
@@ -72,7 +72,7 @@ fn limit_free_memory(info: &mut Answers) {
     }
 }
 
-/// As much of `text` as fits `bytes` with its NUL.
+/// Returns as much of `text` as fits in `bytes`, with room for a closing NUL.
 fn fit(text: &str, bytes: usize) -> &str {
     let end = (0..bytes.min(text.len() + 1)).rev().find(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]
@@ -82,7 +82,7 @@ fn set_text(info: &mut Answers, name: u32, text: &str) {
     info.set(name, [text.as_bytes(), &[0]].concat());
 }
 
-/// Leaves the driver's error, or the width of its number, as it is.
+/// Changes a numeric answer and keeps its width. If the driver gave an error, that stays.
 fn edit_number(info: &mut Answers, name: u32, edit: impl FnOnce(u64) -> u64) {
     if let Ok(value) = info.get(name) {
         info.set(name, edit(number(&value)).to_le_bytes()[..value.len().min(8)].to_vec());
@@ -99,7 +99,7 @@ fn limit_version(info: &mut Answers, name: u32, bytes: usize) {
         text = text.replacen(&format!("{major}.{minor}"), &format!("{}.{}", VERSION.0, VERSION.1), 1);
     }
     // Programs look for the versions of components, as hashcat does for PoCL's LLVM, so the fields
-    // without a number go first.
+    // without a number are dropped first.
     if text.len() >= bytes {
         text = text
             .split(',')
@@ -123,7 +123,7 @@ fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32) {
     });
 }
 
-/// For a list of `cl_name_version`. `edit` gives an entry's new version, or `None` to leave it out.
+/// Changes a list of `cl_name_version`. `edit` gives an entry's new version, or `None` to leave it out.
 fn edit_entries(info: &mut Answers, name: u32, edit: impl Fn(u32, &[u8]) -> Option<u32>) {
     if let Ok(entries) = info.get(name) {
         let kept = entries.chunks_exact(NAME_VERSION_BYTES).filter_map(|entry| {

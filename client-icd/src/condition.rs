@@ -1,4 +1,4 @@
-//! `TELECL_MATCH`: what a device must be.
+//! `TELECL_MATCH`: the conditions that a device must meet.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -30,7 +30,7 @@ pub struct Condition {
 #[derive(Clone)]
 enum Test {
     FreeMemory(u64),
-    /// Whether the property is one of these, or with `false` none of them.
+    /// The property must be one of these choices or, if the flag is `false`, none of them.
     AnyOf(Property, Vec<String>, bool),
 }
 
@@ -91,7 +91,7 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    /// Whether it would hold if the device were idle.
+    /// Whether the condition would hold if the device were idle.
     fn can_hold(&self, info: &Answers, labels: &BTreeMap<String, String>) -> bool {
         let (property, choices, wanted) = match &self.test {
             Test::FreeMemory(bytes) => return info.number(CL_DEVICE_GLOBAL_MEM_SIZE) >= *bytes,
@@ -132,7 +132,7 @@ pub fn has_memory(conditions: &[Condition], load: &DeviceLoad) -> bool {
         .all(|condition| !matches!(condition.test, Test::FreeMemory(bytes) if load.memory_free < bytes))
 }
 
-/// Names what no device is, and shows what there is.
+/// Writes the message for when no device fits. It names the condition that none meets, and lists the devices.
 pub fn mismatch(conditions: &[Condition], inventories: &[&Inventory]) -> String {
     let is_unmet = |condition: &&Condition| {
         inventories

@@ -12,7 +12,7 @@ use crate::objects::Platform;
 use crate::settings::Settings;
 use crate::{guest, host, session, stats, sys, trace};
 
-/// The platforms of all servers that answered when a program first asked.
+/// Returns the platforms of all servers that answered when the program first asked.
 pub fn platforms() -> &'static [Arc<Platform>] {
     static PLATFORMS: OnceLock<Vec<Arc<Platform>>> = OnceLock::new();
     PLATFORMS.get_or_init(|| match std::env::var_os(INSIDE_SERVER).is_none().then(|| Settings::load(None)) {
@@ -39,6 +39,7 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     farm::choose(settings).into_iter().flat_map(offered).collect()
 }
 
+/// Starts the log, the statistics and the trace that the settings ask for, and registers the work for the exit.
 fn start_reports(settings: &Settings) {
     match settings.log.as_deref().filter(|filter| !filter.is_empty()).map(str::parse::<Targets>) {
         Some(Ok(filter)) => {

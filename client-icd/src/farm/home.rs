@@ -1,5 +1,5 @@
-//! The server on which a program's next session starts. It is the one that was listed for as long as that takes
-//! sessions, and then any other of the program's servers whose devices are alike.
+//! The server on which a program's next session starts. It is the server whose devices the program was shown, for as
+//! long as that accepts sessions. After that, it is any other of the program's servers that has equivalent devices.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,9 @@ use opencl_sys::*;
 use telecl_proto::placement::SAMPLE;
 use telecl_proto::v1::{Answers, DeviceLoad, Id, Inventory};
 
-use super::{Listed, is_capped, leases, list};
+use super::choice::list;
+use super::entry::{Listed, is_capped};
+use super::lease_renewal;
 use crate::settings::Settings;
 use crate::transport::{Error, Fault, Front, Worker};
 use crate::{condition, guest};
@@ -16,7 +18,7 @@ use crate::{condition, guest};
 /// How often a program that is waiting for its devices asks again.
 const POLL: Duration = Duration::from_millis(700);
 
-/// What a program has been told of a device, and may rely on.
+/// A program may rely on what it has been told of a device, so a replacement must give the same answers to these.
 const EQUAL: [u32; 7] = [
     CL_DEVICE_NAME,
     CL_DEVICE_VENDOR,
@@ -26,15 +28,17 @@ const EQUAL: [u32; 7] = [
     CL_DEVICE_IMAGE_SUPPORT,
     CL_DEVICE_SVM_CAPABILITIES,
 ];
+
+/// A replacement's answers to these must be at least as large.
 const LIMITS: [u32; 3] =
     [CL_DEVICE_MAX_WORK_GROUP_SIZE, CL_DEVICE_LOCAL_MEM_SIZE, CL_DEVICE_MAX_CONSTANT_ARGS];
 
-/// These may be a hundredth smaller, since like machines report slightly different amounts.
+/// These may be a hundredth smaller, since identical machines report slightly different amounts.
 const MEMORY_SIZES: [u32; 2] = [CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
 
 pub struct Home {
     pub front: Front,
-    /// With only the devices that the program sees.
+    /// The server's inventory, cut down to the devices that the program sees.
     inventory: Inventory,
     settings: Settings,
 }
@@ -49,7 +53,7 @@ impl Home {
         is_capped(&self.inventory)
     }
 
-    /// Starts a session. A program that was placed waits for room, as it did at its start.
+    /// Starts a session. A program that holds a lease waits for room, as it did when it started.
     pub fn open(&mut self) -> Result<Worker, Error> {
         let (started, mut has_told) = (Instant::now(), false);
         loop {
@@ -59,11 +63,11 @@ impl Home {
             };
             self.front.lease.iter().for_each(|lease| lease.stop_renewing());
             let mut is_full = false;
-            for other in self.like_servers() {
+            for other in self.replacements() {
                 match other.open() {
                     Ok(worker) => {
                         tracing::info!("{failure}; going on with {other}");
-                        leases::follow(&other);
+                        lease_renewal::follow(&other);
                         self.front = other;
                         return Ok(worker);
                     }
@@ -84,14 +88,14 @@ impl Home {
         }
     }
 
-    /// The least loaded of the other servers that could take this one's place.
-    fn like_servers(&self) -> Vec<Front> {
+    /// Returns the least loaded of the other servers that could replace this one.
+    fn replacements(&self) -> Vec<Front> {
         let listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
         let others =
             listed.filter(|other| other.front.target != self.front.target && !other.inventory.is_draining);
         let mut rated: Vec<_> =
             others.filter_map(|other| Some((self.load_of(&other.inventory)?, other.front))).collect();
-        // The programs of a server that has gone all look at once.
+        // All programs of a server that has gone look for another at once, so ties are broken at random.
         fastrand::Rng::with_seed(Id::random().low).shuffle(&mut rated);
         rated.sort_by_key(|(load, _)| *load);
         rated
@@ -101,7 +105,8 @@ impl Home {
             .collect()
     }
 
-    /// Whether the program's devices are full on another server, and how busy they are. `None` if it lacks any.
+    /// Says whether the equivalents of the program's devices on another server are full, and how busy they are.
+    /// Returns `None` if that server lacks any of them.
     fn load_of(&self, other: &Inventory) -> Option<(bool, u64)> {
         let fitting: Vec<_> = condition::matching(&self.settings.conditions, other).collect();
         let like = |(_, own, wanted): (_, &Answers, &DeviceLoad)| {

@@ -10,15 +10,16 @@ use telecl_proto::v1::{Id, Take};
 use tokio::task::JoinSet;
 
 use crate::lock::Mutex;
-use crate::transport::{Front, Lease, Line, background};
+use crate::transport::{Front, FrontConnection, Lease, background};
 
-/// How long an exit waits for leases to be given up. They would soon lapse anyway.
-const FAREWELL: Duration = Duration::from_millis(250);
+/// How long an exiting program waits for its leases to be given up. They would soon expire anyway.
+const RELEASE_TIME: Duration = Duration::from_millis(250);
 
-/// Each with the process that has it, since a forked child must leave its parent's alone.
+/// The servers at which leases are held, each with the id of the process that holds the lease. A forked child must
+/// not give up its parent's.
 static HELD: Mutex<Vec<(u32, Front)>> = Mutex::new(Vec::new());
 
-/// Looks after a lease that `server` has granted, and returns the server with it.
+/// Starts renewing a lease that `server` has granted, and returns the server with the lease attached.
 pub fn hold(server: Front, id: Id, devices: Vec<Id>, is_capped: bool) -> Front {
     let (renewal, is_over) = mpsc::channel();
     let wish = Wish::Take(Take { devices: devices.clone(), ceiling: None });
@@ -29,19 +30,19 @@ pub fn hold(server: Front, id: Id, devices: Vec<Id>, is_capped: bool) -> Front {
     let _ = background::spawn(false, move || {
         while is_over.recv_timeout(LEASE_TIME / 5) == Err(RecvTimeoutError::Timeout) {
             // Each renewal connects anew, so that no descriptor is open in between.
-            let _ = background::block_on(Line::new(server.clone()).lease(id, Some(wish.clone())));
+            let _ = background::block_on(FrontConnection::new(server.clone()).lease(id, Some(wish.clone())));
         }
     });
     front
 }
 
-/// Notes that a lease has gone with its program to another server.
+/// Notes that the program has moved to another server, so that its lease is given up there at exit.
 pub fn follow(moved: &Front) {
     let is_same = |front: &Front| front.lease.iter().zip(&moved.lease).any(|(a, b)| Arc::ptr_eq(a, b));
     HELD.lock().iter_mut().filter(|(_, front)| is_same(front)).for_each(|(_, front)| *front = moved.clone());
 }
 
-/// For a program that is exiting.
+/// Gives up the leases of a program that is exiting.
 pub fn release_leases() {
     let held = HELD.try_lock().map(|mut held| std::mem::take(&mut *held)).unwrap_or_default();
     let unused = |(pid, front): (u32, Front)| {
@@ -55,8 +56,8 @@ pub fn release_leases() {
     let _ = background::run(async move || {
         let mut calls = JoinSet::new();
         for (front, id) in leases {
-            calls.spawn_local(async move { Line::new(front).lease(id, None).await });
+            calls.spawn_local(async move { FrontConnection::new(front).lease(id, None).await });
         }
-        tokio::time::timeout(FAREWELL, calls.join_all()).await
+        tokio::time::timeout(RELEASE_TIME, calls.join_all()).await
     });
 }

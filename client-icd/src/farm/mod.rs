@@ -1,125 +1,15 @@
 //! From the URLs in the settings to the devices that a program is to see.
 
+mod choice;
+mod entry;
 mod home;
-mod leases;
+mod lease_renewal;
 mod names;
 mod place;
 mod survey;
 
-use std::collections::HashSet;
-
-use telecl_proto::placement::narrow;
-use telecl_proto::v1::Inventory;
-
-use crate::condition::{self, Condition};
-use crate::guest;
-use crate::settings::{Count, Settings};
-use crate::transport::{Error, Fault, Front, Url, background};
+pub(crate) use choice::choose;
+pub use choice::{keep_matching, list};
+pub use entry::{Entry, Listed};
 pub(crate) use home::Home;
-pub use leases::release_leases;
-use survey::Survey;
-
-/// A server that has answered.
-pub struct Listed {
-    pub front: Front,
-    pub inventory: Inventory,
-}
-
-/// What came of one URL.
-pub struct Entry {
-    /// In an order that does not change from one run to the next.
-    pub listed: Vec<Listed>,
-    /// Each names its server.
-    pub failures: Vec<Error>,
-}
-
-impl Entry {
-    /// Its failures, in one line.
-    pub fn complaint(&self) -> Option<String> {
-        match &self.failures[..] {
-            [] => None,
-            [only] => Some(only.to_string()),
-            [first, others @ ..] => {
-                Some(format!("{first} (and {} more of that name's addresses failed)", others.len()))
-            }
-        }
-    }
-}
-
-/// Whether a server limits the sessions on a device.
-fn is_capped(inventory: &Inventory) -> bool {
-    inventory.loads.iter().any(|load| load.max_sessions.is_some())
-}
-
-/// Asks every server of every URL, side by side under one deadline.
-pub fn list(settings: &Settings) -> Result<Vec<Entry>, Error> {
-    let urls = urls(settings);
-    background::run(async move || Survey::of(&urls).await.complete().await)
-}
-
-/// Keeps the devices that meet all conditions now. Fails if there were some, and none does. A device that several
-/// URLs lead to is kept under the first.
-pub fn keep_matching(listed: &mut Vec<Listed>, conditions: &[Condition]) -> Result<(), String> {
-    let meeting = |one: &Listed| {
-        condition::matching(conditions, &one.inventory)
-            .filter(|load| condition::has_memory(conditions, load))
-            .filter_map(|load| load.device)
-            .collect::<Vec<_>>()
-    };
-    let kept: Vec<_> = listed.iter().map(meeting).collect();
-    if !conditions.is_empty() && !listed.is_empty() && kept.iter().all(Vec::is_empty) {
-        return Err(condition::mismatch(
-            conditions,
-            &listed.iter().map(|one| &one.inventory).collect::<Vec<_>>(),
-        ));
-    }
-    let mut seen = HashSet::new();
-    for (Listed { inventory, .. }, kept) in listed.iter_mut().zip(kept) {
-        let instance = inventory.instance;
-        let mut is_new = |device| instance.is_none_or(|server| seen.insert((server, device)));
-        narrow(&mut inventory.platforms, |device| kept.contains(&device) && is_new(device));
-    }
-    listed.retain(|one| !one.inventory.platforms.is_empty());
-    Ok(())
-}
-
-/// The devices for this program. What is wrong goes to stderr.
-pub(crate) fn choose(settings: &Settings) -> Vec<Listed> {
-    let chosen = match settings.devices {
-        _ if settings.servers.is_empty() => Ok(Vec::new()),
-        Count::All => {
-            list(settings).map_err(|error| error.to_string()).and_then(|entries| usable(entries, settings))
-        }
-        Count::Best(count) => place::place(urls(settings), count, settings.clone()),
-    };
-    chosen.unwrap_or_else(|problem| {
-        guest::warn(problem);
-        Vec::new()
-    })
-}
-
-fn usable(entries: Vec<Entry>, settings: &Settings) -> Result<Vec<Listed>, String> {
-    let mut listed = Vec::new();
-    for mut entry in entries {
-        let draining = entry.listed.extract_if(.., |one| one.inventory.is_draining).map(|one| {
-            Fault::Room
-                .because("the server is draining, and takes no new sessions: try another, or later")
-                .of(one.front)
-        });
-        entry.failures.extend(draining);
-        entry.complaint().inspect(|complaint| guest::warn(complaint));
-        listed.extend(entry.listed);
-    }
-    keep_matching(&mut listed, &settings.conditions).map(|()| listed)
-}
-
-fn urls(settings: &Settings) -> Vec<Result<Url, Error>> {
-    let parse = |(number, url): (usize, &String)| {
-        // The URL may hold a secret, so it is named by its place.
-        Url::parse(url, &settings.credentials())
-            .map_err(|error| error.of(format_args!("entry {number} of TELECL_SERVERS")))
-    };
-    let urls: Vec<_> = (1..).zip(&settings.servers).map(parse).collect();
-    names::prepare(&urls);
-    urls
-}
+pub use lease_renewal::release_leases;

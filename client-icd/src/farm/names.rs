@@ -1,4 +1,4 @@
-//! The servers behind a URL's name.
+//! Finding the servers behind a URL's name in DNS.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::time::Duration;
@@ -10,10 +10,10 @@ use tokio::time::timeout;
 use crate::guest;
 use crate::transport::{Address, Error, Fault, Target, Url, background};
 
-/// This leaves the servers time to answer within the two seconds.
+/// How long a look-up may take. It leaves the servers some of `LISTING_TIME` to answer in.
 const LOOKUP_TIME: Duration = Duration::from_millis(1300);
 
-/// Sorted, since DNS servers rotate their answers.
+/// Returns the servers in sorted order, since DNS servers rotate their answers.
 pub async fn resolve(url: &Url) -> Result<Vec<Target>, Error> {
     let name = match url.place() {
         Ok(name) => name,
@@ -50,7 +50,7 @@ pub fn prepare(urls: &[Result<Url, Error>]) {
     }
 }
 
-/// Through the C library, so that /etc/hosts and the like count.
+/// Looks up a host's addresses through the C library, so that /etc/hosts and the like are honoured.
 async fn hosts(name: &str) -> Result<Vec<Target>, String> {
     // RFC 6761 reserves this name, and a bare root file system has no /etc/hosts.
     let mut addresses = match name.strip_prefix("localhost:").and_then(|port| port.parse().ok()) {
@@ -69,7 +69,7 @@ async fn services(name: &str) -> Result<Vec<Target>, String> {
         Err(error) if !error.is_no_records_found() => return Err(error.to_string()),
         records => records.into_iter().flat_map(|records| records.into_iter()),
     };
-    // The root as a target says that there is no such service.
+    // A record whose target is the DNS root says that there is no such service.
     let offered = records.filter(|record| !record.target().is_root());
     let mut found: Vec<_> = offered
         .map(|record| (record.priority(), record.target().to_lowercase().to_ascii(), record.port()))

@@ -1,4 +1,4 @@
-//! `TELECL_DEVICES=N`: carries out the chooser's steps over the network, and waits its turn on a full farm.
+//! `TELECL_DEVICES=N`: carries out the chooser's steps over the network, and queues if the farm is full.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,14 +9,15 @@ use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
 use tokio::task::JoinSet;
 
+use super::entry::{Listed, is_capped};
+use super::lease_renewal;
 use super::survey::Survey;
-use super::{Listed, is_capped, leases};
 use crate::settings::Settings;
 use crate::transport::{Error, Fault, Target, Url, background};
 use crate::{condition, guest};
 
-/// How often a client that is waiting asks again, give or take a half. It asks less often far down a long
-/// queue, but often enough to keep its place.
+/// How often a client that is waiting asks again, give or take a half. Far down a long queue it asks
+/// less often, but often enough to keep its place.
 const POLL: Duration = Duration::from_millis(300);
 const POLL_PER_PLACE: Duration = Duration::from_millis(25);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
@@ -41,21 +42,23 @@ pub fn place(
         let (mut round, outcome) = placer.run(&urls).await;
         let mut granted = Vec::new();
         for (server, devices) in round.chooser.taken() {
-            if let Some((line, mut inventory)) = round.survey.answers.remove(server) {
+            if let Some((connection, mut inventory)) = round.survey.answers.remove(server) {
                 narrow(&mut inventory.platforms, |device| devices.contains(&device));
-                granted.push((line.front, devices.clone(), inventory));
+                granted.push((connection.front, devices.clone(), inventory));
             }
         }
         let mut leaving = JoinSet::new();
-        for (mut line, _) in round.queued.iter().filter_map(|server| round.survey.answers.remove(server)) {
-            leaving.spawn_local(async move { line.lease(lease, None).await });
+        for (mut connection, _) in
+            round.queued.iter().filter_map(|server| round.survey.answers.remove(server))
+        {
+            leaving.spawn_local(async move { connection.lease(lease, None).await });
         }
         leaving.join_all().await;
         outcome.map(|()| (lease, granted))
     });
     let (lease, granted) = placed.map_err(|error| error.to_string())??;
     let hold = |(front, devices, inventory)| Listed {
-        front: leases::hold(front, lease, devices, is_capped(&inventory)),
+        front: lease_renewal::hold(front, lease, devices, is_capped(&inventory)),
         inventory,
     };
     Ok(granted.into_iter().map(hold).collect())
@@ -66,18 +69,18 @@ struct Placer {
     wanted: usize,
     lease: Id,
     random: Rng,
-    /// When it began to wait, since the Unix epoch.
+    /// When the program began to wait, in milliseconds since the Unix epoch.
     since_millis: Option<u64>,
-    /// The servers at which it waits, each with the place of its URL.
+    /// The servers in whose queues the program waits, each with the index of its URL.
     queues: Vec<(usize, Target)>,
 }
 
-/// One look at the farm. Each has the names resolved anew, since servers come and go.
+/// One attempt to place the program. Each round resolves the names again, since servers come and go.
 struct Round {
     survey: Survey,
     chooser: Chooser,
     queued: Vec<usize>,
-    /// Its best place in any of their queues.
+    /// The fewest programs that are ahead of this one in any server's queue.
     ahead: Option<u32>,
 }
 
@@ -125,7 +128,7 @@ impl Placer {
         }
     }
 
-    /// While it waits, it asks the servers that have it in their queues, and a few others.
+    /// Starts a round. A program that is waiting asks the servers in whose queues it is, and a few others.
     fn begin(&mut self, survey: Survey) -> Round {
         let (count, seed) = (survey.servers.len(), self.random.u64(..));
         let find = |(entry, target): &(usize, Target)| {
@@ -154,7 +157,7 @@ impl Placer {
         self.queues.truncate(SAMPLE.max(self.wanted));
     }
 
-    /// Returns whether it has its leases. If not, it has none.
+    /// Returns whether the program now has all of its leases. If not, it has none.
     async fn choose(&mut self, round: &mut Round) -> bool {
         let mut wanted = self.wanted;
         loop {
@@ -195,14 +198,14 @@ impl Placer {
         true
     }
 
-    /// Waits for answers. Dead servers delay it only while those that have answered will not do.
+    /// Waits for answers. Dead servers cause a delay only while those that have answered have too few devices.
     async fn gather(&self, round: &mut Round) {
         loop {
             let (has_enough, has_asked_all) = (round.chooser.has_enough(), round.chooser.has_asked_all());
             let can_go_on =
                 |survey: &Survey| if has_enough { !survey.has_answers_coming() } else { !has_asked_all };
             let Some(server) = round.survey.next(can_go_on).await else { return };
-            let Some((line, inventory)) = round.survey.answers.remove(&server) else { continue };
+            let Some((connection, inventory)) = round.survey.answers.remove(&server) else { continue };
             // Two addresses may lead to one server.
             if round
                 .survey
@@ -213,7 +216,7 @@ impl Placer {
                 continue;
             }
             let loads = inventory.loads.clone();
-            round.survey.answers.insert(server, (line, inventory));
+            round.survey.answers.insert(server, (connection, inventory));
             let mut offers = self.offers(round, server, loads);
             if let Some(since_millis) = self.since_millis.filter(|_| round.queued.contains(&server)) {
                 let roomy =
@@ -232,7 +235,7 @@ impl Placer {
         }
     }
 
-    /// The loads of the devices that fit. One with too little free memory counts as full.
+    /// Keeps the loads of the devices that meet the conditions. A device with too little free memory counts as full.
     fn offers(&self, round: &Round, server: usize, mut loads: Vec<DeviceLoad>) -> Vec<DeviceLoad> {
         let (conditions, answer) = (&self.settings.conditions, round.survey.answers.get(&server));
         let fitting =
@@ -256,7 +259,7 @@ impl Placer {
         }
     }
 
-    /// The server of each device that would fit if it were idle.
+    /// Returns the server of each device that would meet the conditions if it were idle.
     fn fitting(&self, round: &Round) -> Vec<usize> {
         let answers = round.survey.answers.iter();
         answers

@@ -1,4 +1,4 @@
-//! Asking servers for their devices and load, side by side under one deadline.
+//! Asking servers for their devices and load, all at once and under one deadline.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -11,24 +11,25 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Entry, Listed, names};
-use crate::transport::{Address, Error, Front, LISTING_TIME, Line, Progress, Target, Url};
+use super::entry::{Entry, Listed};
+use super::names;
+use crate::transport::{Address, Error, Front, FrontConnection, LISTING_TIME, Progress, Target, Url};
 
-/// An address that has not even connected by now is not waited for, if others will do.
+/// An address that has not even accepted a connection after this long is not waited for, if other servers suffice.
 const GRACE: Duration = Duration::from_millis(250);
 
-/// A server is a place in `servers`.
+/// One round of questions. A server is identified by its index in `servers`.
 pub struct Survey {
-    /// Each with the place of its URL.
+    /// Each server with the index of its URL.
     pub servers: Vec<(usize, Front)>,
-    pub answers: BTreeMap<usize, (Line, Inventory)>,
+    pub answers: BTreeMap<usize, (FrontConnection, Inventory)>,
     failures: BTreeMap<usize, Error>,
     /// For each URL, why it leads to no server.
     unresolved: Vec<Option<Error>>,
-    pending: JoinSet<(usize, Line, Result<Inventory, Error>)>,
+    pending: JoinSet<(usize, FrontConnection, Result<Inventory, Error>)>,
     progress: HashMap<usize, Rc<Cell<Progress>>>,
-    /// Keeps a large farm within a program's descriptors.
-    turns: Rc<Semaphore>,
+    /// Limits the connections that are being made at once, so that a large farm does not use up the program's descriptors.
+    permits: Rc<Semaphore>,
     deadline: Instant,
     grace_ends: Instant,
 }
@@ -56,7 +57,7 @@ impl Survey {
             failures: BTreeMap::new(),
             pending: JoinSet::new(),
             progress: HashMap::new(),
-            turns: Semaphore::new(MOST_ASKED).into(),
+            permits: Semaphore::new(MOST_ASKED).into(),
             deadline: now + LISTING_TIME,
             grace_ends: now,
         }
@@ -65,34 +66,35 @@ impl Survey {
     pub fn ask(&mut self, servers: impl IntoIterator<Item = usize>) {
         self.grace_ends = Instant::now() + GRACE;
         for server in servers {
-            let (mut line, turns, deadline) =
-                (Line::new(self.servers[server].1.clone()), self.turns.clone(), self.deadline);
-            self.progress.insert(server, line.progress.clone());
+            let (mut connection, permits, deadline) =
+                (FrontConnection::new(self.servers[server].1.clone()), self.permits.clone(), self.deadline);
+            self.progress.insert(server, connection.progress.clone());
             self.pending.spawn_local(async move {
-                let _turn = turns.acquire().await;
-                let answer = line.list(deadline.max(Instant::now() + GRACE)).await;
-                (server, line, answer)
+                let _permit = permits.acquire().await;
+                let answer = connection.list(deadline.max(Instant::now() + GRACE)).await;
+                (server, connection, answer)
             });
         }
     }
 
-    /// The next server to answer. There is none once all have, or once the grace is over and `can_go_on` says so.
+    /// Waits for the next server to answer. Returns `None` once all have, or once `GRACE` has passed and `can_go_on`
+    /// returns `true`.
     pub async fn next(&mut self, can_go_on: impl Fn(&Self) -> bool) -> Option<usize> {
         loop {
             match timeout_at(self.grace_ends.max(Instant::now() + GRACE / 10), self.pending.join_next()).await
             {
                 Ok(joined) => {
-                    let Ok((server, line, answer)) = joined? else { continue };
+                    let Ok((server, connection, answer)) = joined? else { continue };
                     self.progress.remove(&server);
                     match answer {
                         Ok(inventory) => {
                             return self
                                 .answers
-                                .insert(server, (line, inventory))
+                                .insert(server, (connection, inventory))
                                 .is_none()
                                 .then_some(server);
                         }
-                        Err(error) => drop(self.failures.insert(server, error.of(line.front))),
+                        Err(error) => drop(self.failures.insert(server, error.of(connection.front))),
                     }
                 }
                 Err(_) if can_go_on(self) => return None,
@@ -106,7 +108,7 @@ impl Survey {
         !self.progress.is_empty()
     }
 
-    /// Whether the machine of any such server is there.
+    /// Whether any server that is still to answer has accepted its connection.
     pub fn has_answers_coming(&self) -> bool {
         self.progress.values().any(|progress| progress.get() != Progress::Dialling)
     }
@@ -118,19 +120,19 @@ impl Survey {
             !this.has_answers_coming() && this.progress.keys().all(|&server| this.is_spare(server))
         };
         while let Some(server) = self.next(only_spares).await {
-            self.answers.entry(server).and_modify(|(line, _)| line.hang_up());
+            self.answers.entry(server).and_modify(|(connection, _)| connection.hang_up());
         }
         let (mut entries, mut seen) = (self.entries(), HashSet::new());
-        for (server, (line, inventory)) in self.answers {
+        for (server, (connection, inventory)) in self.answers {
             let entry = self.servers[server].0;
             if inventory.instance.is_none_or(|instance| seen.insert((entry, instance))) {
-                entries[entry].listed.push(Listed { front: line.front, inventory });
+                entries[entry].listed.push(Listed { front: connection.front, inventory });
             }
         }
         entries
     }
 
-    /// One for each URL, with only its failures.
+    /// Returns one entry for each URL, which holds only its failures.
     pub fn entries(&self) -> Vec<Entry> {
         let entry =
             |error: &Option<Error>| Entry { listed: Vec::new(), failures: Vec::from_iter(error.clone()) };
@@ -141,8 +143,8 @@ impl Survey {
         entries
     }
 
-    /// Hosts often have both IPv4 and IPv6 in DNS, and serve only one. So an address is no loss if its name
-    /// has answered by the other kind alone.
+    /// Hosts often have both IPv4 and IPv6 in DNS, and serve only one. So an address is spare, and its failure is
+    /// not reported, if its name has answered only on the other IP version.
     fn is_spare(&self, server: usize) -> bool {
         let kind = |server: usize| match &self.servers[server] {
             (entry, Front { target: Target::At(Address::Tcp(address)), .. }) => {

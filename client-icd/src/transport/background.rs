@@ -1,4 +1,5 @@
-//! The threads on which fronts are called. Each has a runtime of its own, since the program's may be anything.
+//! The threads on which fronts are called. Each has a tokio runtime of its own, and shares nothing with any
+//! runtime that the program has.
 
 use std::io;
 use std::sync::Once;
@@ -14,7 +15,7 @@ use crate::{guest, sys};
 /// How many names are looked up at once.
 const LOOKUPS: usize = 16;
 
-/// Runs `work` to its end on this thread. No descriptor of it stays open, unless a name's look-up is stuck.
+/// Runs `work` to its end on this thread. None of its descriptors stays open, unless a name's look-up is stuck.
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(LOOKUPS).build()?;
     let result = LocalSet::new().block_on(&runtime, work);
@@ -23,12 +24,13 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     Ok(result)
 }
 
-/// Starts a thread whose descriptors are apart from the program's. It needs `has_streams` for its messages.
+/// Starts a thread with a descriptor table of its own. It can print warnings only with `has_streams`.
 pub fn spawn<T: Send + 'static>(
     has_streams: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    // The first random id takes the dynamic loader's lock, which the calling thread may be holding.
+    // Making the first random id takes the dynamic loader's lock. This thread may be holding that lock, and the new
+    // thread would then wait for ever, so the first id is made here.
     static FIRST_ID: Once = Once::new();
     FIRST_ID.call_once(|| _ = Id::random());
     guest::spawn("dial", move || {

@@ -15,6 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 use super::{Address, Error, Fault, Target, Url, tls};
 use crate::sys::socket::AsyncUnixStream;
 
+/// The largest answer that a front may give.
 const ANSWER_BYTES: usize = 16 << 20;
 
 /// How far a connection has come.
@@ -22,9 +23,9 @@ const ANSWER_BYTES: usize = 16 << 20;
 pub enum Progress {
     #[default]
     Dialling,
-    /// The server's machine is there.
+    /// The server's machine has accepted the connection.
     Connected,
-    /// The server itself is, since it has finished its TLS handshake.
+    /// The server has finished its TLS handshake, which shows that it is running.
     Proven,
 }
 

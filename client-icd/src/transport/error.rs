@@ -4,13 +4,13 @@ use std::io;
 
 use tonic::{Code, Status};
 
-/// In the order in which they would be met.
+/// The kinds of failure, in the order in which an attempt to use a server would meet them.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Fault {
     Url,
     Name,
     Connection,
-    /// The connection was lost on the way, so another may work.
+    /// The connection was lost on the way, so another attempt may work.
     Dropped,
     Trust,
     Version,
@@ -34,7 +34,7 @@ impl Fault {
 }
 
 impl Error {
-    /// Says whom it is about.
+    /// Puts the name of the server or URL that the error is about in front of its text.
     pub fn of(self, whom: impl std::fmt::Display) -> Self {
         self.fault.because(format_args!("{whom}: {self}"))
     }

@@ -26,10 +26,10 @@ use super::{
 };
 use crate::sys::process;
 
-/// How often a call is made while its connection drops.
+/// How many times a call is tried if its connection keeps dropping.
 const ATTEMPTS: usize = 5;
 
-/// One server.
+/// Where one server's front is, and the lease that the program holds there, if any.
 #[derive(Clone)]
 pub struct Front {
     pub url: Url,
@@ -38,7 +38,7 @@ pub struct Front {
 }
 
 /// A connection to a front, which is made when it is needed and made again when it has dropped.
-pub struct Line {
+pub struct FrontConnection {
     pub front: Front,
     pub progress: Rc<Cell<Progress>>,
     client: Option<(FrontClient<Channel>, Address)>,
@@ -49,40 +49,42 @@ impl Front {
         Self { url, target, lease: None }
     }
 
-    /// Starts a session, and returns the way to its worker.
+    /// Starts a session, and returns what is needed to connect to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
         let front = self.clone();
-        let opened = background::run(async move || Line::new(front).open().await);
+        let opened = background::run(async move || FrontConnection::new(front).open().await);
         opened.and_then(|opened| opened).map_err(|error| error.of(self))
     }
 }
 
 impl Worker {
-    /// Before the session ends: has the server keep its devices for a moment, for the program's next context.
+    /// Asks the server to keep this session's devices for a moment after it ends, for the program's next context.
     pub fn keep_place(&self) {
         let Some(lease) = self.lease.as_ref().filter(|lease| lease.is_capped) else { return };
         let (front, id) = (Front::new(self.url.clone(), Target::At(self.address.clone())), lease.id);
         lease.note_kept();
-        // Without it, the next session waits its turn.
+        // If this fails, the next session queues like any other.
         let _ = background::run(async move || {
-            Line::new(front).lease(id, Some(Wish::Take(Take::default()))).await
+            FrontConnection::new(front).lease(id, Some(Wish::Take(Take::default()))).await
         });
     }
 
-    /// Why the session is over, or `None` if it is not.
+    /// Asks the front why the session is over. The answer is `None` if it is not.
     pub fn ask_fate(&self) -> Result<Option<String>, Error> {
         let front = Front::new(self.url.clone(), Target::At(self.address.clone()));
         let request = FateRequest { session: Some(self.session), secret: self.secret.clone() };
         background::run(async move || {
-            let mut line = Line::new(front);
-            let fate =
-                within(LISTING_TIME, line.insist(request, async |client, it| client.ask_fate(it).await));
+            let mut connection = FrontConnection::new(front);
+            let fate = within(
+                LISTING_TIME,
+                connection.call_with_retries(request, async |client, it| client.ask_fate(it).await),
+            );
             fate.await.map(|fate| fate.ended)
         })?
     }
 }
 
-impl Line {
+impl FrontConnection {
     pub fn new(front: Front) -> Self {
         Self { front, progress: Rc::default(), client: None }
     }
@@ -92,8 +94,8 @@ impl Line {
         self.client = None;
     }
 
-    /// A server that has not shown itself by the deadline counts as silent. What killed programs of this machine
-    /// have left there is freed first.
+    /// Asks for the server's devices and load. A server that has not finished its TLS handshake by the deadline counts
+    /// as silent. If killed programs of this machine still have sessions there, those are ended before the answer.
     pub async fn list(&mut self, deadline: Instant) -> Result<Inventory, Error> {
         let inventory = self.list_once(deadline).await?;
         if self.report_exits(&inventory.neighbours).await {
@@ -102,21 +104,22 @@ impl Line {
         Ok(inventory)
     }
 
-    /// Tells the server which of these processes are dead. Returns whether it has heard of any.
+    /// Tells the server which of these processes are dead. Returns whether any was, and the report arrived.
     async fn report_exits(&mut self, neighbours: &[ProcessId]) -> bool {
         let exited: Vec<_> = neighbours.iter().copied().filter(process::has_exited).collect();
         if exited.is_empty() {
             return false;
         }
-        let call =
-            self.insist(ReportExitsRequest { exited }, async |client, it| client.report_exits(it).await);
+        let call = self.call_with_retries(ReportExitsRequest { exited }, async |client, it| {
+            client.report_exits(it).await
+        });
         // Without the report, their sessions end after `resume_for`.
         within(LISTING_TIME, call).await.is_ok()
     }
 
     async fn list_once(&mut self, deadline: Instant) -> Result<Inventory, Error> {
         let (progress, request) = (self.progress.clone(), ListRequest { versions: Some(SPOKEN) });
-        let mut call = pin!(self.insist(request, async |client, it| client.list(it).await));
+        let mut call = pin!(self.call_with_retries(request, async |client, it| client.list(it).await));
         let inventory = match timeout_at(deadline, &mut call).await {
             Ok(answer) => answer,
             Err(_) if progress.get() != Progress::Proven => Err(silent(LISTING_TIME)),
@@ -125,10 +128,11 @@ impl Line {
         check_version(inventory.version).map(|()| inventory)
     }
 
-    /// With no `wish`, gives the lease up.
+    /// Takes or renews a lease, or queues for one. With no `wish`, it gives the lease up.
     pub async fn lease(&mut self, id: Id, wish: Option<Wish>) -> Result<LeaseReply, Error> {
-        let call =
-            self.insist(LeaseRequest { lease: Some(id), wish }, async |client, it| client.lease(it).await);
+        let call = self.call_with_retries(LeaseRequest { lease: Some(id), wish }, async |client, it| {
+            client.lease(it).await
+        });
         let reply = within(LISTING_TIME, call).await;
         reply.inspect_err(|_| self.hang_up())
     }
@@ -155,7 +159,7 @@ impl Line {
         };
         let mut has_reported = false;
         let opened = loop {
-            let call = self.insist(request.clone(), async |client, it| client.open(it).await);
+            let call = self.call_with_retries(request.clone(), async |client, it| client.open(it).await);
             match within(OPENING_TIME, call).await {
                 // A program may have been killed since this one listed the devices.
                 Err(error) if error.fault == Fault::Room && !has_reported => {
@@ -174,7 +178,7 @@ impl Line {
         Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened, lease)
     }
 
-    async fn insist<M: Clone, T>(
+    async fn call_with_retries<M: Clone, T>(
         &mut self,
         message: M,
         call: impl AsyncFn(&mut FrontClient<Channel>, Request<M>) -> Result<Response<T>, Status>,
@@ -199,7 +203,7 @@ impl Line {
             Some(connection) => connection,
             None => dial::connect(&self.front.url, &self.front.target, &self.progress).await?,
         };
-        // Whatever else its name leads to, this is the server from now on.
+        // The name may have other addresses, but all later connections must reach this same server.
         self.front.target = Target::At(connection.1.clone());
         Ok(&mut self.client.insert(connection).0)
     }

@@ -14,7 +14,8 @@ pub struct Lease {
     devices: Vec<Id>,
     /// Whether the server limits the sessions on a device, so that the place could be lost between two sessions.
     pub(super) is_capped: bool,
-    /// When it was first granted, since the Unix epoch. That is the program's rank if it has to wait again.
+    /// When the lease was first granted, in milliseconds since the Unix epoch. If the program has to queue again, this
+    /// decides its place.
     since_millis: u64,
     state: Mutex<State>,
 }
@@ -42,7 +43,7 @@ impl Lease {
         *self.state.lock() = State::Kept(Instant::now());
     }
 
-    /// Ends it on this side, without waiting. Returns whether the server may still have it.
+    /// Ends the lease on this side, without waiting for the lock. Returns whether the server may still have the lease.
     pub fn give_up(&self) -> bool {
         match self.state.try_lock().map(|mut state| std::mem::replace(&mut *state, State::Ended)) {
             Some(State::Renewed { .. }) => true,
@@ -51,7 +52,8 @@ impl Lease {
         }
     }
 
-    /// Unless the place is sure: what to ask for before a session, and what to ask for if that is refused.
+    /// Returns what to ask the server for before a session, and what to ask for if that is refused. Returns `None` if
+    /// the program is sure to be admitted.
     pub(super) fn wishes(&self) -> Option<(Wish, Wish)> {
         let is_sure = !self.is_capped || matches!(*self.state.lock(), State::Renewed { .. });
         let (devices, since_millis) = (self.devices.clone(), self.since_millis);

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use dial::Progress;
 pub use error::{Error, Fault};
-pub use front::{Front, Line};
+pub use front::{Front, FrontConnection};
 pub use lease::Lease;
 pub use tls::Credentials;
 pub use url::Url;
@@ -26,14 +26,14 @@ pub use crate::sys::socket::Address;
 /// program for more than two seconds in all.
 pub const LISTING_TIME: Duration = Duration::from_millis(1700);
 
-/// A server that has shown that it is there gets longer.
+/// A server that has shown that it is there gets this long to answer.
 const OPENING_TIME: Duration = Duration::from_secs(10);
 
 /// Where one server is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     At(Address),
-    /// From an SRV record. It is looked up only if that server is asked.
+    /// A host and port from an SRV record. The host is looked up only if that server is asked.
     Host(String, u16),
 }
 

@@ -35,7 +35,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// The files are read each time, so a program that runs for long gets renewed ones.
+    /// Reads the files each time, so that a long-running program picks up renewed certificates.
     pub(super) fn connector(&self) -> io::Result<TlsConnector> {
         let Self { authorities: Some(authorities), chain: Some(chain), key: Some(key) } = self else {
             return Err(io::Error::other(

@@ -7,11 +7,11 @@ use telecl_proto::invite::{self, HostPort, Invite};
 
 use super::{Credentials, Error, Fault};
 
-/// It displays without its secret.
+/// An entry of `TELECL_SERVERS`. Displaying it leaves out an invite's secret.
 #[derive(Clone)]
 pub enum Url {
     Invited(Invite),
-    /// By mutual TLS.
+    /// A server that is reached by mutual TLS.
     Certified(HostPort, Credentials),
     Insecure(HostPort),
     Unix(PathBuf),
@@ -39,7 +39,7 @@ impl Url {
         }
     }
 
-    /// Its name in DNS, or else its socket.
+    /// Returns the host and port, or as the error the path of a Unix socket.
     pub fn place(&self) -> Result<&HostPort, &PathBuf> {
         match self {
             Self::Invited(Invite { address, .. }) | Self::Certified(address, _) | Self::Insecure(address) => {
@@ -53,7 +53,7 @@ impl Url {
         matches!(self, Self::Invited(_) | Self::Certified(..))
     }
 
-    /// What a call on a new connection takes: TCP's handshake, TLS's, and the call itself.
+    /// How many round trips a call on a new connection takes: TCP's handshake, TLS's, and the call itself.
     pub fn round_trips_to_call(&self) -> usize {
         usize::from(self.place().is_ok()) + usize::from(self.uses_tls()) + 1
     }

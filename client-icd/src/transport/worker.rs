@@ -19,6 +19,7 @@ use crate::guest::ParentOnly;
 use crate::lock::Mutex;
 use crate::sys::socket;
 
+/// What the front has said of a new session: all that is needed to connect to its worker.
 pub struct Worker {
     pub(super) url: Url,
     pub(super) address: Address,
@@ -27,10 +28,10 @@ pub struct Worker {
     pub(super) lease: Option<Arc<Lease>>,
     pub resume_for: Duration,
     pub is_relayed: bool,
-    /// With a memory quota: how much may be allocated at first without asking.
+    /// If there is a memory quota, how many bytes may be allocated at first without waiting for the server.
     pub allowance: Option<u64>,
     tls: Option<TlsConnector>,
-    /// The most lanes that it wants.
+    /// The most lanes that the worker wants.
     lanes: usize,
     /// How long the latest TCP connection took to make, handshakes included.
     pub connecting_time: Mutex<Option<Duration>>,
@@ -41,12 +42,12 @@ pub struct Connection {
     _parent_only: ParentOnly,
     /// The memory that a worker on this machine shares.
     pub arena: Option<Arc<Arena>>,
-    /// How many lanes suit both machines and the way between them.
+    /// How many lanes suit both machines and the network between them.
     pub lanes: usize,
 }
 
 impl Connection {
-    /// After a failure, whoever reads next finds the connection closed, after the server's last words.
+    /// If sending fails, the next reader gets the server's last messages and then finds the connection closed.
     pub fn send(&self, frame: Bytes) {
         if self.link.send(frame).is_err() {
             self.link.socket().shut_down();
@@ -54,7 +55,7 @@ impl Connection {
     }
 }
 
-/// Beyond this round trip, one connection's window holds it back before a core does, so more lanes help
+/// Beyond this round trip, a lane is limited by its TCP window and not by its core, so more lanes help
 /// even where there are few cores.
 const FAR: Duration = Duration::from_millis(8);
 const FAR_LANES: usize = 4;
@@ -82,12 +83,12 @@ impl Worker {
         })
     }
 
-    /// A socket for `connect`. Shutting it down from another thread makes that call fail at once.
+    /// Makes a socket for `connect`. Shutting it down from another thread makes that call fail at once.
     pub(crate) fn socket(&self) -> io::Result<ParentOnly> {
         socket::open(&self.address).map(|fd| ParentOnly::new(Socket::new(fd)))
     }
 
-    /// Call it on a thread that takes no signals.
+    /// Makes the command connection or a lane. Call it on a thread that receives no signals, which would interrupt it.
     pub(crate) fn connect(&self, kind: Kind, parent_only: ParentOnly) -> io::Result<Connection> {
         let lanes = useful_lanes().min(self.lanes);
         if let (Address::Unix(_), Kind::Commands) = (&self.address, kind) {
