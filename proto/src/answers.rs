@@ -22,12 +22,12 @@ impl<T: Into<Bytes>> From<ClResult<T>> for Answer {
 }
 
 impl Answers {
-    /// Puts each of `names` to `ask`.
+    /// Collects the answer that `ask` gives for each of `names`.
     pub fn collect(names: impl IntoIterator<Item = u32>, ask: impl Fn(u32) -> ClResult<Vec<u8>>) -> Self {
         Self { by_name: names.into_iter().map(|name| (name, ask(name).into())).collect() }
     }
 
-    /// The value, or the driver's error. A query that was never put is an invalid one.
+    /// Returns the value, or the driver's error. A query that was never asked counts as invalid.
     pub fn get(&self, name: u32) -> ClResult<Bytes> {
         self.by_name.get(&name).ok_or(CL_INVALID_VALUE)?.clone().into_result()
     }
@@ -46,7 +46,7 @@ impl Answers {
         self.get(name).unwrap_or_default().chunks_exact(8).map(number).collect()
     }
 
-    /// For a device's answers.
+    /// Whether the device that gave these answers has the extension.
     pub fn has_extension(&self, name: &str) -> bool {
         self.text(CL_DEVICE_EXTENSIONS).split_whitespace().any(|other| other == name)
     }

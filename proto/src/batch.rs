@@ -6,9 +6,10 @@ use prost::Message;
 
 use crate::v1::{Part, Receipt};
 
-/// Far more than a sender puts in one batch.
+/// The most items in a batch. It is far more than a sender puts in one.
 const ITEMS: usize = 1 << 16;
-/// Each field of a batch takes two or three steps.
+/// The budget for decoding a batch's items. A step is one advance through the bytes, and each field takes two or
+/// three.
 const STEPS: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +63,8 @@ fn decode<T: Message + Default>(bytes: Bytes, steps: &mut usize) -> Result<T, Ba
     if *steps == 0 { Err(BatchError::TooMuch) } else { Ok(decoded?) }
 }
 
-/// Turns to bytes that no field starts with, once its steps are used up.
+/// A buffer that counts steps. Once they are used up, it yields bytes that no field starts with, so that decoding
+/// fails.
 struct Metered<'a> {
     bytes: Bytes,
     steps: &'a mut usize,

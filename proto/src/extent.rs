@@ -1,4 +1,5 @@
-//! Boxes of memory: their checked sizes, their place in strided memory, and their division into chunks.
+//! Regions of memory in up to three dimensions: their checked sizes, their layout in memory with pitches, and their
+//! division into chunks.
 
 use std::ops::Range;
 
@@ -25,17 +26,17 @@ pub fn range_within(offset: usize, len: usize, size: usize) -> ClResult<Range<us
     offset.checked_add(len).filter(|&end| end <= size).map(|end| offset..end).ok_or(CL_INVALID_VALUE)
 }
 
-/// A box of elements that is not empty and whose bytes can be counted.
+/// The size of a region, in elements. It is not empty, and its size in bytes fits a `usize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     region: [usize; 3],
     element: usize,
 }
 
-/// The part of a box that one chunk carries.
+/// The part of a region that one chunk carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// In elements, from the corner of the whole box.
+    /// The piece's position, in elements from the corner of the whole region.
     pub origin: [usize; 3],
     pub extent: Extent,
 }
@@ -75,13 +76,13 @@ impl Extent {
         self.element == 1 && self.region[1..] == [1, 1]
     }
 
-    /// Any bytes of a linear box, as a piece.
+    /// Returns any range of bytes of a linear region as a piece.
     pub fn slice(&self, bytes: Range<usize>) -> ClResult<Piece> {
         ensure(self.is_linear() && bytes.end <= self.bytes(), CL_INVALID_VALUE)?;
         Ok(Piece { origin: [bytes.start, 0, 0], extent: Self::linear(bytes.len())? })
     }
 
-    /// The piece that starts `offset` bytes into the packed box, or `None` if no piece starts there.
+    /// The piece that starts `offset` bytes into the packed region, or `None` if no piece starts there.
     pub fn piece_at(&self, offset: usize) -> Option<Piece> {
         if offset >= self.bytes() || !offset.is_multiple_of(self.element) {
             return None;
@@ -103,7 +104,7 @@ impl Extent {
     }
 }
 
-/// A box laid out in memory, with rows and slices that do not overlap.
+/// A region laid out in memory, with rows and slices that do not overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     extent: Extent,
@@ -144,7 +145,7 @@ impl Layout {
         self.slice_pitch
     }
 
-    /// The bytes from the box's first to its last, gaps included.
+    /// The bytes from the region's first to its last, gaps included.
     pub fn span(&self) -> usize {
         self.span
     }
@@ -162,7 +163,7 @@ impl Layout {
             .ok_or(CL_INVALID_VALUE)
     }
 
-    /// The runs of memory that hold a piece of this box, in packed order.
+    /// The runs of memory that hold a piece of this region, in packed order.
     pub fn runs(&self, piece: Piece) -> impl Iterator<Item = Range<usize>> {
         let Self { row_pitch, slice_pitch, .. } = *self;
         let [x, y, z] = piece.origin;
@@ -177,7 +178,7 @@ impl Layout {
             .map(move |at| at..at + len)
     }
 
-    /// Whether this box at `offset` shares a byte with `other` at `other_offset`.
+    /// Whether this region at `offset` shares a byte with `other` at `other_offset`.
     pub fn overlaps(&self, offset: usize, other: &Self, other_offset: usize) -> bool {
         if offset + self.span <= other_offset || other_offset + other.span <= offset {
             return false;

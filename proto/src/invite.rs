@@ -88,12 +88,12 @@ impl HostPort {
         &self.0
     }
 
-    /// The name of its SRV records, if it is one. Those have ports of their own.
+    /// Returns the name if it is that of SRV records. Those have ports of their own.
     pub fn service(&self) -> Option<&str> {
         self.0.split(':').next().filter(|name| name.starts_with('_') && name.contains("._tcp."))
     }
 
-    /// What a certificate for it must name: the host, or a service's domain.
+    /// Returns the name that the server's certificate must have: the host, or a service's domain.
     pub fn host(&self) -> &str {
         let split = self.service().and_then(|name| name.split_once("._tcp."));
         let host = || self.0.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']);

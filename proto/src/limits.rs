@@ -8,7 +8,7 @@ pub const INLINE_BYTES: usize = 64 << 10;
 /// The most bytes in one chunk on a lane, and so the size of a staging slot.
 pub const CHUNK_BYTES: usize = 256 << 10;
 
-/// The chunks that may be on their way in each direction.
+/// The number of staging slots in each direction, and so the most chunks that may be in flight.
 pub const SLOTS: usize = 128;
 
 /// The most windows that a session may make in its life, since the worker never reuses their addresses.
@@ -23,10 +23,11 @@ pub const PAYLOAD_BYTES: usize = 256 << 20;
 /// The largest batch: one such payload, and the small commands that share its batch.
 pub const MESSAGE_BYTES: usize = PAYLOAD_BYTES + (16 << 20);
 
-/// The most files that one build may include. Its stage may have as many stubs and folders again.
+/// The most files that one build may include. The folder in which they are staged on the server may hold as many
+/// stubs and folders again.
 pub const INCLUDED_FILES: usize = 20_000;
 
-/// The most bytes in one build's stage. The rest of the payload is left to its options.
+/// The most bytes of files that one build may send. The rest of the payload is left for its options.
 pub const INCLUDED_BYTES: usize = PAYLOAD_BYTES - (1 << 20);
 
 /// Slabs of shared virtual memory start on a multiple of this, the largest page size in use.
@@ -35,7 +36,7 @@ pub const SLAB_ALIGNMENT: usize = 64 << 10;
 /// How often each side shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// A client makes a connection anew once it has been silent for this long.
+/// A client replaces a connection that has been silent for this long.
 pub const STALL: Duration = Duration::from_secs(4);
 
 /// Both sides wait this much longer than `resume_for`, since an outage may begin up to a heartbeat after the last
@@ -48,8 +49,8 @@ pub const WAIT_LIST: usize = 1 << 18;
 /// The front ends a worker that is silent for this long.
 pub const SILENCE: Duration = Duration::from_secs(10);
 
-/// The lanes that this machine's cores can keep busy. Each needs a core on both sides, and the
-/// program and a CPU device need theirs.
+/// Returns how many lanes this machine's cores can keep busy. Each lane needs a core on both sides, and the program
+/// and a CPU device need cores too.
 pub fn useful_lanes() -> usize {
     (cores() / 2).clamp(1, LANES)
 }

@@ -1,4 +1,5 @@
-//! Sending a long message in parts, so that it arrives even over a link that drops more often than it takes. No I/O.
+//! Sending a long message in parts, so that it arrives even if connections drop sooner than the whole message could
+//! cross. This does no I/O.
 
 use std::io;
 
@@ -7,10 +8,10 @@ use bytes::{Bytes, BytesMut};
 use crate::link::frame;
 use crate::v1::{Control, Part, Receipt};
 
-/// A quarter of a second at 1 Mbit/s.
+/// The size of a part. It takes a quarter of a second at 1 Mbit/s.
 pub const PART_BYTES: usize = 32 << 10;
 
-/// The frames that carry the message of `whole` from where the peer has it up to, by its `receipt`.
+/// Returns the frames that carry the message in the frame `whole`, leaving out what the peer's `receipt` says it has.
 pub fn split(whole: Bytes, key: u64, receipt: &Receipt) -> Vec<Bytes> {
     let message = frame::message(&whole);
     let has = receipt.partial_bytes as usize;
@@ -21,13 +22,13 @@ pub fn split(whole: Bytes, key: u64, receipt: &Receipt) -> Vec<Bytes> {
     let wrap = |offset: usize| {
         let data = message.slice(offset..message.len().min(offset + PART_BYTES));
         let part = Part { key, offset: offset as u64, total: message.len() as u64, data };
-        // A `Chunk` has its part under the same number.
+        // `Chunk.part` has the same field number, so this frame suits a lane too.
         frame::of(&Control { part: Some(part), ..Control::default() })
     };
     (from..message.len()).step_by(PART_BYTES).map(wrap).collect()
 }
 
-/// Joins the parts of one message at a time. It outlasts a connection.
+/// Joins the parts of one message at a time. It is kept from one connection to the next.
 #[derive(Default)]
 pub struct Assembler {
     key: u64,
@@ -35,7 +36,7 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    /// Returns the message once it is whole. It may be `limit` bytes long.
+    /// Adds a part, and returns the message once it is whole. A message longer than `limit` is an error.
     pub fn add(&mut self, part: Part, limit: usize) -> io::Result<Option<Bytes>> {
         if part.offset == 0 {
             *self = Self { key: part.key, bytes: BytesMut::new() };
@@ -54,7 +55,7 @@ impl Assembler {
         Ok((end == part.total).then(|| std::mem::take(self).bytes.freeze()))
     }
 
-    pub fn receipt(&self, turns: Vec<u64>) -> Receipt {
-        Receipt { partial_key: self.key, partial_bytes: self.bytes.len() as u64, turns }
+    pub fn receipt(&self, generations: Vec<u64>) -> Receipt {
+        Receipt { partial_key: self.key, partial_bytes: self.bytes.len() as u64, turns: generations }
     }
 }

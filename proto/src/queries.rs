@@ -1,5 +1,5 @@
-//! The info queries that the server puts to the driver and the client repeats, and the allowlist of
-//! extensions. A new query or extension is one row here.
+//! The info queries that the server asks the driver and whose answers the client passes on, and the list of
+//! extensions that TeleCL forwards. A new query or extension is one row here.
 
 use opencl_sys::*;
 
@@ -8,8 +8,8 @@ pub fn platform() -> impl Iterator<Item = u32> {
     CL_PLATFORM_PROFILE..=CL_PLATFORM_EXTENSIONS_WITH_VERSION
 }
 
-/// All core queries, whose numbers have the Khronos extensions' among them, and those of allowed
-/// extensions. The answers that are handles mean nothing to a client, which has its own.
+/// All core device queries, among whose numbers are those of the Khronos extensions, and the queries of forwarded
+/// extensions. A client ignores the answers that are handles, since it has its own.
 pub fn device() -> impl Iterator<Item = u32> {
     let of_extensions = EXTENSIONS.iter().flat_map(|(_, queries)| queries.iter().copied());
     (CL_DEVICE_TYPE..=CL_DEVICE_KERNEL_CLOCK_CAPABILITIES_KHR)
@@ -85,7 +85,7 @@ pub const ARGUMENT: [u32; 5] = [
     CL_KERNEL_ARG_NAME,
 ];
 
-/// The common ones, which come with a build. Any other is asked when a program first wants it.
+/// The common work-group queries, whose answers come with a build. Any other is asked when a program first wants it.
 pub const WORK_GROUP: [u32; 5] = [
     CL_KERNEL_WORK_GROUP_SIZE,
     CL_KERNEL_COMPILE_WORK_GROUP_SIZE,

@@ -1,4 +1,4 @@
-//! Numbering, keeping and acknowledging the batches of one side of a session. No I/O.
+//! Numbering, keeping and acknowledging the batches of one side of a session. This does no I/O.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,7 +18,8 @@ const SEQUENCE_FIELD: u32 = 1;
 const ACKNOWLEDGED_FIELD: u32 = 2;
 const ITEM_FIELD: u32 = 3;
 
-/// Once this much has arrived unacknowledged, an acknowledgement goes out by itself.
+/// Once this many bytes have arrived unacknowledged, an acknowledgement is sent without waiting for a batch to carry
+/// it.
 const ACKNOWLEDGE_BYTES: usize = 256 << 10;
 
 /// A batch up to this size is first sent whole, which saves copying it on both sides.
@@ -49,11 +50,12 @@ pub struct Sequencer {
 /// What is known of the other side.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Peer {
-    /// It has never sent a receipt, so it may predate them.
+    /// The peer has never sent a receipt, so it may be of a release that has none.
     #[default]
     Plain,
-    /// Its receipt has yet to come on this connection. Until then, batches are only kept.
+    /// The peer's receipt has yet to arrive on this connection. Until it does, new batches are kept and not sent.
     Awaited,
+    /// The peer's receipt has arrived on this connection.
     Ready,
 }
 
@@ -104,7 +106,7 @@ impl Sequencer {
         sealed
     }
 
-    /// As `seal`, but gives the frames that are to be sent now, which may be none or several.
+    /// Seals the open batch, and passes `send` the frames that are to be sent now. There may be none, or several.
     pub fn transmit(&mut self, mut send: impl FnMut(Bytes)) {
         let (is_numbered, sealed) = (!self.open.is_empty(), self.seal());
         match self.peer {
@@ -116,7 +118,7 @@ impl Sequencer {
         }
     }
 
-    /// Gives the frames with which a connection over a network starts.
+    /// Passes `send` the frames with which a new connection over a network starts.
     pub fn connect(&mut self, mut send: impl FnMut(Bytes)) {
         let receipt = Some(self.parts.receipt(Vec::new()));
         send(frame::of(&Control { acknowledged: self.received, receipt, ..Control::default() }));
@@ -126,8 +128,8 @@ impl Sequencer {
         }
     }
 
-    /// Takes any message of `bytes` from the peer, and returns the items that are new. If it is a receipt, `send`
-    /// gets the frames that the peer lacks.
+    /// Takes a message from the peer, whose encoded size is `bytes`, and returns the items that are new. If the
+    /// message is a receipt, `send` gets the frames that the peer lacks.
     pub fn take<T: Message + Default>(
         &mut self,
         mut batch: Batch<T>,
@@ -148,7 +150,7 @@ impl Sequencer {
         Ok(if is_new { batch.items } else { Vec::new() })
     }
 
-    /// Notes a batch of `bytes` from the peer. Returns whether its contents are new.
+    /// Notes a batch from the peer, whose encoded size is `bytes`. Returns whether its contents are new.
     pub fn receive(&mut self, sequence: u64, acknowledged: u64, bytes: usize) -> Result<bool, SequenceError> {
         let outstanding =
             self.sent.checked_sub(acknowledged).ok_or(SequenceError::NeverSent(acknowledged))?;

@@ -1,7 +1,8 @@
-//! Making each chunk count once, whichever lane it takes and however often it is sent. No I/O.
+//! Making sure that each chunk is used once, whichever lane it takes and however often it is sent. This does no I/O.
 //!
-//! A chunk names one of its direction's slots, and which turn at that slot it is. Its sender keeps it
-//! until the slot is given back, which also bounds what is on its way.
+//! A chunk names one of its direction's staging slots, and the slot's generation, which counts the slot's uses. (The
+//! wire field is `turn`.) The sender keeps the chunk until the receiver gives the slot back, which also bounds how
+//! much is in flight.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,7 +10,7 @@ use std::io;
 use crate::limits::SLOTS;
 use crate::v1::Chunk;
 
-/// The sender's side.
+/// The sender's side: each slot's generation, and the chunk that occupies it.
 pub struct Sent<T> {
     slots: Vec<(u64, Option<T>)>,
     /// Slots whose chunks may have been lost with a lane.
@@ -23,26 +24,27 @@ impl<T> Default for Sent<T> {
 }
 
 impl<T> Sent<T> {
-    /// Gives a chunk its slot and turn, and keeps what `keep` makes of it.
+    /// Writes the slot and its next generation into a chunk's header, and keeps what `keep` returns until the slot is
+    /// released.
     pub fn add(&mut self, slot: usize, header: &mut Chunk, keep: impl FnOnce(&Chunk) -> T) {
-        let (turn, kept) = &mut self.slots[slot];
-        *turn += 1;
-        (header.slot, header.turn) = (slot as u32, *turn);
+        let (generation, kept) = &mut self.slots[slot];
+        *generation += 1;
+        (header.slot, header.turn) = (slot as u32, *generation);
         *kept = Some(keep(header));
     }
 
-    /// Takes a slot back. With a `turn`, word of an earlier one is ignored.
-    pub fn release(&mut self, slot: usize, turn: Option<u64>) -> Option<T> {
+    /// Takes a slot back. If a `generation` is given and is not the slot's latest, nothing happens.
+    pub fn release(&mut self, slot: usize, generation: Option<u64>) -> Option<T> {
         let (latest, kept) = self.slots.get_mut(slot)?;
-        kept.take_if(|_| turn.is_none_or(|turn| turn == *latest))
+        kept.take_if(|_| generation.is_none_or(|generation| generation == *latest))
     }
 
-    /// What is kept for this turn at a slot, if it still is.
-    pub fn get(&self, slot: usize, turn: u64) -> Option<&T> {
-        self.slots.get(slot).filter(|(latest, _)| *latest == turn)?.1.as_ref()
+    /// Returns what is kept for this generation of a slot, unless it has been released.
+    pub fn get(&self, slot: usize, generation: u64) -> Option<&T> {
+        self.slots.get(slot).filter(|(latest, _)| *latest == generation)?.1.as_ref()
     }
 
-    /// Has all that is kept sent again.
+    /// Marks every kept chunk to be sent again.
     pub fn repeat_all(&mut self) {
         self.again = (0..SLOTS).filter(|&slot| self.slots[slot].1.is_some()).collect();
     }
@@ -54,7 +56,7 @@ impl<T> Sent<T> {
     }
 }
 
-/// The receiver's side: the latest turn at each slot.
+/// The receiver's side: the latest generation that has arrived in each slot.
 pub struct Seen([u64; SLOTS]);
 
 impl Default for Seen {
@@ -64,11 +66,11 @@ impl Default for Seen {
 }
 
 impl Seen {
-    pub fn turns(&self) -> Vec<u64> {
+    pub fn generations(&self) -> Vec<u64> {
         self.0.into()
     }
 
-    /// Whether a chunk has not come before.
+    /// Notes a chunk's arrival, and returns whether it is the first. It fails if the chunk has skipped a generation.
     pub fn is_new(&mut self, chunk: &Chunk) -> io::Result<bool> {
         let latest = self.0.get_mut(chunk.slot as usize).filter(|latest| chunk.turn <= **latest + 1);
         let latest = latest.ok_or_else(|| io::Error::other("a chunk came out of turn"))?;

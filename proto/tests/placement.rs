@@ -163,10 +163,10 @@ fn a_burst_that_sees_the_same_loads_spreads_evenly() {
         let mut jobs: Vec<_> = (0..12).map(|job| (job, Chooser::new(1, 3, random.u64(..)))).collect();
         jobs.iter_mut().for_each(|(job, chooser)| drop(advance(&mut farm, *job, chooser, now)));
         while !jobs.is_empty() {
-            let turn = random.usize(..jobs.len());
-            let (job, chooser) = &mut jobs[turn];
+            let next = random.usize(..jobs.len());
+            let (job, chooser) = &mut jobs[next];
             if advance(&mut farm, *job, chooser, now) == Step::Done {
-                jobs.swap_remove(turn);
+                jobs.swap_remove(next);
             }
         }
         assert!(farm.iter().all(|server| server.board.holders() == 4), "seed {seed}");

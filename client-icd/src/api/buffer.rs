@@ -81,7 +81,7 @@ pub fn create(
     Ok(buffer)
 }
 
-/// Reads a buffer's properties, of which `cl_ext_buffer_device_address` has the only one.
+/// Reads a buffer's properties. The only one that is supported belongs to `cl_ext_buffer_device_address`.
 fn wants_address(context: &Context, properties: &[u64]) -> ClResult<bool> {
     pairs(properties, CL_INVALID_PROPERTY).try_fold(false, |_, pair| {
         let (key, value) = pair?;
@@ -119,7 +119,7 @@ pub fn create_sub_buffer(
     Ok(Arc::new(buffer))
 }
 
-/// Where a box lies in linear memory, as a call gives it.
+/// Where a region lies in linear memory, as a call's arguments give it.
 #[derive(Clone, Copy, Default)]
 pub struct Strided {
     pub origin: [usize; 3],
@@ -132,7 +132,7 @@ impl Strided {
         Self { origin: [offset, 0, 0], ..Self::default() }
     }
 
-    /// The box's byte offset and layout.
+    /// Returns the region's byte offset and layout.
     fn locate(self, extent: Extent) -> ClResult<(usize, Layout)> {
         let layout = Layout::new(extent, self.row_pitch, self.slice_pitch)?;
         ensure(layout.slice_pitch().is_multiple_of(layout.row_pitch()), CL_INVALID_VALUE)?;

@@ -1,4 +1,5 @@
-//! Building, compiling and linking. Each waits for the driver, even with a callback, as drivers may.
+//! Building, compiling and linking. Each call waits for the driver even if it has a callback, which the specification
+//! allows.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::includes::Names;
 use crate::objects::{Context, Device, Object, Origin, Program};
 use crate::{guest, includes};
 
-/// What the three calls share. No devices means all.
+/// The arguments that building, compiling and linking share. An empty list of devices means all of them.
 pub struct Request {
     pub devices: Vec<Arc<Device>>,
     pub options: Option<Bytes>,
@@ -46,7 +47,7 @@ pub fn has_run(result: ClResult) -> bool {
     )
 }
 
-/// With `headers` it only compiles.
+/// Builds a program or, if `headers` is given, only compiles it.
 pub fn build(
     program: &Arc<Program>,
     request: Request,
@@ -66,7 +67,8 @@ pub fn build(
     result
 }
 
-/// Also returns what the names of the staged headers stand for.
+/// Makes the build's command, and the table that leads from the names of the headers on the server back to the
+/// client's.
 fn command(
     program: &Arc<Program>,
     request: &Request,
@@ -77,7 +79,7 @@ fn command(
     let (is_compile, mut embedded, mut others) = (headers.is_some(), Vec::new(), Vec::new());
     for (name, header) in headers.into_iter().flatten() {
         match &header.origin {
-            // It is staged like a file, since the names in it have to be replaced too.
+            // The header is sent like a file, since the names in its own `#include` lines have to be replaced too.
             Origin::Source(text) => embedded.push((name, text.clone())),
             _ => others.push(EmbeddedHeader { name, program: header.id() }),
         }
@@ -101,7 +103,8 @@ fn command(
     Ok((command, prepared.names))
 }
 
-/// Gives a log the client's own names. That of a device which this build left out is from an earlier one.
+/// Puts the client's own file names back into a build log. A device that this build left out keeps the log of its
+/// earlier build.
 fn restore_log(program: &Program, request: &Request, names: &Names, build: &mut BuildState) {
     let device = build.device.and_then(|place| program.context.devices.get(place as usize));
     let is_left_out = |device: &&Arc<Device>| {

@@ -16,7 +16,7 @@ use crate::objects::{Context, Device, Object, Platform, handle};
 use crate::session::Listener;
 use crate::startup::platforms;
 
-/// The platform that the properties name, and those that the driver is to judge.
+/// Returns the platform that the properties name, and the other properties, which the driver is to check.
 fn parse(properties: &[isize]) -> ClResult<(Option<Arc<Platform>>, Vec<i64>)> {
     let (mut platform, mut forwarded) = (None, Vec::new());
     for pair in pairs(properties, CL_INVALID_PROPERTY) {
@@ -43,7 +43,7 @@ pub fn create(
     let mut devices: Vec<Arc<Device>> = Vec::new();
     for device in given {
         ensure(Arc::ptr_eq(&device.platform, &platform), CL_INVALID_DEVICE)?;
-        // The specification has duplicates ignored.
+        // The specification says that duplicate devices are ignored.
         if !devices.iter().any(|other| Arc::ptr_eq(other, &device)) {
             devices.push(device);
         }
@@ -64,7 +64,8 @@ pub fn create(
     Ok(context)
 }
 
-/// A program that has just exited holds its device until its worker has gone, so a refusal is not final at once.
+/// Runs `create`, and tries again for a second if the device is full. A program that has just exited still holds its
+/// device until its worker has gone.
 fn once_free(server: impl std::fmt::Display, create: impl Fn() -> ClResult) -> ClResult {
     for pause in [20, 80, 300, 600] {
         match create() {

@@ -31,7 +31,7 @@ pub fn of_type(platform: &Platform, wanted: u64) -> ClResult<Vec<Arc<Device>>> {
     Ok(devices)
 }
 
-/// `room` is the most bytes that the program can take.
+/// Answers `clGetDeviceInfo`. `room` is the size of the program's buffer.
 pub fn info(device: &Device, name: u32, room: usize) -> Info {
     match name {
         // AMD's driver leaves out the largest free block for a program that has room only for the total.
@@ -42,7 +42,7 @@ pub fn info(device: &Device, name: u32, room: usize) -> Info {
         CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
         CL_DEVICE_REFERENCE_COUNT => info::references(device),
         _ if queries::STRING_LISTS.contains(&name) => {
-            // The bytes are shared with the device, so the pointers last as long as it does.
+            // The device keeps these same bytes, so the pointers into them stay valid as long as the device exists.
             let strings = device.info.get(name)?;
             let terminated = strings.split_inclusive(|&byte| byte == 0).filter(|text| text.ends_with(&[0]));
             info::list(terminated.map(|text| text.as_ptr() as usize))
@@ -77,7 +77,7 @@ pub fn partition(
     ))
 }
 
-/// Both clocks are the server's, so that they agree with profiling times.
+/// Reads the device's and the host's timer. The host is the server, so that both agree with profiling times.
 pub fn timers(device: &Device, host_only: bool, has_room: bool) -> ClResult<Timers> {
     ensure(device.platform.info.number(CL_PLATFORM_HOST_TIMER_RESOLUTION) != 0, CL_INVALID_OPERATION)?;
     ensure(has_room, CL_INVALID_VALUE)?;

@@ -17,7 +17,7 @@ use crate::shadow::{Allocation, Reach};
 /// The command's event, if the program asked for one.
 pub type Enqueued = ClResult<Option<Arc<Event>>>;
 
-/// The same, and the completion of a command that may not have ended.
+/// The command's event if the program asked for one, and its completion if it may not have finished yet.
 type Watched = (Option<Arc<Event>>, Option<Arc<Completion>>);
 
 pub struct EnqueueArgs {
@@ -39,12 +39,13 @@ impl EnqueueArgs {
         &self.queue.context
     }
 
-    /// Notes that the command uses this object, which must be of the queue's context.
+    /// Notes that the command uses this object, which must belong to the queue's context.
     pub fn uses(&self, memory: &Arc<Memory>) -> ClResult {
         self.context().check_same(&memory.context)?;
         self.memory.borrow_mut().push(memory.clone());
         if let Some((allocation, host)) = memory.allocation.clone().zip(memory.host.as_ref()) {
-            // An image's size need not count its pitches.
+            // An image's reported size may leave out the gaps that its pitches make, so it may reach to the
+            // allocation's end.
             let end = if memory.is_buffer() { host.address() + memory.size } else { allocation.range.end };
             self.reaches(allocation, host.address()..end, true);
         }
@@ -56,7 +57,7 @@ impl EnqueueArgs {
         self.reach.borrow_mut().add(allocation, range, is_written);
     }
 
-    /// A kernel with all of its arguments, whose memory the command uses.
+    /// Returns the kernel with all of its arguments, and notes that the command uses their memory.
     pub fn bind(&self, kernel: &Kernel) -> ClResult<BoundKernel> {
         let mut over_svm = Vec::new();
         let bound = kernel.bind(
@@ -95,7 +96,7 @@ impl EnqueueArgs {
         self.queue.is_gated() || self.waits.iter().flatten().any(|event| event.completion.is_gated())
     }
 
-    /// As `submit`, and also gives the command's completion if it may not have ended yet.
+    /// Does what `submit` does, and also returns the command's completion if it may not have finished yet.
     pub fn submit_watched(mut self, command_type: u32, submission: Submission) -> ClResult<Watched> {
         let wants_event = self.wants_event;
         self.wants_event |= !submission.is_blocking;
@@ -121,7 +122,7 @@ impl EnqueueArgs {
     }
 }
 
-/// A command that only takes its place in the order.
+/// Makes a command that does nothing but take its place in the queue's order.
 pub fn nothing() -> Submission {
     Submission::of(Work::Marker(Marker::default()))
 }

@@ -17,7 +17,7 @@ pub fn create_user(context: Arc<Context>) -> ClResult<Arc<Event>> {
 pub fn set_user_status(event: &Event, status: i32) -> ClResult {
     ensure(event.queue.is_none(), CL_INVALID_EVENT)?;
     ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
-    // The commands that it lets go must see what the host has written until now.
+    // The commands that this event releases must see what the host has written until now.
     event.context.shadow.publish_for_gated()?;
     event.completion.set_by_user(status)
 }
@@ -25,7 +25,7 @@ pub fn set_user_status(event: &Event, status: i32) -> ClResult {
 pub fn wait(events: &[Arc<Event>]) -> ClResult {
     let context = &events.first().ok_or(CL_INVALID_VALUE)?.context;
     events.iter().try_for_each(|event| context.check_same(&event.context))?;
-    // Each look starts where the last one stopped, so a long list is not read again and again.
+    // Each check starts where the last one stopped, so a long list is not read again and again.
     let ended = std::cell::Cell::new(0);
     context.session.wait(|| {
         ended.update(|count| {
@@ -57,7 +57,7 @@ pub fn info(event: &Event, name: u32) -> Info {
         CL_EVENT_COMMAND_TYPE => info::value(event.command_type),
         CL_EVENT_REFERENCE_COUNT => info::references(event),
         CL_EVENT_COMMAND_EXECUTION_STATUS => info::value(match event.completion.status() {
-            // Unless a user event holds it, it reaches the driver within a millisecond.
+            // Unless a user event holds it back, the command reaches the driver within a millisecond.
             CL_QUEUED if event.completion.gate.is_none() => CL_SUBMITTED,
             status => status,
         }),

@@ -5,7 +5,8 @@ use telecl_proto::{ClResult, ensure};
 
 use crate::objects::Memory;
 
-/// The only flags that the server's driver sees. The host's memory and rights are the client's affair.
+/// The only flags that the server's driver sees. The client handles those about host memory and host access by
+/// itself.
 pub const KERNEL_ACCESS: u64 = CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY;
 const HOST_ACCESS: u64 = CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS;
 const HOST_MEMORY: u64 = CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR;
@@ -33,7 +34,7 @@ pub fn inherit(flags: u64, parent: u64) -> ClResult<u64> {
     Ok(or_parent(kernel, parent_kernel) | or_parent(host, parent_host) | parent & HOST_MEMORY)
 }
 
-/// Whether the host may read the object, or else write it.
+/// Checks that the host may read the object or, if `reads` is false, write it.
 pub fn check_host_access(memory: &Memory, reads: bool) -> ClResult {
     let other_way = if reads { CL_MEM_HOST_WRITE_ONLY } else { CL_MEM_HOST_READ_ONLY };
     ensure(memory.flags & (other_way | CL_MEM_HOST_NO_ACCESS) == 0, CL_INVALID_OPERATION)

@@ -31,7 +31,7 @@ pub struct Description {
 }
 
 impl Description {
-    /// Its pixels along each axis, with an array's layers as the last.
+    /// Returns the image's size in pixels along each axis. An array's layers count as its last axis.
     fn sides(&self) -> ClResult<[usize; 3]> {
         let [width, height, depth] = self.size;
         match self.kind {
@@ -59,8 +59,8 @@ fn limits(kind: u32) -> [u32; 3] {
     }
 }
 
-/// A box of an image in host memory. The layers of a 1D array are a slice pitch apart, and a slice
-/// pitch means nothing to an image without slices.
+/// Returns the layout of an image's region in host memory. The layers of a 1D array are a slice pitch apart, and an
+/// image without slices ignores the slice pitch.
 fn host_layout(kind: u32, extent: Extent, row_pitch: usize, slice_pitch: usize) -> ClResult<Layout> {
     match kind {
         CL_MEM_OBJECT_IMAGE1D_ARRAY if slice_pitch != 0 => {
@@ -75,7 +75,7 @@ fn host_layout(kind: u32, extent: Extent, row_pitch: usize, slice_pitch: usize) 
     }
 }
 
-/// The row and slice pitch that a program is told for an image laid out so.
+/// Returns the row and slice pitch that a program is told for this image.
 pub(super) fn pitches(image: &Image) -> (usize, usize) {
     let row_pitch = image.layout.row_pitch();
     match image.kind {
@@ -103,7 +103,7 @@ pub fn create(
     let flags =
         parent.as_ref().map_or(Ok(given_flags), |parent| flags::inherit(given_flags, parent.flags))?;
     flags::check_host_pointer(given_flags, host.is_some())?;
-    // NVIDIA's `clCreateImage` leaves this until the image is used.
+    // NVIDIA's `clCreateImage` does not check the size until the image is used.
     ensure(
         sides.iter().zip(limits(kind)).all(|(&side, limit)| side as u64 <= context.largest(limit)),
         CL_INVALID_IMAGE_SIZE,
@@ -130,7 +130,7 @@ pub fn create(
         row_pitch: if parent.is_some() { row_pitch as u64 } else { 0 },
     };
     let mut answers = make(&context, id, command)?;
-    // An image over another has that one's rows.
+    // An image that shares another image's storage has that image's row pitch.
     let row_pitch = parent
         .as_ref()
         .and_then(|parent| parent.image().ok())
@@ -146,7 +146,7 @@ pub fn create(
     let is_used = flags & CL_MEM_USE_HOST_PTR != 0;
     let layout = if is_used || parent.is_some() { given } else { Layout::packed(given.extent()) };
     let mut bytes = answers.number(CL_MEM_SIZE) as usize;
-    // The driver never saw the program's own pitches, which it would have reported.
+    // The driver would report the program's own pitches, but it never saw them, so they are filled in here.
     if host.is_some() && (row_pitch, slice_pitch) != (0, 0) {
         let has_slices =
             [CL_MEM_OBJECT_IMAGE1D_ARRAY, CL_MEM_OBJECT_IMAGE2D_ARRAY, CL_MEM_OBJECT_IMAGE3D].contains(&kind);
@@ -215,7 +215,7 @@ pub fn info(memory: &Memory, name: u32) -> Info {
     }
 }
 
-/// A box of an image, as a call gives it. Either part is `None` where the program passed null.
+/// A region of an image, as a call's arguments give it. The origin or region is `None` if the program passed null.
 pub struct Area {
     pub image: Arc<Memory>,
     pub origin: Option<[usize; 3]>,
@@ -223,7 +223,7 @@ pub struct Area {
 }
 
 impl Area {
-    /// The box's place and extent, if it lies inside an image that the queue can use.
+    /// Returns the region's place and extent, if it lies inside an image that the queue can use.
     pub(super) fn check(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
         let whole = self.image.image()?.layout.extent();
         args.uses(&self.image)?;
@@ -290,7 +290,7 @@ pub fn copy_with_buffer(
     args.submit(command_type, copying(from, to, extent))
 }
 
-/// The bytes of a fill colour: one number for a depth image, and four for any other.
+/// Returns the size of a fill colour, which is one number for a depth image and four for any other.
 pub fn colour_size(image: &Memory) -> ClResult<usize> {
     Ok(if image.image()?.format.channel_order == CL_DEPTH { 4 } else { 16 })
 }

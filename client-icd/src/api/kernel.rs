@@ -190,9 +190,9 @@ pub fn sub_group_info(
     )
 }
 
-/// Puts a query to the driver, once for each set of local sizes.
+/// Asks the driver a query. The answer is remembered for each set of sizes of the local arguments.
 pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
-    // Only a suggested local size is about a launch, with all of its arguments.
+    // Only a suggested local size depends on all of the arguments. The other queries depend on the local ones alone.
     let is_launch = matches!(query, Query::SuggestedLocalSize(_));
     let mut memory = Vec::new();
     let bound = kernel.bind(

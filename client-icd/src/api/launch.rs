@@ -1,4 +1,5 @@
-//! Launching kernels. The first launch of a shape waits for the driver to accept it; later ones do not.
+//! Launching kernels. A launch's shape is what decides whether the driver accepts it: its device, its local size and
+//! the like. The first launch of each shape waits for the driver's verdict, and later ones do not.
 
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl Range {
     pub const TASK: Self =
         Self { dimensions: 1, offset: None, global: Some([1, 0, 0]), local: Some([1, 0, 0]) };
 
-    /// The limits that do not depend on the shape.
+    /// Checks the limits that the client knows without asking the driver.
     fn check(&self, queue: &Queue) -> ClResult {
         let most = usize::MAX >> 64u64.saturating_sub(queue.device.number(CL_DEVICE_ADDRESS_BITS)).min(32);
         let (global, offset) = (self.global.unwrap_or_default(), self.offset.unwrap_or_default());
@@ -68,7 +69,7 @@ impl Range {
     }
 }
 
-/// The local memory that the arguments ask for, and a digest of the sizes of those passed by value.
+/// Returns how much local memory the arguments ask for, and a digest of the sizes of those passed by value.
 fn measure(kernel: &BoundKernel) -> ClResult<(u64, u64)> {
     kernel.arguments.iter().try_fold((0u64, 0u64), |(local, sizes), argument| match &argument.value {
         None => Err(CL_INVALID_KERNEL_ARGS),
@@ -85,7 +86,8 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     let bound = args.bind(&kernel)?;
     let (local_bytes, value_sizes) = measure(&bound)?;
     let shape = range.shape(&args.queue, &kernel, value_sizes);
-    // The server cannot tell this for a launch that it has to hold.
+    // The worker cannot get this error from the driver in time if it has to hold the launch back, so the client
+    // checks it.
     ensure(
         !(shape.is_ragged
             && range.local.is_some()

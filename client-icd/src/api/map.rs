@@ -17,8 +17,8 @@ use crate::shadow::{Allocation, Mapping};
 /// The mapped address, and the event if the program asked for one.
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
 
-/// The command that brings a mapping up to date, and the record that its unmapping needs. `under` is the
-/// SVM or USM that the region is in, and `buffer` the object that is being mapped.
+/// Returns the command that brings a mapping up to date, and the record that its unmapping needs. `under` is the SVM or
+/// USM allocation that the region is in, and `buffer` is the object that is being mapped.
 pub(super) fn begin(
     flags: u64,
     place: Place,
@@ -28,7 +28,7 @@ pub(super) fn begin(
 ) -> ClResult<(Submission, Mapping)> {
     let discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
     ensure(discards || flags & !(CL_MAP_READ | CL_MAP_WRITE) == 0, CL_INVALID_VALUE)?;
-    // Twinned memory is brought up to date by any command's end.
+    // Memory that has a twin is brought up to date whenever a command finishes, so mapping it moves no bytes.
     let moves = !under.is_some_and(|under| under.kind().is_twinned());
     let (addresses, is_written) = (region.addresses(), moves && flags != CL_MAP_READ);
     let tracking = match under {
@@ -72,7 +72,7 @@ fn map(
     region: HostRegion,
 ) -> Mapped {
     let address = region.addresses().start;
-    // Device memory has no shadow to map it through.
+    // The client has no copy of device USM, so a buffer over it cannot be mapped.
     memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
     let (submission, mapping) = begin(flags, place, region, memory.allocation.as_deref(), Some(memory))?;
     if flags & CL_MAP_READ != 0 {

@@ -1,4 +1,5 @@
-//! The OpenCL calls, in checked types. Each makes the specification's checks, then posts or waits.
+//! The OpenCL calls, with checked types for arguments. Each makes the specification's checks and then sends a
+//! command. It waits for a reply only if it cannot predict the driver's answer.
 
 pub mod buffer;
 pub mod build;

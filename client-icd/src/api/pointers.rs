@@ -13,7 +13,7 @@ use super::usm;
 use crate::objects::{Argument, Kernel, Memory};
 use crate::shadow::Listed;
 
-/// Sets an argument that must be a global or constant pointer, or else gives `wrong_kind`.
+/// Sets an argument whose parameter must be a global or constant pointer. For any other, the error is `wrong_kind`.
 fn set(
     kernel: &Kernel,
     index: u32,
@@ -33,7 +33,7 @@ pub fn set_svm_argument(kernel: &Kernel, index: u32, address: usize) -> ClResult
     set(kernel, index, CL_INVALID_ARG_VALUE, address, found.map(|_| Argument::Svm(address)))
 }
 
-/// Both extensions take any value, as long as the kernel does not follow it.
+/// This call and `set_address_argument` accept any address, as their extensions allow if the kernel does not use it.
 pub fn set_usm_argument(kernel: &Kernel, index: u32, address: usize) -> ClResult {
     ensure(kernel.program.context.has_extension(UNIFIED_MEMORY), CL_INVALID_OPERATION)?;
     set(kernel, index, CL_INVALID_ARG_VALUE, address, Ok(Argument::Usm(address)))

@@ -24,12 +24,12 @@ fn creation(program: &Program, origin: Wire) -> Body {
     })
 }
 
-/// Sends a command that replies with the program's state, and keeps that. Also gives the binaries' statuses.
+/// Sends a command whose reply is the program's state, and stores that state. Also returns the status of each binary.
 pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
     update_with(program, command, |_| ())
 }
 
-/// As `update`, with each device's build as `edit` leaves it.
+/// Does what `update` does, but lets `edit` change each device's build before it is stored.
 pub(super) fn update_with(
     program: &Program,
     command: Body,
@@ -110,7 +110,7 @@ pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> C
     program.context.session.call(Body::SetSpecializationConstant(command)).map(drop)
 }
 
-/// One for each of the program's devices, as the driver made it.
+/// Returns the driver's binary for each of the program's devices.
 pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
     let Some(built) = program.built() else { return Ok(vec![Bytes::new(); program.devices.len()]) };
     let mut fetched = built.binaries.lock();

@@ -2,7 +2,7 @@
 
 use telecl_proto::{ClResult, ensure};
 
-/// Each key with its value, in order. A key that came before gives `repeated` in its place.
+/// Returns each key with its value, in order. A key that has occurred before gives the error `repeated` instead.
 pub fn pairs<T: Copy + PartialEq>(list: &[T], repeated: i32) -> impl Iterator<Item = ClResult<(T, T)>> {
     list.chunks_exact(2).enumerate().map(move |(index, pair)| {
         let is_new = !list.iter().step_by(2).take(index).any(|&key| key == pair[0]);

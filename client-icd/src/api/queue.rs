@@ -59,7 +59,7 @@ pub fn create_with_properties(
     }
     if let Some(size) = find(CL_QUEUE_SIZE) {
         let most = device.number(CL_DEVICE_QUEUE_ON_DEVICE_MAX_SIZE);
-        // With no device-side queues at all, the fault is the property that the device lacks.
+        // On a device without device-side queues, the error is for the unsupported property and not for the size.
         ensure(on_device && (size <= most || most == 0), CL_INVALID_VALUE)?;
         forwarded.extend([CL_QUEUE_SIZE.into(), size]);
     }

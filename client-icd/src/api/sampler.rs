@@ -44,7 +44,8 @@ fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
     ensure(context.largest(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
     ensure((CL_ADDRESS_NONE..=CL_ADDRESS_MIRRORED_REPEAT).contains(&addressing_mode), CL_INVALID_VALUE)?;
     ensure([CL_FILTER_NEAREST, CL_FILTER_LINEAR].contains(&filter_mode), CL_INVALID_VALUE)?;
-    // Drivers differ over repeating coordinates that are not normalised.
+    // Only some drivers accept a repeating mode with coordinates that are not normalised, so the call waits for the
+    // answer.
     let is_doubtful = !normalized_coords && addressing_mode >= CL_ADDRESS_REPEAT;
     let command = CreateSampler {
         id: sampler.id(),

@@ -9,12 +9,14 @@ use telecl_proto::{ClResult, ensure};
 use crate::guest;
 use crate::objects::Context;
 
-/// `most` is the largest allocation of the devices concerned.
+/// Checks a size against `most`, the largest allocation that the devices allow, and explains a refusal that the quota
+/// causes.
 pub fn check(context: &Context, size: usize, most: u64) -> ClResult {
-    // A program may probe sizes in a loop.
+    // A program may try sizes in a loop, so the explanation is given only once.
     static EXPLAINED: Once = Once::new();
     let size = size as u64;
-    // A device's own largest allocation is a part of its memory, and a smaller quota makes the two equal.
+    // Normally a device's largest allocation is only a part of its memory. If the two are equal, the quota has cut
+    // both down.
     if size > most && context.session.has_quota() && most == context.largest(CL_DEVICE_GLOBAL_MEM_SIZE) {
         let [size, quota] = [size, most].map(ByteSize);
         EXPLAINED.call_once(|| guest::warn(format_args!("{size} would exceed the memory quota of {quota}")));

@@ -1,7 +1,8 @@
 //! Shared virtual memory, and the copies and fills that USM has in common with it.
 //!
-//! The device's copy of coarse-grained memory is the true one, except where the program has it mapped.
-//! Twinned memory is true on both sides, and is made to agree around the commands that reach it.
+//! For coarse-grained memory, the device's copy is the valid one, except where the program has the memory mapped.
+//! Memory that has a twin (fine-grained SVM, and host and shared USM) is valid on both sides, and changes are
+//! exchanged before and after each command that can reach it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use crate::objects::{Context, Device, Operation, Submission, run_internally};
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Class, Mapping, Reach, cover};
 
-/// Beyond this, drivers refuse an alignment.
+/// Drivers refuse an alignment that is larger than this.
 const LARGEST_ALIGNMENT: u32 = 64 << 10;
 
 pub(super) fn check_alignment(alignment: u32) -> ClResult {
@@ -71,7 +72,7 @@ pub fn unmap(args: EnqueueArgs, address: usize) -> Enqueued {
     check_support(&args)?;
     let (allocation, context) = (holder(&args, address, 0)?, args.context().clone());
     let Some(mapping) = context.shadow.with_mappings(&allocation, |list| list.take(address)) else {
-        // Twinned memory needs no record, and drivers let a program unmap what it has not mapped.
+        // No mapping is recorded for memory that has a twin, and drivers let a program unmap what it has not mapped.
         return args.submit(CL_COMMAND_SVM_UNMAP, nothing());
     };
     args.reaches(allocation.clone(), mapping.region.addresses(), false);
@@ -99,7 +100,7 @@ pub fn copy(
     if args.is_gated() {
         let (to, from) =
             (Operand::new(args.context(), to.clone())?, Operand::new(args.context(), from.clone())?);
-        // Whether the host has the true copy depends on the order in which the program sets its user events.
+        // Which side has the valid copy depends on the order in which the program sets its user events.
         if !(to.mappings.is_empty() && from.mappings.is_empty()) {
             let context = args.context().clone();
             return on_host(args, command_type, is_blocking, move || copy_now(&context, to, from));
@@ -147,7 +148,7 @@ fn copy_job(
     }
 }
 
-/// One side of a held copy, with the mappings for writing that may be in force when its turn comes.
+/// One side of a copy that waits for a user event, with the mappings for writing that may be in force when it runs.
 struct Operand {
     region: HostRegion,
     allocation: Option<Arc<Allocation>>,
@@ -183,7 +184,7 @@ fn copy_now(context: &Context, to: Operand, from: Operand) -> ClResult {
     Ok(())
 }
 
-/// A command that is done by the client, on the callback thread, when its turn comes.
+/// Enqueues a command that the client runs itself, on the callback thread, once everything before it has completed.
 fn on_host(
     mut args: EnqueueArgs,
     command_type: u32,
@@ -191,12 +192,12 @@ fn on_host(
     work: impl FnOnce() -> ClResult + Send + 'static,
 ) -> Enqueued {
     let (queue, wants_event) = (args.queue.clone(), std::mem::replace(&mut args.wants_event, true));
-    let turn = args.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
+    let ready = args.submit(command_type, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
     let done = event::create_user(queue.context.clone())?;
     let signal = done.clone();
-    event::set_callback(turn, CL_COMPLETE, move |_, status| {
+    event::set_callback(ready, CL_COMPLETE, move |_, status| {
         let status = if status == CL_COMPLETE { work().err().unwrap_or(status) } else { status };
-        // Fails only in a lost session, which has failed the command already.
+        // This fails only in a lost session, which has failed the command already.
         let _ = event::set_user_status(&signal, status);
     })?;
     EnqueueArgs::new(queue, Ok(vec![done]), wants_event)?
@@ -217,7 +218,8 @@ pub fn fill(
     args.submit(command_type, if size == 0 { nothing() } else { Submission::of(Work::Fill(fill)) })
 }
 
-/// Migration is a hint about slabs that hold other allocations too, so only its order is kept.
+/// Migration is only a hint, and the driver would move a whole slab with its other allocations. So the command only
+/// keeps its place in the queue's order.
 pub fn migrate(args: EnqueueArgs, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
     check_support(&args)?;
     ranges?.into_iter().try_for_each(|(address, size)| holder(&args, address, size).map(drop))?;
@@ -225,7 +227,8 @@ pub fn migrate(args: EnqueueArgs, ranges: ClResult<Vec<(usize, usize)>>, flags: 
     args.submit(CL_COMMAND_SVM_MIGRATE_MEM, nothing())
 }
 
-/// With a `callback`, freeing is left to that.
+/// Frees the allocations once the queue reaches this command. If there is a `callback`, it runs instead and must free
+/// them.
 pub fn free_later(
     args: EnqueueArgs,
     addresses: ClResult<Vec<usize>>,

@@ -16,19 +16,21 @@ pub(super) fn place(address: usize) -> Place {
     Place { memory: Some(place::Memory::Svm(address as u64)), ..Place::default() }
 }
 
-/// The allocation that a box of host memory is in, if it is SVM or USM.
+/// Returns the allocation that a region of host memory is in, if it is SVM or USM.
 pub(super) fn allocation_of(context: &Context, host: &HostRegion) -> ClResult<Option<Arc<Allocation>>> {
     let (range, shadow) = (host.addresses(), &context.shadow);
     let Some(allocation) = shadow.find(range.start) else {
-        // It may have been freed, even with its slab, or run into an allocation from outside.
+        // The region may be SVM that has been freed, perhaps with its whole slab, or it may run into an allocation
+        // from outside.
         let is_sound = !shadow.is_reserved(range) && (!shadow.has_been_used() || host.exists());
         return ensure(is_sound, CL_INVALID_VALUE).map(|()| None);
     };
     ensure(range.end <= allocation.range.end, CL_INVALID_VALUE).map(|()| Some(allocation))
 }
 
-/// The allocation of a box of host memory, if a command should use the device's copy of it. A mapping
-/// for reading counts unless the command `needs_writing`: NVIDIA's driver cannot write to a buffer from unmapped SVM.
+/// Returns the allocation of a region of host memory, if a command should use the device's copy of it. The host's
+/// copy is used where the region is mapped. A mapping for reading is enough unless the command `needs_writing`,
+/// because NVIDIA's driver cannot write to a buffer from unmapped SVM.
 pub(super) fn on_device(
     context: &Context,
     host: &HostRegion,
@@ -41,7 +43,7 @@ pub(super) fn on_device(
     }))
 }
 
-/// The device's copy of a box of host memory, which the command now reaches.
+/// Notes that the command reaches a region of SVM or USM, and returns the place of the device's copy of it.
 fn reach(args: &EnqueueArgs, allocation: Arc<Allocation>, host: &HostRegion, is_written: bool) -> Place {
     args.reaches(allocation, host.addresses(), is_written);
     place_of(host)
@@ -52,7 +54,8 @@ pub(super) fn place_of(host: &HostRegion) -> Place {
     Place { row_pitch, slice_pitch, ..place(host.addresses().start) }
 }
 
-/// A read into host memory, or a write from it. It is a copy on the device if that has the memory.
+/// Makes the command for a read into host memory or a write from it. If the device has the valid copy of that memory, the
+/// command is a copy on the device.
 pub(super) fn submission(
     args: &EnqueueArgs,
     is_read: bool,
@@ -71,7 +74,7 @@ pub(super) fn submission(
     )
 }
 
-/// Whether the host's own copy of a box is the true one.
+/// Whether the host's own copy of a region is valid.
 pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool> {
     Ok(on_device(context, host, false, || false)?.is_none_or(|allocation| allocation.kind().is_twinned()))
 }

@@ -17,7 +17,7 @@ use crate::shadow::Class;
 const PLACEMENTS: u64 =
     CL_MEM_ALLOC_INITIAL_PLACEMENT_DEVICE_INTEL | CL_MEM_ALLOC_INITIAL_PLACEMENT_HOST_INTEL;
 
-/// The values that the extension keeps for advice.
+/// The range of values that the extension reserves for advice.
 const ADVICE: std::ops::RangeInclusive<u32> = 0x4208..=0x420F;
 
 pub(super) fn supports(device: &Device, kind: SlabKind) -> bool {
@@ -99,14 +99,15 @@ pub fn info(context: &Context, address: usize, name: u32) -> Info {
     }
 }
 
-/// A hint about a slab that holds other allocations too, so only its order is kept.
+/// Migration is only a hint, and the driver would move a whole slab with its other allocations. So the command only
+/// keeps its place in the queue's order.
 pub fn migrate(args: EnqueueArgs, flags: u64) -> Enqueued {
     check_support(&args)?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
     args.submit(CL_COMMAND_MIGRATEMEM_INTEL, nothing())
 }
 
-/// Likewise.
+/// Advice is only a hint too, so the command only keeps its place in the queue's order.
 pub fn advise(args: EnqueueArgs, advice: u32) -> Enqueued {
     check_support(&args)?;
     ensure(advice == 0 || ADVICE.contains(&advice), CL_INVALID_VALUE)?;

@@ -7,26 +7,27 @@ use std::time::{Duration, Instant};
 use super::{LEASE_TIME, PAUSE_TIME};
 use crate::v1::{DeviceLoad, Id, Take, Wait};
 
-/// The most clients that have a place in the queue, in all and of one identity. Others wait without one.
+/// The most clients that may have a place in the queue, in all and with one identity. Any others wait without a
+/// place.
 const WAITING: usize = 4096;
 const WAITING_OF_ONE: usize = 512;
 
 /// How long an identity is sent elsewhere after one of its workers has failed to start.
 const AVOIDING: Duration = Duration::from_secs(30);
 
-/// A lease counts as a session.
+/// The most sessions on the server and on each device. A lease counts as a session.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub sessions: usize,
     pub device_sessions: usize,
 }
 
-/// Who is asking.
+/// A client that asks for a lease or a session.
 pub struct Applicant<Who> {
     pub who: Who,
-    /// The most sessions of that identity.
+    /// The most sessions that the identity `who` may have.
     pub quota: usize,
-    /// The client chooses it, so it means something only for one identity.
+    /// The client chooses this id, so it is unique only within one identity.
     pub lease: Option<Id>,
 }
 
@@ -38,6 +39,7 @@ pub enum Refusal {
     DeviceFull,
 }
 
+/// One server's record of its sessions, leases and queue. `Who` is a client's identity.
 pub struct Board<Who> {
     limits: Limits,
     pub is_draining: bool,
@@ -53,7 +55,7 @@ struct Holder<Who> {
     who: Who,
     lease: Option<Id>,
     devices: Vec<Id>,
-    /// Whether its devices become a lease again when it ends.
+    /// Whether the session's devices become a lease again when it ends.
     keeps_place: bool,
 }
 
@@ -63,7 +65,7 @@ struct Waiter {
     until: Instant,
 }
 
-/// How many there are on the server, of each identity, and on each device.
+/// Counts sessions and leases: on the whole server, of each identity, and on each device.
 struct Tally<'a, Who> {
     limits: Limits,
     all: usize,
@@ -99,7 +101,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         Self { limits, is_draining: false, sessions, leases, waiting, avoided_by, returning }
     }
 
-    /// Forgets the leases and waiters that have not been heard from. Call it before the others.
+    /// Forgets the leases and waiters that have not been renewed in time. Call it before any other method.
     pub fn expire(&mut self, now: Instant) {
         self.leases.retain(|_, (_, until)| *until > now);
         self.waiting.retain(|_, waiter| waiter.until > now);
@@ -107,8 +109,9 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.returning.retain(|_, until| *until > now);
     }
 
-    /// A server that fails its sessions would look idle, and so draw every job. This holds for one identity
-    /// alone, since that may have caused the failure itself, through its cache.
+    /// Notes whether a worker has started. A server whose workers fail would look idle and so attract every job, so
+    /// after a failure it reports its devices as full for a while. It does so only to that identity, which may have
+    /// caused the failure itself through its cache.
     pub fn note_start(&mut self, who: &Who, has_worked: bool, now: Instant) {
         if has_worked {
             self.avoided_by.remove(who);
@@ -117,7 +120,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         }
     }
 
-    /// Sessions, leases, and programs that a drain would still admit.
+    /// Counts the sessions, the leases, and the programs that a draining server would still admit.
     pub fn holders(&self) -> usize {
         self.sessions.len() + self.leases.len() + self.returning.len()
     }
@@ -130,7 +133,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.leases.contains_key(key) || self.waiting.contains_key(key)
     }
 
-    /// How many have waited longer.
+    /// Counts the clients in the queue that have waited longer than the applicant.
     pub fn ahead_of(&self, applicant: &Applicant<Who>) -> usize {
         let own = applicant.key().and_then(|key| self.waiting.get(&key));
         self.waiting
@@ -143,7 +146,8 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.sessions.get(&session).map_or(&[], |holder| &holder.devices)
     }
 
-    /// Counts the others as if all who have waited longer than this one had taken what they could.
+    /// Counts everyone but `own`, as if each client that has waited longer than `own` had taken the devices that it
+    /// could.
     fn tally(&self, own: Option<&(Who, Id)>) -> Tally<'_, Who> {
         let mut tally = Tally { limits: self.limits, all: 0, of: HashMap::new(), on: HashMap::new() };
         self.sessions.values().for_each(|holder| tally.add(&holder.who, &holder.devices));
@@ -166,7 +170,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         tally
     }
 
-    /// Adds who is on each device.
+    /// Fills in each device's numbers of sessions and leases.
     pub fn count(&self, loads: &mut [DeviceLoad]) {
         for load in loads {
             let is_on = |devices: &&Vec<Id>| load.device.is_some_and(|device| devices.contains(&device));
@@ -177,7 +181,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         }
     }
 
-    /// As `count`, and says which devices are full for this applicant.
+    /// Does what `count` does, and also says which devices are full for this applicant.
     pub fn describe(&self, applicant: &Applicant<Who>, loads: &mut [DeviceLoad]) {
         self.count(loads);
         let tally = self.tally(applicant.key().as_ref());
@@ -199,7 +203,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         now: Instant,
     ) -> bool {
         let Some(key) = applicant.key() else { return false };
-        // A renewal can cross the opening of its session.
+        // A renewal that was sent before the session opened may arrive after that.
         if let Some(holder) = self.session_of(applicant) {
             holder.keeps_place |= wish.devices.is_empty();
             return true;
@@ -236,7 +240,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.session_of(applicant).into_iter().for_each(|holder| holder.keeps_place = false);
     }
 
-    /// Whether the applicant's last session has yet to end.
+    /// Whether the applicant's previous session has yet to end.
     pub fn has_session_of(&mut self, applicant: &Applicant<Who>) -> bool {
         self.session_of(applicant).is_some()
     }
@@ -250,7 +254,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
 
     /// Admits a session. One that has a lease takes over its devices, even while the server drains.
     pub fn open(&mut self, applicant: Applicant<Who>, session: Id) -> Result<(), Refusal> {
-        // The program's last session has to end first, for this one to follow it.
+        // The program's previous session must end first, so that this one can take over its devices.
         if self.session_of(&applicant).is_some_and(|last| last.keeps_place) {
             return Err(Refusal::DeviceFull);
         }
@@ -267,7 +271,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         Ok(())
     }
 
-    /// Lets a session use these devices too, for the rest of its life, or else none of them.
+    /// Lets a session use these devices too, for the rest of its life. If any of them is full, it gets none.
     pub fn claim(&mut self, session: Id, devices: &[Id]) -> Result<(), Refusal> {
         let new: Vec<_> =
             devices.iter().copied().filter(|id| !self.devices_of(session).contains(id)).collect();
@@ -283,7 +287,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.sessions.remove(&from).map(|holder| self.sessions.insert(to, holder)).is_some()
     }
 
-    /// As `close`, for a session whose program may be about to open another.
+    /// Closes a session whose program may be about to open another, and keeps its place if it has asked for that.
     pub fn pause(&mut self, session: Id, now: Instant) {
         let Some(Holder { who, lease: Some(lease), devices, keeps_place }) = self.sessions.remove(&session)
         else {

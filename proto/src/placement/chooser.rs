@@ -7,22 +7,23 @@ use crate::v1::{DeviceLoad, Id, Take};
 /// How many servers are asked at first. The best of eight is nearly as good as the best of a thousand.
 pub const SAMPLE: usize = 8;
 
-/// The most that are asked, while those so far have too few devices that fit and have room.
+/// The most servers that are asked. More are asked only while those so far have too few devices that fit and have
+/// room.
 pub const MOST_ASKED: usize = 256;
 
-/// After this many refusals, it takes no more offers from a server that refuses.
+/// After this many refusals in all, the chooser ignores the offers of any server that refuses again.
 const REFUSALS: usize = 32;
 
-/// Servers are numbers below the farm's size.
+/// What the caller of a [`Chooser`] is to do next. A server is identified by a number below the farm's size.
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// Ask these for their load, and pass the answers that come to [`Chooser::hear`].
+    /// Ask these servers for their load, and pass each answer that arrives to [`Chooser::hear`].
     Ask(Vec<usize>),
-    /// Ask this one for a lease, and pass its answer to [`Chooser::settle`].
+    /// Ask this server for a lease, and pass its answer to [`Chooser::settle`].
     Take(usize, Take),
-    /// It has all that it wanted.
+    /// All wanted devices have been leased.
     Done,
-    /// Too few of the devices that it has heard of have room.
+    /// Too few of the devices that the servers have reported have room.
     Short,
 }
 
@@ -31,14 +32,14 @@ pub struct Chooser {
     /// The servers to ask, in random order, which also breaks ties.
     order: Vec<usize>,
     asked: usize,
-    /// By place in `order`: the devices that fit.
+    /// The devices that fit, by their server's position in `order`.
     heard: BTreeMap<usize, Vec<DeviceLoad>>,
     taken: BTreeMap<usize, Vec<Id>>,
     refusals: usize,
 }
 
 impl Chooser {
-    /// For `wanted` devices of a farm with this many servers.
+    /// Makes a chooser that wants `wanted` devices from a farm with this many servers.
     pub fn new(wanted: usize, servers: usize, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut order = random.choose_multiple(0..servers, MOST_ASKED);
@@ -46,7 +47,7 @@ impl Chooser {
         Self::among(wanted, order)
     }
 
-    /// As `new`, but only these are asked, in this order.
+    /// Makes a chooser that asks only these servers, in this order.
     pub fn among(wanted: usize, order: Vec<usize>) -> Self {
         Self { wanted, order, asked: 0, heard: BTreeMap::new(), taken: BTreeMap::new(), refusals: 0 }
     }
@@ -67,9 +68,9 @@ impl Chooser {
         }
         let (server, mut devices) = (open[0].1, self.taken.get(&open[0].1).cloned().unwrap_or_default());
         devices.extend(open[..missing].iter().filter(|offer| offer.1 == server).map(|offer| offer.2));
-        // The server refuses if its devices have meanwhile become worse than the next best. So a burst of
-        // clients that all saw the same idle device do not all get it.
-        // While all loads are rising, it would be refused for ever, so it grows less particular.
+        // The server refuses if its devices have meanwhile become busier than the next best device. So a burst of
+        // clients that all saw the same idle device do not all get it. While all loads are rising, a client could be
+        // refused for ever, so each refusal raises the ceiling.
         let slack = 10 * (self.refusals as u64).pow(2);
         let ceiling = open.get(missing).map(|offer| offer.0 + slack);
         Step::Take(server, Take { devices, ceiling })
@@ -91,7 +92,7 @@ impl Chooser {
         self.hear(server, if is_stubborn { Vec::new() } else { loads });
     }
 
-    /// Whether it could choose without hearing more.
+    /// Whether enough devices are known to choose without waiting for more answers.
     pub fn has_enough(&self) -> bool {
         self.open().len() >= self.missing()
     }
@@ -105,12 +106,12 @@ impl Chooser {
         self.wanted = wanted;
     }
 
-    /// Forgets its leases, and returns their servers.
+    /// Forgets the leases taken so far, and returns their servers.
     pub fn give_up(&mut self) -> Vec<usize> {
         std::mem::take(&mut self.taken).into_keys().collect()
     }
 
-    /// The devices that it has leased, by server.
+    /// The leased devices, by server.
     pub fn taken(&self) -> &BTreeMap<usize, Vec<Id>> {
         &self.taken
     }

@@ -13,11 +13,12 @@ pub use chooser::{Chooser, MOST_ASKED, SAMPLE, Step};
 /// How long a lease, or a place in a queue, lasts unless it is asked for again.
 pub const LEASE_TIME: Duration = Duration::from_secs(5);
 
-/// How long a program's place is kept after its session has ended, since many make one context after another.
+/// How long a program's devices are kept for it after its session has ended, since many programs make one context
+/// after another.
 pub const PAUSE_TIME: Duration = Duration::from_secs(3);
 
 impl DeviceLoad {
-    /// In thousandths of a session. One that keeps the device busy outweighs two that are idle.
+    /// Rates the load, in thousandths of a session. A session that keeps the device busy outweighs two that are idle.
     pub fn score(&self) -> u64 {
         let memory = u128::from(self.memory_used) * 1000 / u128::from(self.memory_size.max(1));
         let holders = u64::from(self.sessions) + u64::from(self.leases);

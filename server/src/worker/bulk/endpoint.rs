@@ -189,7 +189,7 @@ impl Endpoint for Bulk {
     }
 
     fn received(&self) -> Vec<u64> {
-        self.inbox.lock().seen.turns()
+        self.inbox.lock().seen.generations()
     }
 
     fn confirm(&self, turns: &[u64]) {
