@@ -9,5 +9,3 @@ pub use presence::Presence;
 pub use serial::{CALLBACKS, OUTPUT};
 pub use streams::{print, warn};
 pub use threads::{as_outermost, is_loader_locked, spawn};
-
-pub use crate::sys::fork::{ParentOnly, has_sessions};

@@ -40,6 +40,12 @@ impl HostPtr {
         (address != 0).then_some(Self { address, len: usize::MAX - address, owner })
     }
 
+    /// Returns a pointer to the first byte of the library's own pages, which keeps them mapped.
+    pub fn of_pages(pages: Arc<Pages>) -> Self {
+        let range = pages.addresses();
+        Self { address: range.start, len: range.len(), owner: Some(pages) }
+    }
+
     pub fn address(&self) -> usize {
         self.address
     }
@@ -56,14 +62,6 @@ impl HostPtr {
 
     pub fn bytes(&self, len: usize) -> ClResult<HostRegion> {
         self.region(0, Layout::packed(Extent::linear(len)?))
-    }
-}
-
-impl Pages {
-    /// Returns a pointer to the first byte, which keeps the pages mapped.
-    pub fn start(self: &Arc<Self>) -> HostPtr {
-        let range = self.addresses();
-        HostPtr { address: range.start, len: range.len(), owner: Some(self.clone()) }
     }
 }
 
@@ -144,7 +142,7 @@ impl HostRegion {
     /// Copies the region into new pages. If the program has unmapped a part of it, the copy is zeros from there on.
     pub fn snapshot(&self) -> ClResult<Self> {
         let len = self.layout.span();
-        let copy = Pages::anywhere(len)?.start().region(0, self.layout)?;
+        let copy = HostPtr::of_pages(Pages::anywhere(len)?).region(0, self.layout)?;
         // SAFETY: the target is the new pages, which have that length.
         let has_copied = unsafe { copy_while_mapped(self.start.address, copy.start.address, len) };
         if !has_copied && self.exists() {

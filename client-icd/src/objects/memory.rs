@@ -232,7 +232,7 @@ impl Memory {
         let pages = view.pages.upgrade().or_else(window).map_or_else(|| Pages::anywhere(len), Ok)?;
         view.pages = Arc::downgrade(&pages);
         view.kept = is_kept.then(|| pages.clone());
-        Ok(pages.start())
+        Ok(HostPtr::of_pages(pages))
     }
 }
 

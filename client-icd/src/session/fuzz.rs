@@ -14,7 +14,7 @@ use telecl_proto::v1::*;
 
 use super::chunks::{Chunks, Owner};
 use super::machine::{Direction, Event, Machine, Payload, Tracked, Transfer, Transport};
-use crate::host::{Pages, Tracking};
+use crate::host::{HostPtr, Pages, Tracking};
 
 const SIZE: usize = 1 << 19;
 
@@ -100,7 +100,8 @@ pub fn notices(input: &[u8]) {
         (Direction::DeferredWrite, SIZE, true),
     ];
     for (event, (direction, len, is_sparse)) in (0..).flat_map(id).zip(kinds) {
-        let region = Pages::anywhere(len).and_then(|pages| pages.start().bytes(len)).expect("memory");
+        let region =
+            Pages::anywhere(len).and_then(|pages| HostPtr::of_pages(pages).bytes(len)).expect("memory");
         let digests = telecl_proto::mirror::Digests::new(len, None);
         let tracking = is_sparse.then_some(Tracking { digests, offset: 0, mirror: Some(1), is_stale: false });
         let transfer =
@@ -129,7 +130,7 @@ pub fn notices(input: &[u8]) {
 
 fn twin() -> Arc<telecl_proto::mirror::Twin> {
     let pages = Pages::anywhere(SIZE).expect("memory");
-    pages.twin(pages.start().address()..pages.start().address() + SIZE).expect("memory")
+    pages.twin(pages.addresses()).expect("memory")
 }
 
 pub fn patch(offset: usize, lines: &[u8]) {

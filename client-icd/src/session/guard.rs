@@ -16,6 +16,7 @@ use super::shell::{CLOSING_TIME, Shell};
 use super::{background, callbacks};
 use crate::guest::{self, Presence};
 use crate::lock::Mutex;
+use crate::sys::fork::has_sessions;
 use crate::transport::Worker;
 
 /// The longest that a program's last release waits for its commands. A kernel may never end.
@@ -105,7 +106,7 @@ fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
 /// For a program that has released everything, and so may close every descriptor or fork next: waits for the
 /// unfinished commands and callbacks that keep its sessions open, unless the program `has_resumed`.
 pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
-    let is_over = || !guest::has_sessions() || has_resumed();
+    let is_over = || !has_sessions() || has_resumed();
     let has_work = || {
         let shells: Vec<_> = SESSIONS.lock().iter().filter_map(Weak::upgrade).collect();
         shells

@@ -211,7 +211,7 @@ impl Session {
             session.release(id);
         };
         let pages = Pages::shared(&arena, place.start, place.len(), Box::new(close))?;
-        let address = pages.start().address();
+        let address = pages.addresses().start;
         self.shell.state.lock().attachment.windows.insert(address..address + place.len(), id);
         let (offset, size) = (place.start as u64, place.len() as u64);
         self.tell(Body::CreateWindow(CreateWindow { id: Some(id), context: Some(context), offset, size }));

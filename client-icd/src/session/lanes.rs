@@ -14,7 +14,8 @@ use super::chunks::{Chunks, Owner};
 use super::machine::{Machine, reconnect};
 use super::pending::Pending;
 use super::shell::Shell;
-use crate::guest::{self, ParentOnly};
+use crate::guest;
+use crate::sys::fork::ParentOnly;
 use crate::transport::{Connection, Worker};
 
 /// What a lane's thread keeps of the session and its attachment.

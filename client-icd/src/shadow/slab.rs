@@ -96,7 +96,8 @@ impl Slab {
         session.receive_patches(id, twin.as_ref());
         let mut free = FreeRanges::default();
         free.give(range.clone());
-        let shadow = pages.and_then(|pages| pages.start().advance(address - pages.start().address()).ok());
+        let shadow =
+            pages.map(HostPtr::of_pages).and_then(|start| start.advance(address - start.address()).ok());
         Some(Arc::new(Self {
             session: session.clone(),
             id,

@@ -15,8 +15,8 @@ use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
 use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
-use crate::guest::ParentOnly;
 use crate::lock::Mutex;
+use crate::sys::fork::ParentOnly;
 use crate::sys::socket;
 
 /// What the front has said of a new session: all that is needed to connect to its worker.

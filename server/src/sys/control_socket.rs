@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use telecl_proto::link::descriptor;
+use telecl_proto::sys::descriptor;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
