@@ -67,6 +67,20 @@ proptest! {
     }
 
     #[test]
+    fn raw_bytes_have_the_digests_of_slices(seed: u64, recorded in range(), changed: prop::sample::Index) {
+        let (digests, mut bytes) = (Digests::new(SIZE, None), vec![0; recorded.len()]);
+        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        let sieve = Sieve::new(digests.clone(), recorded.clone());
+        digests.record_from(recorded.start, bytes[..].into());
+        prop_assert!(sieve.changes(0, &bytes).is_empty());
+        let at = changed.index(bytes.len());
+        bytes[at] ^= 1;
+        let page = (recorded.start + at) / PAGE * PAGE;
+        let clip = page.max(recorded.start) - recorded.start..(page + PAGE).min(recorded.end) - recorded.start;
+        prop_assert_eq!(sieve.changes_in(0, bytes[..].into()), [clip]);
+    }
+
+    #[test]
     fn no_patch_panics(offset in prop_oneof![0..SIZE, any::<usize>()], lines in vec(any::<u8>(), 1..200)) {
         let applied = Side::new(false).twin.apply(offset, &lines);
         prop_assert!(offset < SIZE || applied.is_err());
