@@ -1,7 +1,6 @@
 //! `libtelecl.so`: an OpenCL driver whose devices are on other machines.
 //!
-//! Each layer uses only those after it: `ffi`, `api`, `startup`, `objects`, `shadow`, `session` and `farm`,
-//! `settings`, `transport`.
+//! `docs/architecture.md` gives the order of its modules, each of which uses only those after it.
 
 #![deny(clippy::multiple_unsafe_ops_per_block)]
 
@@ -30,6 +29,9 @@ pub mod transport;
 
 #[cfg(feature = "fuzz")]
 pub use session::fuzz;
+// The simulation in `tests/simulation` drives these without the shell.
+#[doc(hidden)]
+pub use {host::HostRegion, host::Pages, ordering::rules, session::chunks, session::machine};
 
 /// The same cases in every run of a property test.
 #[cfg(test)]

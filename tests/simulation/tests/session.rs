@@ -1,0 +1,45 @@
+//! Thousands of random programs, each over a link that fails in its own way. `SEED=N` runs one of them alone.
+
+use std::ops::Range;
+
+use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
+use telecl_simulation::program::Shape;
+use telecl_simulation::simulation::{Summary, run};
+
+const MIXED: Shape = Shape { commands: 24, memory_bytes: INLINE_BYTES + 4096, large_percent: 40 };
+
+fn run_all(seeds: Range<u64>, shape: Shape) {
+    let chosen = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
+    let seeds = chosen.map_or(seeds, |seed| seed..seed + 1);
+    let runs: Vec<_> =
+        seeds.map(|seed| run(seed, shape).unwrap_or_else(|error| panic!("{error:?}"))).collect();
+    let counts: [fn(&Summary) -> usize; 4] = [
+        |it| it.lost_batches,
+        |it| it.lost_lane_messages,
+        |it| it.stalls_noticed,
+        |it| it.deferred_transfers,
+    ];
+    let totals = counts.map(|count| runs.iter().map(count).sum::<usize>());
+    assert!(chosen.is_some() || !totals.contains(&0), "a kind of fault never happened: {totals:?}");
+}
+
+#[test]
+fn each_command_runs_once_in_an_allowed_order_and_nothing_hangs() {
+    run_all(0..4000, MIXED);
+}
+
+#[test]
+fn transfers_of_several_chunks_arrive_whole() {
+    run_all(0..300, Shape { commands: 16, memory_bytes: 4 * CHUNK_BYTES + 1000, large_percent: 80 });
+}
+
+#[test]
+fn more_transfers_than_there_are_slots_do_not_starve_each_other() {
+    run_all(0..30, Shape { commands: 700, large_percent: 95, ..MIXED });
+}
+
+#[test]
+fn a_seed_decides_every_step() {
+    assert_eq!(run(7, MIXED).unwrap(), run(7, MIXED).unwrap());
+    assert_ne!(run(7, MIXED).unwrap().digest, run(8, MIXED).unwrap().digest);
+}
