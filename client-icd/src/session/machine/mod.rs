@@ -13,6 +13,8 @@ mod downloads;
 mod event;
 mod outbox;
 pub mod reconnect;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod uploads;
 

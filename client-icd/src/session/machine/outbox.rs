@@ -17,7 +17,7 @@ use telecl_proto::v1::{Command, Notice};
 pub(super) const BATCH_BYTES: usize = 8 << 10;
 
 /// A program that is this far ahead of the server waits.
-pub(super) const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
+const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
 
 /// The longest that a command stays in an open batch.
 pub(super) const TICK: Duration = Duration::from_millis(1);

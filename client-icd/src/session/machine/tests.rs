@@ -1,0 +1,202 @@
+//! The machine alone, with a worker played by hand. `tests/simulation` joins it to the real one.
+
+use prost::Message;
+use telecl_proto::limits::CHUNK_BYTES;
+use telecl_proto::link::frame;
+use telecl_proto::v1::{CommandBatch, Failure, NoticeBatch, Pull, Release};
+
+use super::outbox::{BATCH_BYTES, LINGER, TICK};
+use super::*;
+use crate::host::Pages;
+
+const QUEUE: Id = Id { high: 1, low: 0 };
+
+fn event(low: u64) -> Id {
+    Id { high: 0, low }
+}
+
+fn release() -> Body {
+    Body::Release(Release { id: Some(event(9)) })
+}
+
+fn done(low: u64, chunks: u64) -> notice::Body {
+    notice::Body::Done(Done { event: Some(event(low)), chunks, ..Done::default() })
+}
+
+fn memory(len: usize) -> HostRegion {
+    Pages::anywhere(len).unwrap().start().bytes(len).unwrap()
+}
+
+struct Harness {
+    machine: Machine<u64>,
+    start: Instant,
+    batches_received: u64,
+}
+
+impl Harness {
+    fn new() -> Self {
+        let start = Instant::now();
+        let mut machine = Machine::new(Duration::from_secs(15), None, start);
+        machine.connect(Transport::Network, start);
+        assert!(machine.poll_transmit().is_some(), "a connection begins with a receipt");
+        Self { machine, start, batches_received: 0 }
+    }
+
+    fn track(&mut self, low: u64, transfer: Option<(Direction, HostRegion)>) -> Option<Arc<Transfer>> {
+        let payload =
+            transfer.map(|(direction, region)| Payload { direction, region, tracking: None, sieve: None });
+        let transfer = payload.map(|payload| Transfer::new(event(low), QUEUE, payload));
+        assert!(
+            self.machine
+                .track(event(low), Tracked { data: low, transfer: transfer.clone(), gate: None })
+                .is_none()
+        );
+        transfer
+    }
+
+    fn receive(&mut self, bodies: impl IntoIterator<Item = notice::Body>) -> Result<(), Fatal> {
+        self.batches_received += 1;
+        let notices = bodies.into_iter().map(|body| Notice { body: Some(body) }).collect();
+        let message =
+            NoticeBatch { sequence: self.batches_received, acknowledged: 0, notices }.encode_to_vec();
+        self.machine.receive(Batch::decode(message.into())?, 0)
+    }
+
+    /// The commands that finish now, each with its status.
+    fn finished(&mut self) -> Vec<(u64, i32)> {
+        let events = std::iter::from_fn(|| self.machine.poll_event().unwrap());
+        let finished = |event| match event {
+            Event::Finished { command, status, .. } => Some((command.data, status)),
+            _ => None,
+        };
+        events.filter_map(finished).collect()
+    }
+
+    /// The number of commands in each batch that leaves now.
+    fn sent(&mut self) -> Vec<usize> {
+        let frames = std::iter::from_fn(|| self.machine.poll_transmit());
+        frames.map(|it| CommandBatch::decode(frame::message(&it)).unwrap().commands.len()).collect()
+    }
+
+    fn at(&mut self, time: Duration) -> Option<Stall> {
+        self.machine.handle_timeout(self.start + time, false)
+    }
+}
+
+#[test]
+fn an_open_batch_leaves_at_the_next_tick_and_then_the_timer_rests() {
+    let mut it = Harness::new();
+    it.machine.post(release()).unwrap();
+    assert!(it.machine.take_timer_change());
+    it.at(Duration::ZERO);
+    it.machine.post(release()).unwrap();
+    assert_eq!((it.sent(), it.machine.take_timer_change(), it.machine.timeout()), (vec![], false, TICK));
+    it.at(TICK);
+    assert_eq!(it.sent(), [2]);
+    it.at(TICK + LINGER);
+    assert_eq!((it.sent(), it.machine.timeout()), (vec![], HEARTBEAT / 2));
+}
+
+#[test]
+fn a_full_batch_leaves_at_once() {
+    let mut it = Harness::new();
+    let frame = std::iter::repeat_with(|| it.machine.post(release()).ok().and(it.machine.poll_transmit()));
+    let bytes = frame.take(BATCH_BYTES).flatten().next().unwrap().len();
+    assert!((BATCH_BYTES..BATCH_BYTES + 64).contains(&bytes), "{bytes}");
+}
+
+#[test]
+fn commands_posted_without_a_connection_leave_on_the_next() {
+    let mut it = Harness::new();
+    it.machine.disconnect();
+    it.machine.post(release()).unwrap();
+    it.machine.flush();
+    assert_eq!(it.sent(), []);
+    it.machine.connect(Transport::Network, it.start);
+    assert_eq!(it.sent(), [0, 1]);
+}
+
+#[test]
+fn an_idle_session_sends_heartbeats_and_notices_a_silent_worker() {
+    let mut it = Harness::new();
+    let beats =
+        (1..).map(|beat| beat * HEARTBEAT / 2).take_while(|&time| it.at(time).is_none()).count() as u32;
+    assert_eq!(beats * HEARTBEAT / 2, STALL);
+    assert_eq!(it.sent(), vec![0; beats as usize + 1]);
+}
+
+#[test]
+fn nothing_finishes_behind_a_read_until_its_chunks_are_stored() {
+    let mut it = Harness::new();
+    let read = it.track(1, Some((Direction::Read, memory(CHUNK_BYTES + 1)))).unwrap();
+    it.track(2, None);
+    it.receive([done(1, 2), done(2, 0)]).unwrap();
+    read.store(CHUNK_BYTES, &[], [7][..].into()).unwrap();
+    assert_eq!(it.finished(), []);
+    read.store(0, &[], vec![7; CHUNK_BYTES][..].into()).unwrap();
+    assert_eq!(it.finished(), [(1, CL_COMPLETE), (2, CL_COMPLETE)]);
+}
+
+#[test]
+fn a_kernel_finishes_only_once_its_output_is_written() {
+    let mut it = Harness::new();
+    it.track(1, None);
+    it.track(2, None);
+    it.receive([done(1, 0), notice::Body::Output("hello".into()), done(2, 0)]).unwrap();
+    assert_eq!(it.finished(), [(1, CL_COMPLETE)]);
+    it.machine.note_output_written(5);
+    assert_eq!(it.finished(), [(2, CL_COMPLETE)]);
+}
+
+#[test]
+fn a_write_from_memory_that_is_being_read_into_waits_to_be_asked_for() {
+    let (mut it, host) = (Harness::new(), memory(16));
+    assert_eq!(it.machine.write_direction(&host, false), Direction::Write);
+    it.track(1, Some((Direction::Read, host.clone())));
+    assert_eq!(it.machine.write_direction(&host, false), Direction::DeferredWrite);
+    it.track(2, Some((Direction::DeferredWrite, host)));
+    // Its memory is about to be freed, but the read has yet to put its bytes there.
+    assert!(it.machine.commands.orphan_write(event(2)).is_none());
+    assert!(it.machine.uploads.next_chunk().is_none());
+    let read_done = Done { event: Some(event(1)), data: vec![7; 16].into(), ..Done::default() };
+    it.receive([notice::Body::Done(read_done), notice::Body::Pull(Pull { event: Some(event(2)) })]).unwrap();
+    assert!(matches!(it.machine.poll_event(), Ok(Some(Event::Finished { .. }))));
+    assert!(matches!(it.machine.poll_event(), Ok(Some(Event::Detach(_)))));
+    assert!(it.machine.uploads.next_chunk().is_none());
+    assert!(matches!(it.machine.poll_event(), Ok(None)));
+    assert!(
+        matches!(it.machine.uploads.next_chunk(), Some(NextChunk::New { piece, .. }) if piece == (0..16))
+    );
+}
+
+#[test]
+fn a_late_failure_is_reported_once_and_to_its_own_queue() {
+    let mut it = Harness::new();
+    it.receive([-5, -6].map(|code| notice::Body::Failure(Failure { queue: Some(QUEUE), code }))).unwrap();
+    let verdicts = [event(1), QUEUE, QUEUE].map(|queue| it.machine.take_late_failure(queue));
+    assert_eq!(verdicts, [Ok(()), Err(-5), Ok(())]);
+}
+
+#[test]
+fn a_lost_session_is_over_only_once_every_command_has_failed() {
+    let mut it = Harness::new();
+    it.track(1, None);
+    let reason = it.receive([notice::Body::Ended("no reason".into())]).unwrap_err();
+    assert_eq!(reason.to_string(), "the server ended it: no reason");
+    assert!(it.machine.stop() && !it.machine.stop());
+    assert_eq!(it.machine.post(release()), Err(LOST));
+    it.machine.fail_all();
+    assert!(!it.machine.is_over());
+    assert_eq!(it.finished(), [(1, LOST)]);
+    assert!(it.machine.is_over());
+}
+
+#[test]
+fn a_reply_to_no_request_is_fatal() {
+    let mut it = Harness::new();
+    let request = it.machine.request(release()).unwrap();
+    let reply = |call| [notice::Body::Reply(Reply { call, ..Reply::default() })];
+    it.receive(reply(1)).unwrap();
+    assert!(it.machine.has_reply(&request));
+    assert!(it.receive(reply(2)).is_err());
+}
