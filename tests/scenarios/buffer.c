@@ -212,6 +212,9 @@ SCENARIO(a_destructor_waits_for_the_buffers_commands) {
   OK(clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, MIB, host, 1, &gate, NULL));
   OK(clReleaseMemObject(buffer));
   EXPECT(destroyed, 0);
+  // A destructor that ran too soon might run on another thread, so it is given time.
+  usleep(200000);
+  EXPECT(destroyed, 0);
   OK(clSetUserEventStatus(gate, CL_COMPLETE));
   OK(clFinish(queue));
   await_count(&destroyed, 1);
@@ -227,6 +230,18 @@ SCENARIO(fills_and_migrations_keep_their_order) {
   }
   SPECIFIED(clEnqueueMigrateMemObjects(queue, 1, &buffer, 64, ALONE), CL_INVALID_VALUE);
   free(pattern);
+
+  // Behind a fill that waits, a migration waits too. Some drivers hang on user events, so only TeleCL is asked.
+  if (!remote) return;
+  cl_event gate = MAKE(clCreateUserEvent, context), migrated;
+  OK(clEnqueueFillBuffer(queue, buffer, "\1", 1, 0, 4, 1, &gate, NULL));
+  OK(clEnqueueMigrateMemObjects(queue, 1, &buffer, 0, 0, NULL, &migrated));
+  OK(clEnqueueFillBuffer(queue, buffer, "\2", 1, 0, 2, ALONE));
+  OK(clFlush(queue));
+  usleep(50000);
+  REQUIRE(status_of(migrated) > CL_COMPLETE);
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  EXPECT(first_word(buffer), 0x01010202);
 }
 
 static bool has_pipes(void) { return ability(CL_DEVICE_PIPE_SUPPORT); }

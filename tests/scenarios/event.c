@@ -118,17 +118,27 @@ SCENARIO(a_callback_may_set_a_user_event_and_release_events) {
   await_count(&calls, 20);
 }
 
+static atomic_int heard[CL_SUBMITTED + 1];
+static void count_status(cl_event event, cl_int status, void *registered) {
+  (void)event;
+  heard[(intptr_t)registered] += status == (intptr_t)registered ? 1 : 100;
+}
+
 SCENARIO(each_status_has_its_callback) {
   cl_event gate = MAKE(clCreateUserEvent, context), filled;
   OK(clEnqueueFillBuffer(queue, zeroed(4), "", 1, 0, 4, 1, &gate, &filled));
   for (cl_int status = CL_SUBMITTED; status >= CL_COMPLETE; status--)
     OK(clSetEventCallback(filled, status, note_status, NULL));
+  // By the specification, each callback is given the status that it was registered for.
+  for (intptr_t status = CL_SUBMITTED; remote && status >= CL_COMPLETE; status--)
+    OK(clSetEventCallback(filled, (cl_int)status, count_status, (void *)status));
   EXPECT(clSetEventCallback(filled, CL_QUEUED, note_status, NULL), CL_INVALID_VALUE);
   OK(clSetUserEventStatus(gate, CL_COMPLETE));
   OK(clFinish(queue));
   await_count(&calls, 3);
   OK(clSetEventCallback(filled, CL_COMPLETE, note_status, NULL));
   await_count(&calls, 4);
+  for (size_t status = 0; remote && status < COUNT(heard); status++) await_count(&heard[status], 1);
 }
 
 SCENARIO(polling_alone_reaches_completion_with_the_data_in_place) {
@@ -145,6 +155,23 @@ SCENARIO(polling_alone_reaches_completion_with_the_data_in_place) {
   EXPECT(status_of(read), CL_COMPLETE);
   free(start);
   free(got);
+}
+
+// The shortest time on the device of eight writes of this size.
+static cl_ulong time_of_a_write(cl_command_queue timed, size_t size) {
+  void *host = calloc(1, size);
+  cl_mem buffer = zeroed(size);
+  cl_ulong shortest = CL_ULONG_MAX;
+  for (int i = 0; i < 8; i++) {
+    cl_event event;
+    OK(clEnqueueWriteBuffer(timed, buffer, CL_TRUE, 0, size, host, 0, NULL, &event));
+    OK(clWaitForEvents(1, &event));
+    const cl_ulong time = INFO(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_END) -
+                          INFO(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START);
+    if (time < shortest) shortest = time;
+  }
+  free(host);
+  return shortest;
 }
 
 SCENARIO(profiling_times_are_in_order_and_cover_a_whole_transfer) {
@@ -169,6 +196,8 @@ SCENARIO(profiling_times_are_in_order_and_cover_a_whole_transfer) {
     previous_end = times[3];
     SAME(INFO(clGetEventInfo, events[i], CL_EVENT_COMMAND_TYPE));
   }
+  // The larger write has 128 chunks. If its times covered only one of them, it would seem to take no longer.
+  SPECIFIED(time_of_a_write(timed, 32 * MIB) > 4 * time_of_a_write(timed, 256 * KIB), true);
   OK(launch(queue, kernel, 1, 0, NULL, &untimed));
   OK(clFinish(queue));
   SPECIFIED(clGetEventProfilingInfo(untimed, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL),

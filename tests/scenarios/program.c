@@ -40,6 +40,10 @@ SCENARIO(a_kernel_may_have_a_very_long_name) {
   cl_program program = program_of(source);
   OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
   EXPECT(INFO(clGetKernelInfo, MAKE(clCreateKernel, program, name), CL_KERNEL_NUM_ARGS), 1);
+  char reported[1024] = {0};
+  OK(clGetKernelInfo(MAKE(clCreateKernel, program, name), CL_KERNEL_FUNCTION_NAME, sizeof reported, reported,
+                     NULL));
+  SAME(strlen(reported));
 }
 
 static atomic_int builds;

@@ -107,6 +107,24 @@ SCENARIO(the_markers_and_barriers_of_opencl_1_1_work) {
   EXPECT(status_of(marked), CL_COMPLETE);
   EXPECT(INFO(clGetEventInfo, marked, CL_EVENT_COMMAND_TYPE), CL_COMMAND_MARKER);
   SPECIFIED(clEnqueueMarker(queue, NULL), CL_INVALID_VALUE);
+
+  // They must also hold later commands back. Not every driver has clEnqueueWaitForEvents, so only TeleCL is asked.
+  if (!remote) return;
+  const cl_command_queue_properties order =
+      INFO(clGetDeviceInfo, device, CL_DEVICE_QUEUE_PROPERTIES) & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+  for (int by_barrier = 0; by_barrier < 2; by_barrier++) {
+    cl_command_queue on = queue_with(order);
+    cl_event gate = MAKE(clCreateUserEvent, context), later[2];
+    if (by_barrier) OK(clEnqueueFillBuffer(on, zeroed(4), "", 1, 0, 4, 1, &gate, NULL));
+    OK(by_barrier ? clEnqueueBarrier(on) : clEnqueueWaitForEvents(on, 1, &gate));
+    OK(clEnqueueFillBuffer(on, zeroed(4), "", 1, 0, 4, 0, NULL, &later[0]));
+    OK(clEnqueueMarker(on, &later[1]));
+    OK(clFlush(on));
+    usleep(100000);
+    REQUIRE(status_of(later[0]) > CL_COMPLETE && status_of(later[1]) > CL_COMPLETE);
+    OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    OK(clWaitForEvents(COUNT(later), later));
+  }
 }
 
 // The host's memory and two buffers, and what each should hold.

@@ -97,6 +97,12 @@ SCENARIO_IF(has_svm, changes_are_found_where_userfaultfd_is_forbidden) {
   OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}));
   act_at_random(COARSE);
   if (has_fine_svm()) act_at_random(FINE);
+  // The filter binds only this thread, so the library might have had the kernel's help on another.
+  for (int descriptor = 0; descriptor < 1024; descriptor++) {
+    char path[32], target[64] = {0};
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    REQUIRE(readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "[userfaultfd]"));
+  }
 }
 
 SCENARIO_IF(has_fine_svm, host_and_kernel_write_neighbouring_bytes_at_once) {

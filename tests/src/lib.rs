@@ -6,6 +6,7 @@ mod product;
 mod relay;
 mod run;
 mod server;
+mod unix_relay;
 mod view;
 
 pub use dialogue::Dialogue;
@@ -14,4 +15,5 @@ pub use product::{built, compile, repository, scenario_sources};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
 pub use server::{Server, Transport, client, direct};
+pub use unix_relay::UnixRelay;
 pub use view::View;

@@ -26,7 +26,7 @@ tests! {
 const QUICK: &str = "a_blocking_write_on_one_queue_is_seen_on_another";
 
 fn every_transport_carries_commands_and_bulk_data(world: &World) -> Result<()> {
-    for transport in [Transport::Insecure, Transport::Unix] {
+    for transport in [Transport::Tls, Transport::Insecure, Transport::Unix] {
         let server = Server::start(transport)?;
         world.compare(&[&server], "rectangles_are_read_written_and_copied")?;
         assert_eq!(server.log().contains("anyone who can connect"), transport == Transport::Insecure);

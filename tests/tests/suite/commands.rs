@@ -97,6 +97,10 @@ fn a_server_reads_its_configuration_file(_: &World) -> Result<()> {
         "{invite:?}"
     );
     assert!(folder.path().join("beside/authority.pem").is_file());
+
+    let server = Server::configured(Transport::Tls, "labels.source = 'the file'")?;
+    let listed = run(direct(built("telecl")).args(["devices", "--json", "--servers", &server.url]))?.success()?;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&listed.stdout)?[0]["labels"]["source"], "the file");
     Ok(())
 }
 

@@ -98,5 +98,14 @@ fn a_server_finds_changes_without_the_kernels_help(world: &World) -> Result<()> 
     let mut command = crate::telecld();
     command.env("TELECL_SCAN", "1");
     let server = Server::start_with(Transport::Tls, None, command)?;
-    world.compare(&[&server], "changes_are_found_where_userfaultfd_is_forbidden")
+    world.compare(&[&server], "changes_are_found_where_userfaultfd_is_forbidden")?;
+
+    // This program has allocated SVM by the time that it speaks.
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "work_that_shows_any_slip"))?;
+    client.expect("working")?;
+    let worker = *server.workers().last().expect("the session has a worker");
+    let descriptors = std::fs::read_dir(format!("/proc/{worker}/fd"))?.flatten();
+    let mut targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+    ensure!(!targets.any(|to| to.ends_with("anon_inode:[userfaultfd]")), "the worker uses userfaultfd");
+    Ok(())
 }

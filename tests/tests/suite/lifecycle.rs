@@ -15,6 +15,13 @@ tests! {
     a_placed_program_waits_for_a_device_after_a_long_rest
 }
 
+const ONE_AT_A_TIME: &str = "max_device_sessions = 1\nquota.devices = ['#1']\nmetrics_listen = '127.0.0.1:0'";
+
+fn await_one_in_the_queue(server: &Server) -> Result<()> {
+    eventually("a program was in the queue", || Ok(server.monitor("/metrics")?.contains("telecl_waiting_clients 1\n")))
+}
+
+/// A program that has run one job, and has released its context.
 fn idle(world: &World, urls: &str, devices: &str) -> Result<Dialogue> {
     let mut client =
         Dialogue::start(guest(world, urls, "run_jobs_on_request").env("TELECL_DEVICES", devices))?;
@@ -59,12 +66,13 @@ fn the_next_job_passes_over_a_server_that_is_not_alike(world: &World) -> Result<
 }
 
 fn a_placed_program_keeps_its_device_between_two_contexts(world: &World) -> Result<()> {
-    let server = Server::configured(Transport::Tls, "max_device_sessions = 1")?;
+    let server = Server::configured(Transport::Tls, ONE_AT_A_TIME)?;
     let mut first =
         Dialogue::start(guest(world, &server.url, "pause_inside_jobs").env("TELECL_DEVICES", "1"))?;
     first.expect("busy")?;
     // This one would keep the device for good.
     let mut second = Dialogue::start(world.remote(&server.url, "hold_a_session").env("TELECL_DEVICES", "1"))?;
+    await_one_in_the_queue(&server)?;
     for _ in 0..2 {
         first.resume()?;
         first.expect("busy")?;
@@ -90,12 +98,14 @@ fn a_draining_server_lets_a_program_make_its_next_context(world: &World) -> Resu
 }
 
 fn a_placed_program_waits_for_a_device_after_a_long_rest(world: &World) -> Result<()> {
-    let server = Server::configured(Transport::Tls, "max_device_sessions = 1")?;
+    let server = Server::configured(Transport::Tls, ONE_AT_A_TIME)?;
     let mut first = idle(world, &server.url, "1")?;
     let mut second = Dialogue::start(world.remote(&server.url, "hold_a_session").env("TELECL_DEVICES", "1"))?;
     second.expect("connected")?;
     first.resume()?;
+    await_one_in_the_queue(&server)?;
     std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(server.workers().len(), 2, "the program started a session on a full device");
     second.resume()?;
     second.finish()?.success()?;
     first.expect("idle")

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use opencl_sys::*;
+use prost::Message;
 use telecl_proto::limits::WAIT_LIST;
+use telecl_proto::route::COMMANDS_PATH;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::*;
 use telecl_tests::{Dialogue, Random, Server, Transport, built, direct, run};
+use tokio_stream::StreamExt;
 
-use crate::protocol::{Bare, with_server};
+use crate::protocol::{Bare, connect, open_session, with_secret, with_server};
 use crate::{World, holding, says, telecld, tests};
 
 tests! {
@@ -108,7 +111,66 @@ fn a_batch_that_would_swell_is_refused_in_little_memory(_: &World) -> Result<()>
             Ok(())
         })?;
     }
-    Ok(())
+
+    // These 16 million empty files take 32 MiB on the wire, and would take a GiB if they were all decoded.
+    let one_file = Includes { files: vec![IncludedFile::default()], ..Includes::default() };
+    let files = one_file.encode_to_vec().repeat(16 << 20);
+    let build = enclose(BuildProgram { includes: Some(Includes::default()), ..Default::default() }, files);
+    let command = enclose(Command { call: 0, body: Some(Body::BuildProgram(Default::default())) }, build);
+    with_server(async |server| {
+        let (route, secret) = open_session(server).await?;
+        let worker = server.workers()[0];
+        let before = peak_mib(worker).context("the worker has gone")?;
+        // The worker ends with its session, so its memory is watched from now on.
+        let watcher = tokio::spawn(async move {
+            let mut peak = before;
+            while let Some(now) = peak_mib(worker) {
+                peak = peak.max(now);
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            peak
+        });
+
+        let batches = tokio_stream::once(EncodedBatch { sequence: 1, commands: vec![command] });
+        let request = with_secret(batches.chain(tokio_stream::pending()), &secret)?;
+        let mut client = tonic::client::Grpc::new(connect(server, route).await?);
+        client.ready().await?;
+        let codec = tonic_prost::ProstCodec::<EncodedBatch, NoticeBatch>::default();
+        let mut batches = client.streaming(request, COMMANDS_PATH.parse()?, codec).await?.into_inner();
+        let mut notices = Vec::new();
+        while notices.is_empty() {
+            notices = batches.message().await?.context("the session ended without a word")?.notices;
+        }
+        assert!(matches!(&notices[0].body, Some(notice::Body::Ended(why)) if why.contains("a batch with over")));
+
+        let growth = watcher.await? - before;
+        ensure!(growth < 512, "the worker grew by {growth} MiB");
+        Ok(())
+    })
+}
+
+/// A `CommandBatch` whose commands are already encoded, so that the test need not hold them decoded either.
+#[derive(Message)]
+struct EncodedBatch {
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    commands: Vec<Vec<u8>>,
+}
+
+/// Encodes a message whose only field is an empty message, with `contents` in place of the empty one.
+fn enclose(outer: impl Message, contents: Vec<u8>) -> Vec<u8> {
+    let mut bytes = outer.encode_to_vec();
+    assert_eq!(bytes.pop(), Some(0), "the last byte is the empty message's length");
+    prost::encode_length_delimiter(contents.len(), &mut bytes).expect("a vector has room");
+    [bytes, contents].concat()
+}
+
+/// The most memory that a process has had resident, or `None` once it has ended.
+fn peak_mib(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<u64>().ok()? >> 10)
 }
 
 fn silent_peers_hold_up_nobody(world: &World) -> Result<()> {

@@ -49,6 +49,7 @@ fn every_workload_of_clbench_passes(world: &World) -> Result<()> {
 }
 
 fn the_demos_picture_is_the_same_with_and_without_svm(world: &World) -> Result<()> {
+    let mut pictures = Vec::new();
     for option in [None, Some("--no-svm")] {
         let picture = world.folder.path().join("demo.png");
         let output =
@@ -57,7 +58,9 @@ fn the_demos_picture_is_the_same_with_and_without_svm(world: &World) -> Result<(
         ensure!(output.stdout.contains("the same, byte for byte"), "{}", output.stdout);
         // A blank picture would shrink to almost nothing.
         assert!(picture.metadata()?.len() > 20_000);
+        pictures.push(std::fs::read(picture)?);
     }
+    ensure!(pictures[0] == pictures[1], "the picture without SVM is not the one with it");
     Ok(())
 }
 

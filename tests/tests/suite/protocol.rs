@@ -42,6 +42,19 @@ pub async fn connect(server: &Server, preamble: String) -> Result<Channel> {
     Ok(Endpoint::from_static("http://telecl").connect_with_connector(once).await?)
 }
 
+/// Opens a session. Returns the preamble that routes a connection to its worker, and its secret.
+pub async fn open_session(server: &Server) -> Result<(String, String)> {
+    let mut front = FrontClient::new(connect(server, String::new()).await?);
+    let opened = front.open(OpenRequest { versions: Some(SPOKEN), ..Default::default() }).await?.into_inner();
+    Ok((telecl_proto::route::preamble(opened.session.context("no session")?), opened.secret))
+}
+
+pub fn with_secret<T>(messages: T, secret: &str) -> Result<tonic::Request<T>> {
+    let mut request = tonic::Request::new(messages);
+    request.metadata_mut().insert("authorization", format!("Bearer {secret}").parse()?);
+    Ok(request)
+}
+
 /// A session with a context, a queue and a buffer of 64 bytes.
 pub struct Bare {
     pub commands: mpsc::Sender<CommandBatch>,
@@ -59,15 +72,10 @@ impl Bare {
     pub async fn open(server: &Server, secret: Option<&str>) -> Result<Self> {
         let mut front = FrontClient::new(connect(server, String::new()).await?);
         let inventory = front.list(ListRequest { versions: Some(SPOKEN) }).await?.into_inner();
-        let opened =
-            front.open(OpenRequest { versions: Some(SPOKEN), ..Default::default() }).await?.into_inner();
-        let channel =
-            connect(server, telecl_proto::route::preamble(opened.session.context("no session")?)).await?;
+        let (route, own_secret) = open_session(server).await?;
+        let channel = connect(server, route).await?;
         let (commands, batches) = mpsc::channel(8);
-        let mut request = tonic::Request::new(ReceiverStream::new(batches));
-        request
-            .metadata_mut()
-            .insert("authorization", format!("Bearer {}", secret.unwrap_or(&opened.secret)).parse()?);
+        let request = with_secret(ReceiverStream::new(batches), secret.unwrap_or(&own_secret))?;
         let notices = SessionClient::new(channel).commands(request).await?.into_inner();
 
         let (context, queue, buffer, device) =
@@ -173,6 +181,15 @@ fn a_version_mismatch_says_which_side_to_upgrade(_: &World) -> Result<()> {
 fn a_worker_takes_only_its_sessions_secret(_: &World) -> Result<()> {
     with_server(async |server| {
         assert!(Bare::open(server, Some("a guess")).await.is_err());
+
+        let ((route, own), (_, others)) = (open_session(server).await?, open_session(server).await?);
+        for (secret, is_taken) in [(&others[..], false), (&own[..own.len() - 1], false), (&own, true)] {
+            let mut client = SessionClient::new(connect(server, route.clone()).await?);
+            let lane = client.lane(with_secret(tokio_stream::pending(), secret)?).await;
+            let mut client = SessionClient::new(connect(server, route.clone()).await?);
+            let commands = client.commands(with_secret(tokio_stream::pending(), secret)?).await;
+            assert_eq!([lane.is_ok(), commands.is_ok()], [is_taken; 2]);
+        }
         Ok(())
     })
 }

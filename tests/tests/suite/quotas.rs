@@ -5,11 +5,11 @@ use rustix::process::Signal;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::{Id, OpenRequest};
 use telecl_proto::version::SPOKEN;
-use telecl_tests::{Dialogue, Relay, Server, Transport, client, eventually, run};
+use telecl_tests::{Dialogue, Relay, Server, Transport, built, client, direct, eventually, run};
 
 use crate::protocol::connect;
 use crate::round_trips::{ROUND_TRIPS, figure};
-use crate::{World, await_end, holding, says, signal, tests};
+use crate::{World, await_end, holding, says, signal, telecld, tests};
 
 tests! {
     memory_is_limited_across_an_identitys_sessions
@@ -206,6 +206,18 @@ fn an_identity_sees_only_its_devices(world: &World) -> Result<()> {
         run(&mut world.remote(&server.invite("none", &[])?, "hold_a_session"))?.stdout,
         "no platform\n"
     );
+
+    // This gives PoCL two devices, so that an identity can have some but not all. Other drivers ignore it.
+    let mut command = telecld();
+    command.env("POCL_DEVICES", "basic pthread");
+    let config = "identities.first.devices = ['#1']";
+    let server = Server::launch("127.0.0.1:0", Transport::Tls, None, command, config)?;
+    let names = |url: &str| {
+        let listed = run(direct(built("telecl")).args(["devices", "--json", "--servers", url]))?.success()?;
+        let devices: Vec<serde_json::Value> = serde_json::from_str(&listed.stdout)?;
+        anyhow::Ok(Vec::from_iter(devices.iter().map(|device| device["name"].clone())))
+    };
+    assert_eq!(names(&server.invite("first", &[])?)?, names(&server.url)?[..1]);
     Ok(())
 }
 

@@ -66,7 +66,16 @@ fn a_stalled_connection_is_made_anew(world: &World) -> Result<()> {
     let relay = Relay::to(&server)?;
     let client = working(world.remote(&relay.url, WORK).arg("400"))?;
     relay.stall(false);
-    stop(client)
+    stop(client)?;
+
+    // That program may have finished before the stall. This one does nothing until the stall has begun.
+    let mut client = holding(world, &relay.url)?;
+    let before = relay.connections();
+    relay.stall(false);
+    client.resume()?;
+    client.finish()?.success()?;
+    ensure!(relay.connections() > before, "no connection was made after the stall");
+    Ok(())
 }
 
 fn a_connection_that_stalls_towards_the_server_is_made_anew(world: &World) -> Result<()> {
@@ -105,6 +114,7 @@ fn long_messages_arrive_over_a_link_that_keeps_dropping(world: &World) -> Result
     client.expect("ready")?;
     relay.limit_rate(2_000_000);
     client.resume()?;
+    let connections = relay.connections();
     let (before, is_over) = (relay.carried(), AtomicBool::new(false));
     let output = std::thread::scope(|scope| {
         // Less than one chunk gets through each time.
@@ -125,6 +135,8 @@ fn long_messages_arrive_over_a_link_that_keeps_dropping(world: &World) -> Result
     output?.success()?;
     let carried = relay.carried() - before;
     ensure!(carried < 2 * MOVED, "it took {carried} bytes to move {MOVED}");
+    let reconnections = relay.connections() - connections;
+    ensure!(reconnections >= 5, "the link dropped too seldom: there were {reconnections} new connections");
     Ok(())
 }
 
@@ -142,6 +154,9 @@ fn a_stopped_program_keeps_its_session(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "resume_for = '2s'")?;
     let client = working(&mut world.remote(&server.url, "stop_with_reads_in_flight"))?;
     let mut idle = holding(world, &Relay::to(&server)?.url)?;
+    eventually("the program had stopped itself", || {
+        Ok(fs::read_to_string(format!("/proc/{}/stat", client.pid()))?.contains(") T "))
+    })?;
     std::thread::sleep(Duration::from_secs(5));
     signal(client.pid(), Signal::CONT)?;
     idle.resume()?;
@@ -230,6 +245,7 @@ fn killed_clients_leave_nothing_behind_under_load(world: &World) -> Result<()> {
         let now = footprint(&server)?;
         Ok(server.sessions()?.is_empty() && now.0 <= before.0 && now.1 <= before.1 && now.2 <= before.2 + 16)
     })?;
+    eventually("only the spare had a scratch folder", || Ok(fs::read_dir(server.state().join("scratch"))?.count() <= 1))?;
     if is_soak() {
         println!(
             "{finished} finished, {killed} killed. Descriptors, children and MiB: {before:?}, then {:?}",

@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::net::{UnixListener, UnixStream};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use telecl_tests::{Dialogue, Server, Transport, run};
+use telecl_tests::{Dialogue, Server, Transport, UnixRelay, run};
 
 use crate::{World, tests};
 
@@ -33,27 +32,24 @@ fn on_one_machine_commands_and_bytes_avoid_the_socket(world: &World) -> Result<(
     let status = fs::read_to_string(format!("/proc/{}/status", client.pid()))?;
     let shared = status.lines().find_map(|line| line.strip_prefix("RssShmem:")?.strip_suffix("kB"));
     ensure!(shared.context("no RssShmem")?.trim().parse::<u32>()? >= 512, "{status}");
+
+    // The first workload is nearly all commands, and the second is nearly all bulk data. Each is compared with
+    // a run in which no memory can be shared, so that everything must go through the sockets.
+    for workload in ["launch_stream", "large_write_launch_read"] {
+        let through_sockets = |passes_descriptors| {
+            let relay = UnixRelay::to(&world.local, passes_descriptors)?;
+            run(world.remote(&relay.url, workload).arg("5"))?.success().map(|_| relay.carried())
+        };
+        let (sharing, not_sharing) = (through_sockets(true)?, through_sockets(false)?);
+        ensure!(sharing < not_sharing / 10, "{workload}: {sharing} of {not_sharing} bytes still took a socket");
+    }
     Ok(())
 }
 
 /// As with `ssh -L` or socat, which pass no descriptor.
 fn a_relayed_socket_works_without_shared_memory(world: &World) -> Result<()> {
-    let path = world.folder.path().join("relay");
-    let (listener, target) = (UnixListener::bind(&path)?, world.local.address.replace("unix:", ""));
-    std::thread::spawn(move || {
-        for near in listener.incoming() {
-            let (near, far) = (near?, UnixStream::connect(&target)?);
-            for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
-                std::thread::spawn(move || {
-                    let _ = std::io::copy(&mut from, &mut to);
-                    to.shutdown(std::net::Shutdown::Both)
-                });
-            }
-        }
-        std::io::Result::Ok(())
-    });
-    let mut command =
-        world.remote(&format!("unix://{}", path.display()), "transfers_of_every_size_arrive_whole");
+    let relay = UnixRelay::to(&world.local, false)?;
+    let mut command = world.remote(&relay.url, "transfers_of_every_size_arrive_whole");
     let output = run(command.env("TELECL_LOG", "telecl=debug"))?.success()?;
     ensure!(output.stderr.contains("no memory is shared"), "{}", output.stderr);
     Ok(())
