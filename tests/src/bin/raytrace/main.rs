@@ -7,7 +7,7 @@ mod scene;
 
 use std::f32::consts::TAU;
 use std::path::PathBuf;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow};
@@ -26,7 +26,7 @@ use opencl3::types::CL_BLOCKING;
 
 use scene::Scene;
 
-/// The rows of one launch, and so one step of the progress bar.
+/// How many rows of the picture one launch renders. Each launch is one step of the progress bar.
 const BAND: usize = 12;
 
 /// Renders a picture on the first GPU, or else on the first device. Prints the seconds that it took.
@@ -58,7 +58,7 @@ fn main() -> Result<()> {
         first(CL_DEVICE_TYPE_GPU).or_else(|| first(CL_DEVICE_TYPE_ALL)).context("no OpenCL device")?,
     );
     let context = Context::from_device(&device)?;
-    // The newer call is missing from OpenCL 1.2 drivers.
+    // This uses the deprecated call, because OpenCL 1.2 drivers lack the newer one.
     #[allow(deprecated)]
     let queue = CommandQueue::create_default(&context, 0)?;
     let in_svm = !options.no_svm && device.svm_mem_capability() != 0;
@@ -72,60 +72,52 @@ fn main() -> Result<()> {
     let scene = Scene::new();
     let mut pixels = vec![0u8; width as usize * height as usize * 4];
     let (mut shared, copied);
-    // SAFETY: each argument has its parameter's type and outlives the launches, and the scene is
-    // written only while the host may.
-    let picture = unsafe {
-        if in_svm {
-            shared = SvmVec::<u8>::allocate(&context, scene.bytes())?;
-            let needs_map = !shared.is_fine_grained();
-            if needs_map {
-                queue.enqueue_svm_map(CL_BLOCKING, CL_MAP_WRITE, &mut shared, &[])?;
-            }
-            let nodes = scene.linked_at(shared.as_ptr() as usize);
-            shared.copy_from_slice(&nodes);
-            if needs_map {
-                queue.enqueue_svm_unmap(&shared, &[])?;
-            }
-            kernel.set_arg_svm_pointer(0, shared.as_ptr().cast())?;
-        } else {
-            let mut nodes = scene.linked_at(0);
-            copied = Buffer::<u8>::create(
-                &context,
-                CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
-                nodes.len(),
-                nodes.as_mut_ptr().cast(),
-            )?;
-            kernel.set_arg(0, &copied.get())?;
+    if in_svm {
+        shared = SvmVec::<u8>::allocate(&context, scene.bytes())?;
+        let needs_map = !shared.is_fine_grained();
+        if needs_map {
+            // SAFETY: the map blocks, and covers exactly the allocation.
+            unsafe { queue.enqueue_svm_map(CL_BLOCKING, CL_MAP_WRITE, &mut shared, &[]) }?;
         }
-        let picture = Buffer::<u8>::create(&context, CL_MEM_WRITE_ONLY, pixels.len(), null_mut())?;
-        kernel.set_arg(1, &picture.get())?;
-        kernel.set_arg(5, &(TAU * options.frame as f32 / options.frames as f32))?;
-        picture
-    };
+        let nodes = scene.linked_at(shared.as_ptr() as usize);
+        shared.copy_from_slice(&nodes);
+        if needs_map {
+            // SAFETY: the allocation is mapped, and the host does not touch it again.
+            unsafe { queue.enqueue_svm_unmap(&shared, &[]) }?;
+        }
+        // SAFETY: the first parameter points to the nodes, and `shared` outlives the launches.
+        unsafe { kernel.set_arg_svm_pointer(0, shared.as_ptr().cast()) }?;
+    } else {
+        let (mut nodes, flags) = (scene.linked_at(0), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR);
+        // SAFETY: the call copies `nodes`, which has the given length.
+        copied = unsafe { Buffer::<u8>::create(&context, flags, nodes.len(), nodes.as_mut_ptr().cast()) }?;
+        // SAFETY: the first parameter points to the nodes, and `copied` outlives the launches.
+        unsafe { kernel.set_arg(0, &copied.get()) }?;
+    }
+    // SAFETY: the buffer uses no host memory.
+    let picture = unsafe { Buffer::<u8>::create(&context, CL_MEM_WRITE_ONLY, pixels.len(), null_mut()) }?;
+    // SAFETY: this parameter points to the pixels, and `picture` outlives the launches.
+    unsafe { kernel.set_arg(1, &picture.get()) }?;
+    let angle = TAU * options.frame as f32 / options.frames as f32;
+    // SAFETY: this parameter is a `float`.
+    unsafe { kernel.set_arg(5, &angle) }?;
     let draw = |samples: u32, bar: &ProgressBar| -> Result<()> {
+        for (index, value) in (2..).zip([width, height, samples]) {
+            // SAFETY: these three parameters are of type `uint`.
+            unsafe { kernel.set_arg(index, &value) }?;
+        }
         let mut bands = Vec::new();
-        // SAFETY: as above, and every work-item is inside the picture.
-        unsafe {
-            (2..)
-                .zip([width, height, samples])
-                .try_for_each(|(index, value)| kernel.set_arg(index, &value))?;
-            for top in (0..height as usize).step_by(BAND) {
-                let (corner, size) = ([0, top], [width as usize, BAND.min(height as usize - top)]);
-                bands.push(queue.enqueue_nd_range_kernel(
-                    kernel.get(),
-                    2,
-                    corner.as_ptr(),
-                    size.as_ptr(),
-                    std::ptr::null(),
-                    &[],
-                )?);
-            }
+        for top in (0..height as usize).step_by(BAND) {
+            let (corner, size) = ([0, top], [width as usize, BAND.min(height as usize - top)]);
+            let (kernel, corner, size) = (kernel.get(), corner.as_ptr(), size.as_ptr());
+            // SAFETY: both arrays have two elements, every argument is set, and every work-item is inside the picture.
+            bands.push(unsafe { queue.enqueue_nd_range_kernel(kernel, 2, corner, size, null(), &[]) }?);
         }
         bar.set_length(bands.len() as u64);
         Ok(bands.iter().try_for_each(|band| band.wait().map(|()| bar.inc(1)))?)
     };
 
-    // Some drivers compile a kernel at its first launch, which is no part of the render.
+    // Some drivers compile a kernel at its first launch, so a launch with no samples comes before the timed one.
     draw(0, &ProgressBar::hidden())?;
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("  {bar:40} {percent:>3}% {msg}")?)
