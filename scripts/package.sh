@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes the two Debian packages, the tarball and their checksums, from what stage.sh has laid out.
+# Makes the two Debian packages, the tarball and their checksums, from the files that stage.sh has laid out. The
+# arguments are the stage's folder and the folder to write to.
 set -euo pipefail
 stage=$(realpath "$1") out=$(realpath -m "$2")
 cd "$(dirname "$0")/.."

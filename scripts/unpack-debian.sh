@@ -19,14 +19,15 @@ apt=(apt-get -qq -o "Dir::State=$work/state" -o Dir::State::status=/dev/null -o 
 
 echo "Unpacking from Debian $release: ${*:3}."
 "${apt[@]}" update
-# One at a time, since apt refuses two drivers together that cannot be loaded by one process.
+# The packages are downloaded one at a time, because apt refuses to take two drivers together if one process cannot
+# load both.
 for package in "${@:3}"; do
   "${apt[@]}" install --download-only --no-install-recommends "$package"
 done
 for package in "$work"/cache/archives/*.deb; do
   dpkg-deb --extract "$package" "$work/root"
 done
-# The compiler's script would have made this link.
+# The compiler's package would have made this link in its installation script.
 ln -s gcc "$work/root/usr/bin/cc"
 mv "$work/root" "$folder"
 rm -rf "$work"

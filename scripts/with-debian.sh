@@ -6,6 +6,6 @@ set -euo pipefail
 
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(--map-root-user)
-# Without CARGO the suite does not try to build, which it could not do there.
+# CARGO is unset so that the suite does not try to build, which it could not do with that /usr.
 # shellcheck disable=SC2016 # The inner shell expands these.
 exec env -u CARGO unshare "${as_root[@]}" --mount sh -ec 'mount --bind "$0/usr" /usr; exec "$@"' "$@"

@@ -4,19 +4,20 @@ ARG BASE=debian:bookworm-slim
 ARG BUILDER=rust:1-bookworm
 
 FROM ${BUILDER} AS binaries
-# `staged` takes what `make stage` has left, if the base's glibc is new enough for it. Any builder will do then.
+# BINARIES=staged uses the files that `make stage` has left, instead of compiling. Any BUILDER will do then, but the
+# glibc of BASE must be new enough for those files.
 ARG BINARIES=source
 COPY . /telecl
 RUN { [ "$BINARIES" = staged ] || make -C /telecl stage; } && mv /telecl/target/stage /stage && rm -r /telecl
 
-# Only files, for `COPY --from=telecl-client / /` in any image that has glibc and an OpenCL loader.
+# This image has only files. Use `COPY --from=telecl-client / /` in any image that has glibc and an OpenCL loader.
 FROM scratch AS client
 COPY --from=binaries /stage/client/bin /usr/local/bin
 COPY --from=binaries /stage/client/lib /usr/local/lib
 COPY --from=binaries /stage/client/share/doc /usr/local/share/doc
 COPY deploy/container/telecl.icd /etc/OpenCL/vendors/
 
-# A program's image, with no driver.
+# An example of a program's image, with the client and no driver.
 FROM ${BASE} AS demo
 RUN apt-get update && apt-get install -y --no-install-recommends ocl-icd-libopencl1 clinfo \
  && rm -rf /var/lib/apt/lists/* && useradd --uid 1000 --create-home artist
@@ -28,8 +29,9 @@ WORKDIR /home/artist
 CMD ["raytrace", "picture.png"]
 
 FROM ${BASE} AS server
-# cpu, nvidia, amd or intel. NVIDIA's container runtime brings that driver's library.
-# As BASE, amd needs Debian 13 or later, and a current driver for intel needs Debian 14: `make images` chooses so.
+# DRIVER is cpu, nvidia, amd or intel. For nvidia, NVIDIA's container runtime mounts the driver's library. For amd,
+# BASE must be Debian 13 or later, and for a current intel driver it must be Debian 14. `make images` chooses the
+# BASE.
 ARG DRIVER=cpu
 RUN case "$DRIVER" in \
       cpu) driver=pocl-opencl-icd ;; \
@@ -47,6 +49,6 @@ COPY --from=binaries /stage/server/share/doc /usr/local/share/doc
 ENV XDG_STATE_HOME=/var/lib NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 7463:7463
 EXPOSE 7463
-# tini collects what killed workers leave.
+# tini reaps the processes that killed workers leave behind.
 ENTRYPOINT ["tini", "--", "telecld"]
 CMD ["serve"]

@@ -76,7 +76,7 @@ kubectl rollout status daemonset/telecl --timeout 10m
 kubectl wait --for condition=Complete job/render --timeout 20m
 lost=$(kubectl get job/render -o jsonpath='{.status.failed}')
 echo "Frames that had to be rendered again: ${lost:=0}"
-# A server has three sessions at most, and a roll loses none.
+# The killed server had three sessions at most, and a rolling update must lose none.
 ((lost >= 1 && lost <= 3)) || fail "only the frames on the deleted server should have been lost"
 
 step "A revocation reaches both servers through the Secret"

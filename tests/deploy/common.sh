@@ -43,7 +43,7 @@ podman() {
     --cgroup-manager cgroupfs --events-backend file "$@"
 }
 
-# A root of this Debian release with nothing added, so that no image registry is needed.
+# Makes a minimal root of this Debian release, so that no image registry is needed.
 make_debian_root() {
   local root=$work/debian-$1
   [ ! -e "$root" ] || return 0

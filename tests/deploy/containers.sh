@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# A container with no driver uses one that serves, over TCP and over a mounted socket. Then the Compose file.
+# Runs a container with no driver as the client of a server's container, over TCP and over a mounted socket. Then it
+# runs the Compose file.
 set -euo pipefail
 # shellcheck source=tests/deploy/common.sh
 . "$(dirname "$0")/common.sh"
 [ "${1:-}" = inside ] || isolate tests/deploy/containers.sh
 furnish
-# Containers of an earlier run ended with its namespaces.
+# The containers of an earlier run ended with that run's namespaces, so their records are stale.
 rm -rf "$work"/{run,tmp,networks}
 podman rm --all --force --time 0 >/dev/null && podman volume rm --all --force >/dev/null
 out=$(mktemp -d -p /run) && chmod 777 "$out"

@@ -7,7 +7,7 @@ base=debian:forky-slim image=telecl-server:$version-intel
 
 if [ "${1:-}" != inside ]; then
   make_debian_root forky
-  # It reaches the mirror with this machine's settings.
+  # The base image gets this machine's settings for reaching the Debian mirror.
   cp /etc/apt/apt.conf.d/* "$work/debian-forky/etc/apt/apt.conf.d"
   podman image exists $base || tar -C "$work/debian-forky" -c . | podman import --quiet - $base
   podman build --quiet --network host --pull-never --build-arg BINARIES=staged --build-arg BUILDER=$base \
@@ -17,7 +17,8 @@ fi
 furnish
 rm -rf "$work"/{run,tmp,networks}
 
-# Tiger Lake runs under the kernel's i915 driver, and Battlemage only under xe. Each has its slices, sub-slices and units.
+# Tiger Lake runs under Linux's i915 driver, and Battlemage only under xe. Each simulated GPU is given its numbers
+# of slices, sub-slices and execution units.
 for device in tgllp:1x6x16 bmg:5x4x8; do
   family=${device%:*}
   step "A simulated $family device is served"

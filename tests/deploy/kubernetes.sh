@@ -34,7 +34,7 @@ start_control_plane() {
   daemon dns coredns -conf "$cluster/Corefile"
 }
 
-# Takes its number, and archives of the images that it is to have.
+# Starts a node, given its number and the archives of the images that it is to have.
 start_node() {
   daemon "node$1" unshare --net --mount --uts "$0" node "$@"
   local pid=$!

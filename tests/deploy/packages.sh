@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Tries the packages, the tarball and `make install` as the manual says, each in a clean Debian root. The server's
-# root runs systemd. The clients' have no driver.
+# Installs the packages, the tarball and `make install` as the manual says, each in a clean Debian root, and tries
+# them. The server's root runs systemd. The clients' roots have no OpenCL driver.
 set -euo pipefail
 # shellcheck source=tests/deploy/common.sh
 . "$(dirname "$0")/common.sh"

@@ -1,4 +1,4 @@
-//! A program that is watched while it runs, and that can be told to go on.
+//! Runs a program that reports its progress on stdout, and that pauses until the test sends it a line.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::Output;
 use crate::run::PATIENCE;
 
-/// Killed when dropped.
+/// A running program, which is killed when this value is dropped.
 pub struct Dialogue {
     process: Child,
     lines: Receiver<String>,
@@ -43,7 +43,7 @@ impl Dialogue {
         Ok(self.process.stdin.as_mut().context("no stdin")?.write_all(b"\n")?)
     }
 
-    /// Waits for its end, and returns what it has not been heard to say yet.
+    /// Waits for the program to end. The output leaves out the lines that `expect` has already taken.
     pub fn finish(mut self) -> Result<Output> {
         let (mut stdout, mut stderr) = (String::new(), String::new());
         loop {

@@ -1,4 +1,5 @@
-//! Running the built product: servers, and programs that use them or the driver itself.
+//! The tests' harness. It starts the built servers, and runs programs either as their clients or directly on the
+//! driver.
 
 mod dialogue;
 mod namespace;

@@ -1,4 +1,4 @@
-//! A network and mounts of one's own, in which the caller is root.
+//! Private user, network and mount namespaces, in which a test is root.
 
 use std::ffi::OsStr;
 use std::process::Command;
@@ -10,12 +10,12 @@ use crate::{Dialogue, direct, run};
 /// The options of `nsenter`, up to the process id.
 const ENTER: [&str; 5] = ["--preserve-credentials", "-U", "-n", "-m", "-t"];
 
-/// How many of a command's first words are those that [`Namespace::command`] has put there.
+/// How many words at the start of a command line were added by [`Namespace::command`].
 pub(crate) fn entering_words(words: &[&OsStr]) -> usize {
     if words[0] == "nsenter" { ENTER.len() + 2 } else { 0 }
 }
 
-/// It lasts as long as this, or the programs in it.
+/// The namespaces last until this value is dropped and the programs in them have ended.
 pub struct Namespace(Dialogue);
 
 impl Namespace {
@@ -23,7 +23,7 @@ impl Namespace {
         Self::hold(direct("unshare").arg("-rnm"))
     }
 
-    /// Another network, to which this one can pass an interface.
+    /// Makes a second network namespace, to which this one can pass an interface.
     pub fn neighbour(&self) -> Result<Self> {
         Self::hold(self.command("unshare").arg("-n"))
     }

@@ -1,4 +1,4 @@
-//! Finding what cargo has built, and building the C programs that exercise it.
+//! Finds the files that cargo has built, and compiles the C programs that test them.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ pub fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
-/// A file such as `telecld`, from the build that the running program belongs to.
+/// The path of a built file such as `telecld`, from the same build as the running program.
 pub fn built(name: &str) -> PathBuf {
     let program = std::env::current_exe().expect("the running program has a path");
     let folder = program.parent().expect("a program is in a folder");

@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, SocketType, bind, connect, socket};
 
 use crate::Server;
 
-/// The same numbers in every run.
+/// A seeded generator, which gives the same numbers in every run.
 pub struct Random(pub u64);
 
 impl Random {
@@ -23,7 +23,7 @@ impl Random {
 }
 
 pub struct Relay {
-    /// The server's URL, by way of the relay.
+    /// The URL that reaches the server through the relay.
     pub url: String,
     state: Arc<State>,
 }
@@ -39,7 +39,7 @@ struct State {
     muted: AtomicU64,
     /// Bytes a second in each direction, over all connections. 0 is no limit.
     rate: AtomicU64,
-    /// When each direction is next free.
+    /// For each direction, the time at which the simulated link will have carried all that it has been given.
     busy_until: [Mutex<Option<Instant>>; 2],
     carried: AtomicU64,
     open: Mutex<Vec<TcpStream>>,
@@ -106,12 +106,13 @@ impl Relay {
 impl State {
     fn join(self: &Arc<Self>, near: TcpStream, target: SocketAddr) -> Result<()> {
         let number = self.accepted.fetch_add(1, SeqCst) + 1;
-        // Each comes from another address, as a client's does after it has moved.
+        // Each connection to the server has a different source address, like that of a client which has changed
+        // networks.
         let far = socket(AddressFamily::INET, SocketType::STREAM, None)?;
         bind(&far, &SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2 + (number % 200) as u8), 0))?;
         connect(&far, &target)?;
         let (far, mut random) = (TcpStream::from(far), Random(number));
-        // Thousands of them would use up the descriptors.
+        // Random drops lead to thousands of connections. Keeping those for `cut` would use up the file descriptors.
         if !self.is_dropping.load(SeqCst) {
             self.open.lock().expect("no thread panics with it").extend([near.try_clone()?, far.try_clone()?]);
         }
@@ -119,7 +120,7 @@ impl State {
             [(near.try_clone()?, far.try_clone()?), (far, near)].into_iter().enumerate()
         {
             to.set_nodelay(true)?;
-            // From inside the handshake to several chunks on.
+            // The cut comes anywhere from inside the TLS handshake to several chunks into the stream.
             let bits = 10 + random.below(13);
             let (state, budget) = (self.clone(), random.below(1 << bits) as usize);
             std::thread::spawn(move || state.pass(number, direction, from, to, budget));

@@ -1,4 +1,4 @@
-//! Running a program to its end, or to a deadline.
+//! Runs a program until it ends or its time is up.
 
 use std::io::{Read, Seek};
 use std::process::{Command, ExitStatus, Stdio};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-/// Far longer than any test needs, so that a hang fails instead of holding up the rest.
+/// This is far longer than any test needs. It makes a test that hangs fail, instead of holding up the rest.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ pub fn run_within(command: &mut Command, patience: Duration) -> Result<Output> {
     Ok(Output { status, stdout: read(stdout)?, stderr: read(stderr)? })
 }
 
-/// Waits until `holds`, which is to come about by itself.
+/// Polls `holds` until it is true, and fails after a minute. `what` describes the condition in the error.
 pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {

@@ -1,4 +1,5 @@
-//! A server of one's own on loopback, and commands that use it. It cannot see their files: see [`View`].
+//! Starts a server on loopback for a test, and makes commands that use it. The server cannot see its clients'
+//! files: see [`View`].
 
 use std::ffi::OsStr;
 use std::fs;
@@ -21,14 +22,14 @@ pub enum Transport {
     Unix,
 }
 
-/// Killed when dropped.
+/// A running `telecld serve`, which is killed when this value is dropped.
 pub struct Server {
     process: Child,
     folder: TempDir,
     state: PathBuf,
-    /// `HOST:PORT` or `unix:PATH`.
+    /// The address that the server listens on: `HOST:PORT` or `unix:PATH`.
     pub address: String,
-    /// For `TELECL_SERVERS`.
+    /// The URL that a client puts in `TELECL_SERVERS`.
     pub url: String,
 }
 
@@ -36,7 +37,7 @@ pub struct Server {
 pub fn direct(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("TELECL_CONFIG", "/dev/null").env_remove("TELECL_SERVERS");
-    // It is the tests' own, and `telecl` would take it for a misspelt setting.
+    // This variable belongs to the tests, and `telecl` would warn of it as a misspelt setting.
     command.env_remove("TELECL_SOAK");
     command
 }
@@ -53,22 +54,23 @@ impl Server {
         Self::start_with(transport, None, direct(built("telecld")))
     }
 
-    /// With this text as its configuration file.
+    /// Starts a server with this text as its configuration file.
     pub fn configured(transport: Transport, config: &str) -> Result<Self> {
         Self::launch("127.0.0.1:0", transport, None, direct(built("telecld")), config)
     }
 
-    /// As `configured`, with other files than a server has by default.
+    /// Like `configured`, but `view` decides which files the server sees.
     pub fn seeing(view: &View, transport: Transport, config: &str) -> Result<Self> {
         Self::launch_seeing(view, "127.0.0.1:0", transport, None, direct(built("telecld")), config)
     }
 
-    /// `command` runs `telecld`, and gets its arguments here. With no `state`, the server has a new one.
+    /// Starts a server with `command`, which must run `telecld`. This function adds the arguments. Without `state`,
+    /// the server gets a new state directory.
     pub fn start_with(transport: Transport, state: Option<&Path>, command: Command) -> Result<Self> {
         Self::start_on("127.0.0.1:0", transport, state, command)
     }
 
-    /// As `start_with`, at this address if the transport has one.
+    /// Like `start_with`, but a TCP server listens on this address.
     pub fn start_on(
         address: &str,
         transport: Transport,
@@ -78,7 +80,7 @@ impl Server {
         Self::launch(address, transport, state, command, "")
     }
 
-    /// As `start_on` and `configured` together.
+    /// Like `start_on`, with `config` as the text of the configuration file.
     pub fn launch(
         address: &str,
         transport: Transport,
@@ -89,7 +91,8 @@ impl Server {
         Self::launch_seeing(&View::default(), address, transport, state, command, config)
     }
 
-    /// As `launch` and `seeing` together. Of `command`, only the words, variables and folder count.
+    /// Like `launch`, but `view` decides which files the server sees. Only the arguments, variables and current
+    /// folder of `command` are used.
     pub fn launch_seeing(
         view: &View,
         address: &str,
@@ -130,12 +133,12 @@ impl Server {
         Ok(invited.success()?.stdout.trim_end().to_owned())
     }
 
-    /// Runs a command of `telecld` on its state directory.
+    /// Runs a subcommand of `telecld`, such as `revoke`, on this server's state directory.
     pub fn manage(&self, arguments: &[&str]) -> Result<Output> {
         run(direct(built("telecld")).args(arguments).arg("--state-dir").arg(&self.state))
     }
 
-    /// The whole HTTP response of its `metrics_listen`.
+    /// Fetches a path from the server's `metrics_listen` address, and returns the whole HTTP response.
     pub fn monitor(&self, path: &str) -> Result<String> {
         let log = self.log();
         let address = log.split_once("metrics on ").and_then(|(_, rest)| rest.lines().next());

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
 };
 use tempfile::TempDir;
 
@@ -54,11 +54,17 @@ impl UnixRelay {
 }
 
 /// Passes on what one read gives, and returns its length.
-fn forward(from: &UnixStream, mut to: &UnixStream, passes_descriptors: bool, counter: &AtomicUsize) -> Result<usize> {
+fn forward(
+    from: &UnixStream,
+    mut to: &UnixStream,
+    passes_descriptors: bool,
+    counter: &AtomicUsize,
+) -> Result<usize> {
     let mut bytes = [0; 64 << 10];
     let [mut incoming, mut outgoing] = [[MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]; 2];
     let mut incoming = RecvAncillaryBuffer::new(&mut incoming);
-    let count = recvmsg(from, &mut [IoSliceMut::new(&mut bytes)], &mut incoming, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    let count =
+        recvmsg(from, &mut [IoSliceMut::new(&mut bytes)], &mut incoming, RecvFlags::CMSG_CLOEXEC)?.bytes;
     counter.fetch_add(count, SeqCst);
 
     let mut sent = 0;

@@ -13,14 +13,15 @@ use rustix::process::{getegid, geteuid};
 
 use crate::{built, direct, repository, run};
 
-/// Folders that only clients have, beside the temporary folder and the repository.
+/// The folders that only clients have, in addition to the temporary folder and the repository.
 const CLIENTS_ONLY: [&str; 4] = ["/tmp", "/var/tmp", "/usr/share/hashcat", "/usr/lib/python3/dist-packages"];
 
-/// The variables of the tests' own process through which a server finds its driver.
+/// The environment variables through which a server finds its driver.
 const DRIVER_VARIABLES: [&str; 4] = ["OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
-/// By default a server lacks the temporary folder, the repository, Python's packages and hashcat's files.
-/// Within those it keeps its own: the build, its driver, and whatever its command or its settings name.
+/// By default a server cannot see the temporary folder, the repository, Python's packages or hashcat's files.
+/// Inside those folders it still sees what it needs: the built programs, its driver, and any path that its command
+/// line or its settings name.
 #[derive(Clone, Default)]
 pub struct View {
     hidden: Vec<PathBuf>,
@@ -47,22 +48,23 @@ impl View {
         self
     }
 
-    /// A command that becomes `command` in this view, under the same process id. `config` is the text of
-    /// the server's settings, and `own` is a folder of the server's.
+    /// Wraps `command` so that it runs in this view, and keeps the same process id. `config` is the text of the
+    /// server's configuration file, and `own` is a folder that belongs to the server.
     pub(crate) fn around(&self, command: Command, config: &str, own: &Path) -> Result<Command> {
         let Some(privilege) = privilege() else {
             ensure!(self.hidden.is_empty() && self.planted.is_empty(), "this test needs a mount namespace");
             return Ok(command);
         };
         let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
-        // Entering a test's namespace would leave the new one, so that comes first, and makes the caller root.
+        // If the command enters a test's namespace, that must happen first, because entering it would leave the new
+        // mount namespace. It also makes the caller root.
         let (entering, words) = words.split_at(crate::namespace::entering_words(&words));
         let privilege = if entering.is_empty() { privilege } else { Privilege::Root };
         let mut line: Vec<OsString> = entering.iter().map(Into::into).collect();
         let script = self.script(&self.servers_paths(&command, config, own), own)?;
         line.extend(["unshare", privilege.flags(), "sh", "-ec", &script, "sh"].map(Into::into));
         if privilege == Privilege::UserNamespace {
-            // The daemon is the user again, and has no capabilities.
+            // The server runs as the original user again, with no capabilities.
             let (user, group) = (geteuid().as_raw(), getegid().as_raw());
             line.extend(
                 ["unshare".into(), format!("--map-user={user}"), format!("--map-group={group}")]
@@ -104,7 +106,7 @@ impl View {
         paths.extend(paths_in(config).into_iter().map(folder_of));
         paths.extend([own.into(), built(""), repository().join("target/drivers")]);
         paths.extend(command.get_current_dir().map(Into::into).into_iter().chain(self.kept.iter().cloned()));
-        // A link is kept under its own name as well as under its target's.
+        // A symbolic link stays visible under its own path, as well as under its target's.
         let places = |path: &PathBuf| {
             let path = if path.exists() { path.clone() } else { path.with_file_name("") };
             let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
@@ -113,10 +115,11 @@ impl View {
         paths.iter().flat_map(places).flatten().filter(|path| path.exists()).collect()
     }
 
-    /// Makes the mounts, and then runs its arguments.
+    /// The shell script that makes the mounts, and then runs its arguments.
     fn script(&self, kept: &BTreeSet<PathBuf>, own: &Path) -> Result<String> {
         let (hidden, mut script) = (self.hidden_folders(), String::new());
-        // A folder comes before those inside it, which are hidden again if something kept has them.
+        // A folder is mounted before the folders inside it. So a hidden folder is hidden again if it lies inside
+        // one that is kept.
         for folder in &hidden {
             let name = quoted(folder);
             // The current folder still leads to the files that the mount covers.
@@ -171,7 +174,7 @@ impl View {
     }
 }
 
-/// How this process can make a mount namespace.
+/// How this process is allowed to make a mount namespace.
 #[derive(Clone, Copy, PartialEq)]
 enum Privilege {
     Root,
@@ -226,7 +229,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// One word for the shell.
+/// Quotes text so that the shell takes it as one word.
 fn quoted(path: &Path) -> String {
     format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

@@ -4,22 +4,22 @@ driver: cpu
 deviceCount: 1
 # The resource to ask for, if it is not the driver's usual one, such as gpu.intel.com/xe.
 deviceResource: ""
-# For NVIDIA, unless its runtime is the nodes' default.
+# Set this to nvidia for NVIDIA's GPUs, unless its container runtime is the nodes' default.
 runtimeClassName: ""
-# The groups that own the nodes' device files, such as render's id.
+# The ids of the groups that own the nodes' device files, such as render.
 supplementalGroups: []
 
 image:
   repository: telecl-server
-  # By default the chart's version and the driver, as in 0.2.0-cpu.
+  # The default is the chart's version followed by the driver, as in 0.2.0-cpu.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A Secret with the keys authority.pem and deny-list. Servers obey the second as it changes.
+# The name of a Secret with the keys authority.pem and deny-list. Servers obey changes to deny-list while they run.
 secretName: telecl-farm
 
-# On a cluster with only IPv6: "[::]".
+# The address to listen on. On a cluster that has only IPv6, use "[::]".
 listenAddress: 0.0.0.0
 
 # How long sessions may go on once a pod is to stop.
@@ -27,7 +27,7 @@ drainSeconds: 300
 # How many servers an update replaces at a time: a number, or a percentage.
 maxUnavailable: 1
 
-# For TELECL_MATCH. Each server also has node=NAME.
+# Labels by which clients can choose servers with TELECL_MATCH. Each server also has the label node=NAME.
 labels: {}
 # Further keys of the server's configuration file, such as max_device_sessions or quota.
 settings: {}
@@ -38,7 +38,7 @@ nodeSocket:
   hostPath: /run/telecl
 
 resources: {}
-# Set it if some nodes have no GPU: a pod that cannot start there would hold up every update.
+# Set this if some nodes have no GPU, because a pod that cannot start on them would hold up every update.
 nodeSelector: {}
 tolerations: []
 affinity: {}

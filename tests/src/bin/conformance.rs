@@ -22,7 +22,7 @@ struct Options {
     /// Where each test's output is kept.
     #[arg(long, default_value = "target/conformance")]
     results: PathBuf,
-    /// Takes the direct results that an earlier run left there.
+    /// Reuses the results on the driver that an earlier run left in that folder.
     #[arg(long)]
     reuse_direct: bool,
     /// How many tests run at once.
@@ -33,11 +33,11 @@ struct Options {
     seconds: u64,
 }
 
-/// Tests that TeleCL is known to lose, and why.
+/// The tests that pass on the driver and are known to fail through TeleCL, each with the reason.
 const EXPECTED: [(&str, &str); 1] =
     [("api/native_kernel", "a native kernel is a function in the client's process")];
 
-/// A test that lacks a capability may say so in these words, and then that it passed.
+/// If the device lacks a capability, a test may say so in one of these ways, and then report that it passed.
 const SKIP_WORDS: [&str; 7] = [
     "skip",
     "not executed",
@@ -100,7 +100,8 @@ impl Test {
         if let Some(log) = fs::read(&path).ok().filter(|_| options.reuse_direct && way == "direct") {
             return Ok(Log(String::from_utf8_lossy(&log).into_owned()));
         }
-        // The quick modes. The compiler suite finds its headers from the current folder.
+        // These options choose the suites' quick modes. The compiler suite looks for its headers in the current
+        // folder.
         command.arg("-w").args(self.suite.starts_with("cl_").then_some("small_images")).arg(&self.name);
         let output = run_within(
             command.current_dir(self.program.with_file_name("")),
@@ -164,7 +165,7 @@ fn find_tests(options: &Options) -> Result<Vec<Test>> {
     Ok(tests)
 }
 
-/// A test's verdict on the driver, and why TeleCL lost it if it did.
+/// A test's verdict on the driver and, if it did worse through TeleCL, the reason.
 type Compared<'a> = (&'a Test, Verdict, Option<String>);
 
 fn compare<'a>(tests: &'a [Test], options: &Options) -> Result<Vec<Compared<'a>>> {

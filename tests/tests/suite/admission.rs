@@ -1,4 +1,4 @@
-//! Who is let in, over which transports, and what the others are told.
+//! Which clients are let in, over which transports, and what the others are told.
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};

@@ -98,9 +98,10 @@ fn a_server_reads_its_configuration_file(_: &World) -> Result<()> {
     );
     assert!(folder.path().join("beside/authority.pem").is_file());
 
-    let server = Server::configured(Transport::Tls, "labels.source = 'the file'")?;
-    let listed = run(direct(built("telecl")).args(["devices", "--json", "--servers", &server.url]))?.success()?;
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&listed.stdout)?[0]["labels"]["source"], "the file");
+    let server = Server::configured(Transport::Tls, "labels.source = 'file'")?;
+    let listed =
+        run(direct(built("telecl")).args(["devices", "--json", "--servers", &server.url]))?.success()?;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&listed.stdout)?[0]["labels"]["source"], "file");
     Ok(())
 }
 
@@ -147,7 +148,7 @@ fn a_slip_in_naming_the_state_is_pointed_out(_: &World) -> Result<()> {
     {
         says(&output, remark)?;
     }
-    // A later command recalls the deny list.
+    // A later command finds the deny list without being told, because the state directory remembers it.
     assert_eq!(run(&mut command(&["revoke", "ann"]))?.success()?.stderr, "");
     assert!(std::fs::read_to_string(folder.path().join("denied"))?.starts_with("ann "));
     Ok(())

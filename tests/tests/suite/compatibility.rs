@@ -1,4 +1,4 @@
-//! What users stored with each release, from `tests/fixtures/v*`, opened by this one.
+//! Checks that this version opens the files that each release stored, which are in `tests/fixtures/v*`.
 
 use std::fs;
 use std::path::Path;
@@ -55,7 +55,7 @@ fn each_releases_state_invites_and_settings_still_work(world: &World) -> Result<
     })
 }
 
-/// It is PoCL 3.1's, and other drivers refuse it.
+/// The stored binary was built by PoCL 3.1, so other drivers refuse it.
 fn each_releases_program_binary_loads_wherever_the_driver_takes_it(world: &World) -> Result<()> {
     for_each_release(|release| {
         let local =

@@ -1,4 +1,4 @@
-//! One name and one invite for a farm, through a real DNS server in a namespace.
+//! Finding a farm's servers from one name and one invite, through a real DNS server in a namespace.
 
 use std::fs;
 use std::process::Command;
@@ -15,7 +15,7 @@ tests! {
     a_revocation_reaches_the_whole_farm_in_a_namespace
 }
 
-/// Packets to it go unanswered.
+/// An address in the tests' namespace that never answers.
 const DEAD: &str = "10.9.0.9";
 
 /// Three servers that share only an authority and a deny list. The last listens on IPv6.
@@ -40,7 +40,7 @@ impl Farm {
         ))?;
         let mut records = vec![
             format!("host-record=farm.test,{DEAD}"),
-            // One host that serves only IPv4, and one server under two addresses.
+            // These give a host that has two addresses and serves only on IPv4, and a server that has two names.
             "host-record=dual.test,127.0.0.2,fd00::2".into(),
             "srv-host=_twice._tcp.farm.test,a.test,7463".into(),
             "srv-host=_twice._tcp.farm.test,dual.test,7463".into(),
@@ -70,7 +70,7 @@ impl Farm {
         Ok(Self { servers, _dns: dns, namespace, _folder: folder })
     }
 
-    /// `telecl`, with the first server's invite under this name.
+    /// A `telecl` command that has the first server's invite, with this name as its address.
     fn telecl(&self, name: &str) -> Command {
         let (mut command, first) = (self.namespace.command(built("telecl")), &self.servers[0]);
         command.env("TELECL_SERVERS", first.url.replace(&first.address, name));

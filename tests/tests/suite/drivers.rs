@@ -1,4 +1,4 @@
-//! Vendors' drivers and loaders.
+//! The traits of vendors' drivers, which are simulated by libraries that wrap the tests' driver.
 
 use anyhow::Result;
 use telecl_tests::{Server, Transport, compile, repository, run};

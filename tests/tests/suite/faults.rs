@@ -22,7 +22,7 @@ pub fn is_forbidden(test: &str) -> bool {
         && !run(direct("setarch").args(["-R", "true"])).is_ok_and(|output| output.succeeded())
 }
 
-/// A client that is waiting for an endless kernel and a large write, and its worker.
+/// Starts a client that waits for an endless kernel and a large write. Returns it and its worker's process id.
 pub fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)> {
     let mut client = Dialogue::start(&mut world.remote(&server.url, "wait_for_ever"))?;
     client.expect("waiting")?;
@@ -32,7 +32,7 @@ pub fn waiting_client(world: &World, server: &Server) -> Result<(Dialogue, u32)>
 fn a_killed_server_gives_errors_and_leaves_no_worker(world: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     let (client, worker) = waiting_client(world, &server)?;
-    // So that it cannot end by its own good will.
+    // The worker is stopped first, so that it cannot exit by itself and must be killed with its server.
     signal(worker, Signal::STOP)?;
     signal(server.pid(), Signal::KILL)?;
     let output = client.finish()?.success()?;
@@ -104,8 +104,9 @@ fn a_server_finds_changes_without_the_kernels_help(world: &World) -> Result<()> 
     let mut client = Dialogue::start(&mut world.remote(&server.url, "work_that_shows_any_slip"))?;
     client.expect("working")?;
     let worker = *server.workers().last().expect("the session has a worker");
-    let descriptors = std::fs::read_dir(format!("/proc/{worker}/fd"))?.flatten();
-    let mut targets = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok());
-    ensure!(!targets.any(|to| to.ends_with("anon_inode:[userfaultfd]")), "the worker uses userfaultfd");
+    // Linux gives the flag `uw` to a mapping whose writes it tracks.
+    let mappings = std::fs::read_to_string(format!("/proc/{worker}/smaps"))?;
+    let is_tracked = mappings.lines().any(|line| line.starts_with("VmFlags:") && line.contains(" uw"));
+    ensure!(!is_tracked, "Linux tracks the writes to the worker's memory");
     Ok(())
 }

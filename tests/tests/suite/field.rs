@@ -1,4 +1,4 @@
-//! What servers meet on real hosts.
+//! The conditions that servers meet on real hosts, such as full disks and folders that are removed.
 
 use std::fs;
 use std::path::Path;
@@ -23,7 +23,7 @@ tests! {
     a_quota_for_another_spelling_is_named
 }
 
-/// `telecld` in these new namespaces, after a script has run there.
+/// A command that runs a script in these new namespaces, and then runs `telecld` there.
 fn after_script(namespaces: &[&str], script: &str) -> Command {
     let mut command = direct("unshare");
     command

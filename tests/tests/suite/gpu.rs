@@ -11,7 +11,8 @@ tests! {
     each_context_gets_pinned_staging_and_is_freed_on_a_cpu
 }
 
-/// A server with a library of `tests/drivers` between it and its driver, and whose new memory holds old bytes.
+/// Starts a server whose driver is wrapped by a library of `tests/drivers`. Its `malloc` fills new memory with
+/// bytes that are not zero.
 pub fn server_with(world: &World, shim: &str) -> Result<Server> {
     let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{shim}.so"));
     compile(&[repository().join(format!("tests/drivers/{shim}.c"))], &library)?;

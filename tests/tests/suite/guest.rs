@@ -1,4 +1,4 @@
-//! The library inside a program's process. The programs are in `tests/guest/guest.c`.
+//! How the library behaves inside a program's process. The programs are in `tests/guest/guest.c`.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -28,7 +28,7 @@ tests! {
 
 const WORKED: &str = "worked 1\n";
 
-/// The program, which has its plug-in beside it.
+/// Compiles the test program once, and the plug-in that it loads beside it.
 fn program(world: &World) -> &'static PathBuf {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     PROGRAM.get_or_init(|| {
@@ -48,7 +48,7 @@ pub fn guest(world: &World, urls: &str, name: &str) -> Command {
     command
 }
 
-/// What a program prints. It must succeed, and TeleCL must have nothing to say.
+/// Returns what a program prints. It must succeed, and TeleCL must print nothing on stderr.
 fn printed(command: &mut Command) -> Result<String> {
     let output = run(command)?.success()?;
     ensure!(output.stderr.is_empty(), "{}", output.stderr);
@@ -127,7 +127,7 @@ fn closed_standard_streams_are_left_free(world: &World) -> Result<()> {
 
 fn a_kernels_output_keeps_its_place_among_the_programs(world: &World) -> Result<()> {
     let text = printed(&mut guest(world, &world.server.url, "print_around_a_kernel"))?;
-    // The program holds the stream's lock for the last kernel, so that one cannot flush it.
+    // During the last kernel the program holds the lock of C's `stdout`, so TeleCL cannot flush "three" first.
     assert_eq!(text, "one\ntwo 2\nfour 4\nthree\n");
     Ok(())
 }

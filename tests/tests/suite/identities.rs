@@ -67,7 +67,7 @@ fn an_invite_that_expires_ends_its_session(world: &World) -> Result<()> {
     says(&client.finish()?, "has expired")
 }
 
-/// A new authority, with a certificate for the server and one for `name`.
+/// Makes a new certificate authority in `folder`, with a certificate for the server and one for the client `name`.
 fn issue(folder: &Path, name: &str) -> Result<()> {
     let mut root = CertificateParams::default();
     root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -107,7 +107,7 @@ fn certificates_let_clients_in_and_are_reloaded(world: &World) -> Result<()> {
     for file in ["ca.pem", "client.pem", "client.key"] {
         fs::copy(own.join(file), earlier.join(file))?;
     }
-    // Half a replacement leaves the earlier ones in use.
+    // While the files are only half replaced, the server goes on using the earlier ones.
     fs::write(own.join("server.key"), "")?;
     connect(earlier, earlier)?.success()?;
     issue(own, "bob")?;

@@ -18,7 +18,9 @@ tests! {
 const ONE_AT_A_TIME: &str = "max_device_sessions = 1\nquota.devices = ['#1']\nmetrics_listen = '127.0.0.1:0'";
 
 fn await_one_in_the_queue(server: &Server) -> Result<()> {
-    eventually("a program was in the queue", || Ok(server.monitor("/metrics")?.contains("telecl_waiting_clients 1\n")))
+    eventually("a program was in the queue", || {
+        Ok(server.monitor("/metrics")?.contains("telecl_waiting_clients 1\n"))
+    })
 }
 
 /// A program that has run one job, and has released its context.
@@ -70,7 +72,7 @@ fn a_placed_program_keeps_its_device_between_two_contexts(world: &World) -> Resu
     let mut first =
         Dialogue::start(guest(world, &server.url, "pause_inside_jobs").env("TELECL_DEVICES", "1"))?;
     first.expect("busy")?;
-    // This one would keep the device for good.
+    // If this program got the device, it would never give it back.
     let mut second = Dialogue::start(world.remote(&server.url, "hold_a_session").env("TELECL_DEVICES", "1"))?;
     await_one_in_the_queue(&server)?;
     for _ in 0..2 {

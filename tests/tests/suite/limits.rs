@@ -1,4 +1,4 @@
-//! The stated limits, slow peers, and a state directory in hard times.
+//! The documented limits, slow peers, and a state directory that meets kills and full disks.
 
 use std::fs;
 use std::io::Write;
@@ -62,7 +62,7 @@ fn held_commands_are_refused_past_their_limit(_: &World) -> Result<()> {
                 ..Default::default()
             })
         };
-        // A GiB in all.
+        // These reads add up to 1 GiB, which is the limit.
         for _ in 0..16 << 10 {
             bare.post(read(), 0).await?;
         }
@@ -79,7 +79,7 @@ fn objects_are_refused_past_their_limit_until_one_is_released(_: &World) -> Resu
             call: 0,
             body: Some(Body::CreateSampler(CreateSampler { id: Some(Id::mint()), ..Default::default() })),
         };
-        // It has its devices, a context, a queue and a buffer already.
+        // The session already has its devices, a context, a queue and a buffer.
         for batch in (0..(1 << 22) - 3 - bare.devices).collect::<Vec<_>>().chunks(1 << 15) {
             bare.sequence += 1;
             let commands = batch.iter().map(|_| failing()).collect();
@@ -141,7 +141,9 @@ fn a_batch_that_would_swell_is_refused_in_little_memory(_: &World) -> Result<()>
         while notices.is_empty() {
             notices = batches.message().await?.context("the session ended without a word")?.notices;
         }
-        assert!(matches!(&notices[0].body, Some(notice::Body::Ended(why)) if why.contains("a batch with over")));
+        assert!(
+            matches!(&notices[0].body, Some(notice::Body::Ended(why)) if why.contains("a batch with over"))
+        );
 
         let growth = watcher.await? - before;
         ensure!(growth < 512, "the worker grew by {growth} MiB");
@@ -180,7 +182,7 @@ fn silent_peers_hold_up_nobody(world: &World) -> Result<()> {
     let mut silent = Vec::new();
     for index in 0..800 {
         let mut stream = TcpStream::connect(&server.address)?;
-        // Some say half a greeting, and some get as far as the session's worker.
+        // Some peers send half a greeting, and some send enough to be routed to the session's worker.
         let greetings = ["", "TELECL/", "PRI * HTTP/2.0\r\n", "", "", "", "", &format!("TELECL/{session}")];
         stream.write_all(greetings[index % 8].as_bytes())?;
         silent.push(stream);

@@ -42,9 +42,9 @@ use tempfile::TempDir;
 
 /// What the tests share.
 struct World {
-    /// For tests that neither change nor break their server.
+    /// A TLS server, for the tests that neither change nor break their server.
     server: Server,
-    /// Likewise, on a Unix socket.
+    /// A server for the same tests, on a Unix socket.
     local: Server,
     folder: TempDir,
 }
@@ -61,7 +61,7 @@ macro_rules! tests {
 
 impl World {
     fn new() -> Result<Self> {
-        // Cargo builds only a test's own package for it.
+        // `cargo test` builds only the test's own package, so the server and the library are built here.
         if let Some(cargo) = std::env::var_os("CARGO") {
             let profile = (!cfg!(debug_assertions)).then_some("--release");
             let built = Command::new(cargo)
@@ -83,7 +83,7 @@ impl World {
         self.folder.path().join("scenarios")
     }
 
-    /// A scenario as a client of these servers.
+    /// A command that runs a scenario as a client of these servers.
     fn remote(&self, urls: &str, scenario: &str) -> Command {
         let mut command = telecl_tests::client(urls, self.scenarios());
         command.arg(scenario);
@@ -152,7 +152,7 @@ fn vendors_with_telecl() -> Result<TempDir> {
     Ok(folder)
 }
 
-/// Some tests need a namespace, which a container may forbid, or a device that runs native code.
+/// Whether this machine lacks what a test needs: a namespace, which a container may forbid, or a CPU device.
 fn needs_what_is_missing(test: &str) -> bool {
     let works = |command: &mut Command| run(command).is_ok_and(|output| output.succeeded());
     (test.contains("namespace") && !works(direct("unshare").args(["-rnm", "true"])))
@@ -163,7 +163,7 @@ fn needs_what_is_missing(test: &str) -> bool {
             && !works(direct("sh").args(["-c", "clinfo --raw | grep -q 'DEVICE_TYPE .*CPU'"])))
 }
 
-/// A client that holds a session until it is told to go on.
+/// Starts a client that holds a session until it is resumed.
 fn holding(world: &World, url: &str) -> Result<telecl_tests::Dialogue> {
     let mut client = telecl_tests::Dialogue::start(&mut world.remote(url, "hold_a_session"))?;
     client.expect("connected").map(|()| client)

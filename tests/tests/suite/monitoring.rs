@@ -21,7 +21,7 @@ tests! {
     the_json_log_names_each_session
 }
 
-/// `make test` puts it there if the machine has none.
+/// A command that runs promtool. If the machine has none, `make test` puts one in `target/tools`.
 fn promtool(arguments: &str) -> std::process::Command {
     let mut command = direct("sh");
     command.current_dir(repository()).args([

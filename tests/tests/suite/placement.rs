@@ -24,7 +24,8 @@ tests! {
 
 const QUICK: &str = "a_blocking_write_on_one_queue_is_seen_on_another";
 
-/// Each has one device and the label `host`, from `a` on.
+/// Starts a server for each configuration, and returns their URLs too. Each has one device, and a label `host` that
+/// is `a`, `b` and so on.
 fn farm<const N: usize>(configs: [&str; N]) -> Result<(Vec<Server>, String)> {
     let start = |(host, config): (char, &str)| {
         Server::configured(
@@ -153,7 +154,7 @@ fn clients_wait_their_turn_on_a_full_device(world: &World) -> Result<()> {
         let line = format!("telecl_waiting_clients {waiting}\n");
         eventually("it was in the queue", || Ok(servers[0].monitor("/metrics")?.contains(&line)))?;
     }
-    // Each can only have connected if those behind it have not.
+    // The device takes one session, so a client that is served out of order would block the ones before it.
     for (place, mut client) in clients.into_iter().enumerate() {
         if place > 0 {
             client.expect("connected")?;
@@ -190,7 +191,7 @@ fn silent_and_failing_servers_are_passed_over(world: &World) -> Result<()> {
     let ((servers, urls), silent) = (farm(["", ""])?, std::net::TcpListener::bind("127.0.0.1:0")?);
     let _held = holding(world, &servers[0].url)?;
     std::fs::write(servers[1].state().join("cache/invite-guest"), "in the way")?;
-    // The first job goes on to the like server, and a later one does not even try.
+    // The first job fails over to the other server. A later job does not even try the failing one.
     run(&mut placed(world, &urls, QUICK))?.success()?;
     says(&run(&mut world.remote(&servers[1].url, QUICK))?, "cannot start a worker")?;
     let output =

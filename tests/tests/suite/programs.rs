@@ -17,7 +17,7 @@ tests! {
     a_sycl_program_gives_the_same_numbers
 }
 
-/// It needs Intel's runtime and a large download, which `make test-sycl` sees to.
+/// The SYCL test needs Intel's runtime and a large download, so only `make test-sycl` runs it.
 pub fn is_left_out(test: &str) -> bool {
     test.contains("a_sycl_program") && std::env::var_os("SYCL_PREFIX").is_none()
 }
@@ -56,7 +56,7 @@ fn the_demos_picture_is_the_same_with_and_without_svm(world: &World) -> Result<(
             run(direct(built("demo")).arg(&picture).args(["--width", "160", "--samples", "2"]).args(option))?
                 .success()?;
         ensure!(output.stdout.contains("the same, byte for byte"), "{}", output.stdout);
-        // A blank picture would shrink to almost nothing.
+        // A blank picture would compress to almost nothing.
         assert!(picture.metadata()?.len() > 20_000);
         pictures.push(std::fs::read(picture)?);
     }

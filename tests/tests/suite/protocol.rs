@@ -142,7 +142,7 @@ impl Bare {
             let batch = self.notices.message().await?.context("the session has ended")?;
             self.acknowledged = self.acknowledged.max(batch.acknowledged);
             let bodies = batch.notices.into_iter().filter_map(|notice| notice.body);
-            // A refusal is only a line for the user, ahead of the error itself.
+            // A `Refusal` notice is only a message for the user. The error itself follows it.
             self.heard.extend(bodies.filter(|body| !matches!(body, notice::Body::Refusal(_))));
         }
     }
@@ -270,7 +270,7 @@ fn a_repeated_batch_runs_once_and_a_gap_ends_the_session(_: &World) -> Result<()
     with_server(async |server| {
         let mut bare = Bare::open(server, None).await?;
         assert_eq!(bare.acknowledged, bare.sequence);
-        // If this ran, its error would be the next reply.
+        // This batch repeats a sequence number. If it ran, its error would be the next reply.
         bare.sequence -= 1;
         bare.post(bare.create_buffer(bare.buffer, 64), 1).await?;
         assert_eq!(bare.call(bare.create_buffer(Id::mint(), 64)).await?, CL_SUCCESS);
@@ -310,7 +310,8 @@ fn a_launch_gets_the_object_that_an_id_names_now(_: &World) -> Result<()> {
         bare.post(Body::CreateProgram(create), 0).await?;
         assert_eq!(bare.call(Body::BuildProgram(BuildProgram { program, ..Default::default() })).await?, 0);
 
-        // A sub-buffer keeps each buffer, so that the next has another handle and a stray write can be seen.
+        // A sub-buffer keeps each released buffer alive. So the next buffer has a different handle in the driver,
+        // and a write to the wrong one can be seen.
         let (reused, views) = (bare.buffer, [Id::mint(), Id::mint()]);
         for (view, number) in views.into_iter().zip(1u8..) {
             let part =

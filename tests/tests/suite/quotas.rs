@@ -45,7 +45,7 @@ fn memory_is_limited_across_an_identitys_sessions(world: &World) -> Result<()> {
 
 fn small_buffers_under_a_quota_take_no_round_trip(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "quota.memory = '64MiB'")?;
-    // Twenty times what the first lease covers.
+    // The buffers add up to twenty times the memory that the session first reserves.
     let stats =
         run(world.remote(&server.url, "temporaries").arg("100").env("TELECL_STATS", "1"))?.success()?.stderr;
     assert_eq!(figure(&stats, "clCreateBuffer", ROUND_TRIPS)?, 0);
@@ -65,7 +65,7 @@ fn sessions_are_limited_for_an_identity_and_for_the_server(world: &World) -> Res
     holding(world, &server.url).map(drop)
 }
 
-/// Each leaves room for one `take_most_of_a_quota`.
+/// Each of these settings leaves room for exactly one `take_most_of_a_quota`.
 const FOR_ONE_JOB: [&str; 4] =
     ["quota.sessions = 1", "max_sessions = 1", "max_device_sessions = 1", "quota.memory = '64MiB'"];
 
@@ -105,7 +105,7 @@ fn patient(config: &str) -> Result<Server> {
     )
 }
 
-/// The process is left for its parent to collect, as a shell may leave it for a moment.
+/// Kills a program and leaves it as a zombie, as a shell may do for a moment.
 fn kill(program: &Dialogue) -> Result<()> {
     signal(program.pid(), Signal::KILL)?;
     eventually("all of its threads had ended", || {
@@ -134,7 +134,7 @@ fn a_killed_job_can_be_run_again_at_once(world: &World) -> Result<()> {
         eventually("all sessions had ended", || Ok(server.sessions()?.is_empty()))?;
         let metrics = server.monitor("/metrics")?;
         ensure!(metrics.contains("telecl_sessions_failed_total{identity=\"guest\"} 0"), "{metrics}");
-        // A lease without a session would last for five seconds.
+        // A killed program's lease would block the device for five seconds, unless the next program reports it.
         for _ in 0..2 {
             let mut command = world.remote(&server.url, "--hold");
             let mut job = Dialogue::start(command.env("TELECL_DEVICES", "1").env("TELECL_WAIT", "0s"))?;

@@ -1,4 +1,4 @@
-//! The random-program tester of `tests/random`, on the driver and through TeleCL in each way.
+//! Runs the random tester of `tests/random`, on the driver and through TeleCL over each transport.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,7 +23,7 @@ tests! {
     only_programs_without_races_are_run
 }
 
-/// One run starts this many seeds after another, which is more than it can reach.
+/// The distance between the first seeds of two runs. No run gets through this many seeds.
 const SEEDS_PER_RUN: u64 = 1_000_000;
 
 /// The tester, which is compiled once. It is kept beside the product, so that a failure can be repeated.

@@ -25,7 +25,7 @@ tests! {
     clblast_passes_its_own_tests
 }
 
-/// They need large downloads and many minutes, so only `make test-programs` runs them.
+/// These tests need large downloads and many minutes, so only `make test-programs` runs them.
 pub fn is_left_out(test: &str) -> bool {
     test.contains("real_programs::") && std::env::var_os("PROGRAMS_PREFIX").is_none()
 }
@@ -37,7 +37,8 @@ fn prefix() -> Result<PathBuf> {
     Ok(fs::canonicalize(std::env::var("PROGRAMS_PREFIX")?)?)
 }
 
-/// A new server, so that its caches are empty. It finds nothing where the programs keep their kernels.
+/// Starts a new server, so that its caches are empty. It cannot see the folders in which the programs keep their
+/// kernels.
 fn server() -> Result<Server> {
     let folders = [prefix()?, "/usr/share/hashcat".into(), DARKTABLE_KERNELS.into()];
     let server = Server::seeing(&folders.iter().fold(View::default(), View::hide), Transport::Tls, "")?;
@@ -60,10 +61,10 @@ fn identical<T: PartialEq + std::fmt::Debug>(expected: &T, found: &T) -> Result<
     Ok(())
 }
 
-/// Its kernels include their headers through function-like macros, and it compiles and links in two steps.
+/// hashcat's kernels include their headers through function-like macros, and it compiles and links in two steps.
 fn hashcat_recovers_a_password(_: &World) -> Result<()> {
     let (password, md5) = ("cl42x", "a65cb61d291c2e67100d242455ba633b");
-    // It refuses PoCL without --force, and would take CUDA or HIP before OpenCL.
+    // hashcat refuses PoCL without --force, and would prefer CUDA or HIP to OpenCL.
     let options = "--hash-type 0 --attack-mode 3 --optimized-kernel-enable --opencl-device-types 1,2 --force \
         --backend-ignore-cuda --backend-ignore-hip --hwmon-disable --potfile-disable --quiet";
     let crack = |way: &Way| {
@@ -90,7 +91,8 @@ fn script(way: &Way, name: &str, settings: &[(&str, &str)]) -> Result<Numbers> {
     Ok(numbers)
 }
 
-/// For programs whose work-items add in no fixed order, so that two runs on the driver can differ too.
+/// Compares with a relative tolerance. It is for programs whose work-items add in no fixed order, so that even two
+/// runs on the driver can differ.
 fn within(tolerance: f64) -> impl Fn(&Numbers, &Numbers) -> Result<()> {
     move |expected, found| {
         let shape =
@@ -105,7 +107,8 @@ fn within(tolerance: f64) -> impl Fn(&Numbers, &Numbers) -> Result<()> {
     }
 }
 
-/// A transfer that outlives its buffer's memory crashes only some runs. LightGBM has Khronos's loader built in.
+/// This runs twenty times, because a transfer that outlives its buffer's memory would crash only some runs.
+/// LightGBM has Khronos's loader built in.
 fn lightgbm_grows_the_same_trees_in_twenty_runs(_: &World) -> Result<()> {
     both_ways(&server()?, 20, &["histogram64"], |way| script(way, "boosting.py", &[]), within(1e-6))
 }
@@ -120,24 +123,24 @@ fn openmm_gives_the_same_energies(_: &World) -> Result<()> {
     both_ways(&server()?, 2, &kernels, |way| script(way, "dynamics.py", &[]), within(1e-4))
 }
 
-/// It names a kernel by its shape, after `r_` if it reduces and `E_` if it does not.
+/// tinygrad names a kernel by its shape, with the prefix `r_` if it reduces and `E_` if it does not.
 fn tinygrad_learns_with_the_same_losses(_: &World) -> Result<()> {
     both_ways(&server()?, 2, &["r_", "E_"], |way| script(way, "training.py", &[]), identical)
 }
 
-/// Each of its functions can fall back to the host, so a kernel of each is named.
+/// Each of OpenCV's functions can fall back to the host, so the test requires a kernel of each to have run.
 fn opencv_finds_the_same_edges(_: &World) -> Result<()> {
     let kernels = ["RGB2Gray", "row_filter", "stage1_with_sobel", "stage2_hysteresis", "getEdges"];
     both_ways(&server()?, 2, &kernels, |way| script(way, "vision.py", &[]), identical)
 }
 
-/// Its wheel brings a loader of its own.
+/// PyOpenCL's wheel brings its own OpenCL loader.
 fn pyopencl_converges_by_the_same_steps(_: &World) -> Result<()> {
     let kernels = ["stencil", "axpbyz", "reduce_kernel"];
     both_ways(&server()?, 2, &kernels, |way| script(way, "solver.py", &[]), identical)
 }
 
-/// Gives `edit` a noisy pattern and a file to make of it, and returns that file's bytes.
+/// Calls `edit` with a noisy picture and the path at which to write the result. Returns the result's bytes.
 fn edited(way: &Way, name: &str, edit: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<Vec<u8>> {
     const WIDTH: u32 = 300;
     const HEIGHT: u32 = 200;
@@ -160,7 +163,8 @@ fn same_picture(expected: &impl AsRef<[u8]>, found: &impl AsRef<[u8]>) -> Result
     Ok(())
 }
 
-/// It opens the loader with `dlopen`, builds about 35 programs with headers, and works on images with profiling.
+/// darktable opens the loader with `dlopen`, builds about 35 programs with headers, and works on images with
+/// profiling on.
 fn darktable_develops_the_same_picture(_: &World) -> Result<()> {
     // darktable leaves out a CPU or a slow device, unless its settings already enable and rate that device.
     let device = device_info("CL_DEVICE_NAME")?.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
@@ -181,7 +185,7 @@ fn darktable_develops_the_same_picture(_: &World) -> Result<()> {
     both_ways(&server()?, 2, &kernels, develop, same_picture)
 }
 
-/// The library under GIMP. It moves its tiles by mapping buffers with `CL_MEM_ALLOC_HOST_PTR`.
+/// GEGL is GIMP's image library. It moves its tiles by mapping buffers that have `CL_MEM_ALLOC_HOST_PTR`.
 fn gegl_filters_to_the_same_picture(_: &World) -> Result<()> {
     let kind = if device_info("CL_DEVICE_TYPE")?.contains("GPU") { "gpu" } else { "cpu" };
     let filters = "gegl:brightness-contrast contrast=1.2 gegl:box-blur radius=3 gegl:noise-reduction iterations=2 \
@@ -204,7 +208,8 @@ fn gegl_filters_to_the_same_picture(_: &World) -> Result<()> {
     both_ways(&server()?, 2, &kernels, filter, same_picture)
 }
 
-/// Triangular solves in four precisions, against the host's BLAS: many small buffers, offsets and events.
+/// CLBlast compares triangular solves in four precisions with the host's BLAS. That uses many small buffers,
+/// offsets and events.
 fn clblast_passes_its_own_tests(_: &World) -> Result<()> {
     let solve = |way: &Way| {
         let report = way.run(way.command("clblast_test_xtrsv").arg("-q"))?.stdout;

@@ -26,7 +26,7 @@ tests! {
 
 const WORK: &str = "work_that_shows_any_slip";
 
-/// `make soak` runs the long forms.
+/// Whether to run the long versions of the tests, as `make soak` does.
 fn is_soak() -> bool {
     std::env::var_os("TELECL_SOAK").is_some()
 }
@@ -80,7 +80,7 @@ fn a_stalled_connection_is_made_anew(world: &World) -> Result<()> {
 
 fn a_connection_that_stalls_towards_the_server_is_made_anew(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "resume_for = '6s'")?;
-    // The front is called twice, and then come the command stream and the first lane.
+    // Connections 1 and 2 are calls to the front. 3 carries the commands, and 4 is the first lane.
     for connection in [3, 4] {
         let relay = Relay::to(&server)?;
         let mut client = Dialogue::start(&mut world.remote(&relay.url, "move_long_messages"))?;
@@ -117,7 +117,7 @@ fn long_messages_arrive_over_a_link_that_keeps_dropping(world: &World) -> Result
     let connections = relay.connections();
     let (before, is_over) = (relay.carried(), AtomicBool::new(false));
     let output = std::thread::scope(|scope| {
-        // Less than one chunk gets through each time.
+        // The link is cut so often that less than one chunk gets through between two cuts.
         scope.spawn(|| {
             let mut next = before;
             while !is_over.load(SeqCst) && relay.carried() - before < 3 * MOVED {
@@ -183,7 +183,7 @@ fn a_partition_between_two_namespaces_heals(world: &World) -> Result<()> {
     far.shell("ip link set far up")?;
     stop(client)?;
 
-    // One that does not heal ends the session after the usual time.
+    // A partition that does not heal ends the session after the default `resume_for`.
     let (client, cut) = (working(&mut command)?, Instant::now());
     near.shell("ip link set near down")?;
     says(&client.finish()?, "out of reach for 15s")?;
@@ -192,7 +192,7 @@ fn a_partition_between_two_namespaces_heals(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// The front's descriptors, its children, and its resident MiB.
+/// Counts the front's file descriptors, its child processes, and its resident memory in MiB.
 fn footprint(server: &Server) -> Result<(usize, usize, u64)> {
     let pid = server.pid();
     let resident = fs::read_to_string(format!("/proc/{pid}/statm"))?
@@ -245,7 +245,9 @@ fn killed_clients_leave_nothing_behind_under_load(world: &World) -> Result<()> {
         let now = footprint(&server)?;
         Ok(server.sessions()?.is_empty() && now.0 <= before.0 && now.1 <= before.1 && now.2 <= before.2 + 16)
     })?;
-    eventually("only the spare had a scratch folder", || Ok(fs::read_dir(server.state().join("scratch"))?.count() <= 1))?;
+    eventually("only the spare had a scratch folder", || {
+        Ok(fs::read_dir(server.state().join("scratch"))?.count() <= 1)
+    })?;
     if is_soak() {
         println!(
             "{finished} finished, {killed} killed. Descriptors, children and MiB: {before:?}, then {:?}",

@@ -52,7 +52,7 @@ fn calls_that_need_no_answer_take_none(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// This does not take the library's word for it.
+/// This shows that those calls wait for no answer, without relying on the library's own counts.
 fn they_return_even_while_the_worker_is_stopped(world: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     let mut client = Dialogue::start(world.remote(&server.url, "calls_that_need_no_answer").arg("100"))?;
@@ -83,7 +83,7 @@ fn each_pass_of_a_workload_takes_one(world: &World) -> Result<()> {
 }
 
 fn small_shared_allocations_come_from_a_slab(world: &World) -> Result<()> {
-    // 100,000 of them, in slabs of 2, 2, 4 and 8 MiB.
+    // The 100,000 allocations fit in four slabs, of 2, 2, 4 and 8 MiB.
     assert_eq!(five_passes(world, "small_shared_allocations", ROUND_TRIPS, &[])?, 4);
     Ok(())
 }
@@ -119,7 +119,8 @@ fn a_launch_is_a_few_bytes(world: &World) -> Result<()> {
 }
 
 fn telecl_sync_waits_for_every_command(world: &World) -> Result<()> {
-    // The launch's acceptance, and the finish's acceptance and end.
+    // Each pass waits three times: for the launch to be accepted, for the finish to be accepted, and for its
+    // completion.
     assert_eq!(five_passes(world, "launch_wait", ROUND_TRIPS, &[("TELECL_SYNC", "1")])?, 5 * 3);
     let scenario = "random_commands_on_several_queues_agree_with_a_model";
     run(world.remote(&world.server.url, scenario).env("TELECL_SYNC", "1"))?.success().map(drop)

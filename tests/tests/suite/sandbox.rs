@@ -21,7 +21,7 @@ tests! {
     new_memory_on_a_device_shows_no_earlier_bytes
 }
 
-/// The result of the last of these system calls, by their numbers on x86-64.
+/// Makes these system calls from a kernel, by their numbers on x86-64, and returns the result of the last one.
 fn from_a_kernel(world: &World, url: &str, calls: &str) -> Result<i64> {
     let output =
         run(world.remote(url, "call_the_system_from_a_kernel").env("SYSTEM_CALL", calls))?.success()?;
@@ -60,7 +60,7 @@ fn a_kernel_on_a_cpu_reaches_no_secret_socket_or_process(world: &World) -> Resul
             );
         }
         if config.is_empty() {
-            // PTRACE_SEIZE.
+            // This is `ptrace(PTRACE_SEIZE)`.
             assert!(from_a_kernel(world, &server.url, &format!("101 0x4206 {worker} 0 0"))? < 0);
             assert!(
                 from_a_kernel(world, &server.url, &format!("2 {state}/cache/invite-guest/own 65 0600"))? > 0
@@ -75,7 +75,7 @@ fn the_operating_system_backs_a_memory_quota_on_a_cpu(world: &World) -> Result<(
     let server = Server::configured(Transport::Tls, "quota.memory = '64MiB'")?;
     // Private memory is refused at once.
     assert_eq!(from_a_kernel(world, &server.url, "9 0 0x4000000000 3 0x4022 -1 0")?, -12);
-    // Shared memory is found once it is used.
+    // A shared mapping cannot be refused, but the server notices it once it is resident.
     let mut command = world.remote(&server.url, "call_the_system_from_a_kernel");
     let client = Dialogue::start(command.arg("1").env("SYSTEM_CALL", "9 0 0x50000000 3 0x8021 -1 0"))?;
     eventually("the session was ended", || {

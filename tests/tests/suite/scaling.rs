@@ -16,11 +16,12 @@ tests! {
     ends_are_reported_while_more_commands_keep_ending_on_a_cpu
 }
 
-/// How much dearer than in proportion the larger run may be.
+/// The larger run may cost this many times more than its size would explain.
 const MARGIN: f64 = 4.0;
 
-/// The least that the smaller run counts as, in ticks: of work that grows, and of a fixed number of round trips.
-/// Both sides poll only while the cores are free, so the same work can cost several times as much in the next run.
+/// The smaller run counts as at least this many clock ticks. The first value is for work that grows, and the second
+/// for a fixed number of round trips. Both sides poll only while the cores are free, so the same work can cost
+/// several times as much in the next run.
 const LEAST_TICKS: u64 = 6;
 const LEAST_ROUND_TRIP_TICKS: u64 = 30;
 
@@ -81,7 +82,7 @@ fn queues_with_held_commands_do_not_slow_round_trips(world: &World) -> Result<()
     check_growth(world, "work_beside_many_queues", [1, 20_000], 1)
 }
 
-/// This driver takes 20 s to show that all have ended, and shows one more end whenever it is polled a few times.
+/// The wrapped driver reports one more completed command every few polls, and takes 20 s to report them all.
 fn ends_are_reported_while_more_commands_keep_ending_on_a_cpu(world: &World) -> Result<()> {
     let server = server_with(world, "trickle")?;
     let output = run(world.remote(&server.url, "count_the_first_ends").arg("4000"))?.success()?;

@@ -24,7 +24,7 @@ tests! {
     the_servers_doctor_names_each_fault_and_its_mend
 }
 
-/// A program of a user who has this home folder.
+/// A command that runs as if this were the user's home folder.
 fn at_home(home: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = direct(program);
     command.env("HOME", home).env("SHELL", "/bin/sh");
@@ -103,7 +103,8 @@ fn a_users_installation_needs_no_launcher_and_can_be_undone(world: &World) -> Re
     Ok(())
 }
 
-/// `make test-drivers` also runs the launcher and the installation under NVIDIA's loader, which needs this.
+/// NVIDIA's loader needs the slash. `make test-drivers` also runs the launcher and the installation under that
+/// loader.
 fn loaders_are_given_a_folder_that_ends_in_a_slash(world: &World) -> Result<()> {
     let home = tempfile::tempdir()?;
     run(at_home(home.path(), built("telecl")).args(["install", "--user"]))?.success()?;
@@ -123,7 +124,7 @@ fn a_conda_environment_keeps_its_own_drivers(_: &World) -> Result<()> {
     let told = run(telecl().args(["install", "--user"]))?.success()?.stdout;
     ensure!(told.contains("--vendors \"$CONDA_PREFIX/etc/OpenCL/vendors\""), "{told}");
 
-    // The variable inside the environment and after it, with the scripts run as conda runs them.
+    // This prints `OCL_ICD_VENDORS` inside the environment and after leaving it. It runs the hooks as conda does.
     let visit = |first: &str| {
         let script = format!(
             r#". ~/.profile; {first}
@@ -166,7 +167,7 @@ fn doctor(url: &str) -> Command {
     command
 }
 
-/// The doctor has failed, with this in that check's line.
+/// Requires that the doctor failed, and that the line of this check has this advice.
 fn fails(output: &Output, check: &str, advice: &str) -> Result<()> {
     let is_it = |line: &str| line.starts_with(&format!("FAIL  {check}")) && line.contains(advice);
     ensure!(
@@ -191,7 +192,7 @@ fn the_doctor_passes_a_good_setup(world: &World) -> Result<()> {
 fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
     let (good, closed): (Invite, _) =
         (world.server.url.parse()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
-    // It speaks gRPC, but not this protocol.
+    // This server speaks gRPC, but not TeleCL's protocol.
     let (stranger, runtime) = (
         TcpListener::bind("127.0.0.1:0")?,
         tokio::runtime::Builder::new_current_thread().enable_all().build()?,

@@ -41,12 +41,15 @@ fn on_one_machine_commands_and_bytes_avoid_the_socket(world: &World) -> Result<(
             run(world.remote(&relay.url, workload).arg("5"))?.success().map(|_| relay.carried())
         };
         let (sharing, not_sharing) = (through_sockets(true)?, through_sockets(false)?);
-        ensure!(sharing < not_sharing / 10, "{workload}: {sharing} of {not_sharing} bytes still took a socket");
+        ensure!(
+            sharing < not_sharing / 10,
+            "{workload}: {sharing} of {not_sharing} bytes still took a socket"
+        );
     }
     Ok(())
 }
 
-/// As with `ssh -L` or socat, which pass no descriptor.
+/// The relay passes no file descriptors, like `ssh -L` or socat.
 fn a_relayed_socket_works_without_shared_memory(world: &World) -> Result<()> {
     let relay = UnixRelay::to(&world.local, false)?;
     let mut command = world.remote(&relay.url, "transfers_of_every_size_arrive_whole");
@@ -95,7 +98,7 @@ fn a_trace_has_calls_wire_and_device(world: &World) -> Result<()> {
     }
     let (launch, kernel, finish) = (span("clEnqueueNDRangeKernel", 1)?, span("k", 3)?, span("clFinish", 1)?);
     ensure!(launch.start <= kernel.start && kernel.end <= finish.end, "{launch:?} {kernel:?} {finish:?}");
-    // The profiling that a trace needs does not show.
+    // A trace turns profiling on in the worker, but the program must not be able to see that.
     let scenario = "profiling_needs_a_queue_that_asks_for_it";
     run(world.remote(&world.server.url, scenario).env("TELECL_TRACE", &path))?.success().map(drop)
 }

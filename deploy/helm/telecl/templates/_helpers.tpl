@@ -17,7 +17,7 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default (
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* Given a path, a map, and the keys that it may have. The schema could refuse a key, but not list the others. */}}
+{{/* Refuses unknown keys, given a path, a map, and the keys that the map may have. The schema could refuse a key too, but its error would not list the known ones. */}}
 {{- define "telecl.checkKeys" -}}
 {{- $known := index . 2 | splitList " " }}
 {{- range $key := keys (index . 1) }}

@@ -17,7 +17,7 @@ spec:
   updateStrategy:
     rollingUpdate:
       maxUnavailable: {{ .Values.maxUnavailable }}
-  # Lets DNS learn of a new server before the next old one goes.
+  # This gives DNS time to learn of a new server before the next old one is stopped.
   minReadySeconds: 10
   template:
     metadata:
@@ -46,7 +46,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       {{- if .Values.nodeSocket.enabled }}
       initContainers:
-        # The kubelet makes the folder as root's.
+        # The kubelet creates the socket's folder as root, so it must be handed to the server's user.
         - name: own-socket-folder
           {{- include "telecl.image" . | nindent 10 }}
           command: [chown, "7463:7463", /run/telecl]

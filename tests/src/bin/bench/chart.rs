@@ -1,4 +1,5 @@
-//! clbench's ratios to the driver as an SVG chart: one dot for each way, on a logarithmic axis.
+//! Draws clbench's times, relative to the driver's, as an SVG chart with a logarithmic axis. Each way of reaching
+//! the device has one dot.
 
 use crate::clbench::{Column, Time};
 

@@ -1,4 +1,4 @@
-//! clbench on the driver, through the peer, and through TeleCL over each transport.
+//! Runs clbench on the driver, through the peer (PoCL-Remote), and through TeleCL over each transport.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -27,7 +27,8 @@ impl Column {
     }
 }
 
-/// The peer runs no SVM workload, and the threads that `stagger.c` delays would count as its start-up.
+/// The peer is spared these workloads. It cannot run the SVM ones, and the threads that `stagger.c` delays would
+/// count as its start-up time.
 const NOT_FOR_PEER: [&str; 2] = ["start_up", "svm_sparse"];
 
 pub fn measure(command: &mut Command, workloads: &[String]) -> Result<Vec<Time>> {
@@ -45,7 +46,7 @@ pub fn measure(command: &mut Command, workloads: &[String]) -> Result<Vec<Time>>
 fn measure_peer(tools: &Tools, prefix: &Path, local: &[Time]) -> Result<Vec<Time>> {
     let mut times = Vec::new();
     for Time { workload, .. } in local.iter().filter(|time| !NOT_FOR_PEER.contains(&time.workload.as_str())) {
-        // It needs a fresh server for each run.
+        // The peer needs a fresh server for each run.
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
         let _server =
             Dialogue::start(direct(prefix.join("bin/pocld")).args(["-a", "127.0.0.1", "-p", &port]))?;
@@ -62,7 +63,7 @@ fn measure_peer(tools: &Tools, prefix: &Path, local: &[Time]) -> Result<Vec<Time
     Ok(times)
 }
 
-/// The peer stalls in this workload, which would flatter the mean.
+/// The peer stalls in this workload. It is left out of the mean, where it would flatter TeleCL.
 const STALLS: &str = "write_launch_read";
 
 pub fn compare(tools: &Tools, options: &Options) -> Result<()> {
@@ -101,7 +102,7 @@ pub fn compare(tools: &Tools, options: &Options) -> Result<()> {
     options.chart.iter().try_for_each(|path| Ok(std::fs::write(path, chart::draw(&local, &columns))?))
 }
 
-/// To about three digits.
+/// Formats a number to about three significant digits.
 fn short(number: f64) -> String {
     format!("{number:.*}", [100.0, 10.0].iter().filter(|&&limit| number < limit).count())
 }

@@ -1,4 +1,4 @@
-//! Links with a round trip, made by `tests/bench/distant.c`.
+//! Measures TeleCL over links with a long round-trip time, which `tests/bench/distant.c` simulates.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -14,7 +14,7 @@ use crate::{Tools, clbench, heading, row};
 const NEAR: &str = "10.77.0.1";
 const FAR: &str = "10.77.0.2";
 
-/// As much as clbench's large transfers.
+/// The size of clbench's large transfers.
 const BYTES: usize = 128 << 20;
 
 pub fn measure(tools: &Tools) -> Result<()> {
@@ -63,7 +63,8 @@ pub fn measure_inside(tools: &Tools, round_trip: u32) -> Result<()> {
     Ok(())
 }
 
-/// The median of five copies on one connection, after a first. Each ends when its arrival is confirmed.
+/// Times five plain TCP copies on one connection, after one that warms it up, and takes the median. A copy ends
+/// when the receiver confirms it.
 fn copy_seconds() -> Result<f64> {
     let listener = TcpListener::bind((NEAR, 0))?;
     let mut stream = TcpStream::connect((FAR, listener.local_addr()?.port()))?;

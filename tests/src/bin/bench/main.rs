@@ -1,4 +1,5 @@
-//! `make bench`: what remoting costs, beside the driver itself and the peer where that is installed.
+//! `make bench`: measures what TeleCL costs, compared with the driver itself and, if it is installed, with
+//! PoCL-Remote (the peer).
 
 mod chart;
 mod clbench;
@@ -26,7 +27,7 @@ struct Options {
     /// Draws clbench's ratios in this SVG file.
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Measures across the link that it has been started in, whose round trip this is.
+    /// The round-trip time of the simulated link that the program has been started in, and is to measure across.
     #[arg(long, hide = true)]
     across: Option<u32>,
     /// What to measure [default: all]
@@ -50,7 +51,7 @@ enum Part {
 const TRANSPORTS: [(&str, Transport); 3] =
     [("TLS", Transport::Tls), ("Plain TCP", Transport::Insecure), ("Unix socket", Transport::Unix)];
 
-/// The programs that the parts share.
+/// The compiled programs that all parts of the benchmark share.
 struct Tools(tempfile::TempDir);
 
 impl Tools {
@@ -58,7 +59,7 @@ impl Tools {
         self.0.path()
     }
 
-    /// One of `tests/bench`, by the name of what it is built as.
+    /// Compiles a C file of `tests/bench`, given the name of the file to make of it.
     fn build(&self, name: &str) -> Result<PathBuf> {
         let (out, source) = (self.folder().join(name), repository().join("tests/bench").join(name));
         if !out.exists() {
@@ -70,7 +71,7 @@ impl Tools {
         Ok(out)
     }
 
-    /// A server that has seen its client lately, and so has a worker ready.
+    /// Starts a server and runs a client once, so that the server has a spare worker ready.
     fn warm(&self, server: Server) -> Result<Server> {
         clbench::measure(&mut server.client(self.build("clbench")?), &["start_up".into()])?;
         settle();

@@ -1,4 +1,4 @@
-//! Whole programs: one at a time, and many at once.
+//! Measures real programs, one at a time and many at once.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -32,7 +32,7 @@ impl Program {
         command
     }
 
-    /// The quicker of two runs, after one that fills the compilers' caches.
+    /// Takes the quicker of two runs. A run before them fills the compilers' caches.
     pub fn measure(&self, server: Option<&Server>) -> Result<Usage> {
         let once = || usage::of(&mut self.command(server), server).inspect(|_| settle());
         let (_, first, second) = (once()?, once()?, once()?);

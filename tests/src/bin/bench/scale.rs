@@ -1,4 +1,4 @@
-//! Time and memory as the work grows, and what a session costs when there is none.
+//! Measures time and memory as the work grows, and what an idle session costs.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use telecl_tests::{Dialogue, Server, Transport, built, direct, run};
 use crate::usage::{cpu_seconds, mib};
 use crate::{Tools, heading, row, settle};
 
-/// A scenario that pauses before and after its work, what its number counts, and the numbers to try.
+/// Each row has a scenario that pauses before and after its work, what its parameter counts, and the values to try.
 const WORK: [(&str, &str, &[usize]); 9] = [
     ("launch_without_waiting", "Launches without a wait", &[100_000, 1_000_000, 2_000_000]),
     ("hold_many_objects", "Buffers and kernels at once", &[10_000, 100_000]),
@@ -22,7 +22,8 @@ const WORK: [(&str, &str, &[usize]); 9] = [
     ("hold_many_sub_buffers", "Sub-buffers at once", &[10_000, 40_000]),
 ];
 
-/// A scenario that makes 2,000 round trips beside idle commands, what they are, and the numbers to try.
+/// Each row has a scenario that makes 2,000 round trips while other commands wait, a description of those commands,
+/// and the numbers of them to try.
 const BESIDE: [(&str, &str, &[usize]); 4] = [
     ("work_beside_held_commands", "Held commands, out of order", &[0, 20_000]),
     ("work_beside_a_held_queue", "Held commands, in order", &[20_000]),
@@ -41,7 +42,7 @@ pub fn measure(tools: &Tools) -> Result<()> {
             client.expect("before")?;
             settle();
             let pids = [client.pid(), *server.workers().last().context("no worker")?];
-            // This sets the peak back to what is resident.
+            // This resets the recorded peak to the memory that is resident now.
             pids.iter().try_for_each(|pid| std::fs::write(format!("/proc/{pid}/clear_refs"), "5"))?;
             let (before, started) = ([mib(pids[0], "VmRSS")?, mib(pids[1], "VmRSS")?], Instant::now());
             client.resume()?;

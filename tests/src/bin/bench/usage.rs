@@ -15,7 +15,7 @@ pub fn mib(pid: u32, name: &str) -> Result<f64> {
     Ok(line.context("no such size")?.trim().parse::<f64>()? / 1024.0)
 }
 
-/// On all of its threads, and in the children that it has collected.
+/// A process's CPU time, on all of its threads and in the children that it has waited for.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let fields = stat.rsplit_once(") ").context("a malformed stat")?.1.split(' ').skip(11).take(4);

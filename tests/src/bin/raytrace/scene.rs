@@ -18,7 +18,7 @@ struct Ball {
     kind: u32,
 }
 
-/// In depth-first order, each ball with the index that follows its subtree.
+/// The tree's spheres in depth-first order, each with the index of the first node after its subtree.
 pub struct Scene(Vec<(Ball, usize)>);
 
 impl Scene {

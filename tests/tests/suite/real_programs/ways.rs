@@ -14,7 +14,8 @@ use tempfile::TempDir;
 /// A driver with an empty cache compiles some of these programs' kernels for minutes.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-/// A user with a home folder of their own, so that no program's cache passes from one way to the other.
+/// One way of reaching the device: directly, or through a server. Each way has its own home folder, so that the two
+/// share no program's cache.
 pub struct Way<'a> {
     /// `None` for the driver itself.
     server: Option<&'a Server>,
@@ -78,7 +79,7 @@ fn commands_on_the_device(trace: &Path) -> Result<BTreeSet<String>> {
     Ok(commands.filter_map(|event| event["name"].as_str().map(str::to_owned)).collect())
 }
 
-/// Runs `job` once on the driver and `runs` times through the server, and holds each result against the driver's.
+/// Runs `job` once on the driver and `runs` times through the server, and compares each result with the driver's.
 ///
 /// The first run through TeleCL builds from source, and later ones load the binaries that the program has saved.
 /// Only the last has a trace, which shows that `kernels` ran, since tracing changes how commands are sent.
