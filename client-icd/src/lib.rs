@@ -31,7 +31,7 @@ pub mod transport;
 pub use session::fuzz;
 // The simulation in `tests/simulation` drives these without the shell.
 #[doc(hidden)]
-pub use {host::HostRegion, host::Pages, ordering::rules, session::chunks, session::machine};
+pub use {host::HostPtr, host::HostRegion, host::Pages, ordering::rules, session::chunks, session::machine};
 
 /// The same cases in every run of a property test.
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A program's thread and the library's shell, around the client's real state machine.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use opencl_sys::{CL_COMPLETE, CL_INVALID_VALUE};
 use telecl::chunks::Owner;
 use telecl::machine::{Direction, Event, Machine, Payload, RequestId, Tracked, Transfer};
 use telecl::rules::{self, Facts, Reporting};
-use telecl::{HostRegion, Pages};
+use telecl::{HostPtr, HostRegion, Pages};
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::shared::Arena;
@@ -47,12 +47,12 @@ enum Waiting {
 pub struct Client<'a> {
     pub machine: RefCell<Machine<usize>>,
     /// Whether a lane has stored a read's last chunk since the machine's events were last handled.
-    has_stored_read: RefCell<bool>,
+    has_stored_read: Cell<bool>,
     program: &'a Program,
     steps: &'a [Step],
     waiting: Waiting,
-    host: Vec<HostRegion>,
-    pages: Vec<std::sync::Arc<Pages>>,
+    /// The start of each area of host memory, and all of it.
+    host: Vec<(HostPtr, HostRegion)>,
     /// The gate of each command, and of each queue's latest.
     gates: HashMap<Id, Option<u64>>,
     device: Device,
@@ -63,12 +63,11 @@ pub struct Client<'a> {
 impl<'a> Client<'a> {
     /// `memory` is how each buffer and host area begins. The device is only looked at, for the checks.
     pub fn new(program: &'a Program, memory: Vec<Vec<u8>>, device: Device, now: Instant) -> Self {
-        let pages: Vec<_> =
-            memory[BUFFERS..].iter().map(|area| Pages::anywhere(area.len()).expect("memory")).collect();
-        let fill = |(pages, area): (&std::sync::Arc<Pages>, &Vec<u8>)| {
-            let region = pages.start().bytes(area.len()).expect("it fits");
-            region.scatter(region.extent().whole(), area[..].into());
-            region
+        let copy = |area: &Vec<u8>| {
+            let start = HostPtr::of_pages(Pages::anywhere(area.len()).expect("memory"));
+            let whole = start.bytes(area.len()).expect("it fits");
+            whole.scatter(whole.extent().whole(), area[..].into());
+            (start, whole)
         };
         Self {
             machine: Machine::new(RESUME_FOR, None, now).into(),
@@ -76,8 +75,7 @@ impl<'a> Client<'a> {
             program,
             steps: &program.steps,
             waiting: Waiting::No,
-            host: pages.iter().zip(&memory[BUFFERS..]).map(fill).collect(),
-            pages,
+            host: memory[BUFFERS..].iter().map(copy).collect(),
             gates: HashMap::new(),
             device,
             checks: Checks::new(program, memory),
@@ -86,11 +84,11 @@ impl<'a> Client<'a> {
     }
 
     pub fn host_memory(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.host.iter().map(|area| area.to_bytes().into())
+        self.host.iter().map(|(_, whole)| whole.to_bytes().into())
     }
 
     fn region(&self, bytes: &program::Bytes) -> Option<HostRegion> {
-        let start = self.pages[bytes.memory.checked_sub(BUFFERS)?].start();
+        let (start, _) = &self.host[bytes.memory.checked_sub(BUFFERS)?];
         start.advance(bytes.range.start).and_then(|start| start.bytes(bytes.range.len())).ok()
     }
 
@@ -292,6 +290,6 @@ impl Owner for &Client<'_> {
     }
 
     fn note_read_stored(&self) {
-        self.has_stored_read.replace(true);
+        self.has_stored_read.set(true);
     }
 }

@@ -7,7 +7,7 @@ use telecl_proto::v1::{CommandBatch, Failure, NoticeBatch, Pull, Release};
 
 use super::outbox::{BATCH_BYTES, LINGER, TICK};
 use super::*;
-use crate::host::Pages;
+use crate::host::{HostPtr, Pages};
 
 const QUEUE: Id = Id { high: 1, low: 0 };
 
@@ -24,7 +24,7 @@ fn done(low: u64, chunks: u64) -> notice::Body {
 }
 
 fn memory(len: usize) -> HostRegion {
-    Pages::anywhere(len).unwrap().start().bytes(len).unwrap()
+    HostPtr::of_pages(Pages::anywhere(len).unwrap()).bytes(len).unwrap()
 }
 
 struct Harness {
