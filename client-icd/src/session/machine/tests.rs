@@ -111,7 +111,7 @@ fn commands_posted_without_a_connection_leave_on_the_next() {
     it.machine.disconnect();
     it.machine.post(release()).unwrap();
     it.machine.flush();
-    assert_eq!(it.sent(), []);
+    assert!(it.sent().is_empty());
     it.machine.connect(Transport::Network, it.start);
     assert_eq!(it.sent(), [0, 1]);
 }
