@@ -12,7 +12,7 @@ DENY_VERSION := 0.19
 FUZZ := --manifest-path tests/fuzz/Cargo.toml
 SUITE := $(CARGO) test --release --locked --workspace --test suite --
 
-.PHONY: build demo stage install uninstall packages images test lint lint-protocol lint-chart
+.PHONY: build demo stage install uninstall packages images test test-lock-order lint lint-protocol lint-chart
 .PHONY: test-containers test-cluster test-intel-image test-packages test-images soak conformance bench
 
 build:
@@ -61,6 +61,18 @@ images:
 test: $(PYTHON)/installed $(TOOLS)/promtool
 	@scripts/install-missing.sh driver headers programs
 	$(CARGO) test --release --locked --workspace --no-fail-fast
+
+# Only the library gets debug assertions, so the dependencies need no second build. Without CARGO, the suite does not
+# build the library again.
+CHECKED := --release --locked --workspace --config profile.release.package.telecl-client.debug-assertions=true
+
+test-lock-order:
+	@scripts/install-missing.sh driver headers
+	$(CARGO) build $(CHECKED)
+	$(CARGO) test $(CHECKED) --lib lock::
+	for tests in scenario:: faults:: guest:: lifecycle::; do \
+	  $(CARGO) test $(CHECKED) --config "target.'cfg(all())'.runner = 'env -u CARGO'" --test suite $$tests || exit; \
+	done
 
 lint: $(PYTHON)/installed $(TOOLS)/deny/bin/cargo-deny
 	@scripts/install-missing.sh headers linters
