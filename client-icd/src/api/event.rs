@@ -29,7 +29,7 @@ pub fn wait(events: &[Arc<Event>]) -> ClResult {
     let ended = std::cell::Cell::new(0);
     context.session.wait(|| {
         ended.update(|count| {
-            count + events[count..].iter().take_while(|event| event.completion.has_ended()).count()
+            count + events[count..].iter().take_while(|event| event.completion.has_finished()).count()
         });
         ended.get() == events.len()
     })?;

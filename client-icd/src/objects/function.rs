@@ -25,7 +25,7 @@ pub struct Shape {
     pub local: Option<[usize; 3]>,
     /// Whether the work-groups do not divide the global size.
     pub is_ragged: bool,
-    /// `None` for an empty range. Else the magnitude of each side, where it is large enough to meet a limit.
+    /// The order of magnitude of each global size, where that is large enough to meet a limit. `None` for an empty range.
     pub magnitudes: Option<[u32; 3]>,
     /// A digest of the sizes of the arguments that are passed by value.
     pub value_sizes: u64,

@@ -1,7 +1,7 @@
 //! Handles, and the table from them to objects.
 //!
-//! A program's handle is looked up and never followed, so one of another vendor cannot crash us. The
-//! loader does follow it, so a handle's memory is never freed, and is reused only long after.
+//! A program's handle is looked up and never dereferenced, so one of another vendor cannot crash the library. The
+//! loader does dereference it, so a handle's memory is never freed, and is reused only long after.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -80,7 +80,7 @@ struct Table {
 struct Entry {
     /// An object that others still use can be reached through them, and retained again.
     object: WeakObject,
-    /// Set while the program has references.
+    /// Keeps the object alive while the program has references.
     held: Option<Arc<dyn Any + Send + Sync>>,
     references: u32,
 }
@@ -162,7 +162,7 @@ pub fn retain<T: Object>(address: usize) -> ClResult {
 }
 
 pub fn release<T: Object>(address: usize) -> ClResult {
-    // Outlives the lock, so that the object is not destroyed under it.
+    // This reference outlives the lock, so that the object is not destroyed under it.
     let object = get::<T>(address)?;
     let mut table = TABLE.lock();
     let entry = table.entries.get_mut(&address).filter(|entry| entry.references > 0).ok_or(T::INVALID)?;

@@ -62,7 +62,8 @@ impl Kernel {
         })
     }
 
-    /// The kernel for a command, with those arguments that `wanted` picks. `reach` and `uses` get what it touches.
+    /// The kernel as a command carries it, with those arguments that `wanted` picks. The SVM and USM that it can touch
+    /// are added to `reach`, and each memory object is given to `uses`.
     pub fn bind(
         &self,
         wanted: impl Fn(&Argument) -> bool,

@@ -15,14 +15,14 @@ use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
 use crate::{capabilities, guest, stats};
 
-/// A server, and the session with it while a program needs one. Listing devices does not.
+/// A server, and the session with it while a program needs one. Listing devices needs none.
 struct Server {
     home: Home,
     is_synchronous: bool,
     session: Weak<SessionGuard>,
 }
 
-/// Lives as long as the process.
+/// A platform lives as long as the process.
 pub struct Platform {
     handle: Handle,
     server: Arc<Mutex<Server, rank::Request>>,
@@ -45,7 +45,7 @@ pub struct Device {
 object!(Device, CL_INVALID_DEVICE);
 
 impl Platform {
-    /// Those of one server.
+    /// Makes the platforms of one server.
     pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
         let platforms = listed.inventory.platforms.clone();
         let home = Home::new(listed, settings.clone());
@@ -133,7 +133,7 @@ impl Device {
         self.info.number(name)
     }
 
-    /// The platform's list does not count: PoCL 7.1 has the queue hints there, and refuses them.
+    /// Only the device's own list counts. PoCL 7.1 lists the queue hints for its platform, and then refuses them.
     pub fn has_extension(&self, name: &str) -> bool {
         self.extensions.contains(name)
     }

@@ -45,7 +45,7 @@ pub struct Built {
     pub info: Answers,
     pub builds: Vec<BuildState>,
     pub functions: Result<Vec<Arc<Function>>, i32>,
-    /// In the order of `builds`, once the program has asked for them.
+    /// The binaries, in the order of `builds`, once the program has asked for them.
     pub binaries: Mutex<Option<Vec<Bytes>>, rank::Request>,
 }
 

@@ -55,7 +55,7 @@ pub fn submit(
             return Ok(has_event.then(|| Completion::new(session, CL_COMPLETE, None)));
         }
         Returns::WhenFinished => {
-            session.wait_for_reply(|| completion.has_ended())?;
+            session.wait_for_reply(|| completion.has_finished())?;
             session.take_late_failure(queue.id).and(check(completion.status()))?;
         }
     }
@@ -168,7 +168,7 @@ pub fn finish(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
     drop(state);
     // The last command's own report will do, unless it fails, which it can do ahead of earlier commands.
     let has_finished = match last {
-        Some(last) => context.session.wait(|| last.has_ended()).map(|()| last.has_completed())?,
+        Some(last) => context.session.wait(|| last.has_finished()).map(|()| last.has_completed())?,
         None => had_finished,
     };
     if has_finished {
@@ -177,7 +177,7 @@ pub fn finish(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
     submit(queue, context, Submission::of(Work::Finish(Finish {})).blocking(true)).map(drop)
 }
 
-/// Runs a command to its end on the library's own queue, as to give a new object its first contents.
+/// Runs a command on the library's own queue and waits for it, for example to give a new object its first contents.
 pub fn run_internally(context: &Context, command: Submission) -> ClResult {
     submit(&context.internal_queue()?, context, command.blocking(true)).map(drop)
 }

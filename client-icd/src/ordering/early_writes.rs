@@ -22,7 +22,7 @@ struct Usage {
 
 impl Usage {
     fn unfinished_early_write(&mut self) -> Option<(Id, Option<Id>)> {
-        self.early_write.take_if(|(write, _)| write.has_ended());
+        self.early_write.take_if(|(write, _)| write.has_finished());
         self.early_write.as_ref().map(|(write, in_order_queue)| (write.id, *in_order_queue))
     }
 

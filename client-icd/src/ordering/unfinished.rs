@@ -25,8 +25,10 @@ pub enum Tracker {
 impl Tracker {
     fn has_finished(&self) -> bool {
         match self {
-            Self::Own(completion) => completion.has_ended(),
-            Self::Group(group) => group.last.get().is_some_and(|last| last.iter().all(|it| it.has_ended())),
+            Self::Own(completion) => completion.has_finished(),
+            Self::Group(group) => {
+                group.last.get().is_some_and(|last| last.iter().all(|it| it.has_finished()))
+            }
         }
     }
 

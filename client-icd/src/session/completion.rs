@@ -16,7 +16,7 @@ use super::machine::{LOST, Payload, Tracked, Transfer};
 use super::pending::{OnFinish, Pending, Status};
 use crate::lock::Mutex;
 
-/// Takes the status that it waited for, or the error.
+/// An event callback. It is given the status that it waited for, or the error.
 type Watcher = Box<dyn FnOnce(i32) + Send>;
 
 pub struct Completion {
@@ -32,9 +32,9 @@ pub struct Completion {
 struct Details {
     times: Vec<u64>,
     watchers: Vec<(i32, Watcher)>,
-    /// A user event has been given its status.
+    /// Whether the program has given this user event its status.
     is_set: bool,
-    /// The program can tell when it ends even without its event.
+    /// The program can tell when it finishes even without its event.
     has_visible_end: bool,
 }
 
@@ -73,7 +73,7 @@ impl Completion {
     pub fn set_by_user(&self, status: i32) -> ClResult {
         ensure(!self.session.is_lost(), LOST)?;
         ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
-        // It ends here first, so that nothing that waited for it can be seen to end before it.
+        // It finishes here first, so that nothing that waited for it can be seen to finish before it.
         self.session.finish(self.id, status);
         self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
         self.session.flush();
@@ -99,20 +99,20 @@ impl Completion {
     }
 
     /// Has the server report its end at once, even if nobody was waiting for that when it was enqueued.
-    pub fn hurry(&self) {
+    pub fn request_report(&self) {
         self.session.tell(Body::Await(Await { event: Some(self.id) }));
     }
 
-    /// Keeps something alive until the command has ended.
+    /// Keeps something alive until the command has finished.
     pub fn keep(&self, kept: impl Any + Send) {
         if self.session.keep(self.id, kept) {
-            self.hurry();
+            self.request_report();
         }
     }
 
     /// Notes that the program has released a command's event, so that only its queue waits for it.
     pub fn disown(&self) {
-        if !self.has_ended() && !self.details.lock().has_visible_end {
+        if !self.has_finished() && !self.details.lock().has_visible_end {
             self.session.tell(Body::Disown(Disown { event: Some(self.id) }));
         }
     }
@@ -121,7 +121,7 @@ impl Completion {
         self.status.load(SeqCst)
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub fn has_finished(&self) -> bool {
         self.status() <= CL_COMPLETE
     }
 
@@ -144,7 +144,7 @@ impl Completion {
 impl Status for Completion {
     fn advance(&self, status: i32, times: Vec<u64>) {
         let mut details = self.details.lock();
-        if !self.has_ended() && status < self.status() {
+        if !self.has_finished() && status < self.status() {
             details.times = times;
             self.status.store(status, SeqCst);
         }
@@ -159,7 +159,7 @@ impl Status for Completion {
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        // The server forgets by itself only what completes.
+        // The worker forgets an event that completes by itself. It keeps any other, for wait lists, until it is released.
         if !self.has_completed() {
             self.session.release(self.id);
         }

@@ -12,13 +12,13 @@ use telecl_proto::v1::{SlabKind, Span};
 use super::slab::{ALIGNMENT, Class, Slab};
 use crate::host::{HostPtr, Tracking};
 
-/// A launch that points to where one allocation ends and another starts reaches both. A gap prevents
-/// that wherever it could cost much.
+/// The room that an allocation takes in its slab. A pointer to where one allocation ends and the next starts makes a
+/// launch reach both, which would be costly for large ones. So those are followed by a gap.
 pub(super) fn with_padding(size: usize) -> usize {
     (size + usize::from(size >= 2 * PAGE)).next_multiple_of(ALIGNMENT)
 }
 
-/// Its range is handed out again only once no unfinished command has it either.
+/// Its range is handed out again only once the program has freed it and no unfinished command can reach it.
 pub struct Allocation {
     pub(super) slab: Arc<Slab>,
     pub range: Range<usize>,
@@ -33,7 +33,7 @@ impl Allocation {
         self.slab.class.kind
     }
 
-    /// The shadow, from `address` on. It keeps the slab's pages mapped.
+    /// The client's copy of the memory, from `address` on. The pointer keeps the slab's pages mapped.
     pub fn shadow(&self, address: usize) -> ClResult<HostPtr> {
         self.slab.shadow.as_ref().ok_or(CL_INVALID_VALUE)?.advance(address - self.slab.range.start)
     }
@@ -49,7 +49,7 @@ impl Allocation {
         })
     }
 
-    /// Has both sides forget what these coarse-grained pages held, since the shadow has changed unseen.
+    /// Has both sides forget what these coarse-grained pages held, since the client's copy has changed without being sent.
     pub fn forget(&self, range: &Range<usize>) {
         if let Some(digests) = &self.slab.digests {
             digests.forget(self.slab.offsets(range));

@@ -15,7 +15,7 @@ pub struct Mapping {
     pub place: Place,
     pub region: HostRegion,
     pub is_written: bool,
-    /// The command that makes it, where that had not ended when its call returned.
+    /// The command that makes it, where that had not finished when its call returned.
     pub made_by: Option<Arc<Completion>>,
     /// For SVM: the command that ends it, once that has been enqueued.
     pub ended_by: Arc<OnceLock<Arc<Completion>>>,
@@ -26,7 +26,7 @@ impl Mapping {
     /// Whether its map has run and its unmap has not.
     pub fn is_in_force(&self) -> bool {
         self.made_by.as_ref().is_none_or(|map| map.has_completed())
-            && !self.ended_by.get().is_some_and(|unmap| unmap.has_ended())
+            && !self.ended_by.get().is_some_and(|unmap| unmap.has_finished())
     }
 }
 

@@ -155,7 +155,7 @@ impl Shadow {
         is_gated: bool,
     ) -> bool {
         let holds = |map: &Arc<Completion>| {
-            map.has_completed() || (!map.has_ended() && (is_gated || !map.is_gated()))
+            map.has_completed() || (!map.has_finished() && (is_gated || !map.is_gated()))
         };
         self.with_mappings(allocation, |mappings| {
             let fitting = mappings.over(range).filter(|mapping| mapping.is_written || !needs_writing);
@@ -184,8 +184,8 @@ impl Shadow {
     pub fn await_uses(&self, session: &Session, allocation: &Allocation) -> ClResult {
         let uses = self.unfinished().into_iter().filter(|using| using.reach.includes(allocation));
         let commands: Vec<_> = uses.filter_map(|using| using.completion.get().cloned()).collect();
-        commands.iter().for_each(|command| command.hurry());
-        commands.iter().rev().try_for_each(|command| session.wait(|| command.has_ended()))
+        commands.iter().for_each(|command| command.request_report());
+        commands.iter().rev().try_for_each(|command| session.wait(|| command.has_finished()))
     }
 
     fn unfinished(&self) -> Vec<Arc<Use>> {

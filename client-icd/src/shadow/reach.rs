@@ -1,5 +1,5 @@
-//! The SVM and USM that a command can reach. That memory outlives the command, and the host's changes
-//! to it are sent ahead. All other memory costs the command nothing.
+//! The SVM and USM that a command can reach. That memory is kept until the command has finished, and the
+//! host's changes to it are sent ahead of the command. No other memory is searched for changes.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
@@ -52,13 +52,13 @@ impl Reach {
         self.areas.is_empty() && self.kinds == 0
     }
 
-    /// `range` is inside the allocation.
+    /// Adds a `range` that is inside the allocation.
     pub fn add(&mut self, allocation: Arc<Allocation>, range: Range<usize>, is_written: bool) {
         self.areas.push(Area { slab: allocation.slab.clone(), ranges: Arc::new([range]), is_written });
         self.allocations.push(allocation);
     }
 
-    /// Appends to `slabs` an address in each of their slabs, which are all that the driver knows.
+    /// Adds listed allocations. `slabs` gets an address in each of their slabs, since the driver knows only slabs.
     pub fn add_listed(&mut self, listed: &Listed, slabs: &mut Vec<u64>) {
         for (slab, ranges) in &listed.0 {
             let Some(slab) = slab.upgrade() else { continue };
@@ -71,7 +71,7 @@ impl Reach {
         self.kinds |= kinds;
     }
 
-    /// The twinned memory that the command may write, apart from whole kinds.
+    /// The twinned memory that the command may write. Kinds of USM that it reaches as a whole are left out.
     pub fn writes(&self) -> Vec<Span> {
         let is_named = |area: &&Area| {
             area.is_written && area.slab.twin.is_some() && self.kinds & area.slab.class.kind.bit() == 0
@@ -94,12 +94,12 @@ impl Reach {
     }
 }
 
-/// A command's hold on its reach. It is dropped when the command ends.
+/// Keeps what a command can reach. It is dropped when the command finishes.
 pub struct Use {
     pub(super) reach: Reach,
     /// The slabs of its kinds, as they were when it was enqueued.
     pub(super) _slabs: Vec<Arc<Slab>>,
-    /// Unset while the command is being enqueued.
+    /// It is unset while the command is being enqueued.
     pub completion: OnceLock<Arc<Completion>>,
 }
 

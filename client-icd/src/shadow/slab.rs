@@ -22,12 +22,12 @@ pub(super) const ALIGNMENT: usize = 128;
 /// over half of one gets a slab to itself.
 const SLAB_BYTES: Range<usize> = 2 << 20..256 << 20;
 
-/// After a collision, a slab is large enough that `malloc` in a CPU driver takes it from `mmap`, not
+/// After its address has been found taken twice, a slab is large enough that `malloc` in a CPU driver takes it from `mmap`, not
 /// from a heap that lies where the client's own does.
 const RETRY_BYTES: usize = 64 << 20;
 const ATTEMPTS: u32 = 10;
 
-/// No process has memory from here on. Some GPUs put their own there.
+/// No process has memory at or above this address. Some GPUs put their own memory there.
 const BEYOND_HOST: usize = 1 << 56;
 
 /// All that a slab's allocations have in common.
@@ -44,9 +44,9 @@ pub struct Slab {
     pub id: Id,
     pub class: Class,
     pub range: Range<usize>,
-    /// Device memory has it only so that no host pointer can be taken for it.
+    /// The client's pages at the same addresses. USM on the device has them only so that no host pointer gets such an address.
     pub shadow: Option<HostPtr>,
-    /// For coarse-grained memory.
+    /// For coarse-grained memory: what each page held when it last travelled.
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
     pub free: Mutex<FreeRanges>,
@@ -54,7 +54,7 @@ pub struct Slab {
 
 impl Slab {
     fn new(session: &Arc<Session>, context: Id, class: Class, size: usize) -> ClResult<Arc<Self>> {
-        // Refused slabs stay until the end, or the driver would offer them again.
+        // A slab whose address is taken here is released only after the last attempt, or the driver would offer it again.
         let mut refused = Vec::new();
         let mut attempt = |collisions| {
             let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
@@ -78,7 +78,7 @@ impl Slab {
         slab.unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
     }
 
-    /// `None` if the address cannot be had here.
+    /// Maps the client's side of a slab. Returns `None` if its address is taken in this process.
     fn adopt(session: &Arc<Session>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
         let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(ALIGNMENT))?;
         let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
@@ -150,14 +150,14 @@ pub(super) fn has_slack(size: usize, most: usize) -> bool {
 /// The slabs of one class.
 #[derive(Default)]
 pub(super) struct Pool {
-    /// A slab goes back to the server with its last allocation.
+    /// A slab is released on the server when its last allocation is freed.
     all: Vec<Weak<Slab>>,
-    /// Except this one, so that allocating and freeing in a loop costs no round trip.
+    /// The newest slab is kept even when it is empty, so that allocating and freeing in a loop costs no round trip.
     latest: Option<Arc<Slab>>,
 }
 
 impl Pool {
-    /// The newest first.
+    /// Its slabs, the newest first.
     pub fn slabs(&self) -> impl Iterator<Item = Arc<Slab>> {
         self.all.iter().rev().filter_map(Weak::upgrade)
     }
@@ -183,7 +183,7 @@ impl Pool {
         let make = |size| Slab::new(session, context, class, size);
         let slab = make(size).or_else(|code| if size > exact { make(exact) } else { Err(code) })?;
         self.all.push(Arc::downgrade(&slab));
-        // An empty slab counts against a quota.
+        // An empty slab counts against a quota, so under one only the smallest is kept.
         if slab.range.len() <= if session.has_quota() { SLAB_BYTES.start } else { SLAB_BYTES.end } {
             self.latest = Some(slab.clone());
         }

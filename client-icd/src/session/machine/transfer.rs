@@ -45,7 +45,7 @@ pub struct Transfer {
     pub direction: Direction,
     pub extent: Extent,
     pub addresses: Range<usize>,
-    /// `None` once the command has ended, and the memory is the program's again.
+    /// `None` once the command has finished, and the memory is the program's again.
     region: RwLock<Option<HostRegion>, rank::HostMemory>,
     tracking: Option<Tracking>,
     sieve: OnceLock<Sieve>,
@@ -164,7 +164,7 @@ impl Transfer {
         ))
     }
 
-    /// Appends the bytes of runs that `pack` gave, or zeros once the command has ended.
+    /// Appends the bytes of runs that `pack` gave, or zeros once the command has finished.
     pub fn gather(&self, runs: &[Range<usize>], out: &mut impl Sink) {
         let region = self.region.read();
         for run in runs {
