@@ -14,7 +14,7 @@ pub struct Tracked<T> {
     /// What the machine's owner keeps for it. The machine only hands it back.
     pub data: T,
     pub transfer: Option<Arc<Transfer>>,
-    /// The [user epoch](Commands::user_epoch) in which it depended on a user event, if it did.
+    /// The user epoch (see `Commands::user_epoch`) in which it depended on a user event, if it did.
     pub gate: Option<u64>,
 }
 
