@@ -16,6 +16,8 @@ pub struct Shape {
     pub memory_bytes: usize,
     /// Out of 100 transfers, how many are too large for the command stream.
     pub large_percent: u8,
+    /// It has no reads, user events or waits, so its writes get as far ahead of the device as the slots allow.
+    pub runs_ahead: bool,
 }
 
 pub const BUFFERS: usize = 3;
@@ -125,6 +127,7 @@ impl Action {
         };
         match kind {
             0..4 => Self::Transfer { from: of(host), to: of(buffer) },
+            4..8 if shape.runs_ahead => Self::Transfer { from: of(host), to: of(buffer) },
             4..8 => Self::Transfer { from: of(buffer), to: of(host) },
             8 => Self::Transfer { from: of(buffer), to: of(other) },
             9 => Self::Fill { to: of(buffer), pattern },
@@ -142,7 +145,7 @@ impl Program {
         while program.commands.len() < shape.commands {
             let (queue, any) =
                 (random.usize(..program.is_in_order.len()), random.choice(0..program.commands.len()));
-            match (random.usize(..24), any) {
+            match (random.usize(if shape.runs_ahead { 8 } else { 0 }..24), any) {
                 (0 | 1, _) => {
                     _ = unset.insert(program.add(Action::UserEvent, 0, Vec::new(), random.u8(..4) == 0))
                 }

@@ -6,7 +6,8 @@ use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_simulation::program::Shape;
 use telecl_simulation::simulation::{Summary, run};
 
-const MIXED: Shape = Shape { commands: 24, memory_bytes: INLINE_BYTES + 4096, large_percent: 40 };
+const MIXED: Shape =
+    Shape { commands: 24, memory_bytes: INLINE_BYTES + 4096, large_percent: 40, runs_ahead: false };
 
 fn run_all(seeds: Range<u64>, shape: Shape) {
     let chosen = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
@@ -30,12 +31,18 @@ fn each_command_runs_once_in_an_allowed_order_and_nothing_hangs() {
 
 #[test]
 fn transfers_of_several_chunks_arrive_whole() {
-    run_all(0..300, Shape { commands: 16, memory_bytes: 4 * CHUNK_BYTES + 1000, large_percent: 80 });
+    run_all(0..300, Shape { commands: 16, memory_bytes: 4 * CHUNK_BYTES + 1000, large_percent: 80, ..MIXED });
 }
 
 #[test]
-fn more_transfers_than_there_are_slots_do_not_starve_each_other() {
-    run_all(0..30, Shape { commands: 700, large_percent: 95, ..MIXED });
+fn long_programs_end_too() {
+    run_all(0..30, Shape { commands: 700, ..MIXED });
+}
+
+/// Nothing else defers a write of these programs, so the count of deferred ones shows that slots did run short.
+#[test]
+fn writes_go_on_when_slots_run_short() {
+    run_all(0..40, Shape { commands: 400, large_percent: 95, runs_ahead: true, ..MIXED });
 }
 
 #[test]
