@@ -74,6 +74,8 @@ struct Simulation<'a> {
     worker_stepped: Instant,
     worker_heartbeat: Instant,
     last_progress: Instant,
+    /// As with long kernels, the device makes progress only while the program waits.
+    is_device_slow: bool,
     summary: Summary,
 }
 
@@ -107,6 +109,7 @@ impl<'a> Simulation<'a> {
         Self {
             client: Client::new(program, memory, worker.device().clone(), now),
             connections: (0..=lanes.len()).map(|_| Connection::down()).collect(),
+            is_device_slow: random.u8(..3) == 0,
             random,
             now,
             worker,
@@ -161,7 +164,10 @@ impl<'a> Simulation<'a> {
             (Next::Program, self.client.can_step()),
             (Next::Timer, self.now >= self.client_timer),
             (Next::Worker, is_worker_awake),
-            (Next::Device, self.worker.device().can_step()),
+            (
+                Next::Device,
+                !(self.is_device_slow && self.client.can_step()) && self.worker.device().can_step(),
+            ),
         ];
         for (number, connection) in self.connections.iter().enumerate() {
             steps.push((Next::NoticeReset(number), connection.health == Health::Reset));

@@ -42,7 +42,7 @@ fn long_programs_end_too() {
 /// Nothing else defers a write of these programs, so the count of deferred ones shows that slots did run short.
 #[test]
 fn writes_go_on_when_slots_run_short() {
-    run_all(0..40, Shape { commands: 400, large_percent: 95, runs_ahead: true, ..MIXED });
+    run_all(0..60, Shape { commands: 400, large_percent: 95, runs_ahead: true, ..MIXED });
 }
 
 #[test]
