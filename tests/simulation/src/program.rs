@@ -12,6 +12,7 @@ use crate::device::LAUNCH_BYTES;
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub commands: usize,
+    pub most_queues: usize,
     /// The size of each buffer, and of each area of host memory.
     pub memory_bytes: usize,
     /// Out of 100 transfers, how many are too large for the command stream.
@@ -139,7 +140,7 @@ impl Action {
 
 impl Program {
     pub fn random(random: &mut Rng, shape: Shape) -> Self {
-        let is_in_order = (0..random.usize(1..=3)).map(|_| random.u8(..3) > 0).collect();
+        let is_in_order = (0..random.usize(1..=shape.most_queues)).map(|_| random.u8(..3) > 0).collect();
         let mut program = Self { is_in_order, commands: Vec::new(), steps: Vec::new() };
         let (mut unset, waits) = (BTreeSet::new(), random.usize(..4));
         while program.commands.len() < shape.commands {

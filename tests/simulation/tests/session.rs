@@ -6,8 +6,13 @@ use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_simulation::program::Shape;
 use telecl_simulation::simulation::{Summary, run};
 
-const MIXED: Shape =
-    Shape { commands: 24, memory_bytes: INLINE_BYTES + 4096, large_percent: 40, runs_ahead: false };
+const MIXED: Shape = Shape {
+    commands: 24,
+    most_queues: 3,
+    memory_bytes: INLINE_BYTES + 4096,
+    large_percent: 40,
+    runs_ahead: false,
+};
 
 fn run_all(seeds: Range<u64>, shape: Shape) {
     let chosen = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
@@ -42,7 +47,7 @@ fn long_programs_end_too() {
 /// Nothing else defers a write of these programs, so the count of deferred ones shows that slots did run short.
 #[test]
 fn writes_go_on_when_slots_run_short() {
-    run_all(0..60, Shape { commands: 400, large_percent: 95, runs_ahead: true, ..MIXED });
+    run_all(0..60, Shape { commands: 400, most_queues: 10, large_percent: 95, runs_ahead: true, ..MIXED });
 }
 
 #[test]
