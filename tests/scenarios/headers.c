@@ -331,16 +331,19 @@ SCENARIO(headers_behind_links_are_read_once_if_a_macro_says_so) {
   EXPECT(result_of(kernel_of(STORE("0\n#include <a.h>\n#include <other/b.h>\n"), "-I lib")), 1);
 }
 
-SCENARIO(headers_follow_the_extensions_of_intels_compiler) {
+static bool is_intels(void) {
   char platform_name[256];
   cl_platform_id owner;
   OK(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof owner, &owner, NULL));
   OK(clGetPlatformInfo(owner, CL_PLATFORM_NAME, sizeof platform_name, platform_name, NULL));
+  return strstr(platform_name, "Intel");
+}
+
+SCENARIO_IF(is_intels, headers_follow_the_extensions_of_intels_compiler) {
   save_marker("n.h", 1);
   save_marker("src/n.h", 2);
   save_text("src/k.cl", "");
   EXPECT(marker_of("#include <n.h>", "-I ."), 1);
-  if (!strstr(platform_name, "Intel")) return;
   SAME(marker_of("\xc2\xa0#include\xe3\x80\x80<n.h>", "-I src"));
   SAME(marker_of("\\u00a0#include <n.h>", "-I src"));
   SAME(marker_of("#include \"n.h\"", with_current_folder("-g -s %1$s/src/k.cl")));

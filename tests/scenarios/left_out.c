@@ -45,6 +45,8 @@ static const struct {
     {"oclgrind", "It interprets kernels, and these run ten million loops",
      "a_late_destructor_callback_follows_commands_that_have_no_events "
      "a_context_outlives_the_commands_of_its_released_queues"},
+    {"oclgrind", "It runs one command at a time, so no kernel can outlast a write",
+     "a_command_behind_an_unfinished_kernel_sees_a_blocking_write"},
     {"oclgrind", "It is not thread-safe", "any_thread_may_make_any_call"},
     {"oclgrind", "It accepts wrong arguments, or gives other errors than the specification",
      "wrong_buffers_and_ranges_are_refused objects_of_another_context_are_refused "

@@ -120,6 +120,13 @@ PROGRAM(new_memory_is_blank) {
     EXPECT(memcmp(bytes, zeros, size), 0);
     OK(copy(COARSE, queue, CL_TRUE, bytes, allocate(COARSE, size), size));
     EXPECT(memcmp(bytes, zeros, size), 0);
+    for (enum kind kind = HOST; has_usm() && kind <= DEVICE; kind++) {
+      // A copy on the device shows the server's bytes, which the client's own pages would hide.
+      void *seen = allocate(DEVICE, size);
+      OK(copy(kind, queue, CL_TRUE, seen, allocate(kind, size), size));
+      OK(copy(kind, queue, CL_TRUE, bytes, seen, size));
+      EXPECT(memcmp(bytes, zeros, size), 0);
+    }
   }
   cl_mem image = MAKE(clCreateImage2D, context, 0, (&(cl_image_format){CL_RGBA, CL_FLOAT}), 64, 64, 0, NULL);
   OK(clEnqueueReadImage(queue, image, CL_TRUE, corner, region, 0, 0, bytes, ALONE));
