@@ -50,13 +50,13 @@ impl Program {
         let core = functions().and_then(|table| table.clCreateProgramWithIL);
         // SAFETY: the extension's function has the same type.
         let make = unsafe { context.device().since_2_1(core, c"clCreateProgramWithILKHR") }?;
-        // A copy of its own is aligned for SPIR-V's words.
+        // The bytes are copied, because a new allocation is aligned for SPIR-V's words.
         let il = il.to_vec();
         // SAFETY: the bytes are passed with their length.
         create(|code| Ok(unsafe { make(context.raw(), il.as_ptr().cast(), il.len(), code) })).map(Self::new)
     }
 
-    /// Also gives each binary's status, whatever the result.
+    /// It also sets `status` to each binary's status, whatever the result.
     pub fn from_binaries(
         context: &Context,
         devices: &[Arc<Device>],
@@ -214,8 +214,9 @@ impl Program {
         is_ready && !unlinked.contains(&(build.number(CL_PROGRAM_BINARY_TYPE) as u32))
     }
 
-    /// Each of the program's devices in the driver's order, with its place in `known`, which is not empty. A
-    /// driver may list a root device in place of its sub-devices. That has no place, and one of those stands for it.
+    /// Each of the program's devices in the driver's order, with its index in `known`, which is not empty. A
+    /// driver may list a root device instead of its sub-devices. The root then has no index, and one of the
+    /// sub-devices is returned for it.
     pub fn devices_among(&self, known: &[Arc<Device>]) -> ClResult<Vec<(Option<usize>, Arc<Device>)>> {
         let find = |id: u64| {
             let place = known.iter().position(|device| device.raw as u64 == id);
@@ -225,7 +226,7 @@ impl Program {
         Ok(self.info(CL_PROGRAM_DEVICES)?.chunks_exact(8).map(number).map(find).collect())
     }
 
-    /// One for each of the program's devices in the driver's order.
+    /// Returns one binary for each of the program's devices in the driver's order.
     pub fn binaries(&self) -> ClResult<Vec<Vec<u8>>> {
         let sizes: Vec<_> =
             self.info(CL_PROGRAM_BINARY_SIZES)?.chunks_exact(8).map(|size| number(size) as usize).collect();

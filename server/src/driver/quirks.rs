@@ -62,3 +62,19 @@ impl Quirks {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_fills_are_split_on_every_device_but_a_cpu_whatever_its_driver() {
+        for platform in ["rusticl", "unknown"] {
+            for kind in [CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR] {
+                let mut device = Answers::default();
+                device.set(CL_DEVICE_TYPE, kind.to_le_bytes().to_vec());
+                assert_eq!(Quirks::of(&device, platform).overflows_in_long_fills, kind != CL_DEVICE_TYPE_CPU);
+            }
+        }
+    }
+}

@@ -183,8 +183,8 @@ impl Endpoint for Bulk {
         Some(next?.encode(encoder))
     }
 
-    fn chunk_again(&self, slot: usize, turn: u64, encoder: &mut Encoder) -> Option<Bytes> {
-        let chunk = self.sent.lock().get(slot, turn).cloned();
+    fn chunk_again(&self, slot: usize, generation: u64, encoder: &mut Encoder) -> Option<Bytes> {
+        let chunk = self.sent.lock().get(slot, generation).cloned();
         Some(chunk?.encode(encoder))
     }
 
@@ -192,13 +192,14 @@ impl Endpoint for Bulk {
         self.inbox.lock().seen.generations()
     }
 
-    fn confirm(&self, turns: &[u64]) {
-        for (slot, &turn) in turns.iter().enumerate() {
-            self.sent.lock().release(slot, Some(turn));
+    fn confirm(&self, generations: &[u64]) {
+        for (slot, &generation) in generations.iter().enumerate() {
+            self.sent.lock().release(slot, Some(generation));
         }
     }
 
     fn deliver(&self, mut header: Chunk) -> io::Result<()> {
+        // Each pair is the slot and generation of a chunk that the client has finished with.
         for pair in header.landed.chunks_exact(2) {
             self.sent.lock().release(pair[0] as usize, Some(pair[1]));
         }

@@ -30,8 +30,8 @@ const COMPILERS: usize = 512;
 
 const ARGUMENT_INFO: &str = "-cl-kernel-arg-info";
 
-/// What a compiler's thread leaves: the program if there is one, the call's result, and a start on the reply.
-struct Made {
+/// What a compiler's job leaves: the program if there is one, the driver's result, and what the reply needs.
+struct JobResult {
     program: Option<Arc<driver::Program>>,
     result: ClResult,
     binary_status: Vec<i32>,
@@ -40,7 +40,7 @@ struct Made {
     hides_argument_info: bool,
 }
 
-impl Made {
+impl JobResult {
     fn new(program: Option<Arc<driver::Program>>, result: ClResult) -> Self {
         Self { program, result, binary_status: Vec::new(), stage: None, hides_argument_info: false }
     }
@@ -62,7 +62,7 @@ pub fn create_program(objects: &mut SessionObjects, call: u64, command: CreatePr
     make(objects, call, id, context, move |context| {
         let mut binary_status = Vec::new();
         let created = create(context, &devices, command.origin, &mut binary_status);
-        Made { binary_status, ..Made::new(created.clone().ok(), created.map(drop)) }
+        JobResult { binary_status, ..JobResult::new(created.clone().ok(), created.map(drop)) }
     })
 }
 
@@ -76,7 +76,7 @@ pub fn build_program(objects: &mut SessionObjects, call: u64, command: BuildProg
             let (id, context) = (objects.registry.vacant(id)?, objects.registry.get(link.context)?);
             return make(objects, call, id, context, move |context| {
                 let (program, result) = driver::Program::link(context, &devices, options.as_deref(), &inputs);
-                Made::new(program.map(Arc::new), result)
+                JobResult::new(program.map(Arc::new), result)
             });
         }
         Some(Step::Compile(compile)) => Some(
@@ -106,7 +106,11 @@ pub fn build_program(objects: &mut SessionObjects, call: u64, command: BuildProg
                 None => driver.build(&devices, options.as_deref()),
             }
         });
-        Made { stage: staged.ok().flatten(), hides_argument_info, ..Made::new(Some(driver), result) }
+        JobResult {
+            stage: staged.ok().flatten(),
+            hides_argument_info,
+            ..JobResult::new(Some(driver), result)
+        }
     })
 }
 
@@ -131,10 +135,10 @@ fn make(
     call: u64,
     id: Id,
     context: Arc<Context>,
-    job: impl FnOnce(&Context) -> Made + Send + 'static,
+    job: impl FnOnce(&Context) -> JobResult + Send + 'static,
 ) -> ClResult {
     in_background(objects, move || {
-        let Made { program, result, binary_status, stage, hides_argument_info } = job(&context);
+        let JobResult { program, result, binary_status, stage, hides_argument_info } = job(&context);
         if result.is_err() {
             refusals::explain_failed_build();
         }

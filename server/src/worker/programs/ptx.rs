@@ -1,4 +1,4 @@
-//! Reading kernels' parameters from PTX, the text that NVIDIA's driver gives as a binary.
+//! Reads kernels' parameters from PTX, the text that NVIDIA's driver gives as a binary.
 //!
 //! That driver has argument info only with an option that breaks kernels without arguments, and its
 //! `clSetKernelArg` does not tell pointers apart.

@@ -1,4 +1,4 @@
-//! Finding out what each of a kernel's parameters takes, so that a client never mistakes a number
+//! Finds out what each of a kernel's parameters takes, so that a client never mistakes a number
 //! for a handle and can check an argument by itself.
 
 use bytes::Bytes;
@@ -12,7 +12,8 @@ use crate::driver::{Argument, Kernel};
 const LARGEST_VALUE: usize = 4352;
 static ZEROS: [u8; LARGEST_VALUE + 1] = [0; LARGEST_VALUE + 1];
 
-/// Describes a parameter, with `known` from the binary if that told. Leaves the argument set to anything.
+/// Describes a parameter, using its kind and size from the program's binary if they are `known`. The kernel's
+/// argument is left with an arbitrary value.
 pub fn parameter(kernel: &mut Kernel, index: u32, known: Option<(ParameterKind, u64)>) -> Parameter {
     let info = Answers::collect(queries::ARGUMENT, |name| kernel.argument_info(index, name));
     let (kind, sizes) = match known {
@@ -66,13 +67,13 @@ fn kind_by_trial(kernel: &mut Kernel, index: u32) -> ParameterKind {
 }
 
 fn value(kernel: &mut Kernel, index: u32, type_name: &str) -> (ParameterKind, Vec<u64>) {
-    if let Some((scalar, lanes)) = built_in(type_name) {
-        let mut sizes = vec![(scalar * lanes.next_power_of_two()) as u64];
+    if let Some((scalar, components)) = built_in(type_name) {
+        let mut sizes = vec![(scalar * components.next_power_of_two()) as u64];
         // PoCL also takes a three-vector without its padding.
-        sizes.extend((lanes == 3 && takes_size(kernel, index, scalar * 3)).then_some(scalar as u64 * 3));
+        sizes.extend((components == 3 && takes_size(kernel, index, scalar * 3)).then_some(scalar as u64 * 3));
         return (ParameterKind::Value, sizes);
     }
-    // A structure or a typedef, perhaps of a sampler. Some drivers take any size for these.
+    // The type is a structure or a typedef, perhaps of a sampler. Some drivers take any size for these.
     let size = [4, 8, 16].into_iter().chain(1..=LARGEST_VALUE).find(|&size| takes_size(kernel, index, size));
     let exact = size.filter(|&size| !takes_size(kernel, index, size + 1));
     (ParameterKind::Opaque, exact.map(|size| size as u64).into_iter().collect())
@@ -85,9 +86,9 @@ fn takes_size(kernel: &mut Kernel, index: u32, size: usize) -> bool {
 /// The size of a built-in type's scalar, and how many of them it has.
 fn built_in(type_name: &str) -> Option<(usize, usize)> {
     let scalar = type_name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let lanes = match &type_name[scalar.len()..] {
+    let components = match &type_name[scalar.len()..] {
         "" => 1,
-        lanes => lanes.parse().ok().filter(|lanes| [2, 3, 4, 8, 16].contains(lanes))?,
+        components => components.parse().ok().filter(|components| [2, 3, 4, 8, 16].contains(components))?,
     };
     let size = match scalar {
         "char" | "uchar" => 1,
@@ -96,5 +97,5 @@ fn built_in(type_name: &str) -> Option<(usize, usize)> {
         "long" | "ulong" | "double" => 8,
         _ => return None,
     };
-    Some((size, lanes))
+    Some((size, components))
 }

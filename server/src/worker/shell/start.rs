@@ -39,9 +39,11 @@ fn enter_sandbox() -> Result<(Control, Confinement, Vec<String>)> {
 pub fn run() -> Result<()> {
     let (control, confinement, _) = enter_sandbox()?;
     let control = Arc::new(control);
-    let told = control.clone();
+    let hooks_control = control.clone();
     // A worker with a dead thread would leave its client waiting.
-    std::panic::set_hook(Box::new(move |panic| supervisor::end(&told, &anyhow!("its worker {panic}"))));
+    std::panic::set_hook(Box::new(move |panic| {
+        supervisor::end(&hooks_control, &anyhow!("its worker {panic}"))
+    }));
     match serve(&control, &confinement) {
         Ok(()) => worker_process::exit(0),
         Err(error) => supervisor::end(&control, &error),
@@ -54,10 +56,10 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let waker: &'static Waker = Box::leak(Box::new(Waker::new()?));
 
     // The client's handshake overlaps the loading of the driver.
-    let ((assigned, session), shared) = (mpsc::channel(), control.clone());
+    let ((assigned, session), supervisors_control) = (mpsc::channel(), control.clone());
     std::thread::Builder::new()
         .name("supervisor".into())
-        .spawn(move || supervisor::run(&shared, &assigned, waker))?;
+        .spawn(move || supervisor::run(&supervisors_control, &assigned, waker))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
     let mut cache = confinement.scratch.as_deref().map(CacheWatch::new).unwrap_or_default();
