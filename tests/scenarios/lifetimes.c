@@ -106,8 +106,43 @@ SCENARIO(reading_stores_nothing_in_a_table_that_has_not_changed) {
     void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, size, ALONE);
     EXPECT(digest(mapped, size), expected);
     OK(clEnqueueUnmapMemObject(queue, buffer, mapped, ALONE));
+    // Once a command has used the buffer, a map fetches its bytes.
+    OK(clEnqueueCopyBuffer(queue, buffer, zeroed(4), 0, 0, 4, ALONE));
+    mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, size, ALONE);
+    EXPECT(digest(mapped, size), expected);
+    OK(clEnqueueUnmapMemObject(queue, buffer, mapped, ALONE));
     OK(clFinish(queue));
   }
+}
+
+// This needs no command to run, so it also passes on a simulated device, where a transfer would bring zeros.
+SCENARIO(a_read_map_of_unused_host_memory_needs_no_transfer) {
+  unsigned char *table = memcpy(pages(MIB), random_bytes(MIB), MIB);
+  const uint32_t expected = digest(table, MIB);
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, MIB, table);
+  for (int round = 0; round < 2; round++) {
+    void *mapped = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 0, MIB, ALONE);
+    EXPECT(digest(mapped, MIB), expected);
+    OK(clEnqueueUnmapMemObject(queue, buffer, mapped, ALONE));
+    OK(clFinish(queue));
+  }
+}
+
+SCENARIO(a_read_map_of_host_memory_sees_writes_through_a_part_and_while_it_is_held) {
+  cl_mem whole = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, 4 * KIB, pages(4 * KIB));
+  OK(clEnqueueFillBuffer(queue, part_of(whole, 0, 4), "\7", 1, 0, 4, ALONE));
+  OK(clFinish(queue));
+  EXPECT(*(char *)MAKE(clEnqueueMapBuffer, queue, whole, CL_TRUE, CL_MAP_READ, 0, 4, ALONE), 7);
+
+  cl_mem late = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, 4 * KIB, pages(4 * KIB));
+  cl_command_queue other = queue_with(0);
+  cl_event held = user_event();
+  const char *mapped = MAKE(clEnqueueMapBuffer, queue, late, CL_FALSE, CL_MAP_READ, 0, 4, 1, &held, NULL);
+  OK(clEnqueueFillBuffer(other, late, "\5", 1, 0, 4, ALONE));
+  OK(clFinish(other));
+  OK(clSetUserEventStatus(held, CL_COMPLETE));
+  OK(clFinish(queue));
+  EXPECT(*mapped, 5);
 }
 
 static atomic_int destroyed;

@@ -81,7 +81,10 @@ fn map(
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
         flags::check_host_access(memory, false)?;
     }
-    let submission = submission.blocking(is_blocking);
+    // A map that has to wait may run after a write that is enqueued later, so it always fetches its bytes.
+    let is_current =
+        flags == CL_MAP_READ && memory.is_buffer() && memory.is_current_on_host() && args.is_due();
+    let submission = if is_current { nothing() } else { submission }.blocking(is_blocking);
     let (event, made_by) = if memory.allocation.is_some() {
         args.submit_watched(command_type, submission)?
     } else {

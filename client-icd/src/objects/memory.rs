@@ -1,5 +1,7 @@
 //! Buffers, images and pipes.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
@@ -34,6 +36,8 @@ pub struct Memory {
     /// Its address on each of the context's devices, if it was made with fixed addresses.
     pub addresses: Vec<u64>,
     pub mappings: Mutex<Mappings, rank::Object>,
+    /// A command other than a map or an unmap has used it, or a part of it. Only the flag of its `storage` counts.
+    may_have_changed: AtomicBool,
     view: Mutex<View, rank::Object>,
     pub(super) usage: MemoryUsage,
     /// The unmaps that are sending bytes from the program's memory.
@@ -99,6 +103,7 @@ impl Memory {
             allocation: None,
             addresses: Vec::new(),
             mappings: Mutex::default(),
+            may_have_changed: false.into(),
             view: Mutex::default(),
             usage: MemoryUsage::default(),
             unmaps: Mutex::default(),
@@ -156,7 +161,19 @@ impl Memory {
         self.host.as_ref().filter(|_| self.allocation.is_none())
     }
 
-    /// Whether this address is in that memory.
+    /// Notes that a command may change the device's copy of it.
+    pub fn note_possible_change(&self) {
+        self.storage().may_have_changed.store(true, SeqCst);
+    }
+
+    /// Whether the program's memory that backs it is known to hold its current bytes.
+    pub fn is_current_on_host(&self) -> bool {
+        self.program_memory().is_some()
+            && !self.has_address()
+            && !self.storage().may_have_changed.load(SeqCst)
+    }
+
+    /// Whether this address is in the program's memory that backs it.
     pub(super) fn is_backed_at(&self, address: usize) -> bool {
         let len = self.image().map_or(self.size, |image| image.layout.span());
         let offset = self.program_memory().and_then(|host| address.checked_sub(host.address()));
