@@ -1,10 +1,8 @@
-//! Following a build's references from file to file, within limits.
+//! Collecting the files that a build names: those in its source, then those in each file found, up to the limits.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -15,41 +13,50 @@ use super::directives::{Operand, Reference, Role, Test, Verb};
 use super::lexer::RawStrings;
 use super::search::{Found, Identity, Location, Search};
 use super::text::{Text, string_literal};
+use crate::sys::files::{is_null_device, open_without_blocking, path_bytes};
 
 /// The most paths that one build looks at.
 const LOOKUPS: usize = 1 << 20;
 
-/// The most that a file's text grows for each place in it, and that a file or a stub needs beside its text.
+/// The most that a file's text grows for each place that is rewritten in it.
 const PLACE_BYTES: usize = 96;
+
+/// The most that a file or a stub adds to the message, apart from its text.
 const ENTRY_BYTES: usize = 256;
 
-/// The longest name of a stub and of each of its parts, and the most `..` in it.
+/// The longest name of a stub, and the longest part between two slashes in it.
 const STUB_NAME_BYTES: usize = 3 << 10;
 const PART_BYTES: usize = 255;
+
+/// The most times that `..` may occur in a stub's name.
 const CLIMBS: usize = 128;
 
-/// A source, or a header as it is reached from one folder. The names in it have one meaning each.
+/// A source, or a header as it is reached from one folder. A header that is reached from two folders counts as two
+/// files, since a name in it may then lead to different neighbours.
 pub struct File {
     pub text: Rc<Text>,
-    /// `None` for a source, which is not staged.
+    /// Where the header is, and which file it is. It is `None` for a source, which is not staged.
     pub header: Option<(Location, Identity)>,
+    /// The folder in which a name in quotes is looked for first.
     pub beside: Option<Location>,
+    /// The place in the search at which an `#include_next` in this file starts.
     next: Option<usize>,
 }
 
-/// The numbers of a file and of a place in it.
+/// The number of a file, and the number of a place in that file.
 pub type SiteId = (usize, usize);
 
+/// A place at which a file names another, and what each name that it may give leads to.
 pub struct Site {
     pub reference: Reference,
-    /// How many conditional groups lie on the way to it.
+    /// How many `#if` groups enclose it, counting those around the directives that lead to its file.
     pub depth: usize,
-    /// By the name of the stub within the site, which is empty where no macro computes it.
+    /// The key is the stub's name within the site. It is empty if the file's name is written out.
     pub outcomes: BTreeMap<Vec<u8>, Outcome>,
 }
 
 pub struct Outcome {
-    /// With its quotes or angle brackets.
+    /// The file's name, with its quotes or angle brackets.
     pub name: Vec<u8>,
     pub target: Target,
 }
@@ -62,7 +69,7 @@ pub enum Target {
     /// The client has no such file, and the driver may bring one.
     DriversOwn,
     Missing,
-    /// With the reason.
+    /// The file exists but cannot be sent, for this reason.
     Unsent(String),
 }
 
@@ -70,12 +77,12 @@ pub struct Collection<'a> {
     pub search: Search<'a>,
     pub files: Vec<File>,
     pub sites: BTreeMap<SiteId, Site>,
-    /// Names still to look for. The least conditional come first, so that a branch which the build does not
-    /// take is the last to use up a limit.
+    /// The names still to look for. Those under the fewest conditions come first, so that a branch which the build
+    /// may not take cannot use up a limit before the rest is collected.
     waiting: BTreeSet<(usize, SiteId, Vec<u8>)>,
     texts: HashMap<Identity, Rc<Text>>,
     numbers: HashMap<(Identity, Identity, Option<OsString>, Option<usize>), usize>,
-    /// A header that is found at two places in the search counts as two, which only `#include_next` needs.
+    /// Whether a header that is found at two places in the search counts as two files. Only `#include_next` needs that.
     minds_next: bool,
     raw_strings: RawStrings,
     pub bytes_left: usize,
@@ -84,7 +91,7 @@ pub struct Collection<'a> {
 }
 
 impl<'a> Collection<'a> {
-    /// `sources` have their folders, and get the first numbers.
+    /// Each of the `sources` comes with the folder that it counts as being in. They become files number 0 and 1.
     pub fn new(
         search: Search<'a>,
         sources: [(Text, Option<Location>); 2],
@@ -121,7 +128,8 @@ impl<'a> Collection<'a> {
         self.files.iter().any(|file| file.text.has(is_next))
     }
 
-    /// Notes that a site may name this file, by this stub. `delay` puts it after likelier ones.
+    /// Notes that a site may give the name `name`, for which the compiler would open `stub`. A greater `delay` has
+    /// the file looked for after likelier ones.
     pub fn propose(&mut self, id: SiteId, stub: Vec<u8>, name: Vec<u8>, delay: usize) {
         let Some(site) = self.sites.get_mut(&id).filter(|site| !site.outcomes.contains_key(&stub)) else {
             return;
@@ -158,7 +166,7 @@ impl<'a> Collection<'a> {
     /// What `__FILE__` expands to in file number `file`. Only the driver knows that for a source.
     pub fn file_macro(&self, file: usize) -> Option<Vec<u8>> {
         let (location, _) = self.files[file].header.as_ref()?;
-        Some(string_literal(location.path.as_os_str().as_bytes()))
+        Some(string_literal(path_bytes(&location.path)))
     }
 
     /// Whether a file has no bytes, which `__has_embed` reports.
@@ -168,7 +176,7 @@ impl<'a> Collection<'a> {
         found.text.as_ref().map_or_else(on_disk, Bytes::is_empty)
     }
 
-    /// Takes a stub of this name from the limits.
+    /// Counts a stub of this name against the build's limits, or says which limit it exceeds.
     pub fn allow_stub(&mut self, stub: &[u8]) -> Result<(), String> {
         let parts = || stub.split(|&byte| byte == b'/');
         let climbs = parts().filter(|part| part == b"..").count();
@@ -220,7 +228,7 @@ impl<'a> Collection<'a> {
             && self.files[id.0].header.is_some()
     }
 
-    /// The number of a header, which is new unless it has been reached from the same folder before.
+    /// Returns the header's file number. The header is added unless it has been reached from the same folder before.
     fn header(&mut self, found: Found, depth: usize) -> Result<usize, String> {
         let is_full = self.numbers.len() == INCLUDED_FILES;
         let text = match self.texts.get(&found.identity) {
@@ -241,7 +249,7 @@ impl<'a> Collection<'a> {
         } else if is_full {
             return Err(too_many());
         }
-        let growth = PLACE_BYTES * text.sites.len() + 4 * location.path.as_os_str().as_bytes().len();
+        let growth = PLACE_BYTES * text.sites.len() + 4 * path_bytes(&location.path).len();
         self.allow_bytes(text.bytes.len() + growth + ENTRY_BYTES)?;
         self.texts.insert(identity.clone(), text.clone());
         self.numbers.insert(key, self.files.len());
@@ -278,14 +286,12 @@ fn read(path: &Path, most: usize) -> Result<Bytes, String> {
     let metadata = path.metadata().map_err(unreadable)?;
     if !metadata.is_file() {
         // A device or a pipe may never end, and what is read from it is lost to the program.
-        let is_null = path.canonicalize().is_ok_and(|real| real == Path::new("/dev/null"));
-        return if is_null { Ok(Bytes::new()) } else { Err("it is not a regular file".into()) };
+        return if is_null_device(path) { Ok(Bytes::new()) } else { Err("it is not a regular file".into()) };
     } else if metadata.len() > most as u64 {
         return Err(too_large());
     }
-    // It may have become a pipe since, and a file of /proc is longer than it says.
-    let file =
-        std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(unreadable)?;
+    // The file may have become a pipe since that check, and a file in /proc is longer than its size says.
+    let file = open_without_blocking(path).map_err(unreadable)?;
     let mut text = Vec::with_capacity(metadata.len() as usize);
     file.take(most as u64 + 1).read_to_end(&mut text).map_err(unreadable)?;
     if text.len() > most { Err(too_large()) } else { Ok(text.into()) }

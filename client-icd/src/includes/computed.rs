@@ -1,4 +1,4 @@
-//! Foreseeing the names that macros may give.
+//! Predicting the names of files that macros may produce, as in `#include NAME(a)`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -18,41 +18,43 @@ use super::text::Text;
 /// The most steps of macro expansion in one build.
 const STEPS: usize = 1 << 24;
 
-/// A swept file comes after any that is named.
+/// A file that `sweep` proposes is collected after every file that the build names.
 const SWEPT_DELAY: usize = 1 << 20;
 
 /// Follows every reference, with the macros of the files and those in `definitions`, and then answers the tests
 /// that macros produce.
 pub fn follow(collection: &mut Collection, definitions: Vec<Bytes>) -> Result<TestAnswers, String> {
     collection.follow();
-    let mut foresight = Foresight { steps: STEPS, ..Foresight::default() };
-    definitions.iter().for_each(|definition| foresight.macros.define(definition.clone()));
+    let mut prediction = Prediction { steps: STEPS, ..Prediction::default() };
+    definitions.iter().for_each(|definition| prediction.macros.define(definition.clone()));
     // A file that is found may define the macro that names another.
     loop {
-        foresight.expand(collection);
+        prediction.expand(collection);
         if !collection.follow() {
-            foresight.sweep(collection);
+            prediction.sweep(collection);
             if !collection.follow() {
                 break;
             }
         }
     }
     let Some(mentions) = Mentions::find(collection, &definitions) else { return Ok(TestAnswers::default()) };
-    foresight.note_definitions(collection);
-    conditions::answer(collection, &foresight.macros, mentions, &mut foresight.steps)
+    prediction.note_definitions(collection);
+    conditions::answer(collection, &prediction.macros, mentions, &mut prediction.steps)
 }
 
 #[derive(Default)]
-struct Foresight {
+struct Prediction {
     macros: Macros,
-    /// How many of the files have had their definitions noted, and their sites.
+    /// How many of the files have had their definitions added to `macros`.
     defined: usize,
+    /// How many of the files have had their sites added to `sites`.
     listed: usize,
     sites: Vec<Computed>,
     sweep: Sweep,
     steps: usize,
 }
 
+/// A site whose file's name comes from macros.
 struct Computed {
     id: SiteId,
     operand: Vec<u8>,
@@ -60,11 +62,11 @@ struct Computed {
     consulted: Option<HashMap<Rc<[u8]>, usize>>,
     /// Stubs whose names have a word that may be a macro of the driver's, with what the names then look like.
     doubts: Vec<(Vec<u8>, Pattern)>,
-    /// It may give a name of which nothing is known.
+    /// The operand may expand to a name of which no part can be predicted.
     is_obscure: bool,
 }
 
-impl Foresight {
+impl Prediction {
     fn note_definitions(&mut self, collection: &Collection) {
         for file in &collection.files[self.defined..] {
             let Text { bytes, directives, .. } = &*file.text;
@@ -104,7 +106,7 @@ impl Foresight {
         }
     }
 
-    /// The last resort, for a name that depends on a macro which only the driver knows.
+    /// Where a name depends on a macro that only the driver knows, proposes the files that fit the rest of the name.
     fn sweep(&mut self, collection: &mut Collection) {
         for site in self.sites.iter_mut().filter(|_| self.steps > 0) {
             let outcomes = &collection.sites[&site.id].outcomes;
@@ -137,14 +139,14 @@ impl Computed {
                 Some((name, _)) if !inside(&name).is_empty() => {
                     let stub = stub_name(&result.tokens);
                     self.doubts.extend(Pattern::around(&name, &result.unknown).map(|it| (stub.clone(), it)));
-                    // From release 9, clang takes a string in the directive itself for a header's name, in which
-                    // `#` escapes nothing.
+                    // From release 9, clang reads a string that is written in the directive itself as a header's name.
+                    // The `#` operator does not escape the quotes of such a name, so its stub has a second spelling.
                     if self.operand.contains(&b'"') {
                         collection.propose(self.id, spell(&result.tokens), name.clone(), 0);
                     }
                     collection.propose(self.id, stub, name, 0);
                 }
-                // A lone word that nothing defines is a hook which this build does not use.
+                // An operand that is one undefined word, as in `#ifdef EXTRA` and `#include EXTRA`, names no file.
                 _ => self.is_obscure |= result.unknown.iter().any(|word| **word != self.operand),
             }
         }

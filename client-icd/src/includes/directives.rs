@@ -1,5 +1,5 @@
 //! Finding the places in a text that name a file or define a macro. Conditions may depend on the driver's
-//! own macros, so they are not evaluated: every branch counts, but that of `#if 0`.
+//! own macros, so they are not evaluated: every branch counts, except one under `#if 0`.
 
 use std::ops::Range;
 
@@ -7,13 +7,13 @@ use super::lexer::{Kind, Lexer, RawStrings, Token, spell};
 
 #[derive(Default)]
 pub struct Directives {
-    /// In the order of the text.
+    /// The places to rewrite, in the order of the text.
     pub places: Vec<Place>,
     /// What follows each `#define`.
     pub definitions: Vec<Range<usize>>,
     /// What follows each `#if` and `#elif`.
     pub conditions: Vec<Range<usize>>,
-    /// It has a `#line`, or another directive that may change `__FILE__`.
+    /// The text has a `#line`, or another directive that may change `__FILE__`.
     pub may_rename_itself: bool,
     /// A definition or a condition has a word such as `__has_`, from which `##` could form the name of a [`Test`].
     pub has_start_of_test: bool,
@@ -83,7 +83,7 @@ impl Test {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Operand {
-    /// With its quotes or angle brackets.
+    /// A file's name that is written out, with its quotes or angle brackets.
     Name(Vec<u8>),
     /// Tokens that macros turn into a name.
     Computed(Vec<u8>),
@@ -104,7 +104,7 @@ struct Scanner<'a> {
     lexer: Lexer<'a>,
     found: Directives,
     depth: usize,
-    /// The depth of the `#if 0` whose group this is in.
+    /// If the scanner is inside an `#if 0`, the depth of that group.
     dead: Option<usize>,
 }
 
@@ -247,7 +247,7 @@ impl Scanner<'_> {
     }
 }
 
-/// Takes the tokens up to the bracket that closes one which has been opened, and that bracket.
+/// After an opening bracket has been taken, takes the tokens up to the matching one. Returns those in between.
 pub fn until_closing_bracket(tokens: &mut impl Iterator<Item = Token>) -> Option<Vec<Token>> {
     let (mut inside, mut depth) = (Vec::new(), 0usize);
     for token in tokens {

@@ -1,6 +1,6 @@
 //! The only headers that may come from the server: those that its driver brings.
 
-/// The first are OpenCL's. The rest are clang's own versions of C's headers.
+/// OpenCL's own headers come first. The rest are clang's versions of C's headers.
 pub const HEADERS: [&str; 11] = [
     "opencl-c.h",
     "opencl-c-base.h",
@@ -15,7 +15,7 @@ pub const HEADERS: [&str; 11] = [
     "stdnoreturn.h",
 ];
 
-/// How many of them are OpenCL's.
+/// How many of [`HEADERS`] are OpenCL's own.
 pub const OPENCL_HEADERS: usize = 2;
 
 /// The place of a name in [`HEADERS`]. The name has its quotes or angle brackets.

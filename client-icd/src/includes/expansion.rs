@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::directives::until_closing_bracket;
 use super::lexer::{Kind, Token, tokens};
 
-/// How deeply calls may be nested in arguments. This runs on the program's own stack.
+/// How deeply macros may be nested in each other's arguments. The expansion recurses on the calling thread's stack.
 const NESTING: usize = 64;
 
 pub struct Definition {
@@ -21,7 +21,7 @@ pub trait Definitions {
 }
 
 impl Definition {
-    /// From what follows `#define`.
+    /// Parses the text that follows `#define`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut rest = tokens(text).into_iter().skip(1).peekable();
         let (mut parameters, mut is_variadic) = (None, false);
@@ -65,7 +65,7 @@ struct Expander<'a> {
     active: Vec<Rc<[u8]>>,
 }
 
-/// What is still to be read, last first. `None` marks the end of a macro's replacement.
+/// The tokens still to be read, in reverse order. `None` marks the end of a macro's replacement.
 type Input = Vec<Option<Token>>;
 
 impl Expander<'_> {
@@ -79,11 +79,11 @@ impl Expander<'_> {
             self.spend(1 + (token.text.len() + self.active.len()) / 16)?;
             token.follows_space |= std::mem::take(&mut owes_space);
             token.is_final |= self.active.contains(&token.text);
-            let is_called = input.iter().rev().flatten().next().is_some_and(|next| next.is("("));
+            let has_arguments = input.iter().rev().flatten().next().is_some_and(|next| next.is("("));
             let definition = (token.kind == Kind::Identifier && !token.is_final)
                 .then(|| self.definitions.get(&token.text))
                 .flatten();
-            let Some(definition) = definition.filter(|found| is_called || !found.has_parameters()) else {
+            let Some(definition) = definition.filter(|found| has_arguments || !found.has_parameters()) else {
                 output.push(token);
                 continue;
             };

@@ -55,7 +55,7 @@ pub fn spell(tokens: &[Token]) -> Vec<u8> {
     text
 }
 
-/// Where `wanted` begins in `text`, in tokens or not.
+/// Each offset at which `wanted` occurs in `text`, even inside a comment or a longer word.
 pub fn occurrences(text: &[u8], wanted: &str) -> impl Iterator<Item = usize> {
     let windows = text.windows(wanted.len()).enumerate();
     windows
@@ -78,7 +78,8 @@ pub fn line_ends(text: &[u8]) -> usize {
 pub enum RawStrings {
     Never,
     Always,
-    /// For a text whose language is not known yet: only where C would find a string that is never closed.
+    /// It does only where C would find a string that is never closed. This is for a text whose language is not
+    /// known yet.
     WhereCFails,
 }
 
@@ -107,7 +108,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Skips to the end of this line, in which nothing begins a comment or a literal.
+    /// Skips to the end of this line as plain text, so that a quote or a `/*` in it opens nothing.
     pub fn skip_message(&mut self) {
         while self.take_if(|character| !is_line_end(character)).is_some() {}
     }
@@ -144,7 +145,7 @@ impl<'a> Lexer<'a> {
         Some((kind, start..self.at))
     }
 
-    /// A name in quotes or angle brackets, with those, if one comes next. It can hold no comment.
+    /// Takes a file's name with its quotes or angle brackets, if one comes next. A `//` or `/*` in it is no comment.
     pub fn header_name(&mut self) -> Option<Vec<u8>> {
         let mut ahead = self.clone();
         ahead.skip_space();
@@ -214,7 +215,8 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Takes the rest of a raw string, if the quote at `start` opens one. Splices do not count in it.
+    /// Takes the rest of a raw string, if the quote at `start` opens one. A backslash at the end of a line is plain
+    /// text there.
     fn finish_raw_string(&mut self, start: usize) -> bool {
         let word =
             self.text[..start].iter().rev().take(4).take_while(|&&byte| is_in_identifier(byte)).count();

@@ -1,7 +1,6 @@
 //! Putting the client's own names back in a build's log, and saying why a header was not sent.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::ffi::OsStrExt;
 
 use telecl_proto::answers::until_nul;
 use telecl_proto::route::CLIENT_ROOT;
@@ -15,6 +14,7 @@ use super::text::{
     COMPUTED_TEST_MACRO, DATA_NAME_MACRO, FILE, NAME_MACRO, PASTED_PREFIX, REDEFINED_FILE,
     REDEFINED_FILE_REASON, SITE,
 };
+use crate::sys::files::path_bytes;
 
 /// Intel's CPU runtime repeats the options after this.
 const OPTIONS_LABEL: &[u8] = b"Options used by backend compiler: ";
@@ -24,7 +24,7 @@ const OPTIONS_LABEL: &[u8] = b"Options used by backend compiler: ";
 pub struct Names {
     files: Vec<Vec<u8>>,
     sites: BTreeMap<SiteId, Site>,
-    /// As the program gave them.
+    /// The build's options, as the program gave them.
     options: Vec<u8>,
 }
 
@@ -32,12 +32,12 @@ impl Names {
     pub fn new(collection: Collection, options: &[u8]) -> Self {
         let paths =
             collection.files.iter().map(|file| file.header.as_ref().map(|(location, _)| &location.path));
-        let files =
-            paths.map(|path| path.map_or(Vec::new(), |path| path.as_os_str().as_bytes().into())).collect();
+        let files = paths.map(|path| path.map_or(Vec::new(), |path| path_bytes(path).into())).collect();
         Self { files, sites: collection.sites, options: options.into() }
     }
 
-    /// `log` ends in a NUL, and so does the result.
+    /// Gives `log` with the client's names in place of the stage's, and with TeleCL's notes at its end. Both end in
+    /// a NUL.
     pub fn restore(&self, log: &[u8]) -> Vec<u8> {
         let (mut restored, mut notes) = (Vec::new(), BTreeSet::new());
         for mut line in without_our_macros(until_nul(log)) {
@@ -156,7 +156,7 @@ pub fn note(name: &[u8], reason: &str) -> String {
     format!("TeleCL did not send the header {}: {reason}", String::from_utf8_lossy(name))
 }
 
-/// Removes what stands for the stage before a name. The server has already removed its own part.
+/// Removes [`CLIENT_ROOT`] from the end of `text`. The server has already removed the stage's own name.
 fn remove_root(text: &mut Vec<u8>) {
     let rest = text.strip_suffix(b"/").unwrap_or(text);
     text.truncate(rest.strip_suffix(CLIENT_ROOT.as_bytes()).unwrap_or(rest).len());

@@ -1,4 +1,5 @@
-//! Every definition that a build's macros may have, and each way in which they can expand some tokens.
+//! The definitions of a build's macros. Conditions are not evaluated, so a macro may have several, and tokens are
+//! expanded once for each combination of them.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -54,7 +55,7 @@ pub struct Expansion {
 }
 
 impl Macros {
-    /// `text` is what follows `#define`.
+    /// Adds a definition. `text` is what follows `#define`.
     pub fn define(&mut self, text: Bytes) {
         if let Some(name) = Lexer::new(&text).spelled_token()
             && self.known.insert(text.clone())
@@ -90,7 +91,8 @@ impl Macros {
         found
     }
 
-    /// `file` is the string that `__FILE__` stands for. Each step is taken from `budget`.
+    /// Expands `text` by each combination of definitions. `file` is the string that `__FILE__` stands for.
+    /// Each step is taken from `budget`.
     pub fn expansions(&self, text: &[u8], file: Option<&[u8]>, budget: &mut usize) -> Expansions {
         let granted = STEPS.min(*budget);
         let (input, mut steps, mut all) = (tokens(text), granted, Expansions::default());
@@ -99,7 +101,7 @@ impl Macros {
         while let Some(forced) = waiting.pop_front() {
             let mut choice = Choice { macros: self, file, forced, met: Vec::new(), made: HashMap::new() };
             let result = expand(input.clone(), &mut choice, &mut steps);
-            // The whole operand was copied, however early the expansion failed.
+            // Copying the operand counts as work, even if the expansion failed at its first token.
             steps = steps.saturating_sub(input.len());
             all.consulted.extend(choice.made.keys().map(|name| (name.clone(), self.count(name))));
             let left =
@@ -166,7 +168,8 @@ impl Choice<'_> {
             _ if may_be_predefined(name) || name.starts_with(b"cl_") => &["1"],
             _ => &[],
         };
-        // A word of a path may be a macro in another branch, or only later. With brackets after it, it is no path.
+        // The name may also be left as a plain word, as in a path, since its definition may be in a branch that is
+        // not taken or may come later. A name with arguments after it is not taken for part of a path.
         let may_be_plain = own.len() != 1 || own[0].get().as_ref().is_none_or(|only| !only.has_parameters());
         let options = own.len() + predefined.len() + usize::from(may_be_plain);
         let mut option = 0;
@@ -181,7 +184,7 @@ impl Choice<'_> {
     }
 }
 
-/// Whether it is a reserved word, or one that OpenCL C defines as a number.
+/// Whether the driver may define this name: it is reserved, or OpenCL C defines it as a number.
 fn may_be_predefined(name: &[u8]) -> bool {
     let starts = ["__", "CL_", "CLK_", "FLT_", "DBL_", "FP_ILOGB", "FP_FAST_FMA"];
     let types = ["CHAR", "SCHAR", "UCHAR", "SHRT", "USHRT", "INT", "UINT", "LONG", "ULONG", "HALF"];

@@ -1,8 +1,8 @@
 //! Sending the client's files that a build includes. The client alone decides what is sent, and finds each
 //! file as the driver would on this machine. `docs/headers.md` describes the whole.
 //!
-//! Each module uses only those after it: `log`, `stage`, `computed`, `conditions`, `collect`, `sweep`, `search`, `options`,
-//! `text`, `drivers_own`, `macros`, `expansion`, `directives`, `lexer`.
+//! Each module uses only those after it: `log`, `stage`, `computed`, `conditions`, `collect`, `sweep`, `search`,
+//! `options`, `text`, `drivers_own`, `macros`, `expansion`, `directives`, `lexer`.
 
 mod collect;
 mod computed;
@@ -36,8 +36,12 @@ use search::{Location, Search};
 use stage::Stage;
 use text::Text;
 
-/// The number of the program's source, and that of a text which stands for the files that options include.
+use crate::sys::files::path;
+
+/// The file number of the program's source.
 const SOURCE: usize = 0;
+
+/// The file number of a made-up source that has an `#include` for each `-include` and `-imacros` option.
 const FORCED: usize = 1;
 
 pub struct Build<'a> {
@@ -45,9 +49,9 @@ pub struct Build<'a> {
     /// The names and texts of `clCompileProgram`'s headers.
     pub embedded: &'a [(Bytes, Bytes)],
     pub options: &'a [u8],
-    /// `None` if the server is too old to say.
+    /// How the driver reads options and searches for headers. It is `None` if the server is too old to say.
     pub dialect: Option<&'a Dialect>,
-    /// Where relative paths start.
+    /// The folder at which relative paths start.
     pub current: &'a Path,
 }
 
@@ -70,7 +74,7 @@ pub enum Refusal {
     AmbiguousRawString,
 }
 
-/// A program's source as the server needs it. It serves for every build, whatever the options and the files.
+/// A program's source as the server needs it. The result does not depend on options or files, so it is sent once.
 pub fn rewrite(source: &Bytes) -> Bytes {
     let (text, mut rewritten) = (Text::source(source.clone(), RawStrings::WhereCFails), Vec::new());
     if text.sites.is_empty() {
@@ -121,19 +125,21 @@ pub fn prepare(build: Build) -> Result<Prepared, Refusal> {
     Ok(Prepared { options, includes, names: Names::new(collection, build.options) })
 }
 
-/// What most drivers do, with the first way of quoting by which the options' folders exist.
+/// Guesses the rules of a server that does not tell them: PoCL's search order, and the way of quoting under which
+/// most of the `-I` folders exist.
 fn guess_dialect(build: &Build) -> Dialect {
     let usual =
         Dialect { separators: " \t\r\n".into(), searches_current_folder_first: true, ..Dialect::default() };
     let missing = |dialect: &Dialect| {
         let folders =
             options::parse(build.options, dialect).into_iter().filter(|argument| argument.flag == "-I");
-        folders.filter(|folder| !build.current.join(search::path(&folder.value)).is_dir()).count()
+        folders.filter(|folder| !build.current.join(path(&folder.value)).is_dir()).count()
     };
     options::quotings(&usual).into_iter().min_by_key(missing).unwrap_or(usual)
 }
 
-/// The options with none of the client's paths. Flags other than `-I` stay, for the driver to take or refuse.
+/// The options without the client's paths. `-I` is dropped. Other flags that take a path stay, with a path in the
+/// stage, so that the driver accepts or refuses them as it would locally.
 fn without_paths(
     options: &[u8],
     arguments: &[Argument],

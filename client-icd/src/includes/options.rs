@@ -9,9 +9,9 @@ use super::directives::{Role, scan};
 use super::lexer::{Lexer, RawStrings, occurrences};
 use super::text::TEST_PREFIX;
 
-/// One option with its value: `-I a b` gives `-I a`, and then `b`.
+/// One option with its value, whether written as `-Ia` or as `-I a`.
 pub struct Argument {
-    /// Where it stands in the options.
+    /// The bytes of the options that it takes up.
     pub span: Range<usize>,
     pub flag: &'static str,
     pub value: Vec<u8>,
@@ -20,7 +20,7 @@ pub struct Argument {
 /// The flags that add a folder to the search, in the order in which clang searches their folders.
 pub const FOLDER_FLAGS: [&str; 4] = ["-iquote", "-I", "-isystem", "-idirafter"];
 
-/// The flags that have a file read before the source.
+/// The flags that make the compiler read a file before the source.
 pub const FILE_FLAGS: [&str; 2] = ["-include", "-imacros"];
 
 /// Intel's flag that gives the source a file's name, and so a folder.
@@ -76,7 +76,8 @@ fn definition(argument: &Argument) -> Bytes {
 }
 
 /// What follows `#define` for each `-D`. Releases of one driver differ in what they leave of quotes and
-/// backslashes, so each reading counts, as each branch of a condition does. The driver makes the choice.
+/// backslashes, so every possible reading is returned. The files of all readings are sent, and the driver's own
+/// reading picks one.
 pub fn definitions(options: &[u8], dialect: &Dialect) -> Vec<Bytes> {
     let mut readings = vec![words(options, dialect, b"")];
     if options.iter().any(|byte| b"\"'\\".contains(byte)) {

@@ -1,11 +1,8 @@
 //! Finding the file that a name stands for, in the order in which the driver would search this machine.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
@@ -13,6 +10,7 @@ use telecl_proto::v1::Dialect;
 
 use super::drivers_own::{self, OPENCL_HEADERS};
 use super::options::{Argument, FOLDER_FLAGS, SOURCE_FLAG};
+use crate::sys::files::{FileId, path, path_bytes};
 
 /// Where clang looks last, unless the driver tells it not to.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
@@ -21,7 +19,7 @@ const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
 #[derive(Clone)]
 pub struct Location {
     pub path: PathBuf,
-    /// It lies in a folder that the driver makes for the embedded headers.
+    /// The path lies in a folder that the driver makes for the embedded headers.
     is_embedded: bool,
 }
 
@@ -31,7 +29,7 @@ impl Location {
     }
 
     pub fn folder(&self) -> Self {
-        let bytes = self.path.as_os_str().as_bytes();
+        let bytes = path_bytes(&self.path);
         let slash = bytes.iter().rposition(|&byte| byte == b'/');
         Self { path: path(slash.map_or(b".", |slash| &bytes[..slash.max(1)])).into(), ..*self }
     }
@@ -40,13 +38,13 @@ impl Location {
 /// What makes two names the same file or folder.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Identity {
-    Inode(u64, u64),
+    OnDisk(FileId),
     Embedded(PathBuf),
 }
 
 impl Identity {
     fn of(metadata: &Metadata) -> Self {
-        Self::Inode(metadata.dev(), metadata.ino())
+        Self::OnDisk(FileId::of(metadata))
     }
 }
 
@@ -55,14 +53,14 @@ pub struct Found {
     pub identity: Identity,
     /// The text of an embedded header.
     pub text: Option<Bytes>,
-    /// The folder at which an `#include_next` in this file starts, if it was found in one of the search.
+    /// The place in the search at which an `#include_next` in this file starts, if the search found the file.
     pub next: Option<usize>,
 }
 
 pub struct Search<'a> {
-    /// Where relative paths start.
+    /// The folder at which relative paths start.
     pub current: &'a Path,
-    /// The same, as an absolute path.
+    /// `current` as an absolute path.
     root: PathBuf,
     /// The folders that the options name.
     pub given: Vec<Location>,
@@ -131,7 +129,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether a name may be that of a header of the driver's, and cannot be that of another file of the server's.
+    /// Whether a name can safely be left to the driver. It must be one of the driver's own headers, and the driver must
+    /// not be able to find another file of that name in the server's system folders.
     pub fn is_drivers_own(&self, name: &[u8]) -> bool {
         drivers_own::number(name).is_some_and(|number| number < OPENCL_HEADERS || !self.has_system_folders)
     }
@@ -140,8 +139,9 @@ impl<'a> Search<'a> {
         self.folders.len()
     }
 
-    /// `name` has its quotes or angle brackets. `beside` is the including file's folder, and `next` is where
-    /// an `#include_next` in that file starts. An error is why the compiler could not have gone on.
+    /// Finds a header. `name` has its quotes or angle brackets. `beside` is the including file's folder, and `next`
+    /// is where an `#include_next` in that file starts. An error says why the compiler's own search would have
+    /// failed.
     pub fn find(
         &self,
         name: &[u8],
@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The folders that exist, each at its first place only.
+/// Drops the folders that do not exist, and those that occur earlier under any name.
 fn distinct(folders: impl Iterator<Item = Location>, current: &Path) -> Vec<Location> {
     let mut seen = HashSet::new();
     let is_new = |folder: &Location| {
@@ -228,16 +228,12 @@ fn distinct(folders: impl Iterator<Item = Location>, current: &Path) -> Vec<Loca
     folders.filter(is_new).collect()
 }
 
-pub fn path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 /// A header's name without its quotes or angle brackets.
 pub fn inside(name: &[u8]) -> &[u8] {
     &name[1..name.len() - 1]
 }
 
-/// An absolute path without `.` and `..`, as it is where there are no links, and the folders that it leaves.
+/// Removes `.` and `..` from an absolute path, as if there were no links. Also returns each folder that a `..` leaves.
 pub fn normalize(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     let (mut normal, mut left) = (PathBuf::from("/"), Vec::new());
     for part in path.components() {

@@ -1,7 +1,6 @@
 //! The files that the server stages for a build, and the macros that lead its compiler to them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -13,20 +12,21 @@ use super::conditions::TestAnswers;
 use super::directives::{Operand, Role, Test, Verb};
 use super::drivers_own;
 use super::lexer::{contains, tokens};
-use super::search::{Identity, inside, normalize, path};
+use super::search::{Identity, inside, normalize};
 use super::text::{
     COMPUTED_TEST_MACRO, DATA_MACRO, DATA_NAME_MACRO, FILE, MAY_ASK, NAME_MACRO, PASTED_PREFIX, Text,
     include, site_name, string_literal, test_macro, test_site,
 };
+use crate::sys::files::{path, path_bytes};
 
-/// The lines that come before a header's own.
+/// How many lines are put before a staged header's own text.
 pub const PROLOGUE_LINES: usize = 2;
 
-/// A header whose conditions get `__has_include` from a macro has a folder of its own, and this name in it. The
-/// answers lie beside it, where the compiler looks first.
+/// A header whose conditions get a test such as `__has_include` from a macro is staged under this name, in a folder of
+/// its own. The stubs that answer its tests are in that folder too, where the compiler looks first.
 pub const HEADER: &str = "telecl_header";
 
-/// With a number, the site of the tests that ask for that header of the driver's.
+/// The start of the name of a site for the tests that ask for one of the driver's headers. The header's number follows.
 const OWN_SITE: &str = "telecl_own_";
 
 const LEVEL_ERROR: &str = "#error TeleCL cannot keep __INCLUDE_LEVEL__ right in this header\n";
@@ -39,7 +39,8 @@ pub struct Stage {
     drivers_own: BTreeSet<usize>,
     files: BTreeMap<PathBuf, Bytes>,
     folders: BTreeSet<PathBuf>,
-    /// The folders between a site's and its computed stubs, so that no `..` in their names leaves the site.
+    /// Extra folders between a site's folder and its stubs, so that a `..` in a stub's name cannot lead out of the
+    /// site.
     padding: String,
     needs_macros: bool,
     needs_test_macros: bool,
@@ -70,7 +71,8 @@ impl Stage {
             pasted_tests: tests.pasted.clone(),
             ..Self::default()
         };
-        // A stub that includes a header adds a level. Where that can be seen, the stub is a copy of the header.
+        // A stub that includes a header adds 1 to `__INCLUDE_LEVEL__`. If the build uses that macro, each stub is
+        // therefore a copy of its header.
         let mut texts = collection.files.iter().map(|file| &file.text.bytes[..]).chain([options]);
         let shows_levels = texts.any(|text| contains(text, "__INCLUDE_LEVEL__"));
         stage.add_headers(collection, shows_levels);
@@ -139,12 +141,12 @@ impl Stage {
         let mut copies: HashMap<&Identity, Vec<usize>> = HashMap::new();
         headers().for_each(|(number, _, (_, identity))| copies.entry(identity).or_default().push(number));
         for (number, text, (location, identity)) in headers() {
-            // To `#pragma once`, the copies of a file that is reached from several folders must be one.
+            // `#pragma once` would take the staged copies of one file for different files, so they share a guard.
             let is_guarded =
                 (are_all_copied || copies[identity].len() > 1) && text.has(|role| matches!(role, Role::Once));
             let guard = is_guarded.then(|| format!("__telecl_once_{}", copies[identity][0]));
             let opening = guard.as_ref().map(|guard| format!("#ifndef {guard}")).unwrap_or_default();
-            let name = string_literal(location.path.as_os_str().as_bytes());
+            let name = string_literal(path_bytes(&location.path));
             let mut contents = [opening.as_bytes(), b"\n#line 1 ", &name, b"\n"].concat();
             let direct =
                 |place| match collection.sites.get(&(number, place))?.outcomes.get(&Vec::new())?.target {
@@ -161,7 +163,7 @@ impl Stage {
 
     /// The files to stage, and the options that must come before the program's own.
     pub fn finish(self) -> (Option<Includes>, String) {
-        let bytes = |path: &PathBuf| Bytes::copy_from_slice(path.as_os_str().as_bytes());
+        let bytes = |path: &PathBuf| Bytes::copy_from_slice(path_bytes(path));
         let file =
             |(path, contents): (_, &Bytes)| IncludedFile { path: bytes(path), contents: contents.clone() };
         let includes = Includes {

@@ -1,14 +1,14 @@
-//! The last resort for a name that cannot be foreseen: the files that it may be, among those that look like
-//! sources and are not hidden. No source has named them outright, so no others may be sent.
+//! The last resort for a name that can be predicted only in part: listing folders for the files that fit it. The
+//! program has not named these files, so only those that look like sources and are not hidden may be sent.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::search::{Location, Search, inside, path};
+use super::search::{Location, Search, inside};
+use crate::sys::files::{path, path_bytes};
 
-/// The listing of a folder stops at these, and never fails: one such as the user's home may hold anything.
+/// The listing of a folder stops at these limits without an error, since a folder such as the user's home may be huge.
 const ENTRIES: usize = 50_000;
 const FILES: usize = 4_000;
 const BYTES: u64 = 32 << 20;
@@ -32,7 +32,8 @@ impl Pattern {
         [b"\"\"", b"<>"].map(|marks| Self { start: marks[..1].into(), end: marks[1..].into() })
     }
 
-    /// What is left of `name` if `words` may stand for anything. It is `None` if the name has none of them.
+    /// The parts of `name` before and after `words`, which may stand for anything. It is `None` if the name has
+    /// none of them.
     pub fn around(name: &[u8], words: &[Rc<[u8]>]) -> Option<Self> {
         let places = |word: &[u8]| {
             let starts = (0..name.len()).filter(|&at| name[at..].starts_with(word));
@@ -54,8 +55,8 @@ pub struct Sweep {
 
 impl Sweep {
     /// The names that fit `pattern` under the folders that the options give. The current folder and the
-    /// including file's count too: for all names if their beginning is known, and else for a number with a
-    /// known ending.
+    /// including file's folder are listed too if the pattern's beginning is known. If only its ending is known, they
+    /// give just the names that are a number followed by that ending.
     pub fn names(
         &mut self,
         pattern: &Pattern,
@@ -79,7 +80,7 @@ impl Sweep {
             self.comparisons += files.len();
             let close = &pattern.end[pattern.end.len() - 1..];
             let within = files.iter().filter_map(|file| file.strip_prefix(&root).ok());
-            let spelled = within.map(|file| [open, way, file.as_os_str().as_bytes(), close].concat());
+            let spelled = within.map(|file| [open, way, path_bytes(file), close].concat());
             names.extend(spelled.filter(|name| {
                 let is_plain = !inside(name).iter().any(|byte| b"\">\r\n".contains(byte));
                 let is_number = || {
@@ -99,7 +100,7 @@ impl Sweep {
 
 fn is_source_like(name: &Path) -> bool {
     let ending = name.extension().and_then(|ending| ending.to_str());
-    !name.as_os_str().as_bytes().starts_with(b".")
+    !path_bytes(name).starts_with(b".")
         && ending.is_some_and(|ending| ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending)))
 }
 

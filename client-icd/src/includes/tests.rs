@@ -157,7 +157,7 @@ fn the_source_includes_itself_only_under_the_drivers_name_for_it() {
     }
 }
 
-/// Unbounded, each of these would take years or overflow the stack.
+/// Without limits on the work, each of these sources would take years or overflow the stack.
 #[test]
 fn hostile_text_is_bounded_and_spoils_nothing_else() {
     let lines = |count, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();

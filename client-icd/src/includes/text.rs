@@ -2,8 +2,9 @@
 //!
 //! Each name of a file is replaced by one that can only lead into the stage, so the compiler never searches
 //! the server. The place of a name is a *site*. For a name that macros compute, the compiler turns the
-//! expansion into a string and opens the *stub* of that name in the site's folder. It thus makes the choice
-//! among the files that the client has foreseen, and finds nothing for any other.
+//! expansion into a string and opens the *stub* of that name in the site's folder. A stub is a small
+//! file that includes the header. So the compiler chooses among the names that the client has predicted, and finds
+//! nothing for any other name.
 
 use std::collections::HashMap;
 
@@ -21,16 +22,18 @@ pub const SITE: &str = "telecl_site_";
 /// The macro that gives the name of a stub, from a site and its operand in brackets.
 pub const NAME_MACRO: &str = "__telecl_name";
 
-/// The same for `#embed`, which does not search the `-I` folders and so needs the stage's own name.
+/// The macro that takes the place of [`NAME_MACRO`] for `#embed`, which does not search the `-I` folders and so
+/// needs the stage's own name.
 pub const DATA_NAME_MACRO: &str = "__telecl_data_name";
 
 /// The macro that gives `#embed` the name of a file in the stage.
 pub const DATA_MACRO: &str = "__telecl_data";
 
-/// The macro that stands for a `__has_include` with a computed operand. It takes the same arguments.
+/// The macro that stands for a `__has_include` with a computed operand. It takes the arguments of [`NAME_MACRO`].
 pub const COMPUTED_TEST_MACRO: &str = "__telecl_test";
 
-/// With a number, the stub which says that the driver may be asked whether it has that header of its own.
+/// The start of the name of a stub which lets a test ask the driver for one of its own headers. The header's number
+/// follows.
 pub const MAY_ASK: &str = "telecl_may_ask_";
 
 /// What is put before the name of a test, such as `__has_include`, to give the macro that stands for it.
@@ -48,7 +51,7 @@ pub const REDEFINED_FILE_REASON: &str = "TeleCL cannot follow #include __FILE__ 
 pub struct Text {
     pub bytes: Bytes,
     pub directives: Directives,
-    /// For each place, the first with the same reference. They share a site.
+    /// For each place, the number of the first place with the same reference. Such places share a site.
     pub sites: Vec<usize>,
     /// It is a source with an `#include __FILE__` that the server's compiler gets as it is.
     pub includes_itself: bool,
@@ -125,7 +128,7 @@ pub fn test_macro(test: Test) -> String {
     format!("{TEST_PREFIX}{}", test.name())
 }
 
-/// The site that all uses of that macro share.
+/// The site that all uses of a test's macro share.
 pub fn test_site(test: Test) -> String {
     format!("telecl{}", test.name())
 }

@@ -1,6 +1,7 @@
 //! Everything in the library that is particular to Linux and glibc. It uses no other module of the crate.
 
 pub mod exit;
+pub mod files;
 pub mod fork;
 pub mod memory;
 pub mod poller;

@@ -14,6 +14,7 @@ pub mod process_groups;
 pub mod resource_limits;
 pub mod sandbox;
 pub mod signals;
+pub mod stage;
 #[allow(unsafe_code)]
 pub mod stdout_capture;
 #[allow(unsafe_code)]

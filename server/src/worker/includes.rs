@@ -1,8 +1,6 @@
-//! Staging a client's header files for the compiler, in a folder named after their contents. The
-//! same files give the same options, so the driver's cache hits, and changed files never do.
+//! Writing a client's header files to a *stage*: a folder for the compiler that is named after their contents. The
+//! name is part of the build's options, so the driver's cache hits for the same files and never for changed ones.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -11,10 +9,13 @@ use telecl_proto::limits::INCLUDED_FILES;
 use telecl_proto::route::{CLIENT_ROOT, stage_name};
 use telecl_proto::v1::Includes;
 
+use crate::sys::stage::{client_path, link_folder};
+
+/// How long a stage is kept after the last build that used it.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// Makes the staging area the current folder. Options can then name it by relative paths, which
-/// need no quoting, and a compiler that searches `.` finds nothing of the server's there.
+/// Makes the folder of all stages the current one, and removes old stages. Options can then name a stage by a
+/// relative path, which needs no quoting, and a compiler that searches `.` finds nothing of the server's there.
 pub fn enter_folder(cache: &Path) -> io::Result<()> {
     let folder = cache.join(crate::cache::INCLUDES);
     fs::create_dir_all(&folder)?;
@@ -32,7 +33,8 @@ pub fn enter_folder(cache: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Holds the client's `/` as [`CLIENT_ROOT`], and a numbered link to each of its include folders.
+/// One build's files, in a folder called [`CLIENT_ROOT`]. A client of release 0.1.0 also lists its include folders,
+/// and the stage has a numbered link to each.
 pub struct Stage {
     name: String,
     search: Vec<String>,
@@ -61,6 +63,7 @@ impl Stage {
         })
     }
 
+    /// The `-I` options that lead the compiler to the staged files.
     pub fn options(&self) -> String {
         (0..self.search.len())
             .map(|index| format!("-I {}/{index} ", self.name))
@@ -89,14 +92,14 @@ fn write(stage: &Path, includes: &Includes) -> io::Result<()> {
         fs::write(path, &file.contents)?;
     }
     for (index, folder) in includes.search.iter().enumerate() {
-        std::os::unix::fs::symlink(inside(folder)?, stage.join(index.to_string()))?;
+        link_folder(&inside(folder)?, &stage.join(index.to_string()))?;
     }
     Ok(())
 }
 
 /// Where a client's absolute path lies in a stage. No path can lead out of it.
 fn inside(path: &[u8]) -> io::Result<PathBuf> {
-    Path::new(OsStr::from_bytes(path))
+    client_path(path)
         .strip_prefix("/")
         .ok()
         .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))

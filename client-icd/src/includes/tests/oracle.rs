@@ -13,8 +13,8 @@ use super::{STRING, save};
 use crate::includes::expansion::stringify;
 use crate::includes::lexer::RawStrings;
 use crate::includes::macros::Macros;
-use crate::includes::search::path;
 use crate::includes::{Build, directives, prepare, rewrite};
+use crate::sys::files::path;
 
 /// PoCL's package brings a clang with its version in its name.
 fn clang() -> PathBuf {
