@@ -220,7 +220,8 @@ fn killed_clients_leave_nothing_behind_under_load(world: &World) -> Result<()> {
     let has_failed = &AtomicBool::new(false);
     let one_after_another = |seed| {
         let (mut random, mut counts) = (Random(seed), [0, 0]);
-        while Instant::now() < until && !has_failed.load(SeqCst) {
+        // However slow the machine, the first thread goes on until it has had a client of each kind.
+        while (Instant::now() < until || (seed == 0 && counts.contains(&0))) && !has_failed.load(SeqCst) {
             let mut command = world.remote(&server.url, WORK);
             let (is_killed, client) = (random.below(3) == 0, Dialogue::start(command.arg("100"))?);
             if is_killed {
