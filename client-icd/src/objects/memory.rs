@@ -166,9 +166,10 @@ impl Memory {
         self.storage().may_have_changed.store(true, SeqCst);
     }
 
-    /// Whether the program's memory that backs it is known to hold its current bytes.
+    /// Whether the program's memory that backs it is known to hold its current bytes. `TELECL_SYNC` trusts no such shortcut.
     pub fn is_current_on_host(&self) -> bool {
         self.program_memory().is_some()
+            && !self.context.session.is_synchronous
             && !self.has_address()
             && !self.storage().may_have_changed.load(SeqCst)
     }
