@@ -16,7 +16,7 @@ use crate::session::Completion;
 struct Usage {
     /// Writes that returned early are not among these.
     commands: Unfinished,
-    /// The latest of those, which waits for the one before it. With its queue, if that is an in-order one.
+    /// The latest early write, which waits for the one before it. With its queue, if that is an in-order one.
     early_write: Option<(Arc<Completion>, Option<Id>)>,
 }
 
@@ -51,7 +51,7 @@ pub enum Target<'a> {
     Object(&'a MemoryUsage),
     /// SVM, USM, or a buffer that has a device address. A kernel can reach it through a stored pointer.
     Addressable,
-    /// An object that the program has not been given yet.
+    /// An object that is being made with contents, as by `CL_MEM_COPY_HOST_PTR`, so that no command has it yet.
     NewObject,
 }
 

@@ -1,5 +1,5 @@
 //! When a command's call returns, and how the worker reports its end. These are pure functions of what is known when
-//! the command is enqueued.
+//! the command is enqueued, which `objects/submit.rs` gathers.
 
 /// What is known of one command.
 #[derive(Clone, Copy, Default, Debug)]
@@ -7,10 +7,11 @@ pub struct Facts {
     pub is_blocking: bool,
     /// The program gets an event for it.
     pub has_event: bool,
-    /// The call must wait for the driver to accept it. `TELECL_SYNC` sets this for every command.
+    /// The call must wait for the driver to accept it. That is so for a launch of a shape that the driver has not
+    /// accepted before, and for every command under `TELECL_SYNC`.
     pub needs_reply: bool,
-    /// It is a write that carries a copy of its bytes, so the program's memory is free again at once. That is so if it
-    /// sends at most `INLINE_BYTES`, and no unfinished read is still storing into that memory.
+    /// It is a write that carries a copy of its bytes, so its source is free again at once. That is so if it sends at
+    /// most `INLINE_BYTES` (64 KiB), is not gated, and no unfinished read is still storing into its source.
     pub is_inline_write: bool,
     /// It writes fine-grained SVM, or host or shared USM, where the program would look for the bytes without a command.
     pub writes_host_visible_memory: bool,
@@ -31,13 +32,14 @@ pub enum Returns {
     /// The call is not a blocking one.
     AtOnce,
     /// The call is a blocking write, but returns without a round trip, and its event is complete from the start.
-    /// Later commands that can touch its memory get it in their wait lists.
+    /// Later commands that can touch its target get it in their wait lists. If the driver then fails it, the queue's
+    /// next blocking call returns that error.
     Early,
     WhenFinished,
 }
 
-/// `is_memory_unused` says that no unfinished command of any queue can touch what it writes, earlier writes that
-/// returned early aside. It is asked last, since it costs the most.
+/// `is_memory_unused` says that no unfinished command of any queue can touch its target, earlier writes that returned
+/// early aside. A sub-buffer counts as its whole parent. It is asked last, since it costs the most.
 pub fn returns(facts: Facts, is_memory_unused: impl FnOnce() -> bool) -> Returns {
     if !facts.is_blocking {
         return Returns::AtOnce;
@@ -76,7 +78,8 @@ pub fn reporting(facts: Facts, returns: Returns) -> Reporting {
 }
 
 /// Whether a command is *gated*: it may be held until the program sets a user event. `inherited` are the gates of its
-/// wait list and of its queue's unfinished commands. A gate is the user epoch in which it arose, and lapses with it.
+/// wait list and of its queue's unfinished commands. A gate is the `user_epoch` in which it arose. That
+/// number goes up whenever the program has set all of its user events, so a gate of an earlier epoch has lapsed.
 pub fn gate(inherited: impl Iterator<Item = Option<u64>>, user_epoch: impl FnOnce() -> u64) -> Option<u64> {
     inherited.flatten().max().filter(|&latest| latest == user_epoch())
 }

@@ -53,22 +53,26 @@ pub fn start(shell: &Arc<Shell>) {
 }
 
 impl LaneThread {
-    /// Connects the lane, and again whenever it breaks. A broken lane does not lose the session. That is left to the
-    /// command stream, unless that works while the lane cannot connect at all.
+    /// Connects the lane, and again whenever it closes or has been silent for the machine's `patience`, which is 1.5 to
+    /// 4 s. Its transfers only pause meanwhile. A lane loses the session in just the two cases below.
     fn run(&self, mut lane: Lane, mut first_socket: Option<ParentOnly>) {
         let (shell, mut last_worked) = (&self.shell, Instant::now());
         let patience = shell.state.lock().machine.patience();
         while shell.is_open() {
             let Ok(connection) = self.connect(first_socket.take()) else {
+                // While the command stream is down too, the background thread decides when to give up. So that time
+                // is not counted here, and the pauses between attempts stay short.
                 if shell.connection().is_none() {
                     last_worked = last_worked.max(Instant::now() - Duration::from_secs(1));
                 } else if last_worked.elapsed() > 2 * self.worker.resume_for {
+                    // The chunks that it lost are sent again only on this lane, so the others cannot stand in for it.
                     shell.lose("no connection for transfers can be made, though the one for commands works");
                 }
                 std::thread::park_timeout(reconnect::pause(last_worked.elapsed()));
                 continue;
             };
             let Err(error) = lane.serve(&connection.link, &self.wakers, &Chunks(self), Some(patience));
+            // Every failure of the socket is one of these two. Any other error means that the worker broke the protocol.
             if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
                 shell.lose(error);
             }

@@ -4,6 +4,8 @@
 //! a *receipt*: the latest generation that it has of each slot, and how much it has of a half-sent chunk. The other
 //! side then sends again only the chunks that this lane carried and the receipt lacks. It still has their bytes,
 //! because a slot is not reused until its chunk is confirmed. A chunk that arrives twice is ignored (see `slots`).
+//!
+//! The schema's fields `turn` and `turns` hold generations.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -1,4 +1,7 @@
-//! The chunks that have received, those that wait for a lane, and those that the client has not confirmed.
+//! The chunks that have been received, those that wait for a lane, and those that the client has not confirmed.
+//!
+//! A read's chunk keeps its slot until the client confirms it, in a `Chunk`'s `landed` list or in a lane's receipt,
+//! however long that takes. Until then it can be sent again. On the wire, a slot's generation is called `turn`.
 
 use std::collections::VecDeque;
 use std::io;
@@ -35,7 +38,7 @@ pub enum Priority {
     /// All that the read waits for has finished, so it may have any slot.
     Due,
     /// The read may yet wait behind a long kernel, so it must leave half of the slots free.
-    Early,
+    Ahead,
 }
 
 /// A chunk that the client has not confirmed: its header, and these parts of its slot.
@@ -137,7 +140,8 @@ impl Bulk {
         (self.wake_lanes)(1);
     }
 
-    /// The chunk for a piece, unless the client has all of it already.
+    /// The chunk for a piece, unless the client has all of it already. A read of coarse-grained SVM has a `sieve`, which
+    /// picks out the pages that differ from the client's copy.
     fn pack(&self, read: &ReadInfo, bytes: Range<usize>, mut slot: Slot) -> Option<Arc<SentChunk>> {
         let (offset, len) = (bytes.start, bytes.len());
         let changes = read.sieve.as_ref().map(|sieve| sieve.changes_in(offset, slot.bytes().slice(0..len)));

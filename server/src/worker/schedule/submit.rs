@@ -44,7 +44,7 @@ pub fn whole<Q: DriverQueue>(
         }
         Work::Read { from, .. } => {
             // Pinned memory is faster for a GPU, but small reads must leave slots for large ones.
-            let slot = queue.is_gpu.then(|| bulk.download_slot(Priority::Early)).flatten();
+            let slot = queue.is_gpu.then(|| bulk.download_slot(Priority::Ahead)).flatten();
             let bytes = work.inline_bytes();
             let to = slot.map_or_else(|| HostMemory::Heap(vec![0; bytes]), HostMemory::Staged);
             Some(Part::of_read(driver.read(from, to, args)?, 0..bytes))

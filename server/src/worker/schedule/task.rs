@@ -279,7 +279,7 @@ impl<Q: DriverQueue> Task<Q> {
         let is_whole = match (&mut self.work, self.done.event) {
             (Work::Upload(upload), Some(id)) => submit::upload((upload, id), driver, args, bulk, parts)?,
             (Work::Download(download), Some(id)) => {
-                let priority = if is_due { Priority::Due } else { Priority::Early };
+                let priority = if is_due { Priority::Due } else { Priority::Ahead };
                 submit::download((download, id), driver, args, (bulk, priority), parts)?
             }
             _ => return Err(CL_INVALID_OPERATION),
