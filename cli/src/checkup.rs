@@ -17,18 +17,18 @@ impl Checkup {
         line("ok", check, finding);
     }
 
-    /// Something that may be as it is meant to be.
+    /// Reports something unusual that may be intended, and so is no failure.
     pub fn note(&mut self, check: &str, finding: impl Display) {
         line("note", check, finding);
     }
 
-    /// `problem` must say what to do.
+    /// Reports a failure. `problem` must tell the user what to do.
     pub fn fail(&mut self, check: &str, problem: impl Display) {
         self.failures += 1;
         line("FAIL", check, format_args!("{problem:#}"));
     }
 
-    /// The value, or `None` once its failure has been reported.
+    /// Returns the result's value, or reports its error as a failure and returns `None`.
     pub fn needs<T>(&mut self, check: &str, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|problem| self.fail(check, problem)).ok()
     }
@@ -39,6 +39,6 @@ impl Checkup {
 }
 
 fn line(verdict: &str, check: &str, text: impl Display) {
-    // The exit status still tells if nobody is reading.
+    // If stdout is closed the checks go on, and the exit status still gives the result.
     let _ = writeln!(std::io::stdout(), "{verdict:4}  {check:11}  {}", printable(text.to_string()));
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 use clap::Command;
 use clap_complete::Shell;
 
-/// Writes them where they belong under a `share` folder.
+/// Writes a program's man pages and completions to their usual places under a `share` folder.
 pub fn write(whole: Command, share: &Path) -> std::io::Result<()> {
-    // Completions would offer the hidden commands too.
+    // The program is rebuilt without its hidden commands, since completions would offer those too.
     let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut program = Command::new(whole.get_name().to_owned())
         .about(whole.get_about().cloned().unwrap_or_default())

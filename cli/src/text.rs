@@ -1,4 +1,4 @@
-//! Text for people to read, in which another party's words stay words.
+//! Text for people to read. Words that come from another party are shown, and can never act on a terminal or a log.
 
 /// `text` on one line, with control characters escaped so that a terminal or a log cannot obey them.
 pub fn printable(text: impl AsRef<[u8]>) -> String {
@@ -20,13 +20,14 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known.into_iter().min_by_key(|other| strsim::osa_distance(&word, &other.to_lowercase()))
 }
 
-/// The known word that an unknown one is a slip of the finger away from.
+/// The known word that `word` is probably a misspelling of. It is `None` if `word` is itself known, or is more than
+/// two edits from every known word.
 pub fn slip_for<'a>(word: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Option<&'a str> {
     let is_known = known.clone().into_iter().any(|other| other == word);
     nearest(word, known).filter(|meant| !is_known && strsim::osa_distance(word, meant) <= 2)
 }
 
-/// Columns under a heading, or nothing if there are no rows.
+/// The rows in aligned columns under a heading, or an empty string if there are no rows.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> =
         [heading.map(printable)].into_iter().chain(rows.map(|row| row.map(printable))).collect();

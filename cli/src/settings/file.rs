@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 use clap::Arg;
 use toml::{Table, Value};
 
-use super::Error;
+use super::error::Error;
 use crate::text::nearest;
 
 /// The format of configuration files. A file may state it as `version = 1`.
 const VERSION: i64 = 1;
 
-/// The setting that names the file, and so cannot stand in it.
+/// The setting that names the file, and so cannot be a key in it.
 pub(super) const OWN_KEY: &str = "config";
 
 pub struct File {
     path: PathBuf,
     table: Table,
-    /// Keys at the top that are known, though they are not settings.
+    /// The top-level keys that are valid although they are not settings.
     others: Vec<&'static str>,
-    /// For a section: how its settings' keys start, and how they start in the file.
+    /// If this came from `take_sections`, the prefix of its settings' keys, and the prefix that they have in the real
+    /// file. Errors show the second.
     section: Option<(String, String)>,
 }
 
@@ -35,7 +36,7 @@ impl File {
         Ok(Self { path: path.into(), table, others: vec!["version"], section: None })
     }
 
-    /// Takes out each `[key.NAME]`, as a file of its own that has it as `[like]`.
+    /// Removes each table `[key.NAME]`. Returns each NAME with a file of its own, in which that table is `[like]`.
     pub fn take_sections(&mut self, key: &'static str, like: &str) -> Result<Vec<(String, Self)>, Error> {
         self.others.push(key);
         let misplaced =
@@ -52,12 +53,13 @@ impl File {
         named.into_iter().map(section).collect()
     }
 
-    /// Paths in a file are relative to it.
+    /// Resolves a path that the file holds. It is relative to the file's folder, or to the home folder after `~`.
     pub(super) fn locate(&self, path: &OsStr) -> PathBuf {
         let at_home = Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir());
         at_home.map_or_else(|| self.path.with_file_name("").join(path), |(rest, home)| home.join(rest))
     }
 
+    /// A key as the user has written it in the file.
     fn shown(&self, key: &str) -> String {
         self.section.as_ref().map_or(key.into(), |(start, in_file)| key.replacen(start, in_file, 1))
     }
@@ -84,7 +86,7 @@ impl File {
 
     fn unknown(&self, key: &str, name: &str, known: &[&str]) -> Error {
         let tables = known.iter().filter_map(|key| Some(key.split_once('.')?.0));
-        // A line that is added at the end of a file falls into its last table.
+        // A known key is often in the wrong table, since a line that is added at a file's end falls into its last table.
         let advice = match known.iter().find(|other| other.rsplit('.').next() == Some(name)) {
             Some(&other) if other == name => format!("`{name}` belongs above the first [table]"),
             misplaced => {
@@ -93,12 +95,12 @@ impl File {
                 format!("did you mean `{}`?", self.shown(meant))
             }
         };
-        // A URL that has strayed in as a key may be a secret.
+        // The key is cut short, since it may be an invite that was pasted in the wrong place.
         let key: String = self.shown(key).chars().take(48).collect();
         Error(format!("{}: unknown key `{key}`: {advice}", self.path.display()))
     }
 
-    /// Where a key stands, and its values. Those of a table are `NAME=VALUE`.
+    /// A key's place, for errors, and its values. A table gives one `NAME=VALUE` for each of its entries.
     pub(super) fn values(&self, key: &str) -> Result<Option<(String, Vec<OsString>)>, Error> {
         let mut names = key.split('.');
         let top = names.next().and_then(|name| self.table.get(name));
@@ -131,7 +133,7 @@ fn parse(bytes: &[u8]) -> Result<Table, String> {
     let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text: save it as UTF-8")?;
     // Text that is pasted from a web page or a chat often has no-break spaces.
     let text = text.replace('\u{a0}', "  ");
-    // The parser's own rendering quotes the line, which may hold an invite.
+    // The parser's own form of the error is not used, since it quotes the line, which may hold an invite.
     let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|&byte| byte == b'\n').count();
