@@ -27,6 +27,9 @@ mod sys;
 mod trace;
 pub mod transport;
 
+// For the `telecl` program, which is a crate of its own.
+pub use sys::setup;
+
 #[cfg(feature = "fuzz")]
 pub use session::fuzz;
 // The simulation in `tests/simulation` drives these without the shell.

@@ -1,4 +1,5 @@
-//! The client's settings. Each is a flag of `telecl`, a variable `TELECL_KEY` and a key of the file.
+//! The client's settings. Each is a flag of `telecl`, a variable `TELECL_KEY` and a key of the
+//! configuration file. The doc comments on the fields that clap derives from are the text of `--help`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,12 +9,10 @@ use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
 use telecl_cli::sys::user_folder;
 
 use crate::condition::Condition;
+use crate::sys::setup::SYSTEM_CONFIG;
 use crate::transport::Credentials;
 
 pub const PREFIX: &str = "TELECL";
-
-/// For all users. A user's own file overrides it.
-const SYSTEM_FILE: &str = "/etc/telecl/config.toml";
 
 #[derive(Args, Clone)]
 pub struct Settings {
@@ -73,9 +72,11 @@ pub enum PlatformName {
     Driver,
 }
 
+/// How many of the matching devices a program is shown.
 #[derive(Clone, Copy)]
 pub enum Count {
     All,
+    /// This many of the least loaded.
     Best(usize),
 }
 
@@ -92,16 +93,17 @@ impl ConfigFile {
         Sources { flags, prefix: Some(PREFIX), files: Vec::new() }.resolve()
     }
 
-    /// The one that was named, or else the user's, which may not exist.
+    /// The file that was named, or else the user's own, which may not exist.
     pub fn path(&self) -> Option<PathBuf> {
         self.config.clone().or_else(|| Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml")))
     }
 
-    /// Those that are read.
+    /// The files that are read: the one that was named, or else the user's and the system's. The first overrides
+    /// the second.
     pub fn paths(&self) -> Vec<PathBuf> {
         let own = self.path().filter(|path| self.config.is_some() || path.exists());
-        let shared = self.config.is_none() && std::fs::File::open(SYSTEM_FILE).is_ok();
-        own.into_iter().chain(shared.then(|| SYSTEM_FILE.into())).collect()
+        let shared = self.config.is_none() && std::fs::File::open(SYSTEM_CONFIG).is_ok();
+        own.into_iter().chain(shared.then(|| SYSTEM_CONFIG.into())).collect()
     }
 }
 
@@ -110,7 +112,7 @@ impl Settings {
         let files =
             ConfigFile::load(flags)?.paths().iter().map(|path| File::read(path)).collect::<Result<_, _>>()?;
         let mut settings: Self = Sources { flags, prefix: Some(PREFIX), files }.resolve()?;
-        // The program may change its folder later.
+        // These files are read later, when the program may have changed its working directory.
         for path in [&mut settings.tls_ca, &mut settings.tls_cert, &mut settings.tls_key] {
             *path = path.take().and_then(|path| std::path::absolute(path).ok());
         }

@@ -13,6 +13,9 @@ use telecl::farm::{self, Listed};
 use telecl::settings::Settings;
 use telecl_cli::text;
 
+use crate::output::{NO_SERVERS, complain};
+
+/// One row of the table, and one object of the JSON.
 #[derive(Serialize)]
 struct Device {
     server: String,
@@ -36,12 +39,12 @@ struct Device {
 
 /// Fails if any server does not answer, after listing the devices of those that do.
 pub fn list(settings: &Settings, json: bool) -> Result<ExitCode> {
-    ensure!(!settings.servers.is_empty(), super::NO_SERVERS);
+    ensure!(!settings.servers.is_empty(), NO_SERVERS);
     let (mut listed, mut status) = (Vec::new(), ExitCode::SUCCESS);
     for entry in farm::list(settings)? {
         listed.extend(entry.listed);
         for error in entry.failures {
-            super::complain(error);
+            complain(error);
             status = ExitCode::FAILURE;
         }
     }

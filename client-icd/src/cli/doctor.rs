@@ -1,6 +1,5 @@
-//! `telecl doctor`: each step from this machine to a kernel on a server.
+//! `telecl doctor`: checks each step from this machine to a kernel on a server.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -10,23 +9,25 @@ use clap::ArgMatches;
 use prost::Message;
 use telecl::farm::{self, Entry, Listed};
 use telecl::settings::{PlatformName, Settings};
+use telecl::setup::is_readable_by_others;
 use telecl::transport::{Fault, Url};
 use telecl_cli::checkup::Checkup;
 use telecl_cli::sys::{NO_LOADER, icd_files};
 use telecl_proto::v1::Claims;
 
-use crate::{NO_SERVERS, install, library, probe, run};
+use crate::output::NO_SERVERS;
+use crate::{install, library, probe, run};
 
-/// How many of one name's failures are shown.
+/// A URL's name may lead to many servers. At most this many of their failures are shown.
 const SHOWN: usize = 5;
 
-/// An invite that ends this soon is pointed out.
+/// The doctor points out an invite that expires within this time.
 const SOON: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub fn run(flags: &ArgMatches) -> ExitCode {
     let mut checkup = Checkup::default();
     let can_run = check_machine(&mut checkup);
-    Settings::misspelt_variables().into_iter().for_each(|slip| checkup.fail("settings", slip));
+    Settings::misspelt_variables().into_iter().for_each(|warning| checkup.fail("settings", warning));
     let loaded = Settings::load(Some(flags)).map_err(anyhow::Error::from);
     let loaded =
         loaded.and_then(
@@ -94,7 +95,7 @@ fn check_files(checkup: &mut Checkup, settings: &Settings) {
     for path in paths {
         let has_invite =
             std::fs::read_to_string(&path).is_ok_and(|text| text.contains(telecl_proto::invite::SCHEME));
-        if has_invite && path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 != 0) {
+        if has_invite && is_readable_by_others(&path) {
             checkup.note(
                 "settings",
                 format_args!("other users can read the invite in {}: chmod 600 it", path.display()),
@@ -167,7 +168,7 @@ fn check_trust(checkup: &mut Checkup, url: &Url) {
     }
 }
 
-/// In a process of its own, through the real loader.
+/// Runs `telecl probe` as any program would be run: in a process of its own, through the real loader.
 fn run_probe(flags: &ArgMatches) -> Result<()> {
     let mut command = run::command(std::env::current_exe()?.as_os_str(), flags)?;
     let status = command.arg("probe").env("TELECL_DEVICES", "1").env("TELECL_WAIT", "0s").status()?;

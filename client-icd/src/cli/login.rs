@@ -1,15 +1,17 @@
-//! `telecl login` and `logout`: the URLs in the configuration file, with all else in it as it was.
+//! `telecl login` and `logout`, which edit the URLs in the configuration file and leave the rest of it as it was.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{ErrorKind, IsTerminal, Read};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use telecl::settings::ConfigFile;
+use telecl::setup::{Readers, create_private_folder, replace_file};
 use telecl::transport::{Credentials, Url};
 use telecl_cli::settings::{File, unwrapped};
 use toml_edit::{Array, DocumentMut, Item, Value, value};
+
+use crate::output::complain;
 
 const URL_BYTES: u64 = 16 << 10;
 
@@ -69,15 +71,12 @@ fn change(file: &ConfigFile, edit: impl FnOnce(&mut Array) -> Result<()>) -> Res
     document["servers"] = value(servers);
 
     let write = || {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(std::path::absolute(&path)?.with_file_name(""))?;
-        crate::library::replace(&path, document.to_string().as_bytes(), 0o600)
+        create_private_folder(&std::path::absolute(&path)?.with_file_name(""))?;
+        replace_file(&path, document.to_string().as_bytes(), Readers::Owner)
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;
     if std::env::var_os("TELECL_SERVERS").is_some() {
-        crate::complain("TELECL_SERVERS is set, and overrides that file: unset it");
+        complain("TELECL_SERVERS is set, and overrides that file: unset it");
     }
     Ok(path)
 }

@@ -5,6 +5,7 @@ mod doctor;
 mod install;
 mod library;
 mod login;
+mod output;
 #[allow(unsafe_code)]
 mod probe;
 mod run;
@@ -17,6 +18,8 @@ use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use telecl::settings::{ConfigFile, PREFIX, Settings};
 use telecl_cli::{manual, settings};
+
+use output::complain;
 
 /// Uses OpenCL devices on other machines.
 #[derive(Parser)]
@@ -75,8 +78,6 @@ enum Command {
     Manual { share: PathBuf },
 }
 
-const NO_SERVERS: &str = "no server is set: give the URL that `telecld invite` printed to `telecl login`, or put it in TELECL_SERVERS";
-
 fn program() -> clap::Command {
     settings::explain::<Settings>(PREFIX, Cli::command())
 }
@@ -108,8 +109,4 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Manual { share } => manual::write(program(), &share)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn complain(message: impl std::fmt::Display) {
-    eprintln!("telecl: {}", telecl_cli::text::printable(message.to_string()));
 }

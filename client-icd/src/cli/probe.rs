@@ -1,4 +1,5 @@
-//! The doctor's OpenCL program. opencl3 marks every enqueue as unsafe.
+//! The OpenCL program with which `telecl doctor` runs a kernel and measures the link. It needs `unsafe`, since the
+//! opencl3 crate marks every enqueue so.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -35,7 +36,7 @@ fn measure(checkup: &mut Checkup) -> Result<()> {
     let found = get_all_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
     let device = Device::new(*found.first().context("the library gives no device, for the reason above")?);
     let context = Context::from_device(&device).context("cannot make a context")?;
-    // The newer call is missing from OpenCL 1.2 drivers.
+    // OpenCL 1.2 drivers lack `clCreateCommandQueueWithProperties`, so this uses the older function.
     #[allow(deprecated)]
     let queue = CommandQueue::create_default(&context, 0)?;
     let program = Program::create_and_build_from_source(&context, SOURCE, "");
@@ -44,20 +45,19 @@ fn measure(checkup: &mut Checkup) -> Result<()> {
 
     let sent: Vec<u32> = (0..BULK_BYTES.min(device.max_mem_alloc_size()? / 2) as u32 / 4).collect();
     let mut got = vec![0; sent.len()];
-    // SAFETY: each transfer blocks and is within the buffer, which is the kernel's one argument and has a
-    // word for each work-item.
-    let (up, down, round_trip) = unsafe {
-        let mut buffer =
-            Buffer::<u32>::create(&context, CL_MEM_READ_WRITE, sent.len(), std::ptr::null_mut())?;
-        let up = mean(|| queue.enqueue_write_buffer(&mut buffer, CL_BLOCKING, 0, &sent, &[]))?;
-        ExecuteKernel::new(&kernel)
-            .set_arg(&buffer)
-            .set_global_work_size(sent.len())
-            .enqueue_nd_range(&queue)?
-            .wait()?;
-        let down = mean(|| queue.enqueue_read_buffer(&buffer, CL_BLOCKING, 0, &mut got, &[]))?;
-        (up, down, mean(|| queue.enqueue_read_buffer(&buffer, CL_BLOCKING, 0, &mut [0], &[]))?)
-    };
+    // SAFETY: there is no host pointer.
+    let mut buffer =
+        unsafe { Buffer::<u32>::create(&context, CL_MEM_READ_WRITE, sent.len(), std::ptr::null_mut()) }?;
+    // SAFETY: the write blocks, and `sent` is as long as the buffer.
+    let up = mean(|| unsafe { queue.enqueue_write_buffer(&mut buffer, CL_BLOCKING, 0, &sent, &[]) })?;
+    let mut launch = ExecuteKernel::new(&kernel);
+    // SAFETY: the kernel's one parameter is a buffer of words.
+    unsafe { launch.set_arg(&buffer) }.set_global_work_size(sent.len());
+    // SAFETY: the argument is set, and the buffer has a word for each work-item.
+    unsafe { launch.enqueue_nd_range(&queue) }?.wait()?;
+    // SAFETY: the read blocks, and each slice that it is given is no longer than the buffer.
+    let read = |words: &mut [u32]| unsafe { queue.enqueue_read_buffer(&buffer, CL_BLOCKING, 0, words, &[]) };
+    let (down, round_trip) = (mean(|| read(&mut got))?, mean(|| read(&mut [0]))?);
     ensure!(
         got.iter().zip(&sent).all(|(got, sent)| *got == 3 * sent),
         "the result is wrong: try the driver on the server itself"
@@ -69,7 +69,7 @@ fn measure(checkup: &mut Checkup) -> Result<()> {
     Ok(())
 }
 
-/// The time of one call. The first is not counted, unless the link is so slow that it will do.
+/// The mean time of a call. The first call is only a warm-up, unless the link is so slow that one call is enough.
 fn mean<T>(mut call: impl FnMut() -> opencl3::Result<T>) -> Result<Duration> {
     let first = Instant::now();
     call()?;

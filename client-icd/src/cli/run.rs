@@ -1,33 +1,32 @@
 //! `telecl run`: points the system's loader at TeleCL's library alone, then becomes the program.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use telecl::settings::{PREFIX, Settings};
+use telecl::setup;
 use telecl_cli::settings::as_variables;
 use telecl_cli::sys::user_folder;
 
 use crate::library;
+use crate::output::{NO_SERVERS, complain};
 
 /// Returns only if the program cannot be started, with the status that a shell would give.
 pub fn run(settings: &Settings, flags: &ArgMatches, words: &[OsString]) -> Result<ExitCode> {
     if settings.servers.is_empty() {
-        super::complain(super::NO_SERVERS);
+        complain(NO_SERVERS);
     }
     let (program, arguments) = words.split_first().context("no program is named")?;
-    let error = command(program, flags)?.args(arguments).exec();
-    super::complain(format_args!("cannot run {}: {error}", program.display()));
+    let error = setup::exec(command(program, flags)?.args(arguments));
+    complain(format_args!("cannot run {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }))
 }
 
-/// A program that sees only TeleCL, with the settings of these flags.
+/// A command for a program that is to see only TeleCL's platforms, and to inherit the settings of these flags.
 pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
     let mut command = Command::new(program);
     let vendors = library::for_loaders(&vendors_folder(&library::find()?)?);
@@ -36,31 +35,20 @@ pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
     Ok(command)
 }
 
-/// A folder whose one `.icd` file names the library. Only a folder works with every loader. It stays, since
-/// nothing is left to remove it, and later runs use it again.
+/// A folder whose one `.icd` file names the library. Some loaders take only a folder in `OCL_ICD_VENDORS`. The folder
+/// is never removed, since this process is replaced by the program, and later runs use it again.
 fn vendors_folder(library: &Path) -> Result<PathBuf> {
-    let own = format!("telecl-{}", rustix::process::geteuid().as_raw());
-    let bases = [
-        user_folder("XDG_CACHE_HOME", ".cache"),
-        Some(std::env::temp_dir().join(&own)),
-        Some(Path::new("/dev/shm").join(own)),
-    ];
+    let bases = user_folder("XDG_CACHE_HOME", ".cache").into_iter().chain(setup::temporary_folders());
     let mut attempts = bases
-        .into_iter()
-        .flatten()
         .map(|base| folder_in(&base, library).with_context(|| format!("cannot write in {}", base.display())));
     let first = attempts.next().context("no folder for the loader's .icd file")?;
     first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))
 }
 
 fn folder_in(base: &Path, library: &Path) -> Result<PathBuf> {
-    DirBuilder::new().recursive(true).mode(0o700).create(base)?;
+    setup::create_private_folder(base)?;
     // Whoever can write there chooses the code that the program loads.
-    let found = fs::symlink_metadata(base)?;
-    ensure!(
-        found.is_dir() && found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0,
-        "it is not this user's alone"
-    );
+    ensure!(setup::is_own_folder(base)?, "it is not this user's alone");
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
     let folder = std::path::absolute(base)?.join(format!("vendors-{:016x}", hasher.finish()));

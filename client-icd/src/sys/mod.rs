@@ -6,6 +6,7 @@ pub mod fork;
 pub mod memory;
 pub mod poller;
 pub mod process;
+pub mod setup;
 pub mod socket;
 pub mod stdio;
 pub mod thread;
