@@ -35,6 +35,10 @@ enum Command {
     ///
     /// In the file, the tables [identities.NAME] and [users.UID] take the keys of [quota], for one invite's
     /// name or one user of a Unix socket.
+    #[allow(
+        rustdoc::broken_intra_doc_links,
+        reason = "this is help text, and the brackets are those of TOML"
+    )]
     Serve(Box<Options>),
     /// Checks the drivers, the rights to the devices and the sandbox, and says what to mend.
     Doctor(Box<Options>),
