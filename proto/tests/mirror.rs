@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapRaw};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use telecl_proto::mirror::{Digests, PAGE, Sieve, Twin, Watch, runs};
+use telecl_proto::mirror::{Digests, PAGE, PageDiff, Twin, Watch, runs};
 
 const SIZE: usize = 80 * PAGE;
 
@@ -70,14 +70,14 @@ proptest! {
     fn raw_bytes_have_the_digests_of_slices(seed: u64, recorded in range(), changed: prop::sample::Index) {
         let (digests, mut bytes) = (Digests::new(SIZE, None), vec![0; recorded.len()]);
         fastrand::Rng::with_seed(seed).fill(&mut bytes);
-        let sieve = Sieve::new(digests.clone(), recorded.clone());
+        let diff = PageDiff::new(digests.clone(), recorded.clone());
         digests.record_from(recorded.start, bytes[..].into());
-        prop_assert!(sieve.changes(0, &bytes).is_empty());
+        prop_assert!(diff.changes(0, &bytes).is_empty());
         let at = changed.index(bytes.len());
         bytes[at] ^= 1;
         let page = (recorded.start + at) / PAGE * PAGE;
-        let clip = page.max(recorded.start) - recorded.start..(page + PAGE).min(recorded.end) - recorded.start;
-        prop_assert_eq!(sieve.changes_in(0, bytes[..].into()), [clip]);
+        let fragment = page.max(recorded.start) - recorded.start..(page + PAGE).min(recorded.end) - recorded.start;
+        prop_assert_eq!(diff.changes_in(0, bytes[..].into()), [fragment]);
     }
 
     #[test]
@@ -87,22 +87,22 @@ proptest! {
     }
 
     #[test]
-    fn a_sieve_lets_every_change_through_and_only_once(steps in vec((range(), 0..3u8, range()), 1..30)) {
+    fn a_diff_lets_every_change_through_and_only_once(steps in vec((range(), 0..3u8, range()), 1..30)) {
         let (digests, mut source, mut copy) = (Digests::new(SIZE, None), vec![0u8; SIZE], vec![0u8; SIZE]);
         for (written, value, sent) in steps {
             source[written].fill(value);
             for is_repeat in [false, true] {
-                let (sieve, mut offset) = (Sieve::new(digests.clone(), sent.clone()), 0);
-                while let Some(piece) = sieve.piece_from(offset) {
+                let (diff, mut offset) = (PageDiff::new(digests.clone(), sent.clone()), 0);
+                while let Some(piece) = diff.piece_from(offset) {
                     let at = sent.start + piece.start;
-                    let changes = sieve.changes(piece.start, &source[at..at + piece.len()]);
+                    let changes = diff.changes(piece.start, &source[at..at + piece.len()]);
                     prop_assert!(!is_repeat || changes.is_empty());
                     for run in runs::decode(&runs::encode(&changes), at, SIZE, runs::bytes(&changes)).unwrap() {
                         copy[run.clone()].copy_from_slice(&source[run]);
                     }
                     offset = piece.end;
                 }
-                sieve.commit();
+                diff.commit();
             }
             prop_assert!(copy[sent.clone()] == source[sent]);
         }

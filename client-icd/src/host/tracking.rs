@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use telecl_proto::mirror::{Digests, Sieve};
+use telecl_proto::mirror::{Digests, PageDiff};
 use telecl_proto::raw::RawBytes;
 
 /// How the changed pages of a linear region are found.
@@ -23,15 +23,15 @@ impl Tracking {
         self.digests.record_from(self.offset + at, bytes);
     }
 
-    /// Makes the sieve for a write of the region's `len` bytes. The written pages count as handled from now on, so
-    /// the write must use this sieve.
-    pub fn sieve(&self, len: usize) -> Sieve {
+    /// Makes the diff for a write of the region's `len` bytes. The written pages count as handled from now on, so
+    /// the write must use this diff.
+    pub fn diff(&self, len: usize) -> PageDiff {
         let range = self.offset..self.offset + len;
         if self.is_stale {
             self.digests.forget(range.clone());
         }
-        let sieve = Sieve::new(self.digests.clone(), range);
-        sieve.acquit();
-        sieve
+        let diff = PageDiff::new(self.digests.clone(), range);
+        diff.mark_clean();
+        diff
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::Sink;
 use telecl_proto::v1::enqueue::Work;
@@ -104,10 +104,7 @@ impl Operation {
                     deferred: session.must_defer_read(&region),
                     mirror: mirror(&tracking),
                 };
-                (
-                    Work::Read(read),
-                    Some(Payload { direction: Direction::Read, region, tracking, sieve: None }),
-                )
+                (Work::Read(read), Some(Payload { direction: Direction::Read, region, tracking, diff: None }))
             }
             Self::Write(to, region, tracking) => {
                 if let Some(from) = session.in_window(&region) {
@@ -123,16 +120,16 @@ impl Operation {
                     mirror: mirror(&tracking),
                     ..Write::default()
                 };
-                let sieve =
-                    tracking.as_ref().filter(|_| !deferred).map(|tracking| tracking.sieve(extent.bytes()));
-                match &sieve {
-                    Some(sieve) if runs::bytes(sieve.suspects()) <= INLINE_BYTES => {
-                        (Work::Write(with_changes(write, sieve, &region)), None)
+                let diff =
+                    tracking.as_ref().filter(|_| !deferred).map(|tracking| tracking.diff(extent.bytes()));
+                match &diff {
+                    Some(diff) if runs::bytes(diff.dirty()) <= INLINE_BYTES => {
+                        (Work::Write(with_changes(write, diff, &region)), None)
                     }
                     None if !deferred && extent.bytes() <= INLINE_BYTES => {
                         (Work::Write(Write { data: Some(region.to_bytes()), ..write }), None)
                     }
-                    _ => (Work::Write(write), Some(Payload { direction, region, tracking, sieve })),
+                    _ => (Work::Write(write), Some(Payload { direction, region, tracking, diff })),
                 }
             }
         }
@@ -140,15 +137,15 @@ impl Operation {
 }
 
 /// Puts the changed pages in the command itself.
-fn with_changes(write: Write, sieve: &Sieve, region: &HostRegion) -> Write {
+fn with_changes(write: Write, diff: &PageDiff, region: &HostRegion) -> Write {
     let (mut changes, mut data) = (Runs::new(), BytesMut::new());
-    for suspect in sieve.suspects() {
-        let bytes = region.raw_bytes(suspect.clone());
-        for run in sieve.changes_in(suspect.start, bytes) {
-            changes.push(suspect.start + run.start..suspect.start + run.end);
+    for dirty_run in diff.dirty() {
+        let bytes = region.raw_bytes(dirty_run.clone());
+        for run in diff.changes_in(dirty_run.start, bytes) {
+            changes.push(dirty_run.start + run.start..dirty_run.start + run.end);
             data.append(bytes.slice(run));
         }
     }
-    sieve.commit();
+    diff.commit();
     Write { runs: runs::encode(&changes), data: Some(data.freeze()), ..write }
 }

@@ -105,7 +105,7 @@ pub fn notices(input: &[u8]) {
         let digests = telecl_proto::mirror::Digests::new(len, None);
         let tracking = is_sparse.then_some(Tracking { digests, offset: 0, mirror: Some(1), is_stale: false });
         let transfer =
-            Transfer::new(event, Id::default(), Payload { direction, region, tracking, sieve: None });
+            Transfer::new(event, Id::default(), Payload { direction, region, tracking, diff: None });
         assert!(machine.track(event, Tracked { data: (), transfer: Some(transfer), gate: None }).is_none());
     }
     let request = machine.request(command::Body::Release(Release::default())).expect("it is open");

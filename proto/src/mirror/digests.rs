@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
 use super::PAGE;
+use super::dirty_pages::{DirtyPages, touching};
 use super::runs::{self, Runs};
-use super::suspects::{Suspects, touching};
 use super::watch::Watch;
 use crate::limits::CHUNK_BYTES;
 use crate::raw::RawBytes;
@@ -28,7 +28,7 @@ pub struct Digests {
 struct State {
     /// A digest covers the part of its page that was sent, and depends on where in the page that part starts.
     by_page: Vec<u128>,
-    suspects: Suspects,
+    dirty: DirtyPages,
     changed_bytes: usize,
 }
 
@@ -37,18 +37,18 @@ impl Digests {
     pub fn new(size: usize, watch: Option<Watch>) -> Arc<Self> {
         let state = State {
             by_page: vec![PRISTINE; size.div_ceil(PAGE)],
-            suspects: Suspects::new(size, watch),
+            dirty: DirtyPages::new(size, watch),
             changed_bytes: 0,
         };
         Arc::new(Self { size, state: state.into() })
     }
 
-    /// Whether the kernel reports the written pages. If so, a [`Sieve`] finds only writes made before it was.
+    /// Whether the kernel reports the written pages. If so, a [`PageDiff`] finds only writes made before it was.
     pub fn is_watched(&self) -> bool {
-        self.state.lock().suspects.is_watched()
+        self.state.lock().dirty.is_watched()
     }
 
-    /// Whether sieves have found most of the memory changed, so that they were not worth their cost.
+    /// Whether diffs have found most of the memory changed, so that they were not worth their cost.
     pub fn has_mostly_changed(&self) -> bool {
         self.state.lock().changed_bytes > self.size / 4 * 3
     }
@@ -65,9 +65,9 @@ impl Digests {
 
     fn record_any(&self, offset: usize, bytes: impl Source) {
         let mut digests = Vec::with_capacity(bytes.len() / PAGE + 2);
-        bytes.for_each_clip(offset, |at, clip| digests.push(digest(at, clip)));
+        bytes.for_each_fragment(offset, |at, fragment| digests.push(digest(at, fragment)));
         let mut state = self.state.lock();
-        state.suspects.note_moved(bytes.len());
+        state.dirty.note_moved(bytes.len());
         state.by_page[offset / PAGE..][..digests.len()].copy_from_slice(&digests);
     }
 
@@ -76,40 +76,40 @@ impl Digests {
         let range = range.start.min(self.size)..range.end.min(self.size);
         let mut state = self.state.lock();
         state.by_page[touching(range.clone())].fill(UNKNOWN);
-        state.suspects.add(range);
+        state.dirty.add(range);
     }
 }
 
 /// Picks the changed pages out of one transfer, on any number of threads. Offsets are into the transfer.
-pub struct Sieve {
+pub struct PageDiff {
     digests: Arc<Digests>,
     range: Range<usize>,
-    suspects: Runs,
+    dirty: Runs,
     /// The number and new digest of each changed page. They take effect at `commit`.
     found: Mutex<Vec<(usize, u128)>>,
 }
 
-impl Sieve {
+impl PageDiff {
     /// `range` is the transfer's place in the digests' memory.
     pub fn new(digests: Arc<Digests>, range: Range<usize>) -> Self {
-        let (mut state, mut suspects, mut from) = (digests.state.lock(), Runs::new(), range.start);
-        state.suspects.look(range.clone());
-        while let Some(run) = state.suspects.first_in(from..range.end) {
+        let (mut state, mut dirty, mut from) = (digests.state.lock(), Runs::new(), range.start);
+        state.dirty.look(range.clone());
+        while let Some(run) = state.dirty.first_in(from..range.end) {
             from = run.end;
-            suspects.push(run.start - range.start..run.end - range.start);
+            dirty.push(run.start - range.start..run.end - range.start);
         }
         drop(state);
-        Self { digests, range, suspects, found: Mutex::default() }
+        Self { digests, range, dirty, found: Mutex::default() }
     }
 
     /// The parts that may have changed.
-    pub fn suspects(&self) -> &[Range<usize>] {
-        &self.suspects
+    pub fn dirty(&self) -> &[Range<usize>] {
+        &self.dirty
     }
 
     /// Returns the next part to compare, from `offset` on. It fits in a chunk, and never splits a page with the next.
     pub fn piece_from(&self, offset: usize) -> Option<Range<usize>> {
-        let rest = &self.suspects[self.suspects.partition_point(|run| run.end <= offset)..];
+        let rest = &self.dirty[self.dirty.partition_point(|run| run.end <= offset)..];
         let start = rest.first()?.start.max(offset);
         let limit = start + CHUNK_BYTES - (self.range.start + start) % PAGE;
         let last = &rest[rest.partition_point(|run| run.start < limit) - 1];
@@ -130,20 +130,20 @@ impl Sieve {
         let (start, mut changed) = (self.range.start + offset, Runs::new());
         let known = self.digests.state.lock().by_page[touching(start..start + bytes.len())].to_vec();
         let mut found = Vec::new();
-        bytes.for_each_clip(start, |at, clip| {
+        bytes.for_each_fragment(start, |at, fragment| {
             let known = known[at / PAGE - start / PAGE];
-            if known == PRISTINE && clip == &[0; PAGE][..clip.len()] {
+            if known == PRISTINE && fragment == &[0; PAGE][..fragment.len()] {
                 return;
             }
-            let digest = digest(at, clip);
+            let digest = digest(at, fragment);
             if digest != known {
                 found.push((at / PAGE, digest));
-                runs::push(&mut changed, at - start..at - start + clip.len());
+                runs::push(&mut changed, at - start..at - start + fragment.len());
             }
         });
         if !found.is_empty() {
             let mut state = self.digests.state.lock();
-            state.suspects.note_moved(runs::bytes(&changed));
+            state.dirty.note_moved(runs::bytes(&changed));
             state.changed_bytes += runs::bytes(&changed);
             found.iter().for_each(|&(page, _)| state.by_page[page] = UNKNOWN);
             self.found.lock().extend(found);
@@ -158,12 +158,22 @@ impl Sieve {
         found.into_iter().for_each(|(page, digest)| state.by_page[page] = digest);
     }
 
-    /// Marks this sieve's suspects as clean, so that they are not compared again until they are next written.
-    pub fn acquit(&self) {
+    /// Marks this diff's dirty pages as clean, so that they are not compared again until they are next written.
+    pub fn mark_clean(&self) {
         let mut state = self.digests.state.lock();
-        for run in &self.suspects {
-            state.suspects.clear(self.range.start + run.start..self.range.start + run.end);
+        for run in &self.dirty {
+            state.dirty.clear(self.range.start + run.start..self.range.start + run.end);
         }
+    }
+
+    #[doc(hidden)]
+    pub fn suspects(&self) -> &[Range<usize>] {
+        self.dirty()
+    }
+
+    #[doc(hidden)]
+    pub fn acquit(&self) {
+        self.mark_clean();
     }
 }
 
@@ -171,8 +181,8 @@ impl Sieve {
 trait Source: Copy {
     fn len(self) -> usize;
 
-    /// Cuts the bytes, which start at `offset`, where pages end. `visit` gets each clip with its offset.
-    fn for_each_clip(self, offset: usize, visit: impl FnMut(usize, &[u8]));
+    /// Cuts the bytes, which start at `offset`, where pages end. `visit` gets each fragment with its offset.
+    fn for_each_fragment(self, offset: usize, visit: impl FnMut(usize, &[u8]));
 }
 
 impl Source for &[u8] {
@@ -180,39 +190,39 @@ impl Source for &[u8] {
         <[u8]>::len(self)
     }
 
-    fn for_each_clip(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
-        clips(offset, self.len()).for_each(|clip| visit(offset + clip.start, &self[clip]));
+    fn for_each_fragment(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
+        fragments(offset, self.len()).for_each(|fragment| visit(offset + fragment.start, &self[fragment]));
     }
 }
 
-/// The hash takes a slice, so each clip is copied first. That costs little, since the copy stays in the CPU's cache.
+/// The hash takes a slice, so each fragment is copied first. That costs little, since the copy stays in the CPU's cache.
 impl Source for RawBytes<'_> {
     fn len(self) -> usize {
         RawBytes::len(self)
     }
 
-    fn for_each_clip(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
+    fn for_each_fragment(self, offset: usize, mut visit: impl FnMut(usize, &[u8])) {
         #[repr(align(64))]
         struct Aligned([u8; PAGE]);
         let mut page = Aligned([0; PAGE]);
-        for clip in clips(offset, self.len()) {
-            let copy = &mut page.0[..clip.len()];
-            self.slice(clip.clone()).copy_to(copy);
-            visit(offset + clip.start, copy);
+        for fragment in fragments(offset, self.len()) {
+            let copy = &mut page.0[..fragment.len()];
+            self.slice(fragment.clone()).copy_to(copy);
+            visit(offset + fragment.start, copy);
         }
     }
 }
 
 /// Cuts `0..len` wherever `offset` plus the position is a multiple of the page size.
-fn clips(offset: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
+fn fragments(offset: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
     let pages = touching(offset..offset + len).filter(move |_| len > 0);
     pages.map(move |page| (page * PAGE).saturating_sub(offset)..len.min((page + 1) * PAGE - offset))
 }
 
 /// The hash has a random key, so that no two contents collide in every run of a program.
-fn digest(offset: usize, clip: &[u8]) -> u128 {
+fn digest(offset: usize, fragment: &[u8]) -> u128 {
     static SECRET: LazyLock<Vec<u8>> =
         LazyLock::new(|| (0..12).flat_map(|_| uuid::Uuid::new_v4().into_bytes()).collect());
-    let digest = XxHash3_128::oneshot_with_secret(&SECRET, clip).expect("the secret is long enough");
+    let digest = XxHash3_128::oneshot_with_secret(&SECRET, fragment).expect("the secret is long enough");
     (digest ^ (offset % PAGE) as u128).max(UNKNOWN + 1)
 }

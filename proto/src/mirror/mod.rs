@@ -4,13 +4,15 @@
 //! a second copy of the memory. If either has a [`Watch`], it compares only the pages that have been written.
 
 mod digests;
+mod dirty_pages;
 pub mod runs;
-mod suspects;
 #[allow(unsafe_code)]
 mod twin;
 mod watch;
 
-pub use digests::{Digests, Sieve};
+#[doc(hidden)]
+pub use digests::PageDiff as Sieve;
+pub use digests::{Digests, PageDiff};
 pub use twin::Twin;
 pub use watch::{Owner, Watch};
 

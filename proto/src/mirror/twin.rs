@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::PAGE;
-use super::suspects::Suspects;
+use super::dirty_pages::DirtyPages;
 use super::watch::{Owner, Watch};
 use crate::limits::CHUNK_BYTES;
 use crate::raw::RawBytesMut;
@@ -36,7 +36,7 @@ pub struct Twin {
 struct State {
     /// The pages of the copy cost nothing until they are written.
     copy: MmapMut,
-    suspects: Suspects,
+    dirty: DirtyPages,
 }
 
 impl Twin {
@@ -52,7 +52,7 @@ impl Twin {
     ) -> std::io::Result<Arc<Self>> {
         let size = memory.len();
         let copy = map_zeroed(size)?;
-        let state = State { copy, suspects: Suspects::new(size, watch) }.into();
+        let state = State { copy, dirty: DirtyPages::new(size, watch) }.into();
         Ok(Arc::new(Self { address: memory.start, size, state, _owner: owner }))
     }
 
@@ -60,7 +60,7 @@ impl Twin {
     pub fn look(&self, range: Range<usize>) -> Range<usize> {
         let range =
             (range.start / LINE * LINE).min(self.size)..range.end.min(self.size).next_multiple_of(LINE);
-        self.state.lock().suspects.look(range.clone());
+        self.state.lock().dirty.look(range.clone());
         range
     }
 
@@ -77,11 +77,11 @@ impl Twin {
             "the range did not come from `look`"
         );
         let mut state = self.state.lock();
-        let State { copy, suspects } = &mut *state;
+        let State { copy, dirty } = &mut *state;
         let (offset, mut lines, mut compared) = (rest.start, Vec::new(), 0);
         let mut next = offset;
         while compared < STRIDE && lines.len() < CHUNK_BYTES {
-            let Some(run) = suspects.first_in(rest.start..rest.end.min(rest.start + STRIDE)) else {
+            let Some(run) = dirty.first_in(rest.start..rest.end.min(rest.start + STRIDE)) else {
                 rest.start = rest.end.min((rest.start + STRIDE) / PAGE * PAGE);
                 if rest.start >= rest.end {
                     break;
@@ -89,7 +89,7 @@ impl Twin {
                 continue;
             };
             let run = run.start..run.end.min(run.start / PAGE * PAGE + CHUNK_BYTES);
-            suspects.clear(run.clone());
+            dirty.clear(run.clone());
             for start in run.clone().step_by(PAGE) {
                 let part = start..run.end.min(start + PAGE);
                 if !self.memory().as_bytes().slice(part.clone()).equals(copy[part.clone()].into()) {
@@ -98,7 +98,7 @@ impl Twin {
             }
             (rest.start, compared) = (run.end, compared + run.len());
         }
-        suspects.note_moved(lines.len());
+        dirty.note_moved(lines.len());
         (!lines.is_empty()).then(|| send(offset, lines))
     }
 
@@ -136,7 +136,7 @@ impl Twin {
     /// Writes a patch from the other side into the memory and the copy. A malformed patch writes nothing outside the memory.
     pub fn apply(&self, mut at: usize, mut lines: &[u8]) -> ClResult {
         let mut state = self.state.lock();
-        state.suspects.note_moved(lines.len());
+        state.dirty.note_moved(lines.len());
         while !lines.is_empty() {
             let head = decode_varint(&mut lines).map_err(|_| CL_INVALID_VALUE)?;
             let mask = if head % 2 == 1 {

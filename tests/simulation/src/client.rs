@@ -200,7 +200,7 @@ impl<'a> Client<'a> {
             Some(Place { memory: Some(memory), origin: Some(origin.into()), ..Place::default() })
         };
         let size = |bytes: &program::Bytes| Some([bytes.range.len(), 1, 1].into());
-        let payload = |direction, region| Some(Payload { direction, region, tracking: None, sieve: None });
+        let payload = |direction, region| Some(Payload { direction, region, tracking: None, diff: None });
         Some(match &self.program.commands[index].action {
             Action::Transfer { from, to } => match (self.region(from), self.region(to)) {
                 (Some(host), _) => {

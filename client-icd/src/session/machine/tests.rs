@@ -44,7 +44,7 @@ impl Harness {
 
     fn track(&mut self, low: u64, transfer: Option<(Direction, HostRegion)>) -> Option<Arc<Transfer>> {
         let payload =
-            transfer.map(|(direction, region)| Payload { direction, region, tracking: None, sieve: None });
+            transfer.map(|(direction, region)| Payload { direction, region, tracking: None, diff: None });
         let transfer = payload.map(|payload| Transfer::new(event(low), QUEUE, payload));
         assert!(
             self.machine

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytes, Sink};
 use telecl_proto::v1::{Chunk, Id};
@@ -34,7 +34,7 @@ pub struct Payload {
     /// With it, a read records digests of its bytes, and a write is *sparse*: it sends only the changed pages.
     pub tracking: Option<Tracking>,
     /// For a sparse write that has already listed the pages that may have changed.
-    pub sieve: Option<Sieve>,
+    pub diff: Option<PageDiff>,
 }
 
 pub struct Transfer {
@@ -48,7 +48,7 @@ pub struct Transfer {
     /// `None` once the command has finished, and the memory is the program's again.
     region: RwLock<Option<HostRegion>, rank::HostMemory>,
     tracking: Option<Tracking>,
-    sieve: OnceLock<Sieve>,
+    diff: OnceLock<PageDiff>,
     /// The chunks of a read that have been stored, and those that its `Done` says were sent.
     chunks_stored: AtomicU64,
     chunks_expected: AtomicU64,
@@ -66,7 +66,7 @@ struct Sending {
 }
 
 impl Transfer {
-    pub fn new(id: Id, queue: Id, Payload { direction, region, tracking, sieve }: Payload) -> Arc<Self> {
+    pub fn new(id: Id, queue: Id, Payload { direction, region, tracking, diff }: Payload) -> Arc<Self> {
         Arc::new(Self {
             id,
             queue,
@@ -76,7 +76,7 @@ impl Transfer {
             addresses: region.addresses(),
             region: RwLock::new(Some(region)),
             tracking,
-            sieve: sieve.map_or_else(OnceLock::new, OnceLock::from),
+            diff: diff.map_or_else(OnceLock::new, OnceLock::from),
             chunks_stored: 0.into(),
             chunks_expected: u64::MAX.into(),
             sending: Mutex::default(),
@@ -122,8 +122,8 @@ impl Transfer {
         runs.into_iter().map(|run| self.extent.slice(run).ok()).collect()
     }
 
-    fn sieve(&self) -> Option<&Sieve> {
-        self.tracking.as_ref().map(|tracking| self.sieve.get_or_init(|| tracking.sieve(self.extent.bytes())))
+    fn diff(&self) -> Option<&PageDiff> {
+        self.tracking.as_ref().map(|tracking| self.diff.get_or_init(|| tracking.diff(self.extent.bytes())))
     }
 
     /// Takes the next piece of a write, as a range of its packed bytes, to be given to `pack`.
@@ -132,8 +132,8 @@ impl Transfer {
         if sending.is_all_taken || self.region.read().is_none() {
             return None;
         }
-        let from = |offset| match self.sieve() {
-            Some(sieve) => sieve.piece_from(offset),
+        let from = |offset| match self.diff() {
+            Some(diff) => diff.piece_from(offset),
             None => self.extent.piece_at(offset).map(|piece| offset..offset + piece.extent.bytes()),
         };
         // A sparse write in which no page can have changed still sends one chunk, to say so.
@@ -146,9 +146,9 @@ impl Transfer {
     /// The chunk for a piece, without its data, and the runs that it is to carry. `None` if none is needed.
     pub fn pack(&self, piece: Range<usize>) -> Option<(Chunk, Runs)> {
         let mut header = Chunk { transfer: Some(self.id), offset: piece.start as u64, ..Chunk::default() };
-        let Some(sieve) = self.sieve() else { return Some((header, Vec::from_iter(Some(piece)))) };
-        let changes = sieve.changes_in(piece.start, self.region.read().as_ref()?.raw_bytes(piece.clone()));
-        sieve.commit();
+        let Some(diff) = self.diff() else { return Some((header, Vec::from_iter(Some(piece)))) };
+        let changes = diff.changes_in(piece.start, self.region.read().as_ref()?.raw_bytes(piece.clone()));
+        diff.commit();
         header.runs = runs::encode(&changes);
         let mut sending = self.sending.lock();
         sending.in_hand -= 1;

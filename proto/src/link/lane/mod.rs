@@ -6,6 +6,6 @@ mod serve;
 
 pub use endpoint::{Encoder, Endpoint};
 pub use machine::LaneMachine;
+pub use serve::{Lane, Wakers};
 #[doc(hidden)]
-pub use serve::Wakers as Bells;
-pub use serve::{Lane, Wakers, run};
+pub use serve::{Wakers as Bells, run};

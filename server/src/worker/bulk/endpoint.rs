@@ -140,11 +140,11 @@ impl Bulk {
         (self.wake_lanes)(1);
     }
 
-    /// The chunk for a piece, unless the client has all of it already. A read of coarse-grained SVM has a `sieve`, which
+    /// The chunk for a piece, unless the client has all of it already. A read of coarse-grained SVM has a `diff`, which
     /// picks out the pages that differ from the client's copy.
     fn pack(&self, read: &ReadInfo, bytes: Range<usize>, mut slot: Slot) -> Option<Arc<SentChunk>> {
         let (offset, len) = (bytes.start, bytes.len());
-        let changes = read.sieve.as_ref().map(|sieve| sieve.changes_in(offset, slot.bytes().slice(0..len)));
+        let changes = read.diff.as_ref().map(|diff| diff.changes_in(offset, slot.bytes().slice(0..len)));
         let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
         let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
         if parts.is_empty() {

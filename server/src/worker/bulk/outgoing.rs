@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
-use telecl_proto::mirror::Sieve;
+use telecl_proto::mirror::PageDiff;
 use telecl_proto::v1::Id;
 
 use crate::driver::Slot;
@@ -18,8 +18,8 @@ pub(super) enum Taken {
 /// What the lanes need to know of a read.
 pub(super) struct ReadInfo {
     pub transfer: Id,
-    /// A sparse read has a sieve. The lanes apply it, so that they share that work.
-    pub sieve: Option<Sieve>,
+    /// A sparse read has a diff. The lanes apply it, so that they share that work.
+    pub diff: Option<PageDiff>,
     pub taken: mpsc::Sender<Taken>,
 }
 
@@ -41,13 +41,13 @@ pub struct OutgoingRead {
 }
 
 impl OutgoingRead {
-    pub fn new(transfer: Id, sieve: Option<Sieve>) -> Self {
+    pub fn new(transfer: Id, diff: Option<PageDiff>) -> Self {
         let (sender, taken) = mpsc::channel();
-        Self { info: Arc::new(ReadInfo { transfer, sieve, taken: sender }), taken, queued: 0, chunks: 0 }
+        Self { info: Arc::new(ReadInfo { transfer, diff, taken: sender }), taken, queued: 0, chunks: 0 }
     }
 
-    pub fn sieve(&self) -> Option<&Sieve> {
-        self.info.sieve.as_ref()
+    pub fn diff(&self) -> Option<&PageDiff> {
+        self.info.diff.as_ref()
     }
 
     /// Counts one more piece, which the caller gives to the lanes.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use opencl_sys::CL_INVALID_VALUE;
 use telecl_proto::extent::Piece;
-use telecl_proto::mirror::{Sieve, runs};
+use telecl_proto::mirror::{PageDiff, runs};
 use telecl_proto::v1::Id;
 use telecl_proto::{ClResult, ensure};
 
@@ -100,12 +100,12 @@ impl<L: DriverLocation> Download<L> {
 
     /// The next piece and its offset, or `None` if the driver has them all.
     pub(super) fn next_piece(&mut self, transfer: Id) -> Option<(usize, Piece)> {
-        let sieve = || self.mirror.as_ref().map(Mirror::sieve);
-        let outgoing = self.outgoing.get_or_insert_with(|| OutgoingRead::new(transfer, sieve()));
+        let diff = || self.mirror.as_ref().map(Mirror::diff);
+        let outgoing = self.outgoing.get_or_insert_with(|| OutgoingRead::new(transfer, diff()));
         let extent = self.from.extent();
-        match outgoing.sieve() {
-            Some(sieve) => {
-                sieve.piece_from(self.offset).and_then(|bytes| Some((bytes.start, extent.slice(bytes).ok()?)))
+        match outgoing.diff() {
+            Some(diff) => {
+                diff.piece_from(self.offset).and_then(|bytes| Some((bytes.start, extent.slice(bytes).ok()?)))
             }
             None => Some((self.offset, extent.piece_at(self.offset)?)),
         }
@@ -138,8 +138,8 @@ impl<L: DriverLocation> Download<L> {
     /// Notes that it has succeeded, and returns how many chunks it took.
     pub(super) fn complete(&self) -> u64 {
         let Some(outgoing) = &self.outgoing else { return 0 };
-        outgoing.sieve().into_iter().for_each(Sieve::commit);
-        outgoing.sieve().into_iter().for_each(Sieve::acquit);
+        outgoing.diff().into_iter().for_each(PageDiff::commit);
+        outgoing.diff().into_iter().for_each(PageDiff::mark_clean);
         outgoing.chunks()
     }
 }

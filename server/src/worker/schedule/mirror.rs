@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use telecl_proto::mirror::{Digests, Sieve};
+use telecl_proto::mirror::{Digests, PageDiff};
 use telecl_proto::raw::RawBytes;
 
 /// The part of a slab's digests that stands for the client's side of a transfer.
@@ -18,8 +18,8 @@ impl Mirror {
         self.digests.forget(self.range.clone());
     }
 
-    pub(super) fn sieve(&self) -> Sieve {
-        Sieve::new(self.digests.clone(), self.range.clone())
+    pub(super) fn diff(&self) -> PageDiff {
+        PageDiff::new(self.digests.clone(), self.range.clone())
     }
 
     /// Notes the runs that the client has sent, whose bytes follow each other in `packed`.

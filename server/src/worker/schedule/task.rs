@@ -431,9 +431,9 @@ impl<Q: DriverQueue> Task<Q> {
             work if self.done.status < 0 => work.mirror().into_iter().for_each(Mirror::forget),
             Work::Download(download) => self.done.chunks = download.complete(),
             Work::Read { mirror: Some(mirror), .. } => {
-                let (sieve, whole) = (mirror.sieve(), std::mem::take(&mut self.done.data));
-                let changes = sieve.changes(0, &whole);
-                sieve.commit();
+                let (diff, whole) = (mirror.diff(), std::mem::take(&mut self.done.data));
+                let changes = diff.changes(0, &whole);
+                diff.commit();
                 self.done.runs = runs::encode(&changes);
                 self.done.data =
                     changes.into_iter().map(|run| &whole[run]).collect::<Vec<_>>().concat().into();

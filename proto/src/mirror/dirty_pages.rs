@@ -1,4 +1,4 @@
-//! Suspects are the pages that are worth comparing, because they may have been written since they were last compared.
+//! Dirty pages are the pages that are worth comparing, because they may have been written since they were last compared.
 
 use std::ops::Range;
 
@@ -8,8 +8,8 @@ use super::watch::Watch;
 /// Comparing this many bytes is as quick as asking the kernel which of them have been written.
 const SMALL: usize = 8 * PAGE;
 
-/// Without a watch, every page is always a suspect.
-pub(super) struct Suspects {
+/// Without a watch, every page is always dirty.
+pub(super) struct DirtyPages {
     watch: Option<Watch>,
     /// One bit for each page. The kernel reports a write only once, so the report is kept until the page is compared.
     bits: Vec<u64>,
@@ -17,7 +17,7 @@ pub(super) struct Suspects {
     moved: usize,
 }
 
-impl Suspects {
+impl DirtyPages {
     pub fn new(size: usize, watch: Option<Watch>) -> Self {
         let words = if watch.is_some() { size.div_ceil(64 * PAGE) } else { 0 };
         Self { watch, bits: vec![0; words], moved: 0 }
@@ -48,7 +48,7 @@ impl Suspects {
         set(&mut self.bits, range.start.div_ceil(PAGE)..range.end / PAGE, false);
     }
 
-    /// The first run of suspects in this range, clipped to it.
+    /// The first run of dirty pages in this range, fragmentped to it.
     pub fn first_in(&self, range: Range<usize>) -> Option<Range<usize>> {
         if range.is_empty() || self.watch.is_none() {
             return (!range.is_empty()).then_some(range);
