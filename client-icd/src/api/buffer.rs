@@ -153,7 +153,7 @@ fn place(buffer: &Memory, (offset, layout): (usize, Layout)) -> Place {
 }
 
 /// A read or a write, of a range or of a rectangle.
-pub struct Transfer {
+pub struct TransferArgs {
     pub command_type: u32,
     pub is_blocking: bool,
     pub region: [usize; 3],
@@ -162,8 +162,8 @@ pub struct Transfer {
     pub host: Option<HostPtr>,
 }
 
-pub fn transfer(args: EnqueueArgs, buffer: Arc<Memory>, transfer: Transfer) -> Enqueued {
-    let Transfer { command_type, is_blocking, region, in_buffer, in_host, host } = transfer;
+pub fn transfer(args: EnqueueArgs, buffer: Arc<Memory>, transfer: TransferArgs) -> Enqueued {
+    let TransferArgs { command_type, is_blocking, region, in_buffer, in_host, host } = transfer;
     args.check_buffer(&buffer)?;
     let is_read = [CL_COMMAND_READ_BUFFER, CL_COMMAND_READ_BUFFER_RECT].contains(&command_type);
     flags::check_host_access(&buffer, is_read)?;

@@ -8,7 +8,7 @@ use telecl_proto::ClResult;
 use super::args::*;
 use super::callbacks::{Notify, ObjectFn};
 use super::pointers::*;
-use crate::api::buffer::{self, Strided, Transfer};
+use crate::api::buffer::{self, Strided, TransferArgs};
 use crate::api::{map, memory};
 use crate::objects::handle::publish;
 use crate::objects::{Memory, Object};
@@ -26,7 +26,7 @@ macro_rules! transfers {
                 #[Host] host: $pointer,
                 n: cl_uint, #[In(n)] waits: *const cl_event, #[Out] event: *mut cl_event,
             ) {
-                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, Transfer {
+                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, TransferArgs {
                     command_type: $linear_type,
                     is_blocking: blocking != 0,
                     region: [size, 1, 1],
@@ -44,7 +44,7 @@ macro_rules! transfers {
                 #[Host] host: $pointer,
                 n: cl_uint, #[In(n)] waits: *const cl_event, #[Out] event: *mut cl_event,
             ) {
-                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, Transfer {
+                enqueue(queue, waits, event, |args| buffer::transfer(args, get(buffer)?, TransferArgs {
                     command_type: $rectangle_type,
                     is_blocking: blocking != 0,
                     region: region.sizes().ok_or(CL_INVALID_VALUE)?,

@@ -12,14 +12,14 @@ use telecl_proto::mirror::{Digests, Twin, Watch};
 use telecl_proto::shared::{Arena, WINDOWS};
 
 use crate::lock::Mutex;
-use crate::sys::memory::Mapping;
+use crate::sys::memory::MappedPages;
 
 /// Set by `TELECL_SCAN`: changes are found by comparing every page, without asking the kernel which were written.
 pub static SCANS: AtomicBool = AtomicBool::new(false);
 
 /// Zeroed memory whose pages cost nothing until they are used.
 pub struct Pages {
-    mapping: Mapping,
+    mapping: MappedPages,
     on_close: Option<OnClose>,
 }
 
@@ -30,7 +30,7 @@ type OnClose = Box<dyn FnOnce(usize) + Send + Sync>;
 static MAPPED: Mutex<BTreeMap<usize, (usize, Weak<Pages>)>> = Mutex::new(BTreeMap::new());
 
 impl Pages {
-    fn new(mapping: Mapping, on_close: Option<OnClose>) -> Arc<Self> {
+    fn new(mapping: MappedPages, on_close: Option<OnClose>) -> Arc<Self> {
         let (range, pages) = (mapping.addresses(), Arc::new(Self { mapping, on_close }));
         MAPPED.lock().insert(range.start, (range.len(), Arc::downgrade(&pages)));
         pages
@@ -46,16 +46,16 @@ impl Pages {
     /// Maps a window: a part of the memory that is shared with a worker.
     pub fn shared(arena: &Arena, offset: usize, len: usize, on_close: OnClose) -> Option<Arc<Self>> {
         assert!(WINDOWS.contains(&offset) && len <= WINDOWS.end - offset, "the range is not a window");
-        Some(Self::new(Mapping::shared(arena, offset, len)?, Some(on_close)))
+        Some(Self::new(MappedPages::shared(arena, offset, len)?, Some(on_close)))
     }
 
     pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {
-        Ok(Self::new(Mapping::anywhere(len).ok_or(CL_OUT_OF_HOST_MEMORY)?, None))
+        Ok(Self::new(MappedPages::anywhere(len).ok_or(CL_OUT_OF_HOST_MEMORY)?, None))
     }
 
     /// Maps the pages that hold exactly these addresses, or returns `None` if any of them is in use.
     pub fn around(range: Range<usize>) -> Option<Arc<Self>> {
-        Some(Self::new(Mapping::around(range)?, None))
+        Some(Self::new(MappedPages::around(range)?, None))
     }
 
     pub fn addresses(&self) -> Range<usize> {

@@ -58,11 +58,11 @@ pub struct Site {
 pub struct Outcome {
     /// The file's name, with its quotes or angle brackets.
     pub name: Vec<u8>,
-    pub target: Target,
+    pub target: Included,
 }
 
 #[derive(PartialEq)]
-pub enum Target {
+pub enum Included {
     File(usize),
     /// What `#embed` reads, or nothing for a file of which only the existence matters.
     Data(Bytes),
@@ -134,7 +134,7 @@ impl<'a> Collection<'a> {
         let Some(site) = self.sites.get_mut(&id).filter(|site| !site.outcomes.contains_key(&stub)) else {
             return;
         };
-        site.outcomes.insert(stub.clone(), Outcome { name, target: Target::Missing });
+        site.outcomes.insert(stub.clone(), Outcome { name, target: Included::Missing });
         // A test cannot report that a limit was reached, so it goes first.
         let rank = if site.reference.verb == Verb::HasInclude { 0 } else { site.depth + delay };
         self.waiting.insert((rank, id, stub));
@@ -144,7 +144,7 @@ impl<'a> Collection<'a> {
     pub fn follow(&mut self) -> bool {
         let has_work = !self.waiting.is_empty();
         while let Some((depth, id, stub)) = self.waiting.pop_first() {
-            let target = self.resolve(id, &stub, depth).unwrap_or_else(Target::Unsent);
+            let target = self.resolve(id, &stub, depth).unwrap_or_else(Included::Unsent);
             if let Some(outcome) = self.sites.get_mut(&id).and_then(|site| site.outcomes.get_mut(&stub)) {
                 outcome.target = target;
             }
@@ -192,7 +192,7 @@ impl<'a> Collection<'a> {
         Ok(())
     }
 
-    fn resolve(&mut self, id: SiteId, stub: &[u8], depth: usize) -> Result<Target, String> {
+    fn resolve(&mut self, id: SiteId, stub: &[u8], depth: usize) -> Result<Included, String> {
         let site = &self.sites[&id];
         let (Reference { verb, is_next, .. }, name) = (&site.reference, site.outcomes[stub].name.clone());
         let (verb, test) = match (*verb, is_next) {
@@ -202,21 +202,21 @@ impl<'a> Collection<'a> {
         };
         let Some(found) = self.find(id.0, &name, test)? else {
             return if verb != Verb::Embed && self.search.is_drivers_own(&name) {
-                self.allow_stub(stub).map(|()| Target::DriversOwn)
+                self.allow_stub(stub).map(|()| Included::DriversOwn)
             } else {
-                Ok(Target::Missing)
+                Ok(Included::Missing)
             };
         };
         if !self.is_direct(id) {
             self.allow_stub(stub)?;
         }
         match verb {
-            Verb::HasInclude => Ok(Target::Data(Bytes::new())),
+            Verb::HasInclude => Ok(Included::Data(Bytes::new())),
             Verb::Embed => {
                 let data = self.read(&found)?;
-                self.allow_bytes(data.len()).map(|()| Target::Data(data))
+                self.allow_bytes(data.len()).map(|()| Included::Data(data))
             }
-            Verb::Include | Verb::Import => self.header(found, depth).map(Target::File),
+            Verb::Include | Verb::Import => self.header(found, depth).map(Included::File),
         }
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::collect::{Collection, SiteId, Target};
+use super::collect::{Collection, Included, SiteId};
 use super::conditions::{self, Mentions, TestAnswers};
 use super::directives::{Operand, Verb};
 use super::expansion::{header_name, stub_name};
@@ -110,10 +110,10 @@ impl Prediction {
     fn sweep(&mut self, collection: &mut Collection) {
         for site in self.sites.iter_mut().filter(|_| self.steps > 0) {
             let outcomes = &collection.sites[&site.id].outcomes;
-            let doubts = site.doubts.drain(..).filter(|(stub, _)| outcomes[stub].target == Target::Missing);
+            let doubts = site.doubts.drain(..).filter(|(stub, _)| outcomes[stub].target == Included::Missing);
             let mut patterns: BTreeSet<_> = doubts.map(|(_, pattern)| pattern).collect();
             if std::mem::take(&mut site.is_obscure)
-                && outcomes.values().all(|it| it.target == Target::Missing)
+                && outcomes.values().all(|it| it.target == Included::Missing)
             {
                 patterns.extend(Pattern::anything());
             }

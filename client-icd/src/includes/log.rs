@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use telecl_proto::answers::until_nul;
 use telecl_proto::route::CLIENT_ROOT;
 
-use super::collect::{Collection, Site, SiteId, Target};
+use super::collect::{Collection, Included, Site, SiteId};
 use super::directives::{Operand, Test};
 use super::lexer::{contains, occurrences};
 use super::search::inside;
@@ -110,7 +110,7 @@ impl Names {
             return Some(rest);
         };
         out.extend(inside(&outcome.name));
-        if let Target::Unsent(reason) = &outcome.target {
+        if let Included::Unsent(reason) = &outcome.target {
             notes.insert(note(&outcome.name, reason));
         }
         Some(&rest[stub.len()..])

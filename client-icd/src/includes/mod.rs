@@ -27,7 +27,7 @@ use bytes::Bytes;
 use telecl_proto::route::CLIENT_ROOT;
 use telecl_proto::v1::{Dialect, Includes};
 
-use collect::{Collection, Target};
+use collect::{Collection, Included};
 use directives::Verb;
 use lexer::{RawStrings, contains};
 pub use log::Names;
@@ -116,7 +116,7 @@ pub fn prepare(build: Build) -> Result<Prepared, Refusal> {
     };
     let asked = collection.sites.values().filter(|site| site.reference.verb == Verb::HasInclude);
     for outcome in asked.flat_map(|site| site.outcomes.values()) {
-        if let Target::Unsent(reason) = &outcome.target {
+        if let Included::Unsent(reason) = &outcome.target {
             return Err(Refusal::Unanswerable(reason.clone()));
         }
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use telecl_proto::route::{CLIENT_ROOT, stage_name};
 use telecl_proto::v1::{IncludedFile, Includes};
 
-use super::collect::{Collection, File, Target};
+use super::collect::{Collection, File, Included};
 use super::conditions::TestAnswers;
 use super::directives::{Operand, Role, Test, Verb};
 use super::drivers_own;
@@ -56,7 +56,7 @@ impl Stage {
         let outcomes =
             || collection.sites.iter().flat_map(|(&id, site)| site.outcomes.iter().map(move |it| (id, it)));
         let found = outcomes()
-            .filter(|(_, (_, outcome))| matches!(outcome.target, Target::File(_) | Target::Data(_)));
+            .filter(|(_, (_, outcome))| matches!(outcome.target, Included::File(_) | Included::Data(_)));
         let stubs = found
             .map(|(_, (stub, _))| stub)
             .chain(tests.present.values().flatten().map(|((_, stub), _)| stub));
@@ -80,8 +80,8 @@ impl Stage {
         for (id, (stub, outcome)) in outcomes() {
             let verb = collection.sites[&id].reference.verb;
             let contents = match &outcome.target {
-                Target::File(_) if collection.is_direct(id) => continue,
-                Target::File(file) if shows_levels => {
+                Included::File(_) if collection.is_direct(id) => continue,
+                Included::File(file) if shows_levels => {
                     let header = &stage.files[&Path::new("/").join(&stage.names[*file])];
                     if verb == Verb::Import || tests.present.contains_key(file) || header.len() > bytes_left {
                         LEVEL_ERROR.into()
@@ -90,16 +90,16 @@ impl Stage {
                         header.clone()
                     }
                 }
-                Target::File(file) => format!("#{}\n", include(verb, &stage.names[*file])).into(),
-                Target::DriversOwn if verb == Verb::HasInclude => {
+                Included::File(file) => format!("#{}\n", include(verb, &stage.names[*file])).into(),
+                Included::DriversOwn if verb == Verb::HasInclude => {
                     drivers_own::number(&outcome.name)
                         .into_iter()
                         .for_each(|own| stage.leave_to_driver(own, stub));
                     continue;
                 }
-                Target::Data(data) => data.clone(),
-                Target::DriversOwn => [b"#include <", inside(&outcome.name), b">\n"].concat().into(),
-                Target::Missing | Target::Unsent(_) => continue,
+                Included::Data(data) => data.clone(),
+                Included::DriversOwn => [b"#include <", inside(&outcome.name), b">\n"].concat().into(),
+                Included::Missing | Included::Unsent(_) => continue,
             };
             stage.add_stub(&site_name(id.0, id.1), stub, contents);
         }
@@ -150,7 +150,7 @@ impl Stage {
             let mut contents = [opening.as_bytes(), b"\n#line 1 ", &name, b"\n"].concat();
             let direct =
                 |place| match collection.sites.get(&(number, place))?.outcomes.get(&Vec::new())?.target {
-                    Target::File(file) if collection.is_direct((number, place)) => {
+                    Included::File(file) if collection.is_direct((number, place)) => {
                         Some(self.names[file].clone())
                     }
                     _ => None,

@@ -92,7 +92,7 @@ impl Queue {
     }
 
     pub fn finish(&self) -> ClResult {
-        submit::finish(&self.remote, &self.context)
+        submit::wait_for_all(&self.remote, &self.context)
     }
 }
 

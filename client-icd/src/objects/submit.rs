@@ -13,7 +13,7 @@ use super::context::Context;
 use super::memory::Memory;
 use super::submission::{Operation, Submission};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
-use crate::ordering::{RemoteQueue, Target, Tracker};
+use crate::ordering::{RemoteQueue, Tracker, WriteTarget};
 use crate::session::{Accepted, Completion, Direction, OnFinish};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
@@ -47,7 +47,7 @@ pub fn submit(
     let Posted { accepted, completion, returns } = post(queue, context, command, &memory, svm, writes);
     let accepted = session.await_acceptance(accepted);
     let Some(completion) = completion else { return accepted.map(|()| None) };
-    accepted.inspect_err(|&code| session.finish(completion.id, code))?;
+    accepted.inspect_err(|&code| session.finish_locally(completion.id, code))?;
     match returns {
         Returns::AtOnce => {}
         Returns::Early => {
@@ -153,16 +153,16 @@ fn must_outlive_command(memory: &[Arc<Memory>]) -> Vec<Box<dyn Any + Send>> {
 }
 
 /// What the command changes, if it is a write.
-fn target_of(memory: &[Arc<Memory>], reaches_svm: bool) -> Target<'_> {
+fn target_of(memory: &[Arc<Memory>], reaches_svm: bool) -> WriteTarget<'_> {
     match memory.first().map(|memory| memory.storage()) {
-        Some(storage) if !storage.has_address() => Target::Object(&storage.usage),
-        None if !reaches_svm => Target::NewObject,
-        _ => Target::Addressable,
+        Some(storage) if !storage.has_address() => WriteTarget::Object(&storage.usage),
+        None if !reaches_svm => WriteTarget::NewObject,
+        _ => WriteTarget::Addressable,
     }
 }
 
 /// Waits for all commands of a queue.
-pub fn finish(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
+pub fn wait_for_all(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
     let state = queue.state.lock();
     let (last, had_finished) = (state.awaitable_tail(), state.has_finished());
     drop(state);

@@ -46,7 +46,7 @@ impl MemoryUsage {
 
 /// What a write changes.
 #[derive(Clone, Copy)]
-pub enum Target<'a> {
+pub enum WriteTarget<'a> {
     /// An object that owns its bytes, and that a command must name in order to touch them.
     Object(&'a MemoryUsage),
     /// SVM, USM, or a buffer that has a device address. A kernel can reach it through a stored pointer.
@@ -85,20 +85,25 @@ impl EarlyWrites {
     }
 
     /// Whether no unfinished command can touch the target, early writes aside.
-    pub fn is_unused(&mut self, target: Target) -> bool {
+    pub fn is_unused(&mut self, target: WriteTarget) -> bool {
         match target {
-            Target::Object(usage) => usage.0.lock().commands.have_all_finished(),
-            Target::Addressable => self.addressable.commands.have_all_finished(),
-            Target::NewObject => true,
+            WriteTarget::Object(usage) => usage.0.lock().commands.have_all_finished(),
+            WriteTarget::Addressable => self.addressable.commands.have_all_finished(),
+            WriteTarget::NewObject => true,
         }
     }
 
-    pub fn note_early_write(&mut self, write: &Arc<Completion>, in_order_queue: Option<Id>, target: Target) {
+    pub fn note_early_write(
+        &mut self,
+        write: &Arc<Completion>,
+        in_order_queue: Option<Id>,
+        target: WriteTarget,
+    ) {
         let latest = Some((write.clone(), in_order_queue));
         match target {
-            Target::Object(usage) => usage.0.lock().early_write = latest,
+            WriteTarget::Object(usage) => usage.0.lock().early_write = latest,
             // A new object has no usage to record it in yet, so all later commands of the context follow its write.
-            Target::Addressable | Target::NewObject => self.addressable.early_write = latest,
+            WriteTarget::Addressable | WriteTarget::NewObject => self.addressable.early_write = latest,
         }
     }
 }

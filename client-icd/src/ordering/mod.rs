@@ -6,6 +6,6 @@ mod queue;
 pub mod rules;
 mod unfinished;
 
-pub use early_writes::{EarlyWrites, MemoryUsage, Target};
+pub use early_writes::{EarlyWrites, MemoryUsage, WriteTarget};
 pub use queue::RemoteQueue;
 pub use unfinished::{Tracker, Unfinished};

@@ -7,7 +7,7 @@ use telecl_proto::link::Socket;
 use telecl_proto::link::lane::Wakers;
 use telecl_proto::shared::Arena;
 
-use super::machine::Transport;
+use super::machine::Medium;
 use super::windows::Windows;
 use crate::transport::{Connection, Worker};
 
@@ -38,8 +38,8 @@ impl Attachment {
         }
     }
 
-    pub fn transport(&self) -> Transport {
-        if self.arena.is_some() { Transport::SharedMemory } else { Transport::Network }
+    pub fn medium(&self) -> Medium {
+        if self.arena.is_some() { Medium::SharedMemory } else { Medium::Network }
     }
 
     pub fn is_current(&self, connection: &Arc<Connection>) -> bool {

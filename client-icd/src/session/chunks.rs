@@ -23,7 +23,7 @@ pub trait Owner {
     /// The memory that the worker shares. With it, a chunk's bytes go through a slot there, and only its header travels.
     fn arena(&self) -> Option<&Arena>;
 
-    /// Says that a read has all of its chunks, so that the machine may have events.
+    /// Says that a read has all of its chunks, so that the machine may have actions.
     fn note_read_stored(&self);
 }
 

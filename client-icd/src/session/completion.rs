@@ -74,7 +74,7 @@ impl Completion {
         ensure(!self.session.is_lost(), LOST)?;
         ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
         // It finishes here first, so that nothing that waited for it can be seen to finish before it.
-        self.session.finish(self.id, status);
+        self.session.finish_locally(self.id, status);
         self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
         self.session.flush();
         self.session.shell.update(|machine| machine.commands.note_user_event_set());

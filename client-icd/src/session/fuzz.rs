@@ -13,7 +13,7 @@ use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::*;
 
 use super::chunks::{Chunks, Owner};
-use super::machine::{Direction, Event, Machine, Payload, Tracked, Transfer, Transport};
+use super::machine::{Action, Direction, Machine, Medium, Payload, Tracked, Transfer};
 use crate::host::{HostPtr, Pages, Tracking};
 
 const SIZE: usize = 1 << 19;
@@ -61,11 +61,11 @@ struct Fuzzed {
 }
 
 impl Fuzzed {
-    fn handle_events(&self) {
-        while let Ok(Some(event)) = self.machine.borrow_mut().poll_event() {
-            match event {
-                Event::Finished { command, .. } => command.transfer.iter().for_each(|it| it.revoke()),
-                Event::Patch(it) => patch(it.offset as usize, &it.lines),
+    fn handle_actions(&self) {
+        while let Ok(Some(action)) = self.machine.borrow_mut().poll_action() {
+            match action {
+                Action::Finished { command, .. } => command.transfer.iter().for_each(|it| it.revoke()),
+                Action::Patch(it) => patch(it.offset as usize, &it.lines),
                 _ => {}
             }
         }
@@ -84,14 +84,14 @@ impl Owner for &Fuzzed {
     }
 
     fn note_read_stored(&self) {
-        self.handle_events();
+        self.handle_actions();
     }
 }
 
 pub fn notices(input: &[u8]) {
     let Ok(Input { notices, chunks }) = Input::decode(input) else { return };
     let mut machine = Machine::new(Duration::ZERO, None, Instant::now());
-    machine.connect(Transport::SharedMemory, Instant::now());
+    machine.connect(Medium::SharedMemory, Instant::now());
     let kinds = [
         (Direction::Read, 16, false),
         (Direction::Read, 100, true),
@@ -113,7 +113,7 @@ pub fn notices(input: &[u8]) {
     let bytes = message.len();
     let _ = Batch::decode(message.into()).map(|batch| machine.receive(batch, bytes));
     let session = &Fuzzed { machine: machine.into(), arena: Arena::create().expect("shared memory") };
-    session.handle_events();
+    session.handle_actions();
     let _ = chunks.into_iter().try_for_each(|chunk| Chunks(session).deliver(chunk));
     while Chunks(session).next_chunk(&mut Encoder::default()).is_some() {}
     match session.with_machine(|machine| machine.take_reply(request)).and_then(|reply| reply.value) {
@@ -124,7 +124,7 @@ pub fn notices(input: &[u8]) {
         _ => {}
     }
     session.with_machine(|machine| machine.fail_all());
-    session.handle_events();
+    session.handle_actions();
     assert!(session.with_machine(|machine| machine.is_over() && !machine.commands.has_any_ungated()));
 }
 

@@ -102,7 +102,7 @@ impl Session {
 
     // ---- Waiting
 
-    /// Sends the batch and waits until `is_done`, which must change only with what the server sends, or with `finish`.
+    /// Sends the batch and waits until `is_done`, which must change only with what the server sends, or with `finish_locally`.
     pub fn wait(&self, is_done: impl Fn() -> bool) -> ClResult {
         if is_done() { Ok(()) } else { self.wait_for_reply(is_done) }
     }
@@ -146,7 +146,7 @@ impl Session {
     // ---- Unfinished commands
 
     /// Finishes a command or a user event without word from the server.
-    pub fn finish(&self, event: Id, status: i32) {
+    pub fn finish_locally(&self, event: Id, status: i32) {
         if let Some(command) = self.machine(|machine| machine.commands.remove(event)) {
             pending::finish(command, status, Vec::new());
             self.shell.waiters.wake();

@@ -107,6 +107,6 @@ impl Owner for &LaneThread {
     }
 
     fn note_read_stored(&self) {
-        self.shell.handle_events();
+        self.shell.handle_actions();
     }
 }

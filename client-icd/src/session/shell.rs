@@ -1,4 +1,4 @@
-//! The I/O around the state machine: it writes the machine's frames, reads the worker's, and handles the events.
+//! The I/O around the state machine: it writes the machine's frames, reads the worker's, and takes its actions.
 
 use std::fmt::Display;
 use std::io;
@@ -17,7 +17,7 @@ use telecl_proto::v1::{ContextMessage, Id, Patch};
 
 use super::attachment::Attachment;
 use super::callbacks;
-use super::machine::{Event, Fatal, Machine};
+use super::machine::{Action, Fatal, Machine};
 use super::pending::{self, Pending};
 use super::waiters::Waiters;
 use crate::guest::{self, Presence};
@@ -52,7 +52,7 @@ pub struct Shell {
     /// The server, for messages.
     pub name: String,
     pub state: Mutex<State, rank::Session>,
-    /// Held while reading the connection and handling events, which keeps both in order. It holds a spare buffer.
+    /// Held while reading the connection and taking actions, which keeps both in order. It holds a spare buffer.
     pub receiving: Mutex<Vec<Bytes>, rank::Receive>,
     /// Where the background thread sleeps.
     pub poller: Poller,
@@ -65,7 +65,7 @@ impl Shell {
         let (poller, waiters, now) = (Poller::new()?, Waiters::new()?, Instant::now());
         attachment.connection.iter().try_for_each(|connection| poller.add(connection.link.socket()))?;
         let mut machine = Machine::new(attachment.worker.resume_for, attachment.worker.allowance, now);
-        machine.connect(attachment.transport(), now);
+        machine.connect(attachment.medium(), now);
         let (listeners, twins, threads) = Default::default();
         let state = State { machine, attachment, listeners, twins, threads }.into();
         let shell = Arc::new_cyclic(|this| {
@@ -189,7 +189,7 @@ impl Shell {
 
     /// Reads the connection once, and acts on what has come.
     pub fn receive(&self, connection: &Arc<Connection>) {
-        self.handle_events_after(|messages| {
+        self.handle_actions_after(|messages| {
             if !self.state.lock().attachment.is_current(connection) {
                 return Ok(());
             }
@@ -208,15 +208,15 @@ impl Shell {
         });
     }
 
-    pub fn handle_events(&self) {
-        self.handle_events_after(|_| Ok(()));
+    pub fn handle_actions(&self) {
+        self.handle_actions_after(|_| Ok(()));
     }
 
     /// What came before a fatal error is still handled: it may be the last output of a kernel that crashed.
-    fn handle_events_after(&self, receive: impl FnOnce(&mut Vec<Bytes>) -> Result<(), Fatal>) {
+    fn handle_actions_after(&self, receive: impl FnOnce(&mut Vec<Bytes>) -> Result<(), Fatal>) {
         let handle_all = || {
-            while let Some(event) = self.update(Machine::poll_event)? {
-                self.handle(event)?;
+            while let Some(action) = self.update(Machine::poll_action)? {
+                self.handle(action)?;
             }
             Ok(())
         };
@@ -230,29 +230,29 @@ impl Shell {
         }
     }
 
-    fn handle(&self, event: Event<Pending>) -> Result<(), Fatal> {
-        match event {
-            Event::Running(event) => {
+    fn handle(&self, action: Action<Pending>) -> Result<(), Fatal> {
+        match action {
+            Action::Running(event) => {
                 let status = self.state.lock().machine.commands.data(event).map(|it| it.status.clone());
                 status.inspect(|status| status.advance(CL_RUNNING, Vec::new()));
             }
-            Event::Finished { command, status, times } => pending::finish(command, status, times),
-            Event::Patch(patch) if self.is_open() => self.apply(patch)?,
-            Event::Patch(_) => {}
-            Event::Output(text) => self.print(text),
-            Event::ContextMessage(message) => {
+            Action::Finished { command, status, times } => pending::finish(command, status, times),
+            Action::Patch(patch) if self.is_open() => self.apply(patch)?,
+            Action::Patch(_) => {}
+            Action::Output(text) => self.print(text),
+            Action::ContextMessage(message) => {
                 let listener = message.context.and_then(|id| self.state.lock().listeners.get(&id).cloned());
                 if let Some(listener) = listener {
                     callbacks::later(Box::new(move || listener(message)));
                 }
             }
-            Event::LateFailure(code) => {
+            Action::LateFailure(code) => {
                 tracing::warn!(
                     "a command failed with {code} after its call had returned; TELECL_SYNC=1 finds it"
                 )
             }
-            Event::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
-            Event::Detach(write) => write.detach(),
+            Action::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
+            Action::Detach(write) => write.detach(),
         }
         Ok(())
     }
@@ -273,7 +273,7 @@ impl Shell {
             guest::print(&text);
             if let Some(shell) = shell.upgrade() {
                 shell.state.lock().machine.note_output_written(text.len());
-                shell.handle_events();
+                shell.handle_actions();
             }
         }));
     }
@@ -297,6 +297,6 @@ impl Shell {
         self.connection().inspect(|connection| self.disconnect(connection));
         self.state.lock().attachment.shut_down_lanes();
         self.update(Machine::fail_all);
-        self.handle_events();
+        self.handle_actions();
     }
 }

@@ -10,12 +10,12 @@ pub use rustix::param::page_size;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Readable and writable pages, which are unmapped on drop. They cost nothing until they are used.
-pub struct Mapping {
+pub struct MappedPages {
     address: usize,
     len: usize,
 }
 
-impl Mapping {
+impl MappedPages {
     /// Maps a part of a file, so that other processes see what is written to it.
     pub fn shared(file: impl AsFd, offset: usize, len: usize) -> Option<Self> {
         let flags = MapFlags::SHARED;
@@ -52,7 +52,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for MappedPages {
     fn drop(&mut self) {
         // SAFETY: this value owns the mapping, and whoever uses its addresses must keep the value alive.
         let _ = unsafe { mm::munmap(self.address as _, self.len) };

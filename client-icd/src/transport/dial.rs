@@ -20,7 +20,7 @@ const ANSWER_BYTES: usize = 16 << 20;
 
 /// How far a connection has come.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Progress {
+pub enum DialStage {
     #[default]
     Dialling,
     /// The server's machine has accepted the connection.
@@ -32,7 +32,7 @@ pub enum Progress {
 pub(super) async fn connect(
     url: &Url,
     target: &Target,
-    progress: &Cell<Progress>,
+    progress: &Cell<DialStage>,
 ) -> Result<(FrontClient<Channel>, Address), Error> {
     let (mut io, address): (Box<dyn Io>, _) = match target {
         Target::At(Address::Unix(path)) => (
@@ -49,7 +49,7 @@ pub(super) async fn connect(
             .await?
         }
     };
-    progress.set(Progress::Connected);
+    progress.set(DialStage::Connected);
     let trusted = match url {
         Url::Invited(invite) => {
             Some((tls::pinned(invite.pin)?, FRONT_NAME, "the invite is for: ask its operator for a new one"))
@@ -65,7 +65,7 @@ pub(super) async fn connect(
         io = Box::new(
             connector.connect(name, io).await.map_err(|error| Error::of_handshake(error, expected))?,
         );
-        progress.set(Progress::Proven);
+        progress.set(DialStage::Proven);
     }
     let mut io = Some(TokioIo::new(io));
     let once = tower::service_fn(move |_| {

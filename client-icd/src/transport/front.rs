@@ -22,7 +22,8 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Address, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Progress, Target, Url, Worker, background, dial,
+    Address, DialStage, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Target, Url, Worker, background,
+    dial,
 };
 use crate::sys::process;
 
@@ -40,7 +41,7 @@ pub struct Front {
 /// A connection to a front, which is made when it is needed and made again when it has dropped.
 pub struct FrontConnection {
     pub front: Front,
-    pub progress: Rc<Cell<Progress>>,
+    pub progress: Rc<Cell<DialStage>>,
     client: Option<(FrontClient<Channel>, Address)>,
 }
 
@@ -122,7 +123,7 @@ impl FrontConnection {
         let mut call = pin!(self.call_with_retries(request, async |client, it| client.list(it).await));
         let inventory = match timeout_at(deadline, &mut call).await {
             Ok(answer) => answer,
-            Err(_) if progress.get() != Progress::Proven => Err(silent(LISTING_TIME)),
+            Err(_) if progress.get() != DialStage::Proven => Err(silent(LISTING_TIME)),
             Err(_) => within(OPENING_TIME, call).await,
         }?;
         check_version(inventory.version).map(|()| inventory)

@@ -12,7 +12,7 @@ mod worker;
 use std::fmt;
 use std::time::Duration;
 
-pub use dial::Progress;
+pub use dial::DialStage;
 pub use error::{Error, Fault};
 pub use front::{Front, FrontConnection};
 pub use lease::Lease;

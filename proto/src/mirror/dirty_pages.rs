@@ -48,7 +48,7 @@ impl DirtyPages {
         set(&mut self.bits, range.start.div_ceil(PAGE)..range.end / PAGE, false);
     }
 
-    /// The first run of dirty pages in this range, fragmentped to it.
+    /// The first run of dirty pages in this range, cut to fit it.
     pub fn first_in(&self, range: Range<usize>) -> Option<Range<usize>> {
         if range.is_empty() || self.watch.is_none() {
             return (!range.is_empty()).then_some(range);

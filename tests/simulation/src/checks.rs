@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use opencl_sys::CL_COMPLETE;
 
 use crate::device::{self, LAUNCH_BYTES};
-use crate::program::{Action, BUFFERS, Program};
+use crate::program::{BUFFERS, Operation, Program};
 
 pub struct Checks<'a> {
     program: &'a Program,
@@ -23,18 +23,18 @@ impl<'a> Checks<'a> {
     pub fn new(program: &'a Program, mut memory: Vec<Vec<u8>>) -> Self {
         let mut reads = HashMap::new();
         for (index, command) in program.commands.iter().enumerate().filter(|(_, command)| !command.fails) {
-            match &command.action {
-                Action::Transfer { from, to } => {
+            match &command.operation {
+                Operation::Transfer { from, to } => {
                     let bytes = memory[from.memory][from.range.clone()].to_vec();
                     memory[to.memory][to.range.clone()].copy_from_slice(&bytes);
                     reads.extend((to.memory >= BUFFERS).then_some((index, bytes)));
                 }
-                Action::Fill { to, pattern } => memory[to.memory][to.range.clone()].fill(*pattern),
-                &Action::Launch { target, source } => {
+                Operation::Fill { to, pattern } => memory[to.memory][to.range.clone()].fill(*pattern),
+                &Operation::Launch { target, source } => {
                     let result = device::apply(index as u64, &memory[target], &memory[source]);
                     memory[target][..LAUNCH_BYTES].copy_from_slice(&result);
                 }
-                Action::Marker { .. } | Action::Finish | Action::UserEvent => {}
+                Operation::Marker { .. } | Operation::Finish | Operation::UserEvent => {}
             }
         }
         Self { program, memory, reads, unfinished: vec![false; program.commands.len()] }
@@ -51,7 +51,7 @@ impl<'a> Checks<'a> {
     fn launches(&self) -> impl Iterator<Item = usize> {
         let commands = self.program.commands.iter().enumerate();
         commands
-            .filter(|(_, it)| !it.fails && matches!(it.action, Action::Launch { .. }))
+            .filter(|(_, it)| !it.fails && matches!(it.operation, Operation::Launch { .. }))
             .map(|(index, _)| index)
     }
 
@@ -60,7 +60,7 @@ impl<'a> Checks<'a> {
         let command = &self.program.commands[index];
         ensure!(std::mem::take(&mut self.unfinished[index]), "{index} has finished twice");
         ensure!((status != CL_COMPLETE) == command.fails, "{index} has finished with status {status}");
-        if let Action::UserEvent = command.action {
+        if let Operation::UserEvent = command.operation {
             let is_behind =
                 |&&launch: &&u64| self.program.commands[launch as usize].ancestors.contains(&index);
             let early = launched.iter().find(is_behind);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use opencl_sys::{CL_COMPLETE, CL_INVALID_VALUE};
 use telecl::chunks::Owner;
-use telecl::machine::{Direction, Event, Machine, Payload, RequestId, Tracked, Transfer};
+use telecl::machine::{Action, Direction, Machine, Payload, RequestId, Tracked, Transfer};
 use telecl::rules::{self, Facts, Reporting};
 use telecl::{HostPtr, HostRegion, Pages};
 use telecl_proto::batch::Batch;
@@ -20,7 +20,7 @@ use telecl_proto::v1::{self, CreateUserEvent, Enqueue, Id, Place, SetUserEvent, 
 
 use crate::checks::Checks;
 use crate::device::{self, Device};
-use crate::program::{self, Action, BUFFERS, Program, Step};
+use crate::program::{self, BUFFERS, Operation, Program, Step};
 
 /// So short that the client gives a silent connection the least time that it ever does.
 const RESUME_FOR: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ enum Waiting {
 /// The machine keeps each unfinished command's index.
 pub struct Client<'a> {
     pub machine: RefCell<Machine<usize>>,
-    /// Whether a lane has stored a read's last chunk since the machine's events were last handled.
+    /// Whether a lane has stored a read's last chunk since the machine's actions were last handled.
     has_stored_read: Cell<bool>,
     program: &'a Program,
     steps: &'a [Step],
@@ -201,8 +201,8 @@ impl<'a> Client<'a> {
         };
         let size = |bytes: &program::Bytes| Some([bytes.range.len(), 1, 1].into());
         let payload = |direction, region| Some(Payload { direction, region, tracking: None, diff: None });
-        Some(match &self.program.commands[index].action {
-            Action::Transfer { from, to } => match (self.region(from), self.region(to)) {
+        Some(match &self.program.commands[index].operation {
+            Operation::Transfer { from, to } => match (self.region(from), self.region(to)) {
                 (Some(host), _) => {
                     let direction = self.machine.get_mut().write_direction(&host, is_gated);
                     let deferred = direction == Direction::DeferredWrite;
@@ -228,18 +228,18 @@ impl<'a> Client<'a> {
                 }
                 _ => (Work::Copy(v1::Copy { from: place(from), to: place(to), region: size(to) }), None),
             },
-            Action::Fill { to, pattern } => (
+            Operation::Fill { to, pattern } => (
                 Work::Fill(v1::Fill { to: place(to), region: size(to), pattern: vec![*pattern].into() }),
                 None,
             ),
-            Action::Launch { target, source } => {
+            Operation::Launch { target, source } => {
                 (device::launch(index as u64, buffer_id(*target), buffer_id(*source)), None)
             }
-            Action::Marker { is_barrier } => {
+            Operation::Marker { is_barrier } => {
                 (Work::Marker(v1::Marker { after_all: true, barrier: *is_barrier }), None)
             }
-            Action::Finish => (Work::Finish(v1::Finish {}), None),
-            Action::UserEvent => return None,
+            Operation::Finish => (Work::Finish(v1::Finish {}), None),
+            Operation::UserEvent => return None,
         })
     }
 
@@ -250,28 +250,28 @@ impl<'a> Client<'a> {
         machine
             .receive(Batch::decode(message)?, bytes)
             .map_err(|reason| anyhow!("the session is lost: {reason}"))?;
-        self.handle_events()
+        self.handle_actions()
     }
 
     /// Does what the shell does when a lane says that a read has all of its chunks.
     pub fn handle_stored_reads(&mut self) -> Result<()> {
-        if self.has_stored_read.take() { self.handle_events() } else { Ok(()) }
+        if self.has_stored_read.take() { self.handle_actions() } else { Ok(()) }
     }
 
-    fn handle_events(&mut self) -> Result<()> {
-        while let Some(event) = self.machine.get_mut().poll_event().map_err(|reason| anyhow!("{reason}"))? {
-            match event {
-                Event::Finished { command, status, .. } => {
+    fn handle_actions(&mut self) -> Result<()> {
+        while let Some(action) = self.machine.get_mut().poll_action().map_err(|reason| anyhow!("{reason}"))? {
+            match action {
+                Action::Finished { command, status, .. } => {
                     command.transfer.inspect(|transfer| transfer.revoke());
-                    let read = match &self.program.commands[command.data].action {
-                        Action::Transfer { to, .. } => self.region(to).map(|host| host.to_bytes()),
+                    let read = match &self.program.commands[command.data].operation {
+                        Operation::Transfer { to, .. } => self.region(to).map(|host| host.to_bytes()),
                         _ => None,
                     };
                     self.checks.finish(command.data, status, &self.device.log(), read.as_deref())?;
                 }
-                Event::Running(_) => {}
-                Event::LateFailure(code) => bail!("a command has failed with {code}"),
-                _ => bail!("the machine has given an event that no simulated program causes"),
+                Action::Running(_) => {}
+                Action::LateFailure(code) => bail!("a command has failed with {code}"),
+                _ => bail!("the machine has given an action that no simulated program causes"),
             }
         }
         Ok(())

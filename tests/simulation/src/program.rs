@@ -32,7 +32,7 @@ pub struct Bytes {
 }
 
 #[derive(Clone, Debug)]
-pub enum Action {
+pub enum Operation {
     /// A write, a read or a copy, by which of its ends are buffers.
     Transfer {
         from: Bytes,
@@ -56,7 +56,7 @@ pub enum Action {
 /// A command or a user event. Its index is its id, and a launch's tag.
 #[derive(Debug)]
 pub struct Command {
-    pub action: Action,
+    pub operation: Operation,
     pub queue: usize,
     pub wait_list: Vec<usize>,
     pub has_event: bool,
@@ -92,7 +92,7 @@ impl Bytes {
     }
 }
 
-impl Action {
+impl Operation {
     /// What it reads, and what it writes.
     fn uses(&self) -> (Option<Bytes>, Option<Bytes>) {
         let start = |memory| Some(Bytes { memory, range: 0..LAUNCH_BYTES });
@@ -148,7 +148,7 @@ impl Program {
                 (random.usize(..program.is_in_order.len()), random.choice(0..program.commands.len()));
             match (random.usize(if shape.runs_ahead { 8 } else { 0 }..24), any) {
                 (0 | 1, _) => {
-                    _ = unset.insert(program.add(Action::UserEvent, 0, Vec::new(), random.u8(..4) == 0))
+                    _ = unset.insert(program.add(Operation::UserEvent, 0, Vec::new(), random.u8(..4) == 0))
                 }
                 (2, _) => program.steps.extend(unset.pop_first().map(Step::SetUserEvent)),
                 (3, _) => program.steps.extend(unset.pop_last().map(Step::SetUserEvent)),
@@ -162,7 +162,7 @@ impl Program {
                 _ => {
                     let gate = random.choice(&unset).copied().filter(|_| random.u8(..4) == 0);
                     let wait_list = gate.into_iter().chain(any.filter(|_| random.u8(..4) == 0)).collect();
-                    let index = program.add(Action::random(random, shape), queue, wait_list, false);
+                    let index = program.add(Operation::random(random, shape), queue, wait_list, false);
                     let command = &mut program.commands[index];
                     (command.has_event, command.needs_reply) = (random.u8(..4) == 0, random.u8(..16) == 0);
                 }
@@ -170,7 +170,7 @@ impl Program {
         }
         program.steps.extend(unset.into_iter().map(Step::SetUserEvent));
         for queue in 0..program.is_in_order.len() {
-            let finish = program.add(Action::Finish, queue, Vec::new(), false);
+            let finish = program.add(Operation::Finish, queue, Vec::new(), false);
             program.commands[finish].has_event = true;
             program.steps.push(Step::Wait(finish));
         }
@@ -178,15 +178,17 @@ impl Program {
     }
 
     /// Adds to the wait list each earlier command that it would otherwise race with.
-    fn add(&mut self, action: Action, queue: usize, mut wait_list: Vec<usize>, fails: bool) -> usize {
+    fn add(&mut self, operation: Operation, queue: usize, mut wait_list: Vec<usize>, fails: bool) -> usize {
         let index = self.commands.len();
         // Drivers differ on what a barrier that fails does to the commands behind it.
-        wait_list.retain(|&wait| !(self.commands[wait].fails && matches!(action, Action::Marker { .. })));
+        wait_list
+            .retain(|&wait| !(self.commands[wait].fails && matches!(operation, Operation::Marker { .. })));
         let fails = fails || wait_list.iter().any(|&wait| self.commands[wait].fails);
         let (mut ancestors, mut gates) = (BTreeSet::new(), BTreeSet::new());
         for (earlier, other) in self.commands.iter().enumerate().rev() {
-            let is_ordered = self.queue_orders(other, &action, queue);
-            let would_race = !fails && !other.fails && !is_ordered && action.conflicts_with(&other.action);
+            let is_ordered = self.queue_orders(other, &operation, queue);
+            let would_race =
+                !fails && !other.fails && !is_ordered && operation.conflicts_with(&other.operation);
             if would_race && !ancestors.contains(&earlier) && !wait_list.contains(&earlier) {
                 wait_list.push(earlier);
             }
@@ -199,11 +201,11 @@ impl Program {
                 ancestors.extend(&other.ancestors);
             }
         }
-        gates.extend(matches!(action, Action::UserEvent).then_some(index));
+        gates.extend(matches!(operation, Operation::UserEvent).then_some(index));
         wait_list.iter().for_each(|&wait| self.commands[wait].has_event = true);
         let (has_event, needs_reply) = (false, false);
         self.commands.push(Command {
-            action,
+            operation,
             queue,
             wait_list,
             has_event,
@@ -217,11 +219,12 @@ impl Program {
     }
 
     /// Whether the rules of its queue put a new command after an earlier one.
-    fn queue_orders(&self, earlier: &Command, action: &Action, queue: usize) -> bool {
-        match (&earlier.action, action) {
-            (Action::UserEvent, _) | (_, Action::UserEvent) => false,
+    fn queue_orders(&self, earlier: &Command, operation: &Operation, queue: usize) -> bool {
+        match (&earlier.operation, operation) {
+            (Operation::UserEvent, _) | (_, Operation::UserEvent) => false,
             _ if earlier.queue != queue => false,
-            (Action::Marker { is_barrier: true }, _) | (_, Action::Marker { .. } | Action::Finish) => true,
+            (Operation::Marker { is_barrier: true }, _)
+            | (_, Operation::Marker { .. } | Operation::Finish) => true,
             _ => self.is_in_order[queue],
         }
     }

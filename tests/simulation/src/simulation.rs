@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use opencl_sys::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 use telecl::chunks::Chunks;
-use telecl::machine::Transport;
+use telecl::machine::Medium;
 use telecl_proto::limits::HEARTBEAT;
 use telecl_proto::link::frame;
 use telecl_proto::link::lane::LaneMachine;
@@ -300,7 +300,7 @@ impl<'a> Simulation<'a> {
         let (connection, now) = (&mut self.connections[number], self.now);
         (*connection, self.last_progress) = (Connection::up(&mut self.random), now);
         let Some(lane) = number.checked_sub(1).map(|lane| &mut self.lanes[lane]) else {
-            self.client.machine.get_mut().connect(Transport::Network, now);
+            self.client.machine.get_mut().connect(Medium::Network, now);
             return self.worker.connect();
         };
         let ([client, worker], patience) = (&mut lane.machines, self.client.machine.get_mut().patience());

@@ -1,16 +1,16 @@
 //! The client's side of a session as a state machine, with no sockets, threads or clock.
 //!
 //! Its owner gives it commands, the worker's messages and the time. After each call the owner asks what there is to
-//! do: frames to send (`poll_transmit`), events to handle (`poll_event`), and lanes or a timer to wake.
+//! do: frames to send (`poll_transmit`), actions to take (`poll_action`), and lanes or a timer to wake.
 //!
 //! The command stream brings the worker's notices in one order, but a large read's bytes come in chunks on the lanes,
 //! at any time. So a read's `Done` says how many chunks were sent, and the machine holds it back, with all progress
 //! behind it, until they are all in the program's memory. A lane that drops only delays that: the lane connects
 //! again, and the worker repeats what was lost.
 
+mod action;
 mod commands;
 mod downloads;
-mod event;
 mod outbox;
 pub mod reconnect;
 #[cfg(test)]
@@ -34,10 +34,10 @@ use telecl_proto::{ClResult, ensure};
 
 use crate::host::HostRegion;
 use crate::stats;
+pub use action::Action;
 pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
-pub use event::Event;
 use outbox::Outbox;
 pub use transfer::{Direction, Payload, Transfer};
 use uploads::Uploads;
@@ -57,7 +57,7 @@ pub type Fatal = Box<dyn std::error::Error>;
 pub struct RequestId(u64);
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Transport {
+pub enum Medium {
     Network,
     /// It cannot stall, and the front ends a worker that hangs, so it needs no heartbeats.
     SharedMemory,
@@ -98,12 +98,12 @@ pub struct Machine<T> {
     outbox: Outbox,
     phase: Phase,
     /// `None` while the command stream is being connected again.
-    transport: Option<Transport>,
+    medium: Option<Medium>,
     stall: StallDetector,
     patience: Duration,
     last_heartbeat: Instant,
-    /// Events that wait for nothing.
-    events: VecDeque<Event<T>>,
+    /// Actions that wait for nothing.
+    actions: VecDeque<Action<T>>,
     /// Each notice waits until the given number of bytes of output have been written.
     progress: VecDeque<(Progress, u64)>,
     output_received: u64,
@@ -126,11 +126,11 @@ impl<T> Machine<T> {
             downloads: Downloads::default(),
             outbox: Outbox::default(),
             phase: Phase::Open,
-            transport: None,
+            medium: None,
             stall: StallDetector::new(now),
             patience: (resume_for / 3).clamp(Duration::from_millis(1500), STALL),
             last_heartbeat: now,
-            events: VecDeque::new(),
+            actions: VecDeque::new(),
             progress: VecDeque::new(),
             output_received: 0,
             output_written: 0,
@@ -226,14 +226,14 @@ impl<T> Machine<T> {
     // ---- The connection and the timer
 
     /// Begins a connection of the command stream, the first or a later one.
-    pub fn connect(&mut self, transport: Transport, now: Instant) {
-        (self.transport, self.stall) = (Some(transport), StallDetector::new(now));
-        self.outbox.connect(transport == Transport::Network);
+    pub fn connect(&mut self, medium: Medium, now: Instant) {
+        (self.medium, self.stall) = (Some(medium), StallDetector::new(now));
+        self.outbox.connect(medium == Medium::Network);
     }
 
     /// Commands are still taken while there is no connection. They leave on the next one.
     pub fn disconnect(&mut self) {
-        self.transport = None;
+        self.medium = None;
         self.outbox.disconnect();
     }
 
@@ -260,7 +260,7 @@ impl<T> Machine<T> {
     /// Sends an open batch or a heartbeat, if one is due. After a stall, the owner replaces the connection.
     pub fn handle_timeout(&mut self, now: Instant, is_write_blocked: bool) -> Option<Stall> {
         self.outbox.tick(now, is_write_blocked);
-        if self.transport != Some(Transport::Network) || now - self.last_heartbeat < HEARTBEAT / 2 {
+        if self.medium != Some(Medium::Network) || now - self.last_heartbeat < HEARTBEAT / 2 {
             return None;
         }
         self.last_heartbeat = now;
@@ -315,18 +315,18 @@ impl<T> Machine<T> {
             Body::Freed(freed) => self.uploads.free(&freed.slots),
             Body::Failure(failure) => {
                 self.late_failures.entry(failure.queue).or_insert(failure.code.min(-1));
-                self.events.push_back(Event::LateFailure(failure.code));
+                self.actions.push_back(Action::LateFailure(failure.code));
             }
-            Body::Patch(patch) => self.events.push_back(Event::Patch(patch)),
+            Body::Patch(patch) => self.actions.push_back(Action::Patch(patch)),
             Body::Output(text) => {
                 self.output_received += text.len() as u64;
                 if self.output_received - self.output_written > OUTPUT_BACKLOG_BYTES {
                     return Err("its kernels have printed over a GiB that stdout has not taken".into());
                 }
-                self.events.push_back(Event::Output(text));
+                self.actions.push_back(Action::Output(text));
             }
-            Body::ContextMessage(message) => self.events.push_back(Event::ContextMessage(message)),
-            Body::Refusal(cause) => self.events.push_back(Event::Refusal(cause)),
+            Body::ContextMessage(message) => self.actions.push_back(Action::ContextMessage(message)),
+            Body::Refusal(cause) => self.actions.push_back(Action::Refusal(cause)),
             Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
         }
         Ok(())
@@ -337,8 +337,8 @@ impl<T> Machine<T> {
     }
 
     /// The next thing to do. Poll after `receive`, `note_output_written` and `fail_all`, and after a read's last chunk.
-    pub fn poll_event(&mut self) -> Result<Option<Event<T>>, Fatal> {
-        if let Some(event) = self.events.pop_front() {
+    pub fn poll_action(&mut self) -> Result<Option<Action<T>>, Fatal> {
+        if let Some(event) = self.actions.pop_front() {
             return Ok(Some(event));
         }
         match &mut self.phase {
@@ -348,22 +348,22 @@ impl<T> Machine<T> {
                 if next.is_none() {
                     self.phase = Phase::Over;
                 }
-                Ok(next.map(|command| Event::Finished { command, status: LOST, times: Vec::new() }))
+                Ok(next.map(|command| Action::Finished { command, status: LOST, times: Vec::new() }))
             }
             Phase::Stopped | Phase::Over => Ok(None),
         }
     }
 
-    fn poll_progress(&mut self) -> Result<Option<Event<T>>, Fatal> {
+    fn poll_progress(&mut self) -> Result<Option<Action<T>>, Fatal> {
         while self.is_progress_due()
             && let Some((progress, output)) = self.progress.pop_front()
         {
             let event = match progress {
-                Progress::Running(event) => event.map(Event::Running),
+                Progress::Running(event) => event.map(Action::Running),
                 Progress::Done(done) => self.finish(done)?,
                 Progress::Pull(event) => self.answer_pull(event).map(|orphan| {
                     self.progress.push_front((Progress::Pull(event), output));
-                    Event::Detach(orphan)
+                    Action::Detach(orphan)
                 }),
             };
             if event.is_some() {
@@ -387,7 +387,7 @@ impl<T> Machine<T> {
     fn finish(
         &mut self,
         Done { event, status, times, runs, data, .. }: Done,
-    ) -> Result<Option<Event<T>>, Fatal> {
+    ) -> Result<Option<Action<T>>, Fatal> {
         if let Some(read) =
             self.commands.transfer(event).filter(|it| status == CL_COMPLETE && it.is_small_read())
         {
@@ -395,7 +395,7 @@ impl<T> Machine<T> {
             read.store(0, &runs, data[..].into())?;
         }
         let command = event.and_then(|event| self.commands.remove(event));
-        Ok(command.map(|command| Event::Finished { command, status, times }))
+        Ok(command.map(|command| Action::Finished { command, status, times }))
     }
 
     /// Starts a deferred transfer. Returns a write that must be detached first.

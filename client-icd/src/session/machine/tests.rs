@@ -37,7 +37,7 @@ impl Harness {
     fn new() -> Self {
         let start = Instant::now();
         let mut machine = Machine::new(Duration::from_secs(15), None, start);
-        machine.connect(Transport::Network, start);
+        machine.connect(Medium::Network, start);
         assert!(machine.poll_transmit().is_some(), "a connection begins with a receipt");
         Self { machine, start, batches_received: 0 }
     }
@@ -64,9 +64,9 @@ impl Harness {
 
     /// The commands that finish now, each with its status.
     fn finished(&mut self) -> Vec<(u64, i32)> {
-        let events = std::iter::from_fn(|| self.machine.poll_event().unwrap());
+        let events = std::iter::from_fn(|| self.machine.poll_action().unwrap());
         let finished = |event| match event {
-            Event::Finished { command, status, .. } => Some((command.data, status)),
+            Action::Finished { command, status, .. } => Some((command.data, status)),
             _ => None,
         };
         events.filter_map(finished).collect()
@@ -112,7 +112,7 @@ fn commands_posted_without_a_connection_leave_on_the_next() {
     it.machine.post(release()).unwrap();
     it.machine.flush();
     assert!(it.sent().is_empty());
-    it.machine.connect(Transport::Network, it.start);
+    it.machine.connect(Medium::Network, it.start);
     assert_eq!(it.sent(), [0, 1]);
 }
 
@@ -160,10 +160,10 @@ fn a_write_from_memory_that_is_being_read_into_waits_to_be_asked_for() {
     assert!(it.machine.uploads.next_chunk().is_none());
     let read_done = Done { event: Some(event(1)), data: vec![7; 16].into(), ..Done::default() };
     it.receive([notice::Body::Done(read_done), notice::Body::Pull(Pull { event: Some(event(2)) })]).unwrap();
-    assert!(matches!(it.machine.poll_event(), Ok(Some(Event::Finished { .. }))));
-    assert!(matches!(it.machine.poll_event(), Ok(Some(Event::Detach(_)))));
+    assert!(matches!(it.machine.poll_action(), Ok(Some(Action::Finished { .. }))));
+    assert!(matches!(it.machine.poll_action(), Ok(Some(Action::Detach(_)))));
     assert!(it.machine.uploads.next_chunk().is_none());
-    assert!(matches!(it.machine.poll_event(), Ok(None)));
+    assert!(matches!(it.machine.poll_action(), Ok(None)));
     assert!(
         matches!(it.machine.uploads.next_chunk(), Some(NextChunk::New { piece, .. }) if piece == (0..16))
     );

@@ -100,7 +100,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             Body::Enqueue(command) => no_value(self.enqueue(command, call != 0)),
             Body::Release(command) => no_value(self.release(command.id)),
             Body::Disown(_) => Ok(None),
-            Body::Await(command) => no_value(self.schedule.hurry(command.event)),
+            Body::Await(command) => no_value(self.schedule.request_report(command.event)),
             Body::Fetch(command) => no_value(self.schedule.fetch(command.event)),
             Body::CreateUserEvent(command) => no_value(self.schedule.create_user_event(command.id)),
             Body::SetUserEvent(command) => no_value(self.schedule.set_user_event(command.id, command.status)),

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::event::{EventState, Stage};
+use super::event::{EventPhase, EventState};
 use super::rules::{self, Reason};
 
 pub struct Dependencies<E> {
@@ -40,15 +40,15 @@ impl<E> Dependencies<E> {
     }
 
     pub fn are_submitted(&self) -> bool {
-        self.have_reached(Stage::Submitted, &self.submitted)
+        self.have_reached(EventPhase::Submitted, &self.submitted)
     }
 
     pub fn have_finished(&self) -> bool {
-        self.have_reached(Stage::Finished, &self.finished)
+        self.have_reached(EventPhase::Finished, &self.finished)
     }
 
-    fn have_reached(&self, stage: Stage, known: &Cell<usize>) -> bool {
-        let more = self.all[known.get()..].iter().take_while(|(state, _)| state.stage() >= stage).count();
+    fn have_reached(&self, phase: EventPhase, known: &Cell<usize>) -> bool {
+        let more = self.all[known.get()..].iter().take_while(|(state, _)| state.phase() >= phase).count();
         known.update(|known| known + more);
         known.get() == self.all.len()
     }
@@ -60,7 +60,7 @@ impl<E> Dependencies<E> {
 
     /// Stops waiting for the events of the wait list that are still held, since they may never be submitted.
     pub fn drop_held_waits(&mut self) {
-        self.all.retain(|(state, reason)| *reason == Reason::Order || state.stage() > Stage::Held);
+        self.all.retain(|(state, reason)| *reason == Reason::Order || state.phase() > EventPhase::Held);
         (self.submitted, self.finished) = Default::default();
     }
 }

@@ -9,7 +9,7 @@ use super::queue::QueueKey;
 use super::rules::{self, Reason};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum EventPhase {
     Held,
     /// The driver has all of the command.
     Submitted,
@@ -52,7 +52,7 @@ pub struct EventState<E> {
     pub is_fetched: Cell<bool>,
     /// How soon the command's `Done` notice must be sent.
     pub urgency: Cell<Urgency>,
-    stage: Cell<Stage>,
+    phase: Cell<EventPhase>,
     status: Cell<i32>,
     /// While the command is `Submitted`, the driver's events that together stand for it.
     driver_events: RefCell<Vec<Rc<E>>>,
@@ -61,14 +61,14 @@ pub struct EventState<E> {
 }
 
 impl<E> EventState<E> {
-    fn new(queue: Option<QueueKey>, urgency: Urgency, stage: Stage, status: i32) -> Rc<Self> {
+    fn new(queue: Option<QueueKey>, urgency: Urgency, phase: EventPhase, status: i32) -> Rc<Self> {
         Rc::new(Self {
             queue,
             position: 0.into(),
             has_failed_wait: false.into(),
             is_fetched: false.into(),
             urgency: urgency.into(),
-            stage: stage.into(),
+            phase: phase.into(),
             status: status.into(),
             driver_events: RefCell::default(),
             dependents: RefCell::default(),
@@ -77,23 +77,23 @@ impl<E> EventState<E> {
     }
 
     pub fn of_command(queue: QueueKey, urgency: Urgency) -> Rc<Self> {
-        Self::new(Some(queue), urgency, Stage::Held, 0)
+        Self::new(Some(queue), urgency, EventPhase::Held, 0)
     }
 
     pub fn of_user() -> Rc<Self> {
-        Self::new(None, Urgency::Awaited, Stage::Held, 0)
+        Self::new(None, Urgency::Awaited, EventPhase::Held, 0)
     }
 
     pub fn failed(status: i32) -> Rc<Self> {
-        Self::new(None, Urgency::Awaited, Stage::Finished, status)
+        Self::new(None, Urgency::Awaited, EventPhase::Finished, status)
     }
 
-    pub fn stage(&self) -> Stage {
-        self.stage.get()
+    pub fn phase(&self) -> EventPhase {
+        self.phase.get()
     }
 
     pub fn is_finished(&self) -> bool {
-        self.stage() == Stage::Finished
+        self.phase() == EventPhase::Finished
     }
 
     /// An error code if the command has failed, and otherwise 0.
@@ -102,7 +102,7 @@ impl<E> EventState<E> {
     }
 
     pub fn is_unset_user_event(&self) -> bool {
-        self.queue.is_none() && self.stage() == Stage::Held
+        self.queue.is_none() && self.phase() == EventPhase::Held
     }
 
     pub fn driver_events(&self) -> Vec<Rc<E>> {
@@ -124,7 +124,7 @@ impl<E> EventState<E> {
     }
 
     pub fn submit(&self, status: i32, driver_events: Vec<Rc<E>>, woken: &mut Woken<E>) {
-        self.stage.set(Stage::Submitted);
+        self.phase.set(EventPhase::Submitted);
         self.status.set(status);
         self.driver_events.replace(driver_events);
         for (dependent, reason) in self.dependents.borrow().iter() {
@@ -138,7 +138,7 @@ impl<E> EventState<E> {
 
     pub fn finish(&self, status: i32, woken: &mut Woken<E>) {
         self.submit(status, Vec::new(), woken);
-        self.stage.set(Stage::Finished);
+        self.phase.set(EventPhase::Finished);
         self.dependents.take();
     }
 }

@@ -57,7 +57,7 @@ impl PendingNotices {
     }
 
     /// Has all quiet notices sent now, by adding an awaited one that says nothing.
-    pub fn hurry(&mut self) {
+    pub fn request_report(&mut self) {
         self.push(Body::Freed(Default::default()), Urgency::Awaited);
     }
 

@@ -148,7 +148,7 @@ impl<Q: DriverQueue> Schedule<Q> {
     }
 
     /// Has a quiet command's `Done` notice sent without delay, whether or not the command has finished yet.
-    pub fn hurry(&mut self, event: Option<Id>) -> ClResult {
+    pub fn request_report(&mut self, event: Option<Id>) -> ClResult {
         match self.session.events.get(&event.ok_or(CL_INVALID_EVENT)?) {
             Some(event) if !event.is_finished() => {
                 event.urgency.set(Urgency::Awaited);
@@ -156,7 +156,7 @@ impl<Q: DriverQueue> Schedule<Q> {
                     backlog.tasks.note_awaited();
                 }
             }
-            _ => self.session.notices.hurry(),
+            _ => self.session.notices.request_report(),
         }
         Ok(())
     }

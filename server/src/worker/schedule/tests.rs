@@ -189,7 +189,7 @@ fn a_quiet_command_gets_a_callback_only_once_the_client_awaits_it() {
         test.mock.commands.borrow()[0].callback.borrow().is_some()
     };
     assert!(!has_callback(&mut test));
-    test.schedule.hurry(Some(id(1))).unwrap();
+    test.schedule.request_report(Some(id(1))).unwrap();
     assert!(has_callback(&mut test));
 }
 

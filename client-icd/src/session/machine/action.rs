@@ -9,7 +9,7 @@ use super::commands::Tracked;
 use super::transfer::Transfer;
 
 /// Handle each before polling for the next: their order is what the program sees.
-pub enum Event<T> {
+pub enum Action<T> {
     /// The device has started a command.
     Running(Id),
     /// A command has completed or failed. [Revoke](Transfer::revoke) its transfer before the program can see that.
