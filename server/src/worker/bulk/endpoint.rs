@@ -146,14 +146,16 @@ impl Bulk {
         let (offset, len) = (bytes.start, bytes.len());
         let changes = read.diff.as_ref().map(|diff| diff.changes_in(offset, slot.bytes().slice(0..len)));
         let runs = changes.as_deref().map(runs::encode).unwrap_or_default();
-        let parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
+        let mut parts = changes.unwrap_or_else(|| Vec::from_iter(Some(0..len)));
         if parts.is_empty() {
             return None;
         }
         let in_slot = self.is_shared.load(SeqCst).then(|| runs::bytes(&parts) as u32);
         let mut header =
             Chunk { transfer: Some(read.transfer), offset: offset as u64, runs, in_slot, ..Chunk::default() };
-        let parts = if in_slot.is_some() { close_gaps(slot.bytes_mut(), parts) } else { parts };
+        if in_slot.is_some() {
+            close_gaps(slot.bytes_mut(), std::mem::take(&mut parts));
+        }
         let mut chunk = None;
         self.sent.lock().add(slot.index(), &mut header, |header| {
             chunk.insert(Arc::new(SentChunk { header: header.clone(), parts, slot })).clone()
@@ -162,8 +164,8 @@ impl Bulk {
     }
 }
 
-/// Packs a chunk's parts at the start of its slot, where the client finds them. Returns the parts left for the lane: none.
-fn close_gaps(slot: RawBytesMut, parts: Runs) -> Runs {
+/// Packs a chunk's parts at the start of its slot, where the client finds them.
+fn close_gaps(slot: RawBytesMut, parts: Runs) {
     let mut end = 0;
     for part in parts {
         if part.start != end {
@@ -171,7 +173,6 @@ fn close_gaps(slot: RawBytesMut, parts: Runs) -> Runs {
         }
         end += part.len();
     }
-    Runs::new()
 }
 
 impl Endpoint for Bulk {

@@ -20,7 +20,6 @@ use super::objects::{Handled, Objects, Outcome};
 use super::report::Reporter;
 use super::{disowned, resolve};
 use crate::worker::bulk::Bulk;
-use crate::worker::refusals;
 use crate::worker::schedule::{EnqueueArgs, Observer, Schedule, Urgency};
 
 /// What came of one [`Engine::step`].
@@ -53,7 +52,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     pub fn new(objects: O, bulk: Arc<Bulk>, transport: T) -> Self {
         Self {
             objects,
-            schedule: Schedule::new(bulk.clone(), refusals::explain_limit),
+            schedule: Schedule::new(bulk.clone(), T::explain_limit),
             stream: Arc::new(NoticeStream::new(transport).into()),
             bulk,
             replies: Vec::new(),

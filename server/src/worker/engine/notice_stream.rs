@@ -10,7 +10,6 @@ use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Command, Freed, Notice};
 
-use crate::worker::refusals;
 use crate::worker::schedule::Urgency;
 
 /// A batch that nobody waits for is sent once it has this size.
@@ -34,6 +33,12 @@ pub trait Transport {
     fn state(&self) -> TransportState;
     /// The next part of what kernels have printed.
     fn take_output(&mut self) -> Option<Vec<u8>>;
+    /// Lines that say why something was refused. They go ahead of the next notice, and so of the error that they explain.
+    fn take_refusals(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+    /// Leaves such a line for a `limit` on the number of `what`.
+    fn explain_limit(_limit: usize, _what: &'static str) {}
 }
 
 pub struct NoticeStream<T> {
@@ -67,7 +72,7 @@ impl<T: Transport> NoticeStream<T> {
 
     pub(super) fn push(&mut self, body: Body, urgency: Urgency) {
         self.is_awaited |= urgency == Urgency::Awaited;
-        for line in refusals::take_unsent() {
+        for line in self.transport.take_refusals() {
             self.is_awaited = true;
             self.sequencer.push(&Notice { body: Some(Body::Refusal(line)) });
         }

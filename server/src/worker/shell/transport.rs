@@ -11,6 +11,7 @@ use telecl_proto::link::Link;
 use crate::sys::stdout_capture::Capture;
 use crate::sys::tcp_state::undelivered_bytes;
 use crate::worker::engine::{NoticeStream, Transport, TransportState};
+use crate::worker::refusals;
 
 /// The longest that the worker's end is put off for its last output.
 pub const LAST_OUTPUT_TIME: Duration = Duration::from_secs(3);
@@ -26,6 +27,14 @@ pub struct LinkTransport {
 }
 
 impl Transport for LinkTransport {
+    fn take_refusals(&mut self) -> Vec<String> {
+        refusals::take_unsent()
+    }
+
+    fn explain_limit(limit: usize, what: &'static str) {
+        refusals::explain_limit(limit, what);
+    }
+
     fn send(&mut self, frame: Bytes) {
         // A failure shows when the link is next read.
         let _ = self.link.as_ref().map(|link| link.send(frame));
