@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::entry::{Entry, Listed};
 use super::names;
-use crate::transport::{Address, Error, Front, FrontConnection, LISTING_TIME, Progress, Target, Url};
+use crate::transport::{Address, DialStage, Error, Front, FrontConnection, LISTING_TIME, Target, Url};
 
 /// An address that has not even accepted a connection after this long is not waited for, if other servers suffice.
 const GRACE: Duration = Duration::from_millis(250);
@@ -27,7 +27,7 @@ pub struct Survey {
     /// For each URL, why it leads to no server.
     unresolved: Vec<Option<Error>>,
     pending: JoinSet<(usize, FrontConnection, Result<Inventory, Error>)>,
-    progress: HashMap<usize, Rc<Cell<Progress>>>,
+    progress: HashMap<usize, Rc<Cell<DialStage>>>,
     /// Limits the connections that are being made at once, so that a large farm does not use up the program's descriptors.
     permits: Rc<Semaphore>,
     deadline: Instant,
@@ -110,7 +110,7 @@ impl Survey {
 
     /// Whether any server that is still to answer has accepted its connection.
     pub fn has_answers_coming(&self) -> bool {
-        self.progress.values().any(|progress| progress.get() != Progress::Dialling)
+        self.progress.values().any(|progress| progress.get() != DialStage::Dialling)
     }
 
     /// Asks all servers, and waits for them.
