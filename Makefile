@@ -70,7 +70,7 @@ test-lock-order:
 	@scripts/install-missing.sh driver headers
 	$(CARGO) build $(CHECKED)
 	$(CARGO) test $(CHECKED) --lib lock::
-	for tests in scenario:: faults:: guest:: lifecycle::; do \
+	for tests in scenario:: faults:: guest:: lifecycle:: resumption:: quotas::; do \
 	  $(CARGO) test $(CHECKED) --config "target.'cfg(all())'.runner = 'env -u CARGO'" --test suite $$tests || exit; \
 	done
 

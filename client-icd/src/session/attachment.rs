@@ -1,4 +1,5 @@
-//! All that ties a session to one worker. The state machine knows none of it, so it can be replaced as a whole.
+//! The connections, lanes and shared memory that tie a session to one worker. They are one value, which the state
+//! machine knows nothing of. The lanes' threads end when it is closed, so another can take its place.
 
 use std::sync::{Arc, Weak};
 
@@ -9,6 +10,7 @@ use telecl_proto::shared::Arena;
 
 use super::machine::Medium;
 use super::windows::Windows;
+use crate::lock::Mutex;
 use crate::transport::{Connection, Worker};
 
 pub struct Attachment {
@@ -17,9 +19,7 @@ pub struct Attachment {
     pub connection: Option<Arc<Connection>>,
     /// The lanes whose threads have yet to be started. A session that moves little data never needs them.
     pub unstarted_lanes: usize,
-    pub lane_wakers: Arc<Wakers>,
-    /// Each lane's socket, from before it is connected.
-    pub lane_sockets: FxHashMap<usize, Weak<Socket>>,
+    pub lanes: Arc<Lanes>,
     /// The memory that a worker on this machine shares.
     pub arena: Option<Arc<Arena>>,
     pub windows: Windows,
@@ -30,8 +30,7 @@ impl Attachment {
         Self {
             worker,
             unstarted_lanes: connection.lanes,
-            lane_wakers: Arc::default(),
-            lane_sockets: FxHashMap::default(),
+            lanes: Arc::default(),
             arena: connection.arena.clone(),
             windows: Windows::default(),
             connection: Some(Arc::new(connection)),
@@ -45,9 +44,41 @@ impl Attachment {
     pub fn is_current(&self, connection: &Arc<Connection>) -> bool {
         self.connection.as_ref().is_some_and(|current| Arc::ptr_eq(current, connection))
     }
+}
 
-    /// Breaks each lane's connection, or its attempt to connect.
-    pub fn shut_down_lanes(&self) {
-        self.lane_sockets.values().filter_map(Weak::upgrade).for_each(|socket| socket.shut_down());
+/// What an attachment shares with the threads of its lanes.
+#[derive(Default)]
+pub struct Lanes {
+    pub wakers: Wakers,
+    sockets: Mutex<LaneSockets>,
+}
+
+#[derive(Default)]
+struct LaneSockets {
+    by_lane: FxHashMap<usize, Weak<Socket>>,
+    is_closed: bool,
+}
+
+impl Lanes {
+    /// Lists a lane's socket before it is connected. Returns `false` if the lanes have been closed.
+    pub fn register(&self, lane: usize, socket: &Arc<Socket>) -> bool {
+        let mut sockets = self.sockets.lock();
+        sockets.by_lane.insert(lane, Arc::downgrade(socket));
+        !sockets.is_closed
+    }
+
+    /// Breaks each lane's connection, or its attempt to connect. Its thread then makes another.
+    pub fn disconnect(&self) {
+        self.sockets.lock().by_lane.values().filter_map(Weak::upgrade).for_each(|socket| socket.shut_down());
+    }
+
+    /// As `disconnect`, but the threads end.
+    pub fn close(&self) {
+        self.sockets.lock().is_closed = true;
+        self.disconnect();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sockets.lock().is_closed
     }
 }

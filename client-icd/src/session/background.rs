@@ -38,7 +38,7 @@ fn handle_timeout(shell: &Shell, connection: &Arc<Connection>) {
     match shell.update(|machine| machine.handle_timeout(Instant::now(), link.is_write_blocked())) {
         Some(Stall::Silent) if is_still_silent(shell, connection) => {
             shell.disconnect(connection);
-            shell.state.lock().attachment.shut_down_lanes();
+            shell.lanes().disconnect();
         }
         Some(Stall::Unheard) => shell.disconnect(connection),
         _ => {}

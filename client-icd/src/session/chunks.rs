@@ -36,6 +36,10 @@ impl<O: Owner> Chunks<O> {
         loop {
             let (write, piece, slot) = match self.0.with_machine(|machine| machine.uploads.next_chunk())? {
                 NextChunk::Again(packed) => return Some(packed),
+                NextChunk::Scan(write) => {
+                    write.scan();
+                    continue;
+                }
                 NextChunk::New { write, piece, slot } => (write, piece, slot),
             };
             let Some((mut header, mut parts)) = write.pack(piece) else {

@@ -85,7 +85,7 @@ fn close(shell: &Shell) {
         tracing::debug!("closed the session with {}", shell.name);
     }
     shell.poller.wake();
-    shell.state.lock().attachment.shut_down_lanes();
+    shell.lanes().close();
     let threads = std::mem::take(&mut shell.state.lock().threads);
     for thread in threads {
         thread.thread().unpark();

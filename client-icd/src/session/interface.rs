@@ -116,7 +116,7 @@ impl Session {
     }
 
     pub fn wait_for_room(&self) -> ClResult {
-        self.wait(|| self.shell.state.lock().machine.has_room())
+        self.wait(|| self.shell.has_room())
     }
 
     fn make_room(&self, body: &Body) -> ClResult {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use telecl_proto::link::Kind;
-use telecl_proto::link::lane::{Lane, Wakers};
+use telecl_proto::link::lane::Lane;
 use telecl_proto::shared::Arena;
 use telecl_proto::v1::Goodbye;
 use telecl_proto::v1::command::Body;
 
+use super::attachment::Lanes;
 use super::chunks::{Chunks, Owner};
 use super::machine::{Machine, reconnect};
 use super::pending::Pending;
@@ -23,7 +24,7 @@ struct LaneThread {
     number: usize,
     shell: Arc<Shell>,
     worker: Arc<Worker>,
-    wakers: Arc<Wakers>,
+    lanes: Arc<Lanes>,
     arena: Option<Arc<Arena>>,
 }
 
@@ -35,7 +36,7 @@ pub fn start(shell: &Arc<Shell>) {
         number,
         shell: shell.clone(),
         worker: attachment.worker.clone(),
-        wakers: attachment.lane_wakers.clone(),
+        lanes: attachment.lanes.clone(),
         arena: attachment.arena.clone(),
     };
     let threads: Vec<_> = (0..attachment.unstarted_lanes).map(thread).collect();
@@ -58,7 +59,7 @@ impl LaneThread {
     fn run(&self, mut lane: Lane, mut first_socket: Option<ParentOnly>) {
         let (shell, mut last_worked) = (&self.shell, Instant::now());
         let patience = shell.state.lock().machine.patience();
-        while shell.is_open() {
+        while shell.is_open() && !self.lanes.is_closed() {
             let Ok(connection) = self.connect(first_socket.take()) else {
                 // While the command stream is down too, the background thread decides when to give up. So that time
                 // is not counted here, and the pauses between attempts stay short.
@@ -71,7 +72,7 @@ impl LaneThread {
                 std::thread::park_timeout(reconnect::pause(last_worked.elapsed()));
                 continue;
             };
-            let Err(error) = lane.serve(&connection.link, &self.wakers, &Chunks(self), Some(patience));
+            let Err(error) = lane.serve(&connection.link, &self.lanes.wakers, &Chunks(self), Some(patience));
             // Every failure of the socket is one of these two. Any other error means that the worker broke the protocol.
             if ![io::ErrorKind::ConnectionAborted, io::ErrorKind::TimedOut].contains(&error.kind()) {
                 shell.lose(error);
@@ -85,12 +86,9 @@ impl LaneThread {
 
     fn connect(&self, socket: Option<ParentOnly>) -> io::Result<Connection> {
         let socket = socket.map_or_else(|| self.worker.socket(), Ok)?;
-        let mut state = self.shell.state.lock();
-        if !state.machine.is_open() {
+        if !self.lanes.register(self.number, socket.socket()) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
-        state.attachment.lane_sockets.insert(self.number, Arc::downgrade(socket.socket()));
-        drop(state);
         self.worker.connect(Kind::Lane(self.number), socket)
     }
 }

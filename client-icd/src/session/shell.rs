@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,7 +17,7 @@ use telecl_proto::link::{Waker, spin};
 use telecl_proto::mirror::Twin;
 use telecl_proto::v1::{ContextMessage, Id, Patch};
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, Lanes};
 use super::callbacks;
 use super::machine::{Action, Fatal, Machine};
 use super::pending::{self, Pending};
@@ -57,6 +59,8 @@ pub struct Shell {
     /// Where the background thread sleeps.
     pub poller: Poller,
     pub waiters: Waiters,
+    /// What the machine last said of its room. Each command asks, and need not take the lock for it.
+    has_room: AtomicBool,
     _presence: Presence,
 }
 
@@ -70,7 +74,7 @@ impl Shell {
         let state = State { machine, attachment, listeners, twins, threads }.into();
         let shell = Arc::new_cyclic(|this| {
             let (this, receiving) = (this.clone(), Mutex::default());
-            Self { this, name, state, receiving, poller, waiters, _presence: presence }
+            Self { this, name, state, receiving, poller, waiters, has_room: true.into(), _presence: presence }
         });
         shell.carry_out(shell.state.lock());
         Ok(shell)
@@ -94,19 +98,28 @@ impl Shell {
                 machine.note_write_blocked();
             }
         }
-        let (has_timer_changed, lanes) = (machine.take_timer_change(), machine.uploads.take_lanes_to_wake());
-        let lane_wakers = (lanes > 0).then(|| attachment.lane_wakers.clone());
+        self.has_room.store(machine.has_room(), Relaxed);
+        let (has_timer_changed, chunks) = (machine.take_timer_change(), machine.uploads.take_lanes_to_wake());
+        let lanes = (chunks > 0).then(|| attachment.lanes.clone());
         drop(state);
         if has_timer_changed {
             self.poller.wake();
         }
-        if let Some(wakers) = lane_wakers {
-            wakers.wake(lanes);
+        if let Some(lanes) = lanes {
+            lanes.wakers.wake(chunks);
         }
     }
 
     pub fn is_open(&self) -> bool {
         self.state.lock().machine.is_open()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.has_room.load(Relaxed)
+    }
+
+    pub fn lanes(&self) -> Arc<Lanes> {
+        self.state.lock().attachment.lanes.clone()
     }
 
     pub fn connection(&self) -> Option<Arc<Connection>> {
@@ -214,15 +227,16 @@ impl Shell {
 
     /// What came before a fatal error is still handled: it may be the last output of a kernel that crashed.
     fn handle_actions_after(&self, receive: impl FnOnce(&mut Vec<Bytes>) -> Result<(), Fatal>) {
-        let handle_all = || {
-            while let Some(action) = self.update(Machine::poll_action)? {
-                self.handle(action)?;
-            }
-            Ok(())
-        };
         let fatal = callbacks::deferring(|| {
             let mut messages = self.receiving.lock();
-            receive(&mut messages).and(handle_all()).err().filter(|_| self.update(Machine::stop))
+            let mut error = receive(&mut messages).err();
+            while let Some(action) = self.update(Machine::poll_action).transpose() {
+                if let Err(malformed) = action.and_then(|action| self.handle(action)) {
+                    self.update(Machine::discard_notices);
+                    error.get_or_insert(malformed);
+                }
+            }
+            error.filter(|_| self.update(Machine::stop))
         });
         match fatal {
             Some(reason) => self.report_loss(reason),
@@ -237,8 +251,7 @@ impl Shell {
                 status.inspect(|status| status.advance(CL_RUNNING, Vec::new()));
             }
             Action::Finished { command, status, times } => pending::finish(command, status, times),
-            Action::Patch(patch) if self.is_open() => self.apply(patch)?,
-            Action::Patch(_) => {}
+            Action::Patch(patch) => self.apply(patch)?,
             Action::Output(text) => self.print(text),
             Action::ContextMessage(message) => {
                 let listener = message.context.and_then(|id| self.state.lock().listeners.get(&id).cloned());
@@ -292,11 +305,17 @@ impl Shell {
 
     /// Closes the connections of a session that has stopped, fails its unfinished commands, and wakes every waiter.
     pub fn tear_down(&self) {
-        // What a kernel printed before it crashed is written before the program hears of the crash, and exits.
-        guest::OUTPUT.settle(CLOSING_TIME);
+        // If this thread is in the middle of handling actions, it takes the rest when it gets back to its loop.
+        let is_handling = callbacks::is_deferring();
+        if !is_handling {
+            // What a kernel printed before it crashed is written before the program hears of the crash, and exits.
+            guest::OUTPUT.settle(CLOSING_TIME);
+        }
         self.connection().inspect(|connection| self.disconnect(connection));
-        self.state.lock().attachment.shut_down_lanes();
+        self.lanes().close();
         self.update(Machine::fail_all);
-        self.handle_actions();
+        if !is_handling {
+            self.handle_actions();
+        }
     }
 }

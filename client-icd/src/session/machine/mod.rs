@@ -74,12 +74,19 @@ pub enum Stall {
 
 enum Phase {
     Open,
-    /// The session has been closed or lost, and takes no more commands.
+    /// The session has been closed or lost. It takes no more commands or batches, but what has come still counts.
     Stopped,
     /// These commands are still to be failed.
     Failing(Vec<Id>),
     /// No lane can touch the program's memory any longer. Only now may a call that was waiting return.
     Over,
+}
+
+/// A notice that waits for nothing but the others of this kind.
+enum Immediate<T> {
+    Action(Action<T>),
+    /// It is queued too, so that the reason for a refusal is printed before the call returns.
+    Reply(Reply),
 }
 
 /// A notice that the program must see in the order in which it came.
@@ -102,8 +109,7 @@ pub struct Machine<T> {
     stall: StallDetector,
     patience: Duration,
     last_heartbeat: Instant,
-    /// Actions that wait for nothing.
-    actions: VecDeque<Action<T>>,
+    immediate: VecDeque<Immediate<T>>,
     /// Each notice waits until the given number of bytes of output have been written.
     progress: VecDeque<(Progress, u64)>,
     output_received: u64,
@@ -130,7 +136,7 @@ impl<T> Machine<T> {
             stall: StallDetector::new(now),
             patience: (resume_for / 3).clamp(Duration::from_millis(1500), STALL),
             last_heartbeat: now,
-            actions: VecDeque::new(),
+            immediate: VecDeque::new(),
             progress: VecDeque::new(),
             output_received: 0,
             output_written: 0,
@@ -291,6 +297,9 @@ impl<T> Machine<T> {
 
     /// Takes a batch that was `bytes` long.
     pub fn receive(&mut self, batch: Batch<Notice>, bytes: usize) -> Result<(), Fatal> {
+        if !self.is_open() {
+            return Ok(());
+        }
         let is_heartbeat = batch.sequence == 0 && batch.part.is_none();
         if is_heartbeat {
             self.stall.note_peer_silence(batch.silent_millis);
@@ -307,29 +316,39 @@ impl<T> Machine<T> {
             Body::Running(running) => self.progress.push_back((Progress::Running(running.event), output)),
             Body::Done(done) => self.progress.push_back((Progress::Done(done), output)),
             Body::Pull(pull) => self.progress.push_back((Progress::Pull(pull.event), output)),
-            Body::Reply(reply) => {
-                let awaited = self.replies.get_mut(&reply.call).ok_or("the server replied to no call")?;
-                *awaited = Some(reply);
+            Body::Reply(reply) if self.replies.contains_key(&reply.call) => {
+                self.immediate.push_back(Immediate::Reply(reply))
             }
+            Body::Reply(_) => return Err("the server replied to no call".into()),
             Body::Allowance(bytes) => self.allowance = bytes,
             Body::Freed(freed) => self.uploads.free(&freed.slots),
             Body::Failure(failure) => {
                 self.late_failures.entry(failure.queue).or_insert(failure.code.min(-1));
-                self.actions.push_back(Action::LateFailure(failure.code));
+                self.ask(Action::LateFailure(failure.code));
             }
-            Body::Patch(patch) => self.actions.push_back(Action::Patch(patch)),
+            Body::Patch(patch) => self.ask(Action::Patch(patch)),
             Body::Output(text) => {
                 self.output_received += text.len() as u64;
                 if self.output_received - self.output_written > OUTPUT_BACKLOG_BYTES {
                     return Err("its kernels have printed over a GiB that stdout has not taken".into());
                 }
-                self.actions.push_back(Action::Output(text));
+                self.ask(Action::Output(text));
             }
-            Body::ContextMessage(message) => self.actions.push_back(Action::ContextMessage(message)),
-            Body::Refusal(cause) => self.actions.push_back(Action::Refusal(cause)),
+            Body::ContextMessage(message) => self.ask(Action::ContextMessage(message)),
+            Body::Refusal(cause) => self.ask(Action::Refusal(cause)),
             Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
         }
         Ok(())
+    }
+
+    fn ask(&mut self, action: Action<T>) {
+        self.immediate.push_back(Immediate::Action(action));
+    }
+
+    /// Forgets all that has come and not been acted on, after something in it has proved to be malformed.
+    pub fn discard_notices(&mut self) {
+        self.immediate.clear();
+        self.progress.clear();
     }
 
     pub fn note_output_written(&mut self, bytes: usize) {
@@ -338,11 +357,16 @@ impl<T> Machine<T> {
 
     /// The next thing to do. Poll after `receive`, `note_output_written` and `fail_all`, and after a read's last chunk.
     pub fn poll_action(&mut self) -> Result<Option<Action<T>>, Fatal> {
-        if let Some(event) = self.actions.pop_front() {
-            return Ok(Some(event));
+        while let Some(next) = self.immediate.pop_front() {
+            match next {
+                Immediate::Action(action) => return Ok(Some(action)),
+                Immediate::Reply(reply) => {
+                    _ = self.replies.entry(reply.call).and_modify(|it| *it = Some(reply))
+                }
+            }
         }
         match &mut self.phase {
-            Phase::Open => self.poll_progress(),
+            Phase::Open | Phase::Stopped => self.poll_progress(),
             Phase::Failing(events) => {
                 let next = std::iter::from_fn(|| events.pop()).find_map(|event| self.commands.remove(event));
                 if next.is_none() {
@@ -350,7 +374,7 @@ impl<T> Machine<T> {
                 }
                 Ok(next.map(|command| Action::Finished { command, status: LOST, times: Vec::new() }))
             }
-            Phase::Stopped | Phase::Over => Ok(None),
+            Phase::Over => Ok(None),
         }
     }
 
@@ -358,7 +382,7 @@ impl<T> Machine<T> {
         while self.is_progress_due()
             && let Some((progress, output)) = self.progress.pop_front()
         {
-            let event = match progress {
+            let action = match progress {
                 Progress::Running(event) => event.map(Action::Running),
                 Progress::Done(done) => self.finish(done)?,
                 Progress::Pull(event) => self.answer_pull(event).map(|orphan| {
@@ -366,8 +390,8 @@ impl<T> Machine<T> {
                     Action::Detach(orphan)
                 }),
             };
-            if event.is_some() {
-                return Ok(event);
+            if action.is_some() {
+                return Ok(action);
             }
         }
         Ok(None)

@@ -122,7 +122,7 @@ fn an_idle_session_sends_heartbeats_and_notices_a_silent_worker() {
     let beats =
         (1..).map(|beat| beat * HEARTBEAT / 2).take_while(|&time| it.at(time).is_none()).count() as u32;
     assert_eq!(beats * HEARTBEAT / 2, STALL);
-    assert_eq!(it.sent(), vec![0; beats as usize + 1]);
+    assert_eq!(it.sent(), vec![0; beats as usize / 2 + 1], "one heartbeat for each HEARTBEAT");
 }
 
 #[test]
@@ -197,6 +197,30 @@ fn a_reply_to_no_request_is_fatal() {
     let request = it.machine.request(release()).unwrap();
     let reply = |call| [notice::Body::Reply(Reply { call, ..Reply::default() })];
     it.receive(reply(1)).unwrap();
-    assert!(it.machine.has_reply(&request));
+    assert!(it.finished().is_empty() && it.machine.has_reply(&request));
     assert!(it.receive(reply(2)).is_err());
+}
+
+#[test]
+fn a_reply_is_seen_only_after_the_refusal_that_explains_it() {
+    let mut it = Harness::new();
+    let request = it.machine.request(release()).unwrap();
+    let reply = notice::Body::Reply(Reply { call: 1, code: -4, value: None });
+    it.receive([notice::Body::Refusal("over the quota".into()), reply]).unwrap();
+    assert!(matches!(it.machine.poll_action(), Ok(Some(Action::Refusal(_)))));
+    assert!(!it.machine.has_reply(&request));
+    assert!(it.finished().is_empty() && it.machine.has_reply(&request));
+}
+
+#[test]
+fn a_command_that_waited_only_for_its_output_completes_though_the_session_is_lost() {
+    let mut it = Harness::new();
+    it.track(1, None);
+    it.track(2, None);
+    it.receive([notice::Body::Output("hello".into()), done(1, 0)]).unwrap();
+    assert!(it.finished().is_empty() && it.machine.stop());
+    it.machine.note_output_written(5);
+    assert_eq!(it.finished(), [(1, CL_COMPLETE)]);
+    it.machine.fail_all();
+    assert_eq!(it.finished(), [(2, LOST)]);
 }

@@ -4,8 +4,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use telecl_proto::extent::{Extent, Piece};
@@ -47,6 +47,8 @@ pub struct Transfer {
     pub addresses: Range<usize>,
     /// `None` once the command has finished, and the memory is the program's again.
     region: RwLock<Option<HostRegion>, rank::HostMemory>,
+    /// Says the same without that lock, which `detach` holds for as long as it copies.
+    is_revoked: AtomicBool,
     tracking: Option<Tracking>,
     diff: OnceLock<PageDiff>,
     /// The chunks of a read that have been stored, and those that its `Done` says were sent.
@@ -75,6 +77,7 @@ impl Transfer {
             extent: region.extent(),
             addresses: region.addresses(),
             region: RwLock::new(Some(region)),
+            is_revoked: false.into(),
             tracking,
             diff: diff.map_or_else(OnceLock::new, OnceLock::from),
             chunks_stored: 0.into(),
@@ -126,10 +129,20 @@ impl Transfer {
         self.tracking.as_ref().map(|tracking| self.diff.get_or_init(|| tracking.diff(self.extent.bytes())))
     }
 
+    /// Whether it is a sparse write that has yet to `scan`.
+    pub(super) fn needs_scan(&self) -> bool {
+        self.tracking.is_some() && self.diff.get().is_none() && !self.is_revoked.load(SeqCst)
+    }
+
+    /// Lists the pages of a sparse write that may have changed, which takes long for a large one.
+    pub fn scan(&self) {
+        self.diff();
+    }
+
     /// Takes the next piece of a write, as a range of its packed bytes, to be given to `pack`.
     pub fn take_piece(&self) -> Option<Range<usize>> {
         let mut sending = self.sending.lock();
-        if sending.is_all_taken || self.region.read().is_none() {
+        if sending.is_all_taken || self.is_revoked.load(SeqCst) {
             return None;
         }
         let from = |offset| match self.diff() {
@@ -186,6 +199,7 @@ impl Transfer {
 
     /// Gives the memory back to the program: waits for any lane that is copying, and keeps the others away.
     pub fn revoke(&self) {
+        self.is_revoked.store(true, SeqCst);
         let region = self.region.write().take();
         drop(region);
     }

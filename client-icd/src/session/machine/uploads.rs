@@ -31,6 +31,8 @@ pub struct Packed {
 pub enum NextChunk {
     /// One that may have been lost with a lane.
     Again(Packed),
+    /// [Scan](Transfer::scan) this write, and ask again.
+    Scan(Arc<Transfer>),
     /// These bytes of a write. Pack them, and then call `note_packed`, or `note_unchanged` if none need be sent.
     New { write: Arc<Transfer>, piece: Range<usize>, slot: usize },
 }
@@ -122,6 +124,9 @@ impl Uploads {
             };
             let queue = self.queues.iter_mut().filter(may_send).min_by_key(|queue| queue.slots)?;
             let write = queue.writes.front()?.1.clone();
+            if write.needs_scan() {
+                return Some(NextChunk::Scan(write));
+            }
             if let Some(piece) = write.take_piece() {
                 queue.slots += 1;
                 return Some(NextChunk::New { write, piece, slot: self.free.pop()? });
