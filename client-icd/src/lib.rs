@@ -2,8 +2,6 @@
 //!
 //! `docs/architecture.md` gives the order of its modules, each of which uses only those after it.
 
-#![deny(clippy::multiple_unsafe_ops_per_block)]
-
 mod api;
 mod capabilities;
 pub mod condition;

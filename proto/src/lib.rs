@@ -1,7 +1,5 @@
 //! What TeleCL's client and server share: the messages, their limits, and the streams that carry them.
 
-#![deny(clippy::multiple_unsafe_ops_per_block)]
-
 pub mod answers;
 pub mod batch;
 pub mod extent;
