@@ -61,7 +61,6 @@ fn a_module_uses_only_those_after_it() {
 }
 
 #[test]
-#[ignore = "the sources do not keep this rule yet"]
 fn each_table_lists_exactly_the_modules_of_its_folder() {
     let mut faults = vec![];
     for page::Order { folder, modules } in orders() {
@@ -75,7 +74,6 @@ fn each_table_lists_exactly_the_modules_of_its_folder() {
 }
 
 #[test]
-#[ignore = "the sources do not keep this rule yet"]
 fn no_file_imports_one_that_imports_it() {
     let describe =
         |cycle: Vec<&Use>| Vec::from_iter(cycle.iter().map(|step| step.to_string())).join(",\n    and ");
@@ -116,7 +114,6 @@ fn the_front_uses_neither_worker_nor_driver() {
 }
 
 #[test]
-#[ignore = "the sources do not keep this rule yet"]
 fn what_is_particular_to_linux_is_under_sys() {
     let uses = WORKSPACE.uses.iter().filter(|found| found.is_under(&LINUX) && !is_in_sys(&found.file));
     let mut faults = Vec::from_iter(uses.map(Use::to_string));
@@ -130,7 +127,6 @@ fn what_is_particular_to_linux_is_under_sys() {
 }
 
 #[test]
-#[ignore = "the sources do not keep this rule yet"]
 fn unsafe_is_allowed_only_in_the_listed_modules() {
     let listed = page::unsafe_modules(&WORKSPACE.read(PAGE));
     let allowing = Vec::from_iter(WORKSPACE.modules.iter().filter(|module| module.allows_unsafe));
@@ -155,7 +151,6 @@ fn unsafe_is_allowed_only_in_the_listed_modules() {
 }
 
 #[test]
-#[ignore = "the sources do not keep this rule yet"]
 fn the_state_machines_use_no_socket_thread_or_clock() {
     let with_sockets = WORKSPACE.uses.iter().filter(|found| found.is_under(&SOCKETS));
     let with_sockets = BTreeSet::from_iter(with_sockets.map(|found| &found.file));
