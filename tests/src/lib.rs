@@ -2,6 +2,7 @@
 //! driver.
 
 mod dialogue;
+mod link;
 mod namespace;
 mod product;
 mod relay;
@@ -11,8 +12,9 @@ mod unix_relay;
 mod view;
 
 pub use dialogue::Dialogue;
+pub use link::{Carried, Link, Shape};
 pub use namespace::Namespace;
-pub use product::{built, compile, repository, scenario_sources};
+pub use product::{built, compile, empty_driver, repository, scenario_sources};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
 pub use server::{Server, Transport, client, direct};

@@ -28,6 +28,16 @@ pub fn compile(sources: &[PathBuf], out: &Path) -> anyhow::Result<()> {
     crate::run(&mut command)?.success().map(drop)
 }
 
+/// Compiles the driver that does nothing, `tests/drivers/empty.c`, in a new folder inside `parent`. Returns that
+/// folder, for `OCL_ICD_VENDORS`.
+pub fn empty_driver(parent: &Path) -> anyhow::Result<PathBuf> {
+    let folder = tempfile::tempdir_in(parent)?.keep();
+    let library = folder.join("libempty.so");
+    compile(&[repository().join("tests/drivers/empty.c")], &library)?;
+    std::fs::write(folder.join("empty.icd"), library.as_os_str().as_encoded_bytes())?;
+    Ok(folder)
+}
+
 /// The sources of the program that holds every scenario.
 pub fn scenario_sources() -> anyhow::Result<Vec<PathBuf>> {
     let files =

@@ -2,6 +2,7 @@
 //! finds, so `OCL_ICD_VENDORS` chooses another.
 
 mod admission;
+mod bench;
 mod commands;
 mod compatibility;
 mod discovery;
@@ -81,6 +82,12 @@ impl World {
     /// The program that runs a scenario by its name.
     fn scenarios(&self) -> PathBuf {
         self.folder.path().join("scenarios")
+    }
+
+    /// Compiles a program of `tests/bench`, such as `traffic`.
+    fn bench_program(&self, name: &str) -> Result<PathBuf> {
+        let program = tempfile::tempdir_in(self.folder.path())?.keep().join(name);
+        compile(&[repository().join(format!("tests/bench/{name}.c"))], &program).map(|()| program)
     }
 
     /// A command that runs a scenario as a client of these servers.
@@ -189,6 +196,7 @@ fn main() -> Result<ExitCode> {
     }
     let modules = [
         admission::TESTS,
+        bench::TESTS,
         commands::TESTS,
         compatibility::TESTS,
         discovery::TESTS,
