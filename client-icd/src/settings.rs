@@ -34,6 +34,9 @@ pub struct Settings {
     /// Every command waits for the server's answer, so that an error comes from its own call.
     #[arg(long)]
     pub sync: bool,
+    /// On a `slow` link, bytes are compressed, and those that the server has are left out. `auto` measures the link.
+    #[arg(long, value_name = "SPEED", default_value = "auto", ignore_case = true)]
+    pub link: Link,
     /// Prints round trips and bytes by call, at exit.
     #[arg(long)]
     pub stats: bool,
@@ -70,6 +73,13 @@ pub struct ConfigFile {
 pub enum PlatformName {
     Marked,
     Driver,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Link {
+    Auto,
+    Slow,
+    Fast,
 }
 
 /// How many of the matching devices a program is shown.

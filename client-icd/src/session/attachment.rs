@@ -1,17 +1,21 @@
 //! The connections, lanes and shared memory that tie a session to one worker. They are one value, which the state
 //! machine knows nothing of. The lanes' threads end when it is closed, so another can take its place.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 use telecl_proto::link::Socket;
-use telecl_proto::link::lane::Wakers;
+use telecl_proto::link::lane::{Throughput, Wakers};
 use telecl_proto::shared::Arena;
 
 use super::machine::Medium;
 use super::windows::Windows;
 use crate::lock::Mutex;
+use crate::settings::Link;
 use crate::transport::{Connection, Worker};
+
+/// What the settings say of the link's speed.
+pub static LINK: OnceLock<Link> = OnceLock::new();
 
 pub struct Attachment {
     pub worker: Arc<Worker>,
@@ -27,10 +31,16 @@ pub struct Attachment {
 
 impl Attachment {
     pub fn new(worker: Arc<Worker>, connection: Connection) -> Self {
+        let throughput = match LINK.get() {
+            _ if !worker.takes_compressed || connection.arena.is_some() => None,
+            Some(Link::Fast) => None,
+            Some(Link::Slow) => Some(Throughput::always_slow()),
+            Some(Link::Auto) | None => Some(Throughput::measured()),
+        };
         Self {
             worker,
             unstarted_lanes: connection.lanes,
-            lanes: Arc::default(),
+            lanes: Lanes { throughput, ..Lanes::default() }.into(),
             arena: connection.arena.clone(),
             windows: Windows::default(),
             connection: Some(Arc::new(connection)),
@@ -50,6 +60,8 @@ impl Attachment {
 #[derive(Default)]
 pub struct Lanes {
     pub wakers: Wakers,
+    /// Without it, all bytes go as they are.
+    pub throughput: Option<Throughput>,
     sockets: Mutex<LaneSockets>,
 }
 

@@ -3,10 +3,10 @@
 
 use std::io;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use prost::Message;
 use telecl_proto::limits::CHUNK_BYTES;
-use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::link::lane::{self, Encoder, Endpoint, Throughput};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::{Arena, Flow};
 use telecl_proto::v1::Chunk;
@@ -22,6 +22,9 @@ pub trait Owner {
 
     /// The memory that the worker shares. With it, a chunk's bytes go through a slot there, and only its header travels.
     fn arena(&self) -> Option<&Arena>;
+
+    /// What is known of the link's speed. Without it, all bytes go as they are.
+    fn throughput(&self) -> Option<&Throughput>;
 
     /// Says that a read has all of its chunks, so that the machine may have actions.
     fn note_read_stored(&self);
@@ -47,7 +50,6 @@ impl<O: Owner> Chunks<O> {
                 continue;
             };
             let bytes = runs::bytes(&parts);
-            stats::add_to(write.call, |cost| cost.sent += bytes + header.encoded_len());
             if let Some(arena) = self.0.arena() {
                 write.gather(&parts, &mut arena.slot(Flow::ToServer, slot));
                 (header.in_slot, parts) = (Some(bytes as u32), Vec::new());
@@ -58,7 +60,20 @@ impl<O: Owner> Chunks<O> {
         }
     }
 
-    fn store(&self, chunk: &Chunk, read: &Transfer) -> io::Result<()> {
+    /// Returns the frame for a chunk, and how many bytes of data go with it.
+    fn encode(&self, packed: &Packed, encoder: &mut Encoder) -> (Bytes, usize) {
+        let len = runs::bytes(&packed.parts);
+        if !self.0.throughput().is_some_and(|link| link.should_compress(len)) {
+            return (encode_raw(packed, encoder), len + packed.header.in_slot.unwrap_or(0) as usize);
+        }
+        let mut data = BytesMut::with_capacity(len);
+        packed.write.gather(&packed.parts, &mut data);
+        encoder.compressed_chunk(&packed.header, &data)
+    }
+
+    fn store(&self, chunk: &mut Chunk, read: &Transfer) -> io::Result<()> {
+        let on_wire = chunk.encoded_len();
+        lane::expand(chunk)?;
         let data = match self.0.arena().zip(chunk.in_slot.filter(|_| chunk.data.is_empty())) {
             Some((arena, len)) => arena
                 .slot(Flow::ToClient, chunk.slot as usize)
@@ -67,12 +82,12 @@ impl<O: Owner> Chunks<O> {
             None => chunk.data[..].into(),
         };
         let _span = trace::wire("chunk in", data.len());
-        stats::add_to(read.call, |cost| cost.received += chunk.encoded_len() + data.len() - chunk.data.len());
+        stats::add_to(read.call, |cost| cost.received += on_wire + data.len() - chunk.data.len());
         read.store(chunk.offset as usize, &chunk.runs, data)
     }
 }
 
-fn encode(Packed { write, header, parts }: &Packed, encoder: &mut Encoder) -> Bytes {
+fn encode_raw(Packed { write, header, parts }: &Packed, encoder: &mut Encoder) -> Bytes {
     encoder.chunk(header, runs::bytes(parts), |out| write.gather(parts, out))
 }
 
@@ -83,21 +98,26 @@ impl<O: Owner> Endpoint for Chunks<O> {
         }
         let started = trace::now();
         let packed = self.pack_next()?;
-        let bytes = runs::bytes(&packed.parts) + packed.header.in_slot.unwrap_or(0) as usize;
+        let (frame, bytes) = self.encode(&packed, encoder);
+        stats::add_to(packed.write.call, |cost| cost.sent += bytes + packed.header.encoded_len());
         let _span = trace::wire("chunk out", bytes).since(started);
-        Some(encode(&packed, encoder))
+        Some(frame)
     }
 
     fn chunk_again(&self, slot: usize, generation: u64, encoder: &mut Encoder) -> Option<Bytes> {
         let packed = self.0.with_machine(|machine| machine.uploads.sent(slot, generation))?;
-        Some(encode(&packed, encoder))
+        Some(encode_raw(&packed, encoder))
+    }
+
+    fn throughput(&self) -> Option<&Throughput> {
+        self.0.throughput()
     }
 
     fn received(&self) -> Vec<u64> {
         self.0.with_machine(|machine| machine.downloads.stored())
     }
 
-    fn deliver(&self, chunk: Chunk) -> io::Result<()> {
+    fn deliver(&self, mut chunk: Chunk) -> io::Result<()> {
         let is_heartbeat = chunk.transfer.is_none();
         if is_heartbeat || !self.0.with_machine(|machine| machine.downloads.arrive(&chunk))? {
             return Ok(());
@@ -105,7 +125,7 @@ impl<O: Owner> Endpoint for Chunks<O> {
         // A read that has failed may still have chunks on their way.
         if let Some(read) = self.0.with_machine(|machine| machine.commands.transfer(chunk.transfer).cloned())
         {
-            self.store(&chunk, &read)?;
+            self.store(&mut chunk, &read)?;
             if read.has_all_chunks() {
                 self.0.note_read_stored();
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use prost::Message;
 use telecl_proto::batch::Batch;
-use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::link::lane::{Encoder, Endpoint, Throughput};
 use telecl_proto::shared::Arena;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::*;
@@ -81,6 +81,10 @@ impl Owner for &Fuzzed {
 
     fn arena(&self) -> Option<&Arena> {
         Some(&self.arena)
+    }
+
+    fn throughput(&self) -> Option<&Throughput> {
+        None
     }
 
     fn note_read_stored(&self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use telecl_proto::link::Kind;
-use telecl_proto::link::lane::Lane;
+use telecl_proto::link::lane::{Lane, Throughput};
 use telecl_proto::shared::Arena;
 use telecl_proto::v1::Goodbye;
 use telecl_proto::v1::command::Body;
@@ -102,6 +102,10 @@ impl Owner for &LaneThread {
 
     fn arena(&self) -> Option<&Arena> {
         self.arena.as_deref()
+    }
+
+    fn throughput(&self) -> Option<&Throughput> {
+        self.lanes.throughput.as_ref()
     }
 
     fn note_read_stored(&self) {

@@ -21,6 +21,7 @@ mod shell;
 mod waiters;
 mod windows;
 
+pub use attachment::LINK;
 pub use completion::Completion;
 pub use guard::{SessionGuard, await_all_ended, end_all};
 pub use interface::{Accepted, Session};

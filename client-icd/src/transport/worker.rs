@@ -30,6 +30,7 @@ pub struct Worker {
     pub is_relayed: bool,
     /// If there is a memory quota, how many bytes may be allocated at first without waiting for the server.
     pub allowance: Option<u64>,
+    pub takes_compressed: bool,
     tls: Option<TlsConnector>,
     /// The most lanes that the worker wants.
     lanes: usize,
@@ -73,6 +74,7 @@ impl Worker {
             resume_for: Duration::from_millis(opened.resume_millis.min(1 << 40)),
             is_relayed: opened.is_relayed,
             allowance: opened.allowance,
+            takes_compressed: opened.takes_compressed,
             address,
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,

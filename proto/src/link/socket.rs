@@ -47,7 +47,7 @@ impl Socket {
         self.may_read.store(allowed, Relaxed);
     }
 
-    /// A count that goes up whenever something is read.
+    /// How many bytes have been read.
     pub fn reads(&self) -> u64 {
         self.reads.load(Relaxed)
     }
@@ -138,14 +138,14 @@ impl AsyncRead for Stream {
             }
             // Without TLS the caller has room for a whole chunk, and reading straight into that saves a copy.
             if out.remaining() >= READ_BYTES / 2 {
-                ready!(socket::receive(&socket.fd, out))?;
-                socket.reads.fetch_add(1, Relaxed);
+                let bytes = ready!(socket::receive(&socket.fd, out))?;
+                socket.reads.fetch_add(bytes as u64, Relaxed);
                 return Poll::Ready(Ok(()));
             }
             buffer.clear();
             *taken = 0;
             ready!(socket::receive_into_spare(&socket.fd, buffer))?;
-            socket.reads.fetch_add(1, Relaxed);
+            socket.reads.fetch_add(buffer.len() as u64, Relaxed);
         }
         let count = out.remaining().min(buffer.len() - *taken);
         out.put_slice(&buffer[*taken..][..count]);

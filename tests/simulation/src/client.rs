@@ -13,6 +13,7 @@ use telecl::rules::{self, Facts, Reporting};
 use telecl::{HostPtr, HostRegion, Pages};
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::link::lane::Throughput;
 use telecl_proto::shared::Arena;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
@@ -56,6 +57,8 @@ pub struct Client<'a> {
     /// The gate of each command, and of each queue's latest.
     gates: HashMap<Id, Option<u64>>,
     device: Device,
+    /// It is set for a slow link.
+    pub throughput: Option<Throughput>,
     pub checks: Checks<'a>,
     pub deferred_transfers: usize,
 }
@@ -78,6 +81,7 @@ impl<'a> Client<'a> {
             host: memory[BUFFERS..].iter().map(copy).collect(),
             gates: HashMap::new(),
             device,
+            throughput: None,
             checks: Checks::new(program, memory),
             deferred_transfers: 0,
         }
@@ -287,6 +291,10 @@ impl Owner for &Client<'_> {
 
     fn arena(&self) -> Option<&Arena> {
         None
+    }
+
+    fn throughput(&self) -> Option<&Throughput> {
+        self.throughput.as_ref()
     }
 
     fn note_read_stored(&self) {

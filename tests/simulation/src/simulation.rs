@@ -12,7 +12,7 @@ use telecl::chunks::Chunks;
 use telecl::machine::Medium;
 use telecl_proto::limits::HEARTBEAT;
 use telecl_proto::link::frame;
-use telecl_proto::link::lane::LaneMachine;
+use telecl_proto::link::lane::{LaneMachine, Throughput};
 use telecl_proto::v1::NoticeBatch;
 
 use crate::client::{Client, buffer_id, queue_id};
@@ -106,8 +106,12 @@ impl<'a> Simulation<'a> {
         memory[BUFFERS..].iter_mut().for_each(|area| random.fill(area));
         let lane = |_| Lane { machines: [(); 2].map(|()| LaneMachine::new(now)), is_awake: [false; 2] };
         let lanes: Vec<_> = (0..random.usize(1..=4)).map(lane).collect();
+        let mut client = Client::new(program, memory, worker.device().clone(), now);
+        if random.u8(..4) == 0 {
+            client.throughput = Some(Throughput::always_slow());
+        }
         Self {
-            client: Client::new(program, memory, worker.device().clone(), now),
+            client,
             connections: (0..=lanes.len()).map(|_| Connection::down()).collect(),
             is_device_slow: random.u8(..3) == 0,
             random,
@@ -232,7 +236,7 @@ impl<'a> Simulation<'a> {
             };
         };
         let machine = &mut lane.machines[side as usize];
-        machine.note_heard(self.now);
+        machine.note_heard(message.len(), self.now);
         lane.is_awake[side as usize] = true;
         match side {
             Side::Client => machine.receive(message, &Chunks(&self.client))?,

@@ -6,6 +6,8 @@ use bytes::{Bytes, BytesMut};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
+use super::compression::compress;
+use super::throughput::Throughput;
 use crate::link::frame;
 use crate::v1::Chunk;
 
@@ -16,6 +18,7 @@ pub trait Endpoint {
     /// Makes the next chunk to send with `encoder`, if there is one.
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes>;
 
+    /// Takes a chunk, whose data may be compressed: see [`expand`](super::expand).
     fn deliver(&self, chunk: Chunk) -> io::Result<()>;
 
     /// For each slot, the latest generation that the peer need not send again.
@@ -30,12 +33,19 @@ pub trait Endpoint {
     fn chunk_again(&self, _slot: usize, _generation: u64, _encoder: &mut Encoder) -> Option<Bytes> {
         None
     }
+
+    /// A side that has this takes compressed chunks, and tells the peer how fast chunks arrive.
+    fn throughput(&self) -> Option<&Throughput> {
+        None
+    }
 }
 
 /// Builds chunks in one reused buffer, so that their bytes are copied only once.
 #[derive(Default)]
 pub struct Encoder {
     buffer: BytesMut,
+    /// Room for the compressor's output.
+    block: Vec<u8>,
     /// The slot and generation of the latest chunk, unless it carried only confirmations.
     pub(super) latest: Option<(usize, u64)>,
 }
@@ -52,5 +62,15 @@ impl Encoder {
         encode_varint(len as u64, buffer);
         fill(buffer);
         frame::end(buffer)
+    }
+
+    /// Makes a chunk of `data`, which is compressed if that makes it smaller. Also returns how much data it carries.
+    pub fn compressed_chunk(&mut self, header: &Chunk, data: &[u8]) -> (Bytes, usize) {
+        let mut room = std::mem::take(&mut self.block);
+        let (expanded_bytes, body) = compress(data, &mut room).map_or((0, data), |block| (data.len(), block));
+        let header = Chunk { expanded_bytes: expanded_bytes as u32, ..header.clone() };
+        let made = (self.chunk(&header, body.len(), |out| out.extend_from_slice(body)), body.len());
+        self.block = room;
+        made
     }
 }

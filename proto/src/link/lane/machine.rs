@@ -14,6 +14,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::endpoint::{Encoder, Endpoint};
+use super::throughput::{Arrival, Throughput};
 use crate::limits::{HEARTBEAT, SLOTS};
 use crate::link::handshake::FRAME_BYTES;
 use crate::link::{StallDetector, frame};
@@ -33,6 +34,10 @@ pub struct LaneMachine {
     patience: Option<Duration>,
     stall: StallDetector,
     last_sent: Instant,
+    /// The timing of the message that is arriving.
+    arrival: Arrival,
+    /// An arrival rate that the peer is still to be told.
+    report: Option<u64>,
 }
 
 impl LaneMachine {
@@ -46,6 +51,8 @@ impl LaneMachine {
             patience: None,
             stall: StallDetector::new(now),
             last_sent: now,
+            arrival: Arrival::default(),
+            report: None,
         }
     }
 
@@ -59,17 +66,25 @@ impl LaneMachine {
         self.repeats = (!self.has_had_receipt).then(Repeats::default);
         (self.patience, self.stall, self.last_sent) = (patience, StallDetector::new(now), now);
         let receipt = self.parts.receipt(endpoint.received());
-        frame::of(&Chunk { receipt: Some(receipt), ..Chunk::default() })
+        (self.arrival, self.report) = (Arrival::default(), None);
+        let arrival_rate = endpoint.throughput().map(Throughput::arrival_rate);
+        frame::of(&Chunk { receipt: Some(receipt), arrival_rate, ..Chunk::default() })
     }
 
-    /// Notes that bytes have arrived, whether or not they complete a message.
-    pub fn note_heard(&mut self, now: Instant) {
+    /// Notes that `bytes` have arrived, whether or not they complete a message.
+    pub fn note_heard(&mut self, bytes: usize, now: Instant) {
         self.stall.note_heard(now);
+        self.arrival.note_read(bytes, now);
     }
 
     /// Takes one message from the peer. An error means that the peer has broken the protocol.
     pub fn receive(&mut self, message: Bytes, endpoint: &impl Endpoint) -> io::Result<()> {
+        let (len, arrival) = (message.len(), std::mem::take(&mut self.arrival));
         let mut chunk = Chunk::decode(message)?;
+        if let Some(throughput) = endpoint.throughput() {
+            self.report = throughput.note_arrival(len, arrival).or(self.report);
+            chunk.arrival_rate.inspect(|&rate| throughput.note_report(rate));
+        }
         if let Some(part) = chunk.part.take() {
             let Some(whole) = self.parts.add(part, FRAME_BYTES)? else { return Ok(()) };
             chunk = Chunk::decode(whole)?;
@@ -90,10 +105,12 @@ impl LaneMachine {
         })
     }
 
-    /// The next frame to send: a lost chunk, a new chunk or a heartbeat. Ask only when it can leave at once, so that
-    /// a faster lane gets the chunk otherwise.
+    /// The next frame to send: a report, a lost chunk, a new chunk or a heartbeat. Ask only when it can leave at once,
+    /// so that a faster lane gets the chunk otherwise.
     pub fn poll_transmit(&mut self, endpoint: &impl Endpoint, now: Instant) -> Option<Bytes> {
-        let frame = self.next_chunk(endpoint).or_else(|| {
+        let report =
+            self.report.take().map(|rate| frame::of(&Chunk { arrival_rate: Some(rate), ..Chunk::default() }));
+        let frame = report.or_else(|| self.next_chunk(endpoint)).or_else(|| {
             let silent_millis = self.stall.silence(now).as_millis() as u64;
             self.until_heartbeat(now)
                 .is_zero()

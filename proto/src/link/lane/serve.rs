@@ -83,11 +83,12 @@ impl Lane {
     ) -> io::Result<Infallible> {
         let Self { waker, machine } = self;
         link.send(machine.connect(endpoint, patience, Instant::now()))?;
-        let (mut messages, mut reads) = (Vec::new(), 0);
+        let (mut messages, mut read) = (Vec::new(), link.socket().reads());
         loop {
             link.receive(&mut messages)?;
-            if std::mem::replace(&mut reads, link.socket().reads()) != reads {
-                machine.note_heard(Instant::now());
+            let before = std::mem::replace(&mut read, link.socket().reads());
+            if read != before {
+                machine.note_heard((read - before) as usize, Instant::now());
             }
             messages.drain(..).try_for_each(|message| machine.receive(message, endpoint))?;
             let now = Instant::now();

@@ -122,6 +122,7 @@ impl Front for Service {
             is_relayed,
             allowance,
             neighbours,
+            takes_compressed: true,
         }))
     }
 

@@ -6,16 +6,16 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
-use telecl_proto::link::lane::{Encoder, Endpoint};
+use telecl_proto::link::lane::{self, Encoder, Endpoint, Throughput};
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytesMut, Sink};
 use telecl_proto::shared::{Arena, Flow};
@@ -49,11 +49,18 @@ struct SentChunk {
 }
 
 impl SentChunk {
+    fn gather(&self, out: &mut BytesMut) {
+        self.parts.iter().for_each(|part| out.append(self.slot.bytes().slice(part.clone())));
+    }
+
     fn encode(&self, encoder: &mut Encoder) -> Bytes {
-        let Self { header, parts, slot } = self;
-        let fill =
-            |out: &mut BytesMut| parts.iter().for_each(|part| out.append(slot.bytes().slice(part.clone())));
-        encoder.chunk(header, runs::bytes(parts), fill)
+        encoder.chunk(&self.header, runs::bytes(&self.parts), |out| self.gather(out))
+    }
+
+    fn compress(&self, encoder: &mut Encoder) -> Bytes {
+        let mut data = BytesMut::with_capacity(runs::bytes(&self.parts));
+        self.gather(&mut data);
+        encoder.compressed_chunk(&self.header, &data).0
     }
 }
 
@@ -69,6 +76,9 @@ pub struct Bulk {
     inbox: Mutex<Inbox>,
     outbox: Mutex<VecDeque<QueuedPiece>>,
     sent: Mutex<Sent<Arc<SentChunk>>>,
+    throughput: Throughput,
+    /// How the client has broken the protocol on a lane, so that a write can never finish.
+    fault: OnceLock<String>,
 }
 
 #[derive(Default)]
@@ -97,7 +107,14 @@ impl Bulk {
             inbox: Mutex::default(),
             outbox: Mutex::default(),
             sent: Mutex::default(),
+            throughput: Throughput::default(),
+            fault: OnceLock::new(),
         })
+    }
+
+    /// Fails once the client has sent a chunk that cannot be used. That ends the session.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault}")))
     }
 
     /// Has all unconfirmed chunks sent again. This is for a lane that has broken and will not repeat what it lost.
@@ -162,6 +179,25 @@ impl Bulk {
         });
         chunk
     }
+
+    /// Puts a write's chunk in its slot, unless it has come before.
+    fn stage(&self, transfer: Id, mut header: Chunk) -> io::Result<()> {
+        lane::expand(&mut header)?;
+        if !self.inbox.lock().seen.is_new(&header)? {
+            return Ok(());
+        }
+        let data = std::mem::take(&mut header.data);
+        let len = header.in_slot.map_or(data.len(), |len| len as usize);
+        let slot = self.uploads.take_at(header.slot as usize).filter(|_| len.max(data.len()) <= CHUNK_BYTES);
+        let mut slot = slot.ok_or_else(|| io::Error::other("a chunk is too large, or its slot is in use"))?;
+        slot.bytes_mut().append(data[..].into());
+        let mut inbox = self.inbox.lock();
+        if !inbox.abandoned.contains(&transfer) {
+            let chunk = ReceivedChunk { header, len, memory: HostMemory::Staged(slot) };
+            inbox.received.entry(transfer).or_default().push(chunk);
+        }
+        Ok(())
+    }
 }
 
 /// Packs a chunk's parts at the start of its slot, where the client finds them.
@@ -185,7 +221,10 @@ impl Endpoint for Bulk {
             let _ = read.taken.send(if next.is_some() { Taken::AsChunk } else { Taken::Unchanged });
             self.executor.wake_by_ref();
         }
-        Some(next?.encode(encoder))
+        let chunk = next?;
+        let compresses =
+            !chunk.parts.is_empty() && self.throughput.should_compress(runs::bytes(&chunk.parts));
+        Some(if compresses { chunk.compress(encoder) } else { chunk.encode(encoder) })
     }
 
     fn chunk_again(&self, slot: usize, generation: u64, encoder: &mut Encoder) -> Option<Bytes> {
@@ -203,31 +242,18 @@ impl Endpoint for Bulk {
         }
     }
 
-    fn deliver(&self, mut header: Chunk) -> io::Result<()> {
+    fn throughput(&self) -> Option<&Throughput> {
+        Some(&self.throughput)
+    }
+
+    fn deliver(&self, chunk: Chunk) -> io::Result<()> {
         // Each pair is the slot and generation of a chunk that the client has finished with.
-        for pair in header.landed.chunks_exact(2) {
+        for pair in chunk.landed.chunks_exact(2) {
             self.sent.lock().release(pair[0] as usize, Some(pair[1]));
         }
-        if let Some(transfer) = header.transfer
-            && self.inbox.lock().seen.is_new(&header)?
-        {
-            let data = std::mem::take(&mut header.data);
-            let len = header.in_slot.map_or(data.len(), |len| len as usize);
-            let slot =
-                self.uploads.take_at(header.slot as usize).filter(|_| len.max(data.len()) <= CHUNK_BYTES);
-            let mut slot =
-                slot.ok_or_else(|| io::Error::other("a chunk is too large, or its slot is in use"))?;
-            slot.bytes_mut().append(data[..].into());
-            let mut inbox = self.inbox.lock();
-            if !inbox.abandoned.contains(&transfer) {
-                inbox.received.entry(transfer).or_default().push(ReceivedChunk {
-                    header,
-                    len,
-                    memory: HostMemory::Staged(slot),
-                });
-            }
-        }
+        let staged = chunk.transfer.map_or(Ok(()), |transfer| self.stage(transfer, chunk));
+        let staged = staged.inspect_err(|error| _ = self.fault.set(error.to_string()));
         self.executor.wake_by_ref();
-        Ok(())
+        staged
     }
 }

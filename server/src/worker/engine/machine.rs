@@ -174,6 +174,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     /// Moves the schedule on, and sends the notices that are due. If nothing has happened for a while, so that the
     /// caller `has_napped`, it also looks for commands that have started and for what running kernels have printed.
     pub fn step(&mut self, has_napped: bool) -> Result<Step> {
+        self.bulk.check()?;
         let moved = self.schedule.advance();
         if has_napped {
             self.schedule.note_started();
