@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod batch;
+pub mod content;
 pub mod extent;
 mod id;
 pub mod invite;

@@ -49,6 +49,15 @@ impl<T> Sent<T> {
         self.again = (0..SLOTS).filter(|&slot| self.slots[slot].1.is_some()).collect();
     }
 
+    /// Marks one chunk to be sent again. Returns `false` if it has been released.
+    pub fn repeat(&mut self, slot: usize, generation: u64) -> bool {
+        let is_kept = self.get(slot, generation).is_some();
+        if is_kept && !self.again.contains(&slot) {
+            self.again.push_back(slot);
+        }
+        is_kept
+    }
+
     pub fn next_repeat(&mut self) -> Option<&T> {
         let slot =
             std::iter::from_fn(|| self.again.pop_front()).find(|&slot| self.slots[slot].1.is_some())?;

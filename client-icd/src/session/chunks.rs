@@ -5,14 +5,18 @@ use std::io;
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
+use telecl_proto::content;
 use telecl_proto::limits::CHUNK_BYTES;
-use telecl_proto::link::lane::{self, Encoder, Endpoint, Throughput};
+use telecl_proto::link::lane::{self, Encoder, Endpoint, Speed, Throughput};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::{Arena, Flow};
 use telecl_proto::v1::Chunk;
 
-use super::machine::{Machine, NextChunk, Packed, Transfer};
+use super::machine::{Cuts, Machine, NextChunk, Packed, Transfer};
 use crate::{stats, trace};
+
+/// Less data than this is not worth a file in the worker's cache.
+const LEAST_CACHED_BYTES: usize = 16 << 10;
 
 /// What a lane needs of whoever owns the state machine.
 pub trait Owner {
@@ -26,6 +30,8 @@ pub trait Owner {
     /// What is known of the link's speed. Without it, all bytes go as they are.
     fn throughput(&self) -> Option<&Throughput>;
 
+    fn has_content_cache(&self) -> bool;
+
     /// Says that a read has all of its chunks, so that the machine may have actions.
     fn note_read_stored(&self);
 }
@@ -33,18 +39,32 @@ pub trait Owner {
 /// The client's end of a lane.
 pub struct Chunks<O>(pub O);
 
+/// What follows a chunk's header.
+enum Body {
+    /// Its parts of the program's memory.
+    Parts,
+    /// The same, already copied out.
+    Gathered(BytesMut),
+    /// The worker is to find the data by its hash.
+    Nothing,
+}
+
 impl<O: Owner> Chunks<O> {
     /// The next chunk of any write that has something to send.
-    fn pack_next(&self) -> Option<Packed> {
+    fn pack_next(&self) -> Option<(Packed, Body)> {
+        let is_slow = self.0.throughput().is_some_and(|link| link.outgoing() != Speed::Fast);
+        let uses_cache = is_slow && self.0.has_content_cache();
+        let cuts = if uses_cache { Cuts::ByContent } else { Cuts::Regular };
         loop {
-            let (write, piece, slot) = match self.0.with_machine(|machine| machine.uploads.next_chunk())? {
-                NextChunk::Again(packed) => return Some(packed),
-                NextChunk::Scan(write) => {
-                    write.scan();
-                    continue;
-                }
-                NextChunk::New { write, piece, slot } => (write, piece, slot),
-            };
+            let (write, piece, slot) =
+                match self.0.with_machine(|machine| machine.uploads.next_chunk(cuts))? {
+                    NextChunk::Again(packed) => return Some((packed, Body::Parts)),
+                    NextChunk::Scan(write) => {
+                        write.scan();
+                        continue;
+                    }
+                    NextChunk::New { write, piece, slot } => (write, piece, slot),
+                };
             let Some((mut header, mut parts)) = write.pack(piece) else {
                 self.0.with_machine(|machine| machine.uploads.note_unchanged(slot, &write));
                 continue;
@@ -55,20 +75,37 @@ impl<O: Owner> Chunks<O> {
                 (header.in_slot, parts) = (Some(bytes as u32), Vec::new());
             }
             let mut packed = Packed { write, header, parts };
+            if uses_cache && bytes >= LEAST_CACHED_BYTES {
+                return Some(self.hash(packed, slot));
+            }
             self.0.with_machine(|machine| machine.uploads.note_packed(slot, &mut packed));
-            return Some(packed);
+            return Some((packed, Body::Parts));
         }
     }
 
+    /// Gives a chunk its hash and its slot.
+    fn hash(&self, mut packed: Packed, slot: usize) -> (Packed, Body) {
+        let data = gather(&packed);
+        let hash = content::hash(&data);
+        packed.header.content_hash = Bytes::copy_from_slice(&hash);
+        let may_be_cached = self.0.with_machine(|machine| {
+            machine.uploads.note_packed(slot, &mut packed);
+            machine.uploads.cached.add(slot, hash)
+        });
+        (packed, if may_be_cached { Body::Nothing } else { Body::Gathered(data) })
+    }
+
     /// Returns the frame for a chunk, and how many bytes of data go with it.
-    fn encode(&self, packed: &Packed, encoder: &mut Encoder) -> (Bytes, usize) {
-        let len = runs::bytes(&packed.parts);
-        if !self.0.throughput().is_some_and(|link| link.should_compress(len)) {
-            return (encode_raw(packed, encoder), len + packed.header.in_slot.unwrap_or(0) as usize);
+    fn encode(&self, packed: &Packed, body: Body, encoder: &mut Encoder) -> (Bytes, usize) {
+        let (header, len) = (&packed.header, runs::bytes(&packed.parts));
+        match body {
+            Body::Nothing => (encoder.chunk(header, 0, |_| ()), 0),
+            _ if !self.0.throughput().is_some_and(|link| link.should_compress(len)) => {
+                (encode_raw(packed, encoder), len + header.in_slot.unwrap_or(0) as usize)
+            }
+            Body::Parts => encoder.compressed_chunk(header, &gather(packed)),
+            Body::Gathered(data) => encoder.compressed_chunk(header, &data),
         }
-        let mut data = BytesMut::with_capacity(len);
-        packed.write.gather(&packed.parts, &mut data);
-        encoder.compressed_chunk(&packed.header, &data)
     }
 
     fn store(&self, chunk: &mut Chunk, read: &Transfer) -> io::Result<()> {
@@ -87,6 +124,13 @@ impl<O: Owner> Chunks<O> {
     }
 }
 
+fn gather(Packed { write, parts, .. }: &Packed) -> BytesMut {
+    let mut data = BytesMut::with_capacity(runs::bytes(parts));
+    write.gather(parts, &mut data);
+    data
+}
+
+/// A chunk that is sent again in parts must be the same each time, so that is always made this way.
 fn encode_raw(Packed { write, header, parts }: &Packed, encoder: &mut Encoder) -> Bytes {
     encoder.chunk(header, runs::bytes(parts), |out| write.gather(parts, out))
 }
@@ -97,8 +141,13 @@ impl<O: Owner> Endpoint for Chunks<O> {
             return Some(encoder.chunk(&Chunk { landed, ..Chunk::default() }, 0, |_| ()));
         }
         let started = trace::now();
-        let packed = self.pack_next()?;
-        let (frame, bytes) = self.encode(&packed, encoder);
+        let (packed, body) = self.pack_next()?;
+        let (frame, bytes) = self.encode(&packed, body, encoder);
+        if !packed.header.content_hash.is_empty() {
+            self.0.with_machine(|machine| {
+                machine.uploads.cached.note_data_sent(packed.header.slot as usize, bytes)
+            });
+        }
         stats::add_to(packed.write.call, |cost| cost.sent += bytes + packed.header.encoded_len());
         let _span = trace::wire("chunk out", bytes).since(started);
         Some(frame)

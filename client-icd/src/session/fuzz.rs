@@ -87,6 +87,10 @@ impl Owner for &Fuzzed {
         None
     }
 
+    fn has_content_cache(&self) -> bool {
+        false
+    }
+
     fn note_read_stored(&self) {
         self.handle_actions();
     }

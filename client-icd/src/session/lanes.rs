@@ -108,6 +108,10 @@ impl Owner for &LaneThread {
         self.lanes.throughput.as_ref()
     }
 
+    fn has_content_cache(&self) -> bool {
+        self.worker.has_content_cache
+    }
+
     fn note_read_stored(&self) {
         self.shell.handle_actions();
     }

@@ -31,6 +31,7 @@ pub struct Worker {
     /// If there is a memory quota, how many bytes may be allocated at first without waiting for the server.
     pub allowance: Option<u64>,
     pub takes_compressed: bool,
+    pub has_content_cache: bool,
     tls: Option<TlsConnector>,
     /// The most lanes that the worker wants.
     lanes: usize,
@@ -75,6 +76,7 @@ impl Worker {
             is_relayed: opened.is_relayed,
             allowance: opened.allowance,
             takes_compressed: opened.takes_compressed,
+            has_content_cache: opened.has_content_cache,
             address,
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,

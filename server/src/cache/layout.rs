@@ -10,6 +10,9 @@ pub const POCL: &str = "pocl";
 /// The folder in a cache that holds the headers which clients have sent.
 pub const INCLUDES: &str = "includes";
 
+/// The folder in a cache that holds the data of uploads. The number is the version of its format.
+pub const CONTENT: &str = "content-1";
+
 /// The path of an identity's cache within the state directory.
 pub fn folder_of(owner: impl Display) -> String {
     format!("cache/{owner}")

@@ -21,7 +21,7 @@ use super::rpc::{self, Authenticator, Health, Service};
 use super::sessions::Sessions;
 use super::settings::{Address, Options, Settings, quota_warnings};
 use super::watchdog::Watchdog;
-use super::workers::{Launcher, Spares};
+use super::workers::{Launcher, Spares, Trimmer};
 use crate::cache::Scratch;
 use crate::sys::unix_socket::Access;
 use crate::sys::{cgroup, resource_limits};
@@ -77,7 +77,7 @@ async fn run(settings: Settings) -> Result<()> {
     let monitor = Monitor { devices: devices.clone(), sessions: sessions.clone(), metrics: metrics.clone() };
     listen(options, Arc::new(router), Arc::new(monitor)).await?;
 
-    let service = service(&settings, authority, devices, sessions.clone(), metrics);
+    let service = service(&settings, authority, devices, sessions.clone(), metrics)?;
     let health = Health::new().await;
     let drained = async {
         let allowed = drain_requests.recv().await.unwrap_or_default();
@@ -134,7 +134,7 @@ fn service(
     devices: Arc<Devices>,
     sessions: Arc<Sessions>,
     metrics: Arc<Metrics>,
-) -> Service {
+) -> Result<Service> {
     let Settings { options, quotas, state, .. } = settings;
     let launcher = Launcher {
         spawner: Spawner::new(settings),
@@ -142,6 +142,7 @@ fn service(
         devices: devices.clone(),
         sessions: sessions.clone(),
         metrics: metrics.clone(),
+        trimmer: Trimmer::start(options.cache_size, sessions.clone())?,
     };
     let admission = Admission {
         quotas: quotas.clone(),
@@ -152,7 +153,7 @@ fn service(
         max_sessions: options.limits().sessions,
         warned: Default::default(),
     };
-    Service {
+    Ok(Service {
         authenticator: Authenticator { authority, state: state.clone(), metrics },
         placement: Placement { quotas: quotas.clone(), devices, sessions: sessions.clone() },
         admission: Arc::new(admission),
@@ -160,5 +161,5 @@ fn service(
         instance: Id::random(),
         labels: options.labels(),
         resume_for: options.resume_for,
-    }
+    })
 }

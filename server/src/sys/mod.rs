@@ -8,6 +8,7 @@ pub mod crash;
 pub mod device_files;
 pub mod disconnector;
 pub mod files;
+pub mod folder;
 #[allow(unsafe_code)]
 pub mod mappings;
 pub mod process_groups;

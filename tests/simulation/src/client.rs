@@ -297,6 +297,10 @@ impl Owner for &Client<'_> {
         self.throughput.as_ref()
     }
 
+    fn has_content_cache(&self) -> bool {
+        true
+    }
+
     fn note_read_stored(&self) {
         self.has_stored_read.set(true);
     }

@@ -1,16 +1,17 @@
 //! The real worker's engine, schedule and staging slots over a fake device. This file stands in for the executor's
 //! loop, and keeps track of whether that loop would be awake.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use telecl_proto::content::{self, ContentHash};
 use telecl_proto::v1::Id;
-use telecld::bulk::Bulk;
+use telecld::bulk::{Bulk, ContentCache};
 use telecld::engine::{Engine, Step, Transport, TransportState};
 
 use crate::device::Device;
@@ -59,6 +60,20 @@ impl Wake for Woken {
     }
 }
 
+/// A cache that loses a quarter of what it is given, and all else once it has been used.
+#[derive(Default)]
+struct ForgetfulCache(Mutex<HashMap<ContentHash, Bytes>>);
+
+impl ContentCache for ForgetfulCache {
+    fn get(&self, hash: &ContentHash) -> Option<Bytes> {
+        self.0.lock().expect("one thread").remove(hash).filter(|data| content::hash(data) == *hash)
+    }
+
+    fn put(&self, hash: ContentHash, data: Bytes) {
+        self.0.lock().expect("one thread").extend((!hash[0].is_multiple_of(4)).then_some((hash, data)));
+    }
+}
+
 pub struct Worker {
     engine: Engine<FakeObjects, Connection>,
     bulk: Arc<Bulk>,
@@ -79,7 +94,8 @@ impl Worker {
         let (woken, lane_wake_ups) = (Arc::new(Woken::default()), Arc::new(AtomicUsize::new(0)));
         let (waker, count) = (Waker::from(woken.clone()), lane_wake_ups.clone());
         let wake_lanes = move |lanes| count.store(count.load(Relaxed).saturating_add(lanes), Relaxed);
-        let bulk = Arc::new(Bulk::new(waker.clone(), wake_lanes, None).expect("address space for the pools"));
+        let bulk = Bulk::new(waker.clone(), wake_lanes, None).expect("address space for the pools");
+        let bulk = Arc::new(bulk.with_cache(ForgetfulCache::default()));
         let connection = Connection { state: TransportState::Disconnected, frames: VecDeque::new() };
         let engine = Engine::new(objects, bulk.clone(), connection);
         Self { engine, bulk, after_step: Activity::Awake, woken, waker, lane_wake_ups, random }

@@ -9,6 +9,7 @@
 //! again, and the worker repeats what was lost.
 
 mod action;
+mod cached;
 mod commands;
 mod downloads;
 mod outbox;
@@ -39,7 +40,7 @@ pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
 use outbox::Outbox;
-pub use transfer::{Direction, Payload, Transfer};
+pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
 pub use uploads::{NextChunk, Packed};
 
@@ -322,6 +323,7 @@ impl<T> Machine<T> {
             Body::Reply(_) => return Err("the server replied to no call".into()),
             Body::Allowance(bytes) => self.allowance = bytes,
             Body::Freed(freed) => self.uploads.free(&freed.slots),
+            Body::Missing(missing) => self.uploads.repeat_missing(missing.slot as usize, missing.turn),
             Body::Failure(failure) => {
                 self.late_failures.entry(failure.queue).or_insert(failure.code.min(-1));
                 self.ask(Action::LateFailure(failure.code));

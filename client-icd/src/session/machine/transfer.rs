@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use fastcdc::v2020::FastCDC;
 use telecl_proto::extent::{Extent, Piece};
-use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytes, Sink};
@@ -25,6 +26,14 @@ pub enum Direction {
     Write,
     /// A write that waits for the server to ask for its bytes.
     DeferredWrite,
+}
+
+/// Where a write's chunks end.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cuts {
+    Regular,
+    /// Where the bytes say, so that data which has only moved gives the same chunks again.
+    ByContent,
 }
 
 /// The host memory that a command still needs after its call has returned.
@@ -54,6 +63,8 @@ pub struct Transfer {
     /// The chunks of a read that have been stored, and those that its `Done` says were sent.
     chunks_stored: AtomicU64,
     chunks_expected: AtomicU64,
+    /// Held by the lane that is looking for the next cut.
+    cutting: Mutex<(), rank::Object>,
     sending: Mutex<Sending, rank::Upload>,
 }
 
@@ -61,6 +72,8 @@ pub struct Transfer {
 #[derive(Default)]
 struct Sending {
     offset: usize,
+    /// Where the next piece ends, if that has been chosen by its content.
+    cut: Option<usize>,
     is_all_taken: bool,
     /// Pieces that lanes are still working on.
     in_hand: usize,
@@ -82,6 +95,7 @@ impl Transfer {
             diff: diff.map_or_else(OnceLock::new, OnceLock::from),
             chunks_stored: 0.into(),
             chunks_expected: u64::MAX.into(),
+            cutting: Mutex::default(),
             sending: Mutex::default(),
         })
     }
@@ -129,14 +143,38 @@ impl Transfer {
         self.tracking.as_ref().map(|tracking| self.diff.get_or_init(|| tracking.diff(self.extent.bytes())))
     }
 
-    /// Whether it is a sparse write that has yet to `scan`.
-    pub(super) fn needs_scan(&self) -> bool {
-        self.tracking.is_some() && self.diff.get().is_none() && !self.is_revoked.load(SeqCst)
+    /// Whether a write must `scan` before its next piece can be taken.
+    pub(super) fn needs_scan(&self, cuts: Cuts) -> bool {
+        let is_due = match self.tracking {
+            Some(_) => self.diff.get().is_none(),
+            None => cuts == Cuts::ByContent && self.uncut_offset().is_some(),
+        };
+        is_due && !self.is_revoked.load(SeqCst)
     }
 
-    /// Lists the pages of a sparse write that may have changed, which takes long for a large one.
+    /// Where the next piece of a dense write starts, if there is still a choice of where it ends.
+    fn uncut_offset(&self) -> Option<usize> {
+        let Sending { offset, cut, .. } = *self.sending.lock();
+        (self.extent.is_linear() && cut.is_none() && offset + CHUNK_BYTES < self.extent.bytes())
+            .then_some(offset)
+    }
+
+    /// Lists the pages of a sparse write that may have changed, or finds the next cut of a dense one. Both take too
+    /// long for the machine's lock.
     pub fn scan(&self) {
-        self.diff();
+        if self.diff().is_some() {
+            return;
+        }
+        let _one_lane = self.cutting.lock();
+        let Some(start) = self.uncut_offset() else { return };
+        let ahead = self.region.read().as_ref().map(|it| it.raw_bytes(start..start + CHUNK_BYTES).to_vec());
+        let Some(ahead) = ahead else { return };
+        let (_, len) =
+            FastCDC::new(&ahead, CHUNK_BYTES / 4, CHUNK_BYTES / 2, CHUNK_BYTES).cut(0, CHUNK_BYTES);
+        let mut sending = self.sending.lock();
+        if sending.offset == start {
+            sending.cut = Some(start + len);
+        }
     }
 
     /// Takes the next piece of a write, as a range of its packed bytes, to be given to `pack`.
@@ -145,8 +183,13 @@ impl Transfer {
         if sending.is_all_taken || self.is_revoked.load(SeqCst) {
             return None;
         }
+        let cut = sending.cut.take();
         let from = |offset| match self.diff() {
             Some(diff) => diff.piece_from(offset),
+            None if self.extent.is_linear() => {
+                let end = cut.unwrap_or(self.extent.bytes().min(offset + CHUNK_BYTES));
+                (offset < self.extent.bytes()).then_some(offset..end)
+            }
             None => self.extent.piece_at(offset).map(|piece| offset..offset + piece.extent.bytes()),
         };
         // A sparse write in which no page can have changed still sends one chunk, to say so.

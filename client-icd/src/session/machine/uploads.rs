@@ -9,7 +9,8 @@ use telecl_proto::mirror::runs::Runs;
 use telecl_proto::slots::Sent;
 use telecl_proto::v1::{Chunk, Id};
 
-use super::transfer::{Direction, Transfer};
+use super::cached::Cached;
+use super::transfer::{Cuts, Direction, Transfer};
 
 /// Only the oldest write may take the last slots. All later ones may be waiting for it, so it must never
 /// be short of one.
@@ -29,7 +30,7 @@ pub struct Packed {
 
 #[allow(clippy::large_enum_variant)] // It is never stored.
 pub enum NextChunk {
-    /// One that may have been lost with a lane.
+    /// One that may have been lost with a lane, or whose data the worker's cache lacks.
     Again(Packed),
     /// [Scan](Transfer::scan) this write, and ask again.
     Scan(Arc<Transfer>),
@@ -38,6 +39,7 @@ pub enum NextChunk {
 }
 
 pub struct Uploads {
+    pub cached: Cached,
     queues: Vec<QueueWrites>,
     writes_added: u64,
     /// The slot that was freed last is taken first, while it is still in the processor's cache.
@@ -57,7 +59,8 @@ struct QueueWrites {
 impl Default for Uploads {
     fn default() -> Self {
         let free = (0..SLOTS).rev().collect();
-        Self { queues: Vec::new(), writes_added: 0, free, sent: Sent::default(), lanes_to_wake: 0 }
+        let (cached, sent) = Default::default();
+        Self { cached, queues: Vec::new(), writes_added: 0, free, sent, lanes_to_wake: 0 }
     }
 }
 
@@ -76,6 +79,7 @@ impl Uploads {
     pub(super) fn free(&mut self, slots: &[u32]) {
         for slot in slots.iter().map(|&slot| slot as usize) {
             if let Some(packed) = self.sent.release(slot, None) {
+                self.cached.note_freed(slot);
                 self.give_back(packed.write.queue, slot);
             }
         }
@@ -104,13 +108,21 @@ impl Uploads {
         self.wake_lanes(usize::MAX);
     }
 
+    /// Has a chunk that went as only its hash sent again.
+    pub(super) fn repeat_missing(&mut self, slot: usize, generation: u64) {
+        if self.sent.repeat(slot, generation) {
+            self.cached.note_missing(slot);
+            self.wake_lanes(1);
+        }
+    }
+
     /// A chunk that has been sent, unless its slot has been given back.
     pub fn sent(&self, slot: usize, generation: u64) -> Option<Packed> {
         self.sent.get(slot, generation).cloned()
     }
 
     /// The queue that holds the fewest slots goes first.
-    pub fn next_chunk(&mut self) -> Option<NextChunk> {
+    pub fn next_chunk(&mut self, cuts: Cuts) -> Option<NextChunk> {
         if let Some(packed) = self.sent.next_repeat() {
             return Some(NextChunk::Again(packed.clone()));
         }
@@ -124,7 +136,7 @@ impl Uploads {
             };
             let queue = self.queues.iter_mut().filter(may_send).min_by_key(|queue| queue.slots)?;
             let write = queue.writes.front()?.1.clone();
-            if write.needs_scan() {
+            if write.needs_scan(cuts) {
                 return Some(NextChunk::Scan(write));
             }
             if let Some(piece) = write.take_piece() {

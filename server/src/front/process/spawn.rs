@@ -37,6 +37,7 @@ pub fn runtime() -> Result<Runtime> {
 /// The settings that decide what a new process may reach.
 pub struct Spawner {
     state: StateDir,
+    cache_size: u64,
     is_sandboxed: bool,
     readable: Vec<PathBuf>,
     secrets: Vec<PathBuf>,
@@ -59,6 +60,7 @@ impl Spawner {
         let keys = certificates.iter().map(|files| files.key.clone());
         Self {
             state: state.clone(),
+            cache_size: options.cache_size,
             is_sandboxed: !options.no_sandbox,
             readable: options.sandbox_read.clone(),
             secrets: keys
@@ -106,6 +108,7 @@ impl Spawner {
         let confinement = Confinement {
             is_sandboxed: self.is_sandboxed,
             cache: cache.clone(),
+            cache_size: self.cache_size,
             scratch: scratch.as_ref().map(|scratch| scratch.path().into()),
             readable: self.readable.clone(),
             secrets: self.secrets.clone(),

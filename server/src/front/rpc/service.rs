@@ -123,6 +123,7 @@ impl Front for Service {
             allowance,
             neighbours,
             takes_compressed: true,
+            has_content_cache: true,
         }))
     }
 

@@ -13,7 +13,7 @@ use tracing_subscriber::filter::Targets;
 
 use super::address::Address;
 use super::paths::Paths;
-use super::quota::{Quota, Quotas};
+use super::quota::{Quota, Quotas, size};
 use crate::sys::files::SERVICE_CONFIG;
 use crate::sys::unix_socket::Access;
 
@@ -57,6 +57,9 @@ pub struct Options {
     /// The most sessions on one device at once [default: no limit]
     #[arg(long, value_name = "COUNT")]
     pub(super) max_device_sessions: Option<usize>,
+    /// The most disk for one identity's caches of uploads and compiled kernels.
+    #[arg(long, value_name = "SIZE", default_value = "8GiB", value_parser = size)]
+    pub cache_size: u64,
     /// Something that clients can choose this server by, with TELECL_MATCH. May be repeated.
     #[arg(long = "label", alias = "labels", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,

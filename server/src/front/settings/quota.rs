@@ -29,7 +29,7 @@ pub struct Quota {
     pub time_limit: Option<Duration>,
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub(super) fn size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes >= 1 << 20);
     bytes.ok_or_else(|| format!("`{text}` is not a size of 1 MiB or more: give its unit, as in \"4GiB\""))
 }

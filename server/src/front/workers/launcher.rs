@@ -7,6 +7,7 @@ use tokio::task::spawn_blocking;
 
 use super::ending;
 use super::reports::Reports;
+use super::trimmer::Trimmer;
 use crate::front::devices::Devices;
 use crate::front::identity::Identity;
 use crate::front::metrics::Metrics;
@@ -21,6 +22,7 @@ pub struct Launcher {
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
     pub metrics: Arc<Metrics>,
+    pub trimmer: Trimmer,
 }
 
 impl Launcher {
@@ -51,9 +53,12 @@ impl Launcher {
             sessions: self.sessions.clone(),
             metrics: self.metrics.clone(),
         };
+        let trimmer = self.trimmer.clone();
         tokio::spawn(async move {
             reports.follow(receiver).await;
-            ending::conclude(&reports.worker, child, cache, &reports.sessions, &reports.metrics).await;
+            ending::conclude(&reports.worker, child, cache.clone(), &reports.sessions, &reports.metrics)
+                .await;
+            trimmer.request(cache, reports.worker.identity.clone());
             spawn_blocking(|| drop(scratch));
         });
         Ok(worker)

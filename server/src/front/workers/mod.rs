@@ -6,7 +6,9 @@ mod reports;
 mod requests;
 mod spares;
 mod starts;
+mod trimmer;
 
 pub use launcher::Launcher;
 pub use spares::Spares;
 pub use starts::record_start;
+pub use trimmer::Trimmer;

@@ -10,6 +10,8 @@ pub struct Confinement {
     pub is_sandboxed: bool,
     /// The cache folder of the process's identity, which it may write in.
     pub cache: PathBuf,
+    /// The most that this folder is to hold.
+    pub cache_size: u64,
     /// A folder of the process's own, which it may write in too. There is none if the disk was full at its start.
     pub scratch: Option<PathBuf>,
     /// What it may read in addition to the system's and the drivers' own files.

@@ -3,7 +3,7 @@
 //! A read's chunk keeps its slot until the client confirms it, in a `Chunk`'s `landed` list or in a lane's receipt,
 //! however long that takes. Until then it can be sent again. On the wire, a slot's generation is called `turn`.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -14,13 +14,14 @@ use std::task::Waker;
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
+use telecl_proto::content::ContentHash;
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 use telecl_proto::link::lane::{self, Encoder, Endpoint, Throughput};
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytesMut, Sink};
 use telecl_proto::shared::{Arena, Flow};
 use telecl_proto::slots::{Seen, Sent};
-use telecl_proto::v1::{Chunk, Id};
+use telecl_proto::v1::{Chunk, Id, Missing};
 
 use super::outgoing::{QueuedPiece, ReadInfo, Taken};
 use crate::driver::{HostMemory, Pool, Slot};
@@ -30,6 +31,13 @@ pub struct ReceivedChunk {
     pub header: Chunk,
     pub len: usize,
     pub memory: HostMemory,
+}
+
+/// Where the data of earlier uploads is kept. It may forget anything at any time.
+pub trait ContentCache: Send + Sync {
+    /// Gives only data that has this hash.
+    fn get(&self, hash: &ContentHash) -> Option<Bytes>;
+    fn put(&self, hash: ContentHash, data: Bytes);
 }
 
 /// How much of the pool a read may use.
@@ -77,6 +85,7 @@ pub struct Bulk {
     outbox: Mutex<VecDeque<QueuedPiece>>,
     sent: Mutex<Sent<Arc<SentChunk>>>,
     throughput: Throughput,
+    cache: Option<Box<dyn ContentCache>>,
     /// How the client has broken the protocol on a lane, so that a write can never finish.
     fault: OnceLock<String>,
 }
@@ -88,6 +97,8 @@ struct Inbox {
     received: FxHashMap<Id, Vec<ReceivedChunk>>,
     /// Writes that failed while their chunks were still coming.
     abandoned: FxHashSet<Id>,
+    /// By slot, the chunks whose data the cache lacks, until the client is told.
+    missing: BTreeMap<u32, u64>,
 }
 
 impl Bulk {
@@ -108,8 +119,18 @@ impl Bulk {
             outbox: Mutex::default(),
             sent: Mutex::default(),
             throughput: Throughput::default(),
+            cache: None,
             fault: OnceLock::new(),
         })
+    }
+
+    pub fn with_cache(self, cache: impl ContentCache + 'static) -> Self {
+        Self { cache: Some(Box::new(cache)), ..self }
+    }
+
+    /// The chunks that the client must send again, with their data.
+    pub fn take_missing(&self) -> impl Iterator<Item = Missing> + use<> {
+        std::mem::take(&mut self.inbox.lock().missing).into_iter().map(|(slot, turn)| Missing { slot, turn })
     }
 
     /// Fails once the client has sent a chunk that cannot be used. That ends the session.
@@ -180,10 +201,30 @@ impl Bulk {
         chunk
     }
 
+    /// Caches the data of a chunk that has a hash, or gives it the data that it lacks. Returns whether it has its data.
+    fn consult_cache(&self, chunk: &mut Chunk) -> io::Result<bool> {
+        if chunk.content_hash.is_empty() {
+            return Ok(true);
+        }
+        let hash =
+            ContentHash::try_from(&chunk.content_hash[..]).ok().filter(|_| (chunk.slot as usize) < SLOTS);
+        let hash = hash.ok_or_else(|| io::Error::other("a chunk has a malformed hash or slot"))?;
+        if !chunk.data.is_empty() {
+            self.cache.iter().for_each(|cache| cache.put(hash, chunk.data.clone()));
+        } else if let Some(data) = self.cache.as_ref().and_then(|cache| cache.get(&hash)) {
+            chunk.data = data;
+        } else {
+            // A lane that was slow may bring a slot's earlier generation after its latest.
+            let missing = &mut self.inbox.lock().missing;
+            missing.entry(chunk.slot).and_modify(|turn| *turn = chunk.turn.max(*turn)).or_insert(chunk.turn);
+        }
+        Ok(!chunk.data.is_empty())
+    }
+
     /// Puts a write's chunk in its slot, unless it has come before.
     fn stage(&self, transfer: Id, mut header: Chunk) -> io::Result<()> {
         lane::expand(&mut header)?;
-        if !self.inbox.lock().seen.is_new(&header)? {
+        if !self.consult_cache(&mut header)? || !self.inbox.lock().seen.is_new(&header)? {
             return Ok(());
         }
         let data = std::mem::take(&mut header.data);

@@ -3,5 +3,5 @@
 mod endpoint;
 mod outgoing;
 
-pub use endpoint::{Bulk, Priority, ReceivedChunk};
+pub use endpoint::{Bulk, ContentCache, Priority, ReceivedChunk};
 pub use outgoing::OutgoingRead;

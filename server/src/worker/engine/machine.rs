@@ -175,6 +175,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     /// caller `has_napped`, it also looks for commands that have started and for what running kernels have printed.
     pub fn step(&mut self, has_napped: bool) -> Result<Step> {
         self.bulk.check()?;
+        self.replies.extend(self.bulk.take_missing().map(notice::Body::Missing));
         let moved = self.schedule.advance();
         if has_napped {
             self.schedule.note_started();

@@ -63,6 +63,7 @@ impl<L: DriverLocation> Upload<L> {
         match &mut self.progress {
             Progress::Dense { bytes } => {
                 let piece = extent.piece_at(offset).filter(|piece| piece.extent.bytes() == len);
+                let piece = piece.or_else(|| extent.slice(offset..offset.checked_add(len)?).ok());
                 *bytes += len;
                 queue.write(&self.to.part(piece.ok_or(CL_INVALID_VALUE)?)?, None, memory, args)
             }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use prost::Message;
@@ -13,6 +14,7 @@ use super::cache_watch::CacheWatch;
 use super::executor::Executor;
 use super::supervisor;
 use super::transport::{LAST_OUTPUT_TIME, send_last_output};
+use crate::cache::ContentStore;
 use crate::control::{GAP, Order, Report, Terms};
 use crate::driver;
 use crate::sys::control_socket::Control;
@@ -23,6 +25,9 @@ use crate::sys::worker_process;
 use crate::worker::includes;
 use crate::worker::objects::describe;
 use crate::worker::refusals::{self, Cause};
+
+/// The longest that a session's end waits for its last uploads to be cached.
+const CACHE_FLUSH_TIME: Duration = Duration::from_millis(500);
 
 /// Takes the front's socket from stdin, and is confined as the front says. Also returns what the sandbox lacks.
 fn enter_sandbox() -> Result<(Control, Confinement, Vec<String>)> {
@@ -57,9 +62,11 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
 
     // The client's handshake overlaps the loading of the driver.
     let ((assigned, session), supervisors_control) = (mpsc::channel(), control.clone());
+    let content = ContentStore::new(&confinement.cache, confinement.cache_size);
+    let lanes_content = content.clone();
     std::thread::Builder::new()
         .name("supervisor".into())
-        .spawn(move || supervisor::run(&supervisors_control, &assigned, waker))?;
+        .spawn(move || supervisor::run(&supervisors_control, &assigned, waker, lanes_content))?;
     let platforms = driver::platforms()?;
     includes::enter_folder(&confinement.cache)?;
     let mut cache = confinement.scratch.as_deref().map(CacheWatch::new).unwrap_or_default();
@@ -72,6 +79,7 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     let holdings = session.holdings.clone();
     let ran = ManuallyDrop::new(Executor::new(&platforms, session, printed, cache, waker)).run();
     supervisor::report_last(control, &holdings);
+    content.flush(CACHE_FLUSH_TIME);
     // The front may have gone first.
     ran.inspect(|()| drop(control.send(&Report::Closed)))
 }

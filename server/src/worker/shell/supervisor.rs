@@ -8,6 +8,8 @@ use std::task::{self, Wake};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
+use telecl_proto::content::ContentHash;
 use telecl_proto::limits::{HEARTBEAT, RESUME_GRACE};
 use telecl_proto::link::lane::Wakers;
 use telecl_proto::link::{Waker, frame};
@@ -16,11 +18,12 @@ use telecl_proto::v1;
 
 use super::connections::Connections;
 use super::transport::send_last_output;
+use crate::cache::ContentStore;
 use crate::control::{Order, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
-use crate::worker::bulk::Bulk;
+use crate::worker::bulk::{Bulk, ContentCache};
 use crate::worker::quota::{Account, Holdings, Timer, ask_front};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -53,8 +56,23 @@ impl Wake for WakeExecutor {
     }
 }
 
-pub fn run(control: &Arc<Control>, assigned: &mpsc::Sender<Session>, waker: &'static Waker) -> ! {
-    let Err(error) = watch(control, assigned, waker);
+impl ContentCache for Arc<ContentStore> {
+    fn get(&self, hash: &ContentHash) -> Option<Bytes> {
+        ContentStore::get(self, hash)
+    }
+
+    fn put(&self, hash: ContentHash, data: Bytes) {
+        ContentStore::put(self, hash, data);
+    }
+}
+
+pub fn run(
+    control: &Arc<Control>,
+    assigned: &mpsc::Sender<Session>,
+    waker: &'static Waker,
+    content: Arc<ContentStore>,
+) -> ! {
+    let Err(error) = watch(control, assigned, waker, content);
     end(control, &error)
 }
 
@@ -77,13 +95,14 @@ fn watch(
     control: &Arc<Control>,
     assigned: &mpsc::Sender<Session>,
     waker: &'static Waker,
+    content: Arc<ContentStore>,
 ) -> Result<Infallible> {
     let (Order::Assign(assignment), _) = control.receive()? else { bail!("the front assigned no session") };
     let (terms, resume_for, is_relayed) =
         (assignment.terms.clone(), assignment.resume_for, assignment.is_relayed);
     let (wake, lane_wakers) = (task::Waker::from(Arc::new(WakeExecutor(waker))), Arc::new(Wakers::default()));
     let (lanes, arena) = (lane_wakers.clone(), assignment.is_local.then(|| Arena::create().ok()).flatten());
-    let bulk = Arc::new(Bulk::new(wake.clone(), move |count| lanes.wake(count), arena)?);
+    let bulk = Arc::new(Bulk::new(wake.clone(), move |count| lanes.wake(count), arena)?.with_cache(content));
     let (connections, holdings) =
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());

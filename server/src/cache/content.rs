@@ -1,0 +1,100 @@
+//! The data of uploads, each chunk in a file that is named after its hash. A file is checked whenever it is used, so
+//! one that is damaged, half written or missing only costs its upload.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use rustc_hash::FxHashMap;
+use telecl_proto::content::{self, ContentHash};
+use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
+
+use super::layout::CONTENT;
+use super::trim::{Activity, headroom, trim};
+
+/// The most chunks that may wait for the disk. More are not cached, so that a slow disk never holds up an upload.
+const UNWRITTEN: usize = 2 * SLOTS;
+
+pub struct ContentStore {
+    cache: PathBuf,
+    cache_size: u64,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    unwritten: FxHashMap<ContentHash, Bytes>,
+    has_writer: bool,
+}
+
+impl ContentStore {
+    pub fn new(cache: &Path, cache_size: u64) -> Arc<Self> {
+        Arc::new(Self { cache: cache.into(), cache_size, queue: Mutex::default(), changed: Condvar::new() })
+    }
+
+    fn path(&self, hash: &ContentHash) -> PathBuf {
+        self.cache.join(CONTENT).join(hex::encode(&hash[..1])).join(hex::encode(&hash[1..]))
+    }
+
+    pub fn get(&self, hash: &ContentHash) -> Option<Bytes> {
+        let unwritten = self.queue.lock().unwritten.get(hash).cloned();
+        unwritten.or_else(|| self.read(hash).ok()).filter(|data| content::hash(data) == *hash)
+    }
+
+    fn read(&self, hash: &ContentHash) -> io::Result<Bytes> {
+        let (file, mut data) = (File::open(self.path(hash))?, Vec::with_capacity(CHUNK_BYTES));
+        (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data)?;
+        // Many disks do not record reads, and this time decides what is removed first.
+        let _ = file.set_modified(SystemTime::now());
+        Ok(data.into())
+    }
+
+    /// Keeps data under the hash that the client has given it. It never waits for the disk.
+    pub fn put(self: &Arc<Self>, hash: ContentHash, data: Bytes) {
+        let mut queue = self.queue.lock();
+        if !queue.has_writer {
+            let this = self.clone();
+            queue.has_writer =
+                std::thread::Builder::new().name("cache".into()).spawn(move || this.write_all()).is_ok();
+        }
+        if queue.has_writer && queue.unwritten.len() < UNWRITTEN {
+            queue.unwritten.insert(hash, data);
+            self.changed.notify_all();
+        }
+    }
+
+    /// Waits for the chunks that are not on the disk yet, for a session that is ending.
+    pub fn flush(&self, patience: Duration) {
+        self.changed.wait_while_for(&mut self.queue.lock(), |queue| !queue.unwritten.is_empty(), patience);
+    }
+
+    fn write_all(&self) {
+        let mut added = 0;
+        loop {
+            let mut queue = self.queue.lock();
+            self.changed.wait_while(&mut queue, |queue| queue.unwritten.is_empty());
+            let batch = queue.unwritten.clone();
+            drop(queue);
+            for (hash, data) in batch {
+                added += data.len() as u64;
+                if added > headroom(self.cache_size) {
+                    trim(&self.cache, self.cache_size, Activity::InUse);
+                    added = data.len() as u64;
+                }
+                let path = self.path(&hash);
+                if fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, data)).is_err()
+                {
+                    // A part of it would only take room that a full disk lacks.
+                    let _ = fs::remove_file(path);
+                }
+                self.queue.lock().unwritten.remove(&hash);
+            }
+            self.changed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Keeps an identity's cache within `cache_size`, by removing what has been unused for longest.
+
+use std::ffi::{CStr, CString};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::layout::{CONTENT, INCLUDES};
+use crate::sys::folder::{Entry, Folder};
+
+/// Folders below this depth are not looked into.
+const DEPTH: usize = 64;
+
+/// Even an empty file takes room, and this also bounds how many there can be.
+const LEAST_BYTES: u64 = 4096;
+
+/// The most files that one pass chooses among, beyond as many as fit in the cache. It bounds the memory of a pass.
+const EXCESS_FILES: u64 = 1 << 18;
+
+/// While sessions run, a compiler may be about to open a file that it has used within this time.
+const COMPILER_GRACE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Activity {
+    /// The identity has no session.
+    Idle,
+    InUse,
+}
+
+/// How much a worker may add to a cache of this size between two trims.
+pub fn headroom(cache_size: u64) -> u64 {
+    cache_size / 8
+}
+
+/// What is removed as one: a file, or a whole folder of staged headers, which is only right if it is complete.
+struct Item {
+    /// The names that lead to its folder.
+    place: Vec<CString>,
+    entry: Entry,
+}
+
+#[derive(Default)]
+struct Listing {
+    items: Vec<Item>,
+    bytes: u64,
+}
+
+/// Removes items until the cache has its headroom free. Failures are passed over, since others may be trimming too.
+pub fn trim(cache: &Path, cache_size: u64, activity: Activity) {
+    let Ok(root) = Folder::open(cache) else { return };
+    let (wanted, most_items) = (cache_size - headroom(cache_size), cache_size / LEAST_BYTES + EXCESS_FILES);
+    loop {
+        let mut listing = Listing::default();
+        listing.add(&root, &mut Vec::new(), most_items as usize);
+        let Listing { mut items, bytes } = listing;
+        let (was_cut_short, now, mut left) = (items.len() as u64 >= most_items, SystemTime::now(), bytes);
+        items.retain(|Item { place, entry }| {
+            let is_old = now.duration_since(entry.used).is_ok_and(|age| age > COMPILER_GRACE);
+            activity == Activity::Idle || is_old || is_in(place, CONTENT)
+        });
+        items.sort_by_key(|item| item.entry.used);
+        for item in &items {
+            if left > wanted && remove(&root, &item.place, &item.entry, 0, activity).is_ok() {
+                left -= item.entry.bytes;
+            }
+        }
+        if !was_cut_short || left == bytes {
+            return;
+        }
+    }
+}
+
+fn is_in(place: &[CString], top_folder: &str) -> bool {
+    place.first().is_some_and(|name| name.as_bytes() == top_folder.as_bytes())
+}
+
+impl Listing {
+    fn add(&mut self, folder: &Folder, place: &mut Vec<CString>, most_items: usize) {
+        for mut entry in folder.entries() {
+            if self.items.len() >= most_items {
+                return;
+            }
+            entry.bytes = entry.bytes.max(LEAST_BYTES);
+            let inner =
+                (entry.is_folder && place.len() < DEPTH).then(|| folder.enter(&entry.name).ok()).flatten();
+            match inner {
+                Some(stage) if is_in(place, INCLUDES) => entry.bytes += size_of(&stage, DEPTH),
+                Some(inner) => {
+                    self.bytes += entry.bytes;
+                    place.push(entry.name);
+                    self.add(&inner, place, most_items);
+                    place.pop();
+                    continue;
+                }
+                None => {}
+            }
+            self.bytes += entry.bytes;
+            self.items.push(Item { place: place.clone(), entry });
+        }
+    }
+}
+
+fn size_of(folder: &Folder, depth: usize) -> u64 {
+    let inside = |entry: &Entry| {
+        let inner = (entry.is_folder && depth > 0).then(|| folder.enter(&entry.name).ok()).flatten();
+        inner.map_or(0, |inner| size_of(&inner, depth - 1))
+    };
+    folder.entries().map(|entry| entry.bytes.max(LEAST_BYTES) + inside(&entry)).sum()
+}
+
+/// Removes an item from `folder`, which is at `depth` on the way to its `place`, and the folders that this empties.
+fn remove(
+    folder: &Folder,
+    place: &[CString],
+    entry: &Entry,
+    depth: usize,
+    activity: Activity,
+) -> std::io::Result<()> {
+    match place.get(depth) {
+        Some(name) => {
+            remove(&folder.enter(name)?, place, entry, depth + 1, activity)?;
+            // Drivers make their top folders only once, and a compiler expects one that it has just made to stay.
+            if depth > 0 && (activity == Activity::Idle || is_in(place, CONTENT)) {
+                let _ = folder.remove_empty_folder(name);
+            }
+            Ok(())
+        }
+        None if entry.is_folder => {
+            // It loses its name first, so that no build finds a part of it.
+            let doomed = CString::new(format!("removed-{}", uuid::Uuid::new_v4()))?;
+            folder.rename(&entry.name, &doomed)?;
+            remove_tree(folder, &doomed, DEPTH)
+        }
+        None => folder.remove_file(&entry.name),
+    }
+}
+
+fn remove_tree(parent: &Folder, name: &CStr, depth: usize) -> std::io::Result<()> {
+    let folder = parent.enter(name)?;
+    for entry in folder.entries() {
+        match entry.is_folder {
+            true if depth > 0 => remove_tree(&folder, &entry.name, depth - 1)?,
+            _ => folder.remove_file(&entry.name)?,
+        }
+    }
+    parent.remove_empty_folder(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File, FileTimes};
+
+    use super::*;
+    use crate::sys::files::symlink;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Makes a file of 1 MiB. It and its folder were last used that many minutes ago.
+    fn add(cache: &Path, name: &str, minutes: u64) {
+        let (path, then) = (cache.join(name), SystemTime::now() - Duration::from_secs(60 * minutes));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, vec![1; MIB as usize]).unwrap();
+        for path in path.ancestors().take(2) {
+            File::open(path)
+                .unwrap()
+                .set_times(FileTimes::new().set_modified(then).set_accessed(then))
+                .unwrap();
+        }
+    }
+
+    fn left<const N: usize>(files: [(&str, u64); N], cache_size: u64, activity: Activity) -> [bool; N] {
+        let cache = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, minutes)| add(cache.path(), name, *minutes));
+        trim(cache.path(), cache_size, activity);
+        files.map(|(name, _)| cache.path().join(name).exists())
+    }
+
+    #[test]
+    fn what_has_been_unused_for_longest_goes_first() {
+        let files = [("content-1/a/a", 40), ("pocl/b/b", 30), ("content-1/c/c", 20), ("pocl/d/d", 15)];
+        assert_eq!(left(files, 5 * MIB, Activity::InUse), [true; 4]);
+        assert_eq!(left(files, 3 * MIB, Activity::InUse), [false, false, true, true]);
+    }
+
+    #[test]
+    fn a_running_compiler_keeps_its_recent_files() {
+        let files = [("pocl/a/a", 2), ("content-1/b/b", 1)];
+        assert_eq!(left(files, MIB, Activity::InUse), [true, false]);
+        assert_eq!(left(files, MIB, Activity::Idle), [false, false]);
+    }
+
+    #[test]
+    fn staged_headers_go_all_together() {
+        let files = [("includes/old/a.h", 30), ("includes/old/b.h", 30), ("includes/new/a.h", 20)];
+        assert_eq!(left(files, 3 * MIB, Activity::Idle), [false, false, true]);
+    }
+
+    #[test]
+    fn links_are_not_followed() {
+        let (cache, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        add(outside.path(), "kept/file", 99);
+        add(cache.path(), "includes/stage/a.h", 50);
+        for link in [CONTENT, "includes/link", "includes/stage/link"] {
+            symlink(outside.path(), cache.path().join(link)).unwrap();
+        }
+        trim(cache.path(), 0, Activity::Idle);
+        assert!(outside.path().join("kept/file").exists());
+        assert_eq!(fs::read_dir(cache.path().join(INCLUDES)).unwrap().count(), 0);
+    }
+}
