@@ -18,6 +18,15 @@ pub struct Tracked<T> {
     pub gate: Option<u64>,
 }
 
+/// Where a command stands among the queues.
+#[derive(Default)]
+pub(super) struct Order {
+    /// A user event has none.
+    pub queue: Option<Id>,
+    /// The other queues that have a command which waits for it.
+    pub followers: Vec<Id>,
+}
+
 /// A write that waits for the worker to ask for its bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DeferredWrite {
@@ -27,7 +36,7 @@ pub(super) enum DeferredWrite {
 }
 
 pub struct Commands<T> {
-    by_event: FxHashMap<Id, Tracked<T>>,
+    by_event: FxHashMap<Id, (Tracked<T>, Order)>,
     pub(super) deferred_writes: FxHashMap<Id, DeferredWrite>,
     /// The end address of each unfinished read, by its start address and its event.
     reads: BTreeMap<(usize, u64, u64), usize>,
@@ -51,11 +60,15 @@ impl<T> Default for Commands<T> {
 
 impl<T> Commands<T> {
     pub fn data(&mut self, event: Id) -> Option<&mut T> {
-        self.by_event.get_mut(&event).map(|tracked| &mut tracked.data)
+        self.by_event.get_mut(&event).map(|(tracked, _)| &mut tracked.data)
+    }
+
+    pub(super) fn order(&mut self, event: Id) -> Option<&mut Order> {
+        self.by_event.get_mut(&event).map(|(_, order)| order)
     }
 
     pub fn transfer(&self, event: Option<Id>) -> Option<&Arc<Transfer>> {
-        self.by_event.get(&event?)?.transfer.as_ref()
+        self.by_event.get(&event?)?.0.transfer.as_ref()
     }
 
     pub(super) fn insert(&mut self, event: Id, tracked: Tracked<T>) {
@@ -69,11 +82,11 @@ impl<T> Commands<T> {
             }
             _ => {}
         }
-        self.by_event.insert(event, tracked);
+        self.by_event.insert(event, (tracked, Order::default()));
     }
 
     pub fn remove(&mut self, event: Id) -> Option<Tracked<T>> {
-        let tracked = self.by_event.remove(&event)?;
+        let (tracked, _) = self.by_event.remove(&event)?;
         if let Some(transfer) = &tracked.transfer {
             self.deferred_writes.remove(&event);
             self.reads.remove(&(transfer.addresses.start, event.high, event.low));
@@ -97,7 +110,7 @@ impl<T> Commands<T> {
     /// Notes that the program may be about to free the memory that a write takes its bytes from. Returns the write if
     /// it must be [detached](Transfer::detach) from that memory now.
     pub fn orphan_write(&mut self, event: Id) -> Option<Arc<Transfer>> {
-        let Tracked { transfer, gate, .. } = self.by_event.get(&event)?;
+        let (Tracked { transfer, gate, .. }, _) = self.by_event.get(&event)?;
         let write = transfer.clone()?;
         // Until the worker asks, the program or an earlier read may still be putting the write's bytes there.
         let is_too_soon = *gate == Some(self.user_epoch) || self.is_being_read_into(write.addresses.clone());
@@ -129,6 +142,6 @@ impl<T> Commands<T> {
 
     /// Whether any command is unfinished that does not wait for a user event.
     pub fn has_any_ungated(&self) -> bool {
-        self.by_event.values().any(|tracked| tracked.gate != Some(self.user_epoch))
+        self.by_event.values().any(|(tracked, _)| tracked.gate != Some(self.user_epoch))
     }
 }

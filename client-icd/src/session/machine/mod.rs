@@ -4,8 +4,8 @@
 //! do: frames to send (`poll_transmit`), actions to take (`poll_action`), and lanes or a timer to wake.
 //!
 //! The command stream brings the worker's notices in one order, but a large read's bytes come in chunks on the lanes,
-//! at any time. So a read's `Done` says how many chunks were sent, and the machine holds it back, with all progress
-//! behind it, until they are all in the program's memory. A lane that drops only delays that: the lane connects
+//! at any time. So a read's `Done` says how many chunks were sent, and the machine holds it back, with the progress of
+//! what follows that read, until they are all in the program's memory. A lane that drops only delays that: it connects
 //! again, and the worker repeats what was lost.
 
 mod action;
@@ -13,6 +13,7 @@ mod cached;
 mod commands;
 mod downloads;
 mod outbox;
+mod progress;
 pub mod reconnect;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
 use outbox::Outbox;
+use progress::{Progress, ProgressQueue};
 pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
 pub use uploads::{NextChunk, Packed};
@@ -90,14 +92,6 @@ enum Immediate<T> {
     Reply(Reply),
 }
 
-/// A notice that the program must see in the order in which it came.
-enum Progress {
-    Running(Option<Id>),
-    Done(Done),
-    /// A deferred transfer is due: the worker asks for a write's bytes, or offers a read's.
-    Pull(Option<Id>),
-}
-
 /// `T` is what the owner keeps for each unfinished command.
 pub struct Machine<T> {
     pub commands: Commands<T>,
@@ -111,8 +105,7 @@ pub struct Machine<T> {
     patience: Duration,
     last_heartbeat: Instant,
     immediate: VecDeque<Immediate<T>>,
-    /// Each notice waits until the given number of bytes of output have been written.
-    progress: VecDeque<(Progress, u64)>,
+    progress: ProgressQueue,
     output_received: u64,
     output_written: u64,
     requests_made: u64,
@@ -138,7 +131,7 @@ impl<T> Machine<T> {
             patience: (resume_for / 3).clamp(Duration::from_millis(1500), STALL),
             last_heartbeat: now,
             immediate: VecDeque::new(),
-            progress: VecDeque::new(),
+            progress: ProgressQueue::default(),
             output_received: 0,
             output_written: 0,
             requests_made: 0,
@@ -166,6 +159,9 @@ impl<T> Machine<T> {
 
     fn push(&mut self, call: u64, body: Body) -> ClResult {
         ensure(self.is_open(), LOST)?;
+        if let Body::Enqueue(command) = &body {
+            self.progress.note_enqueue(command, &mut self.commands);
+        }
         let bytes = self.outbox.push(&Command { call, body: Some(body) });
         stats::add(|cost| cost.sent += bytes);
         Ok(())
@@ -314,9 +310,9 @@ impl<T> Machine<T> {
         use notice::Body;
         let output = self.output_received;
         match notice {
-            Body::Running(running) => self.progress.push_back((Progress::Running(running.event), output)),
-            Body::Done(done) => self.progress.push_back((Progress::Done(done), output)),
-            Body::Pull(pull) => self.progress.push_back((Progress::Pull(pull.event), output)),
+            Body::Running(running) => self.progress.push(Progress::Running(running.event), output),
+            Body::Done(done) => self.progress.push(Progress::Done(done), output),
+            Body::Pull(pull) => self.progress.push(Progress::Pull(pull.event), output),
             Body::Reply(reply) if self.replies.contains_key(&reply.call) => {
                 self.immediate.push_back(Immediate::Reply(reply))
             }
@@ -350,7 +346,7 @@ impl<T> Machine<T> {
     /// Forgets all that has come and not been acted on, after something in it has proved to be malformed.
     pub fn discard_notices(&mut self) {
         self.immediate.clear();
-        self.progress.clear();
+        self.progress = ProgressQueue::default();
     }
 
     pub fn note_output_written(&mut self, bytes: usize) {
@@ -381,14 +377,12 @@ impl<T> Machine<T> {
     }
 
     fn poll_progress(&mut self) -> Result<Option<Action<T>>, Fatal> {
-        while self.is_progress_due()
-            && let Some((progress, output)) = self.progress.pop_front()
-        {
+        while let Some(progress) = self.progress.pop(self.output_written, &mut self.commands) {
             let action = match progress {
                 Progress::Running(event) => event.map(Action::Running),
                 Progress::Done(done) => self.finish(done)?,
                 Progress::Pull(event) => self.answer_pull(event).map(|orphan| {
-                    self.progress.push_front((Progress::Pull(event), output));
+                    self.progress.put_back(Progress::Pull(event));
                     Action::Detach(orphan)
                 }),
             };
@@ -397,17 +391,6 @@ impl<T> Machine<T> {
             }
         }
         Ok(None)
-    }
-
-    /// Whether the oldest notice waits neither for output that came before it nor for a read's chunks.
-    fn is_progress_due(&self) -> bool {
-        match self.progress.front() {
-            Some((_, output)) if *output > self.output_written => false,
-            Some((Progress::Done(done), _)) if done.status == CL_COMPLETE => {
-                self.commands.transfer(done.event).is_none_or(|transfer| transfer.expect_chunks(done.chunks))
-            }
-            oldest => oldest.is_some(),
-        }
     }
 
     fn finish(

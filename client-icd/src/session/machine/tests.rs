@@ -3,7 +3,7 @@
 use prost::Message;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::link::frame;
-use telecl_proto::v1::{CommandBatch, Failure, NoticeBatch, Pull, Release};
+use telecl_proto::v1::{CommandBatch, Enqueue, Failure, NoticeBatch, Pull, Release};
 
 use super::outbox::{BATCH_BYTES, LINGER, TICK};
 use super::*;
@@ -126,15 +126,34 @@ fn an_idle_session_sends_heartbeats_and_notices_a_silent_worker() {
 }
 
 #[test]
-fn nothing_finishes_behind_a_read_until_its_chunks_are_stored() {
+fn only_what_follows_a_read_waits_until_its_chunks_are_stored() {
     let mut it = Harness::new();
     let read = it.track(1, Some((Direction::Read, memory(CHUNK_BYTES + 1)))).unwrap();
-    it.track(2, None);
-    it.receive([done(1, 2), done(2, 0)]).unwrap();
+    (2..=6).for_each(|low| _ = it.track(low, None));
+    let enqueue = |it: &mut Harness, low: Option<u64>, queue, awaited: Option<u64>| {
+        let (queue, wait_for) = (Some(Id { high: 1, low: queue }), awaited.into_iter().map(event).collect());
+        let command = Enqueue { queue, event: low.map(event), wait_for, ..Enqueue::default() };
+        it.machine.post(Body::Enqueue(command)).unwrap();
+    };
+    // Queue 1 follows the read through a command that has no event, queue 2 follows queue 1, and queue 3 is free.
+    for (low, queue, awaited) in [
+        (Some(1), 0, None),
+        (Some(2), 0, None),
+        (None, 1, Some(1)),
+        (Some(3), 1, None),
+        (Some(4), 2, Some(3)),
+        (Some(5), 3, None),
+    ] {
+        enqueue(&mut it, low, queue, awaited);
+    }
+    it.receive([done(1, 2), done(2, 0), done(3, 0), done(4, 0), done(5, 0)]).unwrap();
     read.store(CHUNK_BYTES, &[], [7][..].into()).unwrap();
+    assert_eq!(it.finished(), [(5, CL_COMPLETE)]);
+    enqueue(&mut it, Some(6), 3, Some(2));
+    it.receive([done(6, 0)]).unwrap();
     assert_eq!(it.finished(), []);
     read.store(0, &[], vec![7; CHUNK_BYTES][..].into()).unwrap();
-    assert_eq!(it.finished(), [(1, CL_COMPLETE), (2, CL_COMPLETE)]);
+    assert_eq!(it.finished(), [1, 2, 3, 4, 6].map(|low| (low, CL_COMPLETE)));
 }
 
 #[test]
