@@ -17,11 +17,8 @@ use super::enqueue::{copying, nothing};
 use super::properties::pairs;
 use super::{EnqueueArgs, Enqueued, flags, size, transfer};
 use crate::host::HostPtr;
-use crate::objects::{Context, Memory, MemoryKind, Object, Submission};
+use crate::objects::{Context, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
-
-/// From this size on, an allocation is likely enough to fail that the call waits for the driver.
-pub(super) const LARGE_BYTES: usize = 16 << 20;
 
 pub fn create(
     context: Arc<Context>,

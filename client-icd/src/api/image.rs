@@ -10,11 +10,10 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Answers, CreateImage, Fill, Id, ImageFormat, ListImageFormats, Place, reply};
 use telecl_proto::{ClResult, ensure};
 
-use super::buffer::LARGE_BYTES;
 use super::enqueue::copying;
 use super::{EnqueueArgs, Enqueued, Info, flags, info, transfer};
 use crate::host::HostPtr;
-use crate::objects::{Context, Image, Memory, MemoryKind, Object, Submission};
+use crate::objects::{Context, Image, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
 
 /// The most descriptions that a context remembers the driver's answers for.

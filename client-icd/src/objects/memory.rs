@@ -21,6 +21,9 @@ use crate::session::Completion;
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Mappings};
 
+/// From this size on, an allocation is likely enough to fail that the call waits for the driver.
+pub const LARGE_BYTES: usize = 16 << 20;
+
 pub struct Memory {
     handle: Handle,
     pub kind: MemoryKind,
@@ -54,7 +57,7 @@ object!(
     // An unmap does not need the program's memory on a local driver, so programs free it at once.
     fn on_last_release(&self) {
         let unmaps = std::mem::take(&mut *self.unmaps.lock());
-        unmaps.completions().iter().for_each(|unmap| self.context.session.orphan_write(unmap.id));
+        unmaps.completions().iter().for_each(|unmap| _ = self.context.session.orphan_write(unmap.id));
     }
 );
 

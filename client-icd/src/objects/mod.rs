@@ -19,7 +19,7 @@ pub use event::Event;
 pub use function::{Function, Shape};
 pub use handle::{Handle, Object};
 pub use kernel::{Argument, Kernel};
-pub use memory::{Image, Memory, MemoryKind, Pipe};
+pub use memory::{Image, LARGE_BYTES, Memory, MemoryKind, Pipe};
 pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Program};
 pub use queue::Queue;

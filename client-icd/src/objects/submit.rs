@@ -10,11 +10,11 @@ use telecl_proto::v1::{Enqueue, Finish, Span};
 use telecl_proto::{ClResult, check};
 
 use super::context::Context;
-use super::memory::Memory;
+use super::memory::{LARGE_BYTES, Memory};
 use super::submission::{Operation, Submission};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{RemoteQueue, Tracker, WriteTarget};
-use crate::session::{Accepted, Completion, Direction, OnFinish};
+use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
 
@@ -23,6 +23,8 @@ struct Posted {
     accepted: Accepted,
     completion: Option<Arc<Completion>>,
     returns: Returns,
+    /// It is to return early, but its chunks still come from the program's memory.
+    needs_copy: bool,
 }
 
 /// Enqueues a command, and returns when its call may. Gives its completion if the program gets an event.
@@ -44,13 +46,17 @@ pub fn submit(
     }
     command.operation.protect_backing_memory(&memory);
 
-    let Posted { accepted, completion, returns } = post(queue, context, command, &memory, svm, writes);
+    let Posted { accepted, completion, needs_copy, returns } =
+        post(queue, context, command, &memory, svm, writes);
     let accepted = session.await_acceptance(accepted);
     let Some(completion) = completion else { return accepted.map(|()| None) };
     accepted.inspect_err(|&code| session.finish_locally(completion.id, code))?;
     match returns {
         Returns::AtOnce => {}
         Returns::Early => {
+            if needs_copy && !session.orphan_write(completion.id) {
+                session.wait_for_reply(|| completion.has_finished())?;
+            }
             session.take_late_failure(queue.id)?;
             return Ok(has_event.then(|| Completion::new(session, CL_COMPLETE, None)));
         }
@@ -82,11 +88,16 @@ fn post(
     let gate = queue.begin_command(&mut state, is_queue_idle, &waits);
     let (work, payload) = operation.pack(session, gate.is_some());
     let mut kept = must_outlive_command(memory);
+    let target = target_of(memory, svm.is_some());
+    let copyable_bytes = payload.as_ref().filter(|_| is_blocking).and_then(|payload| {
+        copyable_bytes(payload, target, session).filter(|&bytes| early_writes.has_room_for_copy(bytes))
+    });
     let facts = Facts {
         is_blocking,
         has_event,
         needs_reply: needs_reply || session.is_synchronous,
         is_inline_write: matches!((&work, &payload), (Work::Write(_), None)),
+        is_copyable_write: copyable_bytes.is_some(),
         writes_host_visible_memory: !writes.is_empty(),
         is_queue_idle,
         is_wait_list_complete: waits.is_empty(),
@@ -94,8 +105,8 @@ fn post(
         has_visible_end: !kept.is_empty() || on_success.is_some(),
         needs_cleanup: payload.is_some() || svm.is_some() || gate.is_some() || traced.is_some(),
     };
-    let target = target_of(memory, svm.is_some());
     let returns = rules::returns(facts, || early_writes.is_unused(target));
+    let copied_bytes = copyable_bytes.filter(|_| returns == Returns::Early);
     let reporting = rules::reporting(facts, returns);
 
     let completion = (reporting != Reporting::Never).then(|| Completion::new(session, CL_QUEUED, gate));
@@ -134,6 +145,7 @@ fn post(
     }
     if let Some(write) = completion.as_ref().filter(|_| returns == Returns::Early) {
         early_writes.note_early_write(write, in_order, target);
+        copied_bytes.inspect(|&bytes| early_writes.note_copy(write, bytes));
         state.note_early_write(write.clone());
     } else {
         state.note_command(completion.clone().filter(|_| follows_all || is_queue_idle), reporting);
@@ -141,7 +153,15 @@ fn post(
         let used = memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage);
         early_writes.note_command(in_order, tracker, used);
     }
-    Posted { accepted, completion, returns }
+    Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns }
+}
+
+/// The size of the copy from which a write could go on, if making one costs less than waiting.
+fn copyable_bytes(payload: &Payload, target: WriteTarget, session: &Session) -> Option<usize> {
+    let bytes = payload.region.layout().span();
+    let may_not_fit = matches!(target, WriteTarget::NewObject) && bytes >= LARGE_BYTES;
+    let is_plain_write = payload.direction == Direction::Write && payload.tracking.is_none();
+    (is_plain_write && !may_not_fit && bytes <= rules::largest_copy(session.link_speed())).then_some(bytes)
 }
 
 fn must_outlive_command(memory: &[Arc<Memory>]) -> Vec<Box<dyn Any + Send>> {

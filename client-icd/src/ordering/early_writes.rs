@@ -3,10 +3,12 @@
 //! A write may return early only if no unfinished command can touch its memory, so each memory object knows its
 //! unfinished commands. Later commands that can touch it must follow the write, so it also knows its latest early write.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use telecl_proto::v1::Id;
 
+use super::rules::COPIED_BYTES;
 use super::unfinished::{Tracker, Unfinished};
 use crate::lock::{Mutex, rank};
 use crate::session::Completion;
@@ -60,6 +62,9 @@ pub enum WriteTarget<'a> {
 pub struct EarlyWrites {
     /// All of the context's commands count here, since any may reach addressable memory without naming it.
     addressable: Usage,
+    /// The writes that go on from a copy of their source, oldest first, each with its copy's size.
+    copies: VecDeque<(Arc<Completion>, usize)>,
+    copied_bytes: usize,
 }
 
 impl EarlyWrites {
@@ -91,6 +96,18 @@ impl EarlyWrites {
             WriteTarget::Addressable => self.addressable.commands.have_all_finished(),
             WriteTarget::NewObject => true,
         }
+    }
+
+    pub fn has_room_for_copy(&mut self, bytes: usize) -> bool {
+        while self.copies.front().is_some_and(|(write, _)| write.has_finished()) {
+            self.copied_bytes -= self.copies.pop_front().map_or(0, |(_, bytes)| bytes);
+        }
+        bytes <= COPIED_BYTES - self.copied_bytes
+    }
+
+    pub fn note_copy(&mut self, write: &Arc<Completion>, bytes: usize) {
+        self.copies.push_back((write.clone(), bytes));
+        self.copied_bytes += bytes;
     }
 
     pub fn note_early_write(

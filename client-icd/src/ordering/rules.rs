@@ -1,6 +1,21 @@
 //! When a command's call returns, and how the worker reports its end. These are pure functions of what is known when
 //! the command is enqueued, which `objects/submit.rs` gathers.
 
+use telecl_proto::limits::CHUNK_BYTES;
+use telecl_proto::link::lane::Speed;
+
+/// The most bytes that a context's unfinished early writes may have copied.
+pub const COPIED_BYTES: usize = 64 << 20;
+
+/// The largest write that is copied so that it can return early. On a fast link, waiting costs less than a large copy.
+pub fn largest_copy(link: Speed) -> usize {
+    match link {
+        Speed::Fast => CHUNK_BYTES,
+        Speed::Unknown => 4 << 20,
+        Speed::Slow => COPIED_BYTES,
+    }
+}
+
 /// What is known of one command.
 #[derive(Clone, Copy, Default, Debug)]
 pub struct Facts {
@@ -13,6 +28,9 @@ pub struct Facts {
     /// It is a write that carries a copy of its bytes, so its source is free again at once. That is so if it sends at
     /// most `INLINE_BYTES` (64 KiB), is not gated, and no unfinished read is still storing into its source.
     pub is_inline_write: bool,
+    /// It is a larger write that may go on from a copy of its source. That is so on the same terms, if it is no larger
+    /// than [`largest_copy`] and the context's copies stay within [`COPIED_BYTES`].
+    pub is_copyable_write: bool,
     /// It writes fine-grained SVM, or host or shared USM, where the program would look for the bytes without a command.
     pub writes_host_visible_memory: bool,
     /// The client has heard that all earlier commands of its queue have completed, writes that returned early aside.
@@ -44,7 +62,7 @@ pub fn returns(facts: Facts, is_memory_unused: impl FnOnce() -> bool) -> Returns
     if !facts.is_blocking {
         return Returns::AtOnce;
     }
-    let is_early = facts.is_inline_write
+    let is_early = (facts.is_inline_write || facts.is_copyable_write)
         && !facts.writes_host_visible_memory
         && !facts.needs_reply
         // Its return also tells the program that all it waited for has completed, and that earlier reads are stored.
@@ -96,7 +114,9 @@ mod tests {
     #[test]
     fn a_small_blocking_write_to_unused_memory_returns_early() {
         let write = small_blocking_write();
-        for facts in [write, Facts { has_event: true, ..write }, Facts { is_profiled: true, ..write }] {
+        let copied = Facts { is_inline_write: false, is_copyable_write: true, ..write };
+        for facts in [write, copied, Facts { has_event: true, ..write }, Facts { is_profiled: true, ..write }]
+        {
             assert_eq!(returns(facts, || true), Returns::Early, "{facts:?}");
             assert_eq!(reporting(facts, Returns::Early), Reporting::Lazily);
         }

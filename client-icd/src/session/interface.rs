@@ -6,6 +6,7 @@ use std::sync::Arc;
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
 use prost::Message;
 use telecl_proto::limits::PAYLOAD_BYTES;
+use telecl_proto::link::lane::{Speed, Throughput};
 use telecl_proto::mirror::Twin;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{CreateWindow, Enqueue, Id, Place, Release, Reply, reply};
@@ -188,11 +189,15 @@ impl Session {
         self.machine(|machine| machine.must_defer_read(to))
     }
 
-    /// Makes a write independent of the program's memory, which may be about to be freed.
-    pub fn orphan_write(&self, event: Id) {
-        if let Some(write) = self.machine(|machine| machine.commands.orphan_write(event)) {
-            write.detach();
-        }
+    /// Makes a write independent of the program's memory, which may be about to be freed or changed. Returns `false`
+    /// if there is no room for a copy.
+    pub fn orphan_write(&self, event: Id) -> bool {
+        self.machine(|machine| machine.commands.orphan_write(event)).is_none_or(|write| write.detach())
+    }
+
+    /// How fast the link carries the client's chunks.
+    pub fn link_speed(&self) -> Speed {
+        self.shell.lanes().throughput.as_ref().map_or(Speed::Fast, Throughput::outgoing)
     }
 
     /// Whether the worker is on this machine, and shares memory with it.

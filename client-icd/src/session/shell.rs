@@ -265,7 +265,7 @@ impl Shell {
                 )
             }
             Action::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
-            Action::Detach(write) => write.detach(),
+            Action::Detach(write) => _ = write.detach(),
         }
         Ok(())
     }

@@ -232,12 +232,16 @@ impl Transfer {
         }
     }
 
-    /// Has a write go on from a copy of its memory, if there is room for one.
-    pub fn detach(&self) {
-        let mut region = self.region.write();
-        let copy = region.as_ref().and_then(|region| region.snapshot().ok());
-        let original = copy.and_then(|copy| region.replace(copy));
-        drop((region, original));
+    /// Has a write go on from a copy of its memory. Returns `false` if there is no room for one.
+    pub fn detach(&self) -> bool {
+        // Lanes go on sending while the copy is made.
+        let copy = match self.region.read().as_ref().map(HostRegion::snapshot) {
+            Some(Ok(copy)) => copy,
+            made => return made.is_none(),
+        };
+        let original = self.region.write().as_mut().map(|region| std::mem::replace(region, copy));
+        drop(original);
+        true
     }
 
     /// Gives the memory back to the program: waits for any lane that is copying, and keeps the others away.
