@@ -17,7 +17,7 @@ use super::enqueue::{copying, nothing};
 use super::properties::pairs;
 use super::{EnqueueArgs, Enqueued, flags, size, transfer};
 use crate::host::HostPtr;
-use crate::objects::{Context, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
+use crate::objects::{Context, Holders, Initially, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
 
 pub fn create(
@@ -52,6 +52,21 @@ pub fn create(
         buffer.allocation = Some(allocation);
         (command.svm_address, contents) = (address as u64, None);
     }
+    if buffer.allocation.is_none() && !with_address && !context.session.is_synchronous {
+        let initially = match (&buffer.host, &contents) {
+            (Some(_), _) => Initially::OnHost,
+            (_, Some(_)) => Initially::OnServer,
+            _ => Initially::Nowhere,
+        };
+        // Programs use such buffers only to pin the memory from which they write to others. On one machine a device may
+        // copy straight into a mapping, and the client could not tell when its bytes are final.
+        let keeps_on_host = flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR) != 0
+            && initially != Initially::OnServer
+            && size > INLINE_BYTES
+            && !context.session.is_local();
+        contents.take_if(|_| keeps_on_host);
+        buffer.holders = Holders::new(size, initially, keeps_on_host);
+    }
     if size <= INLINE_BYTES
         && contents.as_ref().map_or(Ok(true), |host| transfer::is_on_host(&context, host))?
     {
@@ -70,10 +85,8 @@ pub fn create(
         let waits = is_large || (buffer.allocation.is_none() && !context.session.take_allowance(size as u64));
         context.session.post_or_call(Body::CreateBuffer(command), waits)?;
     }
-    if let Some(contents) = contents {
-        transfer::load(&context, buffer.place([0; 3]), contents)?;
-    }
     let buffer = Arc::new(buffer);
+    contents.map_or(Ok(()), |contents| transfer::load(&buffer, contents))?;
     buffer.register_addresses();
     Ok(buffer)
 }

@@ -109,9 +109,6 @@ impl EnqueueArgs {
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
         let waits = waits.iter().map(|event| event.completion.clone()).collect();
-        if !matches!(command_type, CL_COMMAND_MAP_BUFFER | CL_COMMAND_UNMAP_MEM_OBJECT) {
-            self.memory.borrow().iter().for_each(|memory| memory.note_possible_change());
-        }
         let completion = self.queue.submit(Submission {
             waits,
             has_event: self.wants_event,

@@ -164,13 +164,14 @@ pub fn create(
         bytes,
     );
     image.properties = properties;
-    if let Some(parent) = parent {
-        image.place_within(parent, 0)?;
-    } else if let Some(host) = host {
-        transfer::load(&context, image.place([0; 3]), host.region(0, given)?)?;
-        image.host = is_used.then_some(host);
+    let contents =
+        host.as_ref().filter(|_| parent.is_none()).map(|host| host.region(0, given)).transpose()?;
+    match parent {
+        Some(parent) => image.place_within(parent, 0)?,
+        None => image.host = host.filter(|_| is_used),
     }
-    Ok(Arc::new(image))
+    let image = Arc::new(image);
+    contents.map_or(Ok(()), |contents| transfer::load(&image, contents)).map(|()| image)
 }
 
 /// Has the driver make an image, and waits only if it has not made one like it before.

@@ -1,5 +1,7 @@
-//! Mapping. A map is a read into host memory, and an unmap is a write from it.
+//! Mapping. A map is a read into host memory, and an unmap is a write from it. For a buffer, either is left out where
+//! `objects/holders.rs` shows that it is not needed.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use opencl_sys::*;
@@ -11,14 +13,15 @@ use super::enqueue::nothing;
 use super::image::{Area, pitches};
 use super::{EnqueueArgs, Enqueued, flags};
 use crate::host::{HostRegion, Tracking};
-use crate::objects::{Event, Memory, Operation, Submission};
+use crate::objects::{Event, Memory, Operation, Purpose, Submission, run_internally};
+use crate::session::Direction;
 use crate::shadow::{Allocation, Mapping};
 
 /// The mapped address, and the event if the program asked for one.
 pub type Mapped = ClResult<(usize, Option<Arc<Event>>)>;
 
 /// Returns the command that brings a mapping up to date, and the record that its unmapping needs. `under` is the SVM or
-/// USM allocation that the region is in, and `buffer` is the object that is being mapped.
+/// USM allocation that the region is in, and `buffer` is the object whose bytes the map is to fetch.
 pub(super) fn begin(
     flags: u64,
     place: Place,
@@ -62,6 +65,43 @@ pub(super) fn end(mapping: &Mapping) -> Submission {
     if is_written { Submission::new(Operation::Write(place, region, tracking)) } else { nothing() }
 }
 
+/// The bytes of a buffer that a mapping covers.
+fn range_of(place: &Place, region: &HostRegion) -> Range<usize> {
+    let start = place.origin.map_or(0, |origin| origin.x as usize);
+    start..start + region.extent().bytes()
+}
+
+/// Whether a command moves no bytes and would complete at once, with no event to show for it.
+fn is_needless(args: &EnqueueArgs, submission: &Submission) -> bool {
+    let session = &args.context().session;
+    submission.operation.is_marker()
+        && !args.wants_event
+        && args.is_due()
+        && !session.is_synchronous
+        && !session.is_lost()
+}
+
+/// Finishes a map that has fetched nothing, once the commands before it have completed.
+fn complete_on_host(buffer: &Arc<Memory>, mapping: &mut Mapping, is_blocking: bool) -> ClResult {
+    let Mapping { place, region, is_written, tracking, .. } = mapping;
+    let (holders, range) = buffer.holders(range_of(place, region));
+    if is_blocking && !holders.is_on_host(&range) {
+        // Another thread has enqueued a write meanwhile, which may have run first.
+        let read = Submission::new(Operation::Read(*place, region.clone(), None));
+        return run_internally(&buffer.context, Submission { memory: vec![buffer.clone()], ..read });
+    }
+    // Many programs change their own memory without mapping it, so that is always sent whole.
+    if *is_written
+        && buffer.host.is_none()
+        && holders.is_on_server_too(&range)
+        && let Some(digests) = buffer.digests_for(range.len())
+    {
+        digests.record_from(0, region.raw_bytes(0..range.len()));
+        *tracking = Some(Tracking { digests, offset: 0, mirror: None, is_stale: false });
+    }
+    Ok(())
+}
+
 fn map(
     args: EnqueueArgs,
     command_type: u32,
@@ -74,22 +114,45 @@ fn map(
     let address = region.addresses().start;
     // The client has no copy of device USM, so a buffer over it cannot be mapped.
     memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
-    let (submission, mapping) = begin(flags, place, region, memory.allocation.as_deref(), Some(memory))?;
+    let (holders, range) = memory.holders(range_of(&place, &region));
+    let discards = flags == CL_MAP_WRITE_INVALIDATE_REGION;
+    // A map that has to wait may run after a write that is enqueued later. Only a blocking one can make up for that.
+    let is_on_host = !discards
+        && memory.is_buffer()
+        && holders.is_on_host(&range)
+        && (args.is_due() || (is_blocking && !args.is_gated()));
+    let fetched = Some(&**memory).filter(|_| !is_on_host);
+    let (submission, mut mapping) = begin(flags, place, region, memory.allocation.as_deref(), fetched)?;
     if flags & CL_MAP_READ != 0 {
         flags::check_host_access(memory, true)?;
     }
     if flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0 {
         flags::check_host_access(memory, false)?;
     }
-    // A map that has to wait may run after a write that is enqueued later, so it always fetches its bytes.
-    let is_current =
-        flags == CL_MAP_READ && memory.is_buffer() && memory.is_current_on_host() && args.is_due();
-    let submission = if is_current { nothing() } else { submission }.blocking(is_blocking);
+    let mut submission = if is_on_host { nothing() } else { submission }.blocking(is_blocking);
+    if memory.is_buffer()
+        && !is_on_host
+        && let Some(version) = args.queue.begin_fetch(memory)
+    {
+        let (buffer, own_range) = (Arc::downgrade(memory), range_of(&place, &mapping.region));
+        submission.on_success = Some(Box::new(move || {
+            if let Some(buffer) = buffer.upgrade() {
+                let (holders, range) = buffer.holders(own_range);
+                holders.end_fetch(range, version);
+            }
+        }));
+    }
     let (event, made_by) = if memory.allocation.is_some() {
         args.submit_watched(command_type, submission)?
+    } else if is_needless(&args, &submission) {
+        submission.on_success.into_iter().for_each(|note| note());
+        (None, None)
     } else {
         (args.submit(command_type, submission)?, None)
     };
+    if is_on_host {
+        complete_on_host(memory, &mut mapping, is_blocking)?;
+    }
     if let Some(under) = &memory.allocation {
         memory.context.shadow.with_mappings(under, |list| list.add(Mapping { made_by, ..mapping.clone() }));
     }
@@ -133,10 +196,19 @@ pub fn unmap(args: EnqueueArgs, memory: Arc<Memory>, address: usize) -> Enqueued
     ensure(memory.is_buffer() || memory.image().is_ok(), CL_INVALID_MEM_OBJECT)?;
     args.uses(&memory)?;
     let mapping = memory.mappings.lock().take(address).ok_or(CL_INVALID_VALUE)?;
-    let submitted = if memory.host.is_some() {
-        args.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping))
+    let (holders, range) = memory.holders(range_of(&mapping.place, &mapping.region));
+    let has_final_bytes =
+        || memory.context.session.write_direction(&mapping.region, args.is_gated()) == Direction::Write;
+    let stays_on_host =
+        mapping.is_written && memory.is_buffer() && has_final_bytes() && holders.keep_on_host(range);
+    let purpose = if memory.is_buffer() { Purpose::Unmap } else { Purpose::Ordinary };
+    let submission = if stays_on_host { nothing() } else { Submission { purpose, ..end(&mapping) } };
+    let submitted = if memory.allocation.is_none() && is_needless(&args, &submission) {
+        Ok((None, None))
+    } else if memory.host.is_some() {
+        args.submit_watched(CL_COMMAND_UNMAP_MEM_OBJECT, submission)
     } else {
-        args.submit(CL_COMMAND_UNMAP_MEM_OBJECT, end(&mapping)).map(|event| (event, None))
+        args.submit(CL_COMMAND_UNMAP_MEM_OBJECT, submission).map(|event| (event, None))
     };
     let (event, unmap) = submitted.inspect_err(|_| memory.mappings.lock().add(mapping.clone()))?;
     match (unmap, &memory.allocation) {

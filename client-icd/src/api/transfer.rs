@@ -9,7 +9,7 @@ use telecl_proto::{ClResult, ensure};
 use super::EnqueueArgs;
 use super::enqueue::copying;
 use crate::host::HostRegion;
-use crate::objects::{Context, Operation, Submission, run_internally};
+use crate::objects::{Context, Memory, Operation, Submission, give_contents};
 use crate::shadow::{Allocation, Reach};
 
 pub(super) fn place(address: usize) -> Place {
@@ -80,11 +80,12 @@ pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool>
 }
 
 /// Gives a new object its first contents.
-pub(super) fn load(context: &Context, to: Place, from: HostRegion) -> ClResult {
-    let Some(allocation) = on_device(context, &from, false, || false)? else {
-        return run_internally(context, Submission::new(Operation::Write(to, from, None)));
+pub(super) fn load(object: &Arc<Memory>, from: HostRegion) -> ClResult {
+    let to = object.place([0; 3]);
+    let Some(allocation) = on_device(&object.context, &from, false, || false)? else {
+        return give_contents(object, Submission::new(Operation::Write(to, from, None)));
     };
     let mut reach = Reach::default();
     reach.add(allocation, from.addresses(), false);
-    run_internally(context, Submission { reach, ..copying(place_of(&from), to, from.extent()) })
+    give_contents(object, Submission { reach, ..copying(place_of(&from), to, from.extent()) })
 }

@@ -1,7 +1,6 @@
 //! Buffers, images and pipes.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
@@ -13,6 +12,7 @@ use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
 use super::destructors::Destructors;
 use super::handle::object;
+use super::holders::Holders;
 use super::{Context, Handle, Object};
 use crate::host::{HostPtr, Pages};
 use crate::lock::{Mutex, rank};
@@ -39,8 +39,8 @@ pub struct Memory {
     /// Its address on each of the context's devices, if it was made with fixed addresses.
     pub addresses: Vec<u64>,
     pub mappings: Mutex<Mappings, rank::Object>,
-    /// A command other than a map or an unmap has used it, or a part of it. Only the flag of its `storage` counts.
-    may_have_changed: AtomicBool,
+    /// Only the table of its `storage` counts.
+    pub holders: Holders,
     view: Mutex<View, rank::Object>,
     pub(super) usage: MemoryUsage,
     /// The unmaps that are sending bytes from the program's memory.
@@ -106,7 +106,7 @@ impl Memory {
             allocation: None,
             addresses: Vec::new(),
             mappings: Mutex::default(),
-            may_have_changed: false.into(),
+            holders: Holders::server(),
             view: Mutex::default(),
             usage: MemoryUsage::default(),
             unmaps: Mutex::default(),
@@ -164,17 +164,11 @@ impl Memory {
         self.host.as_ref().filter(|_| self.allocation.is_none())
     }
 
-    /// Notes that a command may change the device's copy of it.
-    pub fn note_possible_change(&self) {
-        self.storage().may_have_changed.store(true, SeqCst);
-    }
-
-    /// Whether the program's memory that backs it is known to hold its current bytes. `TELECL_SYNC` trusts no such shortcut.
-    pub fn is_current_on_host(&self) -> bool {
-        self.program_memory().is_some()
-            && !self.context.session.is_synchronous
-            && !self.has_address()
-            && !self.storage().may_have_changed.load(SeqCst)
+    /// The table of its storage, and where these of its bytes lie in that. An image has no ranges, and stands for all.
+    pub fn holders(&self, range: Range<usize>) -> (&Holders, Range<usize>) {
+        let (storage, offset) = (self.storage(), self.root().1);
+        let range = if self.is_buffer() { offset + range.start..offset + range.end } else { 0..storage.size };
+        (&storage.holders, range)
     }
 
     /// Whether this address is in the program's memory that backs it.
@@ -250,7 +244,13 @@ impl Memory {
         let is_kept =
             std::mem::replace(&mut view.was_mapped, true) || self.flags & CL_MEM_ALLOC_HOST_PTR != 0;
         let window = || is_kept.then(|| self.context.session.open_window(self.context.handle().id, len))?;
-        let pages = view.pages.upgrade().or_else(window).map_or_else(|| Pages::anywhere(len), Ok)?;
+        let pages = match view.pages.upgrade() {
+            Some(pages) => pages,
+            None => {
+                self.holders.forget_host();
+                window().map_or_else(|| Pages::anywhere(len), Ok)?
+            }
+        };
         view.pages = Arc::downgrade(&pages);
         view.kept = is_kept.then(|| pages.clone());
         Ok(HostPtr::of_pages(pages))

@@ -8,6 +8,8 @@ use telecl_proto::v1::CreateQueue;
 use telecl_proto::v1::command::Body;
 
 use super::handle::object;
+use super::holders::Version;
+use super::memory::Memory;
 use super::submit;
 use super::{Context, Device, Handle, Object, Submission};
 use crate::ordering::{RemoteQueue, Tracker};
@@ -85,6 +87,12 @@ impl Queue {
     pub fn is_idle(&self) -> bool {
         let must_follow_write = self.context.early_writes.lock().has_any_to_addressable_memory();
         !must_follow_write && self.remote.state.lock().is_idle()
+    }
+
+    /// For a map that is about to be enqueued here. It is `None` if a command that uses the buffer could run after it.
+    pub fn begin_fetch(&self, buffer: &Memory) -> Option<Version> {
+        let (_no_commands, storage) = (self.context.early_writes.lock(), buffer.storage());
+        storage.usage.precedes(self.remote.in_order_id()).then(|| storage.holders.begin_fetch())?
     }
 
     pub fn is_gated(&self) -> bool {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use opencl_sys::CL_MEM_READ_ONLY;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::Sink;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Copy, Place, Read, Write};
+use telecl_proto::v1::{Copy, Fill, Place, Read, Write};
 
 use super::memory::Memory;
 use crate::host::{HostRegion, Tracking};
@@ -24,6 +25,16 @@ pub enum Operation {
     Write(Place, HostRegion, Option<Tracking>),
 }
 
+/// What a write is for, where that matters to who holds the newest bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Ordinary,
+    /// It is a buffer's unmap, so the host goes on holding what it writes.
+    Unmap,
+    /// It gives the server an object's first contents, which the object's table has counted already.
+    FirstContents,
+}
+
 pub struct Submission {
     pub operation: Operation,
     pub waits: Vec<Arc<Completion>>,
@@ -36,6 +47,7 @@ pub struct Submission {
     pub reach: Reach,
     /// The objects that it reads or writes.
     pub memory: Vec<Arc<Memory>>,
+    pub purpose: Purpose,
     /// The library's own work, done just before the program can see that it has completed.
     pub on_success: Option<Callback>,
     /// Its name in a trace. Without one, it has the name of its OpenCL call.
@@ -52,6 +64,7 @@ impl Submission {
             needs_reply: false,
             reach: Reach::default(),
             memory: Vec::new(),
+            purpose: Purpose::Ordinary,
             on_success: None,
             label: None,
         }
@@ -74,6 +87,37 @@ impl Operation {
             && memory.iter().any(|memory| memory.is_backed_at(region.addresses().start))
         {
             region.store_only_changes();
+        }
+    }
+
+    pub fn is_marker(&self) -> bool {
+        matches!(self, Self::Device(Work::Marker(_)))
+    }
+
+    /// Tells the tables of these objects what the command may write. With `is_kept_on_host`, it writes what the host
+    /// goes on holding.
+    pub(super) fn note_writes(&self, memory: &[Arc<Memory>], is_kept_on_host: bool) {
+        let (to, len) = match self {
+            Self::Read(..) | Self::Device(Work::Marker(_) | Work::Finish(_)) => return,
+            Self::Write(to, region, _) => (Some(to), Some(region.extent().bytes())),
+            Self::Device(Work::Fill(Fill { to, region, .. })) => {
+                (to.as_ref(), region.map(|it| it.x as usize))
+            }
+            Self::Device(Work::Copy(copy)) => (copy.to.as_ref(), None),
+            Self::Device(_) => (None, None),
+        };
+        let is_launch = matches!(self, Self::Device(Work::Launch(_)));
+        let is_written = |object: &&Arc<Memory>| match to {
+            Some(to) => to.memory == object.place([0; 3]).memory,
+            None => !is_launch || object.flags & CL_MEM_READ_ONLY == 0,
+        };
+        let start = to.filter(|to| to.row_pitch == 0).and_then(|to| to.origin).map(|it| it.x as usize);
+        for object in memory.iter().filter(is_written) {
+            let range = start.zip(len).map_or(0..object.size, |(start, len)| start..start + len);
+            match object.holders(range) {
+                (holders, range) if is_kept_on_host => holders.note_host_write(range),
+                (holders, range) => holders.note_device_write(range),
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use telecl_proto::{ClResult, check};
 
 use super::context::Context;
 use super::memory::{LARGE_BYTES, Memory};
-use super::submission::{Operation, Submission};
+use super::submission::{Operation, Purpose, Submission};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{RemoteQueue, Tracker, WriteTarget};
 use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session};
@@ -35,6 +35,9 @@ pub fn submit(
 ) -> ClResult<Option<Arc<Completion>>> {
     let (session, has_event) = (&context.session, command.has_event);
     session.wait_for_room()?;
+    if !command.operation.is_marker() && command.purpose != Purpose::FirstContents {
+        command.memory.iter().try_for_each(send_unsent)?;
+    }
     // The host's changes to the SVM that it reaches go ahead of it.
     let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
     let writes = reach.writes();
@@ -68,6 +71,25 @@ pub fn submit(
     Ok(has_event.then_some(completion))
 }
 
+/// Gives the server the bytes that an object's storage has kept on the host while the device had no use for it.
+fn send_unsent(object: &Arc<Memory>) -> ClResult {
+    let storage = object.storage();
+    storage.holders.send_unsent(|range| {
+        let from = storage.view()?.advance(range.start)?.bytes(range.len())?;
+        give_contents(
+            object,
+            Submission::new(Operation::Write(storage.place([range.start, 0, 0]), from, None)),
+        )
+    })
+}
+
+/// Runs a command that gives an object's storage its first contents.
+pub fn give_contents(object: &Arc<Memory>, command: Submission) -> ClResult {
+    // Naming an object that has an address would make the write wait for all of the context's commands.
+    let memory = Vec::from_iter((!object.has_address()).then(|| object.clone()));
+    run_internally(&object.context, Submission { memory, purpose: Purpose::FirstContents, ..command })
+}
+
 /// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits.
 fn post(
     queue: &Arc<RemoteQueue>,
@@ -77,7 +99,9 @@ fn post(
     svm: Option<Arc<Use>>,
     writes: Vec<Span>,
 ) -> Posted {
-    let Submission { operation, waits, has_event, is_blocking, needs_reply, on_success, label, .. } = command;
+    let Submission {
+        operation, waits, has_event, is_blocking, needs_reply, purpose, on_success, label, ..
+    } = command;
     let (session, in_order) = (&context.session, queue.in_order_id());
     let is_finish = matches!(operation, Operation::Device(Work::Finish(_)));
     let label = || label.unwrap_or_else(|| stats::current().into());
@@ -86,11 +110,15 @@ fn post(
     let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
     let is_queue_idle = state.is_idle();
     let gate = queue.begin_command(&mut state, is_queue_idle, &waits);
+    if purpose != Purpose::FirstContents {
+        // An unmap that waits for a user event may fail, and leave the device with other bytes than the host.
+        operation.note_writes(memory, purpose == Purpose::Unmap && gate.is_none());
+    }
     let (work, payload) = operation.pack(session, gate.is_some());
     let mut kept = must_outlive_command(memory);
     let target = target_of(memory, svm.is_some());
     let copyable_bytes = payload.as_ref().filter(|_| is_blocking).and_then(|payload| {
-        copyable_bytes(payload, target, session).filter(|&bytes| early_writes.has_room_for_copy(bytes))
+        copyable_bytes(payload, purpose, session).filter(|&bytes| early_writes.has_room_for_copy(bytes))
     });
     let facts = Facts {
         is_blocking,
@@ -157,9 +185,9 @@ fn post(
 }
 
 /// The size of the copy from which a write could go on, if making one costs less than waiting.
-fn copyable_bytes(payload: &Payload, target: WriteTarget, session: &Session) -> Option<usize> {
+fn copyable_bytes(payload: &Payload, purpose: Purpose, session: &Session) -> Option<usize> {
     let bytes = payload.region.layout().span();
-    let may_not_fit = matches!(target, WriteTarget::NewObject) && bytes >= LARGE_BYTES;
+    let may_not_fit = purpose == Purpose::FirstContents && bytes >= LARGE_BYTES;
     let is_plain_write = payload.direction == Direction::Write && payload.tracking.is_none();
     (is_plain_write && !may_not_fit && bytes <= rules::largest_copy(session.link_speed())).then_some(bytes)
 }
@@ -197,7 +225,7 @@ pub fn wait_for_all(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
     submit(queue, context, Submission::of(Work::Finish(Finish {})).blocking(true)).map(drop)
 }
 
-/// Runs a command on the library's own queue and waits for it, for example to give a new object its first contents.
+/// Runs a command on the library's own queue and waits for it.
 pub fn run_internally(context: &Context, command: Submission) -> ClResult {
     submit(&context.internal_queue()?, context, command.blocking(true)).map(drop)
 }

@@ -44,6 +44,11 @@ impl MemoryUsage {
     pub fn unfinished_commands(&self) -> Vec<Tracker> {
         self.0.lock().commands.trackers()
     }
+
+    /// Whether a new command of this queue is sure to follow all of them. It always follows the early writes.
+    pub fn precedes(&self, in_order_queue: Option<Id>) -> bool {
+        self.0.lock().commands.are_all_in(in_order_queue)
+    }
 }
 
 /// What a write changes.
@@ -53,7 +58,7 @@ pub enum WriteTarget<'a> {
     Object(&'a MemoryUsage),
     /// SVM, USM, or a buffer that has a device address. A kernel can reach it through a stored pointer.
     Addressable,
-    /// An object that is being made with contents, as by `CL_MEM_COPY_HOST_PTR`, so that no command has it yet.
+    /// A buffer with a device address that is being made with contents, so that no command has it yet.
     NewObject,
 }
 
@@ -119,7 +124,7 @@ impl EarlyWrites {
         let latest = Some((write.clone(), in_order_queue));
         match target {
             WriteTarget::Object(usage) => usage.0.lock().early_write = latest,
-            // A new object has no usage to record it in yet, so all later commands of the context follow its write.
+            // Any later command of the context may reach it.
             WriteTarget::Addressable | WriteTarget::NewObject => self.addressable.early_write = latest,
         }
     }

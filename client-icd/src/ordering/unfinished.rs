@@ -80,6 +80,12 @@ impl Unfinished {
         self.trackers().into_iter().filter_map(own).collect()
     }
 
+    /// Whether all that are unfinished belong to this in-order queue.
+    pub fn are_all_in(&self, in_order_queue: Option<Id>) -> bool {
+        let is_in = |queue: &Option<Id>| queue.is_some() && *queue == in_order_queue;
+        self.commands.iter().all(|(queue, command)| is_in(queue) || command.has_finished())
+    }
+
     pub fn have_all_finished(&mut self) -> bool {
         while self.commands.pop_if(|(_, command)| command.has_finished()).is_some() {}
         self.commands.is_empty()
