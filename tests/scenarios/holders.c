@@ -133,6 +133,7 @@ PROGRAM(blocking_writes_of_one_array) {
   for (int index = 0; index < WRITES; index++) {
     OK(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, index * 8 * MIB, 8 * MIB, memset(bytes, index, 8 * MIB), ALONE));
     if (index == 7) pause_at("64 MiB have returned");
+    if (index == 8) puts("more has returned");
   }
   for (int index = 0; index < WRITES; index++) {
     OK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, (index + 1) * 8 * MIB - 1, 1, &last, ALONE));

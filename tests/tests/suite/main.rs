@@ -29,6 +29,7 @@ mod sandbox;
 mod scaling;
 mod setup;
 mod speed;
+mod traffic;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -223,6 +224,7 @@ fn main() -> Result<ExitCode> {
         scaling::TESTS,
         setup::TESTS,
         speed::TESTS,
+        traffic::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();

@@ -19,6 +19,8 @@ tests! {
     plain_tcp_with_drops_matches_the_model_under_load
     sync_matches_the_model_under_load
     scan_matches_the_model_under_load
+    every_shortcut_matches_the_model_under_load
+    every_shortcut_with_drops_matches_the_model_under_load
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
 }
@@ -89,10 +91,15 @@ fn search_through(number: u64, seconds: u64, transport: Transport, settings: &[(
     search(number, seconds, command, |_| ()).with_context(|| format!("the server's log:\n{}", server.log()))
 }
 
-fn search_with_drops(number: u64, seconds: u64, transport: Transport) -> Result<()> {
-    let server = Server::start(transport)?;
+fn search_with_drops(number: u64, seconds: u64, transport: Transport, link: &str) -> Result<()> {
+    // The cache is so small that chunks are evicted all the time.
+    let server = Server::configured(transport, "cache_size = \"8MiB\"")?;
     let relay = Relay::to(&server)?;
-    let command = |tester: &Path| telecl_tests::client(&relay.url, tester);
+    let command = |tester: &Path| {
+        let mut command = telecl_tests::client(&relay.url, tester);
+        command.env("TELECL_LINK", link);
+        command
+    };
     // A slow machine may get through too few bytes for a drop in one search.
     for _ in 0..10 {
         search(number, seconds, command, |is_ready| relay.drop_at_random(is_ready))?;
@@ -120,11 +127,11 @@ fn a_unix_socket_matches_the_model_under_load(_: &World) -> Result<()> {
 }
 
 fn tls_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
-    search_with_drops(4, 7, Transport::Tls)
+    search_with_drops(4, 7, Transport::Tls, "auto")
 }
 
 fn plain_tcp_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
-    search_with_drops(5, 7, Transport::Insecure)
+    search_with_drops(5, 7, Transport::Insecure, "fast")
 }
 
 fn sync_matches_the_model_under_load(_: &World) -> Result<()> {
@@ -133,6 +140,14 @@ fn sync_matches_the_model_under_load(_: &World) -> Result<()> {
 
 fn scan_matches_the_model_under_load(_: &World) -> Result<()> {
     search_through(7, 4, Transport::Unix, &[("TELECL_SCAN", "1")])
+}
+
+fn every_shortcut_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_through(8, 8, Transport::Tls, &[("TELECL_LINK", "slow")])
+}
+
+fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
+    search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
 fn a_faulty_driver_is_caught_with_a_short_program(_: &World) -> Result<()> {

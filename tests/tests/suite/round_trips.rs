@@ -36,6 +36,8 @@ pub fn figure(stderr: &str, call: &str, column: usize) -> Result<u64> {
 fn five_passes(world: &World, workload: &str, column: usize, settings: &[(&str, &str)]) -> Result<u64> {
     let total = |passes: &str| {
         let mut command = world.remote(&world.server.url, workload);
+        // What is compressed or cached would depend on the link's measurement, and on earlier runs.
+        command.env("TELECL_LINK", "fast");
         figure(
             &run(command.arg(passes).env("TELECL_STATS", "1").envs(settings.iter().copied()))?
                 .success()?
