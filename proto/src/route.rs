@@ -12,6 +12,7 @@ use crate::v1::{Id, Includes};
 pub const FRONT_NAME: &str = "front.telecl";
 
 const SESSION_SUFFIX: &str = ".session.telecl";
+const OPENING_SUFFIX: &str = ".opening.telecl";
 
 /// What a connection without TLS starts with, before the session's 32 digits.
 pub const PREAMBLE_PREFIX: &str = "TELECL/";
@@ -54,6 +55,21 @@ pub fn server_name(session: Id) -> String {
 
 pub fn from_server_name(name: &str) -> Option<Id> {
     Uuid::try_parse(name.strip_suffix(SESSION_SUFFIX)?).ok().map(Id::from)
+}
+
+/// What an early connection calls the session that this `OpenRequest.request` is to open. Anyone on the path can read
+/// it, and it is a hash so that they cannot open a session of their own under it.
+pub fn opening(request: Id) -> Id {
+    let hash = fingerprint(&request.encode_to_vec());
+    Uuid::from_bytes(std::array::from_fn(|index| hash[index])).into()
+}
+
+pub fn opening_server_name(opening: Id) -> String {
+    format!("{opening}{OPENING_SUFFIX}")
+}
+
+pub fn from_opening_server_name(name: &str) -> Option<Id> {
+    Uuid::try_parse(name.strip_suffix(OPENING_SUFFIX)?).ok().map(Id::from)
 }
 
 pub fn preamble(session: Id) -> String {

@@ -106,8 +106,7 @@ impl Platform {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
-        // One call to the front, and one to the worker.
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += 2 * home.front.url.round_trips_to_call());
+        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += home.front.round_trips_to_open());
         *current = Arc::downgrade(&opened);
         Ok(opened)
     }

@@ -36,7 +36,8 @@ impl SessionGuard {
     pub fn open(name: String, worker: Worker, is_synchronous: bool) -> Result<Arc<Self>, String> {
         let (presence, worker) = (Presence::begin(), Arc::new(worker));
         let failed = |error: std::io::Error| format!("{name}: cannot start a session: {error}");
-        let connection = connect(&worker, Duration::ZERO, true, || true);
+        let connection =
+            worker.take_early_connection().map_or_else(|| connect(&worker, Duration::ZERO, true, || true), Ok);
         let connection = connection.map_err(|reason| format!("{name}: {reason}"))?;
         let shell =
             Shell::new(name.clone(), Attachment::new(worker, connection), presence).map_err(failed)?;

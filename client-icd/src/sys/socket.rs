@@ -37,3 +37,12 @@ pub fn connect(socket: impl AsFd, address: &Address, timeout: Duration) -> io::R
     };
     Ok(connected.map_err(|error| if error == Errno::INPROGRESS { Errno::TIMEDOUT } else { error })?)
 }
+
+/// Starts to connect a TCP socket, and does not wait. The socket takes bytes once it is connected.
+pub fn start_connecting(socket: impl AsFd, address: &SocketAddr) -> io::Result<()> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    match net::connect(&socket, address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use telecl_proto::link::Io;
@@ -29,11 +30,14 @@ pub enum DialStage {
     Proven,
 }
 
-pub(super) async fn connect(
-    url: &Url,
-    target: &Target,
-    progress: &Cell<DialStage>,
-) -> Result<(FrontClient<Channel>, Address), Error> {
+pub(super) struct Dialled {
+    pub client: FrontClient<Channel>,
+    pub address: Address,
+    /// How long the TLS handshake took, if there was one.
+    pub handshake_time: Option<Duration>,
+}
+
+pub(super) async fn connect(url: &Url, target: &Target, progress: &Cell<DialStage>) -> Result<Dialled, Error> {
     let (mut io, address): (Box<dyn Io>, _) = match target {
         Target::At(Address::Unix(path)) => (
             Box::new(AsyncUnixStream::connect(path).await.map_err(Error::unreachable)?),
@@ -60,22 +64,23 @@ pub(super) async fn connect(
         }
         Url::Insecure(_) | Url::Unix(_) => None,
     };
+    let (started, mut handshake_time) = (Instant::now(), None);
     if let Some((connector, name, expected)) = trusted {
         let name = name.to_owned().try_into().map_err(|error| Fault::Url.because(error))?;
         io = Box::new(
             connector.connect(name, io).await.map_err(|error| Error::of_handshake(error, expected))?,
         );
         progress.set(DialStage::Proven);
+        handshake_time = Some(started.elapsed());
     }
     let mut io = Some(TokioIo::new(io));
     let once = tower::service_fn(move |_| {
         std::future::ready(io.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
     });
     let channel = Endpoint::from_static("http://front.telecl").connect_with_connector(once).await;
-    Ok((
-        FrontClient::new(channel.map_err(|_| Error::not_telecl())?).max_decoding_message_size(ANSWER_BYTES),
-        address,
-    ))
+    let client =
+        FrontClient::new(channel.map_err(|_| Error::not_telecl())?).max_decoding_message_size(ANSWER_BYTES);
+    Ok(Dialled { client, address, handshake_time })
 }
 
 /// Connects to whichever of one host's addresses answers first.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
@@ -21,6 +22,8 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
+use super::dial::Dialled;
+use super::early::EarlyConnection;
 use super::{
     Address, DialStage, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Target, Url, Worker, background,
     dial,
@@ -36,25 +39,43 @@ pub struct Front {
     pub url: Url,
     pub target: Target,
     pub lease: Option<Arc<Lease>>,
+    /// Whether the server has said so, when it listed its devices.
+    pub takes_early_connections: bool,
+    /// The time of the fastest TLS handshake with it so far, which is about one round trip.
+    pub handshake_time: Option<Duration>,
 }
 
 /// A connection to a front, which is made when it is needed and made again when it has dropped.
 pub struct FrontConnection {
     pub front: Front,
     pub progress: Rc<Cell<DialStage>>,
-    client: Option<(FrontClient<Channel>, Address)>,
+    client: Option<Dialled>,
 }
 
 impl Front {
     pub fn new(url: Url, target: Target) -> Self {
-        Self { url, target, lease: None }
+        Self { url, target, lease: None, takes_early_connections: false, handshake_time: None }
     }
 
     /// Starts a session, and returns what is needed to connect to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
-        let front = self.clone();
-        let opened = background::run(async move || FrontConnection::new(front).open().await);
-        opened.and_then(|opened| opened).map_err(|error| error.of(self))
+        let (front, request) = (self.clone(), Id::random());
+        // Without it, the worker is connected in the ordinary way.
+        let early = self.early_address().and_then(|address| EarlyConnection::start(address, request).ok());
+        let opened = background::run(async move || FrontConnection::new(front).open(request).await);
+        let worker = opened.and_then(|opened| opened).map_err(|error| error.of(self))?;
+        *worker.early.lock() = early;
+        Ok(worker)
+    }
+
+    /// How many round trips it takes to start a session and connect to its worker.
+    pub fn round_trips_to_open(&self) -> usize {
+        self.url.round_trips_to_call() * if self.early_address().is_some() { 1 } else { 2 }
+    }
+
+    fn early_address(&self) -> Option<SocketAddr> {
+        let Target::At(Address::Tcp(address)) = self.target else { return None };
+        (self.takes_early_connections && self.url.uses_tls()).then_some(address)
     }
 }
 
@@ -99,6 +120,7 @@ impl FrontConnection {
     /// as silent. If killed programs of this machine still have sessions there, those are ended before the answer.
     pub async fn list(&mut self, deadline: Instant) -> Result<Inventory, Error> {
         let inventory = self.list_once(deadline).await?;
+        self.front.takes_early_connections = inventory.takes_early_connections;
         if self.report_exits(&inventory.neighbours).await {
             return self.list_once(Instant::now() + LISTING_TIME).await;
         }
@@ -138,7 +160,7 @@ impl FrontConnection {
         reply.inspect_err(|_| self.hang_up())
     }
 
-    async fn open(mut self) -> Result<Worker, Error> {
+    async fn open(mut self, request: Id) -> Result<Worker, Error> {
         static PROGRAM: LazyLock<Id> = LazyLock::new(Id::random);
         let Front { target, lease, .. } = self.front.clone();
         if let Some(lease) = &lease
@@ -156,7 +178,7 @@ impl FrontConnection {
             versions: Some(SPOKEN),
             dialled,
             lease: Some(lease.as_ref().map_or(*PROGRAM, |lease| lease.id)),
-            request: Some(Id::random()),
+            request: Some(request),
         };
         let mut has_reported = false;
         let opened = loop {
@@ -176,7 +198,9 @@ impl FrontConnection {
         check_version(opened.version)?;
         lease.iter().for_each(|lease| lease.stop_renewing());
         self.report_exits(&opened.neighbours).await;
-        Worker::new(&self.front.url, self.client.ok_or_else(Error::not_telecl)?.1, opened, lease)
+        let (address, Front { url, handshake_time, .. }) =
+            (self.client.ok_or_else(Error::not_telecl)?.address, self.front);
+        Worker::new(&url, address, handshake_time.unwrap_or_default(), opened, lease)
     }
 
     async fn call_with_retries<M: Clone, T>(
@@ -205,8 +229,10 @@ impl FrontConnection {
             None => dial::connect(&self.front.url, &self.front.target, &self.progress).await?,
         };
         // The name may have other addresses, but all later connections must reach this same server.
-        self.front.target = Target::At(connection.1.clone());
-        Ok(&mut self.client.insert(connection).0)
+        self.front.target = Target::At(connection.address.clone());
+        self.front.handshake_time =
+            self.front.handshake_time.into_iter().chain(connection.handshake_time).min();
+        Ok(&mut self.client.insert(connection).client)
     }
 
     fn request<M>(&self, message: M) -> Result<Request<M>, Error> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod background;
 mod dial;
+mod early;
 mod error;
 mod front;
 mod lease;

@@ -1,8 +1,8 @@
 //! Whom the client trusts: a front whose authority the invite pins or the user names, and the worker that this front names.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
@@ -18,10 +18,18 @@ use tokio_rustls::TlsConnector;
 
 /// Trusts a chain that leads to the certificate with this SHA-256, which must be in the chain.
 pub fn pinned(pin: [u8; 32]) -> io::Result<TlsConnector> {
+    pinned_by(Box::new(move |name| Some((pin, name.to_owned()))))
+}
+
+/// Given the name that was dialled, returns the pin and the name that the certificate must have. `None` trusts nobody.
+type Expect = Box<dyn Fn(&ServerName<'_>) -> Option<([u8; 32], ServerName<'static>)> + Send + Sync>;
+
+/// As `pinned`, for a handshake that starts before the pin is known. `expect` may wait for it.
+pub fn pinned_by(expect: Expect) -> io::Result<TlsConnector> {
     connector(|builder, provider| {
         Ok(builder
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Pinned { pin, provider }))
+            .with_custom_certificate_verifier(Arc::new(Pinned { expect, provider }))
             .with_no_client_auth())
     })
 }
@@ -75,10 +83,15 @@ fn connector(
     Ok(Arc::new(config).into())
 }
 
-#[derive(Debug)]
 struct Pinned {
-    pin: [u8; 32],
+    expect: Expect,
     provider: Arc<CryptoProvider>,
+}
+
+impl fmt::Debug for Pinned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pinned").finish_non_exhaustive()
+    }
 }
 
 impl ServerCertVerifier for Pinned {
@@ -90,14 +103,15 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let anchor = chain.iter().chain([leaf]).find(|certificate| fingerprint(certificate) == self.pin);
+        let (pin, name) = (self.expect)(name).ok_or(CertificateError::UnknownIssuer)?;
+        let anchor = chain.iter().chain([leaf]).find(|certificate| fingerprint(certificate) == pin);
         let mut roots = RootCertStore::empty();
         roots.add(anchor.ok_or(CertificateError::UnknownIssuer)?.clone())?;
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), self.provider.clone()).build();
         verifier
             .map_err(|_| CertificateError::UnknownIssuer)?
-            .verify_server_cert(leaf, chain, name, ocsp, now)
+            .verify_server_cert(leaf, chain, &name, ocsp, now)
     }
 
     fn verify_tls12_signature(

@@ -14,6 +14,7 @@ use telecl_proto::sys::{AsFd, descriptor};
 use telecl_proto::v1::{Id, Opened};
 use tokio_rustls::TlsConnector;
 
+use super::early::{EarlyConnection, Expected};
 use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
 use crate::lock::Mutex;
 use crate::sys::fork::ParentOnly;
@@ -32,7 +33,12 @@ pub struct Worker {
     pub allowance: Option<u64>,
     pub takes_compressed: bool,
     pub has_content_cache: bool,
+    /// The fingerprint of its certificate.
+    pin: [u8; 32],
     tls: Option<TlsConnector>,
+    pub(super) early: Mutex<Option<EarlyConnection>>,
+    /// See `Front::handshake_time`.
+    handshake_time: Duration,
     /// The most lanes that the worker wants.
     lanes: usize,
     /// How long the latest TCP connection took to make, handshakes included.
@@ -66,10 +72,12 @@ impl Worker {
     pub(super) fn new(
         url: &Url,
         address: Address,
+        handshake_time: Duration,
         opened: Opened,
         lease: Option<Arc<Lease>>,
     ) -> Result<Self, Error> {
-        let tls = url.uses_tls().then(|| tls::pinned(route::fingerprint(&opened.certificate)));
+        let pin = route::fingerprint(&opened.certificate);
+        let tls = url.uses_tls().then(|| tls::pinned(pin));
         Ok(Self {
             url: url.clone(),
             resume_for: Duration::from_millis(opened.resume_millis.min(1 << 40)),
@@ -81,10 +89,29 @@ impl Worker {
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,
             secret: opened.secret,
+            pin,
             tls: tls.transpose()?,
+            early: Mutex::default(),
+            handshake_time,
             lanes: (opened.lanes as usize).max(1),
             connecting_time: Mutex::default(),
         })
+    }
+
+    /// Gives the command connection that was begun beside the call to the front, if one was and it has succeeded.
+    pub(crate) fn take_early_connection(&self) -> Option<Connection> {
+        let early = self.early.lock().take()?;
+        let finished = early.finish(Expected { session: self.session, pin: self.pin, secret: self.secret.clone() });
+        let (link, parent_only) =
+            finished.inspect_err(|error| tracing::debug!("the early connection has failed: {error}")).ok()?;
+        *self.connecting_time.lock() = Some(self.handshake_time * self.url.round_trips_to_call() as u32);
+        Some(Connection { link, _parent_only: parent_only, arena: None, lanes: self.lanes_at(self.handshake_time) })
+    }
+
+    /// How many lanes suit both machines, and a network with this round trip.
+    fn lanes_at(&self, round_trip: Duration) -> usize {
+        let lanes = useful_lanes().min(self.lanes);
+        if round_trip > FAR { lanes.max(FAR_LANES) } else { lanes }
     }
 
     /// Makes a socket for `connect`. Shutting it down from another thread makes that call fail at once.
@@ -94,7 +121,6 @@ impl Worker {
 
     /// Makes the command connection or a lane. Call it on a thread that receives no signals, which would interrupt it.
     pub(crate) fn connect(&self, kind: Kind, parent_only: ParentOnly) -> io::Result<Connection> {
-        let lanes = useful_lanes().min(self.lanes);
         if let (Address::Unix(_), Kind::Commands) = (&self.address, kind) {
             let stream = socket::open(&self.address)?;
             self.dial(&stream)?;
@@ -104,7 +130,7 @@ impl Worker {
                         _parent_only: ParentOnly::new(link.socket().clone()),
                         link,
                         arena: Some(arena),
-                        lanes,
+                        lanes: self.lanes_at(Duration::ZERO),
                     });
                 }
                 Err(error) => tracing::debug!("no memory is shared with the server: {error}"),
@@ -131,7 +157,7 @@ impl Worker {
             link,
             _parent_only: parent_only,
             arena: None,
-            lanes: if asked.elapsed() > FAR { lanes.max(FAR_LANES) } else { lanes },
+            lanes: self.lanes_at(asked.elapsed()),
         })
     }
 

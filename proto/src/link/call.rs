@@ -4,7 +4,8 @@
 //! a switch between threads to every round trip, and its codec copies every payload.
 
 use std::io;
-use std::task::{Context, Poll, Waker};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 
@@ -18,8 +19,33 @@ pub(super) struct Call {
     /// `None` once the connection has closed.
     pub drive: Option<Drive>,
     pub send: h2::SendStream<Bytes>,
-    pub receive: h2::RecvStream,
+    pub receive: Incoming,
     pub deframer: Deframer,
+}
+
+/// The peer's side of the call.
+pub(super) enum Incoming {
+    /// The worker has yet to accept the call.
+    Awaited(h2::client::ResponseFuture),
+    Open(h2::RecvStream),
+    Refused,
+}
+
+impl Incoming {
+    /// Gives the stream of the peer's messages, once there is one.
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<&mut h2::RecvStream>> {
+        match self {
+            Self::Open(stream) => Poll::Ready(Ok(stream)),
+            Self::Awaited(response) => {
+                let response = ready!(Pin::new(response).poll(context)).ok().filter(|response| {
+                    response.status() == http::StatusCode::OK && !response.headers().contains_key("grpc-status")
+                });
+                *self = response.map_or(Self::Refused, |response| Self::Open(response.into_body()));
+                self.poll(context)
+            }
+            Self::Refused => Poll::Ready(Err(closed())),
+        }
+    }
 }
 
 impl Call {
@@ -46,10 +72,12 @@ impl Call {
     }
 
     fn take_messages(&mut self, messages: &mut Vec<Bytes>) -> io::Result<()> {
-        while let Poll::Ready(part) = self.receive.poll_data(&mut Context::from_waker(Waker::noop())) {
+        let context = &mut Context::from_waker(Waker::noop());
+        let Poll::Ready(stream) = self.receive.poll(context)? else { return Ok(()) };
+        while let Poll::Ready(part) = stream.poll_data(context) {
             let part = part.and_then(Result::ok).ok_or_else(closed)?;
             // This fails only on a stream that has ended, which the next poll reports.
-            let _ = self.receive.flow_control().release_capacity(part.len());
+            let _ = stream.flow_control().release_capacity(part.len());
             self.deframer.feed(part);
             while let Some(message) = self.deframer.next_message()? {
                 messages.push(message);

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::call::{Call, Drive};
+use super::call::{Call, Drive, Incoming};
 use super::frame::Deframer;
 use super::socket::{Socket, closed};
 use super::wire::{Link, Wire};
@@ -51,7 +51,7 @@ impl Kind {
         socket: Arc<Socket>,
         drive: Drive,
         send: h2::SendStream<Bytes>,
-        receive: h2::RecvStream,
+        receive: Incoming,
     ) -> Link {
         socket.allow_read(false);
         let deframer = Deframer::new(if self == Self::Commands { MESSAGE_BYTES } else { FRAME_BYTES });
@@ -59,7 +59,7 @@ impl Kind {
     }
 }
 
-/// Starts a gRPC call to a worker. `io` is the stream of `socket`, or TLS over that.
+/// Starts a gRPC call to a worker, and waits until it is accepted. `io` is the stream of `socket`, or TLS over that.
 pub fn connect(
     socket: Arc<Socket>,
     io: Box<dyn Io>,
@@ -67,6 +67,38 @@ pub fn connect(
     secret: &str,
     deadline: Instant,
 ) -> io::Result<Link> {
+    let (mut drive, send, mut receive) = start_call(&socket, io, kind, secret, deadline)?;
+    let accepted = poll_fn(|context| {
+        let is_open = drive(context).is_pending();
+        match receive.poll(context) {
+            Poll::Pending if !is_open => Poll::Ready(Err(closed())),
+            polled => polled.map_ok(drop),
+        }
+    });
+    socket.block_on(deadline, accepted)?;
+    Ok(kind.link(socket, drive, send, receive))
+}
+
+/// As [`connect`], but messages may follow the call at once. If the worker refuses it, the link closes.
+pub fn connect_without_waiting(
+    socket: Arc<Socket>,
+    io: Box<dyn Io>,
+    kind: Kind,
+    secret: &str,
+    deadline: Instant,
+) -> io::Result<Link> {
+    let (drive, send, receive) = start_call(&socket, io, kind, secret, deadline)?;
+    let link = kind.link(socket, drive, send, receive);
+    link.flush().map(|()| link)
+}
+
+fn start_call(
+    socket: &Socket,
+    io: Box<dyn Io>,
+    kind: Kind,
+    secret: &str,
+    deadline: Instant,
+) -> io::Result<(Drive, h2::SendStream<Bytes>, Incoming)> {
     let request = http::Request::post(format!("http://session.telecl{}", kind.path()))
         .header(CONTENT_TYPE, GRPC)
         .header(TE, "trailers")
@@ -74,7 +106,7 @@ pub fn connect(
         .header(LANE_HEADER, if let Kind::Lane(number) = kind { number } else { 0 })
         .body(())
         .map_err(io::Error::other)?;
-    let (drive, send, receive) = socket.block_on(deadline, async {
+    socket.block_on(deadline, async {
         let (mut client, mut connection) = h2::client::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
@@ -82,23 +114,10 @@ pub fn connect(
             .handshake::<_, Bytes>(io)
             .await
             .map_err(io::Error::other)?;
-        let (mut response, send) = client.send_request(request, false).map_err(io::Error::other)?;
-        let response = poll_fn(|context| {
-            let open = Pin::new(&mut connection).poll(context).is_pending();
-            match Pin::new(&mut response).poll(context) {
-                Poll::Pending if open => Poll::Pending,
-                Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
-                _ => Poll::Ready(Err(closed())),
-            }
-        })
-        .await?;
-        if response.status() != http::StatusCode::OK || response.headers().contains_key("grpc-status") {
-            return Err(io::Error::other("the worker refused the connection"));
-        }
+        let (response, send) = client.send_request(request, false).map_err(io::Error::other)?;
         let drive: Drive = Box::new(move |context| Pin::new(&mut connection).poll(context));
-        Ok((drive, send, response.into_body()))
-    })?;
-    Ok(kind.link(socket, drive, send, receive))
+        Ok((drive, send, Incoming::Awaited(response)))
+    })
 }
 
 /// Accepts a client's gRPC call, if `admits` returns `true` for the secret that the client presents.
@@ -138,7 +157,7 @@ pub fn accept(
         socket,
         Box::new(move |context| connection.poll_closed(context)),
         send,
-        request.into_body(),
+        Incoming::Open(request.into_body()),
     );
     link.flush()?;
     Ok((kind, link))

@@ -12,7 +12,7 @@ pub mod spin;
 mod stall;
 mod wire;
 
-pub use handshake::{Io, Kind, accept, connect};
+pub use handshake::{Io, Kind, accept, connect, connect_without_waiting};
 pub use socket::{Socket, Stream};
 pub use stall::StallDetector;
 pub use wire::Link;

@@ -80,8 +80,7 @@ fn a_stalled_connection_is_made_anew(world: &World) -> Result<()> {
 
 fn a_connection_that_stalls_towards_the_server_is_made_anew(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "resume_for = '6s'")?;
-    // Connections 1 and 2 are calls to the front. 3 carries the commands, and 4 is the first lane.
-    for connection in [3, 4] {
+    let is_made_anew = |connection| -> Result<bool> {
         let relay = Relay::to(&server)?;
         let mut client = Dialogue::start(&mut world.remote(&relay.url, "move_long_messages"))?;
         client.expect("ready")?;
@@ -89,9 +88,17 @@ fn a_connection_that_stalls_towards_the_server_is_made_anew(world: &World) -> Re
         relay.mute(connection);
         client.resume()?;
         client.finish()?.success()?;
-        ensure!(relay.connections() > before, "connection {connection} was not in use");
+        Ok(relay.connections() > before)
+    };
+    // Connections 1 and 3 are calls to the front. 2 carries the commands, and 4 is the first lane.
+    ensure!(is_made_anew(2)?, "the command stream was not in use");
+    // On a busy machine, the other lanes may take all of the chunks.
+    for _ in 0..10 {
+        if is_made_anew(4)? {
+            return Ok(());
+        }
     }
-    Ok(())
+    anyhow::bail!("the first lane was never in use")
 }
 
 fn an_outage_of_nearly_resume_for_is_survived(world: &World) -> Result<()> {

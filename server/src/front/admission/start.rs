@@ -84,6 +84,7 @@ impl Admission {
         self.metrics.count_start(identity);
         tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
         table.live.insert(id, Session::new(worker, principal, origin, secret_digest, credit.unwrap_or(0)));
+        self.sessions.note_started();
         Ok(credit)
     }
 }

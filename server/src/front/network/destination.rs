@@ -17,6 +17,8 @@ pub enum Destination {
     /// The front, under any other TLS server name, as from a client that expects the operator's own certificate.
     FrontByHostName,
     Session(Id),
+    /// A session that may not exist yet, by its [`route::opening`].
+    Opening(Id),
 }
 
 /// The destination of a TLS connection, which is in the server name of its ClientHello.
@@ -57,9 +59,10 @@ fn read_hello(mut bytes: &[u8]) -> io::Result<Option<Destination>> {
         if let Some(accepted) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
             return Ok(Some(match accepted.client_hello().server_name() {
                 Some(route::FRONT_NAME) => Destination::Front,
-                name => name
-                    .and_then(route::from_server_name)
-                    .map_or(Destination::FrontByHostName, Destination::Session),
+                Some(name) => (route::from_server_name(name).map(Destination::Session))
+                    .or_else(|| route::from_opening_server_name(name).map(Destination::Opening))
+                    .unwrap_or(Destination::FrontByHostName),
+                None => Destination::FrontByHostName,
             }));
         }
     }

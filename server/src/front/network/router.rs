@@ -7,6 +7,7 @@ use std::time::Duration;
 use telecl_proto::link::Io;
 use telecl_proto::route::PREAMBLE_BYTES;
 use telecl_proto::v1::Id;
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
@@ -19,6 +20,9 @@ use crate::front::identity::certificates::{Certificates, principal_of};
 use crate::front::sessions::Sessions;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// How often the front looks whether the client of an early connection has given up.
+const HANG_UP_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Router {
     /// The TLS settings for clients with an invite. Without them, TCP connections are insecure.
@@ -62,6 +66,9 @@ impl Router {
                 }
                 return self.pass_to_worker(session, &stream);
             }
+            (Destination::Opening(opening), ..) => {
+                return self.pass_to_worker(self.await_session(opening, &stream).await?, &stream);
+            }
             (_, None, Source::User(uid)) => (Box::new(stream), Proof::User(uid)),
             (_, None, Source::Host(_)) => (Box::new(stream), Proof::NotNeeded),
             (destination, Some(tls), _) => {
@@ -80,6 +87,18 @@ impl Router {
         };
         let connection = Connection::new(io, Peer { proof, source, own_address }, permit);
         self.service.send(connection).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    /// Holds an early connection until the session that it names has a worker.
+    async fn await_session(&self, opening: Id, stream: &TcpStream) -> io::Result<Id> {
+        loop {
+            if let Ok(session) = tokio::time::timeout(HANG_UP_INTERVAL, self.sessions.opened_as(opening)).await {
+                return Ok(session);
+            }
+            if stream.ready(Interest::READABLE).await?.is_read_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
     }
 
     fn pass_to_worker(&self, session: Id, stream: &TcpStream) -> io::Result<()> {

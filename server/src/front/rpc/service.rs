@@ -78,6 +78,7 @@ impl Front for Service {
             is_draining: self.sessions.is_draining(),
             release: env!("CARGO_PKG_VERSION").into(),
             neighbours: self.neighbours(caller_of(&request, &principal).as_ref()),
+            takes_early_connections: true,
         }))
     }
 
@@ -104,7 +105,8 @@ impl Front for Service {
         let caller = caller_of(&request, &principal);
         let neighbours = self.neighbours(caller.as_ref());
         let OpenRequest { lease, request, .. } = *request.get_ref();
-        let origin = Origin { source: peer.source.to_string(), caller, request, is_relayed };
+        let opening = request.map(route::opening);
+        let origin = Origin { source: peer.source.to_string(), caller, request, opening, is_relayed };
         let new = NewSession { id: session, principal, origin, lease, assignment };
         // tonic drops this future if the client hangs up, so the start has a task of its own.
         let started = tokio::spawn(self.admission.clone().start_session(new)).await;

@@ -23,6 +23,8 @@ pub struct Origin {
     pub caller: Option<Caller>,
     /// The id by which a repeat of the same call is recognized. See `OpenRequest.request`.
     pub request: Option<Id>,
+    /// What an early connection calls the session. It is a hash of `request`.
+    pub opening: Option<Id>,
     /// Whether a proxy or a tunnel is between the client and the server.
     pub is_relayed: bool,
 }

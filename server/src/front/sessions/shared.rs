@@ -1,4 +1,4 @@
-//! The table of sessions as the front's tasks share it: behind a lock, with a way to wait for a session to end.
+//! The table of sessions as the front's tasks share it: behind a lock, with a way to wait for a session to start or end.
 
 use std::time::{Duration, Instant};
 
@@ -8,17 +8,20 @@ use telecl_proto::v1::Id;
 use tokio::sync::Notify;
 
 use super::departures::RECHECK_INTERVAL;
+use super::session::Session;
 use super::table::Table;
 
 pub struct Sessions {
     table: Mutex<Table>,
     /// Notified whenever a session is removed.
     departed: Notify,
+    /// Notified whenever a session has been given its worker.
+    started: Notify,
 }
 
 impl Sessions {
     pub fn new(limits: Limits) -> Self {
-        Self { table: Mutex::new(Table::new(limits)), departed: Notify::new() }
+        Self { table: Mutex::new(Table::new(limits)), departed: Notify::new(), started: Notify::new() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Table> {
@@ -32,6 +35,23 @@ impl Sessions {
     /// From now on, only clients that were already promised a session are admitted.
     pub fn start_draining(&self) {
         self.lock().board.is_draining = true;
+    }
+
+    /// Wakes the early connections, after a session has been added to the live ones.
+    pub fn note_started(&self) {
+        self.started.notify_waiters();
+    }
+
+    /// Waits for the session that an early connection names.
+    pub async fn opened_as(&self, opening: Id) -> Id {
+        let is_named = |session: &Session| session.origin.opening == Some(opening) && !session.worker.is_ending();
+        loop {
+            let start = self.started.notified();
+            if let Some((&id, _)) = self.lock().live.iter().find(|(_, session)| is_named(session)) {
+                return id;
+            }
+            start.await;
+        }
     }
 
     /// Removes a session whose worker has gone, and wakes those who wait for what it held.
