@@ -15,6 +15,7 @@ mod includes;
 mod lock;
 mod objects;
 mod ordering;
+mod predictions;
 mod session;
 pub mod settings;
 mod shadow;

@@ -9,6 +9,7 @@ use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
 use telecl_cli::sys::user_folder;
 
 use crate::condition::Condition;
+use crate::sys::files::is_null_device;
 use crate::sys::setup::SYSTEM_CONFIG;
 use crate::transport::Credentials;
 
@@ -43,6 +44,9 @@ pub struct Settings {
     /// Finds changes to SVM and USM by comparing, without the kernel's help.
     #[arg(long)]
     pub scan: bool,
+    /// Where to keep what drivers have answered, for later runs. `/dev/null` keeps nothing [default: ~/.cache/telecl]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
     /// Writes a timeline for Perfetto. `%p` is the process id.
     #[arg(long, value_name = "FILE")]
     pub trace: Option<String>,
@@ -123,7 +127,9 @@ impl Settings {
             ConfigFile::load(flags)?.paths().iter().map(|path| File::read(path)).collect::<Result<_, _>>()?;
         let mut settings: Self = Sources { flags, prefix: Some(PREFIX), files }.resolve()?;
         // These files are read later, when the program may have changed its working directory.
-        for path in [&mut settings.tls_ca, &mut settings.tls_cert, &mut settings.tls_key] {
+        for path in
+            [&mut settings.cache_dir, &mut settings.tls_ca, &mut settings.tls_cert, &mut settings.tls_key]
+        {
             *path = path.take().and_then(|path| std::path::absolute(path).ok());
         }
         Ok(settings)
@@ -131,6 +137,11 @@ impl Settings {
 
     pub fn misspelt_variables() -> Vec<String> {
         misspelt_variables::<Self>(PREFIX)
+    }
+
+    pub fn cache_folder(&self) -> Option<PathBuf> {
+        let folder = self.cache_dir.clone().or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
+        folder.filter(|folder| !is_null_device(folder))
     }
 
     pub fn credentials(&self) -> Credentials {

@@ -11,6 +11,7 @@ pub mod link;
 pub mod mirror;
 mod parts;
 pub mod placement;
+pub mod prediction;
 pub mod queries;
 #[allow(unsafe_code)]
 pub mod raw;

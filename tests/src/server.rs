@@ -37,6 +37,8 @@ pub struct Server {
 pub fn direct(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("TELECL_CONFIG", "/dev/null").env_remove("TELECL_SERVERS");
+    // No test shares the user's predictions, or another test's. One that wants them gives a folder of its own.
+    command.env("TELECL_CACHE_DIR", "/dev/null");
     // This variable belongs to the tests, and `telecl` would warn of it as a misspelt setting.
     command.env_remove("TELECL_SOAK");
     command

@@ -1,5 +1,5 @@
 //! Building, compiling and linking. Each call waits for the driver even if it has a callback, which the specification
-//! allows.
+//! allows. The exception is a program's first build, if the same one has succeeded before.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use opencl_sys::*;
+use prost::Message;
+use telecl_proto::prediction::Hasher;
 use telecl_proto::v1::build_program::Step;
-use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{BuildProgram, BuildState, Compile, EmbeddedHeader, Id, Link};
 use telecl_proto::{ClResult, ensure};
 
-use super::program::{update, update_with};
+use super::program::{Update, update, with_devices};
 use crate::includes::Names;
 use crate::objects::{Context, Device, Object, Origin, Program};
 use crate::{guest, includes};
@@ -57,14 +58,28 @@ pub fn build(
     ensure(program.kernels.load(SeqCst) == 0, CL_INVALID_OPERATION)?;
     ensure(!std::mem::replace(&mut program.state.lock().is_building, true), CL_INVALID_OPERATION)?;
     let result = command(program, &request, headers).and_then(|(command, names)| {
-        update_with(program, Body::BuildProgram(command), |build| {
-            restore_log(program, &request, &names, build)
-        })
-        .0
+        let entry = program.context.session.prediction_entry(|| hash(program, &request, &command));
+        program.state.lock().has_history = true;
+        update(program, Update::Build(command), entry, |build| restore_log(program, &request, &names, build))
+            .0
     });
     request.remember_options(program);
     program.state.lock().is_building = false;
     result
+}
+
+/// Hashes all that the outcome of a build depends on, if it is one that can be predicted.
+fn hash(program: &Program, request: &Request, command: &BuildProgram) -> Option<Hasher> {
+    let (context, state) = (&program.context, program.state.lock());
+    let (is_first_build, created_as) = (command.step.is_none() && !state.has_history, state.created_as);
+    drop(state);
+    let hasher = match &program.origin {
+        _ if !is_first_build => return None,
+        Origin::Source(source) => context.hasher("build from source")?.with(source),
+        _ => context.hasher("build")?.with(created_as?),
+    };
+    let without_ids = BuildProgram { program: None, devices: Vec::new(), ..command.clone() };
+    Some(with_devices(hasher, context, &request.devices).with(without_ids.encode_to_vec()))
 }
 
 /// Makes the build's command, and the table that leads from the names of the headers on the server back to the
@@ -81,7 +96,10 @@ fn command(
         match &header.origin {
             // The header is sent like a file, since the names in its own `#include` lines have to be replaced too.
             Origin::Source(text) => embedded.push((name, text.clone())),
-            _ => others.push(EmbeddedHeader { name, program: header.id() }),
+            _ => {
+                header.await_confirmation()?;
+                others.push(EmbeddedHeader { name, program: header.id() });
+            }
         }
     }
     command.step = is_compile.then_some(Step::Compile(Compile { headers: others }));
@@ -128,7 +146,8 @@ pub fn link(
     request: Request,
     inputs: &[Arc<Program>],
 ) -> (Option<Arc<Program>>, ClResult) {
-    if let Err(code) = request.devices.iter().try_for_each(|device| context.check_device(device)) {
+    let checked = request.devices.iter().try_for_each(|device| context.check_device(device));
+    if let Err(code) = checked.and_then(|()| inputs.iter().try_for_each(|input| input.await_confirmation())) {
         return (None, Err(code));
     }
     let devices = if request.devices.is_empty() { &context.devices } else { &request.devices };
@@ -141,7 +160,7 @@ pub fn link(
         step: Some(Step::Link(link)),
         ..Default::default()
     };
-    let (result, _) = update(&program, Body::BuildProgram(command));
+    let (result, _) = update(&program, Update::Build(command), None, |_| ());
     request.remember_options(&program);
     (program.built().map(|_| program), result)
 }

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use opencl_sys::*;
 use telecl_proto::queries::CONTEXT_SHOW_DIAGNOSTICS_INTEL;
-use telecl_proto::v1::CreateContext;
 use telecl_proto::v1::command::Body;
+use telecl_proto::v1::predicted::Command;
+use telecl_proto::v1::{CreateContext, ProgramState};
 use telecl_proto::{ClResult, ensure};
 
 use super::properties::pairs;
 use super::{Info, device, info};
 use crate::guest;
 use crate::objects::{Context, Device, Object, Platform, handle};
-use crate::session::Listener;
+use crate::session::{Listener, OnFinish, Prediction};
 use crate::startup::platforms;
 
 /// Returns the platform that the properties name, and the other properties, which the driver is to check.
@@ -59,9 +60,31 @@ pub fn create(
     };
     context.session.listen(context.handle().id, listener);
     let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
-    platform.capping_server().map_or_else(create, |server| once_free(server, create))?;
+    match platform.capping_server() {
+        Some(server) => once_free(server, create),
+        None if is_proven || !command.properties.is_empty() => create(),
+        None => create_first(&context, command),
+    }?;
     context.guard.proven_contexts.lock().insert(ids);
     Ok(context)
+}
+
+/// Makes a session's first context on these devices. It waits for the driver unless an earlier run has made one.
+fn create_first(context: &Context, command: CreateContext) -> ClResult {
+    let (session, no_program) = (&context.session, ProgramState::default());
+    match session.prediction_entry(|| context.hasher("context")) {
+        Some(entry) if entry.read().is_some() => {
+            // The session outlasts the creation, or a program's short-lived contexts could pile up on a device.
+            let on_finish = OnFinish { kept: vec![Box::new(context.guard.clone())], ..OnFinish::default() };
+            Prediction::send(session, Command::CreateContext(command), entry, &no_program, on_finish)
+                .map(drop)
+        }
+        entry => {
+            session.call(Body::CreateContext(command))?;
+            entry.inspect(|entry| entry.write(&no_program));
+            Ok(())
+        }
+    }
 }
 
 /// Runs `create`, and tries again for a second if the device is full. A program that has just exited still holds its

@@ -108,7 +108,7 @@ impl EnqueueArgs {
     pub fn submit(self, command_type: u32, submission: Submission) -> Enqueued {
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
-        let waits = waits.iter().map(|event| event.completion.clone()).collect();
+        let waits = waits.iter().map(|event| event.completion.clone()).chain(submission.waits).collect();
         let completion = self.queue.submit(Submission {
             waits,
             has_event: self.wants_event,

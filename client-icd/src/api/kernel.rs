@@ -205,6 +205,7 @@ pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
     if let Some(answer) = kernel.function.answers.lock().get(&key) {
         return answer.clone().into_result();
     }
+    kernel.built.await_confirmation()?;
     let Some(reply::Value::Answer(answer)) =
         kernel.program.context.session.call(Body::QueryKernel(command))?
     else {

@@ -94,7 +94,9 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
             && kernel.program.needs_uniform_groups(&args.queue.device)),
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
-    let needs_reply = kernel.function.proven.lock().get(&shape).is_none_or(|&most| local_bytes > most);
+    let needs_reply = !kernel.is_proven(&shape, &args.queue.device, local_bytes);
+    let waits = Vec::from_iter(kernel.unfinished_build(needs_reply)?);
+    let device = needs_reply.then(|| args.queue.device.clone());
     let launch = Launch {
         kernel: Some(bound),
         dimensions: range.dimensions as u32,
@@ -104,10 +106,12 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     };
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
-    let event =
-        args.submit(command_type, Submission { needs_reply, label, ..Submission::of(Work::Launch(launch)) })?;
-    if needs_reply {
-        kernel.function.proven.lock().insert(shape, local_bytes);
+    let event = args.submit(
+        command_type,
+        Submission { needs_reply, waits, label, ..Submission::of(Work::Launch(launch)) },
+    )?;
+    if let Some(device) = device {
+        kernel.note_proven(shape, &device, local_bytes);
     }
     Ok(event)
 }

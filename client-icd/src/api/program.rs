@@ -4,55 +4,121 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
+use telecl_proto::prediction::Hasher;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::create_program::Origin as Wire;
-use telecl_proto::v1::{Binaries, BuildState, CreateProgram, GetBinaries, SetSpecializationConstant, reply};
+use telecl_proto::v1::predicted::Command;
+use telecl_proto::v1::{
+    Binaries, BuildProgram, BuildState, CreateProgram, GetBinaries, ProgramState, SetSpecializationConstant,
+    reply,
+};
 use telecl_proto::{ClResult, check, ensure};
 
 use super::{Info, info};
 use crate::includes;
 use crate::objects::{Built, Context, Device, Object, Origin, Program};
-use crate::session::LOST;
+use crate::predictions::Entry;
+use crate::session::{LOST, OnFinish, Prediction, Session};
 
-fn creation(program: &Program, origin: Wire) -> Body {
+fn creation(program: &Program, origin: Wire) -> CreateProgram {
     let devices = program.devices.iter().filter_map(|device| device.id()).collect();
-    Body::CreateProgram(CreateProgram {
-        id: program.id(),
-        context: program.context.id(),
-        devices,
-        origin: Some(origin),
-    })
+    CreateProgram { id: program.id(), context: program.context.id(), devices, origin: Some(origin) }
 }
 
-/// Sends a command whose reply is the program's state, and stores that state. Also returns the status of each binary.
-pub(super) fn update(program: &Program, command: Body) -> (ClResult, Vec<i32>) {
-    update_with(program, command, |_| ())
+/// Adds the places of these devices in their context to the hash of a command.
+pub(super) fn with_devices(hasher: Hasher, context: &Context, devices: &[Arc<Device>]) -> Hasher {
+    hasher.with_all(devices.iter().filter_map(|device| context.place_of(device)).map(u32::to_le_bytes))
 }
 
-/// Does what `update` does, but lets `edit` change each device's build before it is stored.
-pub(super) fn update_with(
+/// Creates a program whose state only the driver knows. Also returns the status of each binary.
+fn create(program: &Program, origin: Wire) -> (ClResult, Vec<i32>) {
+    let context = &program.context;
+    let entry = context.session.prediction_entry(|| {
+        let hasher = match &origin {
+            Wire::Binaries(all) => context.hasher("binaries")?.with_all(&all.binaries),
+            Wire::Il(il) => context.hasher("IL")?.with(il),
+            Wire::Source(_) | Wire::BuiltInKernels(_) => return None,
+        };
+        Some(with_devices(hasher, context, &program.devices))
+    });
+    program.state.lock().created_as = entry.as_ref().map(|entry| entry.key);
+    update(program, Update::Create(creation(program, origin)), entry, |_| ())
+}
+
+/// A command whose reply is the program's state.
+pub(super) enum Update {
+    Create(CreateProgram),
+    Build(BuildProgram),
+}
+
+/// Sends the command and stores the program's new state, after `edit` has changed each device's build. If `entry`
+/// holds that state from an earlier run, this does not wait. Also returns the status of each binary.
+pub(super) fn update(
     program: &Program,
-    command: Body,
+    command: Update,
+    entry: Option<Arc<Entry>>,
     edit: impl FnMut(&mut BuildState),
 ) -> (ClResult, Vec<i32>) {
-    let reply = match program.context.session.exchange(command) {
-        Ok(reply) => reply,
-        Err(code) => return (Err(code), Vec::new()),
+    let session = &program.context.session;
+    let known = entry.clone().and_then(|entry| Some((entry.read()?, entry)));
+    if let Some(earlier) =
+        program.built().filter(|built| known.is_none() || !built.can_be_followed(&program.context))
+    {
+        // If that prediction was wrong, this command gets an answer of its own.
+        let _ = earlier.await_confirmation();
+    }
+    let outcome = match known {
+        Some(((state, launches), entry)) => predict(session, command, entry, &state)
+            .map(|prediction| (Ok(()), state, Some((prediction, launches)))),
+        None => ask(session, command).map(|(result, state)| {
+            entry.iter().filter(|_| result.is_ok() && state.exists).for_each(|entry| entry.write(&state));
+            (result, state, None)
+        }),
     };
-    let Some(reply::Value::Program(mut state)) = reply.value else {
-        return (check(reply.code).and(Err(LOST)), Vec::new());
+    let (result, mut state, predicted) = match outcome {
+        Ok(outcome) => outcome,
+        Err(code) => return (Err(code), Vec::new()),
     };
     let binary_status = std::mem::take(&mut state.binary_status);
     if state.exists {
         state.builds.iter_mut().for_each(edit);
-        program.state.lock().built = Some(Built::new(state));
+        let built = Built::new(state, entry, predicted);
+        // The state that it replaces is dropped after the lock.
+        let _replaced = program.state.lock().built.replace(built);
     }
-    (check(reply.code), binary_status)
+    (result, binary_status)
+}
+
+fn predict(
+    session: &Arc<Session>,
+    command: Update,
+    entry: Arc<Entry>,
+    state: &ProgramState,
+) -> ClResult<Prediction> {
+    let command = match command {
+        Update::Create(command) => Command::CreateProgram(command),
+        Update::Build(command) => Command::BuildProgram(command),
+    };
+    Prediction::send(session, command, entry, state, OnFinish::default())
+}
+
+/// The driver describes a program even if it has failed to build.
+fn ask(session: &Session, command: Update) -> ClResult<(ClResult, ProgramState)> {
+    let reply = session.exchange(match command {
+        Update::Create(command) => Body::CreateProgram(command),
+        Update::Build(command) => Body::BuildProgram(command),
+    })?;
+    match reply.value {
+        Some(reply::Value::Program(state)) => Ok((check(reply.code), state)),
+        _ => check(reply.code).and(Err(LOST)),
+    }
 }
 
 pub fn from_source(context: Arc<Context>, source: Bytes) -> ClResult<Arc<Program>> {
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Source(source.clone()));
-    context.session.post(creation(&program, Wire::Source(includes::rewrite(&source))))?;
+    context
+        .session
+        .post(Body::CreateProgram(creation(&program, Wire::Source(includes::rewrite(&source)))))?;
     Ok(program)
 }
 
@@ -63,7 +129,7 @@ pub fn from_il(context: Arc<Context>, il: ClResult<Bytes>) -> ClResult<Arc<Progr
     )?;
     let il = il?;
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Il(il.clone()));
-    update(&program, creation(&program, Wire::Il(il))).0.map(|()| program)
+    create(&program, Wire::Il(il)).0.map(|()| program)
 }
 
 /// A binary is `None` where the program gave none. `report` takes each binary's status.
@@ -84,10 +150,8 @@ pub fn from_binaries(
         return Err(CL_INVALID_VALUE);
     }
     let program = Program::new(context, devices, Origin::Binaries);
-    let (result, status) = update(
-        &program,
-        creation(&program, Wire::Binaries(Binaries { binaries: binaries.into_iter().flatten().collect() })),
-    );
+    let (result, status) =
+        create(&program, Wire::Binaries(Binaries { binaries: binaries.into_iter().flatten().collect() }));
     report(&status[..status.len().min(program.devices.len())]);
     result.map(|()| program)
 }
@@ -99,7 +163,7 @@ pub fn from_built_in_kernels(
 ) -> ClResult<Arc<Program>> {
     devices.iter().try_for_each(|device| context.check_device(device))?;
     let program = Program::new(context, devices, Origin::BuiltInKernels);
-    update(&program, creation(&program, Wire::BuiltInKernels(names))).0.map(|()| program)
+    create(&program, Wire::BuiltInKernels(names)).0.map(|()| program)
 }
 
 pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> ClResult {
@@ -107,12 +171,15 @@ pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> C
     ensure(program.devices.iter().any(has_il), CL_INVALID_OPERATION)?;
     ensure(matches!(program.origin, Origin::Il(_)), CL_INVALID_PROGRAM)?;
     let command = SetSpecializationConstant { program: program.id(), constant, value: value? };
+    program.state.lock().has_history = true;
+    program.await_confirmation()?;
     program.context.session.call(Body::SetSpecializationConstant(command)).map(drop)
 }
 
 /// Returns the driver's binary for each of the program's devices.
 pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
     let Some(built) = program.built() else { return Ok(vec![Bytes::new(); program.devices.len()]) };
+    built.await_confirmation()?;
     let mut fetched = built.binaries.lock();
     let all = match &mut *fetched {
         Some(all) => all,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::prediction::Hasher;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
 use telecl_proto::{ClResult, ensure};
@@ -15,7 +16,7 @@ use super::handle::{WeakObject, object};
 use super::{Device, Handle, Object};
 use crate::lock::{Mutex, rank};
 use crate::ordering::{EarlyWrites, RemoteQueue, Unfinished};
-use crate::session::{Session, SessionGuard};
+use crate::session::{Prediction, Session, SessionGuard};
 use crate::shadow::{Class, Shadow};
 
 pub struct Context {
@@ -40,6 +41,8 @@ pub struct Context {
     pub image_formats: Mutex<FxHashMap<(u64, u32), Vec<ImageFormat>>>,
     /// The driver's answers for images that it has made, by their description without an id.
     pub proven_images: Mutex<FxHashMap<CreateImage, Answers>>,
+    /// The predicted builds for which launches may be waiting on the worker.
+    pub awaited_builds: Mutex<Vec<Prediction>, rank::Object>,
     pub destructors: Destructors,
     // Fields drop in order, and this must outlast all that use the session.
     pub guard: Arc<SessionGuard>,
@@ -61,6 +64,7 @@ impl Context {
             default_queues: Mutex::default(),
             image_formats: Mutex::default(),
             proven_images: Mutex::default(),
+            awaited_builds: Mutex::default(),
             destructors: Destructors::default(),
             guard,
         })
@@ -72,6 +76,17 @@ impl Context {
 
     pub fn check_same(self: &Arc<Self>, other: &Arc<Self>) -> ClResult {
         ensure(Arc::ptr_eq(self, other), CL_INVALID_CONTEXT)
+    }
+
+    /// Starts the hash under which the answer to a command in this context is predicted.
+    pub fn hasher(&self, command: &str) -> Option<Hasher> {
+        let kinds = self.devices.iter().map(|device| device.kind()).collect::<Option<Vec<_>>>()?;
+        Some(Hasher::new(command).with_all(kinds))
+    }
+
+    /// A device's index among its own. Unlike an id, that is the same on every server.
+    pub fn place_of(&self, device: &Arc<Device>) -> Option<u32> {
+        self.devices.iter().position(|own| Arc::ptr_eq(own, device)).map(|place| place as u32)
     }
 
     /// The largest of its devices' answers to a numeric query.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use telecl_proto::prediction::{Digest, Hasher};
 use telecl_proto::v1::{Answer, Id, KernelDescription};
 
 use crate::lock::Mutex;
@@ -13,12 +15,14 @@ pub struct Function {
     pub description: KernelDescription,
     /// Shapes that the driver has accepted, each with the most local memory that it was given.
     pub proven: Mutex<FxHashMap<Shape, u64>>,
+    /// The same from earlier runs, by [`Shape::digest`].
+    pub(super) predicted: FxHashMap<Bytes, u64>,
     /// The driver's answers, by the encoded query.
     pub answers: Mutex<FxHashMap<Vec<u8>, Answer>>,
 }
 
 /// All that decides whether the driver accepts a launch, apart from what the client checks itself.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub device: Option<Id>,
     pub dimensions: usize,
@@ -31,8 +35,26 @@ pub struct Shape {
     pub value_sizes: u64,
 }
 
+impl Shape {
+    /// What it is known by from one run to the next. `place` is that of its device in the context.
+    pub(super) fn digest(&self, place: u32) -> Digest {
+        let Self { device: _, dimensions, local, is_ragged, magnitudes, value_sizes } = self;
+        Hasher::new("shape")
+            .with_all(
+                [place.into(), *dimensions as u64, (*is_ragged).into(), *value_sizes].map(u64::to_le_bytes),
+            )
+            .with_all(local.iter().flatten().map(|side| side.to_le_bytes()))
+            .with_all(magnitudes.iter().flatten().map(|magnitude| magnitude.to_le_bytes()))
+            .finish()
+    }
+}
+
 impl Function {
-    pub(super) fn new(index: u32, description: KernelDescription) -> Arc<Self> {
-        Arc::new(Self { index, description, proven: Mutex::default(), answers: Mutex::default() })
+    pub(super) fn new(
+        index: u32,
+        description: KernelDescription,
+        predicted: FxHashMap<Bytes, u64>,
+    ) -> Arc<Self> {
+        Arc::new(Self { index, description, proven: Mutex::default(), predicted, answers: Mutex::default() })
     }
 }

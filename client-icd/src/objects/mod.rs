@@ -10,6 +10,7 @@ mod kernel;
 mod memory;
 mod platform;
 mod program;
+mod proof;
 mod queue;
 mod sampler;
 mod submission;

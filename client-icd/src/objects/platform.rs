@@ -1,10 +1,12 @@
 //! Platforms and devices: one platform for each driver of each server.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
 use opencl_sys::*;
 use rustc_hash::FxHashSet;
 use telecl_proto::ClResult;
+use telecl_proto::prediction::{Digest, device_kind};
 use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescription};
 
 use super::handle::{self, object};
@@ -19,6 +21,7 @@ use crate::{capabilities, guest, stats};
 struct Server {
     home: Home,
     is_synchronous: bool,
+    cache: Option<PathBuf>,
     session: Weak<SessionGuard>,
 }
 
@@ -49,7 +52,8 @@ impl Platform {
     pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
         let platforms = listed.inventory.platforms.clone();
         let home = Home::new(listed, settings.clone());
-        let server = Arc::new(Server { home, is_synchronous: settings.sync, session: Weak::new() }.into());
+        let (is_synchronous, cache) = (settings.sync, settings.cache_folder());
+        let server = Arc::new(Server { home, is_synchronous, cache, session: Weak::new() }.into());
         platforms.into_iter().map(|description| Self::new(&server, description, settings)).collect()
     }
 
@@ -95,12 +99,13 @@ impl Platform {
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
     pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
-        let Server { home, is_synchronous, session: current } = &mut *self.server.lock();
+        let Server { home, is_synchronous, cache, session: current } = &mut *self.server.lock();
         if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
             return Ok(session);
         }
         let worker = home.open().map_err(|error| error.to_string());
-        let open = |worker| SessionGuard::open(home.front.to_string(), worker, *is_synchronous);
+        let open =
+            |worker| SessionGuard::open(home.front.to_string(), worker, *is_synchronous, cache.as_deref());
         let opened = worker.and_then(open);
         let opened = opened.map_err(|error| {
             guest::warn(error);
@@ -130,6 +135,12 @@ impl Device {
 
     pub fn number(&self, name: u32) -> u64 {
         self.info.number(name)
+    }
+
+    /// What it is known by in a prediction. Nothing is predicted for a sub-device, since a driver may build under the
+    /// name of any of its relatives.
+    pub fn kind(&self) -> Option<Digest> {
+        self.parent.is_none().then(|| device_kind(Some(&self.platform.info), Some(&self.info)))
     }
 
     /// Only the device's own list counts. PoCL 7.1 lists the queue hints for its platform, and then refuses them.

@@ -6,11 +6,15 @@ use std::sync::atomic::AtomicUsize;
 use bytes::Bytes;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
+use telecl_proto::ClResult;
+use telecl_proto::prediction::Digest;
 use telecl_proto::v1::{Answers, BuildState, Id, ProgramState};
 
 use super::handle::object;
 use super::{Context, Device, Function, Handle, Object};
 use crate::lock::{Mutex, rank};
+use crate::predictions::{Entry, ProvenLaunch};
+use crate::session::Prediction;
 
 pub struct Program {
     handle: Handle,
@@ -36,6 +40,10 @@ pub struct State {
     /// `None` for a program from source that has never been built.
     pub built: Option<Arc<Built>>,
     pub is_building: bool,
+    /// The key of the entry for its creation, if it was made from binaries or IL.
+    pub created_as: Option<Digest>,
+    /// Whether it has been built, compiled or specialized. Its next build may depend on that, and is not predicted.
+    pub has_history: bool,
     /// The options of each device's latest build, as the program gave them.
     pub options: FxHashMap<Id, Vec<u8>>,
 }
@@ -47,23 +55,55 @@ pub struct Built {
     pub functions: Result<Vec<Arc<Function>>, i32>,
     /// The binaries, in the order of `builds`, once the program has asked for them.
     pub binaries: Mutex<Option<Vec<Bytes>>, rank::Request>,
+    /// Where it is kept for later runs.
+    pub(super) entry: Option<Arc<Entry>>,
+    /// Set if the driver said all this in an earlier run.
+    pub prediction: Option<Prediction>,
 }
 
 impl Built {
-    pub fn new(state: ProgramState) -> Arc<Self> {
-        let functions =
-            state.kernels.into_iter().zip(0..).map(|(description, index)| Function::new(index, description));
+    pub fn new(
+        state: ProgramState,
+        entry: Option<Arc<Entry>>,
+        predicted: Option<(Prediction, Vec<ProvenLaunch>)>,
+    ) -> Arc<Self> {
+        let (prediction, launches) = predicted.unzip();
+        let mut shapes = FxHashMap::<Bytes, FxHashMap<Bytes, u64>>::default();
+        for ProvenLaunch { kernel, shape, local_bytes } in launches.into_iter().flatten() {
+            let most = shapes.entry(kernel).or_default().entry(shape).or_default();
+            *most = local_bytes.max(*most);
+        }
+        let functions = state.kernels.into_iter().zip(0..).map(|(description, index)| {
+            let predicted = shapes.remove(&description.name).unwrap_or_default();
+            Function::new(index, description, predicted)
+        });
         Arc::new(Self {
             info: state.info.unwrap_or_default(),
             builds: state.builds,
             functions: telecl_proto::check(state.kernels_code).map(|()| functions.collect()),
             binaries: Mutex::default(),
+            entry,
+            prediction,
+        })
+    }
+
+    /// Waits until the worker has the program. Any command that asks the driver about it must come after this.
+    pub fn await_confirmation(&self) -> ClResult {
+        self.prediction.as_ref().map_or(Ok(()), Prediction::wait)
+    }
+
+    /// Whether the calling thread may send a predicted build without waiting for that. The worker keeps only one
+    /// thread's jobs in order, and a driver does not build a program while a launch waits with a kernel of it.
+    pub fn can_be_followed(&self, context: &Context) -> bool {
+        self.prediction.as_ref().is_none_or(|own| {
+            let is_own = |build: &Prediction| build.completion.id == own.completion.id;
+            own.is_of_this_thread() && !context.awaited_builds.lock().iter().any(is_own)
         })
     }
 
     /// The place of a device among the builds.
     pub fn index_of(&self, context: &Context, device: &Arc<Device>) -> Option<usize> {
-        let place = context.devices.iter().position(|own| Arc::ptr_eq(own, device))? as u32;
+        let place = context.place_of(device)?;
         let find = |wanted| self.builds.iter().position(|build| build.device == wanted);
         let sibling = |build: &BuildState| {
             let other = build.device.and_then(|place| context.devices.get(place as usize));
@@ -96,6 +136,11 @@ impl Program {
 
     pub fn built(&self) -> Option<Arc<Built>> {
         self.state.lock().built.clone()
+    }
+
+    /// See [`Built::await_confirmation`].
+    pub fn await_confirmation(&self) -> ClResult {
+        self.built().map_or(Ok(()), |built| built.await_confirmation())
     }
 
     /// Whether its options are known to rule out work-groups that do not divide the global size.

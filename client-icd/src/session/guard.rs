@@ -1,6 +1,7 @@
 //! A session's beginning and end. It lasts for as long as the program has a context or a sub-device in it.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -32,16 +33,26 @@ pub struct SessionGuard {
 }
 
 impl SessionGuard {
-    /// `name` is the server's, for messages.
-    pub fn open(name: String, worker: Worker, is_synchronous: bool) -> Result<Arc<Self>, String> {
+    /// `name` is the server's, for messages. Predictions are kept in `cache`.
+    pub fn open(
+        name: String,
+        worker: Worker,
+        is_synchronous: bool,
+        cache: Option<&Path>,
+    ) -> Result<Arc<Self>, String> {
+        let predictions = cache.filter(|_| !is_synchronous).and_then(|cache| worker.predictions(cache));
         let (presence, worker) = (Presence::begin(), Arc::new(worker));
         let failed = |error: std::io::Error| format!("{name}: cannot start a session: {error}");
-        let connection =
-            worker.take_early_connection().map_or_else(|| connect(&worker, Duration::ZERO, true, || true), Ok);
+        let connection = worker
+            .take_early_connection()
+            .map_or_else(|| connect(&worker, Duration::ZERO, true, || true), Ok);
         let connection = connection.map_err(|reason| format!("{name}: {reason}"))?;
         let shell =
             Shell::new(name.clone(), Attachment::new(worker, connection), presence).map_err(failed)?;
-        let session = Arc::new(Session { shell: shell.clone(), is_synchronous });
+        if let Some(predictions) = predictions {
+            shell.predictions.get_or_init(|| predictions);
+        }
+        let session = Arc::new(Session { shell: shell.clone(), is_synchronous, unconfirmed: 0.into() });
         let (guard, driven) = (Arc::new(Self { session, proven_contexts: Mutex::default() }), shell.clone());
         shell.spawn("session", move || background::run(&driven)).map_err(failed)?;
         let mut sessions = SESSIONS.lock();

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
 use prost::Message;
@@ -23,6 +24,8 @@ pub struct Session {
     pub(super) shell: Arc<Shell>,
     /// `TELECL_SYNC`: every command waits for the server's verdict.
     pub is_synchronous: bool,
+    /// How many predicted commands the worker has yet to confirm.
+    pub(super) unconfirmed: AtomicUsize,
 }
 
 /// Whether the server has accepted a command. Finding that out may take a wait, so it is left until no lock is held.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ use super::pending::{self, Pending};
 use super::waiters::Waiters;
 use crate::guest::{self, Presence};
 use crate::lock::{self, Mutex, MutexGuard, rank};
+use crate::predictions::Predictions;
 use crate::sys::poller::Poller;
 use crate::transport::Connection;
 use crate::{stats, trace};
@@ -59,6 +60,8 @@ pub struct Shell {
     /// Where the background thread sleeps.
     pub poller: Poller,
     pub waiters: Waiters,
+    /// It stays empty if the session does not predict.
+    pub predictions: OnceLock<Arc<Predictions>>,
     /// What the machine last said of its room. Each command asks, and need not take the lock for it.
     has_room: AtomicBool,
     _presence: Presence,
@@ -73,8 +76,9 @@ impl Shell {
         let (listeners, twins, threads) = Default::default();
         let state = State { machine, attachment, listeners, twins, threads }.into();
         let shell = Arc::new_cyclic(|this| {
-            let (this, receiving) = (this.clone(), Mutex::default());
-            Self { this, name, state, receiving, poller, waiters, has_room: true.into(), _presence: presence }
+            let (this, receiving, predictions) = (this.clone(), Mutex::default(), OnceLock::new());
+            let has_room = true.into();
+            Self { this, name, state, receiving, poller, waiters, predictions, has_room, _presence: presence }
         });
         shell.carry_out(shell.state.lock());
         Ok(shell)
@@ -260,6 +264,7 @@ impl Shell {
                 }
             }
             Action::LateFailure(code) => {
+                self.predictions.get().inspect(|predictions| predictions.drop_all_used());
                 tracing::warn!(
                     "a command failed with {code} after its call had returned; TELECL_SYNC=1 finds it"
                 )

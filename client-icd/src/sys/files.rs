@@ -1,11 +1,14 @@
-//! The program's files, as the search for headers needs them.
+//! The program's files, as the search for headers needs them, and the library's own.
 
 use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+
+use rustix::process::{Resource, geteuid, getrlimit};
+use telecl_proto::sys::descriptor::above_stdio;
 
 /// The same for every name of one file or folder, and different for any other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,4 +39,18 @@ pub fn is_null_device(path: &Path) -> bool {
 /// Opens a file for reading. If it is a pipe, neither this nor a read waits for a writer.
 pub fn open_without_blocking(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// Opens a plain file that only this user can have written, or creates one that only this user can read.
+pub fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.mode(0o600).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path)?;
+    let file = File::from(above_stdio(file.into())?);
+    let found = file.metadata()?;
+    let is_private = found.is_file() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
+    if is_private { Ok(file) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}
+
+/// The largest file that this process may write. Writing beyond it raises a signal that ends the process.
+pub fn largest_file() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }

@@ -37,7 +37,11 @@ pub(super) struct Dialled {
     pub handshake_time: Option<Duration>,
 }
 
-pub(super) async fn connect(url: &Url, target: &Target, progress: &Cell<DialStage>) -> Result<Dialled, Error> {
+pub(super) async fn connect(
+    url: &Url,
+    target: &Target,
+    progress: &Cell<DialStage>,
+) -> Result<Dialled, Error> {
     let (mut io, address): (Box<dyn Io>, _) = match target {
         Target::At(Address::Unix(path)) => (
             Box::new(AsyncUnixStream::connect(path).await.map_err(Error::unreachable)?),

@@ -68,14 +68,18 @@ impl Drop for EarlyConnection {
     }
 }
 
-fn shake_hands(socket: Arc<Socket>, request: Id, expected: Arc<OnceLock<Option<Expected>>>) -> io::Result<Link> {
+fn shake_hands(
+    socket: Arc<Socket>,
+    request: Id,
+    expected: Arc<OnceLock<Option<Expected>>>,
+) -> io::Result<Link> {
     let (deadline, awaited) = (Instant::now() + OPENING_TIME + STALL, expected.clone());
     let tls = tls::pinned_by(Box::new(move |_| {
         let Expected { session, pin, .. } = awaited.wait().as_ref()?;
         Some((*pin, route::server_name(*session).try_into().ok()?))
     }))?;
-    let name =
-        ServerName::try_from(route::opening_server_name(route::opening(request))).map_err(io::Error::other)?;
+    let name = ServerName::try_from(route::opening_server_name(route::opening(request)))
+        .map_err(io::Error::other)?;
     let connecting =
         tls.connect_with(name, socket.stream(), |tls| tls.set_buffer_limit(Some(link::TLS_BUFFER_BYTES)));
     let io = Box::new(socket.block_on(deadline, connecting)?);

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use prost::Message;
 use telecl_proto::invite::{self, HostPort, Invite};
+use telecl_proto::prediction::{Digest, Hasher};
+use telecl_proto::v1::Claims;
 
 use super::{Credentials, Error, Fault};
 
@@ -51,6 +54,23 @@ impl Url {
 
     pub fn uses_tls(&self) -> bool {
         matches!(self, Self::Invited(_) | Self::Certified(..))
+    }
+
+    /// A hash of whom the client trusts here, and as whom it is known. It leaves the address out, so that it is the
+    /// same for all servers of a farm.
+    pub fn authority_and_identity(&self) -> Option<Digest> {
+        let hasher = match self {
+            Self::Invited(Invite { pin, credential, .. }) => {
+                Hasher::new("invite").with(pin).with(Claims::decode(credential.claims.clone()).ok()?.name)
+            }
+            Self::Certified(_, Credentials { authorities, chain, .. }) => {
+                let read = |path: &Option<PathBuf>| std::fs::read(path.as_ref()?).ok();
+                Hasher::new("certificate").with(read(authorities)?).with(read(chain)?)
+            }
+            Self::Insecure(_) => Hasher::new("anonymous"),
+            Self::Unix(_) => Hasher::new("local user"),
+        };
+        Some(hasher.finish())
     }
 
     /// How many round trips a call on a new connection takes: TCP's handshake, TLS's, and the call itself.

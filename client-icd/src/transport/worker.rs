@@ -1,6 +1,7 @@
 //! Connections to a session's worker.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use tokio_rustls::TlsConnector;
 use super::early::{EarlyConnection, Expected};
 use super::{Address, Error, Fault, Lease, OPENING_TIME, Url, tls};
 use crate::lock::Mutex;
+use crate::predictions::Predictions;
 use crate::sys::fork::ParentOnly;
 use crate::sys::socket;
 
@@ -33,6 +35,7 @@ pub struct Worker {
     pub allowance: Option<u64>,
     pub takes_compressed: bool,
     pub has_content_cache: bool,
+    prediction_scope: Bytes,
     /// The fingerprint of its certificate.
     pin: [u8; 32],
     tls: Option<TlsConnector>,
@@ -89,6 +92,7 @@ impl Worker {
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,
             secret: opened.secret,
+            prediction_scope: opened.prediction_scope,
             pin,
             tls: tls.transpose()?,
             early: Mutex::default(),
@@ -98,14 +102,26 @@ impl Worker {
         })
     }
 
+    /// The predictions in `cache` that hold for this worker. A server of release 0.1.0 cannot check any.
+    pub(crate) fn predictions(&self, cache: &Path) -> Option<Arc<Predictions>> {
+        let scope = Some(&self.prediction_scope).filter(|scope| !scope.is_empty())?;
+        Some(Predictions::new(cache, self.url.authority_and_identity()?, scope))
+    }
+
     /// Gives the command connection that was begun beside the call to the front, if one was and it has succeeded.
     pub(crate) fn take_early_connection(&self) -> Option<Connection> {
         let early = self.early.lock().take()?;
-        let finished = early.finish(Expected { session: self.session, pin: self.pin, secret: self.secret.clone() });
+        let finished =
+            early.finish(Expected { session: self.session, pin: self.pin, secret: self.secret.clone() });
         let (link, parent_only) =
             finished.inspect_err(|error| tracing::debug!("the early connection has failed: {error}")).ok()?;
         *self.connecting_time.lock() = Some(self.handshake_time * self.url.round_trips_to_call() as u32);
-        Some(Connection { link, _parent_only: parent_only, arena: None, lanes: self.lanes_at(self.handshake_time) })
+        Some(Connection {
+            link,
+            _parent_only: parent_only,
+            arena: None,
+            lanes: self.lanes_at(self.handshake_time),
+        })
     }
 
     /// How many lanes suit both machines, and a network with this round trip.
@@ -153,12 +169,7 @@ impl Worker {
         let asked = Instant::now();
         let link = link::connect(socket, io, kind, &self.secret, deadline)?;
         *self.connecting_time.lock() = matches!(self.address, Address::Tcp(_)).then(|| started.elapsed());
-        Ok(Connection {
-            link,
-            _parent_only: parent_only,
-            arena: None,
-            lanes: self.lanes_at(asked.elapsed()),
-        })
+        Ok(Connection { link, _parent_only: parent_only, arena: None, lanes: self.lanes_at(asked.elapsed()) })
     }
 
     /// Connects, and names the session unless the TLS handshake is going to.

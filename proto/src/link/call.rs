@@ -38,7 +38,8 @@ impl Incoming {
             Self::Open(stream) => Poll::Ready(Ok(stream)),
             Self::Awaited(response) => {
                 let response = ready!(Pin::new(response).poll(context)).ok().filter(|response| {
-                    response.status() == http::StatusCode::OK && !response.headers().contains_key("grpc-status")
+                    response.status() == http::StatusCode::OK
+                        && !response.headers().contains_key("grpc-status")
                 });
                 *self = response.map_or(Self::Refused, |response| Self::Open(response.into_body()));
                 self.poll(context)

@@ -46,13 +46,7 @@ impl Kind {
         }
     }
 
-    fn link(
-        self,
-        socket: Arc<Socket>,
-        drive: Drive,
-        send: h2::SendStream<Bytes>,
-        receive: Incoming,
-    ) -> Link {
+    fn link(self, socket: Arc<Socket>, drive: Drive, send: h2::SendStream<Bytes>, receive: Incoming) -> Link {
         socket.allow_read(false);
         let deframer = Deframer::new(if self == Self::Commands { MESSAGE_BYTES } else { FRAME_BYTES });
         Link { socket, wire: Wire::Grpc(Call { drive: Some(drive), send, receive, deframer }.into()) }

@@ -1,10 +1,12 @@
 //! The devices that this server offers, and which of them a quota allows.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Result, ensure};
 use opencl_sys::{CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_NAME, CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU};
 use telecl_proto::placement::narrow;
+use telecl_proto::prediction::{Digest, Hasher, device_kind};
 use telecl_proto::v1::{DeviceDescription, Id, PlatformDescription};
 
 use super::settings::{Quota, Quotas, names_device};
@@ -76,6 +78,14 @@ impl Devices {
         let devices = platforms.iter_mut().flat_map(|platform| &mut platform.devices);
         devices.flat_map(|device| &mut device.info).for_each(|info| info.limit_memory(quota.memory));
         platforms
+    }
+
+    /// See `Opened.prediction_scope`. Another release may describe a program differently.
+    pub fn prediction_scope(&self) -> Digest {
+        let kinds = self.platforms.iter().flat_map(|platform| {
+            platform.devices.iter().map(|device| device_kind(platform.info.as_ref(), device.info.as_ref()))
+        });
+        Hasher::new("server").with(env!("CARGO_PKG_VERSION")).with_all(BTreeSet::from_iter(kinds)).finish()
     }
 
     /// Fails if a quota names a device that this server does not have.

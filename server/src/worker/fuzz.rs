@@ -62,9 +62,8 @@ fn fixture() -> Fixture {
     driver.build(&[], Some(b"-cl-kernel-arg-info")).expect("a build");
     let functions = inspect(&driver, &context, &mut ProgramState::default());
     assert_eq!(functions.len(), 1);
-    let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
     Fixture {
-        program: Rc::new(Program { driver, context: context.clone(), functions }),
+        program: Program::new(driver, context.clone(), functions),
         context,
         bulk: Arc::new(Bulk::new(Waker::noop().clone(), |_| {}, None).expect("staging memory")),
         slots: ([0; SLOTS], (0..SLOTS as u32).collect()).into(),
@@ -217,7 +216,9 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         }
     };
     match body {
-        Body::CreateProgram(_) | Body::BuildProgram(_) | Body::GetBinaries(_) => return false,
+        Body::CreateProgram(_) | Body::BuildProgram(_) | Body::GetBinaries(_) | Body::Predicted(_) => {
+            return false;
+        }
         Body::CreateBuffer(command) => shift(&mut command.svm_address),
         Body::Forget(span) => shift(&mut span.address),
         Body::QueryKernel(command) => bind(&mut command.kernel),

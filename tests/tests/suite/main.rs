@@ -18,6 +18,7 @@ mod lifecycle;
 mod limits;
 mod monitoring;
 mod placement;
+mod predictions;
 mod programs;
 mod protocol;
 mod quotas;
@@ -98,19 +99,23 @@ impl World {
         command
     }
 
-    /// Runs a scenario on the driver and through each server. All must succeed and print the same.
+    /// Runs a scenario on the driver and through each server, and then again through the first, with what it has left
+    /// in the client's cache. All must succeed and print the same.
     fn compare(&self, servers: &[&Server], scenario: &str) -> Result<()> {
         let in_new_folder = |command: &mut Command| {
             let folder = tempfile::tempdir()?;
             run(command.current_dir(&folder))?.success()
         };
         let local = in_new_folder(direct(self.scenarios()).arg(scenario)).context("on the driver")?;
-        servers.iter().try_for_each(|server| {
-            let compared = in_new_folder(&mut self.remote(&server.url, scenario)).and_then(|remote| {
+        let cache = tempfile::tempdir()?;
+        servers.iter().chain(servers.first()).enumerate().try_for_each(|(earlier_runs, server)| {
+            let mut command = self.remote(&server.url, scenario);
+            let compared = in_new_folder(command.env("TELECL_CACHE_DIR", cache.path())).and_then(|remote| {
                 ensure!(remote.stderr.is_empty(), "TeleCL wrote to stderr: {}", remote.stderr);
                 same_lines(&local, &remote)
             });
-            compared.with_context(|| format!("through TeleCL at {}", server.address))
+            compared
+                .with_context(|| format!("in run {} through TeleCL, at {}", earlier_runs + 1, server.address))
         })
     }
 }
@@ -213,6 +218,7 @@ fn main() -> Result<ExitCode> {
         limits::TESTS,
         monitoring::TESTS,
         placement::TESTS,
+        predictions::TESTS,
         programs::TESTS,
         protocol::TESTS,
         quotas::TESTS,

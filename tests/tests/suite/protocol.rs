@@ -25,6 +25,7 @@ tests! {
     another_sessions_ids_and_addresses_mean_nothing
     a_repeated_batch_runs_once_and_a_gap_ends_the_session
     a_launch_gets_the_object_that_an_id_names_now
+    a_predicted_kernel_runs_only_with_the_parameters_that_it_really_has
 }
 
 pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
@@ -328,6 +329,60 @@ fn a_launch_gets_the_object_that_an_id_names_now(_: &World) -> Result<()> {
         }
         for (view, number) in views.into_iter().zip(1u8..) {
             assert_eq!(bare.complete(bare.read(place::Memory::Buffer(view), 0, 1)).await?, [number]);
+        }
+        Ok(())
+    })
+}
+
+/// The digest is right each time, so only the worker's own comparison keeps a value from being taken for a pointer.
+fn a_predicted_kernel_runs_only_with_the_parameters_that_it_really_has(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let mut bare = Bare::open(server, None).await?;
+        let create = async |bare: &mut Bare| {
+            let origin =
+                Some(create_program::Origin::Source("kernel void k(global char *v) { *v = 1; }".into()));
+            let create =
+                CreateProgram { id: Some(Id::mint()), context: bare.context, origin, devices: Vec::new() };
+            let build = BuildProgram { program: create.id, ..Default::default() };
+            bare.post(Body::CreateProgram(create), 0).await.map(|()| build)
+        };
+        let build = create(&mut bare).await?;
+        bare.post(Body::BuildProgram(build), 1).await?;
+        let notice::Body::Reply(Reply { value: Some(reply::Value::Program(state)), .. }) =
+            bare.next().await?
+        else {
+            bail!("the build has no description");
+        };
+
+        for (kind, value, status) in [
+            (ParameterKind::Value, argument::Value::Data(vec![8; 8].into()), CL_INVALID_PROGRAM_EXECUTABLE),
+            (ParameterKind::Pointer, argument::Value::Memory(bare.buffer), CL_COMPLETE),
+        ] {
+            let (build, built, mut kernels) = (create(&mut bare).await?, Id::mint(), state.kernels.clone());
+            kernels[0].parameters[0].set_kind(kind);
+            let arguments = vec![Argument { value: Some(value) }];
+            let kernel = Some(BoundKernel { program: build.program, arguments, ..Default::default() });
+            let launch =
+                Launch { kernel, dimensions: 1, global: Some([1, 0, 0].into()), ..Default::default() };
+            let predicted = Predicted {
+                event: Some(built),
+                thread: 1,
+                digest: telecl_proto::prediction::digest(&state).to_vec().into(),
+                kernels,
+                command: Some(predicted::Command::BuildProgram(build)),
+            };
+            bare.post(Body::Predicted(predicted), 0).await?;
+            let (event, work) = (Some(Id::mint()), Some(Work::Launch(launch)));
+            let enqueue =
+                Enqueue { queue: bare.queue, event, work, wait_for: vec![built], ..Default::default() };
+            bare.post(Body::Enqueue(enqueue), 0).await?;
+            let mut ends = Vec::new();
+            while ends.len() < 2 {
+                if let notice::Body::Done(done) = bare.next().await? {
+                    ends.push((done.event, done.status));
+                }
+            }
+            assert_eq!(ends, [(Some(built), status), (event, status)]);
         }
         Ok(())
     })

@@ -57,9 +57,10 @@ fn search(
         Err(_) => 0,
     };
     let (runs, seconds) = if is_soak { (seconds, 60) } else { (1, seconds) };
+    let cache = tempfile::tempdir()?;
     for run in 0..runs {
         let seeds = format!("{}-", (base * 1000 + number * 100 + run) * SEEDS_PER_RUN + 1);
-        let mut tester = Dialogue::start(command(&tester()?).args([
+        let mut tester = Dialogue::start(command(&tester()?).env("TELECL_CACHE_DIR", cache.path()).args([
             "--seeds",
             &seeds,
             "--seconds",

@@ -92,7 +92,9 @@ impl Router {
     /// Holds an early connection until the session that it names has a worker.
     async fn await_session(&self, opening: Id, stream: &TcpStream) -> io::Result<Id> {
         loop {
-            if let Ok(session) = tokio::time::timeout(HANG_UP_INTERVAL, self.sessions.opened_as(opening)).await {
+            if let Ok(session) =
+                tokio::time::timeout(HANG_UP_INTERVAL, self.sessions.opened_as(opening)).await
+            {
                 return Ok(session);
             }
             if stream.ready(Interest::READABLE).await?.is_read_closed() {

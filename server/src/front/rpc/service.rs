@@ -126,6 +126,7 @@ impl Front for Service {
             neighbours,
             takes_compressed: true,
             has_content_cache: true,
+            prediction_scope: self.placement.devices.prediction_scope().to_vec().into(),
         }))
     }
 

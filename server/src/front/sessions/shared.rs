@@ -44,7 +44,8 @@ impl Sessions {
 
     /// Waits for the session that an early connection names.
     pub async fn opened_as(&self, opening: Id) -> Id {
-        let is_named = |session: &Session| session.origin.opening == Some(opening) && !session.worker.is_ending();
+        let is_named =
+            |session: &Session| session.origin.opening == Some(opening) && !session.worker.is_ending();
         loop {
             let start = self.started.notified();
             if let Some((&id, _)) = self.lock().live.iter().find(|(_, session)| is_named(session)) {

@@ -10,7 +10,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
-use super::{context, device, image, kernel, memory, program, queue, svm};
+use super::{context, device, image, kernel, memory, prediction, program, queue, svm};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Object};
@@ -38,6 +38,7 @@ impl Objects for SessionObjects {
             Body::Forget(command) => svm::forget(self, command),
             Body::QueryKernel(command) => kernel::query_kernel(self, command),
             Body::SetSpecializationConstant(command) => program::specialize(self, command),
+            Body::Predicted(command) => prediction::run(self, schedule, command),
             Body::CreateProgram(command) if call == 0 => program::create_program_now(self, command),
             Body::CreateProgram(command) => {
                 return start(call, || program::create_program(self, call, command));

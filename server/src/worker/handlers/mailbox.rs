@@ -3,9 +3,11 @@
 use std::sync::mpsc;
 use std::task::Waker;
 
-use telecl_proto::v1::{ContextMessage, Reply};
+use telecl_proto::ClResult;
+use telecl_proto::v1::{ContextMessage, Id, Reply};
 
 use crate::worker::objects::Registry;
+use crate::worker::programs::Function;
 
 /// The last step of a compiler's job, which runs on the executor's thread and gives the job's reply.
 pub type Conclusion = Box<dyn FnOnce(&mut Registry) -> Reply + Send>;
@@ -13,6 +15,14 @@ pub type Conclusion = Box<dyn FnOnce(&mut Registry) -> Reply + Send>;
 pub enum Mail {
     ContextMessage(ContextMessage),
     CompilerFinished(Conclusion),
+    /// The program's real functions, or the error if it is not as the client predicted.
+    PredictedJobFinished {
+        event: Id,
+        thread: u64,
+        functions: ClResult<Vec<Function>>,
+    },
+    /// The outcome of a predicted command that has needed no job.
+    Verdict(Id, ClResult),
 }
 
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 //!
 //! A handler believes nothing that the client has checked. `dispatch.rs` says which one each command goes to.
 
+mod compilers;
 mod context;
 mod device;
 mod dispatch;
@@ -9,6 +10,7 @@ mod image;
 mod kernel;
 mod mailbox;
 mod memory;
+mod prediction;
 mod program;
 mod queue;
 mod search;

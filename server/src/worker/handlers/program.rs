@@ -14,24 +14,19 @@ use telecl_proto::v1::{
 };
 
 use super::context::muted;
-use super::mailbox::{Conclusion, Mail};
+use super::mailbox::Mail;
 use super::session_objects::SessionObjects;
 use crate::driver::{self, Context, Device};
 use crate::worker::engine::Outcome;
 use crate::worker::includes::Stage;
+use crate::worker::objects::Registry;
 use crate::worker::programs::{Function, Program, inspect};
 use crate::worker::refusals;
-
-/// Compilers recurse deeply, and expect at least a main thread's stack.
-const STACK_BYTES: usize = 64 << 20;
-
-/// The most builds at once.
-const COMPILERS: usize = 512;
 
 const ARGUMENT_INFO: &str = "-cl-kernel-arg-info";
 
 /// What a compiler's job leaves: the program if there is one, the driver's result, and what the reply needs.
-struct JobResult {
+pub(super) struct JobResult {
     program: Option<Arc<driver::Program>>,
     result: ClResult,
     binary_status: Vec<i32>,
@@ -40,9 +35,33 @@ struct JobResult {
     hides_argument_info: bool,
 }
 
+/// A job's program as the driver describes it.
+pub(super) struct Described {
+    pub program: Option<(Arc<driver::Program>, Vec<Function>)>,
+    pub result: ClResult,
+    pub state: ProgramState,
+}
+
+/// Work that may run a compiler. It has looked up all that it needs of the session's objects.
+pub(super) type Job = Box<dyn FnOnce(&Context) -> JobResult + Send>;
+
 impl JobResult {
     fn new(program: Option<Arc<driver::Program>>, result: ClResult) -> Self {
         Self { program, result, binary_status: Vec::new(), stage: None, hides_argument_info: false }
+    }
+
+    /// Asks the driver about the program, which belongs on the job's own thread.
+    pub fn describe(self, context: &Context) -> Described {
+        let Self { program, result, binary_status, stage, hides_argument_info } = self;
+        if result.is_err() {
+            refusals::explain_failed_build();
+        }
+        let mut state = ProgramState { binary_status, ..ProgramState::default() };
+        let functions =
+            program.as_ref().map(|program| muted(|| describe(program, context, stage.as_ref(), &mut state)));
+        let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
+        parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
+        Described { program: program.zip(functions), result, state }
     }
 }
 
@@ -50,49 +69,63 @@ pub fn create_program_now(objects: &mut SessionObjects, command: CreateProgram) 
     let (context, devices) =
         (objects.registry.get::<Arc<Context>>(command.context)?, objects.registry.get_all(&command.devices)?);
     let driver = create(&context, &devices, command.origin, &mut Vec::new())?;
-    objects
-        .registry
-        .insert(command.id, Rc::new(Program { driver, context, functions: Default::default() }))
-        .map(|()| None)
+    objects.registry.insert(command.id, Program::new(driver, context, Vec::new())).map(|()| None)
 }
 
 pub fn create_program(objects: &mut SessionObjects, call: u64, command: CreateProgram) -> ClResult {
-    let (id, devices) = (objects.registry.vacant(command.id)?, objects.registry.get_all(&command.devices)?);
-    let context = objects.registry.get(command.context)?;
-    make(objects, call, id, context, move |context| {
+    let (id, context) = (objects.registry.vacant(command.id)?, objects.registry.get(command.context)?);
+    let job = creating(&objects.registry, command)?;
+    make(objects, call, id, context, job)
+}
+
+pub(super) fn creating(registry: &Registry, command: CreateProgram) -> ClResult<Job> {
+    let devices = registry.get_all(&command.devices)?;
+    Ok(Box::new(move |context| {
         let mut binary_status = Vec::new();
         let created = create(context, &devices, command.origin, &mut binary_status);
         JobResult { binary_status, ..JobResult::new(created.clone().ok(), created.map(drop)) }
-    })
+    }))
 }
 
 pub fn build_program(objects: &mut SessionObjects, call: u64, command: BuildProgram) -> ClResult {
-    let BuildProgram { program: id, devices, options, includes, step, has_only_added_options } = command;
-    let devices: Vec<Arc<Device>> = objects.registry.get_all(&devices)?;
-    let driver_of = |id| objects.registry.get::<Rc<Program>>(id).map(|program| program.driver.clone());
+    let (id, registry) = (command.program, &objects.registry);
+    let Some(Step::Link(link)) = &command.step else {
+        let program: Rc<Program> = registry.get(id)?;
+        let job = building(registry, &program, command)?;
+        return make(objects, call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), job);
+    };
+    let devices: Vec<Arc<Device>> = registry.get_all(&command.devices)?;
+    let inputs = link.inputs.iter().map(|&id| driver_of(registry, Some(id))).collect::<ClResult<Vec<_>>>()?;
+    let (id, context) = (registry.vacant(id)?, registry.get(link.context)?);
+    let job = move |context: &Context| {
+        let (program, result) = driver::Program::link(context, &devices, command.options.as_deref(), &inputs);
+        JobResult::new(program.map(Arc::new), result)
+    };
+    make(objects, call, id, context, Box::new(job))
+}
+
+/// The job that builds or compiles a program.
+pub(super) fn building(registry: &Registry, program: &Program, command: BuildProgram) -> ClResult<Job> {
+    let BuildProgram { devices, options, includes, step, has_only_added_options, .. } = command;
+    let devices: Vec<Arc<Device>> = registry.get_all(&devices)?;
     let headers = match step {
-        Some(Step::Link(link)) => {
-            let inputs = link.inputs.iter().map(|&id| driver_of(Some(id))).collect::<ClResult<Vec<_>>>()?;
-            let (id, context) = (objects.registry.vacant(id)?, objects.registry.get(link.context)?);
-            return make(objects, call, id, context, move |context| {
-                let (program, result) = driver::Program::link(context, &devices, options.as_deref(), &inputs);
-                JobResult::new(program.map(Arc::new), result)
-            });
-        }
+        Some(Step::Link(_)) => return Err(CL_INVALID_OPERATION),
         Some(Step::Compile(compile)) => Some(
             compile
                 .headers
                 .into_iter()
-                .map(|header| Ok((header.name, driver_of(header.program)?)))
+                .map(|header| Ok((header.name, driver_of(registry, header.program)?)))
                 .collect::<ClResult<Vec<_>>>()?,
         ),
         None => None,
     };
-    let program: Rc<Program> = objects.registry.get(id)?;
     // A driver does not rebuild a program that has kernels.
     program.functions.take();
     let driver = program.driver.clone();
-    make(objects, call, id.ok_or(CL_INVALID_PROGRAM)?, program.context.clone(), move |context| {
+    Ok(Box::new(move |context| {
+        let Some(driver) = driver.get().cloned() else {
+            return JobResult::new(None, Err(CL_INVALID_PROGRAM));
+        };
         let hides_argument_info =
             !has_only_added_options && withholds_argument_info(context, options.as_deref());
         let staged = includes.as_ref().map(Stage::new).transpose().map_err(|error| {
@@ -111,67 +144,44 @@ pub fn build_program(objects: &mut SessionObjects, call: u64, command: BuildProg
             hides_argument_info,
             ..JobResult::new(Some(driver), result)
         }
-    })
+    }))
 }
 
 pub fn get_binaries(objects: &mut SessionObjects, call: u64, command: GetBinaries) -> ClResult {
-    let driver = objects.registry.get::<Rc<Program>>(command.program)?.driver.clone();
-    in_background(objects, move || {
+    let driver = driver_of(&objects.registry, command.program)?;
+    objects.compilers.run(None, move || {
         let binaries =
             driver.binaries().map(|all| Binaries { binaries: all.into_iter().map(Bytes::from).collect() });
         let code = binaries.as_ref().err().copied().unwrap_or(0);
-        Box::new(move |_| Reply { call, code, value: binaries.ok().map(Value::Binaries) })
+        Mail::CompilerFinished(Box::new(move |_| Reply {
+            call,
+            code,
+            value: binaries.ok().map(Value::Binaries),
+        }))
     })
 }
 
 pub fn specialize(objects: &mut SessionObjects, command: SetSpecializationConstant) -> Outcome {
     let program: Rc<Program> = objects.registry.get(command.program)?;
-    program.driver.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
+    program.driver()?.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
+}
+
+fn driver_of(registry: &Registry, id: Option<Id>) -> ClResult<Arc<driver::Program>> {
+    registry.get::<Rc<Program>>(id)?.driver()
 }
 
 /// Runs `job` in the background, then registers the program that it leaves and replies with its state.
-fn make(
-    objects: &mut SessionObjects,
-    call: u64,
-    id: Id,
-    context: Arc<Context>,
-    job: impl FnOnce(&Context) -> JobResult + Send + 'static,
-) -> ClResult {
-    in_background(objects, move || {
-        let JobResult { program, result, binary_status, stage, hides_argument_info } = job(&context);
-        if result.is_err() {
-            refusals::explain_failed_build();
-        }
-        let mut state = ProgramState { binary_status, ..ProgramState::default() };
-        let functions =
-            program.as_ref().map(|program| muted(|| describe(program, &context, stage.as_ref(), &mut state)));
-        let parameters = state.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
-        parameters.filter(|_| hides_argument_info).for_each(|parameter| parameter.info = None);
-        Box::new(move |registry| {
-            if let Some((driver, functions)) = program.zip(functions) {
-                let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
+fn make(objects: &mut SessionObjects, call: u64, id: Id, context: Arc<Context>, job: Job) -> ClResult {
+    objects.compilers.run(None, move || {
+        let Described { program, result, mut state } = job(&context).describe(&context);
+        Mail::CompilerFinished(Box::new(move |registry| {
+            if let Some((driver, functions)) = program {
                 registry.remove(id);
-                state.exists =
-                    registry.insert(Some(id), Rc::new(Program { driver, context, functions })).is_ok();
+                state.exists = registry.insert(Some(id), Program::new(driver, context, functions)).is_ok();
             }
             Reply { call, code: result.err().unwrap_or(0), value: Some(Value::Program(state)) }
-        })
+        }))
     })
-}
-
-fn in_background(
-    objects: &mut SessionObjects,
-    job: impl FnOnce() -> Conclusion + Send + 'static,
-) -> ClResult {
-    refusals::within_limit(objects.compilers + 1, COMPILERS, "builds at once")?;
-    let (mailbox, timing) =
-        (objects.mailbox.clone(), objects.timer.as_ref().map(|timer| timer.time("a build")));
-    let builder = std::thread::Builder::new().name("compiler".into()).stack_size(STACK_BYTES);
-    let spawned = builder.spawn(move || {
-        mailbox.post(Mail::CompilerFinished(job()));
-        drop(timing);
-    });
-    spawned.map(|_| objects.compilers += 1).map_err(|_| CL_OUT_OF_HOST_MEMORY)
 }
 
 fn create(

@@ -4,13 +4,17 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
+use rustc_hash::FxHashMap;
+use telecl_proto::ClResult;
 use telecl_proto::shared::Arena;
-use telecl_proto::v1::{Id, notice};
+use telecl_proto::v1::{Done, Id, notice};
 
+use super::compilers::Compilers;
 use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
+use crate::worker::programs::Function;
 use crate::worker::quota::{Account, Timer};
 
 pub struct SessionObjects {
@@ -20,8 +24,9 @@ pub struct SessionObjects {
     /// The memory that is shared with a client on this machine.
     pub(super) arena: Option<Arc<Arena>>,
     pub(super) windows_made: usize,
-    /// How many compilers' threads have not yet reported back.
-    pub(super) compilers: usize,
+    pub(super) compilers: Compilers,
+    /// The functions of each predicted build that has not ended, by its event.
+    pub(super) predicted: FxHashMap<Id, Vec<Rc<Function>>>,
     /// For each context, the queue that zeroes its new memory.
     pub(super) zeroing_queues: Vec<Rc<HostQueue>>,
     pub(super) search: Search,
@@ -41,16 +46,18 @@ impl SessionObjects {
         waker: Waker,
     ) -> Self {
         let ((sender, mail), (context_released, released_contexts)) = (mpsc::channel(), mpsc::channel());
+        let mailbox = Mailbox { sender, waker };
         Self {
+            compilers: Compilers::new(mailbox.clone(), timer.clone()),
+            predicted: FxHashMap::default(),
             registry,
             account,
             timer,
             arena,
             windows_made: 0,
-            compilers: 0,
             zeroing_queues: Vec::new(),
             search: Search::default(),
-            mailbox: Mailbox { sender, waker },
+            mailbox,
             mail,
             context_released,
             released_contexts,
@@ -58,13 +65,30 @@ impl SessionObjects {
     }
 
     /// Deals with what other threads have posted, and returns the notices that come of it.
-    pub fn take_mail(&mut self) -> Vec<notice::Body> {
+    pub fn take_mail(&mut self, schedule: &mut NativeSchedule) -> Vec<notice::Body> {
+        let verdict = |event, result: ClResult| {
+            if result.is_err() {
+                self.account.count_error();
+            }
+            notice::Body::Done(Done {
+                event: Some(event),
+                status: result.err().unwrap_or(0),
+                ..Done::default()
+            })
+        };
         let open = |mail| match mail {
             Mail::ContextMessage(message) => notice::Body::ContextMessage(message),
             Mail::CompilerFinished(conclude) => {
-                self.compilers -= 1;
+                self.compilers.note_finished(None);
                 notice::Body::Reply(conclude(&mut self.registry))
             }
+            Mail::PredictedJobFinished { event, thread, functions } => {
+                let result = Function::settle(self.predicted.remove(&event).unwrap_or_default(), functions);
+                schedule.finish_build(event);
+                self.compilers.note_finished(Some(thread));
+                verdict(event, result)
+            }
+            Mail::Verdict(event, result) => verdict(event, result),
         };
         self.mail.try_iter().map(open).collect()
     }

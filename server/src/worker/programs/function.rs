@@ -1,29 +1,37 @@
 //! Programs and their kernel functions. One driver kernel serves all of a client's kernel objects
 //! for a function, since each launch brings its own arguments.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use opencl_sys::*;
+use rustc_hash::FxHashMap;
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{Answers, Parameter};
+use telecl_proto::v1::{Answers, KernelDescription, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
 use crate::driver::{self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, NdRange, Queue};
 
 pub struct Program {
-    pub driver: Arc<driver::Program>,
+    /// This is empty until a predicted creation has run, and for ever if that has failed.
+    pub driver: Arc<OnceLock<Arc<driver::Program>>>,
     pub context: Arc<Context>,
     /// This is empty until the program is built.
     pub functions: RefCell<Vec<Rc<Function>>>,
 }
 
 pub struct Function {
-    program: Arc<driver::Program>,
     name: Bytes,
     pub parameters: Vec<Parameter>,
+    /// A predicted function has none until its build has ended, and has an error if the prediction was wrong.
+    compiled: OnceCell<ClResult<Compiled>>,
+}
+
+/// What the driver has made of a function.
+struct Compiled {
+    program: Arc<driver::Program>,
     /// The devices for which its program has an executable.
     devices: Vec<Arc<Device>>,
     loaded: RefCell<Loaded>,
@@ -54,6 +62,17 @@ pub struct Binding {
     pub indirect: Indirect,
 }
 
+impl Program {
+    pub fn new(driver: Arc<driver::Program>, context: Arc<Context>, functions: Vec<Function>) -> Rc<Self> {
+        let functions = functions.into_iter().map(Rc::new).collect::<Vec<_>>().into();
+        Rc::new(Self { driver: Arc::new(driver.into()), context, functions })
+    }
+
+    pub fn driver(&self) -> ClResult<Arc<driver::Program>> {
+        self.driver.get().cloned().ok_or(CL_INVALID_PROGRAM)
+    }
+}
+
 impl Function {
     pub(super) fn new(
         program: Arc<driver::Program>,
@@ -62,16 +81,55 @@ impl Function {
         devices: Vec<Arc<Device>>,
         kernel: Kernel,
     ) -> Self {
-        Self { program, name, devices, loaded: Loaded::new(kernel, parameters.len()).into(), parameters }
+        let compiled = Compiled { program, devices, loaded: Loaded::new(kernel, parameters.len()).into() };
+        Self { name, parameters, compiled: Ok(compiled).into() }
+    }
+
+    /// A function that the client says a build will give. Its launches can be bound, but not run.
+    pub fn predicted(KernelDescription { name, parameters, .. }: KernelDescription) -> Self {
+        Self { name, parameters, compiled: OnceCell::new() }
+    }
+
+    /// Whether arguments that were checked against its parameters suit those of `other`.
+    fn has_parameters_of(&self, other: &Self) -> bool {
+        let is_same =
+            |(own, other): (&Parameter, &Parameter)| own.kind == other.kind && own.sizes == other.sizes;
+        self.parameters.len() == other.parameters.len()
+            && self.parameters.iter().zip(&other.parameters).all(is_same)
+    }
+
+    /// Gives each predicted function the kernel of the real one that has its name and parameters. If any has no such
+    /// counterpart, or the build has failed, the launches of all fail with the error that this returns.
+    pub fn settle(predicted: Vec<Rc<Self>>, real: ClResult<Vec<Self>>) -> ClResult {
+        let matched = real.and_then(|real| {
+            let mut by_name: FxHashMap<_, _> =
+                real.into_iter().map(|real| (real.name.clone(), real)).collect();
+            let counterpart = |own: &Rc<Self>| {
+                by_name.remove(&own.name).filter(|real| own.has_parameters_of(real))?.compiled.into_inner()
+            };
+            predicted.iter().map(counterpart).collect::<Option<Vec<_>>>().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)
+        });
+        let result = matched.as_ref().map(drop).map_err(|&code| code);
+        let compiled = matched.unwrap_or_else(|code| predicted.iter().map(|_| Err(code)).collect());
+        for (own, compiled) in predicted.iter().zip(compiled) {
+            own.compiled.get_or_init(|| compiled);
+        }
+        result
+    }
+
+    fn compiled(&self) -> ClResult<&Compiled> {
+        self.compiled.get().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.as_ref().map_err(|&code| code)
     }
 
     /// Refuses a device without an executable. A driver may build once for all parts of one device.
-    fn check_device(&self, device: &Device) -> ClResult {
-        ensure(self.devices.iter().any(|own| own.shares_root_with(device)), CL_INVALID_PROGRAM_EXECUTABLE)
+    fn compiled_for(&self, device: &Device) -> ClResult<&Compiled> {
+        let compiled = self.compiled()?;
+        let has_executable = compiled.devices.iter().any(|own| own.shares_root_with(device));
+        ensure(has_executable, CL_INVALID_PROGRAM_EXECUTABLE).map(|()| compiled)
     }
 
     fn fresh(&self) -> ClResult<Loaded> {
-        Ok(Loaded::new(Kernel::new(&self.program, &self.name)?, self.parameters.len()))
+        Ok(Loaded::new(Kernel::new(&self.compiled()?.program, &self.name)?, self.parameters.len()))
     }
 }
 
@@ -161,8 +219,7 @@ impl Binding {
     }
 
     pub fn launch(&self, queue: &Queue, range: &NdRange, args: EventArgs<Event>) -> ClResult<Option<Event>> {
-        self.function.check_device(&queue.device)?;
-        let mut loaded = self.function.loaded.borrow_mut();
+        let mut loaded = self.function.compiled_for(&queue.device)?.loaded.borrow_mut();
         if loaded.is_spoilt_for(self) {
             *loaded = self.function.fresh()?;
         }
@@ -172,7 +229,7 @@ impl Binding {
 
     /// A kernel with these arguments and no others, for queries.
     pub fn to_kernel(&self, device: &Device) -> ClResult<Kernel> {
-        self.function.check_device(device)?;
+        self.function.compiled_for(device)?;
         let mut loaded = self.function.fresh()?;
         loaded.load(self, device)?;
         Ok(loaded.kernel)

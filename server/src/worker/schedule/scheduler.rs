@@ -41,6 +41,8 @@ pub struct Schedule<Q: DriverQueue> {
     /// The queues that each pass visits. The others have only commands that wait to be woken.
     active: Vec<QueueKey>,
     queues_made: u64,
+    /// How many predicted builds have not ended.
+    builds: usize,
     /// For each context, the latest command that zeroes new memory, while that may be unfinished.
     zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
     session: SessionState<Q::Event>,
@@ -54,6 +56,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             backlogs: FxHashMap::default(),
             active: Vec::new(),
             queues_made: 0,
+            builds: 0,
             zeroing: Vec::new(),
             session: SessionState::new(bulk),
             explain_limit,
@@ -138,6 +141,17 @@ impl<Q: DriverQueue> Schedule<Q> {
             events.remove(&id);
         }
         Ok(())
+    }
+
+    /// Makes the event that the launches of a predicted build wait for, until `finish_build`.
+    pub fn start_build(&mut self, event: Id) -> ClResult {
+        self.create_user_event(Some(event)).map(|()| self.builds += 1)
+    }
+
+    pub fn finish_build(&mut self, event: Id) {
+        self.builds -= 1;
+        // This fails only for a client that has set or released the event itself.
+        let _ = self.set_user_event(Some(event), CL_COMPLETE);
     }
 
     /// Notes that the client is ready for the chunks of a deferred read.
@@ -229,8 +243,9 @@ impl<Q: DriverQueue> Schedule<Q> {
 
     /// Whether the worker should stop reading commands for now.
     pub fn is_full(&self) -> bool {
-        // It may wait only for the device, because any other held command may need a later command to go on.
-        self.session.load > LOAD && self.is_running()
+        // It may wait only for the device or a build, because any other held command may need a later command to go on.
+        (self.session.load > LOAD && self.is_running())
+            || (self.builds > 0 && self.session.load + self.session.tasks > LOAD)
     }
 
     pub fn has_due_notices(&self) -> bool {

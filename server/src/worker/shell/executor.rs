@@ -73,7 +73,7 @@ impl Executor {
                     return Ok(());
                 }
             }
-            let mail = self.engine.objects.take_mail();
+            let mail = self.engine.objects.take_mail(&mut self.engine.schedule);
             let has_mail = !mail.is_empty();
             mail.into_iter().for_each(|notice| self.engine.notify(notice));
 
