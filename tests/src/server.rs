@@ -37,7 +37,7 @@ pub struct Server {
 pub fn direct(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("TELECL_CONFIG", "/dev/null").env_remove("TELECL_SERVERS");
-    // No test shares the user's predictions, or another test's. One that wants them gives a folder of its own.
+    // No test uses the user's predictions. One that wants any names a folder for them.
     command.env("TELECL_CACHE_DIR", "/dev/null");
     // This variable belongs to the tests, and `telecl` would warn of it as a misspelt setting.
     command.env_remove("TELECL_SOAK");
@@ -158,8 +158,16 @@ impl Server {
         self.process.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
     }
 
+    /// A command that sees only this server's devices. All such commands share their predictions.
     pub fn client(&self, program: impl AsRef<OsStr>) -> Command {
-        client(&self.url, program)
+        self.client_through(&self.url, program)
+    }
+
+    /// Like `client`, for another URL of this server, such as a link's.
+    pub fn client_through(&self, url: &str, program: impl AsRef<OsStr>) -> Command {
+        let mut command = client(url, program);
+        command.env("TELECL_CACHE_DIR", self.folder.path().join("client-cache"));
+        command
     }
 
     pub fn pid(&self) -> u32 {

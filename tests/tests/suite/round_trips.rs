@@ -107,7 +107,8 @@ fn an_unmap_sends_only_the_changed_pages_of_a_buffer(world: &World) -> Result<()
 }
 
 fn clinfo_takes_at_most_ten(world: &World) -> Result<()> {
-    let stats = run(world.server.client("clinfo").env("TELECL_STATS", "1"))?.success()?.stderr;
+    let stats =
+        run(telecl_tests::client(&world.server.url, "clinfo").env("TELECL_STATS", "1"))?.success()?.stderr;
     let beyond = figure(&stats, "total", ROUND_TRIPS)?
         - figure(&stats, "(connecting)", ROUND_TRIPS)?
         - figure(&stats, "clBuildProgram", ROUND_TRIPS)?;
