@@ -15,7 +15,7 @@ use prost::Message;
 
 use super::endpoint::{Encoder, Endpoint};
 use super::throughput::{Arrival, Throughput};
-use crate::limits::{HEARTBEAT, SLOTS};
+use crate::limits::{HEARTBEAT, INLINE_BYTES, SLOTS};
 use crate::link::handshake::FRAME_BYTES;
 use crate::link::{StallDetector, frame};
 use crate::parts::{self, Assembler};
@@ -36,6 +36,8 @@ pub struct LaneMachine {
     last_sent: Instant,
     /// The timing of the message that is arriving.
     arrival: Arrival,
+    /// The size of the frame that is leaving, and since when.
+    leaving: Option<(usize, Instant)>,
     /// An arrival rate that the peer is still to be told.
     report: Option<u64>,
 }
@@ -52,6 +54,7 @@ impl LaneMachine {
             stall: StallDetector::new(now),
             last_sent: now,
             arrival: Arrival::default(),
+            leaving: None,
             report: None,
         }
     }
@@ -66,7 +69,7 @@ impl LaneMachine {
         self.repeats = (!self.has_had_receipt).then(Repeats::default);
         (self.patience, self.stall, self.last_sent) = (patience, StallDetector::new(now), now);
         let receipt = self.parts.receipt(endpoint.received());
-        (self.arrival, self.report) = (Arrival::default(), None);
+        (self.arrival, self.leaving, self.report) = (Arrival::default(), None, None);
         let arrival_rate = endpoint.throughput().map(Throughput::arrival_rate);
         frame::of(&Chunk { receipt: Some(receipt), arrival_rate, ..Chunk::default() })
     }
@@ -108,6 +111,9 @@ impl LaneMachine {
     /// The next frame to send: a report, a lost chunk, a new chunk or a heartbeat. Ask only when it can leave at once,
     /// so that a faster lane gets the chunk otherwise.
     pub fn poll_transmit(&mut self, endpoint: &impl Endpoint, now: Instant) -> Option<Bytes> {
+        if let Some(((bytes, since), throughput)) = self.leaving.take().zip(endpoint.throughput()) {
+            throughput.note_sent(bytes, now - since);
+        }
         let report =
             self.report.take().map(|rate| frame::of(&Chunk { arrival_rate: Some(rate), ..Chunk::default() }));
         let frame = report.or_else(|| self.next_chunk(endpoint)).or_else(|| {
@@ -118,6 +124,11 @@ impl LaneMachine {
         })?;
         self.last_sent = now;
         Some(frame)
+    }
+
+    /// Notes when a frame begins to leave, which is later than `poll_transmit` by the time taken to make it.
+    pub fn note_leaving(&mut self, frame: &Bytes, now: Instant) {
+        self.leaving = (frame.len() >= INLINE_BYTES).then_some((frame.len(), now));
     }
 
     pub fn heartbeat_interval(&self) -> Duration {

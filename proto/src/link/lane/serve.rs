@@ -98,6 +98,7 @@ impl Lane {
             if link.is_write_blocked() {
                 link.wait(true, Some(waker), Some(machine.heartbeat_interval()));
             } else if let Some(frame) = machine.poll_transmit(endpoint, now) {
+                machine.note_leaving(&frame, Instant::now());
                 link.send(frame)?;
             } else {
                 link.wait(true, Some(waker), Some(machine.until_heartbeat(now)));

@@ -3,6 +3,9 @@
 //! Each side times the large chunks that it receives, from their first bytes to their last, and tells the other side.
 //! A sender cannot tell by itself, since the buffers on the way take megabytes before they push back. The two
 //! directions are judged apart, because a home link is often slow in only one.
+//!
+//! A receiver whose cores are busy finds whole chunks waiting, and takes the link for a fast one. So a sender that is
+//! pushed back all the same overrules it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -28,6 +31,13 @@ const PROBE_BYTES: usize = CHUNK_BYTES / 2;
 
 /// If no chunk of that size comes within this many bytes, a smaller one serves as the probe.
 const PROBE_PATIENCE: i64 = 1 << 20;
+
+/// A sender whose lanes each get rid of fewer bytes a second than this, over this many bytes, is being pushed back.
+const BACKED_UP_RATE: f64 = 150e6;
+const BACKED_UP_BYTES: usize = 4 << 20;
+
+/// The link then counts as slow for this many bytes on the wire, whatever the receiver says.
+const OVERRULED_BYTES: usize = 64 << 20;
 
 /// A shorter read may be HTTP/2's own, so it does not count as a chunk's start.
 const SHORTEST_START: usize = 1 << 10;
@@ -63,6 +73,9 @@ struct State {
     peer_takes_compressed: bool,
     outgoing: Speed,
     bytes_until_probe: i64,
+    /// What the lanes have sent lately, and how long that has kept them from sending more.
+    sent: (usize, Duration),
+    bytes_overruled: usize,
     /// The rates at which the latest chunks have arrived.
     samples: VecDeque<u64>,
     reported: Speed,
@@ -70,6 +83,10 @@ struct State {
 }
 
 impl State {
+    fn outgoing(&self) -> Speed {
+        if self.bytes_overruled > 0 { Speed::Slow } else { self.outgoing }
+    }
+
     fn arrival_rate(&self) -> u64 {
         let mut samples = Vec::from(self.samples.clone());
         samples.sort_unstable();
@@ -96,13 +113,13 @@ impl Throughput {
     }
 
     pub fn outgoing(&self) -> Speed {
-        self.0.lock().outgoing
+        self.0.lock().outgoing()
     }
 
     /// Whether to compress the next chunk, which has `len` bytes.
     pub fn should_compress(&self, len: usize) -> bool {
         let mut state = self.0.lock();
-        if !state.peer_takes_compressed || state.outgoing == Speed::Fast {
+        if !state.peer_takes_compressed || state.outgoing() == Speed::Fast {
             return false;
         }
         let is_probe = match state.bytes_until_probe {
@@ -113,6 +130,19 @@ impl Throughput {
         state.bytes_until_probe =
             if is_probe { PROBE_INTERVAL } else { state.bytes_until_probe - len as i64 };
         !is_probe
+    }
+
+    /// Notes how long a lane was unable to send more after a frame of `bytes`.
+    pub(super) fn note_sent(&self, bytes: usize, time: Duration) {
+        let mut state = self.0.lock();
+        state.bytes_overruled = state.bytes_overruled.saturating_sub(bytes);
+        state.sent = (state.sent.0 + bytes, state.sent.1 + time);
+        if state.sent.0 >= BACKED_UP_BYTES {
+            let (bytes, time) = std::mem::take(&mut state.sent);
+            if (bytes as f64) < BACKED_UP_RATE * time.as_secs_f64() {
+                state.bytes_overruled = OVERRULED_BYTES;
+            }
+        }
     }
 
     /// Takes the peer's `Chunk.arrival_rate`.
@@ -213,6 +243,20 @@ mod tests {
         assert_eq!(raw_of(200), 2);
         (0..2).for_each(|_| carry(&sender, &receiver, LOOPBACK));
         assert_eq!(raw_of(200), 200);
+    }
+
+    #[test]
+    fn a_sender_that_is_pushed_back_overrules_the_receiver_for_a_while() {
+        let (sender, receiver) = (Throughput::measured(), Throughput::default());
+        (0..2).for_each(|_| carry(&sender, &receiver, LOOPBACK));
+        let speed_after = |bytes: usize, rate: u64| {
+            let time = Duration::from_secs_f64(CHUNK_BYTES as f64 / rate as f64);
+            (0..bytes / CHUNK_BYTES).for_each(|_| sender.note_sent(CHUNK_BYTES, time));
+            sender.outgoing()
+        };
+        assert_eq!(speed_after(BACKED_UP_BYTES, LOOPBACK), Speed::Fast);
+        assert_eq!(speed_after(BACKED_UP_BYTES, GIGABIT), Speed::Slow);
+        assert_eq!([(); 2].map(|()| speed_after(OVERRULED_BYTES / 2, LOOPBACK)), [Speed::Slow, Speed::Fast]);
     }
 
     #[test]
