@@ -15,9 +15,13 @@ use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 
 use super::layout::CONTENT;
 use super::trim::{Activity, headroom, trim};
+use crate::sys::files::free_bytes;
 
 /// The most chunks that may wait for the disk. More are not cached, so that a slow disk never holds up an upload.
 const UNWRITTEN: usize = 2 * SLOTS;
+
+/// Uploads leave this much of the disk free, since a compiler fails on a full one.
+const RESERVED_BYTES: u64 = 256 << 20;
 
 pub struct ContentStore {
     cache: PathBuf,
@@ -73,6 +77,15 @@ impl ContentStore {
         self.changed.wait_while_for(&mut self.queue.lock(), |queue| !queue.unwritten.is_empty(), patience);
     }
 
+    fn write(&self, hash: &ContentHash, data: &[u8]) -> io::Result<()> {
+        if free_bytes(&self.cache)? < RESERVED_BYTES {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let path = self.path(hash);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(&path, data).inspect_err(|_| _ = fs::remove_file(&path))
+    }
+
     fn write_all(&self) {
         let mut added = 0;
         loop {
@@ -86,12 +99,8 @@ impl ContentStore {
                     trim(&self.cache, self.cache_size, Activity::InUse);
                     added = data.len() as u64;
                 }
-                let path = self.path(&hash);
-                if fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, data)).is_err()
-                {
-                    // A part of it would only take room that a full disk lacks.
-                    let _ = fs::remove_file(path);
-                }
+                // A chunk that cannot be written is uploaded again when it is next needed.
+                let _ = self.write(&hash, &data);
                 self.queue.lock().unwritten.remove(&hash);
             }
             self.changed.notify_all();

@@ -25,6 +25,12 @@ pub fn file_id(file: Metadata) -> impl Eq {
     (file.dev(), file.ino())
 }
 
+/// How much more this user may write to the disk that holds a path.
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// Removes a folder and all that is in it, and ignores any failure. The folders may be nested so deeply that
 /// `std::fs::remove_dir_all` would overflow this process's stack.
 pub fn remove_untrusted_tree(path: &Path) {

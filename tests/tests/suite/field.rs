@@ -17,6 +17,7 @@ tests! {
     a_cache_folder_may_be_removed_during_a_session
     a_deep_tree_in_a_scratch_folder_is_removed
     a_full_disk_is_named_in_a_namespace
+    uploads_leave_a_small_disk_to_the_compiler_in_a_namespace
     a_memory_quota_is_named_once
     a_limit_is_named_once
     a_group_oom_kill_is_named_at_start_in_a_namespace
@@ -138,6 +139,18 @@ fn a_cache_folder_may_be_removed_during_a_session(world: &World) -> Result<()> {
         client.resume()?;
     }
     client.finish()?.success().map(drop)
+}
+
+fn uploads_leave_a_small_disk_to_the_compiler_in_a_namespace(world: &World) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let mut command =
+        after_script(&["-rm"], "mkdir -p \"$CACHE\"; mount -t tmpfs -o size=16m none \"$CACHE\"");
+    command.env("CACHE", state.path().join("cache"));
+    let server = Server::start_with(Transport::Tls, Some(state.path()), command)?;
+    // It uploads 64 MiB, and only then builds a kernel.
+    run(server.client(world.bench_program("traffic")?).arg("scene").env("TELECL_LINK", "slow"))?
+        .success()
+        .map(drop)
 }
 
 fn a_full_disk_is_named_in_a_namespace(world: &World) -> Result<()> {
