@@ -20,8 +20,13 @@ static void fill_through_a_map(cl_mem buffer, cl_uint value) {
   OK(clEnqueueUnmapMemObject(queue, buffer, words, ALONE));
 }
 
+// A map of that word alone fetches nothing if the word is wrongly taken to be unchanged. The second map brings the
+// whole buffer up to date.
 static cl_uint mapped_word(cl_mem buffer, size_t index) {
-  cl_uint *words = map(buffer, CL_MAP_READ), word = words[index];
+  cl_uint *alone = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_READ, 4 * index, 4, ALONE), word = *alone;
+  OK(clEnqueueUnmapMemObject(queue, buffer, alone, ALONE));
+  cl_uint *words = map(buffer, CL_MAP_READ);
+  EXPECT(words[index], word);
   OK(clEnqueueUnmapMemObject(queue, buffer, words, ALONE));
   return word;
 }
