@@ -29,10 +29,11 @@ def make_batch(random: numpy.random.Generator, size: int) -> tuple[Tensor, Tenso
 
 
 def set_up(scale: float) -> workload.Work:
-    random, network = numpy.random.default_rng(7), Network()
+    initial, network = numpy.random.default_rng(7), Network()
     weights = nn.state.get_parameters(network)
     for tensor in weights:
-        tensor.replace(Tensor(random.normal(0, 0.05, tensor.shape).astype(numpy.float32)).realize())
+        tensor.replace(Tensor(initial.normal(0, 0.05, tensor.shape).astype(numpy.float32)).realize())
+    random = numpy.random.default_rng([8, workload.arguments().seed])
     optimizer = nn.optim.SGD(weights, lr=0.1)
 
     def learn(pictures: Tensor, labels: Tensor) -> Tensor:

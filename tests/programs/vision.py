@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Callable
 
 import cv2
 import numpy
@@ -17,15 +18,10 @@ def find_edges(frame: Picture) -> Picture:
     return edges
 
 
-def set_up(scale: float) -> workload.Work:
-    # By default OpenCV takes only a GPU, and goes on without OpenCL after an error.
-    os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:0")
-    os.environ["OPENCV_OPENCL_RAISE_ERROR"] = "1"
-    assert cv2.ocl.useOpenCL(), "OpenCV has no OpenCL device"
-    unit = max(20, round(120 * scale**0.5))
-    width, height = 16 * unit, 9 * unit
+def draw_clip(width: int, height: int, count: int) -> list[Picture]:
+    unit, seed = width // 16, workload.arguments().seed
     background = numpy.empty((height, width, 3), numpy.uint8)
-    background[:] = numpy.linspace((20, 40, 60), (110, 90, 70), width)
+    background[:] = numpy.linspace((20 + seed % 32, 40 + seed // 32 % 32, 60), (110, 90, 70), width)
 
     def frame(number: int) -> Picture:
         picture = background.copy()
@@ -37,8 +33,17 @@ def set_up(scale: float) -> workload.Work:
         )
         return picture
 
-    assert find_edges(frame(0)).any(), "the first frame has no edges"
-    clip = [frame(number) for number in range(1, 1 + max(5, round(15 * scale)))]
+    return [frame(number) for number in range(count)]
+
+
+def set_up(scale: float, make_clip: Callable[[int, int, int], list[Picture]] = draw_clip) -> workload.Work:
+    # By default OpenCV takes only a GPU, and goes on without OpenCL after an error.
+    os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:0")
+    os.environ["OPENCV_OPENCL_RAISE_ERROR"] = "1"
+    assert cv2.ocl.useOpenCL(), "OpenCV has no OpenCL device"
+    unit = max(20, round(120 * scale**0.5))
+    first, *clip = make_clip(16 * unit, 9 * unit, 1 + max(5, round(15 * scale)))
+    assert find_edges(first).any(), "the first frame has no edges"
     return lambda: {"checksums": [zlib.crc32(find_edges(picture).data) for picture in clip]}
 
 
