@@ -86,6 +86,8 @@ static void continue_worker(void) { kill(worker, SIGCONT); }
 static void run_round(const struct workload *workload, int stops_worker) {
   if (stops_worker) REQUIRE(kill(worker, SIGSTOP) == 0);
   for (cl_uint number = 0; number < workload->calls; number++) workload->call(number);
+  // Without a command in the queue, `clFinish` would not wait for the worker.
+  OK(clEnqueueMarkerWithWaitList(queue, ALONE));
   OK(clFlush(queue));
   if (stops_worker) continue_worker();
   OK(clFinish(queue));

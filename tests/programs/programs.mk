@@ -12,6 +12,9 @@ test-programs: $(PROGRAMS)/python/installed
 test-sycl: build $(DRIVERS)/intel $(DRIVERS)/sycl
 	OCL_ICD_VENDORS=$(DRIVERS)/intel/etc/OpenCL/vendors SYCL_PREFIX=$(DRIVERS)/sycl $(SUITE) a_sycl_program
 
+# The benchmark times four of them.
+bench: $(PROGRAMS)/python/installed
+
 $(PROGRAMS)/python/installed: tests/programs/real-programs.txt
 	@scripts/install-missing.sh python
 	test -e $(@D)/bin/pip || python3 -m venv $(@D)

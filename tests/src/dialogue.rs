@@ -40,7 +40,12 @@ impl Dialogue {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        Ok(self.process.stdin.as_mut().context("no stdin")?.write_all(b"\n")?)
+        self.tell("")
+    }
+
+    /// Sends the program a line.
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(self.process.stdin.as_mut().context("no stdin")?.write_all(format!("{line}\n").as_bytes())?)
     }
 
     /// Waits for the program to end. The output leaves out the lines that `expect` has already taken.

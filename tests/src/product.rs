@@ -1,9 +1,16 @@
 //! Finds the files that cargo has built, and compiles the C programs that test them.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+/// The clone in which this program was built. If the program has been copied to a machine that lacks that clone, it
+/// is the current folder.
 pub fn repository() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+    static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let original = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+        std::env::current_dir().ok().filter(|_| !original.is_dir()).unwrap_or(original.into())
+    });
+    &ROOT
 }
 
 /// The path of a built file such as `telecld`, from the same build as the running program.

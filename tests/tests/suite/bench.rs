@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use telecl_tests::{Carried, Link, Server, Shape, Transport, client, direct, empty_driver, run};
+use telecl_tests::{Carried, Link, Server, Shape, Transport, built, client, direct, empty_driver, run};
 
 use crate::{World, telecld, tests};
 
@@ -13,6 +13,7 @@ tests! {
     a_link_counts_what_it_carries_and_is_never_faster_than_its_shape
     each_habit_gives_its_result_across_a_link
     every_measured_call_works_on_the_empty_driver
+    the_benchmark_prints_only_the_rows_that_are_asked_for
 }
 
 /// A busy machine can only make a link slower, so these bounds do not depend on its speed.
@@ -68,5 +69,19 @@ fn every_measured_call_works_on_the_empty_driver(world: &World) -> Result<()> {
     ensure!(listed.contains("Empty (TeleCL)"), "{listed}");
     let output = run(server.client(world.bench_program("calls")?).args(["-r", "1"]))?.success()?;
     ensure!(output.stdout.lines().count() == 8 && output.stderr.is_empty(), "{output:?}");
+    Ok(())
+}
+
+fn the_benchmark_prints_only_the_rows_that_are_asked_for(_: &World) -> Result<()> {
+    let mut command = direct(built("bench"));
+    command.args(["--only", "blocking_writes,light,launch", "--way", "rack", "--runs", "1"]);
+    let printed = run(&mut command)?.success()?.stdout;
+    let rows = printed.lines().filter_map(|line| line.strip_prefix("| `")?.strip_suffix(" |"));
+    let rows: Vec<Vec<_>> = rows.map(|row| row.split(" | ").collect()).collect();
+    let names: Vec<_> = rows.iter().map(|row| row[0]).collect();
+    assert_eq!(names, ["blocking_writes`", "light`, median µs", "light`, 99th percentile µs", "launch`"]);
+    ensure!(rows.iter().flatten().all(|cell| !cell.is_empty()), "{printed}");
+    // The writes are 5.24 MB of random data.
+    ensure!((5.24..5.5).contains(&rows[0][2].parse::<f64>()?), "{printed}");
     Ok(())
 }

@@ -1,13 +1,16 @@
 //! Runs clbench on the driver, through the peer (PoCL-Remote), and through TeleCL over each transport.
 
-use std::net::TcpListener;
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use telecl_tests::{Dialogue, Server, direct, run};
+use telecl_tests::{Server, direct, run};
 
-use crate::{Options, TRANSPORTS, Tools, chart, heading, row, settle};
+use crate::chart::{self, Series};
+use crate::peer::{self, Peer};
+use crate::table::{Samples, heading, row, short};
+use crate::{Options, TRANSPORTS, Tools, settle};
 
 pub struct Time {
     pub workload: String,
@@ -16,14 +19,26 @@ pub struct Time {
 }
 
 /// One way of reaching the device.
-pub struct Column {
-    pub name: &'static str,
-    times: Vec<Time>,
+struct Column {
+    name: &'static str,
+    times: HashMap<String, Samples>,
 }
 
 impl Column {
-    pub fn get(&self, workload: &str) -> Option<f64> {
-        self.times.iter().find(|time| time.workload == workload).map(|time| time.value)
+    fn new(name: &'static str) -> Self {
+        Self { name, times: HashMap::new() }
+    }
+
+    fn add(&mut self, times: &[Time]) {
+        times.iter().for_each(|time| self.times.entry(time.workload.clone()).or_default().add(time.value));
+    }
+
+    fn get(&self, workload: &str) -> Option<f64> {
+        self.times.get(workload)?.median()
+    }
+
+    fn ratio_to(&self, base: &Self, workload: &str) -> Option<f64> {
+        Some(self.get(workload)? / base.get(workload)?)
     }
 }
 
@@ -46,16 +61,8 @@ pub fn measure(command: &mut Command, workloads: &[String]) -> Result<Vec<Time>>
 fn measure_peer(tools: &Tools, prefix: &Path, local: &[Time]) -> Result<Vec<Time>> {
     let mut times = Vec::new();
     for Time { workload, .. } in local.iter().filter(|time| !NOT_FOR_PEER.contains(&time.workload.as_str())) {
-        // The peer needs a fresh server for each run.
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
-        let _server =
-            Dialogue::start(direct(prefix.join("bin/pocld")).args(["-a", "127.0.0.1", "-p", &port]))?;
-        settle();
-        let mut client = direct(tools.build("clbench")?);
-        client.env("OCL_ICD_VENDORS", prefix.join("etc/OpenCL/vendors")).env("POCL_DEVICES", "remote");
-        client.env("POCL_REMOTE0_PARAMETERS", format!("127.0.0.1:{port}/0"));
-        client.env("LD_PRELOAD", tools.build("stagger.so")?);
-        match measure(&mut client, std::slice::from_ref(workload)) {
+        let peer = Peer::start(tools, prefix, None)?;
+        match measure(&mut peer.client(tools.build("clbench")?), std::slice::from_ref(workload)) {
             Ok(measured) => times.extend(measured),
             Err(error) => eprintln!("The peer failed {workload}: {error}"),
         }
@@ -68,41 +75,67 @@ const STALLS: &str = "write_launch_read";
 
 pub fn compare(tools: &Tools, options: &Options) -> Result<()> {
     let clbench = tools.build("clbench")?;
-    let local = measure(&mut direct(&clbench), &options.workloads)?;
-    let mut columns = Vec::new();
-    if let Some(prefix) = &options.peer {
-        columns.push(Column { name: "PoCL-Remote", times: measure_peer(tools, prefix, &local)? });
+    let (mut local, mut listed) = (Column::new("Direct"), Vec::new());
+    let mut peer = options.peer.as_ref().map(|prefix| (Column::new(peer::NAME), prefix));
+    let servers =
+        TRANSPORTS.map(|(name, transport)| Ok((Column::new(name), tools.warm(Server::start(transport)?)?)));
+    let mut servers = servers.into_iter().collect::<Result<Vec<_>>>()?;
+    for _ in 0..options.runs {
+        listed = measure(&mut direct(&clbench), &options.workloads)?;
+        local.add(&listed);
+        if let Some((column, prefix)) = &mut peer {
+            column.add(&measure_peer(tools, prefix, &listed)?);
+        }
+        for (column, server) in &mut servers {
+            column.add(&measure(&mut server.client(&clbench), &options.workloads)?);
+            settle();
+        }
     }
-    for (name, transport) in TRANSPORTS {
-        let server = tools.warm(Server::start(transport)?)?;
-        columns.push(Column { name, times: measure(&mut server.client(&clbench), &options.workloads)? });
-    }
+    let own = servers.into_iter().map(|(column, _)| column);
+    let columns: Vec<_> = peer.map(|(column, _)| column).into_iter().chain(own).collect();
     let names: Vec<_> =
-        ["Workload", "Direct"].into_iter().chain(columns.iter().map(|column| column.name)).collect();
+        ["Workload", local.name].into_iter().chain(columns.iter().map(|column| column.name)).collect();
+    let workloads: Vec<_> = listed.iter().map(|time| time.workload.as_str()).collect();
     heading("clbench, with each time's ratio to the driver's", &names);
-    for Time { workload, value, unit } in &local {
+    for Time { workload, unit, .. } in &listed {
         let cell = |column: &Column| {
-            column.get(workload).map(|time| format!("{} ({}×)", short(time), short(time / value)))
+            Some(format!("{} ({}×)", short(column.get(workload)?), short(column.ratio_to(&local, workload)?)))
         };
-        let cells = columns.iter().map(|column| cell(column).unwrap_or_default());
-        row(&[format!("`{workload}` {unit}"), short(*value)].into_iter().chain(cells).collect::<Vec<_>>());
+        let start = [Some(format!("`{workload}` {unit}")), local.get(workload).map(short)];
+        row(&start
+            .into_iter()
+            .chain(columns.iter().map(cell))
+            .map(Option::unwrap_or_default)
+            .collect::<Vec<_>>());
     }
-    if let [peer, tls, _, _] = &columns[..]
-        && peer.times.iter().any(|time| time.workload != STALLS)
-    {
-        let compared = peer.times.iter().filter(|time| time.workload != STALLS);
-        let logs: Vec<_> =
-            compared.filter_map(|time| Some((time.value / tls.get(&time.workload)?).ln())).collect();
+    if let [peer, tls, _, _] = &columns[..] {
+        print_mean(peer, tls, &workloads);
+    }
+    if options.runs > 1 {
+        heading(&format!("The spread of clbench's {} runs", options.runs), &names);
+        for workload in &workloads {
+            let spread =
+                |column: &Column| column.times.get(*workload).and_then(Samples::spread).unwrap_or_default();
+            let cells = [&local].into_iter().chain(&columns).map(spread);
+            row(&[format!("`{workload}`")].into_iter().chain(cells).collect::<Vec<_>>());
+        }
+    }
+    let series = |column: &Column| Series {
+        name: column.name,
+        ratios: workloads.iter().map(|workload| column.ratio_to(&local, workload)).collect(),
+    };
+    let chart = chart::draw(&workloads, &columns.iter().map(series).collect::<Vec<_>>(), -2..=6);
+    Ok(options.chart.iter().try_for_each(|path| std::fs::write(path, &chart))?)
+}
+
+fn print_mean(peer: &Column, tls: &Column, workloads: &[&str]) {
+    let compared = workloads.iter().filter(|&&workload| workload != STALLS);
+    let logs: Vec<_> = compared.filter_map(|workload| Some(peer.ratio_to(tls, workload)?.ln())).collect();
+    if !logs.is_empty() {
         let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
         println!(
             "\nOver TLS, TeleCL is {mean:.1} times as fast as the peer: the geometric mean of {} workloads.",
             logs.len()
         );
     }
-    options.chart.iter().try_for_each(|path| Ok(std::fs::write(path, chart::draw(&local, &columns))?))
-}
-
-/// Formats a number to about three significant digits.
-fn short(number: f64) -> String {
-    format!("{number:.*}", [100.0, 10.0].iter().filter(|&&limit| number < limit).count())
 }

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use telecl_tests::{Server, Transport, built, direct};
 
 use crate::programs::Program;
-use crate::{Tools, clbench, heading, row};
+use crate::table::{heading, row};
+use crate::{Tools, clbench};
 
 const NEAR: &str = "10.77.0.1";
 const FAR: &str = "10.77.0.2";

@@ -8,8 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 use telecl_tests::{Server, Transport, built, direct, repository, run};
 
+use crate::table::{heading, row};
 use crate::usage::{self, Usage};
-use crate::{TRANSPORTS, Tools, heading, row, settle};
+use crate::{TRANSPORTS, Tools, settle};
 
 pub struct Program {
     name: &'static str,

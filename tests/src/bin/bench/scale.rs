@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use telecl_tests::{Dialogue, Server, Transport, built, direct, run};
 
+use crate::table::{heading, row};
 use crate::usage::{cpu_seconds, mib};
-use crate::{Tools, heading, row, settle};
+use crate::{Tools, settle};
 
 /// Each row has a scenario that pauses before and after its work, what its parameter counts, and the values to try.
 const WORK: [(&str, &str, &[usize]); 9] = [
