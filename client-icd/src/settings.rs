@@ -41,6 +41,9 @@ pub struct Settings {
     /// Prints round trips and bytes by call, at exit.
     #[arg(long)]
     pub stats: bool,
+    /// Keeps those statistics current in a file, while the program runs. `%p` is the process id.
+    #[arg(long, value_name = "FILE")]
+    pub stats_file: Option<String>,
     /// Finds changes to SVM and USM by comparing, without the kernel's help.
     #[arg(long)]
     pub scan: bool,

@@ -1,6 +1,6 @@
 //! The library's start, at a program's first call, and its end.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use telecl_proto::route::INSIDE_SERVER;
@@ -52,8 +52,15 @@ fn start_reports(settings: &Settings) {
         Some(Err(error)) => guest::warn(format_args!("TELECL_LOG: {error}")),
         None => {}
     }
+    static PRINTS_STATS: AtomicBool = AtomicBool::new(false);
     if settings.stats {
+        PRINTS_STATS.store(true, Ordering::Relaxed);
         stats::enable();
+    }
+    if let Some(path) = &settings.stats_file
+        && let Err(error) = stats::file::start(path)
+    {
+        guest::warn(format_args!("TELECL_STATS_FILE: cannot write {path}: {error}"));
     }
     if let Some(path) = &settings.trace
         && let Err(error) = trace::start(path)
@@ -66,6 +73,11 @@ fn start_reports(settings: &Settings) {
         if let Err(error) = trace::finish() {
             guest::warn(format_args!("TELECL_TRACE: {error}"));
         }
-        sys::stdio::write_stderr(stats::report().unwrap_or_default().as_bytes());
+        if let Err(error) = stats::file::finish() {
+            guest::warn(format_args!("TELECL_STATS_FILE: {error}"));
+        }
+        if PRINTS_STATS.load(Ordering::Relaxed) {
+            sys::stdio::write_stderr(stats::report().unwrap_or_default().as_bytes());
+        }
     });
 }

@@ -1,29 +1,18 @@
 //! `TELECL_STATS`: what each OpenCL call has cost on the network.
 
+mod cost;
+pub mod file;
+mod forecast;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
+pub use self::cost::{CONNECTING, Cost, DEFERRED, PATCHES};
 use crate::lock::Mutex;
 
-#[derive(Default, Clone, Copy)]
-pub struct Cost {
-    pub calls: usize,
-    pub round_trips: usize,
-    pub sent: usize,
-    pub received: usize,
-}
-
 static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();
-
-/// Listing a server's devices and opening a session.
-pub const CONNECTING: &str = "(connecting)";
-/// Transfers that had to wait for a user event, or for an earlier read of the same memory.
-pub const DEFERRED: &str = "(deferred)";
-
-/// What devices have written to memory that the host uses without mapping.
-pub const PATCHES: &str = "(patches)";
 
 thread_local! {
     static CALL: Cell<&'static str> = const { Cell::new("(background)") };
@@ -57,7 +46,7 @@ pub fn add_to(call: &'static str, charge: impl FnOnce(&mut Cost)) {
     }
 }
 
-/// The table, dearest first, if statistics are on.
+/// The table, dearest first, and what it would cost on typical links, if statistics are on.
 pub fn report() -> Option<String> {
     let mut rows: Vec<_> = COSTS.get()?.lock().clone().into_iter().collect();
     rows.sort_by_key(|(_, cost)| std::cmp::Reverse((cost.round_trips, cost.sent + cost.received)));
@@ -67,6 +56,7 @@ pub fn report() -> Option<String> {
         sent: sum.sent + cost.sent,
         received: sum.received + cost.received,
     });
+    let forecast = forecast::lines(&rows, &total);
     let mut table = format!(
         "telecl: {:<40} {:>10} {:>11} {:>14} {:>14}\n",
         "call", "calls", "round_trips", "bytes_sent", "bytes_received"
@@ -74,5 +64,6 @@ pub fn report() -> Option<String> {
     for (call, Cost { calls, round_trips, sent, received }) in rows.into_iter().chain([("total", total)]) {
         writeln!(table, "telecl: {call:<40} {calls:>10} {round_trips:>11} {sent:>14} {received:>14}").ok()?;
     }
+    forecast.iter().try_for_each(|line| writeln!(table, "telecl: {line}")).ok()?;
     Some(table)
 }

@@ -17,6 +17,7 @@ use super::shell::{CLOSING_TIME, Shell};
 use super::{background, callbacks};
 use crate::guest::{self, Presence};
 use crate::lock::Mutex;
+use crate::stats::file::Keeper;
 use crate::sys::fork::has_sessions;
 use crate::transport::Worker;
 
@@ -27,6 +28,8 @@ static SESSIONS: Mutex<Vec<Weak<Shell>>> = Mutex::new(Vec::new());
 
 /// Keeps a session open. Dropping it ends the session, and with that its threads and descriptors.
 pub struct SessionGuard {
+    /// This is dropped first, so that its thread has ended before the session counts as gone.
+    _stats: Keeper,
     session: Arc<Session>,
     /// Lists of devices for which the driver has already made a context in this session.
     pub proven_contexts: Mutex<FxHashSet<Vec<Id>>>,
@@ -53,7 +56,8 @@ impl SessionGuard {
             shell.predictions.get_or_init(|| predictions);
         }
         let session = Arc::new(Session { shell: shell.clone(), is_synchronous, unconfirmed: 0.into() });
-        let (guard, driven) = (Arc::new(Self { session, proven_contexts: Mutex::default() }), shell.clone());
+        let guard = Arc::new(Self { _stats: Keeper::start(), session, proven_contexts: Mutex::default() });
+        let driven = shell.clone();
         shell.spawn("session", move || background::run(&driven)).map_err(failed)?;
         let mut sessions = SESSIONS.lock();
         sessions.retain(|session| session.strong_count() > 0);

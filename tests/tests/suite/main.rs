@@ -30,6 +30,7 @@ mod sandbox;
 mod scaling;
 mod setup;
 mod speed;
+mod stats;
 mod traffic;
 
 use std::path::{Path, PathBuf};
@@ -231,6 +232,7 @@ fn main() -> Result<ExitCode> {
         setup::TESTS,
         speed::TESTS,
         traffic::TESTS,
+        stats::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();
