@@ -25,6 +25,8 @@ struct Posted {
     returns: Returns,
     /// It is to return early, but its chunks still come from the program's memory.
     needs_copy: bool,
+    /// An earlier command that the call must wait for, because its queue is far ahead of the device.
+    overdue: Option<Arc<Completion>>,
 }
 
 /// Enqueues a command, and returns when its call may. Gives its completion if the program gets an event.
@@ -49,9 +51,10 @@ pub fn submit(
     }
     command.operation.protect_backing_memory(&memory);
 
-    let Posted { accepted, completion, needs_copy, returns } =
+    let Posted { accepted, completion, needs_copy, returns, overdue } =
         post(queue, context, command, &memory, svm, writes);
     let accepted = session.await_acceptance(accepted);
+    overdue.inspect(|earlier| session.wait_for_device(|| earlier.has_finished()));
     let Some(completion) = completion else { return accepted.map(|()| None) };
     accepted.inspect_err(|&code| session.finish_locally(completion.id, code))?;
     match returns {
@@ -164,6 +167,7 @@ fn post(
         }
         completion.tracked(payload.map(|payload| (queue.id, payload)), OnFinish { kept, on_success, traced })
     });
+    state.backlog.add(&command, is_queue_idle);
     let accepted = session.enqueue(command, tracked, facts.needs_reply);
 
     let follows_all = in_order.is_some() || is_finish;
@@ -181,7 +185,8 @@ fn post(
         let used = memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage);
         early_writes.note_command(in_order, tracker, used);
     }
-    Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns }
+    let overdue = queue.pace(&mut state);
+    Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns, overdue }
 }
 
 /// The size of the copy from which a write could go on, if making one costs less than waiting.

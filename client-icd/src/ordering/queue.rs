@@ -8,6 +8,7 @@ use opencl_sys::*;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
 
+use super::backlog::Backlog;
 use super::rules::{self, Reporting};
 use super::unfinished::{Group, Tracker};
 use crate::lock::{Mutex, rank};
@@ -30,6 +31,7 @@ pub struct QueueState {
     gate: Option<u64>,
     /// Its latest commands that have no completion, until a later command stands for them.
     open_group: Option<Arc<Group>>,
+    pub backlog: Backlog,
 }
 
 #[derive(Default)]
@@ -124,6 +126,13 @@ impl RemoteQueue {
             self.close_group(state);
         }
         state.gate
+    }
+
+    /// Follows a command. Returns an earlier one that the call must wait for, because the queue is far ahead of its
+    /// device. No call waits for commands that may themselves be waiting for the program.
+    pub fn pace(&self, state: &mut QueueState) -> Option<Arc<Completion>> {
+        let marker = || self.post(Work::Marker(Marker { after_all: true, barrier: false }), None);
+        state.gate.is_none().then(|| state.backlog.pace(marker)).flatten()
     }
 
     /// Whether its latest command may be waiting for a user event.

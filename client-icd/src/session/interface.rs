@@ -119,6 +119,13 @@ impl Session {
         ensure(is_done(), LOST)
     }
 
+    /// As `wait`, while the device has plenty to do, so that the wait is not counted as a round trip.
+    pub fn wait_for_device(&self, is_done: impl Fn() -> bool) {
+        if !is_done() {
+            self.shell.wait(is_done);
+        }
+    }
+
     pub fn wait_for_room(&self) -> ClResult {
         self.wait(|| self.shell.has_room())
     }
