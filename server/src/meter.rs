@@ -79,6 +79,12 @@ impl Meter {
     }
 }
 
+impl Charge {
+    pub fn bytes(&self) -> u64 {
+        self.1
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.0.memory.fetch_sub(self.1, SeqCst);

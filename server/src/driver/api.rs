@@ -17,10 +17,16 @@ macro_rules! cl {
     };
 }
 
-/// Declares a type that owns one reference to a driver's object.
+/// Declares a type that owns one reference to a driver's object. One that is `deferred` is released as
+/// `release.rs` says, and any other when it is dropped.
 macro_rules! owned {
-    ($(#[$doc:meta])* $name:ident, $raw:ty, $release:ident) => {
-        $(#[$doc])*
+    ($name:ident, $raw:ty, deferred $release:ident) => {
+        owned!($name, $raw, $release, $crate::driver::release::defer);
+    };
+    ($name:ident, $raw:ty, $release:ident) => {
+        owned!($name, $raw, $release, $crate::driver::api::at_once);
+    };
+    ($name:ident, $raw:ty, $release:ident, $run:path) => {
         pub struct $name(pub(super) $raw);
 
         // SAFETY: the specification makes every call on this kind of object thread-safe, apart from
@@ -32,12 +38,19 @@ macro_rules! owned {
         impl Drop for $name {
             fn drop(&mut self) {
                 if let Some(release) = $crate::driver::api::functions().and_then(|table| table.$release) {
-                    // SAFETY: this is the reference that the value owns. Nothing can be done if it fails.
-                    unsafe { release(self.0) };
+                    let address = self.0 as usize;
+                    $run(move || {
+                        // SAFETY: this is the reference that the value owns. Nothing can be done if it fails.
+                        unsafe { release(address as $raw) };
+                    });
                 }
             }
         }
     };
+}
+
+pub fn at_once(call: impl FnOnce()) {
+    call();
 }
 
 pub fn functions() -> Option<&'static cl_icd_dispatch> {

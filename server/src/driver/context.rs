@@ -16,7 +16,7 @@ use super::extensions::Extensions;
 /// Takes the driver's message and its private bytes, on any thread.
 pub type Listener = Box<dyn Fn(&[u8], &[u8]) + Send + Sync>;
 
-owned!(Handle, cl_context, clReleaseContext);
+owned!(Handle, cl_context, deferred clReleaseContext);
 
 pub struct Context {
     handle: Arc<Handle>,
@@ -80,6 +80,10 @@ impl Context {
     /// The first device, which answers questions about the driver as a whole.
     pub fn device(&self) -> &Arc<Device> {
         &self.devices[0]
+    }
+
+    pub fn has_only_cpus(&self) -> bool {
+        self.devices.iter().all(|device| device.is_cpu())
     }
 
     /// An extension's function, if any of its devices has it.

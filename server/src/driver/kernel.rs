@@ -16,6 +16,7 @@ use super::program::Program;
 use super::queue::Queue;
 use super::slab::Slab;
 
+// Its release is not deferred, because a program that still has a kernel cannot be built again.
 owned!(Kernel, cl_kernel, clReleaseKernel);
 
 /// The caller must match it to the parameter's kind, because a driver takes `Data` for a pointer on trust.

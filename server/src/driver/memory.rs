@@ -11,12 +11,13 @@ use telecl_proto::{ClResult, ensure, queries};
 
 use super::api::{create, query};
 use super::context::Context;
+use super::release::HeldCharge;
 use super::slab::Slab;
 use crate::meter::Charge;
 
 const ACCESS_FLAGS: u64 = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY;
 
-owned!(Handle, cl_mem, clReleaseMemObject);
+owned!(Handle, cl_mem, deferred clReleaseMemObject);
 
 pub struct Memory {
     handle: Handle,
@@ -30,7 +31,7 @@ pub struct Memory {
     /// Its address on each of its context's devices, if it has fixed addresses.
     pub addresses: Vec<u64>,
     /// Its count against the quota. The objects that lie in it share this, since the driver keeps its memory for them.
-    charge: Option<Arc<Charge>>,
+    charge: Option<Arc<HeldCharge>>,
 }
 
 /// What a new buffer starts with.
@@ -83,7 +84,7 @@ impl Memory {
 
     /// An object that lies in another keeps that one's charge instead.
     pub fn charged(self, charge: Charge) -> Arc<Self> {
-        Arc::new(Self { charge: self.charge.or_else(|| Some(charge.into())), ..self })
+        Arc::new(Self { charge: self.charge.or_else(|| Some(Arc::new(charge.into()))), ..self })
     }
 
     /// `with_address` gives it a fixed address on each device.
@@ -204,7 +205,7 @@ impl Memory {
     }
 }
 
-owned!(Sampler, cl_sampler, clReleaseSampler);
+owned!(Sampler, cl_sampler, deferred clReleaseSampler);
 
 impl Sampler {
     pub fn new(context: &Context, normalized: bool, addressing: u32, filter: u32) -> ClResult<Self> {

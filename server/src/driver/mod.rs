@@ -20,6 +20,7 @@ mod pool_pins;
 mod program;
 mod queue;
 mod quirks;
+pub mod release;
 mod slab;
 mod staging;
 mod transfer;

@@ -12,6 +12,7 @@ use super::api::{create, functions};
 use super::context::Context;
 use super::queue::{self, Queue};
 
+// A later pin of the same pages would be lost with this one, so its release is not deferred.
 owned!(Buffer, cl_mem, clReleaseMemObject);
 
 /// It keeps the driver's context alive, but not the `Context`. Drop it only while no transfer uses the pages.

@@ -16,7 +16,7 @@ use super::api::{c_string, create, functions, list, query};
 use super::context::Context;
 use super::device::{Device, raw_list};
 
-owned!(Handle, cl_program, clReleaseProgram);
+owned!(Handle, cl_program, deferred clReleaseProgram);
 
 pub struct Program {
     handle: Handle,

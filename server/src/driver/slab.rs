@@ -15,6 +15,7 @@ use telecl_proto::{ClResult, ensure};
 use super::api::{create, functions};
 use super::context::Context;
 use super::device::Device;
+use super::release::{self, HeldCharge};
 use crate::meter::{Charge, Meter};
 use crate::sys::mappings::discard_pages;
 
@@ -28,7 +29,7 @@ pub struct Slab {
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
     allocation: Arc<Allocation>,
-    _charge: Charge,
+    _charge: HeldCharge,
 }
 
 struct Allocation {
@@ -69,13 +70,18 @@ impl Slab {
         let mut address = allocation.address;
         if !address.is_multiple_of(SLAB_ALIGNMENT) && limits.min() >= Some(padded as u64) {
             drop(allocation);
-            allocation = Allocation::new(&context, kind, device, padded)?;
+            let allocate = || Allocation::new(&context, kind, device, padded);
+            // The device may have no room for it until the first allocation has been freed.
+            allocation = allocate().or_else(|_| {
+                release::run_all();
+                allocate()
+            })?;
             address = allocation.address.next_multiple_of(SLAB_ALIGNMENT);
         }
         ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
         let allocation = Arc::new(allocation);
         let memory = address..address + size;
-        let is_ordinary = context.devices.iter().all(|device| device.is_cpu());
+        let is_ordinary = context.has_only_cpus();
         // SAFETY: a CPU driver's allocation is ordinary memory, and the host may use twinned kinds on any.
         let is_blank = (is_ordinary || kind.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
         let watch = || {
@@ -88,7 +94,7 @@ impl Slab {
         let twin =
             kind.is_twinned().then(|| unsafe { Twin::new(memory.clone(), allocation.clone(), watch()) });
         let twin = twin.transpose().map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
-        Ok(Self { id, kind, address, size, digests, twin, allocation, _charge: charge })
+        Ok(Self { id, kind, address, size, digests, twin, allocation, _charge: charge.into() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -166,13 +172,16 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let (owner, pointer) = (self.context.raw(), self.address as *mut c_void);
-        if self.kind.is_unified() {
-            // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
-            let _ = self.context.function(|all| all.free).map(|free| unsafe { free(owner, pointer) });
-        } else if let Some(free) = functions().and_then(|table| table.clSVMFree) {
-            // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
-            unsafe { free(owner, pointer) };
-        }
+        let (context, kind, address) = (self.context.clone(), self.kind, self.address);
+        release::defer(move || {
+            let (owner, pointer) = (context.raw(), address as *mut c_void);
+            if kind.is_unified() {
+                // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
+                let _ = context.function(|all| all.free).map(|free| unsafe { free(owner, pointer) });
+            } else if let Some(free) = functions().and_then(|table| table.clSVMFree) {
+                // SAFETY: the driver gave this pointer, and every command and buffer that uses it keeps the slab.
+                unsafe { free(owner, pointer) };
+            }
+        });
     }
 }

@@ -12,6 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::context::Context;
 use super::pin::Pin;
+use super::release;
 use crate::sys::mappings::map_for_ever;
 
 pub struct Window {
@@ -41,7 +42,10 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        self.pin = None;
-        self.arena.discard(&self.range);
+        let (pin, arena, range) = (self.pin.take(), self.arena.clone(), self.range.clone());
+        release::defer(move || {
+            drop(pin);
+            arena.discard(&range);
+        });
     }
 }

@@ -11,7 +11,7 @@ tests! {
 }
 
 /// A server whose driver is changed by the library that `tests/drivers/NAME.c` makes.
-fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
+pub fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
     let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{name}.so"));
     compile(&[repository().join(format!("tests/drivers/{name}.c"))], &library)?;
     let mut command = telecld();

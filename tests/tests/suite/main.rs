@@ -3,6 +3,7 @@
 
 mod admission;
 mod bench;
+mod blocking;
 mod commands;
 mod compatibility;
 mod discovery;
@@ -204,6 +205,7 @@ fn main() -> Result<ExitCode> {
     let modules = [
         admission::TESTS,
         bench::TESTS,
+        blocking::TESTS,
         commands::TESTS,
         compatibility::TESTS,
         discovery::TESTS,

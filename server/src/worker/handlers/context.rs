@@ -8,7 +8,7 @@ use telecl_proto::v1::{ContextMessage, CreateContext};
 
 use super::mailbox::Mail;
 use super::session_objects::SessionObjects;
-use crate::driver::{Context, Listener};
+use crate::driver::{Context, Listener, release};
 use crate::worker::engine::Outcome;
 
 thread_local! {
@@ -35,11 +35,12 @@ pub fn create_context(objects: &mut SessionObjects, command: CreateContext) -> O
             mailbox.post(Mail::ContextMessage(message));
         }
     });
-    // An earlier context may have been released in this very batch, and each takes much of a GPU's memory.
-    objects.free_released_contexts();
     let devices = objects.registry.get_all(&command.devices)?;
     objects.account.claim(&devices)?;
     let (listener, released) = (command.wants_messages.then_some(listener), objects.context_released.clone());
     let context = Context::new(devices, &command.properties, listener, released)?;
+    if !context.has_only_cpus() {
+        release::start_deferring();
+    }
     objects.registry.insert(command.id, Arc::new(context)).map(|()| None)
 }

@@ -10,7 +10,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
-use super::{context, device, image, kernel, memory, prediction, program, queue, svm};
+use super::{allocation, device, image, kernel, memory, prediction, program, queue, svm};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Object};
@@ -23,17 +23,17 @@ impl Objects for SessionObjects {
         Ok(Handled::Now(match body {
             Body::PartitionDevice(command) => device::partition_device(self, command),
             Body::ReadTimers(command) => device::read_timers(self, command),
-            Body::CreateContext(command) => context::create_context(self, command),
+            Body::CreateContext(_)
+            | Body::CreateBuffer(_)
+            | Body::CreatePipe(_)
+            | Body::CreateImage(_)
+            | Body::CreateSlab(_) => allocation::allocate(self, schedule, call, body),
             Body::CreateQueue(command) => queue::create_queue(self, schedule, command),
             Body::SetDefaultDeviceQueue(command) => queue::set_default_device_queue(self, command),
-            Body::CreateBuffer(command) => memory::create_buffer(self, schedule, command, call != 0),
             Body::CreateSubBuffer(command) => memory::create_sub_buffer(self, command),
             Body::CreateWindow(command) => memory::create_window(self, command),
-            Body::CreatePipe(command) => memory::create_pipe(self, command),
-            Body::CreateImage(command) => image::create_image(self, schedule, command),
             Body::ListImageFormats(command) => image::list_image_formats(self, command),
             Body::CreateSampler(command) => image::create_sampler(self, command),
-            Body::CreateSlab(command) => svm::create_slab(self, schedule, command),
             Body::Patch(command) => svm::patch(self, command),
             Body::Forget(command) => svm::forget(self, command),
             Body::QueryKernel(command) => kernel::query_kernel(self, command),

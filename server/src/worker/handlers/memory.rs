@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::limits::WINDOW_COUNT;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Answers, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Migrate, place};
+use telecl_proto::{ClResult, ensure};
 
 use super::session_objects::SessionObjects;
 use super::zeroing::{zero, zero_bytes};
@@ -16,26 +16,38 @@ use crate::worker::engine::Outcome;
 use crate::worker::objects::{NativeQueue, NativeSchedule, Registry};
 use crate::worker::schedule::Work;
 
+/// What a new buffer counts against the quota. One over a slab has been counted with the slab.
+pub fn cost(command: &CreateBuffer) -> u64 {
+    if command.svm_address == 0 { command.size } else { 0 }
+}
+
 pub fn create_buffer(
     objects: &mut SessionObjects,
     schedule: &mut NativeSchedule,
     command: CreateBuffer,
-    is_awaited: bool,
 ) -> Outcome {
     let (size, is_over_slab) = (command.size as usize, command.svm_address != 0);
-    let cost = if is_over_slab { 0 } else { command.size };
-    objects.account.note_posted(if is_awaited { 0 } else { cost });
     let context: Arc<Context> = objects.registry.get(command.context)?;
+    // On NVIDIA's driver, the first use of a buffer that was made with contents waits for running kernels. A write
+    // does not wait.
+    let is_written = !command.contents.is_empty() && !is_over_slab && !context.has_only_cpus();
     let contents = match command.svm_address {
+        0 if is_written => {
+            ensure(command.contents.len() == size, CL_INVALID_VALUE).map(|()| Contents::Copied(&[]))?
+        }
         0 => Contents::Copied(&command.contents),
         address => Contents::Shared(objects.registry.slab_at(address)?, address as usize),
     };
-    let charge = objects.account.charge(&context, cost)?;
+    let charge = objects.account.charge(&context, cost(&command))?;
     context.device().meter.count_in(command.contents.len());
     let buffer =
         Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
-    if !is_over_slab && command.contents.is_empty() {
-        zero(objects, schedule, &context, || Location::bytes(buffer.clone(), 0..size).map(zero_bytes))?;
+    let all = || Location::bytes(buffer.clone(), 0..size);
+    if is_written {
+        let write = |to| vec![Work::Write { to, data: command.contents, runs: None, mirror: None }];
+        zero(objects, schedule, &context, || all().map(write))?;
+    } else if !is_over_slab && command.contents.is_empty() {
+        zero(objects, schedule, &context, || all().map(zero_bytes))?;
     }
     let addresses =
         command.with_address.then(|| Value::Answer(buffer.info(CL_MEM_DEVICE_ADDRESS_EXT).into()));

@@ -2,6 +2,7 @@
 //!
 //! A handler believes nothing that the client has checked. `dispatch.rs` says which one each command goes to.
 
+mod allocation;
 mod compilers;
 mod context;
 mod device;
@@ -18,4 +19,5 @@ mod session_objects;
 mod svm;
 mod zeroing;
 
+pub use allocation::release_if_due;
 pub use session_objects::SessionObjects;

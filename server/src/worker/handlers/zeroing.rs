@@ -17,14 +17,15 @@ use crate::worker::schedule::Work;
 /// only a first row is filled, and copies double it.
 const DOUBLED_BYTES: usize = 1 << 20;
 
-/// Runs the commands that `plan` gives, in order and before any later command of the context.
+/// Runs the commands that `plan` gives, in order and before any later command of the context. They may also write
+/// contents in place of the zeros.
 pub fn zero(
     objects: &mut SessionObjects,
     schedule: &mut NativeSchedule,
     context: &Context,
     plan: impl FnOnce() -> ClResult<Vec<Work<NativeQueue>>>,
 ) -> ClResult {
-    if context.devices.iter().all(|device| device.is_cpu()) {
+    if context.has_only_cpus() {
         return Ok(());
     }
     let existing =

@@ -42,6 +42,8 @@ pub fn ask_front(control: Arc<Control>, answers: mpsc::Receiver<u64>) -> Asker {
 pub struct Account {
     holdings: Arc<Holdings>,
     pub quota: Option<u64>,
+    /// Whether the user is told why a charge fails. That is not so for one that will be tried again.
+    pub explains_refusals: bool,
     ask: Asker,
     credit: u64,
     /// The bytes of all allocations that the client has made without waiting, and the most that it has been allowed.
@@ -54,7 +56,16 @@ pub struct Account {
 impl Account {
     pub fn new(terms: &Terms, holdings: Arc<Holdings>, ask: Asker) -> Self {
         let (quota, credit) = (terms.memory, terms.credit);
-        Self { holdings, quota, ask, credit, posted: 0, allowance: credit, reviewed: 0 }
+        Self {
+            holdings,
+            quota,
+            explains_refusals: true,
+            ask,
+            credit,
+            posted: 0,
+            allowance: credit,
+            reviewed: 0,
+        }
     }
 
     /// Gets the front's permission to use these devices.
@@ -87,6 +98,7 @@ impl Account {
             self.credit =
                 (self.ask)(Request::Credit { needed, wanted: needed.saturating_add(headroom(quota)) });
             if needed > self.credit {
+                ensure(self.explains_refusals, CL_MEM_OBJECT_ALLOCATION_FAILURE)?;
                 let [bytes, quota, held] = [bytes, quota, self.holdings.bytes()].map(ByteSize);
                 let others = if needed <= quota.as_u64() {
                     ", and the identity's other sessions have the rest"

@@ -6,6 +6,7 @@ use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENAB
 use telecl_proto::v1::Id;
 
 use super::driver::DriverQueue;
+use super::rules::GPU_DEPTH;
 
 /// Names one queue for the whole session. Its id does not, because the client may release an id and use it again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,6 +21,8 @@ pub struct CommandQueue<Q> {
     pub(super) is_gpu: bool,
     /// How many commands the driver has been given since the last one that had an event.
     pub(super) since_event: Cell<usize>,
+    /// How many commands before those the driver has, as far as they are not known to have finished.
+    pub(super) in_driver: Cell<usize>,
     /// In an in-order queue, the `CL_PROFILING_COMMAND_QUEUED` that was last reported.
     pub(super) last_queued: Cell<u64>,
     /// The latest `CL_PROFILING_COMMAND_END` that has been reported.
@@ -36,6 +39,7 @@ impl<Q: DriverQueue> CommandQueue<Q> {
             flags,
             is_gpu,
             since_event: 0.into(),
+            in_driver: 0.into(),
             last_queued: 0.into(),
             last_end: 0.into(),
         }
@@ -44,6 +48,16 @@ impl<Q: DriverQueue> CommandQueue<Q> {
     pub(super) fn flush(&self) {
         // A queue that cannot be flushed fails its commands, and those failures are reported.
         let _ = self.driver.flush();
+    }
+
+    /// Whether the driver has been given commands whose end no event will show.
+    pub(super) fn has_forgotten_commands(&self) -> bool {
+        self.since_event.get() > 0
+    }
+
+    /// Whether further commands are held until the driver has finished some.
+    pub(super) fn is_deep(&self) -> bool {
+        self.is_gpu && self.in_driver.get() >= GPU_DEPTH
     }
 
     pub(super) fn is_in_order(&self) -> bool {

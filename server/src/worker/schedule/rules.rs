@@ -4,7 +4,11 @@ use telecl_proto::v1::Marker;
 
 /// An event costs NVIDIA's driver a third of a launch, so commands that nobody waits for get one only this
 /// often. That is enough to tell how far behind the device is.
-pub const EVENT_INTERVAL: usize = 512;
+pub const EVENT_INTERVAL: usize = 128;
+
+/// A GPU's driver is given about this many commands of one queue at a time. With a thousand, NVIDIA's blocks the next
+/// call until there is room, which would hold up the other queues.
+pub const GPU_DEPTH: usize = 512;
 
 /// Who can tell exactly when a command finishes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,7 +1,7 @@
 //! The schedule of a whole session: its queues, its events, and the passes that move them on.
 
 use std::collections::hash_map::Entry;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -9,7 +9,7 @@ use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Id};
+use telecl_proto::v1::{Done, Id, Marker};
 use telecl_proto::{ClResult, ensure};
 
 use super::backlog::{Backlog, WakeFor};
@@ -23,8 +23,9 @@ use super::task::{EnqueueArgs, Task};
 use super::work::Work;
 use crate::worker::bulk::Bulk;
 
-/// Beyond this load, the worker stops reading commands until the device has caught up.
-const LOAD: usize = 32 << 10;
+/// Beyond this load, the worker stops reading commands until the device has caught up. The client keeps each queue to
+/// about a fifth of it, so that one queue's backlog does not hold up the others.
+const LOAD: usize = 192 << 10;
 
 /// The most unfinished commands, and the most unfinished events.
 const HELD: usize = 1 << 20;
@@ -40,6 +41,8 @@ pub struct Schedule<Q: DriverQueue> {
     backlogs: FxHashMap<QueueKey, Backlog<Q>>,
     /// The queues that each pass visits. The others have only commands that wait to be woken.
     active: Vec<QueueKey>,
+    /// The queues of GPUs that are not active, although the driver may be running commands that have been forgotten.
+    unwatched: FxHashMap<QueueKey, Weak<CommandQueue<Q>>>,
     queues_made: u64,
     /// How many predicted builds have not ended.
     builds: usize,
@@ -55,6 +58,7 @@ impl<Q: DriverQueue> Schedule<Q> {
         Self {
             backlogs: FxHashMap::default(),
             active: Vec::new(),
+            unwatched: FxHashMap::default(),
             queues_made: 0,
             builds: 0,
             zeroing: Vec::new(),
@@ -66,6 +70,9 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// `flags` are the queue's `CL_QUEUE_PROPERTIES`.
     pub fn add_queue(&mut self, id: Id, driver: Q, flags: u64) -> Rc<CommandQueue<Q>> {
         self.queues_made += 1;
+        if self.unwatched.len() == self.unwatched.capacity() {
+            self.unwatched.retain(|_, queue| queue.strong_count() > 0);
+        }
         Rc::new(CommandQueue::new(id, QueueKey(self.queues_made), driver, flags))
     }
 
@@ -202,6 +209,12 @@ impl<Q: DriverQueue> Schedule<Q> {
         self.active.retain(|&key| {
             let Entry::Occupied(mut backlog) = self.backlogs.entry(key) else { return false };
             let stays_active = backlog.get_mut().advance(&mut self.session);
+            let queue = &backlog.get().queue;
+            if !stays_active && queue.is_gpu && queue.has_forgotten_commands() {
+                self.unwatched.insert(key, Rc::downgrade(queue));
+            } else if !self.unwatched.is_empty() {
+                self.unwatched.remove(&key);
+            }
             if backlog.get().tasks.is_empty() {
                 backlog.remove();
                 return false;
@@ -234,6 +247,31 @@ impl<Q: DriverQueue> Schedule<Q> {
 
     fn is_running(&self) -> bool {
         self.active_backlogs().any(|backlog| backlog.tasks.is_running())
+    }
+
+    /// Whether the driver is known to have no unfinished command.
+    pub fn is_idle(&self) -> bool {
+        let is_at_rest =
+            |backlog: &Backlog<Q>| !backlog.tasks.is_running() && !backlog.queue.has_forgotten_commands();
+        self.unwatched.values().all(|queue| queue.strong_count() == 0)
+            && self.active_backlogs().all(is_at_rest)
+    }
+
+    /// Puts a marker after the commands that have been forgotten, so that `is_idle` will come to hold. A queue in which
+    /// others are held has to do without. Returns whether it added any.
+    pub fn watch_forgotten(&mut self) -> bool {
+        let is_free = |key: &QueueKey, _: &mut _| !self.backlogs.contains_key(key);
+        let queues: Vec<_> =
+            self.unwatched.extract_if(is_free).filter_map(|(_, queue)| queue.upgrade()).collect();
+        let has_any = !queues.is_empty();
+        for queue in queues {
+            // A queue that takes no marker is not running anything either.
+            let marker = Task::of_worker(&queue, Work::Marker(Marker::default()));
+            if marker.and_then(|marker| self.add(queue.clone(), marker, false)).is_err() {
+                queue.since_event.set(0);
+            }
+        }
+        has_any
     }
 
     /// Whether a device other than the CPU has commands whose events can be polled.

@@ -46,7 +46,7 @@ pub struct EnqueueArgs {
 /// `Submitted` and its parts and its dependencies have finished.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum State {
-    /// It waits for a user event, or for a command that the driver does not have yet.
+    /// It waits for a user event, for a command that the driver does not have yet, or for room in the driver.
     Blocked,
     /// The driver has all of its dependencies. Only a transfer in chunks stays here, until its bytes may travel.
     Ready,
@@ -70,6 +70,8 @@ pub struct Task<Q: DriverQueue> {
     written: Written,
     /// Its share of [`SessionState::load`].
     load: usize,
+    /// Its share of its queue's `in_driver`: itself, and the commands without an event that came just before it.
+    commands: usize,
     profile: Profile,
     /// The `Running` notice is sent at most once, in any state that has a part in the driver.
     is_reported_running: bool,
@@ -99,6 +101,7 @@ impl<Q: DriverQueue> Task<Q> {
             parts: Parts::new(),
             written: Written { spans: args.writes, kinds },
             load: 0,
+            commands: 0,
             profile: Profile::default(),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
@@ -121,6 +124,11 @@ impl<Q: DriverQueue> Task<Q> {
         self.state == State::Blocked
             && !self.event.has_failed_wait.get()
             && !self.dependencies.are_submitted()
+    }
+
+    /// Whether it has not begun, although nothing that it depends on holds it back.
+    pub fn could_begin(&self) -> bool {
+        self.state == State::Blocked && !self.is_blocked()
     }
 
     /// Whether the driver has yet to be given some of it.
@@ -199,7 +207,7 @@ impl<Q: DriverQueue> Task<Q> {
             self.give_up(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, session);
             return Ok(false);
         }
-        if !self.dependencies.are_submitted() {
+        if !self.dependencies.are_submitted() || (self.state == State::Blocked && queue.is_deep()) {
             return Ok(false);
         }
         let before = self.parts.len();
@@ -225,7 +233,10 @@ impl<Q: DriverQueue> Task<Q> {
             Some(TransferStep::Submit) => self.submit_chunks(queue, is_due, session)?,
         };
         if self.is_running() {
-            self.add_load(queue.since_event.take(), session);
+            let commands = queue.since_event.take();
+            self.add_load(commands, session);
+            self.commands += commands;
+            queue.in_driver.update(|count| count + commands);
         }
         if !self.is_held() {
             self.wake_dependents(session);
@@ -329,6 +340,10 @@ impl<Q: DriverQueue> Task<Q> {
         self.dependencies.subscribe(&self.event);
         let entries = self.dependencies.wait_list().count() + self.written.spans.len();
         self.add_load((self.work.inline_bytes() + 16 * entries) / 1024, session);
+        // It would count if the driver had room for it.
+        if self.is_held() && queue.is_gpu && queue.in_driver.get() > 0 {
+            self.add_load(1, session);
+        }
         if self.is_held() && self.is_profiled(queue) {
             self.profile.note_held(queue);
         }
@@ -411,6 +426,7 @@ impl<Q: DriverQueue> Task<Q> {
         self.done.times = self.profile.finish(queue);
         session.tasks -= 1;
         session.load -= self.load;
+        queue.in_driver.update(|count| count - self.commands);
         session.moved = true;
         if let Some(id) = self.done.event {
             // The client may have released the id, and given it to another event.

@@ -12,10 +12,10 @@ use super::cache_watch::CacheWatch;
 use super::connections::Connections;
 use super::supervisor::Session;
 use super::transport::{LinkTransport, STREAM};
-use crate::driver::Platform;
+use crate::driver::{Platform, release};
 use crate::sys::stdout_capture::Capture;
 use crate::worker::engine::{Engine, Step};
-use crate::worker::handlers::SessionObjects;
+use crate::worker::handlers::{SessionObjects, release_if_due};
 use crate::worker::objects::Registry;
 
 /// After any activity, a GPU's events are polled for this long, because NVIDIA's callbacks come 50 µs late.
@@ -78,8 +78,11 @@ impl Executor {
             mail.into_iter().for_each(|notice| self.engine.notify(notice));
 
             let has_napped = active.elapsed() >= SHORTEST_NAP;
-            let step = self.engine.step(has_napped)?;
+            let mut step = self.engine.step(has_napped)?;
             self.engine.objects.free_released_contexts();
+            if self.pursue_releases(active) {
+                step = Step::HasMore;
+            }
             let is_overflowing = has_napped && self.engine.stream().lock().transport.printed.is_overflowing();
             ensure!(!is_overflowing, "its kernels have printed over a GiB that the client has not taken");
             if has_messages || has_mail || step != Step::Idle {
@@ -87,6 +90,14 @@ impl Executor {
             }
             is_readable = self.sleep(step, active.elapsed());
         }
+    }
+
+    /// Runs the releases that have been put off if they are due. Once commands have stopped coming, it also has the
+    /// schedule find out when the device is idle. Returns whether the engine must be stepped again.
+    fn pursue_releases(&mut self, active: Instant) -> bool {
+        let Engine { objects, schedule, .. } = &mut self.engine;
+        release::backlog().is_some()
+            && (release_if_due(objects, schedule) || (active.elapsed() >= SPIN && schedule.watch_forgotten()))
     }
 
     /// The link that the engine's notices go to, which is also the one to read.
@@ -138,7 +149,8 @@ impl Executor {
             Some(Duration::ZERO)
         } else {
             // The supervisor may clear a blocked write just before the wait, which would then wait for nothing.
-            let needs_clock = self.engine.prepare_to_sleep(&self.wake) || !takes_commands;
+            let needs_clock =
+                self.engine.prepare_to_sleep(&self.wake) || !takes_commands || release::backlog().is_some();
             needs_clock.then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
         };
         let Some(link) = self.link() else {

@@ -133,8 +133,8 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
 
     fn request_callbacks(&mut self, waker: &Waker, wake_for: WakeFor) {
         let task = match wake_for {
-            WakeFor::AnyTask => self.tasks.front_mut(),
-            WakeFor::AwaitedTask => self.next_to_wake_for(),
+            WakeFor::AwaitedTask if !self.queue.is_deep() => self.next_to_wake_for(),
+            _ => self.tasks.front_mut(),
         };
         if let Some(task) = task {
             let waker = waker.clone();

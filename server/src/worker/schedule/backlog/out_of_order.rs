@@ -38,6 +38,8 @@ pub struct OutOfOrder<Q: DriverQueue> {
     without_callback: BTreeSet<u64>,
     /// The chunked transfers that wait only for the lanes or the device. Every pass polls them all.
     transfers: BTreeSet<u64>,
+    /// The tasks that wait only for room in the driver.
+    lacking_room: BTreeSet<u64>,
     /// Where the rotation goes on, in the search for finished tasks and in the search for started ones.
     finish_cursor: u64,
     start_cursor: u64,
@@ -57,6 +59,7 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
             running: BTreeSet::new(),
             without_callback: BTreeSet::new(),
             transfers: BTreeSet::new(),
+            lacking_room: BTreeSet::new(),
             finish_cursor: 0,
             start_cursor: 0,
             needs_flush: false,
@@ -84,6 +87,7 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
         update(&mut self.running, Task::is_running);
         update(&mut self.without_callback, Task::lacks_callback);
         update(&mut self.transfers, |task| task.work.is_chunked() && !task.is_blocked());
+        update(&mut self.lacking_room, Task::could_begin);
     }
 
     /// Commands mostly finish in about their order, so this goes on from the oldest while it finds finished ones.
@@ -167,6 +171,10 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         positions.extend(&self.transfers);
         for position in positions {
             self.poll(position, session);
+        }
+        for _ in 0..PASS_TASKS {
+            let Some(&first) = self.lacking_room.first().filter(|_| !self.queue.is_deep()) else { break };
+            self.poll(first, session);
         }
         self.flush();
         session.moved |= !self.due.is_empty();

@@ -1,0 +1,95 @@
+// Makes a server's CPU driver block as NVIDIA's does while a long kernel runs: in a release, in making a
+// buffer with contents, and in a launch that has a thousand others ahead of it in its queue. A launch of 1001
+// items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is named on stderr.
+#include "wrap.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static atomic_bool is_running;
+static cl_command_queue stuck;
+static int launches_behind;
+
+static void wait_for_kernel(const char* call) {
+  fprintf(stderr, "%s %s\n", call, is_running ? "waits" : "runs");
+  while (is_running) usleep(1000);
+}
+
+static void note_end(int number) {
+  (void)number;
+  is_running = false;
+}
+
+static void* open_at_end(void* gate) {
+  while (is_running) usleep(1000);
+  clSetUserEventStatus(gate, CL_COMPLETE);
+  return NULL;
+}
+
+static typeof(clEnqueueNDRangeKernel)* real_clEnqueueNDRangeKernel;
+static cl_int own_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
+                                         const size_t* offset, const size_t* global, const size_t* local,
+                                         cl_uint count, const cl_event* list, cl_event* event) {
+  if (global && *global == 1001) {
+    cl_context context;
+    pthread_t thread;
+    clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
+    cl_event gate = clCreateUserEvent(context, NULL);
+    clEnqueueBarrierWithWaitList(queue, 1, &gate, NULL);
+    stuck = queue;
+    launches_behind = 0;
+    is_running = true;
+    signal(SIGUSR2, note_end);
+    pthread_create(&thread, NULL, open_at_end, gate);
+  } else if (queue == stuck && is_running && ++launches_behind > 1000) {
+    wait_for_kernel("clEnqueueNDRangeKernel");
+  }
+  return real_clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, count, list, event);
+}
+
+static typeof(clGetDeviceInfo)* real_clGetDeviceInfo;
+static cl_int own_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void* value,
+                                  size_t* out) {
+  const cl_int code = real_clGetDeviceInfo(device, name, size, value, out);
+  if (value && !code && name == CL_DEVICE_TYPE) *(cl_device_type*)value = CL_DEVICE_TYPE_GPU;
+  return code;
+}
+
+static typeof(clCreateBuffer)* real_clCreateBuffer;
+static cl_mem own_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host,
+                                 cl_int* code) {
+  if (flags & CL_MEM_COPY_HOST_PTR) wait_for_kernel("clCreateBuffer");
+  return real_clCreateBuffer(context, flags, size, host, code);
+}
+
+static typeof(clSVMFree)* real_clSVMFree;
+static void own_clSVMFree(cl_context context, void* memory) {
+  wait_for_kernel("clSVMFree");
+  real_clSVMFree(context, memory);
+}
+
+#define BLOCKING(release, type)              \
+  static typeof(release)* real_##release;    \
+  static cl_int own_##release(type object) { \
+    wait_for_kernel(#release);               \
+    return real_##release(object);           \
+  }
+
+BLOCKING(clReleaseMemObject, cl_mem)
+BLOCKING(clReleaseProgram, cl_program)
+BLOCKING(clReleaseContext, cl_context)
+
+static void* wrap(const char* name, void* found) {
+  WRAP(clEnqueueNDRangeKernel, real_clEnqueueNDRangeKernel, own_clEnqueueNDRangeKernel);
+  WRAP(clGetDeviceInfo, real_clGetDeviceInfo, own_clGetDeviceInfo);
+  WRAP(clCreateBuffer, real_clCreateBuffer, own_clCreateBuffer);
+  WRAP(clSVMFree, real_clSVMFree, own_clSVMFree);
+  WRAP(clReleaseMemObject, real_clReleaseMemObject, own_clReleaseMemObject);
+  WRAP(clReleaseProgram, real_clReleaseProgram, own_clReleaseProgram);
+  WRAP(clReleaseContext, real_clReleaseContext, own_clReleaseContext);
+  return found;
+}

@@ -1,0 +1,99 @@
+// Work that must go on while the driver blocks a call, or while another queue is far ahead of its device.
+#include "scenario.h"
+
+// Starts what `tests/drivers/blocking.c` takes for a long kernel, in a new queue. Only the test can end it.
+static cl_command_queue start_long_kernel(cl_kernel add, cl_mem sum, cl_command_queue_properties flags) {
+  cl_command_queue stuck = queue_with(flags);
+  SET(add, 0, sum);
+  SET(add, 1, 1);
+  OK(launch(stuck, add, 1001, ALONE));
+  OK(clFlush(stuck));
+  return stuck;
+}
+
+// Makes a buffer with contents, and checks that a kernel sees them.
+static void work(cl_kernel add) {
+  cl_uint word = random_below(1000);
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, sizeof word, &word);
+  SET(add, 0, buffer);
+  SET(add, 1, 7);
+  OK(launch(queue, add, 1, ALONE));
+  OK(clFinish(queue));
+  EXPECT(first_word(buffer), word + 7);
+  OK(clReleaseMemObject(buffer));
+}
+
+PROGRAM(release_beside_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  start_long_kernel(add, zeroed(4 * KIB), 0);
+  work(add);
+  OK(clReleaseProgram(program_of("kernel void k(void) {}")));
+  cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  clSVMFree(other, clSVMAlloc(other, 0, 64 * MIB, 0));
+  OK(clReleaseContext(other));
+  work(add);
+  pause_at("worked");
+}
+
+// It needs a quota of 64 MiB.
+PROGRAM(allocate_beside_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  cl_mem large = MAKE(clCreateBuffer, context, 0, 56 * MIB, NULL), sum = zeroed(4 * KIB);
+  start_long_kernel(add, sum, 0);
+  OK(clReleaseMemObject(MAKE(clCreateBuffer, context, 0, 3 * MIB, NULL)));
+  work(add);
+  pause_at("released 3 MiB");
+  MAKE(clCreateBuffer, context, 0, 7 * MIB, NULL);
+  work(add);
+  pause_at("holding 63 MiB");
+  start_long_kernel(add, sum, 0);
+  OK(clReleaseMemObject(large));
+  pause_at("released 56 MiB");
+}
+
+// `parameter` is the properties of the stuck queue.
+PROGRAM(launch_behind_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  cl_mem sum = zeroed(4 * KIB);
+  cl_command_queue stuck = start_long_kernel(add, sum, parameter);
+  for (size_t i = 0; i < 3000; i++) {
+    const size_t offset = 1 + i % 1000, one = 1;
+    if (i % 1000 == 0) OK(clEnqueueBarrierWithWaitList(stuck, ALONE));
+    OK(clEnqueueNDRangeKernel(stuck, add, 1, &offset, &one, &one, ALONE));
+  }
+  work(add);
+  pause_at("worked");
+  OK(clFinish(stuck));
+  cl_uint words[1001];
+  OK(clEnqueueReadBuffer(queue, sum, CL_TRUE, 0, sizeof words, words, ALONE));
+  for (size_t i = 0; i < COUNT(words); i++) EXPECT(words[i], i ? 4 : 1);
+}
+
+static atomic_int enqueued;
+
+// Enqueues writes of `parameter` bytes for ever, behind a kernel that never ends.
+static void* run_ahead(void* kernel) {
+  cl_command_queue stuck = queue_with(0);
+  cl_mem buffer = zeroed(parameter);
+  const unsigned char* bytes = random_bytes(parameter);
+  OK(launch(stuck, kernel, 1, ALONE));
+  for (;; enqueued++) OK(clEnqueueWriteBuffer(stuck, buffer, CL_FALSE, 0, parameter, bytes, ALONE));
+  return NULL;
+}
+
+PROGRAM(work_beside_a_backlog) {
+  cl_kernel add = adder();
+  work(add);
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, run_ahead, endless()), 0);
+  // The other thread gets at least this far, and then has to wait.
+  while (enqueued * (1 + parameter / 1024) < 32 << 10) usleep(1000);
+  for (int before = 0; before != enqueued; usleep(200000)) {
+    before = enqueued;
+    work(add);
+  }
+  _exit(0);
+}

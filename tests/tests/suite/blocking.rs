@@ -1,0 +1,78 @@
+//! Nothing waits behind a call that the driver blocks, nor behind another queue's backlog.
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use telecl_tests::{Dialogue, Server, Transport, eventually, run};
+
+use crate::drivers::dressed_up;
+use crate::{World, signal, tests};
+
+tests! {
+    releases_wait_for_an_idle_device_and_hold_up_no_command_on_a_cpu
+    released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu
+    the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
+    a_queues_backlog_holds_up_no_other_queue
+}
+
+fn end_long_kernel(server: &Server) -> Result<()> {
+    signal(server.workers()[0], Signal::USR2)
+}
+
+fn releases_wait_for_an_idle_device_and_hold_up_no_command_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "blocking", "")?;
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "release_beside_a_long_kernel"))?;
+    client.expect("worked")?;
+    let before = server.log().len();
+    end_long_kernel(&server)?;
+    for call in ["clReleaseMemObject", "clReleaseProgram", "clSVMFree", "clReleaseContext"] {
+        eventually(call, || Ok(server.log()[before..].contains(&format!("{call} runs"))))?;
+    }
+    client.resume()?;
+    client.finish()?.success().map(drop)
+}
+
+fn released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "blocking", "quota.memory = '64MiB'")?;
+    let allocate =
+        |mib| anyhow::Ok(run(world.remote(&server.url, "try_to_allocate").arg(mib))?.success()?.stdout);
+    let waits = || server.log().matches("clReleaseMemObject waits").count();
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "allocate_beside_a_long_kernel"))?;
+    client.expect("released 3 MiB")?;
+    assert_eq!((allocate("6")?.as_str(), waits()), ("-4\n", 0));
+
+    client.resume()?;
+    eventually("the allocation needed the release", || Ok(waits() == 1))?;
+    end_long_kernel(&server)?;
+    client.expect("holding 63 MiB")?;
+
+    client.resume()?;
+    client.expect("released 56 MiB")?;
+    eventually("a large release was overdue", || Ok(waits() == 2))?;
+    end_long_kernel(&server)?;
+    eventually("its memory was free", || Ok(allocate("50")? == "0\n"))?;
+    client.resume()?;
+    let output = client.finish()?.success()?;
+    ensure!(output.stderr.is_empty(), "{}", output.stderr);
+    Ok(())
+}
+
+fn the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu(world: &World) -> Result<()> {
+    for is_out_of_order in ["0", "1"] {
+        let server = dressed_up(world, "blocking", "")?;
+        let mut command = world.remote(&server.url, "launch_behind_a_long_kernel");
+        let mut client = Dialogue::start(command.arg(is_out_of_order))?;
+        client.expect("worked")?;
+        end_long_kernel(&server)?;
+        client.resume()?;
+        client.finish()?.success()?;
+    }
+    Ok(())
+}
+
+fn a_queues_backlog_holds_up_no_other_queue(world: &World) -> Result<()> {
+    for (transport, bytes) in [(Transport::Tls, "4"), (Transport::Unix, "65536")] {
+        let server = Server::start(transport)?;
+        run(world.remote(&server.url, "work_beside_a_backlog").arg(bytes))?.success()?;
+    }
+    Ok(())
+}
