@@ -29,6 +29,9 @@ object!(Queue, CL_INVALID_COMMAND_QUEUE);
 
 impl Queue {
     pub fn new(context: &Arc<Context>, device: Arc<Device>, flags: u64, properties: Vec<u64>) -> Arc<Self> {
+        if device.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU == 0 {
+            context.session.note_gpu();
+        }
         let remote = RemoteQueue::new(context.session.clone(), flags);
         Arc::new(Self {
             handle: Handle::new::<Self>(remote.id),

@@ -14,7 +14,7 @@ use super::memory::{LARGE_BYTES, Memory};
 use super::submission::{Operation, Purpose, Submission};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{RemoteQueue, Tracker, WriteTarget};
-use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session};
+use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session, WaitsFor};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
 
@@ -168,7 +168,12 @@ fn post(
         completion.tracked(payload.map(|payload| (queue.id, payload)), OnFinish { kept, on_success, traced })
     });
     state.backlog.add(&command, is_queue_idle);
-    let accepted = session.enqueue(command, tracked, facts.needs_reply);
+    let waits_for = match returns {
+        _ if facts.needs_reply => WaitsFor::Acceptance,
+        Returns::WhenFinished => WaitsFor::End,
+        Returns::AtOnce | Returns::Early => WaitsFor::Nothing,
+    };
+    let accepted = session.enqueue(command, tracked, waits_for);
 
     let follows_all = in_order.is_some() || is_finish;
     // A command that the driver may refuse would then finish ahead of the earlier ones.

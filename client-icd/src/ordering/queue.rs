@@ -12,7 +12,7 @@ use super::backlog::Backlog;
 use super::rules::{self, Reporting};
 use super::unfinished::{Group, Tracker};
 use crate::lock::{Mutex, rank};
-use crate::session::{Completion, OnFinish, Session};
+use crate::session::{Completion, OnFinish, Session, WaitsFor};
 use crate::trace;
 
 pub struct RemoteQueue {
@@ -175,7 +175,11 @@ impl RemoteQueue {
             ..Enqueue::default()
         };
         // A lost session has no command left to wait for.
-        drop(self.session.enqueue(command, Some(completion.tracked(None, OnFinish::default())), false));
+        drop(self.session.enqueue(
+            command,
+            Some(completion.tracked(None, OnFinish::default())),
+            WaitsFor::Nothing,
+        ));
         completion
     }
 }

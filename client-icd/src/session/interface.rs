@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
 use prost::Message;
@@ -26,6 +28,15 @@ pub struct Session {
     pub is_synchronous: bool,
     /// How many predicted commands the worker has yet to confirm.
     pub(super) unconfirmed: AtomicUsize,
+}
+
+/// What the call that enqueues a command waits for next.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WaitsFor {
+    Nothing,
+    /// The server's verdict on the command.
+    Acceptance,
+    End,
 }
 
 /// Whether the server has accepted a command. Finding that out may take a wait, so it is left until no lock is held.
@@ -86,7 +97,7 @@ impl Session {
         &self,
         command: Enqueue,
         tracked: Option<Tracked<Pending>>,
-        needs_reply: bool,
+        waits_for: WaitsFor,
     ) -> Accepted {
         if tracked.iter().flat_map(|tracked| &tracked.transfer).any(|transfer| !transfer.is_small_read()) {
             self.start_lanes();
@@ -96,7 +107,16 @@ impl Session {
         Accepted(self.machine(|machine| {
             refused = command.event.zip(tracked).and_then(|(event, tracked)| machine.track(event, tracked));
             let body = Body::Enqueue(command);
-            if needs_reply { machine.request(body).map(Some) } else { machine.post(body).map(|()| None) }
+            let posted = match waits_for {
+                WaitsFor::Acceptance => machine.request(body).map(Some),
+                WaitsFor::Nothing | WaitsFor::End => machine.post(body).map(|()| None),
+            };
+            if waits_for == WaitsFor::Nothing {
+                machine.offer(Instant::now())
+            } else {
+                machine.expect_flush()
+            }
+            posted
         }))
     }
 
@@ -124,6 +144,11 @@ impl Session {
         if !is_done() {
             self.shell.wait(is_done);
         }
+    }
+
+    /// Notes that the session uses a device other than a CPU, so that waiting takes no core from the device.
+    pub fn note_gpu(&self) {
+        self.shell.has_gpu.store(true, Relaxed);
     }
 
     pub fn wait_for_room(&self) -> ClResult {

@@ -25,7 +25,7 @@ mod windows;
 pub use attachment::LINK;
 pub use completion::Completion;
 pub use guard::{SessionGuard, await_all_ended, end_all};
-pub use interface::{Accepted, Session};
+pub use interface::{Accepted, Session, WaitsFor};
 pub use machine::{Direction, LOST, Payload};
 pub use pending::OnFinish;
 pub use prediction::Prediction;

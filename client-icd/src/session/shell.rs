@@ -64,6 +64,8 @@ pub struct Shell {
     pub predictions: OnceLock<Arc<Predictions>>,
     /// What the machine last said of its room. Each command asks, and need not take the lock for it.
     has_room: AtomicBool,
+    /// Whether a waiting thread may take short naps, which would slow a CPU device on the same machine.
+    pub has_gpu: AtomicBool,
     _presence: Presence,
 }
 
@@ -77,8 +79,18 @@ impl Shell {
         let state = State { machine, attachment, listeners, twins, threads }.into();
         let shell = Arc::new_cyclic(|this| {
             let (this, receiving, predictions) = (this.clone(), Mutex::default(), OnceLock::new());
-            let has_room = true.into();
-            Self { this, name, state, receiving, poller, waiters, predictions, has_room, _presence: presence }
+            Self {
+                this,
+                name,
+                state,
+                receiving,
+                poller,
+                waiters,
+                predictions,
+                has_room: true.into(),
+                has_gpu: false.into(),
+                _presence: presence,
+            }
         });
         shell.carry_out(shell.state.lock());
         Ok(shell)
@@ -188,10 +200,13 @@ impl Shell {
         self.update(Machine::flush);
         let started = Instant::now();
         while !is_done() && is_reading() {
-            let timeout = (started.elapsed() < SPIN && spin::yield_core()).then_some(Duration::ZERO);
-            if timeout.is_none() {
+            let waited = started.elapsed();
+            let timeout = if waited < SPIN && spin::yield_core() {
+                Some(Duration::ZERO)
+            } else {
                 mute_background();
-            }
+                (self.has_gpu.load(Relaxed) && spin::is_warm(waited)).then(|| spin::nap(waited))
+            };
             if link.wait(true, Some(waker), timeout) {
                 self.receive(connection);
             }

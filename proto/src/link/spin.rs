@@ -10,6 +10,10 @@ const CROWDED: Duration = Duration::from_millis(1);
 /// How long all polling stops after such a yield.
 const PAUSE: Duration = Duration::from_millis(50);
 
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
+/// Naps go on for this long, which covers the rests of a program that draws frames or serves a stream of requests.
+const WARM: Duration = Duration::from_millis(100);
+
 /// Offers the core to any thread that has work, such as a CPU device's. Returns whether the caller should
 /// poll again. While the machine's cores are busy it returns `false`, and the caller should sleep instead.
 pub fn yield_core() -> bool {
@@ -25,6 +29,19 @@ pub fn yield_core() -> bool {
         PAUSED_UNTIL.store((after + PAUSE).as_micros() as u64, Relaxed);
     }
     true
+}
+
+/// How long a thread that has had no news for `idle` sleeps before it looks again. This adds at most a 512th to a long
+/// wait.
+pub fn nap(idle: Duration) -> Duration {
+    (idle / 512).max(SHORTEST_NAP)
+}
+
+/// Whether a thread that has had no news for `idle` should still take naps, although something would wake it. A core
+/// that sleeps for longer than they last enters a deep state, or in a virtual machine loses its place on the host, and
+/// is then slow to wake.
+pub fn is_warm(idle: Duration) -> bool {
+    idle < WARM
 }
 
 #[doc(hidden)]

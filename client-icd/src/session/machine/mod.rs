@@ -226,6 +226,16 @@ impl<T> Machine<T> {
         self.outbox.flush();
     }
 
+    /// Follows a command for the device that the program does not wait for, and sends it if the device may be idle.
+    pub fn offer(&mut self, now: Instant) {
+        self.outbox.offer(now);
+    }
+
+    /// Follows a command whose caller is about to wait, and so to flush.
+    pub fn expect_flush(&mut self) {
+        self.outbox.expect_flush();
+    }
+
     // ---- The connection and the timer
 
     /// Begins a connection of the command stream, the first or a later one.

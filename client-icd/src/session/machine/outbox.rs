@@ -1,6 +1,7 @@
 //! The batch that is being filled, and when it leaves.
 //!
-//! A batch leaves at a flush, at a wait, at [`BATCH_BYTES`], or at the next tick. Batches are numbered, and kept until
+//! A command for the device leaves at once if the last batch left long enough ago: see [`Outbox::offer`]. Otherwise
+//! a batch leaves at a flush, at a wait, at [`BATCH_BYTES`], or at the next tick. Batches are numbered, and kept until
 //! the worker acknowledges them, so that a new connection can send what the last one lost.
 
 use std::collections::VecDeque;
@@ -21,6 +22,13 @@ const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
 
 /// The longest that a command stays in an open batch.
 pub(super) const TICK: Duration = Duration::from_millis(1);
+
+/// The tick for a program that has lately left commands in a batch and gone on to other work.
+pub(super) const SHORT_TICK: Duration = Duration::from_micros(200);
+
+/// The least time between two batches that nobody has asked for, which is several times what sending one costs.
+pub(super) const NETWORK_GAP: Duration = Duration::from_micros(100);
+pub(super) const SHARED_MEMORY_GAP: Duration = Duration::from_micros(2);
 
 /// Ticking goes on for this long after the last batch, since starting it again costs the program a system call.
 pub(super) const LINGER: Duration = Duration::from_millis(20);
@@ -49,6 +57,24 @@ pub(super) struct Outbox {
     /// Whether the ticker has been started since `take_timer_change` was last called.
     has_timer_changed: bool,
     has_sent_since_heartbeat: bool,
+    least_gap: Duration,
+    burst: Option<Burst>,
+    /// Whether the program has flushed or waited since its latest command for the device.
+    is_flushed: bool,
+    /// Whether a thread is about to flush, so that the open batch needs no timer.
+    is_flush_due: bool,
+    /// Whether the open batch has a command for the device.
+    has_held_command: bool,
+    /// When a tick last sent commands that the program had left behind.
+    last_rescue: Option<Instant>,
+}
+
+/// The commands for the device that have followed each other since the program last waited or rested.
+#[derive(Clone, Copy)]
+struct Burst {
+    first: Instant,
+    latest: Instant,
+    last_sent: Instant,
 }
 
 impl Outbox {
@@ -56,19 +82,55 @@ impl Outbox {
     pub fn push(&mut self, command: &Command) -> usize {
         let bytes = self.sequencer.push(command);
         if self.sequencer.open_bytes() >= BATCH_BYTES {
-            self.seal()
-        } else {
-            self.start_ticking()
+            self.seal();
         }
         bytes
+    }
+
+    /// Follows a command for the device. At the start of a burst the device is probably idle, so commands leave
+    /// promptly. As the burst goes on they leave in ever larger batches: either the device has a backlog by then, or
+    /// the program is the slower of the two.
+    pub fn offer(&mut self, now: Instant) {
+        self.has_held_command = self.sequencer.open_bytes() > 0;
+        let is_first = std::mem::take(&mut self.is_flushed);
+        let Some(burst) = self.burst.as_mut().filter(|burst| now - burst.latest < TICK) else {
+            self.burst = Some(Burst { first: now, latest: now, last_sent: now });
+            return self.send_open_batch();
+        };
+        if is_first {
+            // The flush came after the latest command, and sent it.
+            (burst.first, burst.last_sent) = (now, burst.latest);
+        }
+        burst.latest = now;
+        if now - burst.last_sent >= ((now - burst.first) / 4).clamp(self.least_gap, TICK) {
+            burst.last_sent = now;
+            self.send_open_batch();
+        }
+    }
+
+    fn send_open_batch(&mut self) {
+        if self.sequencer.open_bytes() > 0 {
+            self.seal();
+        }
+    }
+
+    /// Notes that the caller will call `flush` next.
+    pub fn expect_flush(&mut self) {
+        self.is_flush_due = true;
     }
 
     pub fn has_room(&self) -> bool {
         self.sequencer.kept_bytes() <= UNACKNOWLEDGED_BYTES
     }
 
+    /// Sends all that the program has enqueued, because it has asked for that or is about to wait.
+    pub fn flush(&mut self) {
+        (self.is_flushed, self.is_flush_due) = (true, false);
+        self.send_what_is_due();
+    }
+
     /// Sends the open batch, or an acknowledgement that is owed. Returns whether there was either.
-    pub fn flush(&mut self) -> bool {
+    fn send_what_is_due(&mut self) -> bool {
         let is_due = self.sequencer.open_bytes() > 0 || self.sequencer.owes_acknowledgement();
         if is_due {
             self.seal();
@@ -85,7 +147,7 @@ impl Outbox {
 
     fn seal(&mut self) {
         self.sequencer.transmit(|frame| self.frames.extend(self.is_connected.then_some(frame)));
-        self.has_sent_since_heartbeat = true;
+        (self.has_sent_since_heartbeat, self.has_held_command) = (true, false);
     }
 
     pub fn poll_transmit(&mut self) -> Option<Bytes> {
@@ -105,6 +167,7 @@ impl Outbox {
     /// Over a network, a connection begins with a receipt. Shared memory loses nothing, and needs none.
     pub fn connect(&mut self, is_network: bool) {
         self.is_connected = true;
+        self.least_gap = if is_network { NETWORK_GAP } else { SHARED_MEMORY_GAP };
         self.frames.clear();
         if is_network {
             self.sequencer.connect(|frame| self.frames.push_back(frame));
@@ -123,19 +186,27 @@ impl Outbox {
     }
 
     pub fn take_timer_change(&mut self) -> bool {
+        if self.sequencer.open_bytes() > 0 && !self.is_flush_due {
+            self.start_ticking();
+        }
         std::mem::take(&mut self.has_timer_changed)
     }
 
     pub fn timeout(&self) -> Duration {
-        if self.ticker == Ticker::Stopped { HEARTBEAT / 2 } else { TICK }
+        match (self.ticker, self.last_rescue) {
+            (Ticker::Stopped, _) => HEARTBEAT / 2,
+            (_, Some(_)) => SHORT_TICK,
+            (_, None) => TICK,
+        }
     }
 
     /// Sends the open batch if a tick has passed. Ticking goes on while bytes wait for room in the socket.
     pub fn tick(&mut self, now: Instant, is_write_blocked: bool) {
         self.ticker = match self.ticker {
             Ticker::Starting => Ticker::Running { last_tick: now, last_busy: now },
-            Ticker::Running { last_tick, last_busy } if now - last_tick >= TICK => {
-                if self.flush() || is_write_blocked {
+            Ticker::Running { last_tick, last_busy } if now - last_tick >= self.timeout() => {
+                self.note_rescue(now);
+                if self.send_what_is_due() || is_write_blocked {
                     Ticker::Running { last_tick: now, last_busy: now }
                 } else if now - last_busy < LINGER {
                     Ticker::Running { last_tick: now, last_busy }
@@ -145,5 +216,14 @@ impl Outbox {
             }
             unchanged => unchanged,
         };
+    }
+
+    /// Keeps the ticks short for as long as they keep finding commands that the program has left behind.
+    fn note_rescue(&mut self, now: Instant) {
+        let has_paused = self.burst.is_some_and(|burst| now - burst.latest >= SHORT_TICK / 2);
+        if self.has_held_command && has_paused {
+            self.last_rescue = Some(now);
+        }
+        self.last_rescue.take_if(|rescue| now - *rescue >= LINGER);
     }
 }

@@ -5,7 +5,7 @@ use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::link::frame;
 use telecl_proto::v1::{CommandBatch, Enqueue, Failure, NoticeBatch, Pull, Release};
 
-use super::outbox::{BATCH_BYTES, LINGER, TICK};
+use super::outbox::{BATCH_BYTES, LINGER, NETWORK_GAP, SHORT_TICK, TICK};
 use super::*;
 use crate::host::{HostPtr, Pages};
 
@@ -78,6 +78,13 @@ impl Harness {
         frames.map(|it| CommandBatch::decode(frame::message(&it)).unwrap().commands.len()).collect()
     }
 
+    /// Enqueues a command for the device, and gives the batches that then leave.
+    fn launch_at(&mut self, time: Duration) -> Vec<usize> {
+        self.machine.post(release()).unwrap();
+        self.machine.offer(self.start + time);
+        self.sent()
+    }
+
     fn at(&mut self, time: Duration) -> Option<Stall> {
         self.machine.handle_timeout(self.start + time, false)
     }
@@ -95,6 +102,49 @@ fn an_open_batch_leaves_at_the_next_tick_and_then_the_timer_rests() {
     assert_eq!(it.sent(), [2]);
     it.at(TICK + LINGER);
     assert_eq!((it.sent(), it.machine.timeout()), (vec![], HEARTBEAT / 2));
+}
+
+#[test]
+fn a_command_after_a_rest_leaves_at_once_and_starts_no_timer() {
+    let mut it = Harness::new();
+    for rests in 0..3 {
+        assert_eq!((it.launch_at(rests * 5 * TICK), it.machine.take_timer_change()), (vec![1], false));
+    }
+}
+
+#[test]
+fn the_batches_of_a_burst_start_small_and_grow() {
+    let mut it = Harness::new();
+    let batches: Vec<_> = (0..400).flat_map(|index| it.launch_at(index * NETWORK_GAP / 10)).collect();
+    assert_eq!(batches[..3], [1, 10, 10]);
+    assert!(batches.is_sorted() && batches.len() < 15, "{batches:?}");
+    // After a wait the device is idle again.
+    it.machine.flush();
+    it.sent();
+    assert_eq!(it.launch_at(42 * NETWORK_GAP), [1]);
+}
+
+#[test]
+fn a_command_that_is_waited_for_starts_no_timer() {
+    let mut it = Harness::new();
+    it.machine.post(release()).unwrap();
+    it.machine.expect_flush();
+    assert!(!it.machine.take_timer_change());
+    it.machine.flush();
+    it.machine.post(release()).unwrap();
+    assert_eq!((it.sent(), it.machine.take_timer_change()), (vec![1], true));
+}
+
+#[test]
+fn ticks_are_short_for_a_while_after_the_program_has_left_commands_behind() {
+    let mut it = Harness::new();
+    assert_eq!([it.launch_at(Duration::ZERO), it.launch_at(Duration::ZERO)], [vec![1], vec![]]);
+    assert!(it.machine.take_timer_change());
+    it.at(Duration::ZERO);
+    it.at(TICK);
+    assert_eq!((it.sent(), it.machine.timeout()), (vec![1], SHORT_TICK));
+    it.at(TICK + LINGER);
+    assert_eq!(it.machine.timeout(), HEARTBEAT / 2);
 }
 
 #[test]

@@ -46,6 +46,7 @@ pub struct Engine<O: Objects, T> {
     /// The events of the current batch that no program and no other queue can wait for.
     disowned: FxHashSet<Id>,
     reporter: Reporter,
+    commands_taken: u64,
 }
 
 impl<O: Objects, T: Transport> Engine<O, T> {
@@ -58,6 +59,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             replies: Vec::new(),
             disowned: FxHashSet::default(),
             reporter: Reporter::default(),
+            commands_taken: 0,
         }
     }
 
@@ -75,6 +77,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         let bytes = message.len();
         let batch = Batch::<Command>::decode(message)?;
         let commands = self.stream.lock().take(batch, bytes)?;
+        self.commands_taken += commands.len() as u64;
         self.preview(&commands);
         for command in commands {
             if let Some(Body::Goodbye(_)) = command.body {
@@ -83,6 +86,11 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             self.handle(command)?;
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// How many commands it has taken. Heartbeats and acknowledgements do not count.
+    pub fn commands_taken(&self) -> u64 {
+        self.commands_taken
     }
 
     /// Looks through a batch before its commands are handled.

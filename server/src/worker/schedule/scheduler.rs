@@ -46,6 +46,7 @@ pub struct Schedule<Q: DriverQueue> {
     queues_made: u64,
     /// How many predicted builds have not ended.
     builds: usize,
+    has_gpu: bool,
     /// For each context, the latest command that zeroes new memory, while that may be unfinished.
     zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
     session: SessionState<Q::Event>,
@@ -61,6 +62,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             unwatched: FxHashMap::default(),
             queues_made: 0,
             builds: 0,
+            has_gpu: false,
             zeroing: Vec::new(),
             session: SessionState::new(bulk),
             explain_limit,
@@ -73,6 +75,7 @@ impl<Q: DriverQueue> Schedule<Q> {
         if self.unwatched.len() == self.unwatched.capacity() {
             self.unwatched.retain(|_, queue| queue.strong_count() > 0);
         }
+        self.has_gpu |= driver.is_gpu();
         Rc::new(CommandQueue::new(id, QueueKey(self.queues_made), driver, flags))
     }
 
@@ -272,6 +275,11 @@ impl<Q: DriverQueue> Schedule<Q> {
             }
         }
         has_any
+    }
+
+    /// Whether the session has made a queue on a device other than the CPU.
+    pub fn has_gpu(&self) -> bool {
+        self.has_gpu
     }
 
     /// Whether a device other than the CPU has commands whose events can be polled.

@@ -1,5 +1,6 @@
 //! The worker's main loop. It reads commands for the engine, steps it, and sleeps until there is more to do.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task;
 use std::time::{Duration, Instant};
@@ -24,7 +25,10 @@ const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
 /// often sends its next command within it.
 const SPIN: Duration = Duration::from_micros(100);
 
-/// While commands run, the executor sleeps only in naps of this range. It wakes to report commands that have started,
+/// While messages keep the executor busy, it steps the engine about this often.
+const STEP_INTERVAL: Duration = Duration::from_micros(20);
+
+/// While commands run, the executor sleeps only in naps of this range, or shorter ones for a GPU. It wakes to report commands that have started,
 /// to pass on their output, and because some drivers give a failed command no callback.
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
@@ -66,13 +70,11 @@ impl Executor {
             if is_readable | self.switch_to_latest_link() {
                 self.read(&mut messages)?;
             }
-            let has_messages = !messages.is_empty();
-            for message in messages.drain(..) {
-                self.cache.check();
-                if self.engine.receive(message)?.is_break() {
-                    return Ok(());
-                }
+            let commands_before = self.engine.commands_taken();
+            if self.receive_all(&mut messages)?.is_break() {
+                return Ok(());
             }
+            let has_commands = self.engine.commands_taken() != commands_before;
             let mail = self.engine.objects.take_mail(&mut self.engine.schedule);
             let has_mail = !mail.is_empty();
             mail.into_iter().for_each(|notice| self.engine.notify(notice));
@@ -85,11 +87,29 @@ impl Executor {
             }
             let is_overflowing = has_napped && self.engine.stream().lock().transport.printed.is_overflowing();
             ensure!(!is_overflowing, "its kernels have printed over a GiB that the client has not taken");
-            if has_messages || has_mail || step != Step::Idle {
+            if has_commands || has_mail || step != Step::Idle {
                 active = Instant::now();
             }
             is_readable = self.sleep(step, active.elapsed());
         }
+    }
+
+    /// Steps the engine now and then, so that the device can start on the first messages of many, and so that the
+    /// client hears of commands that finish meanwhile.
+    fn receive_all(&mut self, messages: &mut Vec<Bytes>) -> Result<ControlFlow<()>> {
+        let (mut stepped, mut messages) = (None, messages.drain(..));
+        while let Some(message) = messages.next() {
+            let since = *stepped.get_or_insert_with(Instant::now);
+            self.cache.check();
+            if self.engine.receive(message)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            if messages.len() > 0 && since.elapsed() >= STEP_INTERVAL {
+                self.engine.step(false)?;
+                stepped = None;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     /// Runs the releases that have been put off if they are due. Once commands have stopped coming, it also has the
@@ -144,14 +164,20 @@ impl Executor {
     /// Waits until there may be something to do, and returns whether the link is ready.
     fn sleep(&mut self, step: Step, idle: Duration) -> bool {
         let takes_commands = self.engine.takes_commands();
-        let spin_time = if self.engine.schedule.awaits_gpu() { SPIN_FOR_GPU } else { SPIN };
+        let (awaits_gpu, has_gpu) = (self.engine.schedule.awaits_gpu(), self.engine.schedule.has_gpu());
+        let spin_time = if awaits_gpu { SPIN_FOR_GPU } else { SPIN };
         let timeout = if step == Step::HasMore || (idle < spin_time && spin::yield_core()) {
             Some(Duration::ZERO)
+        } else if has_gpu && spin::is_warm(idle) {
+            // Such naps would take time from a CPU device.
+            Some(spin::nap(idle))
         } else {
             // The supervisor may clear a blocked write just before the wait, which would then wait for nothing.
             let needs_clock =
                 self.engine.prepare_to_sleep(&self.wake) || !takes_commands || release::backlog().is_some();
-            needs_clock.then(|| (idle / 4).clamp(SHORTEST_NAP, LONGEST_NAP))
+            // A GPU's callbacks come late, so its events are also polled.
+            let nap = if awaits_gpu { spin::nap(idle) } else { (idle / 4).max(SHORTEST_NAP) };
+            needs_clock.then_some(nap.min(LONGEST_NAP))
         };
         let Some(link) = self.link() else {
             self.waker.wait(timeout);
