@@ -71,19 +71,23 @@ struct Metered<'a> {
 }
 
 impl Buf for Metered<'_> {
+    #[inline]
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
 
+    #[inline]
     fn chunk(&self) -> &[u8] {
         if *self.steps == 0 { &[0xff; 16][..self.bytes.len().min(16)] } else { &self.bytes }
     }
 
+    #[inline]
     fn advance(&mut self, count: usize) {
         *self.steps = self.steps.saturating_sub(1);
         self.bytes.advance(count);
     }
 
+    #[inline]
     fn copy_to_bytes(&mut self, len: usize) -> Bytes {
         self.bytes.split_to(len)
     }

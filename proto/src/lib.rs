@@ -9,6 +9,7 @@ pub mod invite;
 pub mod limits;
 pub mod link;
 pub mod mirror;
+pub mod packed_launch;
 mod parts;
 pub mod placement;
 pub mod prediction;

@@ -201,3 +201,38 @@ SCENARIO(a_kernels_output_is_printed_by_the_time_that_it_has_finished) {
     puts("host");
   }
 }
+
+// The worker gives the driver only the arguments that have changed, and takes a short way for most launches.
+SCENARIO(each_launch_of_a_stream_has_its_own_arguments) {
+  cl_kernel kernels[2] = {
+      kernel_of("kernel void k(global uint *v, global uint *maybe, local uint *room, uint n, uint2 pair) {\n"
+                "  room[0] = n + pair.y + (maybe ? maybe[0] : 9) + get_global_id(0) + get_global_size(1);\n"
+                "  if (get_global_id(1) == get_global_offset(1)) v[0] = v[0] * 31 + room[0];\n"
+                "}",
+                "")};
+  cl_program program = (cl_program)INFO(clGetKernelInfo, kernels[0], CL_KERNEL_PROGRAM);
+  kernels[1] = MAKE(clCreateKernel, program, "k");
+  cl_mem buffers[2] = {zeroed(4), zeroed(4)};
+  cl_event gate = NULL;
+  for (cl_uint i = 0; i < 1500; i++) {
+    cl_kernel kernel = kernels[random_below(2)];
+    const size_t offset[] = {random_below(3), 1}, global[] = {1, 1 + random_below(2)}, local[] = {1, 1};
+    SET(kernel, 0, buffers[random_below(8) == 0]);
+    SET(kernel, 1, random_below(4) ? buffers[1] : NULL);
+    OK(clSetKernelArg(kernel, 2, 4 << random_below(2), NULL));
+    SET(kernel, 3, i / 3);
+    SET(kernel, 4, ((cl_uint2){{0, random_below(2)}}));
+    if (i == 700) {
+      gate = MAKE(clCreateUserEvent, context);
+      OK(clEnqueueFillBuffer(queue, buffers[0], &i, sizeof i, 0, sizeof i, 1, &gate, NULL));
+    }
+    OK(clEnqueueNDRangeKernel(queue, kernel, 2, i % 5 ? NULL : offset, global, local, ALONE));
+    if (i == 800) OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    if (i % 300 == 299) {
+      SAME(first_word(buffers[0]));
+      SAME(first_word(buffers[1]));
+      OK(clReleaseMemObject(buffers[1]));
+      buffers[1] = zeroed(4);
+    }
+  }
+}

@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::extent::Extent;
+use telecl_proto::packed_launch::Header;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Kernel, Memory, Queue, Submission};
+use crate::objects::{Context, Event, Kernel, Memory, Queue, Sizes, Submission};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -55,6 +57,15 @@ impl EnqueueArgs {
     /// Notes that the command uses this part of an allocation.
     pub fn reaches(&self, allocation: Arc<Allocation>, range: Range<usize>, is_written: bool) {
         self.reach.borrow_mut().add(allocation, range, is_written);
+    }
+
+    /// Does as `bind` for a whole launch, if that can travel in the packed form.
+    pub fn pack(&self, kernel: &Kernel, header: &Header) -> Option<(Bytes, Sizes)> {
+        let mut memory = Vec::new();
+        let can_pack = self.context().session.takes_packed_launches();
+        let packed = can_pack.then(|| kernel.pack(header, &mut memory)).flatten()?;
+        self.memory.replace(memory);
+        Some(packed)
     }
 
     /// Returns the kernel with all of its arguments, and notes that the command uses their memory.

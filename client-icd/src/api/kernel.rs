@@ -75,9 +75,9 @@ pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawB
         ParameterKind::Queue => given().and_then(|()| queue(kernel, address()?))?,
         kind @ (ParameterKind::Value | ParameterKind::Opaque) => {
             let value = value.ok_or(CL_INVALID_ARG_VALUE)?;
-            let most = kernel.program.context.largest(CL_DEVICE_MAX_PARAMETER_SIZE).max(1 << 20);
+            let most = || kernel.program.context.largest(CL_DEVICE_MAX_PARAMETER_SIZE) as usize;
             let fits = if parameter.sizes.is_empty() {
-                (1..=most).contains(&(size as u64))
+                (1..=1 << 20).contains(&size) || (1..=most()).contains(&size)
             } else {
                 parameter.sizes.contains(&(size as u64))
             };
@@ -89,13 +89,22 @@ pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawB
                     .or_else(|_| memory(kernel, address, parameter))
                     .ok()
             });
-            object
-                .or_else(|| fits.then(|| Argument::Data(value.to_vec().into())))
-                .ok_or(CL_INVALID_ARG_SIZE)?
+            match object {
+                Some(object) => object,
+                None => return ensure(fits, CL_INVALID_ARG_SIZE).map(|()| set_value(kernel, index, value)),
+            }
         }
     };
     kernel.arguments.lock()[index as usize] = Some(argument);
     Ok(())
+}
+
+/// Uses the room of the argument's earlier value, if that has the same size.
+fn set_value(kernel: &Kernel, index: u32, value: RawBytes<'_>) {
+    match &mut kernel.arguments.lock()[index as usize] {
+        Some(Argument::Data(data)) if data.len() == value.len() => value.copy_to(data),
+        argument => *argument = Some(Argument::Data(value.to_vec())),
+    }
 }
 
 fn memory(kernel: &Kernel, address: usize, parameter: &Parameter) -> ClResult<Argument> {

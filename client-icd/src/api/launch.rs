@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::v1::argument::Value;
+use telecl_proto::packed_launch::Header;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::query_kernel::Query;
-use telecl_proto::v1::{BoundKernel, Launch, LocalSizeQuery};
+use telecl_proto::v1::{Launch, LocalSizeQuery};
 use telecl_proto::{ClResult, ensure};
 
 use super::{EnqueueArgs, Enqueued, Info, kernel};
-use crate::objects::{Kernel, Object, Queue, Shape, Submission};
+use crate::objects::{Kernel, Object, Queue, Shape, Sizes, Submission};
 use crate::trace;
 
 /// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
@@ -28,7 +28,7 @@ impl Range {
 
     /// Checks the limits that the client knows without asking the driver.
     fn check(&self, queue: &Queue) -> ClResult {
-        let most = usize::MAX >> 64u64.saturating_sub(queue.device.number(CL_DEVICE_ADDRESS_BITS)).min(32);
+        let most = usize::MAX >> 64u64.saturating_sub(queue.device.address_bits).min(32);
         let (global, offset) = (self.global.unwrap_or_default(), self.offset.unwrap_or_default());
         ensure(global.iter().all(|&side| side <= most), CL_INVALID_GLOBAL_WORK_SIZE)?;
         ensure(
@@ -39,20 +39,7 @@ impl Range {
 
     fn shape(&self, queue: &Queue, kernel: &Kernel, value_sizes: u64) -> Shape {
         let global = &self.global.unwrap_or_default()[..self.dimensions];
-        let required = || {
-            let sizes = kernel
-                .function
-                .description
-                .work_group_info
-                .first()?
-                .get(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
-                .ok()?;
-            let side = |axis: usize| {
-                telecl_proto::answers::number(sizes.get(8 * axis..).unwrap_or_default()) as usize
-            };
-            Some([0, 1, 2].map(side))
-        };
-        let local = self.local.or_else(required).unwrap_or_default();
+        let local = self.local.or(kernel.function.required_group).unwrap_or_default();
         // Grids have limits of about 2^31 items along the first axis, and of 2^16 groups along the others.
         let magnitude = |axis: usize, ordinary: u32| {
             global.get(axis).map_or(0, |side| side.ilog2().saturating_sub(ordinary))
@@ -69,22 +56,26 @@ impl Range {
     }
 }
 
-/// Returns how much local memory the arguments ask for, and a digest of the sizes of those passed by value.
-fn measure(kernel: &BoundKernel) -> ClResult<(u64, u64)> {
-    kernel.arguments.iter().try_fold((0u64, 0u64), |(local, sizes), argument| match &argument.value {
-        None => Err(CL_INVALID_KERNEL_ARGS),
-        Some(Value::Local(size)) => Ok((local.saturating_add(*size), sizes)),
-        Some(Value::Data(data)) => Ok((local, sizes.wrapping_mul(8191).wrapping_add(data.len() as u64))),
-        Some(_) => Ok((local, sizes)),
-    })
+/// The launch as a command carries it.
+fn work(args: &EnqueueArgs, kernel: &Kernel, range: &Range) -> ClResult<(Work, Sizes)> {
+    let (program, index) = (kernel.program.handle().id, kernel.function.index);
+    let (dimensions, ranges) = (range.dimensions, [range.offset, range.global, range.local]);
+    if let Some((packed, sizes)) = args.pack(kernel, &Header { program, index, dimensions, ranges }) {
+        return Ok((Work::PackedLaunch(packed), sizes));
+    }
+    let (bound, [offset, global, local]) = (args.bind(kernel)?, ranges.map(|range| range.map(Into::into)));
+    let sizes = Sizes::of(&bound)?;
+    Ok((
+        Work::Launch(Launch { kernel: Some(bound), dimensions: dimensions as u32, offset, global, local }),
+        sizes,
+    ))
 }
 
 pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Range>) -> Enqueued {
     args.context().check_same(&kernel.program.context)?;
     let range = range?;
     range.check(&args.queue)?;
-    let bound = args.bind(&kernel)?;
-    let (local_bytes, value_sizes) = measure(&bound)?;
+    let (work, Sizes { local_bytes, values: value_sizes }) = work(&args, &kernel, &range)?;
     let shape = range.shape(&args.queue, &kernel, value_sizes);
     // The worker cannot get this error from the driver in time if it has to hold the launch back, so the client
     // checks it.
@@ -97,19 +88,10 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     let needs_reply = !kernel.is_proven(&shape, &args.queue.device, local_bytes);
     let waits = Vec::from_iter(kernel.unfinished_build(needs_reply)?);
     let device = needs_reply.then(|| args.queue.device.clone());
-    let launch = Launch {
-        kernel: Some(bound),
-        dimensions: range.dimensions as u32,
-        offset: range.offset.map(Into::into),
-        global: range.global.map(Into::into),
-        local: range.local.map(Into::into),
-    };
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
-    let event = args.submit(
-        command_type,
-        Submission { needs_reply, waits, label, ..Submission::of(Work::Launch(launch)) },
-    )?;
+    let event =
+        args.submit(command_type, Submission { needs_reply, waits, label, ..Submission::of(work) })?;
     if let Some(device) = device {
         kernel.note_proven(shape, &device, local_bytes);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use opencl_sys::CL_KERNEL_COMPILE_WORK_GROUP_SIZE;
 use rustc_hash::FxHashMap;
 use telecl_proto::prediction::{Digest, Hasher};
 use telecl_proto::v1::{Answer, Id, KernelDescription};
@@ -11,8 +12,10 @@ use crate::lock::Mutex;
 
 /// One function of a built program, shared by all kernel objects made for it.
 pub struct Function {
-    pub(super) index: u32,
+    pub index: u32,
     pub description: KernelDescription,
+    /// Its `CL_KERNEL_COMPILE_WORK_GROUP_SIZE`.
+    pub required_group: Option<[usize; 3]>,
     /// Shapes that the driver has accepted, each with the most local memory that it was given.
     pub proven: Mutex<FxHashMap<Shape, u64>>,
     /// The same from earlier runs, by [`Shape::digest`].
@@ -55,6 +58,17 @@ impl Function {
         description: KernelDescription,
         predicted: FxHashMap<Bytes, u64>,
     ) -> Arc<Self> {
-        Arc::new(Self { index, description, proven: Mutex::default(), predicted, answers: Mutex::default() })
+        let sides =
+            description.work_group_info.first().map(|info| info.sizes(CL_KERNEL_COMPILE_WORK_GROUP_SIZE));
+        let required_group =
+            sides.map(|sides| [0, 1, 2].map(|axis| sides.get(axis).map_or(0, |&side| side as usize)));
+        Arc::new(Self {
+            index,
+            description,
+            required_group,
+            proven: Mutex::default(),
+            predicted,
+            answers: Mutex::default(),
+        })
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::ClResult;
+use telecl_proto::packed_launch::{self, Header};
 use telecl_proto::v1::argument::Value;
 use telecl_proto::v1::{self, BoundKernel, Id};
 
@@ -17,7 +18,7 @@ use crate::shadow::{Listed, Reach};
 /// A kernel does not keep its arguments alive.
 #[derive(Clone)]
 pub enum Argument {
-    Data(Bytes),
+    Data(Vec<u8>),
     Local(usize),
     Null,
     Memory(Weak<Memory>),
@@ -36,6 +37,57 @@ pub struct Indirect {
     /// All USM of these kinds.
     pub kinds: u32,
     pub buffers: Vec<Weak<Memory>>,
+}
+
+/// What a launch's shape takes from its arguments.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    /// How much local memory they ask for.
+    pub local_bytes: u64,
+    /// A digest of the sizes of those that are passed by value.
+    pub values: u64,
+}
+
+impl Argument {
+    /// Its packed form, if it has one. `id` is that of its memory object.
+    fn packed(&self, id: Id) -> Option<packed_launch::Argument<'_>> {
+        Some(match self {
+            Self::Data(data) => packed_launch::Argument::Data(data),
+            Self::Local(size) => packed_launch::Argument::Local(*size as u64),
+            Self::Null => packed_launch::Argument::Null,
+            Self::Memory(_) => packed_launch::Argument::Memory(id),
+            _ => return None,
+        })
+    }
+}
+
+impl Indirect {
+    fn is_empty(&self) -> bool {
+        self.svm.is_empty() && self.usm.is_empty() && self.kinds == 0 && self.buffers.is_empty()
+    }
+}
+
+impl Sizes {
+    /// Fails unless every argument is set.
+    pub fn of(kernel: &BoundKernel) -> ClResult<Self> {
+        let mut sizes = Self::default();
+        for argument in &kernel.arguments {
+            match argument.value.as_ref().ok_or(CL_INVALID_KERNEL_ARGS)? {
+                Value::Local(size) => sizes.add_local(*size),
+                Value::Data(data) => sizes.add_value(data.len()),
+                _ => {}
+            }
+        }
+        Ok(sizes)
+    }
+
+    fn add_local(&mut self, bytes: u64) {
+        self.local_bytes = self.local_bytes.saturating_add(bytes);
+    }
+
+    fn add_value(&mut self, bytes: usize) {
+        self.values = self.values.wrapping_mul(8191).wrapping_add(bytes as u64);
+    }
 }
 
 pub struct Kernel {
@@ -62,6 +114,34 @@ impl Kernel {
         })
     }
 
+    /// A launch in its packed form, if the kernel's arguments are all set and of the kinds that can be packed. Their
+    /// memory objects are added to `memory`, even in vain.
+    pub fn pack(&self, header: &Header, memory: &mut Vec<Arc<Memory>>) -> Option<(Bytes, Sizes)> {
+        if !self.indirect.lock().is_empty() {
+            return None;
+        }
+        let arguments = self.arguments.lock();
+        let len = arguments.iter().try_fold(header.packed_len(), |len, argument| {
+            Some(len + argument.as_ref()?.packed(Id::default())?.packed_len())
+        })?;
+        let (mut packed, mut sizes) = (Vec::with_capacity(len), Sizes::default());
+        header.pack(&mut packed);
+        for argument in arguments.iter().flatten() {
+            let mut id = Id::default();
+            match argument {
+                Argument::Data(data) => sizes.add_value(data.len()),
+                Argument::Local(size) => sizes.add_local(*size as u64),
+                Argument::Memory(object) => {
+                    memory.push(object.upgrade()?);
+                    id = memory.last().filter(|object| object.allocation.is_none())?.handle().id;
+                }
+                _ => {}
+            }
+            argument.packed(id)?.pack(&mut packed);
+        }
+        Some((packed.into(), sizes))
+    }
+
     /// The kernel as a command carries it, with those arguments that `wanted` picks. The SVM and USM that it can touch
     /// are added to `reach`, and each memory object is given to `uses`.
     pub fn bind(
@@ -80,7 +160,7 @@ impl Kernel {
         let mut addressed = Vec::new();
         let mut value = |argument: &Argument| {
             ClResult::Ok(match argument {
-                Argument::Data(bytes) => Value::Data(bytes.clone()),
+                Argument::Data(bytes) => Value::Data(Bytes::copy_from_slice(bytes)),
                 Argument::Local(size) => Value::Local(*size as u64),
                 Argument::Null => Value::Svm(0),
                 Argument::Memory(memory) => {

@@ -21,7 +21,7 @@ pub use event::Event;
 pub use function::{Function, Shape};
 pub use handle::{Handle, Object};
 pub use holders::{Holders, Initially};
-pub use kernel::{Argument, Kernel};
+pub use kernel::{Argument, Kernel, Sizes};
 pub use memory::{Image, LARGE_BYTES, Memory, MemoryKind, Pipe};
 pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Program};

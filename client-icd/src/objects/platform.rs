@@ -40,6 +40,8 @@ object!(Platform, CL_INVALID_PLATFORM);
 pub struct Device {
     handle: Handle,
     pub platform: Arc<Platform>,
+    /// One of its answers, which every launch needs.
+    pub address_bits: u64,
     pub info: Answers,
     extensions: FxHashSet<String>,
     /// For a sub-device: its parent, and the session in which it exists.
@@ -128,6 +130,7 @@ impl Device {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             platform: platform.clone(),
             extensions: info.text(CL_DEVICE_EXTENSIONS).split_whitespace().map(String::from).collect(),
+            address_bits: info.number(CL_DEVICE_ADDRESS_BITS),
             info,
             parent,
         })

@@ -106,7 +106,7 @@ impl Operation {
             Self::Device(Work::Copy(copy)) => (copy.to.as_ref(), None),
             Self::Device(_) => (None, None),
         };
-        let is_launch = matches!(self, Self::Device(Work::Launch(_)));
+        let is_launch = matches!(self, Self::Device(Work::Launch(_) | Work::PackedLaunch(_)));
         let is_written = |object: &&Arc<Memory>| match to {
             Some(to) => to.memory == object.place([0; 3]).memory,
             None => !is_launch || object.flags & CL_MEM_READ_ONLY == 0,

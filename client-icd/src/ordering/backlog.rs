@@ -53,6 +53,7 @@ fn load(command: &Enqueue) -> usize {
         Some(Work::Launch(launch)) => (launch.kernel.iter().flat_map(|kernel| &kernel.arguments))
             .map(|argument| if let Some(Value::Data(data)) = &argument.value { data.len() } else { 0 })
             .sum(),
+        Some(Work::PackedLaunch(packed)) => packed.len(),
         _ => 0,
     };
     1 + (bytes + 16 * (command.wait_for.len() + command.writes.len())) / 1024

@@ -52,6 +52,11 @@ impl Session {
         !self.shell.is_open()
     }
 
+    /// Servers of release 0.1.0 do not.
+    pub fn takes_packed_launches(&self) -> bool {
+        self.shell.takes_packed_launches
+    }
+
     // ---- Sending commands
 
     /// Adds a command to the batch. It waits only if the program is far ahead of the server, or `TELECL_SYNC` says so.

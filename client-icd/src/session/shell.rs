@@ -64,6 +64,7 @@ pub struct Shell {
     pub predictions: OnceLock<Arc<Predictions>>,
     /// What the machine last said of its room. Each command asks, and need not take the lock for it.
     has_room: AtomicBool,
+    pub takes_packed_launches: bool,
     /// Whether a waiting thread may take short naps, which would slow a CPU device on the same machine.
     pub has_gpu: AtomicBool,
     _presence: Presence,
@@ -75,6 +76,7 @@ impl Shell {
         attachment.connection.iter().try_for_each(|connection| poller.add(connection.link.socket()))?;
         let mut machine = Machine::new(attachment.worker.resume_for, attachment.worker.allowance, now);
         machine.connect(attachment.medium(), now);
+        let takes_packed_launches = attachment.worker.takes_packed_launches;
         let (listeners, twins, threads) = Default::default();
         let state = State { machine, attachment, listeners, twins, threads }.into();
         let shell = Arc::new_cyclic(|this| {
@@ -88,6 +90,7 @@ impl Shell {
                 waiters,
                 predictions,
                 has_room: true.into(),
+                takes_packed_launches,
                 has_gpu: false.into(),
                 _presence: presence,
             }

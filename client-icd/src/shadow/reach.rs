@@ -30,6 +30,10 @@ impl Listed {
         };
         Self(allocations.chunk_by(|a, b| Arc::ptr_eq(&a.slab, &b.slab)).map(of_slab).collect())
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 #[derive(Default)]

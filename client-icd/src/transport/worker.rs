@@ -35,6 +35,7 @@ pub struct Worker {
     pub allowance: Option<u64>,
     pub takes_compressed: bool,
     pub has_content_cache: bool,
+    pub takes_packed_launches: bool,
     prediction_scope: Bytes,
     /// The fingerprint of its certificate.
     pin: [u8; 32],
@@ -88,6 +89,7 @@ impl Worker {
             allowance: opened.allowance,
             takes_compressed: opened.takes_compressed,
             has_content_cache: opened.has_content_cache,
+            takes_packed_launches: opened.takes_packed_launches,
             address,
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,

@@ -184,14 +184,29 @@ fn remaking(enqueues: &[Body], launch: Launch) -> Vec<Vec<Body>> {
     }
     let work = Some(Work::Launch(on_buffer));
     let on_buffer = Body::Enqueue(Enqueue { queue: QUEUES[0], work, ..Enqueue::default() });
+    let work = Some(Work::PackedLaunch(packed_launch()));
+    let packed = Body::Enqueue(Enqueue { queue: QUEUES[0], work, ..Enqueue::default() });
     let mut sequences = Vec::new();
-    for used in enqueues.iter().chain([&on_buffer]) {
+    for used in enqueues.iter().chain([&on_buffer, &packed]) {
         for (id, made) in OBJECTS.into_iter().zip(objects()) {
             let released = [id, EVENT].map(|id| Body::Release(Release { id }));
             sequences.push([vec![used.clone()], released.into(), vec![made, used.clone()]].concat());
         }
     }
     sequences
+}
+
+fn packed_launch() -> Bytes {
+    use telecl_proto::packed_launch::{Argument, Header};
+    let (program, ranges) = (PROGRAM.unwrap_or_default(), [None, Some([16, 0, 0]), None]);
+    let mut packed = Vec::new();
+    Header { program, index: 0, dimensions: 1, ranges }.pack(&mut packed);
+    for argument in
+        [Argument::Memory(BUFFER.unwrap_or_default()), Argument::Data(&[1; 4]), Argument::Local(8)]
+    {
+        argument.pack(&mut packed);
+    }
+    packed.into()
 }
 
 /// Puts small addresses in the slabs, and returns whether the command is one to run.
@@ -226,6 +241,15 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
             Work::Launch(launch) => {
                 bind(&mut launch.kernel);
                 return launch.global.is_none_or(|Triple { x, y, z }| x.max(y).max(z) <= 32);
+            }
+            Work::PackedLaunch(packed) => {
+                let header = telecl_proto::packed_launch::Header::take(&mut &packed[..]);
+                return header
+                    .ok()
+                    .and_then(|header| header.ranges[1])
+                    .iter()
+                    .flatten()
+                    .all(|&side| side <= 32);
             }
             Work::Read(Read { from: at, mirror, .. }) | Work::Write(Write { to: at, mirror, .. }) => {
                 place(at);

@@ -127,6 +127,7 @@ impl Front for Service {
             takes_compressed: true,
             has_content_cache: true,
             prediction_scope: self.placement.devices.prediction_scope().to_vec().into(),
+            takes_packed_launches: true,
         }))
     }
 

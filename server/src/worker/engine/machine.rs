@@ -88,6 +88,20 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// The short way for the commonest command: a launch that waits for nothing, and of which nobody wants to hear.
+    /// Returns whether the command was such a one, and the driver has taken it.
+    fn launch_directly(&mut self, command: &Command) -> bool {
+        let Command { call: 0, body: Some(Body::Enqueue(command)) } = command else { return false };
+        let Enqueue { event: None, work: Some(enqueue::Work::PackedLaunch(packed)), .. } = command else {
+            return false;
+        };
+        command.wait_for.is_empty()
+            && command.writes.is_empty()
+            && self.objects.queue(command.queue).is_ok_and(|queue| {
+                self.schedule.launch_directly(&queue, || self.objects.launch_directly(&queue.driver, packed))
+            })
+    }
+
     /// How many commands it has taken. Heartbeats and acknowledgements do not count.
     pub fn commands_taken(&self) -> u64 {
         self.commands_taken
@@ -98,7 +112,11 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         disowned::find(commands, &mut self.disowned);
     }
 
-    pub(in crate::worker) fn handle(&mut self, Command { call, body }: Command) -> Result<()> {
+    pub(in crate::worker) fn handle(&mut self, command: Command) -> Result<()> {
+        if self.launch_directly(&command) { Ok(()) } else { self.dispatch(command) }
+    }
+
+    fn dispatch(&mut self, Command { call, body }: Command) -> Result<()> {
         let body =
             body.context("the client sent a command that this server does not know: upgrade the server")?;
         let created = created_by(&body);

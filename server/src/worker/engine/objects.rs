@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::{Id, Launch, Migrate, Patch, command, place, reply};
@@ -32,6 +33,11 @@ pub trait Objects {
     /// The record of what the client's copy of these bytes of coarse-grained SVM holds.
     fn mirror(&self, address: u64, len: usize) -> ClResult<Mirror>;
     fn launch(&self, launch: Launch) -> ClResult<Work<Self::Queue>>;
+    /// Gives the driver a packed launch at once, without an event. Returns `false` for a launch that needs more than
+    /// that, or that is not valid. Such a launch has had no effect, and goes through [`Self::launch`] instead.
+    fn launch_directly(&self, _queue: &Self::Queue, _packed: &Bytes) -> bool {
+        false
+    }
     fn migrate(&self, migrate: Migrate) -> ClResult<Work<Self::Queue>>;
 
     /// Runs a command that creates or queries an object. `call` is 0 if the client wants no reply. An error means

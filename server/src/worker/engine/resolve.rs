@@ -5,7 +5,7 @@ use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::{Copy, Place, Read, Triple, Write, enqueue, place};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, ensure, packed_launch};
 
 use super::objects::Objects;
 use crate::worker::schedule::{Download, DriverLocation, DriverQueue, Mirror, Start, Upload, Work};
@@ -17,6 +17,7 @@ pub fn work<O: Objects>(objects: &O, work: enqueue::Work) -> ClResult<Work<O::Qu
         enqueue::Work::Marker(marker) => Ok(Work::Marker(marker)),
         enqueue::Work::Finish(_) => Ok(Work::Finish),
         enqueue::Work::Launch(launch) => objects.launch(launch),
+        enqueue::Work::PackedLaunch(packed) => objects.launch(packed_launch::unpack(&packed)?),
         enqueue::Work::Read(command) => read(objects, command),
         enqueue::Work::Write(command) => write(objects, command),
         enqueue::Work::Copy(command) => copy(objects, command),

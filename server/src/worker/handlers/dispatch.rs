@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
+use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
@@ -76,6 +77,10 @@ impl Objects for SessionObjects {
 
     fn launch(&self, launch: Launch) -> ClResult<Work<NativeQueue>> {
         kernel::launch(self, launch)
+    }
+
+    fn launch_directly(&self, queue: &NativeQueue, packed: &Bytes) -> bool {
+        kernel::launch_directly(&self.registry, &queue.queue, packed).is_ok()
     }
 
     fn migrate(&self, migrate: Migrate) -> ClResult<Work<NativeQueue>> {

@@ -3,14 +3,16 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use opencl_sys::*;
+use telecl_proto::packed_launch::{self, Header};
 use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{BoundKernel, Launch, Parameter, ParameterKind, QueryKernel, argument};
 use telecl_proto::{ClResult, ensure};
 
 use super::session_objects::SessionObjects;
-use crate::driver::{Argument, Context, Device, Indirect, NdRange};
+use crate::driver::{Argument, Context, Device, Indirect, Memory, NdRange, Queue};
 use crate::worker::engine::Outcome;
 use crate::worker::objects::{HostQueue, NativeLaunch, NativeQueue, Registry};
 use crate::worker::programs::{Binding, Program};
@@ -23,6 +25,35 @@ pub fn launch(objects: &SessionObjects, launch: Launch) -> ClResult<Work<NativeQ
     let range =
         NdRange::new(launch.dimensions, launch.offset.map(Into::into), global, launch.local.map(Into::into))?;
     Ok(Work::Launch(NativeLaunch { binding, range }))
+}
+
+/// See `Objects::launch_directly`. The error is not for the client.
+pub fn launch_directly(registry: &Registry, queue: &Queue, packed: &Bytes) -> ClResult {
+    let mut rest = &packed[..];
+    let Header { program, index, dimensions, ranges: [offset, global, local] } = Header::take(&mut rest)?;
+    let program: &Rc<Program> = registry.peek(Some(program))?;
+    let functions = program.functions.borrow();
+    let function = functions.get(index as usize).ok_or(CL_INVALID_KERNEL)?;
+    let mut kernel = function.plain_kernel(&queue.device)?;
+    for (index, parameter) in function.parameters.iter().enumerate() {
+        let argument = packed_launch::Argument::take(&mut rest)?;
+        let is_unchanged = match argument {
+            packed_launch::Argument::Data(data) => kernel.has_value(index, data),
+            packed_launch::Argument::Memory(id) => {
+                let memory: &Arc<Memory> = registry.peek(Some(id))?;
+                // The worker must keep the SVM under it until the launch has finished.
+                ensure(!memory.is_over_svm(), CL_INVALID_OPERATION)?;
+                kernel.has_memory(index, memory)
+            }
+            _ => false,
+        };
+        if !is_unchanged {
+            let value = argument.to_value(packed);
+            kernel.set_plain(index, &value, &resolve(registry, &program.context, &value, parameter)?)?;
+        }
+    }
+    ensure(rest.is_empty(), CL_INVALID_KERNEL_ARGS)?;
+    kernel.launch_without_event(queue, &NdRange::new(dimensions as u32, offset, global, local)?)
 }
 
 fn bind(objects: &SessionObjects, kernel: Option<BoundKernel>) -> ClResult<Binding> {

@@ -79,9 +79,13 @@ impl Registry {
     }
 
     pub fn get<T: Kind>(&self, id: Option<Id>) -> ClResult<T> {
+        self.peek(id).cloned()
+    }
+
+    pub fn peek<T: Kind>(&self, id: Option<Id>) -> ClResult<&T> {
         match id.and_then(|id| self.objects.get(&id)) {
             Some(Object::Failed(code)) => Err(*code),
-            object => object.and_then(T::within).cloned().ok_or(T::INVALID),
+            object => object.and_then(T::within).ok_or(T::INVALID),
         }
     }
 

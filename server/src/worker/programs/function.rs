@@ -1,7 +1,7 @@
 //! Programs and their kernel functions. One driver kernel serves all of a client's kernel objects
 //! for a function, since each launch brings its own arguments.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -12,7 +12,9 @@ use telecl_proto::v1::argument::Value;
 use telecl_proto::v1::{Answers, KernelDescription, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
-use crate::driver::{self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, NdRange, Queue};
+use crate::driver::{
+    self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, Memory, NdRange, Queue,
+};
 
 pub struct Program {
     /// This is empty until a predicted creation has run, and for ever if that has failed.
@@ -38,7 +40,7 @@ struct Compiled {
 }
 
 /// A driver kernel, and what was last given to it.
-struct Loaded {
+pub struct Loaded {
     kernel: Kernel,
     arguments: Vec<Option<Given>>,
     /// See [`Indirect::settings`].
@@ -128,6 +130,12 @@ impl Function {
         ensure(has_executable, CL_INVALID_PROGRAM_EXECUTABLE).map(|()| compiled)
     }
 
+    /// Its driver kernel, for a launch that reaches nothing through stored pointers. It fails if an earlier launch has.
+    pub fn plain_kernel(&self, device: &Device) -> ClResult<RefMut<'_, Loaded>> {
+        let loaded = self.compiled_for(device)?.loaded.borrow_mut();
+        Some(loaded).filter(|loaded| loaded.settings == 0).ok_or(CL_INVALID_OPERATION)
+    }
+
     fn fresh(&self) -> ClResult<Loaded> {
         Ok(Loaded::new(Kernel::new(&self.compiled()?.program, &self.name)?, self.parameters.len()))
     }
@@ -144,16 +152,17 @@ impl Given {
         Self { value: value.clone(), object }
     }
 
+    fn is_object<T>(&self, other: &Arc<T>) -> bool {
+        self.object.as_ref().is_some_and(|object| std::ptr::addr_eq(object.as_ptr(), Arc::as_ptr(other)))
+    }
+
     /// Whether the driver need not be given this argument again.
     fn is(&self, value: &Value, argument: &Argument) -> bool {
-        let is_object = |address: *const ()| {
-            self.object.as_ref().is_some_and(|object| std::ptr::addr_eq(object.as_ptr(), address))
-        };
         match argument {
             Argument::Data(_) | Argument::Local(_) | Argument::Null => self.value == *value,
-            Argument::Memory(memory) => is_object(Arc::as_ptr(memory).cast()),
-            Argument::Sampler(sampler) => is_object(Arc::as_ptr(sampler).cast()),
-            Argument::Queue(queue) => is_object(Arc::as_ptr(queue).cast()),
+            Argument::Memory(memory) => self.is_object(memory),
+            Argument::Sampler(sampler) => self.is_object(sampler),
+            Argument::Queue(queue) => self.is_object(queue),
             // An address may now belong to another slab or buffer.
             Argument::Svm(..) | Argument::Usm(..) | Argument::DeviceAddress(..) => false,
         }
@@ -178,13 +187,8 @@ impl Loaded {
     }
 
     fn load(&mut self, binding: &Binding, device: &Device) -> ClResult {
-        for (index, (loaded, wanted)) in self.arguments.iter_mut().zip(&binding.arguments).enumerate() {
-            let Some((value, argument)) = wanted else { continue };
-            if !loaded.as_ref().is_some_and(|given| given.is(value, argument)) {
-                *loaded = None;
-                self.kernel.set_argument(index as u32, argument)?;
-                *loaded = Some(Given::new(value, argument));
-            }
+        for (index, wanted) in binding.arguments.iter().enumerate() {
+            wanted.iter().try_for_each(|(value, argument)| self.set(index, value, argument))?;
         }
         if !binding.indirect.is_empty() {
             self.settings = binding.indirect.settings();
@@ -192,6 +196,35 @@ impl Loaded {
             self.kernel.set_indirect(&binding.indirect, place.unwrap_or(0))?;
         }
         Ok(())
+    }
+
+    fn set(&mut self, index: usize, value: &Value, argument: &Argument) -> ClResult {
+        let loaded = &mut self.arguments[index];
+        if !loaded.as_ref().is_some_and(|given| given.is(value, argument)) {
+            *loaded = None;
+            self.kernel.set_argument(index as u32, argument)?;
+            *loaded = Some(Given::new(value, argument));
+        }
+        Ok(())
+    }
+
+    /// Sets an argument that is no pointer to SVM. It fails where the kernel has had one: see `is_spoilt_for`.
+    pub fn set_plain(&mut self, index: usize, value: &Value, argument: &Argument) -> ClResult {
+        let has_svm = matches!(self.arguments[index], Some(Given { value: Value::Svm(1..), .. }));
+        ensure(!has_svm, CL_INVALID_OPERATION)?;
+        self.set(index, value, argument)
+    }
+
+    pub fn has_value(&self, index: usize, data: &[u8]) -> bool {
+        matches!(&self.arguments[index], Some(Given { value: Value::Data(given), .. }) if given == data)
+    }
+
+    pub fn has_memory(&self, index: usize, memory: &Arc<Memory>) -> bool {
+        self.arguments[index].as_ref().is_some_and(|given| given.is_object(memory))
+    }
+
+    pub fn launch_without_event(&self, queue: &Queue, range: &NdRange) -> ClResult {
+        self.kernel.launch(queue, range, EventArgs { wait_list: &[], with_event: false }).map(drop)
     }
 }
 

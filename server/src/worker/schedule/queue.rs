@@ -6,7 +6,7 @@ use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENAB
 use telecl_proto::v1::Id;
 
 use super::driver::DriverQueue;
-use super::rules::GPU_DEPTH;
+use super::rules::{GPU_DEPTH, QueueFacts};
 
 /// Names one queue for the whole session. Its id does not, because the client may release an id and use it again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,6 +48,15 @@ impl<Q: DriverQueue> CommandQueue<Q> {
     pub(super) fn flush(&self) {
         // A queue that cannot be flushed fails its commands, and those failures are reported.
         let _ = self.driver.flush();
+    }
+
+    pub(super) fn facts(&self) -> QueueFacts {
+        QueueFacts {
+            is_in_order: self.is_in_order(),
+            is_profiling: self.is_profiling(),
+            has_time_limit: self.driver.has_time_limit(),
+            since_event: self.since_event.get(),
+        }
     }
 
     /// Whether the driver has been given commands whose end no event will show.

@@ -18,6 +18,7 @@ use super::driver::DriverQueue;
 use super::event::EventState;
 use super::pending_notices::{PendingNotice, Urgency, Written};
 use super::queue::{CommandQueue, QueueKey};
+use super::rules::{self, CommandFacts, EventNeed, Kind, Observer};
 use super::session_state::{PASS_TASKS, SessionState};
 use super::task::{EnqueueArgs, Task};
 use super::work::Work;
@@ -99,6 +100,26 @@ impl<Q: DriverQueue> Schedule<Q> {
         let mut task = Task::new(&queue, work, args, dependencies)?;
         task.follow(self.unfinished_zeroing(queue.driver.context()));
         self.add(queue, task, needs_reply)
+    }
+
+    /// Calls `launch`, which gives the driver a launch that is not tracked, if `enqueue` would at once submit such a
+    /// launch and forget it. Returns whether the driver has taken it.
+    pub fn launch_directly(&mut self, queue: &Rc<CommandQueue<Q>>, launch: impl FnOnce() -> bool) -> bool {
+        let facts = CommandFacts { kind: Kind::Launch, observer: Observer::Nobody, is_tracked: false };
+        if rules::event_need(facts, queue.facts()) != EventNeed::None
+            || queue.is_deep()
+            || self.unfinished_zeroing(queue.driver.context()).is_some()
+        {
+            return false;
+        }
+        let backlog = self.backlogs.entry(queue.key).or_insert_with(|| Backlog::new(queue.clone()));
+        backlog.activate(&mut self.active);
+        let is_taken = !backlog.tasks.holds_any() && launch();
+        if is_taken {
+            backlog.tasks.note_submitted();
+            queue.since_event.update(|commands| commands + 1);
+        }
+        is_taken
     }
 
     /// Zeroes new memory with `work`, on an in-order queue of the worker's own. All later commands of the queue's

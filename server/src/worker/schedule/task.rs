@@ -18,9 +18,7 @@ use super::part::{Part, Parts};
 use super::pending_notices::{Urgency, Written};
 use super::profile::Profile;
 use super::queue::CommandQueue;
-use super::rules::{
-    self, CommandFacts, Direction, EventNeed, Observer, QueueFacts, TransferFacts, TransferStep,
-};
+use super::rules::{self, CommandFacts, Direction, EventNeed, Observer, TransferFacts, TransferStep};
 use super::session_state::SessionState;
 use super::submit;
 use super::work::Work;
@@ -266,12 +264,7 @@ impl<Q: DriverQueue> Task<Q> {
             || self.work.uses_svm();
         let need = rules::event_need(
             CommandFacts { kind: self.work.kind(), observer: self.observer, is_tracked },
-            QueueFacts {
-                is_in_order: queue.is_in_order(),
-                is_profiling: queue.is_profiling(),
-                has_time_limit: queue.driver.has_time_limit(),
-                since_event: queue.since_event.get(),
-            },
+            queue.facts(),
         );
         let args = EventArgs { wait_list: &self.wait_list(queue), with_event: need == EventNeed::Own };
         submit::whole(&self.work, queue, args, &session.bulk, &mut self.parts)?;

@@ -108,7 +108,7 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
         if rules::needs_marker_first(task.work.is_chunked(), self.queue.since_event.get()) {
             self.add(Task::of_worker(&self.queue, Work::Marker(Marker::default()))?, false, session)?;
         }
-        let none_held = self.first_held == self.tasks.len();
+        let none_held = !self.holds_any();
         self.needs_flush |= task.admit(&self.queue, none_held, needs_reply, session)?;
         if !task.is_forgettable() {
             task.note_kept(&self.queue, session);
@@ -116,6 +116,14 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
             self.tasks.push_back(task);
         }
         Ok(())
+    }
+
+    fn holds_any(&self) -> bool {
+        self.first_held < self.tasks.len()
+    }
+
+    fn note_submitted(&mut self) {
+        self.needs_flush = true;
     }
 
     fn note_awaited(&mut self) {

@@ -21,6 +21,14 @@ pub trait Tasks<Q: DriverQueue> {
     /// Takes a task, and submits it if it is ready. `needs_reply` is that of its `EnqueueArgs`.
     fn add(&mut self, task: Task<Q>, needs_reply: bool, session: &mut SessionState<Q::Event>) -> ClResult;
 
+    /// Whether a new command may have to stay behind one that the driver does not have yet.
+    fn holds_any(&self) -> bool {
+        true
+    }
+
+    /// Notes that the driver has been given a command that has no task, so that the queue must be flushed.
+    fn note_submitted(&mut self) {}
+
     /// Notes that a dependency of the task at this position has moved on.
     fn wake(&mut self, _position: u64) {}
 
