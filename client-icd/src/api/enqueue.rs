@@ -68,6 +68,14 @@ impl EnqueueArgs {
         Some(packed)
     }
 
+    /// Submits a packed launch by the short way if it can, and otherwise gives it back.
+    pub fn submit_plain(&self, packed: Bytes) -> ClResult<Option<Bytes>> {
+        if self.wants_event || !self.waits.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(Some(packed));
+        }
+        self.queue.submit_plain(packed, &self.memory.borrow())
+    }
+
     /// Returns the kernel with all of its arguments, and notes that the command uses their memory.
     pub fn bind(&self, kernel: &Kernel) -> ClResult<BoundKernel> {
         let mut over_svm = Vec::new();

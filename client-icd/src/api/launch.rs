@@ -88,6 +88,13 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     let needs_reply = !kernel.is_proven(&shape, &args.queue.device, local_bytes);
     let waits = Vec::from_iter(kernel.unfinished_build(needs_reply)?);
     let device = needs_reply.then(|| args.queue.device.clone());
+    let work = match work {
+        Work::PackedLaunch(packed) if !needs_reply && waits.is_empty() => match args.submit_plain(packed)? {
+            Some(packed) => Work::PackedLaunch(packed),
+            None => return Ok(None),
+        },
+        work => work,
+    };
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
     let event =

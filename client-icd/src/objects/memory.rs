@@ -180,7 +180,7 @@ impl Memory {
 
     /// Notes an unmap that takes its bytes from that memory.
     pub fn note_unmap(&self, unmap: Arc<Completion>) {
-        self.unmaps.lock().add(None, Tracker::Own(unmap));
+        self.unmaps.lock().add(None, &Tracker::Own(unmap));
     }
 
     /// This object, and then each that it is a part of.

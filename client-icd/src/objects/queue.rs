@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::ClResult;
 use telecl_proto::v1::CreateQueue;
@@ -86,6 +87,11 @@ impl Queue {
         submit::submit(&self.remote, &self.context, command)
     }
 
+    /// See [`submit::submit_plain`].
+    pub fn submit_plain(&self, packed: Bytes, memory: &[Arc<Memory>]) -> ClResult<Option<Bytes>> {
+        submit::submit_plain(&self.remote, &self.context, packed, memory)
+    }
+
     /// Whether a command that waits for nothing would start at once.
     pub fn is_idle(&self) -> bool {
         let must_follow_write = self.context.early_writes.lock().has_any_to_addressable_memory();
@@ -110,7 +116,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if let Some(last) = self.remote.retire() {
-            self.context.released_queues.lock().add(None, Tracker::Own(last));
+            self.context.released_queues.lock().add(None, &Tracker::Own(last));
         }
     }
 }

@@ -104,13 +104,10 @@ impl Operation {
                 (to.as_ref(), region.map(|it| it.x as usize))
             }
             Self::Device(Work::Copy(copy)) => (copy.to.as_ref(), None),
+            Self::Device(Work::Launch(_) | Work::PackedLaunch(_)) => return note_launch_writes(memory),
             Self::Device(_) => (None, None),
         };
-        let is_launch = matches!(self, Self::Device(Work::Launch(_) | Work::PackedLaunch(_)));
-        let is_written = |object: &&Arc<Memory>| match to {
-            Some(to) => to.memory == object.place([0; 3]).memory,
-            None => !is_launch || object.flags & CL_MEM_READ_ONLY == 0,
-        };
+        let is_written = |object: &&Arc<Memory>| to.is_none_or(|to| to.memory == object.place([0; 3]).memory);
         let start = to.filter(|to| to.row_pitch == 0).and_then(|to| to.origin).map(|it| it.x as usize);
         for object in memory.iter().filter(is_written) {
             let range = start.zip(len).map_or(0..object.size, |(start, len)| start..start + len);
@@ -177,6 +174,14 @@ impl Operation {
                 }
             }
         }
+    }
+}
+
+/// A launch may write all of each of its objects, unless that is read-only for kernels.
+pub(super) fn note_launch_writes(memory: &[Arc<Memory>]) {
+    for object in memory.iter().filter(|object| object.flags & CL_MEM_READ_ONLY == 0) {
+        let (holders, range) = object.holders(0..object.size);
+        holders.note_device_write(range);
     }
 }
 

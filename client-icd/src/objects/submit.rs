@@ -1,8 +1,9 @@
-//! The one way by which a command is put in a queue. It gathers the facts, asks `ordering::rules`, and acts on the answer.
+//! How a command is put in a queue. It gathers the facts, asks `ordering::rules`, and acts on the answer.
 
 use std::any::Any;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::enqueue::Work;
@@ -11,9 +12,9 @@ use telecl_proto::{ClResult, check};
 
 use super::context::Context;
 use super::memory::{LARGE_BYTES, Memory};
-use super::submission::{Operation, Purpose, Submission};
+use super::submission::{Operation, Purpose, Submission, note_launch_writes};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
-use crate::ordering::{RemoteQueue, Tracker, WriteTarget};
+use crate::ordering::{MemoryUsage, RemoteQueue, Tracker, WriteTarget};
 use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session, WaitsFor};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
@@ -72,6 +73,53 @@ pub fn submit(
         }
     }
     Ok(has_event.then_some(completion))
+}
+
+/// Does as `submit` with less work, for a launch that has no event, no wait list and no SVM, of a shape that the driver
+/// has accepted before. Gives the launch back if the library must learn of its end all the same.
+pub fn submit_plain(
+    queue: &Arc<RemoteQueue>,
+    context: &Context,
+    packed: Bytes,
+    memory: &[Arc<Memory>],
+) -> ClResult<Option<Bytes>> {
+    let session = &context.session;
+    if session.is_synchronous || trace::is_on() {
+        return Ok(Some(packed));
+    }
+    session.wait_for_room()?;
+    memory.iter().try_for_each(send_unsent)?;
+
+    let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
+    let is_queue_idle = state.is_idle();
+    if memory.iter().any(|memory| memory.has_visible_end())
+        || queue.begin_command(&mut state, is_queue_idle, &[]).is_some()
+    {
+        return Ok(Some(packed));
+    }
+    note_launch_writes(memory);
+    let command = Enqueue {
+        queue: Some(queue.id),
+        quiet: true,
+        wait_for: early_writes.wait_list(queue.id, memory.iter().map(|memory| &memory.storage().usage)),
+        work: Some(Work::PackedLaunch(packed)),
+        ..Enqueue::default()
+    };
+    state.backlog.add(&command, is_queue_idle);
+    let accepted = session.enqueue(command, None, WaitsFor::Nothing);
+    state.note_command(None, Reporting::Never);
+    early_writes.note_command(queue.in_order_id(), &queue.group_tracker(&mut state), usages(memory));
+    let overdue = queue.pace(&mut state);
+    drop((state, early_writes));
+
+    session.await_acceptance(accepted)?;
+    overdue.inspect(|earlier| session.wait_for_device(|| earlier.has_finished()));
+    Ok(None)
+}
+
+/// The records of these objects, and of those that they are parts of.
+fn usages(memory: &[Arc<Memory>]) -> impl Iterator<Item = &MemoryUsage> {
+    memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage)
 }
 
 /// Gives the server the bytes that an object's storage has kept on the host while the device had no use for it.
@@ -187,8 +235,7 @@ fn post(
     } else {
         state.note_command(completion.clone().filter(|_| follows_all || is_queue_idle), reporting);
         let tracker = completion.clone().map_or_else(|| queue.group_tracker(&mut state), Tracker::Own);
-        let used = memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage);
-        early_writes.note_command(in_order, tracker, used);
+        early_writes.note_command(in_order, &tracker, usages(memory));
     }
     let overdue = queue.pace(&mut state);
     Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns, overdue }

@@ -87,10 +87,10 @@ impl EarlyWrites {
     pub fn note_command<'a>(
         &mut self,
         in_order_queue: Option<Id>,
-        command: Tracker,
+        command: &Tracker,
         used: impl Iterator<Item = &'a MemoryUsage>,
     ) {
-        used.for_each(|usage| usage.0.lock().commands.add(in_order_queue, command.clone()));
+        used.for_each(|usage| usage.0.lock().commands.add(in_order_queue, command));
         self.addressable.commands.add(in_order_queue, command);
     }
 

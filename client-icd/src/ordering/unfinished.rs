@@ -32,6 +32,10 @@ impl Tracker {
         }
     }
 
+    fn is_same_group(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Group(own), Self::Group(other)) if Arc::ptr_eq(own, other))
+    }
+
     /// Keeps something alive until the command has finished.
     pub fn keep(&self, kept: impl Any + Send) {
         match self {
@@ -57,17 +61,19 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// The latest command of an in-order queue stands for its earlier ones.
-    pub fn add(&mut self, in_order_queue: Option<Id>, command: Tracker) {
+    pub fn add(&mut self, in_order_queue: Option<Id>, command: &Tracker) {
         let mut recent = self.commands.iter_mut().rev().take(4);
         if let Some((_, earlier)) = recent.find(|(queue, _)| queue.is_some() && *queue == in_order_queue) {
-            *earlier = command;
+            if !earlier.is_same_group(command) {
+                *earlier = command.clone();
+            }
             return;
         }
         if self.commands.len() > 2 * self.left + 4 {
             self.commands.retain(|(_, command)| !command.has_finished());
             self.left = self.commands.len();
         }
-        self.commands.push((in_order_queue, command));
+        self.commands.push((in_order_queue, command.clone()));
     }
 
     pub fn trackers(&self) -> Vec<Tracker> {
