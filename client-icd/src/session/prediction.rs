@@ -65,7 +65,7 @@ impl Prediction {
         let mut tracked = prediction.completion.tracked(None, OnFinish::default());
         tracked.data = Pending { status: Arc::new(prediction.clone()), on_finish };
         session.unconfirmed.fetch_add(1, SeqCst);
-        ensure(session.shell.update(|machine| machine.track(event, tracked)).is_none(), LOST)?;
+        ensure(session.shell.update(|machine| machine.track_apart(event, tracked)).is_none(), LOST)?;
         let predicted = Predicted {
             event: Some(event),
             thread,

@@ -188,6 +188,13 @@ impl<T> Machine<T> {
         None
     }
 
+    /// As `track`, for a command that is in no queue. Its end is not held back behind any queue's large read.
+    pub fn track_apart(&mut self, event: Id, command: Tracked<T>) -> Option<Tracked<T>> {
+        let refused = self.track(event, command);
+        self.commands.order(event).into_iter().for_each(|order| order.queue = Some(event));
+        refused
+    }
+
     /// How a write from this memory travels. A *deferred* one leaves only when the worker asks for it, which is when
     /// all that it waits for has finished. `is_gated` says that it may wait for a user event, until which the program
     /// may still change the memory.
