@@ -278,19 +278,22 @@ fn other_queues_run_while_a_launch_waits_for_its_build_on_a_cpu(world: &World) -
     let (user, server) = (User::new(world)?, Server::start(Transport::Tls)?);
     user.write_header(STORES_1)?;
     user.run_header(&server.url)?;
-    // The compiler waits for this pipe until the test writes to it.
     let staged = staged_header(&server)?;
-    let aside = staged.with_extension("aside");
-    fs::rename(&staged, &aside)?;
-    run(direct("mkfifo").arg(&staged))?.success()?;
-
-    let mut client = Dialogue::start(&mut user.command(&server.url, "run_the_kernel_in_a_header"))?;
-    client.expect("the other queue has run")?;
-    let mut pipe = fs::File::options().write(true).open(&staged)?;
-    fs::rename(&aside, &staged)?;
-    pipe.write_all(STORES_1.as_bytes())?;
-    drop(pipe);
-    client.expect("result 1")
+    // The launch that fails is already on the worker, and a late failure drops the context's entry too.
+    for (header, last_line, entries) in [(STORES_1, "result 1", 2), ("#error", "failed: -11", 0)] {
+        // The compiler waits for this pipe until the test writes to it.
+        fs::remove_file(&staged)?;
+        run(direct("mkfifo").arg(&staged))?.success()?;
+        let mut client = Dialogue::start(&mut user.command(&server.url, "run_the_kernel_in_a_header"))?;
+        client.expect("the other queue has run")?;
+        let mut pipe = fs::File::options().write(true).open(&staged)?;
+        fs::remove_file(&staged).and_then(|()| fs::write(&staged, header))?;
+        pipe.write_all(header.as_bytes())?;
+        drop(pipe);
+        assert_eq!(client.finish()?.success()?.stdout.trim_end(), last_line);
+        assert_eq!(files_under(&user.cache()).len(), entries);
+    }
+    Ok(())
 }
 
 fn predictions_hold_for_one_authority_and_identity_at_any_address(world: &World) -> Result<()> {

@@ -26,6 +26,7 @@ tests! {
     a_repeated_batch_runs_once_and_a_gap_ends_the_session
     a_launch_gets_the_object_that_an_id_names_now
     a_predicted_kernel_runs_only_with_the_parameters_that_it_really_has
+    a_wrongly_predicted_context_is_reported_and_fails_each_use
 }
 
 pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
@@ -384,6 +385,20 @@ fn a_predicted_kernel_runs_only_with_the_parameters_that_it_really_has(_: &World
             }
             assert_eq!(ends, [(Some(built), status), (event, status)]);
         }
+        Ok(())
+    })
+}
+
+fn a_wrongly_predicted_context_is_reported_and_fails_each_use(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let (mut bare, event) = (Bare::open(server, None).await?, Some(Id::mint()));
+        bare.context = Some(Id::mint());
+        let create = CreateContext { id: bare.context, devices: vec![Id::mint()], ..Default::default() };
+        let command = Some(predicted::Command::CreateContext(create));
+        bare.post(Body::Predicted(Predicted { event, command, ..Default::default() }), 0).await?;
+        let verdict = Done { event, status: CL_INVALID_DEVICE, ..Done::default() };
+        assert_eq!(bare.next().await?, notice::Body::Done(verdict));
+        assert_eq!(bare.call(bare.create_buffer(Id::mint(), 4)).await?, CL_INVALID_DEVICE);
         Ok(())
     })
 }
