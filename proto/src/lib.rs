@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod batch;
+pub mod compressed;
 pub mod content;
 pub mod extent;
 mod id;

@@ -106,3 +106,13 @@ SCENARIO(a_program_can_be_used_in_every_way_right_after_its_build) {
   REQUIRE(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &too_many, &too_many, ALONE) != CL_SUCCESS);
   EXPECT(first_word(sum), 304);
 }
+
+// Builds a source of 1 MB that includes a header of 1 MB.
+PROGRAM(build_from_long_texts) {
+  static char text[1000000];
+  memset(text, ' ', sizeof text - 1);
+  save("long.h", text, sizeof text - 1);
+  const char start[] = "#include \"long.h\"\n" STORE("3");
+  memcpy(text, start, sizeof start - 1);
+  EXPECT(result_of(kernel_of(text, "-I .")), 3);
+}

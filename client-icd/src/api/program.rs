@@ -104,10 +104,10 @@ fn predict(
 
 /// The driver describes a program even if it has failed to build.
 fn ask(session: &Session, command: Update) -> ClResult<(ClResult, ProgramState)> {
-    let reply = session.exchange(match command {
+    let reply = session.exchange(session.compress(match command {
         Update::Create(command) => Body::CreateProgram(command),
         Update::Build(command) => Body::BuildProgram(command),
-    })?;
+    }))?;
     match reply.value {
         Some(reply::Value::Program(state)) => Ok((check(reply.code), state)),
         _ => check(reply.code).and(Err(LOST)),
@@ -116,9 +116,8 @@ fn ask(session: &Session, command: Update) -> ClResult<(ClResult, ProgramState)>
 
 pub fn from_source(context: Arc<Context>, source: Bytes) -> ClResult<Arc<Program>> {
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Source(source.clone()));
-    context
-        .session
-        .post(Body::CreateProgram(creation(&program, Wire::Source(includes::rewrite(&source)))))?;
+    let command = Body::CreateProgram(creation(&program, Wire::Source(includes::rewrite(&source))));
+    context.session.post(context.session.compress(command))?;
     Ok(program)
 }
 

@@ -73,7 +73,8 @@ impl Prediction {
             kernels: expected.kernels.iter().map(prediction::signature).collect(),
             command: Some(command),
         };
-        session.post(Body::Predicted(predicted)).inspect_err(|&code| session.finish_locally(event, code))?;
+        let body = session.compress(Body::Predicted(predicted));
+        session.post(body).inspect_err(|&code| session.finish_locally(event, code))?;
         session.flush();
         Ok(prediction)
     }

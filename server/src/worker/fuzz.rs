@@ -231,7 +231,11 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         }
     };
     match body {
-        Body::CreateProgram(_) | Body::BuildProgram(_) | Body::GetBinaries(_) | Body::Predicted(_) => {
+        Body::CreateProgram(_)
+        | Body::BuildProgram(_)
+        | Body::GetBinaries(_)
+        | Body::Predicted(_)
+        | Body::Compressed(_) => {
             return false;
         }
         Body::CreateBuffer(command) => shift(&mut command.svm_address),

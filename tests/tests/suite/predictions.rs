@@ -28,6 +28,7 @@ tests! {
     another_driver_shares_no_predictions_on_a_cpu
     a_damaged_or_unusable_cache_costs_only_round_trips
     many_processes_share_one_private_cache
+    sources_and_headers_are_compressed_unless_the_link_is_fast
 }
 
 /// Listing the devices and starting a session over TLS take three each, of which one is TCP's handshake.
@@ -374,6 +375,17 @@ fn many_processes_share_one_private_cache(world: &World) -> Result<()> {
         for folder in file.ancestors().skip(1).take_while(|folder| folder.starts_with(user.cache())) {
             assert_eq!(mode(folder)?, 0o700);
         }
+    }
+    Ok(())
+}
+
+fn sources_and_headers_are_compressed_unless_the_link_is_fast(world: &World) -> Result<()> {
+    let user = User::new(world)?;
+    // The first build waits for its answer, and the others are predicted.
+    for (link, bytes) in [("auto", 0..100_000), ("auto", 0..100_000), ("fast", 2_000_000..2_100_000)] {
+        let relay = telecl_tests::Relay::to(&world.server)?;
+        run(user.command(&relay.url, "build_from_long_texts").env("TELECL_LINK", link))?.success()?;
+        ensure!(bytes.contains(&relay.carried()), "{} bytes on a link that is {link}", relay.carried());
     }
     Ok(())
 }

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use opencl_sys::{CL_INVALID_OPERATION, CL_INVALID_VALUE};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use telecl_proto::ClResult;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Enqueue, Failure, Id, Reply, enqueue, notice};
+use telecl_proto::{ClResult, compressed};
 
 use super::notice_stream::{NoticeStream, Transport, TransportState};
 use super::objects::{Handled, Objects, Outcome};
@@ -119,6 +119,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     fn dispatch(&mut self, Command { call, body }: Command) -> Result<()> {
         let body =
             body.context("the client sent a command that this server does not know: upgrade the server")?;
+        let body = if matches!(body, Body::Compressed(_)) { compressed::expand(body)? } else { body };
         let created = created_by(&body);
         let no_value = |result: ClResult| result.map(|()| None);
         let outcome = match body {

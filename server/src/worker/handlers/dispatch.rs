@@ -55,6 +55,7 @@ impl Objects for SessionObjects {
             | Body::Fetch(_)
             | Body::CreateUserEvent(_)
             | Body::SetUserEvent(_)
+            | Body::Compressed(_)
             | Body::Goodbye(_) => bail!("the engine handles this command itself"),
         }))
     }
