@@ -76,6 +76,25 @@ SCENARIO(a_launch_that_was_held_during_a_map_is_seen_by_the_next) {
   }
 }
 
+SCENARIO(a_refused_launch_does_not_hide_an_earlier_one_that_is_held) {
+  cl_command_queue other = queue_with(0);
+  cl_mem buffer = new_buffer(CL_MEM_USE_HOST_PTR);
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  fill_through_a_map(buffer, 1);
+  OK(clFinish(queue));
+  add_one(other, buffer, &gate);
+  cl_kernel add = adder();
+  SET(add, 0, buffer);
+  SET(add, 1, 1);
+  const size_t too_many = 1 << 24;
+  REQUIRE(clEnqueueNDRangeKernel(other, add, 1, NULL, &too_many, &too_many, ALONE) != CL_SUCCESS);
+  EXPECT(mapped_word(buffer, 0), 1);
+  OK(clFinish(queue));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(other));
+  EXPECT(mapped_word(buffer, 0), 2);
+}
+
 SCENARIO(a_held_unmap_takes_what_the_host_writes_after_the_first_launch_is_enqueued) {
   for (size_t kind = 0; kind < COUNT(KINDS); kind++) {
     cl_mem buffer = new_buffer(KINDS[kind]);

@@ -234,6 +234,8 @@ fn post(
         state.note_early_write(write.clone());
     } else {
         state.note_command(completion.clone().filter(|_| follows_all || is_queue_idle), reporting);
+        // Nor can such a command stand for them.
+        let in_order = in_order.filter(|_| !facts.needs_reply || completion.is_none());
         let tracker = completion.clone().map_or_else(|| queue.group_tracker(&mut state), Tracker::Own);
         early_writes.note_command(in_order, &tracker, usages(memory));
     }

@@ -23,12 +23,15 @@ pub enum Tracker {
 }
 
 impl Tracker {
-    fn has_finished(&self) -> bool {
+    /// A command of an in-order queue stands for the earlier ones, but one that fails may do so ahead of them. So it
+    /// counts as unfinished until a later one takes its place.
+    fn has_finished(&self, in_order_queue: &Option<Id>) -> bool {
+        let is_over = |it: &Arc<Completion>| {
+            if in_order_queue.is_some() { it.has_completed() } else { it.has_finished() }
+        };
         match self {
-            Self::Own(completion) => completion.has_finished(),
-            Self::Group(group) => {
-                group.last.get().is_some_and(|last| last.iter().all(|it| it.has_finished()))
-            }
+            Self::Own(completion) => is_over(completion),
+            Self::Group(group) => group.last.get().is_some_and(|last| last.iter().all(is_over)),
         }
     }
 
@@ -70,14 +73,15 @@ impl Unfinished {
             return;
         }
         if self.commands.len() > 2 * self.left + 4 {
-            self.commands.retain(|(_, command)| !command.has_finished());
+            self.commands.retain(|(queue, command)| !command.has_finished(queue));
             self.left = self.commands.len();
         }
         self.commands.push((in_order_queue, command.clone()));
     }
 
     pub fn trackers(&self) -> Vec<Tracker> {
-        self.commands.iter().map(|(_, command)| command).filter(|it| !it.has_finished()).cloned().collect()
+        let unfinished = self.commands.iter().filter(|(queue, command)| !command.has_finished(queue));
+        unfinished.map(|(_, command)| command.clone()).collect()
     }
 
     /// Those that have completions of their own.
@@ -89,11 +93,11 @@ impl Unfinished {
     /// Whether all that are unfinished belong to this in-order queue.
     pub fn are_all_in(&self, in_order_queue: Option<Id>) -> bool {
         let is_in = |queue: &Option<Id>| queue.is_some() && *queue == in_order_queue;
-        self.commands.iter().all(|(queue, command)| is_in(queue) || command.has_finished())
+        self.commands.iter().all(|(queue, command)| is_in(queue) || command.has_finished(queue))
     }
 
     pub fn have_all_finished(&mut self) -> bool {
-        while self.commands.pop_if(|(_, command)| command.has_finished()).is_some() {}
+        while self.commands.pop_if(|(queue, command)| command.has_finished(queue)).is_some() {}
         self.commands.is_empty()
     }
 }
