@@ -134,6 +134,23 @@ SCENARIO(zeros_that_are_written_to_a_new_buffer_through_a_map_reach_the_device) 
   }
 }
 
+// Drivers differ in what follows a failed event, so this is not compared with them.
+PROGRAM(an_unmap_that_failed_is_made_again) {
+  cl_mem buffer = new_buffer(CL_MEM_ALLOC_HOST_PTR);
+  cl_event failed = MAKE(clCreateUserEvent, context), unmap;
+  OK(clEnqueueFillBuffer(queue, buffer, &(cl_uint){0}, 4, 0, SIZE, ALONE));
+  cl_uint *words = map(buffer, CL_MAP_WRITE);
+  words[0] = 7;
+  OK(clSetUserEventStatus(failed, -1));
+  OK(clEnqueueUnmapMemObject(queue, buffer, words, 1, &failed, &unmap));
+  REQUIRE(clWaitForEvents(1, &unmap) != CL_SUCCESS);
+  queue = queue_with(0);
+  words = map(buffer, CL_MAP_WRITE);
+  words[0] = 7;
+  OK(clEnqueueUnmapMemObject(queue, buffer, words, ALONE));
+  EXPECT(first_word(buffer), 7);
+}
+
 // Each of `parameter` passes maps a table for reading, between launches that can only read it.
 PROGRAM(maps_of_a_table_that_kernels_only_read) {
   cl_mem table = MAKE(clCreateBuffer, context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, SIZE, random_bytes(SIZE));

@@ -162,8 +162,8 @@ fn post(
     let is_queue_idle = state.is_idle();
     let gate = queue.begin_command(&mut state, is_queue_idle, &waits);
     if purpose != Purpose::FirstContents {
-        // An unmap that waits for a user event may fail, and leave the device with other bytes than the host.
-        operation.note_writes(memory, purpose == Purpose::Unmap && gate.is_none());
+        // An unmap that waits for an event may fail with it, and leave the device with other bytes than the host.
+        operation.note_writes(memory, purpose == Purpose::Unmap && waits.is_empty());
     }
     let (work, payload) = operation.pack(session, gate.is_some());
     let mut kept = must_outlive_command(memory);

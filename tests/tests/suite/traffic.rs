@@ -20,6 +20,7 @@ tests! {
     a_slow_link_is_noticed_and_compressed_both_ways
     a_fast_link_carries_bytes_as_they_are
     maps_and_staging_buffers_move_only_what_the_device_needs
+    a_failed_unmap_does_not_count_as_sent
     a_damaged_or_removed_cache_costs_only_an_upload
     an_identity_finds_nothing_that_another_has_cached
     a_cache_stays_within_its_size_and_trimming_follows_no_link
@@ -103,6 +104,10 @@ fn maps_and_staging_buffers_move_only_what_the_device_needs(world: &World) -> Re
         anyhow::Ok(link.take_carried().down)
     };
     at_most(fetched("9")?.saturating_sub(fetched("0")?), 64 << 10)
+}
+
+fn a_failed_unmap_does_not_count_as_sent(world: &World) -> Result<()> {
+    run(&mut world.remote(&world.server.url, "an_unmap_that_failed_is_made_again"))?.success().map(drop)
 }
 
 fn a_damaged_or_removed_cache_costs_only_an_upload(world: &World) -> Result<()> {
