@@ -1,6 +1,8 @@
 // Maps, and buffers over the program's memory, in the orders in which the host's or the device's copy is out of date.
 #include "scenario.h"
 
+#include <sys/mman.h>
+
 // Large enough to travel in several chunks.
 enum { WORDS = 160 << 10 };
 static const size_t SIZE = WORDS * sizeof(cl_uint);
@@ -131,6 +133,18 @@ SCENARIO(zeros_that_are_written_to_a_new_buffer_through_a_map_reach_the_device) 
     fill_through_a_map(buffer, 9);
     OK(clFinish(queue));
     OK(clReleaseMemObject(buffer));
+  }
+}
+
+SCENARIO(a_blocking_write_of_rows_needs_no_memory_between_them) {
+  const size_t row = 64 * KIB, pitch = 2 * row, origin[3] = {0}, region[3] = {row, 3, 1};
+  char *rows = mmap(NULL, 3 * pitch, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(rows != MAP_FAILED && mprotect(rows + row, row, PROT_NONE) == 0);
+  cl_mem buffer = zeroed(3 * row);
+  for (int pass = 1; pass <= 20; pass++) {
+    for (size_t index = 0; index < 3; index++) memset(rows + index * pitch, pass, row);
+    OK(clEnqueueWriteBufferRect(queue, buffer, CL_TRUE, origin, origin, region, 0, 0, pitch, 0, rows, ALONE));
+    SAME(contents(buffer));
   }
 }
 

@@ -245,9 +245,10 @@ fn post(
 
 /// The size of the copy from which a write could go on, if making one costs less than waiting.
 fn copyable_bytes(payload: &Payload, purpose: Purpose, session: &Session) -> Option<usize> {
-    let bytes = payload.region.layout().span();
+    let (bytes, has_gaps) = (payload.region.extent().bytes(), !payload.region.layout().is_contiguous());
     let may_not_fit = purpose == Purpose::FirstContents && bytes >= LARGE_BYTES;
-    let is_plain_write = payload.direction == Direction::Write && payload.tracking.is_none();
+    // A copy takes the gaps between rows too, where the program may have no memory.
+    let is_plain_write = payload.direction == Direction::Write && payload.tracking.is_none() && !has_gaps;
     (is_plain_write && !may_not_fit && bytes <= rules::largest_copy(session.link_speed())).then_some(bytes)
 }
 
