@@ -14,7 +14,7 @@ use telecl_proto::content::{self, ContentHash};
 use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
 
 use super::layout::CONTENT;
-use super::trim::{Activity, headroom, trim};
+use super::trim::{headroom, trim};
 use crate::sys::files::free_bytes;
 
 /// The most chunks that may wait for the disk. More are not cached, so that a slow disk never holds up an upload.
@@ -96,7 +96,7 @@ impl ContentStore {
             for (hash, data) in batch {
                 added += data.len() as u64;
                 if added > headroom(self.cache_size) {
-                    trim(&self.cache, self.cache_size, Activity::InUse);
+                    trim(&self.cache, self.cache_size);
                     added = data.len() as u64;
                 }
                 // A chunk that cannot be written is uploaded again when it is next needed.

@@ -1,8 +1,8 @@
 //! Keeps an identity's cache within `cache_size`, by removing what has been unused for longest.
 
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use super::layout::{CONTENT, INCLUDES};
 use crate::sys::folder::{Entry, Folder};
@@ -16,14 +16,17 @@ const LEAST_BYTES: u64 = 4096;
 /// The most files that one pass chooses among, beyond as many as fit in the cache. It bounds the memory of a pass.
 const EXCESS_FILES: u64 = 1 << 18;
 
-/// While sessions run, a compiler may be about to open a file that it has used within this time.
-const COMPILER_GRACE: Duration = Duration::from_secs(600);
-
 #[derive(Clone, Copy, PartialEq)]
-pub enum Activity {
+enum Activity {
     /// The identity has no session.
     Idle,
+    /// A driver may still need any of its files, as PoCL does to give a program's binary.
     InUse,
+}
+
+/// Keeps compilers' files from being removed until the result is dropped. A session holds it, on whichever server.
+pub fn hold(cache: &Path) -> std::io::Result<File> {
+    File::open(cache).and_then(|folder| folder.lock_shared().map(|()| folder))
 }
 
 /// How much a worker may add to a cache of this size between two trims.
@@ -45,21 +48,23 @@ struct Listing {
 }
 
 /// Removes items until the cache has its headroom free. Failures are passed over, since others may be trimming too.
-pub fn trim(cache: &Path, cache_size: u64, activity: Activity) {
+pub fn trim(cache: &Path, cache_size: u64) {
     let Ok(root) = Folder::open(cache) else { return };
     let (wanted, most_items) = (cache_size - headroom(cache_size), cache_size / LEAST_BYTES + EXCESS_FILES);
     loop {
         let mut listing = Listing::default();
         listing.add(&root, &mut Vec::new(), most_items as usize);
         let Listing { mut items, bytes } = listing;
-        let (was_cut_short, now, mut left) = (items.len() as u64 >= most_items, SystemTime::now(), bytes);
-        items.retain(|Item { place, entry }| {
-            let is_old = now.duration_since(entry.used).is_ok_and(|age| age > COMPILER_GRACE);
-            activity == Activity::Idle || is_old || is_in(place, CONTENT)
-        });
+        if bytes <= wanted {
+            return;
+        }
+        let (was_cut_short, mut left) = (items.len() as u64 >= most_items, bytes);
+        let no_sessions = File::open(cache).ok().filter(|folder| folder.try_lock().is_ok());
+        let activity = if no_sessions.is_some() { Activity::Idle } else { Activity::InUse };
+        items.retain(|item| activity == Activity::Idle || is_in(&item.place, CONTENT));
         items.sort_by_key(|item| item.entry.used);
         for item in &items {
-            if left > wanted && remove(&root, &item.place, &item.entry, 0, activity).is_ok() {
+            if left > wanted && remove(&root, &item.place, &item.entry, 0).is_ok() {
                 left -= item.entry.bytes;
             }
         }
@@ -108,18 +113,12 @@ fn size_of(folder: &Folder, depth: usize) -> u64 {
 }
 
 /// Removes an item from `folder`, which is at `depth` on the way to its `place`, and the folders that this empties.
-fn remove(
-    folder: &Folder,
-    place: &[CString],
-    entry: &Entry,
-    depth: usize,
-    activity: Activity,
-) -> std::io::Result<()> {
+fn remove(folder: &Folder, place: &[CString], entry: &Entry, depth: usize) -> std::io::Result<()> {
     match place.get(depth) {
         Some(name) => {
-            remove(&folder.enter(name)?, place, entry, depth + 1, activity)?;
-            // Drivers make their top folders only once, and a compiler expects one that it has just made to stay.
-            if depth > 0 && (activity == Activity::Idle || is_in(place, CONTENT)) {
+            remove(&folder.enter(name)?, place, entry, depth + 1)?;
+            // Drivers make their top folders only once.
+            if depth > 0 {
                 let _ = folder.remove_empty_folder(name);
             }
             Ok(())
@@ -147,7 +146,8 @@ fn remove_tree(parent: &Folder, name: &CStr, depth: usize) -> std::io::Result<()
 
 #[cfg(test)]
 mod tests {
-    use std::fs::{self, File, FileTimes};
+    use std::fs::{self, FileTimes};
+    use std::time::{Duration, SystemTime};
 
     use super::*;
     use crate::sys::files::symlink;
@@ -170,20 +170,21 @@ mod tests {
     fn left<const N: usize>(files: [(&str, u64); N], cache_size: u64, activity: Activity) -> [bool; N] {
         let cache = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, minutes)| add(cache.path(), name, *minutes));
-        trim(cache.path(), cache_size, activity);
+        let _session = (activity == Activity::InUse).then(|| hold(cache.path()).unwrap());
+        trim(cache.path(), cache_size);
         files.map(|(name, _)| cache.path().join(name).exists())
     }
 
     #[test]
     fn what_has_been_unused_for_longest_goes_first() {
         let files = [("content-1/a/a", 40), ("pocl/b/b", 30), ("content-1/c/c", 20), ("pocl/d/d", 15)];
-        assert_eq!(left(files, 5 * MIB, Activity::InUse), [true; 4]);
-        assert_eq!(left(files, 3 * MIB, Activity::InUse), [false, false, true, true]);
+        assert_eq!(left(files, 5 * MIB, Activity::Idle), [true; 4]);
+        assert_eq!(left(files, 3 * MIB, Activity::Idle), [false, false, true, true]);
     }
 
     #[test]
-    fn a_running_compiler_keeps_its_recent_files() {
-        let files = [("pocl/a/a", 2), ("content-1/b/b", 1)];
+    fn a_compilers_files_stay_while_there_is_a_session() {
+        let files = [("pocl/a/a", 9999), ("content-1/b/b", 1)];
         assert_eq!(left(files, MIB, Activity::InUse), [true, false]);
         assert_eq!(left(files, MIB, Activity::Idle), [false, false]);
     }
@@ -202,7 +203,7 @@ mod tests {
         for link in [CONTENT, "includes/link", "includes/stage/link"] {
             symlink(outside.path(), cache.path().join(link)).unwrap();
         }
-        trim(cache.path(), 0, Activity::Idle);
+        trim(cache.path(), 0);
         assert!(outside.path().join("kept/file").exists());
         assert_eq!(fs::read_dir(cache.path().join(INCLUDES)).unwrap().count(), 0);
     }

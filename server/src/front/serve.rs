@@ -142,7 +142,7 @@ fn service(
         devices: devices.clone(),
         sessions: sessions.clone(),
         metrics: metrics.clone(),
-        trimmer: Trimmer::start(options.cache_size, sessions.clone())?,
+        trimmer: Trimmer::start(options.cache_size)?,
     };
     let admission = Admission {
         quotas: quotas.clone(),

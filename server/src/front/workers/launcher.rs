@@ -58,7 +58,7 @@ impl Launcher {
             reports.follow(receiver).await;
             ending::conclude(&reports.worker, child, cache.clone(), &reports.sessions, &reports.metrics)
                 .await;
-            trimmer.request(cache, reports.worker.identity.clone());
+            trimmer.request(cache);
             spawn_blocking(|| drop(scratch));
         });
         Ok(worker)

@@ -14,7 +14,7 @@ use super::cache_watch::CacheWatch;
 use super::executor::Executor;
 use super::supervisor;
 use super::transport::{LAST_OUTPUT_TIME, send_last_output};
-use crate::cache::ContentStore;
+use crate::cache::{ContentStore, hold};
 use crate::control::{GAP, Order, Report, Terms};
 use crate::driver;
 use crate::sys::control_socket::Control;
@@ -75,6 +75,8 @@ fn serve(control: &Arc<Control>, confinement: &Confinement) -> Result<()> {
     control.send(&Report::Ready(found.clone()))?;
     let session: supervisor::Session = session.recv()?;
     check_devices(&found, &session.terms)?;
+    // Where the disk has no locks, no compiler's file is ever removed.
+    let _in_use = hold(&confinement.cache);
     cache.check();
     let holdings = session.holdings.clone();
     let ran = ManuallyDrop::new(Executor::new(&platforms, session, printed, cache, waker)).run();
