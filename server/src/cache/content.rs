@@ -51,7 +51,12 @@ impl ContentStore {
     }
 
     fn read(&self, hash: &ContentHash) -> io::Result<Bytes> {
-        let (file, mut data) = (File::open(self.path(hash))?, Vec::with_capacity(CHUNK_BYTES));
+        let path = self.path(hash);
+        // Opening a pipe would wait for ever.
+        if !path.symlink_metadata()?.is_file() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let (file, mut data) = (File::open(path)?, Vec::with_capacity(CHUNK_BYTES));
         (&file).take(CHUNK_BYTES as u64).read_to_end(&mut data)?;
         // Many disks do not record reads, and this time decides what is removed first.
         let _ = file.set_modified(SystemTime::now());
@@ -83,6 +88,8 @@ impl ContentStore {
         }
         let path = self.path(hash);
         fs::create_dir_all(path.with_file_name(""))?;
+        // Whatever is there may be damaged, or not a file at all.
+        let _ = fs::remove_file(&path);
         fs::write(&path, data).inspect_err(|_| _ = fs::remove_file(&path))
     }
 

@@ -120,6 +120,8 @@ fn a_damaged_or_removed_cache_costs_only_an_upload(world: &World) -> Result<()> 
     fs::write(&files[0], &flipped)?;
     fs::write(&files[1], "")?;
     fs::copy(&files[3], &files[2])?;
+    fs::remove_file(&files[3])?;
+    run(telecl_tests::direct("mkfifo").arg(&files[3]))?.success()?;
     let mended = cost(world, &server, "scene")?;
     ensure!((3 * (64 << 10)..6 * MB).contains(&mended), "{mended}");
     ensure!(fs::read(&files[0])? != flipped, "a damaged file was kept");
