@@ -97,3 +97,18 @@ PROGRAM(work_beside_a_backlog) {
   }
   _exit(0);
 }
+
+// It reads its own stdout, but only once it has enqueued more launches than a queue may be ahead by.
+PROGRAM(read_own_output_after_many_launches) {
+  enum { LAUNCHES = 80000, LINE = 5 };
+  int ends[2];
+  char text[4096];
+  cl_kernel print = kernel_of("kernel void k(int n) { printf(\"%04d\\n\", n); }", "");
+  REQUIRE(pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) == STDOUT_FILENO);
+  SET(print, 0, 7);
+  for (int index = 0; index < LAUNCHES; index++) OK(launch(queue, print, 1, ALONE));
+  OK(clFlush(queue));
+  for (ssize_t left = LAUNCHES * LINE, count; left > 0; left -= count)
+    REQUIRE((count = read(ends[0], text, sizeof text)) > 0);
+  OK(clFinish(queue));
+}

@@ -144,8 +144,10 @@ impl Session {
         ensure(is_done(), LOST)
     }
 
-    /// As `wait`, while the device has plenty to do, so that the wait is not counted as a round trip.
+    /// As `wait`, while the device has plenty to do, so that the wait is not counted as a round trip. The program has not
+    /// asked to wait, and may be the reader of its own stdout, so this gives up while output is unwritten.
     pub fn wait_for_device(&self, is_done: impl Fn() -> bool) {
+        let is_done = || is_done() || self.shell.state.lock().machine.has_unwritten_output();
         if !is_done() {
             self.shell.wait(is_done);
         }

@@ -12,6 +12,11 @@ tests! {
     released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu
     the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
     a_queues_backlog_holds_up_no_other_queue
+    a_full_stdout_holds_up_no_enqueue_on_a_cpu
+}
+
+fn a_full_stdout_holds_up_no_enqueue_on_a_cpu(world: &World) -> Result<()> {
+    run(&mut world.remote(&world.server.url, "read_own_output_after_many_launches"))?.success().map(drop)
 }
 
 fn end_long_kernel(server: &Server) -> Result<()> {

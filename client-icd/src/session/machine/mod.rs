@@ -366,6 +366,11 @@ impl<T> Machine<T> {
         self.progress = ProgressQueue::default();
     }
 
+    /// Whether kernels have printed something that stdout has not taken yet. Later commands finish only after that.
+    pub fn has_unwritten_output(&self) -> bool {
+        self.output_written < self.output_received
+    }
+
     pub fn note_output_written(&mut self, bytes: usize) {
         self.output_written += bytes as u64;
     }
