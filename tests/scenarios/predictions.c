@@ -116,3 +116,16 @@ PROGRAM(build_from_long_texts) {
   memcpy(text, start, sizeof start - 1);
   EXPECT(result_of(kernel_of(text, "-I .")), 3);
 }
+
+// Prints whether a launch has finished, well or not, at the first look.
+PROGRAM(poll_the_first_launch) {
+  cl_event done;
+  cl_mem counter = zeroed(4);
+  pause_at("connected");
+  cl_kernel add = adder();
+  SET(add, 0, counter);
+  SET(add, 1, 1);
+  OK(launch(queue, add, 1, 0, NULL, &done));
+  puts("launched");
+  puts(status_of(done) <= CL_COMPLETE ? "finished" : "unfinished");
+}

@@ -50,13 +50,23 @@ pub fn set_callback(
     Ok(())
 }
 
+/// A program that polls with a time limit has not allowed for a build whose call has returned long ago. So a poll first
+/// waits for the predicted builds that launches are waiting for.
+fn polled_status(event: &Event) -> i32 {
+    if event.queue.is_some() && !event.completion.has_finished() {
+        let builds = event.context.awaited_builds.lock().clone();
+        event.context.session.wait_for_device(|| builds.iter().all(|build| build.completion.has_finished()));
+    }
+    event.completion.status()
+}
+
 pub fn info(event: &Event, name: u32) -> Info {
     match name {
         CL_EVENT_COMMAND_QUEUE => info::handle_or_null(event.queue.as_ref()),
         CL_EVENT_CONTEXT => info::handle(&event.context),
         CL_EVENT_COMMAND_TYPE => info::value(event.command_type),
         CL_EVENT_REFERENCE_COUNT => info::references(event),
-        CL_EVENT_COMMAND_EXECUTION_STATUS => info::value(match event.completion.status() {
+        CL_EVENT_COMMAND_EXECUTION_STATUS => info::value(match polled_status(event) {
             // Unless a user event holds it back, the command reaches the driver within a millisecond.
             CL_QUEUED if event.completion.gate.is_none() => CL_SUBMITTED,
             status => status,

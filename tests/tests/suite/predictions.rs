@@ -9,17 +9,19 @@ use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use telecl_proto::route::CLIENT_ROOT;
 use telecl_tests::{Dialogue, Output, Server, Transport, direct, run};
 use tempfile::TempDir;
 
 use crate::round_trips::{ROUND_TRIPS, figure};
-use crate::{World, says, telecld, tests};
+use crate::{World, says, signal, telecld, tests};
 
 tests! {
     a_second_run_waits_only_for_its_result
     its_commands_leave_before_the_worker_has_answered_its_call
     programs_from_binaries_are_predicted_too
+    a_poll_does_not_spend_its_time_on_a_predicted_build
     telecl_sync_predicts_nothing
     a_changed_header_is_built_anew
     a_wrong_prediction_fails_late_and_is_dropped
@@ -217,6 +219,21 @@ fn programs_from_binaries_are_predicted_too(world: &World) -> Result<()> {
         &run(&mut user.command(&world.server.url, "start_from_binaries"))?,
         "clCreateProgramWithBinary is -42",
     )
+}
+
+fn a_poll_does_not_spend_its_time_on_a_predicted_build(world: &World) -> Result<()> {
+    let (user, server) = (User::new(world)?, Server::start(Transport::Tls)?);
+    user.run(&server.url, "poll_the_first_launch")?;
+    let mut program = Dialogue::start(&mut user.command(&server.url, "poll_the_first_launch"))?;
+    program.expect("connected")?;
+    let worker = *server.workers().last().context("no worker")?;
+    signal(worker, Signal::STOP)?;
+    let launched = program.resume().and_then(|()| program.expect("launched"));
+    // This only gives a poll that does not wait the time to return.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    signal(worker, Signal::KILL)?;
+    assert_eq!(launched.and_then(|()| program.finish())?.stdout, "finished\n");
+    Ok(())
 }
 
 fn telecl_sync_predicts_nothing(world: &World) -> Result<()> {
