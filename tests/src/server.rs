@@ -160,12 +160,7 @@ impl Server {
 
     /// A command that sees only this server's devices. All such commands share their predictions.
     pub fn client(&self, program: impl AsRef<OsStr>) -> Command {
-        self.client_through(&self.url, program)
-    }
-
-    /// Like `client`, for another URL of this server, such as a link's.
-    pub fn client_through(&self, url: &str, program: impl AsRef<OsStr>) -> Command {
-        let mut command = client(url, program);
+        let mut command = client(&self.url, program);
         command.env("TELECL_CACHE_DIR", self.folder.path().join("client-cache"));
         command
     }
