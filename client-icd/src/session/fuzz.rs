@@ -128,7 +128,7 @@ pub fn notices(input: &[u8]) {
         Some(reply::Value::Answers(info)) => {
             drop((crate::capabilities::platform(info.clone()), crate::capabilities::device(info)))
         }
-        Some(reply::Value::Program(state)) => drop(crate::objects::Built::new(state)),
+        Some(reply::Value::Program(state)) => drop(crate::objects::Built::new(state, None, None)),
         _ => {}
     }
     session.with_machine(|machine| machine.fail_all());
