@@ -11,14 +11,14 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 use telecl_proto::content::{self, ContentHash};
-use telecl_proto::limits::{CHUNK_BYTES, SLOTS};
+use telecl_proto::limits::CHUNK_BYTES;
 
 use super::layout::CONTENT;
 use super::trim::{headroom, trim};
 use crate::sys::files::free_bytes;
 
-/// The most chunks that may wait for the disk. More are not cached, so that a slow disk never holds up an upload.
-const UNWRITTEN: usize = 2 * SLOTS;
+/// The most data that may wait for the disk. More is not cached, so that a slow disk never holds up an upload.
+const UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// Uploads leave this much of the disk free, since a compiler fails on a full one.
 const RESERVED_BYTES: u64 = 256 << 20;
@@ -33,7 +33,13 @@ pub struct ContentStore {
 #[derive(Default)]
 struct Queue {
     unwritten: FxHashMap<ContentHash, Bytes>,
+    unwritten_bytes: usize,
     has_writer: bool,
+}
+
+/// A short chunk counts as a longer one, so that their number is bounded too.
+fn weight(data: &Bytes) -> usize {
+    data.len().max(16 << 10)
 }
 
 impl ContentStore {
@@ -71,7 +77,9 @@ impl ContentStore {
             queue.has_writer =
                 std::thread::Builder::new().name("cache".into()).spawn(move || this.write_all()).is_ok();
         }
-        if queue.has_writer && queue.unwritten.len() < UNWRITTEN {
+        let total = queue.unwritten_bytes + weight(&data);
+        if queue.has_writer && total <= UNWRITTEN_BYTES && !queue.unwritten.contains_key(&hash) {
+            queue.unwritten_bytes = total;
             queue.unwritten.insert(hash, data);
             self.changed.notify_all();
         }
@@ -108,7 +116,9 @@ impl ContentStore {
                 }
                 // A chunk that cannot be written is uploaded again when it is next needed.
                 let _ = self.write(&hash, &data);
-                self.queue.lock().unwritten.remove(&hash);
+                let mut queue = self.queue.lock();
+                queue.unwritten.remove(&hash);
+                queue.unwritten_bytes -= weight(&data);
             }
             self.changed.notify_all();
         }
