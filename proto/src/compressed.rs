@@ -21,23 +21,39 @@ pub fn compress(body: Body) -> Body {
     if !(SHORTEST_BYTES..=PAYLOAD_BYTES).contains(&body.encoded_len()) {
         return body;
     }
-    let commands = vec![Command { call: 0, body: Some(body.clone()) }];
-    let whole = CommandBatch { commands, ..CommandBatch::default() }.encode_to_vec();
-    let block = block::compress(&whole);
-    if block.len() >= whole.len() - whole.len() / 32 {
-        return body;
-    }
-    Body::Compressed(Compressed { block: block.into(), expanded_bytes: whole.len() as u64 })
+    let whole = encode(body.clone());
+    let compressed = compress_block(&whole);
+    if compressed.block.len() < whole.len() - whole.len() / 32 { Body::Compressed(compressed) } else { body }
 }
 
-/// Gives the command that a compressed one stands for, within the limits of any batch, and any other as it is.
-pub fn expand(body: Body) -> io::Result<Body> {
-    let Body::Compressed(Compressed { block, expanded_bytes }) = body else { return Ok(body) };
-    let stated = expanded_bytes as usize;
-    let mut whole = vec![0; stated.min(MESSAGE_BYTES).min(block.len() * BEST_RATIO)];
-    if block::decompress_into(&block, &mut whole).ok() != Some(stated) {
+/// The bytes that a compressed command stands for.
+pub fn encode(body: Body) -> Vec<u8> {
+    let commands = vec![Command { call: 0, body: Some(body) }];
+    CommandBatch { commands, ..CommandBatch::default() }.encode_to_vec()
+}
+
+pub fn compress_block(bytes: &[u8]) -> Compressed {
+    let block = block::compress(bytes).into();
+    Compressed { block, expanded_bytes: bytes.len() as u64, ..Compressed::default() }
+}
+
+/// Gives the command that a compressed one stands for, if its block has all of that.
+pub fn expand(compressed: &Compressed) -> io::Result<Body> {
+    decode(expand_block(compressed)?)
+}
+
+/// Fails unless the block expands to its stated size, which may be no more than that of any batch.
+pub fn expand_block(Compressed { block, expanded_bytes, .. }: &Compressed) -> io::Result<Vec<u8>> {
+    let stated = *expanded_bytes as usize;
+    let mut bytes = vec![0; stated.min(MESSAGE_BYTES).min(block.len() * BEST_RATIO)];
+    if block::decompress_into(block, &mut bytes).ok() != Some(stated) {
         return Err(io::Error::other("a compressed command does not expand to its stated size"));
     }
+    Ok(bytes)
+}
+
+/// The reverse of [`encode`].
+pub fn decode(whole: Vec<u8>) -> io::Result<Body> {
     let commands = Batch::decode(whole.into()).map_err(io::Error::other)?.items;
     match <[Command; 1]>::try_from(commands) {
         Ok([Command { body: Some(body), .. }])
@@ -70,8 +86,7 @@ mod tests {
         let Body::Compressed(compressed) = compress(body.clone()) else {
             panic!("it has not been compressed")
         };
-        let stating =
-            |expanded_bytes| expand(Body::Compressed(Compressed { expanded_bytes, ..compressed.clone() }));
+        let stating = |expanded_bytes| expand(&Compressed { expanded_bytes, ..compressed.clone() });
         assert_eq!(stating(compressed.expanded_bytes).unwrap(), body);
         for wrong in [0, compressed.expanded_bytes - 1, compressed.expanded_bytes + 1, u64::MAX] {
             assert!(stating(wrong).is_err(), "{wrong}");
@@ -80,8 +95,8 @@ mod tests {
 
     #[test]
     fn only_a_command_for_a_program_may_be_inside() {
-        let inner = Body::Compressed(Compressed { block: vec![0; 4096].into(), expanded_bytes: 1 });
-        assert!(expand(compress(inner)).is_err());
+        let inner = Body::Compressed(compress_block(&[0; 4096]));
+        assert!(expand(&compress_block(&encode(inner))).is_err());
     }
 
     #[test]

@@ -23,6 +23,9 @@ pub const PAYLOAD_BYTES: usize = 256 << 20;
 /// The largest batch: one such payload, and the small commands that share its batch.
 pub const MESSAGE_BYTES: usize = PAYLOAD_BYTES + (16 << 20);
 
+/// The shortest chunk, but for the last, into which a long command is cut for the cache.
+pub const COMMAND_CHUNK_BYTES: usize = 16 << 10;
+
 /// The most files that one build may include. The folder in which they are staged on the server may hold as many
 /// stubs and folders again.
 pub const INCLUDED_FILES: usize = 20_000;

@@ -1,7 +1,7 @@
 // Programs that the tests of predictions run more than once.
 #include "program.h"
 
-enum { PROGRAMS = 20 };
+enum { PROGRAMS = 20, LONG_LINES = 2000 };
 
 static void add_to(cl_command_queue on, cl_kernel kernel, cl_mem sum) {
   SET(kernel, 0, sum);
@@ -115,6 +115,31 @@ PROGRAM(build_from_long_texts) {
   const char start[] = "#include \"long.h\"\n" STORE("3");
   memcpy(text, start, sizeof start - 1);
   EXPECT(result_of(kernel_of(text, "-I .")), 3);
+}
+
+// Fills `text` with lines that nothing can compress, and adds to `sum` the numbers that they define.
+static size_t long_text(char* text, const char* name, unsigned seed, cl_uint* sum) {
+  char* end = text + sprintf(text, "constant uint %s[] = {\n", name);
+  for (int line = 0; line < LONG_LINES; line++) {
+    cl_uint number = rand_r(&seed) % 1000 + (line == LONG_LINES / 2 ? parameter : 0);
+    *sum += number;
+    end += sprintf(end, "%u, // ", number);
+    for (int column = 0; column < 500; column++) *end++ = 'a' + rand_r(&seed) % 26;
+    *end++ = '\n';
+  }
+  return end + sprintf(end, "};\n") - text;
+}
+
+// Builds a source and a header of 1 MB each. The parameter changes a line in the middle of both.
+PROGRAM(build_from_long_random_texts) {
+  static char text[2 * MIB], options[32];
+  cl_uint sum = 0;
+  save("long.h", text, long_text(text, "header", 1, &sum));
+  strcpy(text + long_text(text, "source", 2, &sum),
+         "#include \"long.h\"\n"
+         "kernel void k(global uint *v) { *v = 0; for (int i = 0; i < N; i++) *v += header[i] + source[i]; }");
+  snprintf(options, sizeof options, "-I . -DN=%d", LONG_LINES);
+  EXPECT(result_of(kernel_of(text, options)), sum);
 }
 
 // Prints whether a launch has finished, well or not, at the first look.

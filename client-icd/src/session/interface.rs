@@ -242,11 +242,6 @@ impl Session {
         self.shell.lanes().throughput.as_ref().map_or(Speed::Fast, Throughput::outgoing)
     }
 
-    /// A command that carries a program's source, headers or binaries, in the form that suits the link.
-    pub fn compress(&self, body: Body) -> Body {
-        if self.link_speed() == Speed::Fast { body } else { telecl_proto::compressed::compress(body) }
-    }
-
     /// Whether the worker is on this machine, and shares memory with it.
     pub fn is_local(&self) -> bool {
         self.shell.state.lock().attachment.arena.is_some()

@@ -9,6 +9,7 @@ mod background;
 pub mod callbacks;
 pub mod chunks;
 mod completion;
+mod compression;
 mod connect;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;

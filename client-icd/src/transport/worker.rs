@@ -42,7 +42,7 @@ pub struct Worker {
     tls: Option<TlsConnector>,
     pub(super) early: Mutex<Option<EarlyConnection>>,
     /// See `Front::handshake_time`.
-    handshake_time: Duration,
+    pub handshake_time: Duration,
     /// The most lanes that the worker wants.
     lanes: usize,
     /// How long the latest TCP connection took to make, handshakes included.

@@ -235,6 +235,7 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         | Body::BuildProgram(_)
         | Body::GetBinaries(_)
         | Body::Predicted(_)
+        | Body::Recall(_)
         | Body::Compressed(_) => {
             return false;
         }
@@ -284,7 +285,7 @@ pub fn commands(input: &[u8]) {
     let terms = Terms { memory: Some(32 << 20), credit: 32 << 20, ..Terms::default() };
     let mut account = Account::new(&terms, Arc::default(), Box::new(|_| 32 << 20));
     account.claim(&context.devices).expect("nothing is refused");
-    let session = SessionObjects::new(registry, account, None, None, Waker::noop().clone());
+    let session = SessionObjects::new(registry, account, None, None, None, Waker::noop().clone());
     let mut engine = Engine::new(session, bulk.clone(), NoClient);
     objects()
         .into_iter()

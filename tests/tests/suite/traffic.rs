@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use opencl_sys::CL_INVALID_VALUE;
 use rustix::process::Signal;
+use telecl_proto::compressed::compress_block;
+use telecl_proto::v1::command::Body;
 use telecl_proto::v1::session_client::SessionClient;
-use telecl_proto::v1::{Chunk, Id};
+use telecl_proto::v1::{Chunk, Compressed, Id, Recall};
 use telecl_tests::{Dialogue, Link, Server, Shape, Transport, client, eventually, run};
 
 use crate::protocol::{Bare, connect, open_session, with_secret, with_server};
@@ -17,6 +20,8 @@ use crate::{World, signal, telecld, tests};
 tests! {
     a_scene_travels_once_even_across_a_restart_and_an_edit
     a_rewrite_sends_what_has_changed
+    long_sources_and_headers_travel_once
+    a_command_that_does_not_fit_its_recall_ends_its_session
     a_slow_link_is_noticed_and_compressed_both_ways
     a_fast_link_carries_bytes_as_they_are
     maps_and_staging_buffers_move_only_what_the_device_needs
@@ -77,6 +82,52 @@ fn a_scene_travels_once_even_across_a_restart_and_an_edit(world: &World) -> Resu
 
 fn a_rewrite_sends_what_has_changed(world: &World) -> Result<()> {
     at_most(cost(world, &Server::start(Transport::Tls)?, "rewrites")?, 24 * MB)
+}
+
+fn long_sources_and_headers_travel_once(world: &World) -> Result<()> {
+    let (server, folder) = (Server::start(Transport::Tls)?, tempfile::tempdir()?);
+    let cost = |url: &str, edit| {
+        let mut link = Link::new(Shape::RACK);
+        let near = link.forward("127.0.0.1:0".parse()?, server.address.parse()?)?;
+        let url = url.replace(&server.address, &near.to_string());
+        run(world.remote(&url, "build_from_long_random_texts").arg(edit).current_dir(&folder))?.success()?;
+        eventually("the session ends", || Ok(server.sessions()?.is_empty()))?;
+        anyhow::Ok(link.take_carried().up)
+    };
+    let whole = 19 * MB / 10;
+    ensure!(cost(&server.url, "0")? > whole);
+    at_most(cost(&server.url, "0")?, MB / 4).context("the same texts")?;
+    at_most(cost(&server.url, "7")?, MB / 2).context("edited texts")?;
+    ensure!(cost(&server.invite("other", &[])?, "0")? > whole, "another identity's cache was used");
+    for file in files_in(&cache_of(&server).join("content-1")) {
+        let mut damaged = fs::read(&file)?;
+        damaged.reverse();
+        fs::write(&file, damaged)?;
+    }
+    ensure!(cost(&server.url, "0")? > whole, "a damaged cache was used");
+    Ok(())
+}
+
+fn a_command_that_does_not_fit_its_recall_ends_its_session(_: &World) -> Result<()> {
+    with_server(async |server| {
+        let cases =
+            [(vec![], "lacks a chunk"), (vec![9], "lacks a chunk"), (vec![4, 4], "has more than its chunks")];
+        for (ended, (chunk_bytes, reason)) in cases.into_iter().enumerate() {
+            let (mut bare, id) = (Bare::open(server, None).await?, Some(Id::mint()));
+            let recall = |bytes| Body::Recall(Recall { id, content_hashes: vec![vec![1; bytes].into()] });
+            assert_eq!(bare.call(recall(31)).await?, CL_INVALID_VALUE);
+            assert_eq!(bare.call(recall(32)).await?, 0);
+            let command = Compressed { recall: id, chunk_bytes, ..compress_block(&[0; 8]) };
+            ensure!(bare.call(Body::Compressed(command)).await.is_err(), "it was answered");
+            while server.log().matches("session failed: a compressed command").count() == ended {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            let log = server.log();
+            let latest = log.rsplit("session failed: a compressed command ").next().unwrap_or_default();
+            ensure!(latest.starts_with(reason), "{log}");
+        }
+        Ok(())
+    })
 }
 
 fn a_slow_link_is_noticed_and_compressed_both_ways(world: &World) -> Result<()> {

@@ -85,7 +85,7 @@ pub struct Bulk {
     outbox: Mutex<VecDeque<QueuedPiece>>,
     sent: Mutex<Sent<Arc<SentChunk>>>,
     throughput: Throughput,
-    cache: Option<Box<dyn ContentCache>>,
+    pub cache: Option<Arc<dyn ContentCache>>,
     /// How the client has broken the protocol on a lane, so that a write can never finish.
     fault: OnceLock<String>,
 }
@@ -125,7 +125,7 @@ impl Bulk {
     }
 
     pub fn with_cache(self, cache: impl ContentCache + 'static) -> Self {
-        Self { cache: Some(Box::new(cache)), ..self }
+        Self { cache: Some(Arc::new(cache)), ..self }
     }
 
     /// The chunks that the client must send again, with their data.

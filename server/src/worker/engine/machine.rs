@@ -119,7 +119,11 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     fn dispatch(&mut self, Command { call, body }: Command) -> Result<()> {
         let body =
             body.context("the client sent a command that this server does not know: upgrade the server")?;
-        let body = if matches!(body, Body::Compressed(_)) { compressed::expand(body)? } else { body };
+        let body = match body {
+            Body::Compressed(command) if command.recall.is_some() => self.objects.assemble(&command)?,
+            Body::Compressed(command) => compressed::expand(&command)?,
+            plain => plain,
+        };
         let created = created_by(&body);
         let no_value = |result: ClResult| result.map(|()| None);
         let outcome = match body {

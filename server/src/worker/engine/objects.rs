@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
-use telecl_proto::v1::{Id, Launch, Migrate, Patch, command, place, reply};
+use telecl_proto::v1::{Compressed, Id, Launch, Migrate, Patch, command, place, reply};
 
 use crate::worker::schedule::{CommandQueue, DriverQueue, Mirror, Schedule, Work, Written};
 
@@ -48,6 +48,11 @@ pub trait Objects {
         body: command::Body,
         schedule: &mut Schedule<Self::Queue>,
     ) -> anyhow::Result<Handled>;
+    /// Puts a command together from what its `Recall` has found and the chunks that it brings. An error ends the
+    /// session.
+    fn assemble(&mut self, _command: &Compressed) -> anyhow::Result<command::Body> {
+        anyhow::bail!("this worker caches no commands")
+    }
     /// Keeps the error of a failed creation under its id, so that each use reports it. Fails if the id is not free.
     fn keep_failure(&mut self, id: Option<Id>, code: i32) -> ClResult;
     fn release(&mut self, id: Id);

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Id, Launch, Migrate, Patch, place};
+use telecl_proto::v1::{Compressed, Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
-use super::{allocation, device, image, kernel, memory, prediction, program, queue, svm};
+use super::{allocation, device, image, kernel, memory, prediction, program, queue, recall, svm};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Object};
@@ -48,6 +48,7 @@ impl Objects for SessionObjects {
                 return start(call, || program::build_program(self, call, command));
             }
             Body::GetBinaries(command) => return start(call, || program::get_binaries(self, call, command)),
+            Body::Recall(command) => return start(call, || recall::recall(self, call, command)),
             Body::Enqueue(_)
             | Body::Release(_)
             | Body::Disown(_)
@@ -58,6 +59,10 @@ impl Objects for SessionObjects {
             | Body::Compressed(_)
             | Body::Goodbye(_) => bail!("the engine handles this command itself"),
         }))
+    }
+
+    fn assemble(&mut self, command: &Compressed) -> anyhow::Result<Body> {
+        recall::assemble(self, command)
     }
 
     fn queue(&self, id: Option<Id>) -> ClResult<Rc<HostQueue>> {
@@ -117,8 +122,8 @@ impl Objects for SessionObjects {
     }
 }
 
-/// Starts a job that may run a compiler. The job's thread posts the reply.
+/// Starts a job that may run a compiler or wait for the disk. The job's thread posts the reply.
 fn start(call: u64, job: impl FnOnce() -> ClResult) -> anyhow::Result<Handled> {
-    ensure!(call != 0, "the client started a compiler without asking for its reply");
+    ensure!(call != 0, "the client started a job without asking for its reply");
     Ok(job().map_or_else(|code| Handled::Now(Err(code)), |()| Handled::Later))
 }

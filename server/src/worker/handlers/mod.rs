@@ -14,6 +14,7 @@ mod memory;
 mod prediction;
 mod program;
 mod queue;
+mod recall;
 mod search;
 mod session_objects;
 mod svm;

@@ -13,6 +13,7 @@ use super::compilers::Compilers;
 use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue};
+use crate::worker::bulk::ContentCache;
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
 use crate::worker::programs::Function;
 use crate::worker::quota::{Account, Timer};
@@ -23,6 +24,7 @@ pub struct SessionObjects {
     pub(super) timer: Option<Arc<Timer>>,
     /// The memory that is shared with a client on this machine.
     pub(super) arena: Option<Arc<Arena>>,
+    pub(super) cache: Option<Arc<dyn ContentCache>>,
     pub(super) windows_made: usize,
     pub(super) compilers: Compilers,
     /// The functions of each predicted build that has not ended, by its event.
@@ -43,6 +45,7 @@ impl SessionObjects {
         account: Account,
         timer: Option<Arc<Timer>>,
         arena: Option<Arc<Arena>>,
+        cache: Option<Arc<dyn ContentCache>>,
         waker: Waker,
     ) -> Self {
         let ((sender, mail), (context_released, released_contexts)) = (mpsc::channel(), mpsc::channel());
@@ -54,6 +57,7 @@ impl SessionObjects {
             account,
             timer,
             arena,
+            cache,
             windows_made: 0,
             zeroing_queues: Vec::new(),
             search: Search::default(),

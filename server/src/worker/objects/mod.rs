@@ -5,4 +5,4 @@ mod queue;
 mod registry;
 
 pub use queue::{HostQueue, NativeLaunch, NativeQueue, NativeSchedule};
-pub use registry::{Object, Registry};
+pub use registry::{Object, RecalledChunk, Registry};

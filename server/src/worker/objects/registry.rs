@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
+use telecl_proto::content::ContentHash;
 use telecl_proto::v1::Id;
 
 use super::describe;
@@ -56,6 +58,13 @@ kinds! {
     Slab(Arc<Slab>) => CL_INVALID_VALUE,
     Window(Arc<Window>) => CL_INVALID_VALUE,
     Program(Rc<Program>) => CL_INVALID_PROGRAM,
+    Recall(Rc<[RecalledChunk]>) => CL_INVALID_VALUE,
+}
+
+/// A chunk of a long command, with its data if the cache had that.
+pub struct RecalledChunk {
+    pub hash: ContentHash,
+    pub data: Option<Bytes>,
 }
 
 #[derive(Default)]

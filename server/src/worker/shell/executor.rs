@@ -52,7 +52,8 @@ impl Executor {
     ) -> Self {
         let Session { connections, bulk, account, timer, terms, wake, .. } = session;
         let registry = Registry::new(platforms, &terms.devices);
-        let objects = SessionObjects::new(registry, account, timer, bulk.arena.clone(), wake.clone());
+        let (arena, content) = (bulk.arena.clone(), bulk.cache.clone());
+        let objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
         let engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
         STREAM.get_or_init(|| engine.stream().clone());
         Self { engine, connections, cache, waker, wake }
