@@ -23,8 +23,11 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@$(BUILT)/demo target/demo.png $(OPTIONS)
 
-stage: build
-	scripts/stage.sh $(BUILT) $(STAGE)
+# Cargo does no link-time optimisation of a library that is also an rlib, so the library is built again by itself.
+stage:
+	$(CARGO) build --profile dist --locked --bin telecld --bin telecl --bin raytrace
+	$(CARGO) rustc --profile dist --locked --package telecl-client --lib --crate-type cdylib
+	scripts/stage.sh target/dist $(STAGE)
 
 # `make install` builds as the caller, and uses sudo only to copy the files, if the caller may not write there.
 AS_OWNER = $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null; test -w "$(DESTDIR)$(PREFIX)" || echo sudo)
