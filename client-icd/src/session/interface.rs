@@ -119,7 +119,7 @@ impl Session {
             if waits_for == WaitsFor::Nothing {
                 machine.offer(Instant::now())
             } else {
-                machine.expect_flush()
+                machine.expect_flush(Instant::now())
             }
             posted
         }))

@@ -239,8 +239,8 @@ impl<T> Machine<T> {
     }
 
     /// Follows a command whose caller is about to wait, and so to flush.
-    pub fn expect_flush(&mut self) {
-        self.outbox.expect_flush();
+    pub fn expect_flush(&mut self, now: Instant) {
+        self.outbox.expect_flush(now);
     }
 
     // ---- The connection and the timer

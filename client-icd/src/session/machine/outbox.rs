@@ -30,6 +30,13 @@ pub(super) const SHORT_TICK: Duration = Duration::from_micros(200);
 pub(super) const NETWORK_GAP: Duration = Duration::from_micros(100);
 pub(super) const SHARED_MEMORY_GAP: Duration = Duration::from_micros(2);
 
+/// A burst is brief if the program waits within this time of its first command. Sending such a burst in parts gains
+/// next to nothing, and wakes a CPU device's threads for each part.
+pub(super) const BRIEF: Duration = Duration::from_micros(10);
+
+/// After this many brief bursts in a row, the next is expected to be brief too.
+pub(super) const BRIEF_BURSTS: u8 = 4;
+
 /// Ticking goes on for this long after the last batch, since starting it again costs the program a system call.
 pub(super) const LINGER: Duration = Duration::from_millis(20);
 
@@ -59,6 +66,8 @@ pub(super) struct Outbox {
     has_sent_since_heartbeat: bool,
     least_gap: Duration,
     burst: Option<Burst>,
+    /// How many bursts in a row have been brief. One counts when its wait comes.
+    brief_bursts: u8,
     /// Whether the program has flushed or waited since its latest command for the device.
     is_flushed: bool,
     /// Whether a thread is about to flush, so that the open batch needs no timer.
@@ -75,6 +84,8 @@ struct Burst {
     first: Instant,
     latest: Instant,
     last_sent: Instant,
+    /// How many brief bursts in a row have come just before it.
+    brief_before: u8,
 }
 
 impl Outbox {
@@ -94,15 +105,18 @@ impl Outbox {
         self.has_held_command = self.sequencer.open_bytes() > 0;
         let is_first = std::mem::take(&mut self.is_flushed);
         let Some(burst) = self.burst.as_mut().filter(|burst| now - burst.latest < TICK) else {
-            self.burst = Some(Burst { first: now, latest: now, last_sent: now });
+            self.burst = Some(Burst { first: now, latest: now, last_sent: now, brief_before: 0 });
+            self.brief_bursts = 0;
             return self.send_open_batch();
         };
         if is_first {
             // The flush came after the latest command, and sent it.
             (burst.first, burst.last_sent) = (now, burst.latest);
+            burst.brief_before = std::mem::take(&mut self.brief_bursts);
         }
         burst.latest = now;
-        if now - burst.last_sent >= ((now - burst.first) / 4).clamp(self.least_gap, TICK) {
+        let is_wait_near = burst.brief_before >= BRIEF_BURSTS && now - burst.first < BRIEF;
+        if !is_wait_near && now - burst.last_sent >= ((now - burst.first) / 4).clamp(self.least_gap, TICK) {
             burst.last_sent = now;
             self.send_open_batch();
         }
@@ -115,8 +129,11 @@ impl Outbox {
     }
 
     /// Notes that the caller will call `flush` next.
-    pub fn expect_flush(&mut self) {
+    pub fn expect_flush(&mut self, now: Instant) {
         self.is_flush_due = true;
+        if let Some(burst) = self.burst.filter(|burst| now - burst.first < BRIEF) {
+            self.brief_bursts = burst.brief_before.saturating_add(1);
+        }
     }
 
     pub fn has_room(&self) -> bool {

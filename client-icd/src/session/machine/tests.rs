@@ -5,7 +5,7 @@ use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::link::frame;
 use telecl_proto::v1::{CommandBatch, Enqueue, Failure, NoticeBatch, Pull, Release};
 
-use super::outbox::{BATCH_BYTES, LINGER, NETWORK_GAP, SHORT_TICK, TICK};
+use super::outbox::{BATCH_BYTES, BRIEF, BRIEF_BURSTS, LINGER, NETWORK_GAP, SHORT_TICK, TICK};
 use super::*;
 use crate::host::{HostPtr, Pages};
 
@@ -125,10 +125,28 @@ fn the_batches_of_a_burst_start_small_and_grow() {
 }
 
 #[test]
+fn a_launch_goes_with_its_wait_only_while_the_program_keeps_waiting_at_once() {
+    let (mut it, mut now) = (Harness::new(), Duration::ZERO);
+    let mut launch_and_wait = |after| {
+        now += 2 * NETWORK_GAP;
+        let at_the_launch = it.launch_at(now);
+        it.machine.post(release()).unwrap();
+        it.machine.expect_flush(it.start + now + after);
+        it.machine.flush();
+        (at_the_launch, it.sent())
+    };
+    let (apart, together) = ((vec![1], vec![1]), (vec![], vec![2]));
+    (0..BRIEF_BURSTS).for_each(|_| assert_eq!(launch_and_wait(BRIEF / 2), apart));
+    assert_eq!(launch_and_wait(BRIEF / 2), together);
+    assert_eq!(launch_and_wait(BRIEF), together);
+    assert_eq!(launch_and_wait(BRIEF / 2), apart);
+}
+
+#[test]
 fn a_command_that_is_waited_for_starts_no_timer() {
     let mut it = Harness::new();
     it.machine.post(release()).unwrap();
-    it.machine.expect_flush();
+    it.machine.expect_flush(it.start);
     assert!(!it.machine.take_timer_change());
     it.machine.flush();
     it.machine.post(release()).unwrap();
