@@ -5,6 +5,9 @@
 static const struct {
   const char *drivers, *reason, *scenarios;
 } FAILING[] = {
+    {"intel", "On two cores it runs no write while a kernel runs, so a kernel outlasts one only by chance",
+     "a_command_behind_an_unfinished_kernel_sees_a_blocking_write"},
+
     {"rusticl", "It crashes or hangs on these uses of a user event",
      "a_write_that_waits_for_a_user_event_takes_the_later_bytes "
      "a_callback_may_set_a_user_event_and_release_events"},
