@@ -11,7 +11,7 @@ use telecl_proto::compressed::compress_block;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::session_client::SessionClient;
 use telecl_proto::v1::{Chunk, Compressed, Id, Recall};
-use telecl_tests::{Dialogue, Link, Server, Shape, Transport, client, eventually, run};
+use telecl_tests::{Carried, Dialogue, Link, Server, Shape, Transport, client, eventually, run};
 
 use crate::protocol::{Bare, connect, open_session, with_secret, with_server};
 use crate::round_trips::{ROUND_TRIPS, figure};
@@ -36,16 +36,22 @@ tests! {
 const MB: u64 = 1_000_000;
 const SCENE: u64 = 64 << 20;
 
-/// The bytes that a habit costs across a link that is as quick as can be, and is said to have this `speed`.
-fn cost_as(world: &World, server: &Server, url: &str, habit: &str, speed: &str) -> Result<u64> {
+/// What a program sends across a link that is as quick as can be. `program` gets the URL that leads through it.
+fn carried_by(server: &Server, url: &str, program: impl FnOnce(&str) -> Result<()>) -> Result<Carried> {
     let mut link = Link::new(Shape::RACK);
     let near = link.forward("127.0.0.1:0".parse()?, server.address.parse()?)?;
-    let mut command =
-        client(&url.replace(&server.address, &near.to_string()), world.bench_program("traffic")?);
-    run(command.arg(habit).env("TELECL_LINK", speed))?.success()?;
+    program(&url.replace(&server.address, &near.to_string()))?;
     // A worker writes its last chunks to the cache as its session ends.
     eventually("the session ends", || Ok(server.sessions()?.is_empty()))?;
-    Ok(link.take_carried().total())
+    Ok(link.take_carried())
+}
+
+/// The bytes that a habit costs across a link that is said to have this `speed`.
+fn cost_as(world: &World, server: &Server, url: &str, habit: &str, speed: &str) -> Result<u64> {
+    let traffic = world.bench_program("traffic")?;
+    let program =
+        |url: &str| run(client(url, traffic).arg(habit).env("TELECL_LINK", speed))?.success().map(drop);
+    Ok(carried_by(server, url, program)?.total())
 }
 
 fn cost(world: &World, server: &Server, habit: &str) -> Result<u64> {
@@ -87,12 +93,11 @@ fn a_rewrite_sends_what_has_changed(world: &World) -> Result<()> {
 fn long_sources_and_headers_travel_once(world: &World) -> Result<()> {
     let (server, folder) = (Server::start(Transport::Tls)?, tempfile::tempdir()?);
     let cost = |url: &str, edit| {
-        let mut link = Link::new(Shape::RACK);
-        let near = link.forward("127.0.0.1:0".parse()?, server.address.parse()?)?;
-        let url = url.replace(&server.address, &near.to_string());
-        run(world.remote(&url, "build_from_long_random_texts").arg(edit).current_dir(&folder))?.success()?;
-        eventually("the session ends", || Ok(server.sessions()?.is_empty()))?;
-        anyhow::Ok(link.take_carried().up)
+        let build = |url: &str| {
+            let mut command = world.remote(url, "build_from_long_random_texts");
+            run(command.arg(edit).current_dir(&folder))?.success().map(drop)
+        };
+        carried_by(&server, url, build).map(|carried| carried.up)
     };
     let whole = 19 * MB / 10;
     ensure!(cost(&server.url, "0")? > whole);
