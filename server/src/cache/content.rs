@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 use telecl_proto::content::{self, ContentHash};
-use telecl_proto::limits::CHUNK_BYTES;
+use telecl_proto::limits::{CHUNK_BYTES, COMMAND_CHUNK_BYTES};
 
 use super::layout::CONTENT;
 use super::trim::{headroom, trim};
@@ -39,7 +39,7 @@ struct Queue {
 
 /// A short chunk counts as a longer one, so that their number is bounded too.
 fn weight(data: &Bytes) -> usize {
-    data.len().max(16 << 10)
+    data.len().max(COMMAND_CHUNK_BYTES)
 }
 
 impl ContentStore {
