@@ -61,6 +61,6 @@ fn every_way_to_name_an_item_leads_to_its_definition() {
 #[test]
 fn a_parent_is_in_a_cycle_only_if_it_uses_its_child() {
     assert!(cycles(&uses_with("store/mod.rs", "")).is_empty());
-    let uses = uses_with("store/mod.rs", "fn new() -> Rack { todo!() }");
+    let uses = uses_with("store/mod.rs", "fn new() -> Rack { Rack }");
     assert_eq!(Vec::from_iter(cycles(&uses).iter().map(Vec::len)), [2]);
 }
