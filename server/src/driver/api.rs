@@ -83,7 +83,8 @@ pub fn load() -> Result<(), libloading::Error> {
         clCreateKernel clCreateKernelsInProgram clGetKernelInfo clGetKernelArgInfo clGetKernelWorkGroupInfo
         clGetKernelSubGroupInfo clSetKernelArg clSetKernelArgSVMPointer clSetKernelExecInfo clReleaseKernel
         clGetEventInfo clGetEventProfilingInfo clSetEventCallback clRetainEvent clReleaseEvent
-        clEnqueueNDRangeKernel clEnqueueMarkerWithWaitList clEnqueueMigrateMemObjects
+        clEnqueueNDRangeKernel clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList
+        clEnqueueMigrateMemObjects
         clEnqueueReadBuffer clEnqueueWriteBuffer clEnqueueCopyBuffer clEnqueueFillBuffer
         clEnqueueReadBufferRect clEnqueueWriteBufferRect clEnqueueCopyBufferRect
         clEnqueueReadImage clEnqueueWriteImage clEnqueueCopyImage clEnqueueFillImage

@@ -1,4 +1,4 @@
-//! Command queues, markers and migrations. No command of this module or its siblings blocks.
+//! Command queues, markers, barriers and migrations. No command of this module or its siblings blocks.
 
 use std::sync::Arc;
 
@@ -70,6 +70,13 @@ impl Queue {
         args.enqueue(|n, waits, event| {
             // SAFETY: `enqueue` passes a list with its length.
             Ok(unsafe { cl!(clEnqueueMarkerWithWaitList(self.raw(), n, waits, event)) })
+        })
+    }
+
+    pub fn barrier(&self, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        args.enqueue(|n, waits, event| {
+            // SAFETY: `enqueue` passes a list with its length.
+            Ok(unsafe { cl!(clEnqueueBarrierWithWaitList(self.raw(), n, waits, event)) })
         })
     }
 

@@ -18,6 +18,9 @@ pub struct Quirks {
     /// NVIDIA's driver wants a whole row or slice after a rectangle's origin to fit in the buffer, even where the
     /// rectangle ends sooner. The same origin passes if it is given with one row and one slice fewer, and more bytes.
     pub rounds_rectangles_up: bool,
+    /// On NVIDIA's driver, the event of a launch, a fill or a marker may not complete until the running kernels of
+    /// other queues have ended. That of a barrier or a transfer completes at once, but a barrier's has no profiling times.
+    pub completes_events_late: bool,
     /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
     /// worker always adds that option, so it hides the info where the program would have had none.
     pub withholds_argument_info: bool,
@@ -46,6 +49,7 @@ impl Quirks {
                 parameters_are_in_ptx: true,
                 understates_work_group_size: true,
                 rounds_rectangles_up: true,
+                completes_events_late: true,
                 offers_unbuilt_binaries: true,
                 ..base
             }

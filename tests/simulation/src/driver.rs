@@ -132,6 +132,10 @@ impl DriverQueue for Queue {
         Ok(self.enqueue(args, Command { follows_all, ..self.command(args, || {}) }))
     }
 
+    fn fence(&self) -> Option<Event> {
+        self.traits.is_gpu.then(|| self.marker(EventArgs { wait_list: &[], with_event: true }))?.ok()?
+    }
+
     fn launch(&self, launch: &Launch, args: EventArgs<Event>) -> ClResult<Option<Event>> {
         let Launch { tag, target, source } = launch.clone();
         let run = move || {

@@ -77,6 +77,11 @@ impl DriverQueue for NativeQueue {
         self.queue.marker(args)
     }
 
+    fn fence(&self) -> Option<Event> {
+        let args = EventArgs { wait_list: &[], with_event: true };
+        self.queue.device.quirks.completes_events_late.then(|| self.queue.barrier(args))?.ok()?
+    }
+
     fn launch(&self, launch: &NativeLaunch, args: EventArgs<Event>) -> ClResult<Option<Event>> {
         launch.binding.launch(&self.queue, &launch.range, args)
     }

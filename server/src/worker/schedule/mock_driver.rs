@@ -29,6 +29,7 @@ pub struct Mock {
     pub commands: RefCell<Vec<Rc<Command>>>,
     /// The host's clock, in nanoseconds.
     pub now: Cell<u64>,
+    pub has_late_events: Cell<bool>,
     meter: Arc<Meter>,
 }
 
@@ -96,6 +97,11 @@ impl DriverQueue for Queue {
 
     fn marker(&self, args: EventArgs<Event>) -> ClResult<Option<Event>> {
         self.add("marker", args)
+    }
+
+    fn fence(&self) -> Option<Event> {
+        let args = EventArgs { wait_list: &[], with_event: true };
+        self.mock.has_late_events.get().then(|| self.add("fence", args))?.ok()?
     }
 
     fn launch(&self, name: &&'static str, args: EventArgs<Event>) -> ClResult<Option<Event>> {

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::driver::{DriverQueue, DriverTransfer};
+use opencl_sys::CL_COMPLETE;
+
+use super::driver::{DriverEvent, DriverQueue, DriverTransfer};
 
 /// The parts of one command that are with the driver, oldest first.
 pub type Parts<Q> = VecDeque<Part<Q>>;
@@ -16,11 +18,13 @@ pub struct Part<Q: DriverQueue> {
     pub bytes: Range<usize>,
     /// Whether the driver has been asked to call back when it finishes.
     pub has_callback: bool,
+    /// Whether a later command of its in-order queue has completed, so that it has too, whatever its event says.
+    pub is_overtaken: bool,
 }
 
 impl<Q: DriverQueue> Part<Q> {
     pub fn of_event(event: impl Into<Rc<Q::Event>>) -> Self {
-        Self { event: event.into(), transfer: None, bytes: 0..0, has_callback: false }
+        Self { event: event.into(), transfer: None, bytes: 0..0, has_callback: false, is_overtaken: false }
     }
 
     pub fn of_write(transfer: Q::Transfer) -> Self {
@@ -28,6 +32,12 @@ impl<Q: DriverQueue> Part<Q> {
     }
 
     pub fn of_read(transfer: Q::Transfer, bytes: Range<usize>) -> Self {
-        Self { event: transfer.event().clone(), transfer: Some(transfer), bytes, has_callback: false }
+        let part = Self::of_event(transfer.event().clone());
+        Self { transfer: Some(transfer), bytes, ..part }
+    }
+
+    pub fn status(&self) -> i32 {
+        let status = self.event.status();
+        if self.is_overtaken { status.min(CL_COMPLETE) } else { status }
     }
 }

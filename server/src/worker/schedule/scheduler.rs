@@ -230,6 +230,8 @@ impl<Q: DriverQueue> Schedule<Q> {
                 backlog.activate(&mut self.active);
             }
         }
+        self.session.has_several_busy_queues =
+            self.active.len() > 1 || self.unwatched.keys().any(|key| Some(key) != self.active.first());
         self.active.retain(|&key| {
             let Entry::Occupied(mut backlog) = self.backlogs.entry(key) else { return false };
             let stays_active = backlog.get_mut().advance(&mut self.session);

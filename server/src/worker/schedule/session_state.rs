@@ -23,6 +23,8 @@ pub struct SessionState<E> {
     pub load: usize,
     /// How many commands are unfinished.
     pub tasks: usize,
+    /// Whether the driver may be running commands of more than one queue.
+    pub has_several_busy_queues: bool,
     /// Whether the latest pass over the queues has changed anything.
     pub moved: bool,
 }
@@ -36,6 +38,7 @@ impl<E> SessionState<E> {
             notices: PendingNotices::default(),
             load: 0,
             tasks: 0,
+            has_several_busy_queues: false,
             moved: false,
         }
     }

@@ -362,10 +362,24 @@ impl<Q: DriverQueue> Task<Q> {
         self.parts.extend(event.map(Part::of_event));
     }
 
+    /// Whether a fence can show that it has finished. Profiling times and a transfer's bytes need its own events.
+    pub fn takes_fence(&self, queue: &CommandQueue<Q>) -> bool {
+        !self.is_held()
+            && self.is_running()
+            && self.parts.iter().all(|part| part.transfer.is_none())
+            && (!self.is_profiled(queue) || matches!(self.work, Work::Finish))
+    }
+
+    /// Notes that a fence behind it has completed.
+    pub fn note_overtaken(&mut self, queue: &CommandQueue<Q>) {
+        if self.takes_fence(queue) {
+            self.parts.iter_mut().for_each(|part| part.is_overtaken = true);
+        }
+    }
+
     /// Deals with the parts that the driver has finished. If nothing is left, it finishes and returns true.
     pub fn reap(&mut self, queue: &CommandQueue<Q>, session: &mut SessionState<Q::Event>) -> bool {
-        while let Some(status) =
-            self.parts.front().map(|part| part.event.status()).filter(|&status| status <= CL_COMPLETE)
+        while let Some(status) = self.parts.front().map(Part::status).filter(|&status| status <= CL_COMPLETE)
             && let Some(part) = self.parts.pop_front()
         {
             session.moved = true;

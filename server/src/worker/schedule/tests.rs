@@ -261,3 +261,41 @@ fn a_held_command_was_queued_when_it_arrived() {
     test.finish("a", CL_COMPLETE);
     assert_eq!(test.dones()[0].times, [700, 1001, 1002, 1003]);
 }
+
+/// Has a launch on each of two queues, on a driver whose events can be late.
+fn two_busy_queues(flags: u64) -> (Test, Rc<CommandQueue<Queue>>) {
+    let mut test = Test::new();
+    test.mock.has_late_events.set(true);
+    let (light, heavy) = (test.queue(flags), test.queue(OUT_OF_ORDER));
+    test.launch(&light, "light", args(1, &[]));
+    assert_eq!(test.submitted(), "light*", "a queue that is alone needs no fence");
+    test.launch(&heavy, "heavy", args(2, &[]));
+    (test, light)
+}
+
+#[test]
+fn a_fence_stands_for_the_late_events_before_it_and_for_no_later_one() {
+    let (mut test, light) = two_busy_queues(IN_ORDER);
+    assert_eq!(test.submitted(), "light* heavy* fence*");
+    test.launch(&light, "later", args(3, &[]));
+    assert_eq!(test.finished(), []);
+    test.finish("fence", CL_COMPLETE);
+    assert_eq!(test.finished(), [(1, CL_COMPLETE)]);
+    assert_eq!(test.submitted(), "light* heavy* fence* later* fence*");
+}
+
+#[test]
+fn a_fence_hides_no_failure_and_one_that_fails_shows_nothing() {
+    for (fence, launch, finished) in [(CL_COMPLETE, -5, &[(1, -5)][..]), (-5, CL_RUNNING, &[])] {
+        let (mut test, _light) = two_busy_queues(IN_ORDER);
+        test.submitted();
+        test.finish("fence", fence);
+        test.finish("light", launch);
+        assert_eq!(test.finished(), finished);
+    }
+}
+
+#[test]
+fn a_profiled_launch_waits_for_its_own_event() {
+    assert_eq!(two_busy_queues(CL_QUEUE_PROFILING_ENABLE).0.submitted(), "light* heavy*");
+}

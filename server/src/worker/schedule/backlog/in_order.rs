@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::Waker;
 
+use opencl_sys::CL_COMPLETE;
 use telecl_proto::ClResult;
 use telecl_proto::v1::Marker;
 
 use super::tasks::{Tasks, WakeFor};
 use crate::driver::EventArgs;
-use crate::worker::schedule::driver::DriverQueue;
+use crate::worker::schedule::driver::{DriverEvent, DriverQueue};
 use crate::worker::schedule::queue::CommandQueue;
 use crate::worker::schedule::rules;
 use crate::worker::schedule::session_state::{PASS_TASKS, SessionState};
@@ -26,12 +27,27 @@ pub struct InOrder<Q: DriverQueue> {
     /// No task before this one is awaited.
     first_awaited: usize,
     needs_flush: bool,
+    fence: Option<Fence<Q::Event>>,
+}
+
+/// Shows when the tasks at the front have finished, where other queues could hold up their own events.
+struct Fence<E> {
+    event: E,
+    /// How many tasks come before it.
+    tasks: usize,
 }
 
 impl<Q: DriverQueue> InOrder<Q> {
     pub fn new(queue: Rc<CommandQueue<Q>>) -> Self {
-        let tasks = VecDeque::new();
-        Self { queue, tasks, first_held: 0, first_needing_event: 0, first_awaited: 0, needs_flush: false }
+        Self {
+            queue,
+            tasks: VecDeque::new(),
+            first_held: 0,
+            first_needing_event: 0,
+            first_awaited: 0,
+            needs_flush: false,
+            fence: None,
+        }
     }
 
     fn submit(&mut self, session: &mut SessionState<Q::Event>) {
@@ -69,6 +85,20 @@ impl<Q: DriverQueue> InOrder<Q> {
         self.first_needing_event = submitted;
     }
 
+    /// Lets a fence that has completed stand for the events before it, and places the next if one is needed.
+    fn follow_fence(&mut self, session: &SessionState<Q::Event>) {
+        if let Some(fence) = self.fence.take_if(|fence| fence.event.status() == CL_COMPLETE) {
+            self.tasks.range_mut(..fence.tasks).for_each(|task| task.note_overtaken(&self.queue));
+        } else if self.fence.is_none()
+            && session.has_several_busy_queues
+            && self.tasks.front().is_some_and(|task| task.takes_fence(&self.queue))
+            && let Some(event) = self.queue.driver.fence()
+        {
+            self.fence = Some(Fence { event, tasks: self.first_held });
+            self.queue.flush();
+        }
+    }
+
     fn reap(&mut self, session: &mut SessionState<Q::Event>) {
         for _ in 0..PASS_TASKS {
             if !self.tasks.front_mut().is_some_and(|task| task.reap(&self.queue, session)) {
@@ -78,6 +108,10 @@ impl<Q: DriverQueue> InOrder<Q> {
             for index in [&mut self.first_held, &mut self.first_needing_event, &mut self.first_awaited] {
                 *index = index.saturating_sub(1);
             }
+            self.fence.take_if(|fence| {
+                fence.tasks -= 1;
+                fence.tasks == 0
+            });
         }
     }
 
@@ -132,6 +166,7 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
 
     fn advance(&mut self, session: &mut SessionState<Q::Event>) {
         self.submit(session);
+        self.follow_fence(session);
         self.reap(session);
     }
 
