@@ -40,3 +40,12 @@ pub fn is_loader_locked() -> bool {
     };
     spawn("probe", probe).is_ok() && is_done.recv_timeout(Duration::from_millis(100)).is_err()
 }
+
+/// Wakes each thread if it is parked, and waits for its end.
+pub fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
+    for thread in threads {
+        thread.thread().unpark();
+        // A panic there has been reported already.
+        let _ = thread.join();
+    }
+}

@@ -1,7 +1,8 @@
 //! The connections, lanes and shared memory that tie a session to one worker. They are one value, which the state
-//! machine knows nothing of. The lanes' threads end when it is closed, so another can take its place.
+//! machine knows nothing of, and which `Shell::attach` replaces.
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread::JoinHandle;
 
 use rustc_hash::FxHashMap;
 use telecl_proto::link::Socket;
@@ -10,6 +11,7 @@ use telecl_proto::shared::Arena;
 
 use super::machine::Medium;
 use super::windows::Windows;
+use crate::guest;
 use crate::lock::Mutex;
 use crate::settings::Link;
 use crate::transport::{Connection, Worker};
@@ -62,6 +64,7 @@ pub struct Lanes {
     pub wakers: Wakers,
     /// Without it, all bytes go as they are.
     pub throughput: Option<Throughput>,
+    pub threads: Mutex<Vec<JoinHandle<()>>>,
     sockets: Mutex<LaneSockets>,
 }
 
@@ -88,6 +91,13 @@ impl Lanes {
     pub fn close(&self) {
         self.sockets.lock().is_closed = true;
         self.disconnect();
+    }
+
+    /// As `close`, and waits for the threads. Nothing from these lanes reaches the machine afterwards.
+    pub fn join(&self) {
+        self.close();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        guest::join(threads);
     }
 
     pub fn is_closed(&self) -> bool {

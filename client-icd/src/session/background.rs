@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::connect::connect;
-use super::machine::{Medium, Stall};
+use super::machine::{Fatal, Medium, Stall};
 use super::shell::Shell;
 use crate::stats;
 use crate::transport::Connection;
@@ -52,26 +52,15 @@ fn is_still_silent(shell: &Shell, connection: &Connection) -> bool {
 }
 
 /// Both sides keep what they have sent until it is acknowledged, so resuming is only connecting again.
-fn reconnect(shell: &Shell) -> Result<(), String> {
+fn reconnect(shell: &Shell) -> Result<(), Fatal> {
     let state = shell.state.lock();
     let (worker, medium) = (state.attachment.worker.clone(), state.attachment.medium());
     let absent = state.machine.silence(Instant::now());
     drop(state);
     // Shared memory closes only with its worker, so all that is left is to ask the front why.
     let can_connect = medium == Medium::Network;
-    let connection = Arc::new(connect(&worker, absent, can_connect, || shell.is_open())?);
+    let connection = connect(&worker, absent, can_connect, || shell.is_open())?;
     tracing::info!("resumed the session with {}", shell.name);
     stats::add_to(stats::CONNECTING, |cost| cost.calls += 1);
-    shell.poller.add(connection.link.socket()).map_err(|error| error.to_string())?;
-    // Whatever another thread is still taking from the old connection comes first.
-    let no_reader = shell.receiving.lock();
-    let mut state = shell.state.lock();
-    if state.machine.is_open() {
-        state.machine.connect(medium, Instant::now());
-        state.attachment.connection = Some(connection);
-    }
-    shell.carry_out(state);
-    drop(no_reader);
-    shell.waiters.wake();
-    Ok(())
+    shell.attach(worker, connection)
 }

@@ -58,7 +58,8 @@ impl SessionGuard {
         let session = Arc::new(Session { shell: shell.clone(), is_synchronous, unconfirmed: 0.into() });
         let guard = Arc::new(Self { _stats: Keeper::start(), session, proven_contexts: Mutex::default() });
         let driven = shell.clone();
-        shell.spawn("session", move || background::run(&driven)).map_err(failed)?;
+        let background = guest::spawn("session", move || background::run(&driven)).map_err(failed)?;
+        shell.state.lock().background = Some(background);
         let mut sessions = SESSIONS.lock();
         sessions.retain(|session| session.strong_count() > 0);
         sessions.push(Arc::downgrade(&shell));
@@ -101,13 +102,9 @@ fn close(shell: &Shell) {
         tracing::debug!("closed the session with {}", shell.name);
     }
     shell.poller.wake();
-    shell.lanes().close();
-    let threads = std::mem::take(&mut shell.state.lock().threads);
-    for thread in threads {
-        thread.thread().unpark();
-        // A panic there has been reported already.
-        let _ = thread.join();
-    }
+    shell.lanes().join();
+    let background = shell.state.lock().background.take();
+    guest::join(background);
 }
 
 fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {

@@ -54,7 +54,7 @@ impl Session {
 
     /// Servers of release 0.1.0 do not.
     pub fn takes_packed_launches(&self) -> bool {
-        self.shell.takes_packed_launches
+        self.shell.takes_packed_launches.load(Relaxed)
     }
 
     // ---- Sending commands

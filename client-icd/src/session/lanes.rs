@@ -41,11 +41,13 @@ pub fn start(shell: &Arc<Shell>) {
     };
     let threads: Vec<_> = (0..attachment.unstarted_lanes).map(thread).collect();
     attachment.unstarted_lanes = 0;
+    let lanes = attachment.lanes.clone();
     drop(state);
     for thread in threads {
         // Made on the lane's own thread, these descriptors could take a number that the program is about to open.
         let (socket, lane) = (thread.worker.socket().ok(), Lane::new());
-        if let Err(error) = lane.and_then(|lane| shell.spawn("lane", move || thread.run(lane, socket))) {
+        let started = lane.and_then(|lane| guest::spawn("lane", move || thread.run(lane, socket)));
+        if let Err(error) = started.map(|thread| lanes.threads.lock().push(thread)) {
             guest::warn(format_args!("cannot start a thread for transfers: {error}"));
             // The caller may hold locks, so the background thread is left to notice that the worker has gone.
             let _ = shell.update(|machine| machine.post(Body::Goodbye(Goodbye {})));

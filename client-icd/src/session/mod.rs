@@ -20,6 +20,8 @@ pub mod machine;
 mod pending;
 mod prediction;
 mod shell;
+#[cfg(test)]
+mod tests;
 mod waiters;
 mod windows;
 

@@ -26,7 +26,7 @@ use crate::guest::{self, Presence};
 use crate::lock::{self, Mutex, MutexGuard, rank};
 use crate::predictions::Predictions;
 use crate::sys::poller::Poller;
-use crate::transport::Connection;
+use crate::transport::{Connection, Worker};
 use crate::{stats, trace};
 
 /// A waiting thread polls for this long before it sleeps. A short command is answered sooner than a sleeper wakes.
@@ -46,8 +46,8 @@ pub struct State {
     pub listeners: FxHashMap<Id, Listener>,
     /// Where the worker's patches go, by slab.
     pub twins: FxHashMap<Id, Weak<Twin>>,
-    /// The threads that closing the session waits for.
-    pub threads: Vec<JoinHandle<()>>,
+    /// Closing the session waits for this thread.
+    pub background: Option<JoinHandle<()>>,
 }
 
 pub struct Shell {
@@ -64,7 +64,7 @@ pub struct Shell {
     pub predictions: OnceLock<Arc<Predictions>>,
     /// What the machine last said of its room. Each command asks, and need not take the lock for it.
     has_room: AtomicBool,
-    pub takes_packed_launches: bool,
+    pub takes_packed_launches: AtomicBool,
     /// Whether a waiting thread may take short naps, which would slow a CPU device on the same machine.
     pub has_gpu: AtomicBool,
     _presence: Presence,
@@ -76,9 +76,9 @@ impl Shell {
         attachment.connection.iter().try_for_each(|connection| poller.add(connection.link.socket()))?;
         let mut machine = Machine::new(attachment.worker.resume_for, attachment.worker.allowance, now);
         machine.connect(attachment.medium(), now);
-        let takes_packed_launches = attachment.worker.takes_packed_launches;
-        let (listeners, twins, threads) = Default::default();
-        let state = State { machine, attachment, listeners, twins, threads }.into();
+        let takes_packed_launches = attachment.worker.takes_packed_launches.into();
+        let (listeners, twins, background) = Default::default();
+        let state = State { machine, attachment, listeners, twins, background }.into();
         let shell = Arc::new_cyclic(|this| {
             let (this, receiving, predictions) = (this.clone(), Mutex::default(), OnceLock::new());
             Self {
@@ -158,9 +158,39 @@ impl Shell {
         }
     }
 
-    /// Starts a thread that closing the session waits for.
-    pub fn spawn(&self, name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        guest::spawn(name, run).map(|thread| self.state.lock().threads.push(thread))
+    /// Makes `connection` the command stream. If it leads to the same worker as before, the session resumes. If not,
+    /// the whole attachment is replaced, and the machine [starts again](Machine::change_worker) with a worker that has
+    /// none of the session's objects. After an error, the session cannot go on.
+    pub fn attach(&self, worker: Arc<Worker>, connection: Connection) -> Result<(), Fatal> {
+        let is_same = Arc::ptr_eq(&worker, &self.state.lock().attachment.worker);
+        if !is_same {
+            self.lanes().join();
+        }
+        self.poller.add(connection.link.socket())?;
+        // Whatever another thread is still taking from the old connection comes first.
+        let no_reader = self.receiving.lock();
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let State { machine, attachment, .. } = &mut *state;
+        if !machine.is_open() {
+            return Ok(());
+        }
+        let old = if is_same {
+            attachment.connection.replace(Arc::new(connection))
+        } else {
+            machine.change_worker(worker.resume_for, worker.allowance, now)?;
+            self.takes_packed_launches.store(worker.takes_packed_launches, Relaxed);
+            std::mem::replace(attachment, Attachment::new(worker, connection)).connection
+        };
+        machine.connect(attachment.medium(), now);
+        self.carry_out(state);
+        drop(no_reader);
+        if let Some(old) = old {
+            old.link.socket().shut_down();
+            self.poller.remove(old.link.socket());
+        }
+        self.poller.wake();
+        self.waiters.wake();
+        Ok(())
     }
 
     /// Sends the batch, and waits until `is_done` or until the session is over.

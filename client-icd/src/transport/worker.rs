@@ -73,7 +73,7 @@ const FAR: Duration = Duration::from_millis(8);
 const FAR_LANES: usize = 4;
 
 impl Worker {
-    pub(super) fn new(
+    pub(crate) fn new(
         url: &Url,
         address: Address,
         handshake_time: Duration,

@@ -142,6 +142,25 @@ impl<T> Machine<T> {
         }
     }
 
+    /// Forgets all that was numbered for the last worker: batches, slots and the allowance. That worker must have
+    /// nothing left to take or to tell. Call `connect` next.
+    pub fn change_worker(
+        &mut self,
+        resume_for: Duration,
+        allowance: Option<u64>,
+        now: Instant,
+    ) -> Result<(), Fatal> {
+        let is_answered = self.replies.is_empty() && self.commands.events().is_empty();
+        if !is_answered || !self.outbox.is_acknowledged() {
+            return Err("its worker was changed while it had unfinished commands".into());
+        }
+        let Self { uploads, downloads, outbox, patience, allowance, .. } =
+            Self::new(resume_for, allowance, now);
+        (self.uploads, self.downloads, self.outbox) = (uploads, downloads, outbox);
+        (self.patience, self.allowance, self.allowance_used) = (patience, allowance, 0);
+        Ok(())
+    }
+
     // ---- What the program asks for
 
     /// Adds a command to the batch. It gets no reply.

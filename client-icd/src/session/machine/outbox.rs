@@ -136,6 +136,11 @@ impl Outbox {
         }
     }
 
+    /// Whether the worker has said that it has every command.
+    pub fn is_acknowledged(&self) -> bool {
+        self.sequencer.open_bytes() + self.sequencer.kept_bytes() == 0
+    }
+
     pub fn has_room(&self) -> bool {
         self.sequencer.kept_bytes() <= UNACKNOWLEDGED_BYTES
     }
