@@ -6,7 +6,7 @@ static const struct {
   const char *drivers, *reason, *scenarios;
 } FAILING[] = {
     {"intel", "On two cores it runs no write while a kernel runs, so a kernel outlasts one only by chance",
-     "a_command_behind_an_unfinished_kernel_sees_a_blocking_write"},
+     "a_command_behind_a_long_kernel_sees_a_blocking_write"},
 
     {"rusticl", "It crashes or hangs on these uses of a user event",
      "a_write_that_waits_for_a_user_event_takes_the_later_bytes "
@@ -51,7 +51,7 @@ static const struct {
      "a_late_destructor_callback_follows_commands_that_have_no_events "
      "a_context_outlives_the_commands_of_its_released_queues"},
     {"oclgrind", "It runs one command at a time, so no kernel can outlast a write",
-     "a_command_behind_an_unfinished_kernel_sees_a_blocking_write"},
+     "a_command_behind_a_long_kernel_sees_a_blocking_write"},
     {"oclgrind", "It is not thread-safe", "any_thread_may_make_any_call"},
     {"oclgrind", "It accepts wrong arguments, or gives other errors than the specification",
      "wrong_buffers_and_ranges_are_refused objects_of_another_context_are_refused "

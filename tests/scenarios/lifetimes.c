@@ -251,27 +251,36 @@ SCENARIO_IF(has_svm, a_held_copy_of_svm_runs_before_a_map_that_is_held_for_longe
   OK(clFinish(mapping));
 }
 
-SCENARIO(a_command_behind_an_unfinished_kernel_sees_a_blocking_write) {
-  cl_kernel kernel =
-      kernel_of("kernel void k(global volatile uint *v, int n) { for (int i = 0; i < n; i++) v[0]++; }", "");
-  cl_command_queue other = queue_with(0);
-  cl_mem from = zeroed(4), to = zeroed(4);
-  SET(kernel, 0, zeroed(4));
-  // The kernel is at first so short that it races with the write. Then it grows until it has outlasted one.
-  bool has_outlasted = false;
-  for (cl_uint round = 1; remote && (round <= 300 || !has_outlasted); round++) {
-    cl_event ahead;
-    REQUIRE(round <= 316);
-    SET(kernel, 1, (cl_int)9999 << (round > 300 ? round - 300 : 0));
-    OK(launch(other, kernel, 1, 0, NULL, &ahead));
-    OK(clEnqueueCopyBuffer(other, from, to, 0, 0, 4, ALONE));
-    OK(clFlush(other));
-    usleep(round % 30);
-    OK(clEnqueueWriteBuffer(queue, from, CL_TRUE, 0, 4, &round, ALONE));
-    bool was_still_ahead = status_of(ahead) != CL_COMPLETE;
-    has_outlasted |= was_still_ahead;
-    OK(clFinish(other));
-    REQUIRE(!was_still_ahead || first_word(to) == round);
-    OK(clFinish(queue));
+// Writes `round` while a copy of it waits behind a kernel of `loops`. Returns whether the kernel outlasted the write.
+static bool write_beside_a_kernel(cl_uint round, cl_int loops) {
+  static cl_kernel kernel;
+  static cl_command_queue other;
+  static cl_mem from, to;
+  if (!kernel) {
+    kernel = kernel_of("kernel void k(global volatile uint *v, int n) { for (int i = 0; i < n; i++) v[0]++; }", "");
+    other = queue_with(0), from = zeroed(4), to = zeroed(4);
+    SET(kernel, 0, zeroed(4));
   }
+  cl_event ahead;
+  SET(kernel, 1, loops);
+  OK(launch(other, kernel, 1, 0, NULL, &ahead));
+  OK(clEnqueueCopyBuffer(other, from, to, 0, 0, 4, ALONE));
+  OK(clFlush(other));
+  usleep(round % 30);
+  OK(clEnqueueWriteBuffer(queue, from, CL_TRUE, 0, 4, &round, ALONE));
+  bool was_still_ahead = status_of(ahead) != CL_COMPLETE;
+  OK(clFinish(other));
+  REQUIRE(!was_still_ahead || first_word(to) == round);
+  OK(clFinish(queue));
+  return was_still_ahead;
+}
+
+// The kernel is so short that it races with the write.
+SCENARIO(a_command_behind_an_unfinished_kernel_sees_a_blocking_write) {
+  for (cl_uint round = 1; remote && round <= 300; round++) write_beside_a_kernel(round, 9999);
+}
+
+// The kernel grows until it has outlasted a write.
+SCENARIO(a_command_behind_a_long_kernel_sees_a_blocking_write) {
+  for (cl_uint round = 1; remote && !write_beside_a_kernel(round, 9999 << round); round++) REQUIRE(round < 16);
 }
