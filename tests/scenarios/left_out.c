@@ -18,8 +18,6 @@ static const struct {
      "the_markers_and_barriers_of_opencl_1_1_work"},
     {"rusticl rusticl-25", "It crashes on one of these options",
      "headers_folders_and_macros_are_split_as_the_driver_splits_them"},
-    {"rusticl", "It sometimes still holds a finished launch's kernel, and then refuses a second build",
-     "a_failed_build_has_its_log_and_a_good_one_can_be_repeated"},
     {"rusticl", "It has no default device", "devices_are_found_by_type"},
     {"rusticl", "It refuses a structure of the right size", "arguments_of_every_kind_arrive"},
     {"rusticl", "It aborts on a binary that is not its own", "a_foreign_binary_is_refused"},

@@ -28,6 +28,8 @@ SCENARIO(a_failed_build_has_its_log_and_a_good_one_can_be_repeated) {
   OK(clCreateKernelsInProgram(program, 1, &kernel, NULL));
   EXPECT(result_of(kernel), 8);
   SPECIFIED(clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL), CL_INVALID_OPERATION);
+  // Rusticl may hold a finished launch's kernel until its queue goes on to a later command.
+  EXPECT(first_word(zeroed(4)), 0);
   OK(clReleaseKernel(kernel));
   OK(clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL));
   EXPECT(result_of(MAKE(clCreateKernel, program, "k")), 9);
