@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use prost::Message;
 use telecl_proto::content;
 use telecl_proto::limits::CHUNK_BYTES;
-use telecl_proto::link::lane::{self, Encoder, Endpoint, Speed, Throughput};
+use telecl_proto::link::lane::{self, Encoder, Endpoint, Throughput};
 use telecl_proto::mirror::runs;
 use telecl_proto::shared::{Arena, Flow};
 use telecl_proto::v1::Chunk;
@@ -52,8 +52,8 @@ enum Body {
 impl<O: Owner> Chunks<O> {
     /// The next chunk of any write that has something to send.
     fn pack_next(&self) -> Option<(Packed, Body)> {
-        let is_slow = self.0.throughput().is_some_and(|link| link.outgoing() != Speed::Fast);
-        let uses_cache = is_slow && self.0.has_content_cache();
+        let uses_cache =
+            self.0.throughput().is_some_and(Throughput::should_hash) && self.0.has_content_cache();
         let cuts = if uses_cache { Cuts::ByContent } else { Cuts::Regular };
         loop {
             let (write, piece, slot) =

@@ -39,6 +39,9 @@ const BACKED_UP_BYTES: usize = 4 << 20;
 /// The link then counts as slow for this many bytes on the wire, whatever the receiver says.
 const OVERRULED_BYTES: usize = 64 << 20;
 
+/// A link that seems to have become fast is doubted for as many bytes as it has carried otherwise, and this many at most.
+const DOUBTED_BYTES: usize = 32 << 20;
+
 /// A shorter read may be HTTP/2's own, so it does not count as a chunk's start.
 const SHORTEST_START: usize = 1 << 10;
 
@@ -76,6 +79,7 @@ struct State {
     /// What the lanes have sent lately, and how long that has kept them from sending more.
     sent: (usize, Duration),
     bytes_overruled: usize,
+    bytes_doubted: usize,
     /// The rates at which the latest chunks have arrived.
     samples: VecDeque<u64>,
     reported: Speed,
@@ -116,6 +120,13 @@ impl Throughput {
         self.0.lock().outgoing()
     }
 
+    /// Whether uploads should go through the worker's cache. A chunk that skips it in a slow link's good moment would
+    /// have to be sent again by the next process, so this changes later than `outgoing` does.
+    pub fn should_hash(&self) -> bool {
+        let state = self.0.lock();
+        state.outgoing() != Speed::Fast || state.bytes_doubted > 0
+    }
+
     /// Whether to compress the next chunk, which has `len` bytes.
     pub fn should_compress(&self, len: usize) -> bool {
         let mut state = self.0.lock();
@@ -135,6 +146,10 @@ impl Throughput {
     /// Notes how long a lane was unable to send more after a frame of `bytes`.
     pub(super) fn note_sent(&self, bytes: usize, time: Duration) {
         let mut state = self.0.lock();
+        state.bytes_doubted = match state.outgoing() {
+            Speed::Fast => state.bytes_doubted.saturating_sub(bytes),
+            Speed::Unknown | Speed::Slow => DOUBTED_BYTES.min(state.bytes_doubted + bytes),
+        };
         state.bytes_overruled = state.bytes_overruled.saturating_sub(bytes);
         state.sent = (state.sent.0 + bytes, state.sent.1 + time);
         if state.sent.0 >= BACKED_UP_BYTES {
@@ -257,6 +272,19 @@ mod tests {
         assert_eq!(speed_after(BACKED_UP_BYTES, LOOPBACK), Speed::Fast);
         assert_eq!(speed_after(BACKED_UP_BYTES, GIGABIT), Speed::Slow);
         assert_eq!([(); 2].map(|()| speed_after(OVERRULED_BYTES / 2, LOOPBACK)), [Speed::Slow, Speed::Fast]);
+    }
+
+    #[test]
+    fn hashing_goes_on_for_as_long_as_the_link_has_seemed_slow_within_a_limit() {
+        let most = DOUBTED_BYTES / CHUNK_BYTES;
+        for (slow_chunks, hashed_after) in [(0, 0), (3, 3), (2 * most, most)] {
+            let sender = Throughput::measured();
+            let send = || sender.note_sent(CHUNK_BYTES, Duration::ZERO);
+            sender.note_report(GIGABIT);
+            (0..slow_chunks).for_each(|_| send());
+            sender.note_report(LOOPBACK);
+            assert_eq!((0..).take_while(|_| sender.should_hash()).map(|_| send()).count(), hashed_after);
+        }
     }
 
     #[test]
