@@ -14,7 +14,12 @@ pub fn begin(buffer: &mut BytesMut) {
 
 /// Takes the finished frame out of the buffer.
 pub fn end(buffer: &mut BytesMut) -> Bytes {
-    let length = (buffer.len() - HEADER_BYTES) as u32;
+    end_before(buffer, 0)
+}
+
+/// Takes the start of a frame out of the buffer. The message goes on for `rest` bytes after it.
+pub(super) fn end_before(buffer: &mut BytesMut, rest: usize) -> Bytes {
+    let length = (buffer.len() - HEADER_BYTES + rest) as u32;
     buffer[1..HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
     buffer.split().freeze()
 }

@@ -53,15 +53,25 @@ pub struct Encoder {
 impl Encoder {
     /// `header` has no data. `fill` appends exactly `len` bytes.
     pub fn chunk(&mut self, header: &Chunk, len: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
-        self.latest = header.transfer.map(|_| (header.slot as usize, header.turn));
         let buffer = &mut self.buffer;
         buffer.reserve(len + header.encoded_len() + 16);
-        frame::begin(buffer);
-        header.encode_raw(buffer);
-        encode_key(DATA_FIELD, WireType::LengthDelimited, buffer);
-        encode_varint(len as u64, buffer);
+        begin_chunk(header, len, buffer);
         fill(buffer);
-        frame::end(buffer)
+        let frame = frame::end(buffer);
+        self.pass(header, frame)
+    }
+
+    /// The start of the frame for a chunk whose `len` bytes of data are to follow it where they lie.
+    pub fn prefix(header: &Chunk, len: usize) -> Bytes {
+        let mut buffer = BytesMut::with_capacity(header.encoded_len() + 16);
+        begin_chunk(header, len, &mut buffer);
+        frame::end_before(&mut buffer, len)
+    }
+
+    /// Notes that the lane is to carry a frame that has been made already, and gives it back.
+    pub fn pass(&mut self, header: &Chunk, frame: Bytes) -> Bytes {
+        self.latest = header.transfer.map(|_| (header.slot as usize, header.turn));
+        frame
     }
 
     /// Makes a chunk of `data`, which is compressed if that makes it smaller. Also returns how much data it carries.
@@ -73,4 +83,11 @@ impl Encoder {
         self.block = room;
         made
     }
+}
+
+fn begin_chunk(header: &Chunk, len: usize, buffer: &mut BytesMut) {
+    frame::begin(buffer);
+    header.encode_raw(buffer);
+    encode_key(DATA_FIELD, WireType::LengthDelimited, buffer);
+    encode_varint(len as u64, buffer);
 }

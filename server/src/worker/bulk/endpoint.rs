@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::content::ContentHash;
@@ -24,6 +24,7 @@ use telecl_proto::slots::{Seen, Sent};
 use telecl_proto::v1::{Chunk, Id, Missing};
 
 use super::outgoing::{QueuedPiece, ReadInfo, Taken};
+use super::sent_chunk::SentChunk;
 use crate::driver::{HostMemory, Pool, Slot};
 
 /// A chunk from the client, whose data is in staging memory.
@@ -47,29 +48,6 @@ pub enum Priority {
     Due,
     /// The read may yet wait behind a long kernel, so it must leave half of the slots free.
     Ahead,
-}
-
-/// A chunk that the client has not confirmed: its header, and these parts of its slot.
-struct SentChunk {
-    header: Chunk,
-    parts: Runs,
-    slot: Slot,
-}
-
-impl SentChunk {
-    fn gather(&self, out: &mut BytesMut) {
-        self.parts.iter().for_each(|part| out.append(self.slot.bytes().slice(part.clone())));
-    }
-
-    fn encode(&self, encoder: &mut Encoder) -> Bytes {
-        encoder.chunk(&self.header, runs::bytes(&self.parts), |out| self.gather(out))
-    }
-
-    fn compress(&self, encoder: &mut Encoder) -> Bytes {
-        let mut data = BytesMut::with_capacity(runs::bytes(&self.parts));
-        self.gather(&mut data);
-        encoder.compressed_chunk(&self.header, &data).0
-    }
 }
 
 pub struct Bulk {
@@ -196,7 +174,7 @@ impl Bulk {
         }
         let mut chunk = None;
         self.sent.lock().add(slot.index(), &mut header, |header| {
-            chunk.insert(Arc::new(SentChunk { header: header.clone(), parts, slot })).clone()
+            chunk.insert(Arc::new(SentChunk::new(header.clone(), parts, slot))).clone()
         });
         chunk
     }
@@ -263,8 +241,7 @@ impl Endpoint for Bulk {
             self.executor.wake_by_ref();
         }
         let chunk = next?;
-        let compresses =
-            !chunk.parts.is_empty() && self.throughput.should_compress(runs::bytes(&chunk.parts));
+        let compresses = chunk.data_bytes > 0 && self.throughput.should_compress(chunk.data_bytes);
         Some(if compresses { chunk.compress(encoder) } else { chunk.encode(encoder) })
     }
 

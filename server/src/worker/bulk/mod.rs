@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod outgoing;
+mod sent_chunk;
 
 pub use endpoint::{Bulk, ContentCache, Priority, ReceivedChunk};
 pub use outgoing::OutgoingRead;
