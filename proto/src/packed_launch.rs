@@ -1,8 +1,9 @@
 //! A launch in the flat form that `Enqueue.packed_launch` describes, which costs far less to write and to read than
 //! the nested messages of a `Launch`.
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use opencl_sys::{CL_INVALID_VALUE, CL_INVALID_WORK_DIMENSION};
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 
 use crate::v1::argument::Value;
 use crate::v1::{self, BoundKernel, Id, Launch};
@@ -12,6 +13,9 @@ const DATA: u8 = 0;
 const MEMORY: u8 = 1;
 const LOCAL: u8 = 2;
 const NULL: u8 = 3;
+
+/// The number of `Command.enqueue`.
+const ENQUEUE_FIELD: u32 = 2;
 
 /// No device allows a kernel this many.
 const MOST_ARGUMENTS: usize = 1 << 16;
@@ -37,11 +41,6 @@ pub enum Argument<'a> {
 }
 
 impl Header {
-    #[inline]
-    pub fn packed_len(&self) -> usize {
-        22 + 8 * self.dimensions * self.ranges.iter().flatten().count()
-    }
-
     #[inline]
     pub fn pack(&self, out: &mut Vec<u8>) {
         pack_id(self.program, out);
@@ -71,16 +70,6 @@ impl Header {
 }
 
 impl<'a> Argument<'a> {
-    #[inline]
-    pub fn packed_len(self) -> usize {
-        1 + match self {
-            Self::Data(data) => 4 + data.len(),
-            Self::Memory(_) => 16,
-            Self::Local(_) => 8,
-            Self::Null => 0,
-        }
-    }
-
     #[inline]
     pub fn pack(self, out: &mut Vec<u8>) {
         match self {
@@ -125,6 +114,34 @@ impl<'a> Argument<'a> {
             Self::Local(size) => Value::Local(size),
             Self::Null => Value::Svm(0),
         }
+    }
+}
+
+/// The `Command` for a packed launch that is quiet, and has no event and no wait list. Writing it directly takes a
+/// fraction of the time that building and encoding the message does.
+#[derive(Clone, Copy)]
+pub struct PlainCommand<'a> {
+    pub queue: Id,
+    pub packed: &'a [u8],
+}
+
+impl PlainCommand<'_> {
+    /// Appends it as the field `number` of a message.
+    #[inline]
+    pub fn encode(self, number: u32, out: &mut BytesMut) {
+        // These are `Enqueue.queue` with its two halves, `quiet`, and the key of `packed_launch`.
+        let mut fields = *b"\x0a\x12\x09........\x11........\x18\x01\x72";
+        fields[3..11].copy_from_slice(&self.queue.high.to_le_bytes());
+        fields[12..20].copy_from_slice(&self.queue.low.to_le_bytes());
+        let with_length = |len: u64| encoded_len_varint(len) as u64 + len;
+        let enqueue = fields.len() as u64 + with_length(self.packed.len() as u64);
+        for (number, len) in [(number, 1 + with_length(enqueue)), (ENQUEUE_FIELD, enqueue)] {
+            encode_key(number, WireType::LengthDelimited, out);
+            encode_varint(len, out);
+        }
+        out.extend_from_slice(&fields);
+        encode_varint(self.packed.len() as u64, out);
+        out.extend_from_slice(self.packed);
     }
 }
 
@@ -187,8 +204,6 @@ mod tests {
         let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let header = [words(&[1, 2]), vec![3, 0, 0, 0, 2, 0b110], words(&[4, 5, 6, 7])].concat();
         let arguments = [vec![0, 2, 0, 0, 0, 8, 9, 1], words(&[10, 11]), vec![3, 2], words(&[12])].concat();
-        assert_eq!(header.len(), HEADER.packed_len());
-        assert_eq!(arguments.len(), ARGUMENTS.map(Argument::packed_len).iter().sum());
         assert_eq!(packed(), [header, arguments].concat());
     }
 
@@ -216,6 +231,19 @@ mod tests {
             .map(|launch| launch.kernel.unwrap().arguments.len())
             .collect();
         assert_eq!(counts, [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn a_plain_command_is_read_as_the_message_that_it_stands_for() {
+        let queue = Id { high: u64::MAX - 1, low: 7 };
+        for len in (0..300).chain(16_340..16_400) {
+            let (packed, mut out) = (vec![len as u8; len], BytesMut::new());
+            PlainCommand { queue, packed: &packed }.encode(3, &mut out);
+            let work = Some(v1::enqueue::Work::PackedLaunch(packed.into()));
+            let enqueue = v1::Enqueue { queue: Some(queue), quiet: true, work, ..v1::Enqueue::default() };
+            let command = v1::Command { call: 0, body: Some(v1::command::Body::Enqueue(enqueue)) };
+            assert_eq!(<v1::CommandBatch as prost::Message>::decode(out).unwrap().commands, [command]);
+        }
     }
 
     #[test]

@@ -10,6 +10,7 @@ use prost::encoding::{message, uint64};
 use crate::batch::Batch;
 use crate::limits::MESSAGE_BYTES;
 use crate::link::frame;
+use crate::packed_launch::PlainCommand;
 use crate::parts::{self, Assembler};
 use crate::v1::{Control, Receipt};
 
@@ -62,11 +63,20 @@ enum Peer {
 impl Sequencer {
     /// Adds a command or a notice to the open batch, and returns its encoded size.
     pub fn push(&mut self, item: &impl Message) -> usize {
+        self.push_with(|out| message::encode(ITEM_FIELD, item, out))
+    }
+
+    #[inline]
+    pub fn push_plain_launch(&mut self, command: PlainCommand) -> usize {
+        self.push_with(|out| command.encode(ITEM_FIELD, out))
+    }
+
+    fn push_with(&mut self, encode: impl FnOnce(&mut BytesMut)) -> usize {
         if self.open.is_empty() {
             frame::begin(&mut self.open);
         }
         let before = self.open.len();
-        message::encode(ITEM_FIELD, item, &mut self.open);
+        encode(&mut self.open);
         self.open.len() - before
     }
 

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::extent::Extent;
 use telecl_proto::packed_launch::Header;
@@ -60,7 +59,7 @@ impl EnqueueArgs {
     }
 
     /// Does as `bind` for a whole launch, if that can travel in the packed form.
-    pub fn pack(&self, kernel: &Kernel, header: &Header) -> Option<(Bytes, Sizes)> {
+    pub fn pack(&self, kernel: &Kernel, header: &Header) -> Option<(Vec<u8>, Sizes)> {
         let mut memory = Vec::new();
         let can_pack = self.context().session.takes_packed_launches();
         let packed = can_pack.then(|| kernel.pack(header, &mut memory)).flatten()?;
@@ -68,10 +67,10 @@ impl EnqueueArgs {
         Some(packed)
     }
 
-    /// Submits a packed launch by the short way if it can, and otherwise gives it back.
-    pub fn submit_plain(&self, packed: Bytes) -> ClResult<Option<Bytes>> {
+    /// Submits a packed launch by the short way if it can. Returns whether it did.
+    pub fn submit_plain(&self, packed: &[u8]) -> ClResult<bool> {
         if self.wants_event || !self.waits.as_ref().is_ok_and(Vec::is_empty) {
-            return Ok(Some(packed));
+            return Ok(false);
         }
         self.queue.submit_plain(packed, &self.memory.borrow())
     }

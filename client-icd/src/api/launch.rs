@@ -56,26 +56,29 @@ impl Range {
     }
 }
 
-/// The launch as a command carries it.
-fn work(args: &EnqueueArgs, kernel: &Kernel, range: &Range) -> ClResult<(Work, Sizes)> {
+/// A launch as a command carries it.
+enum Form {
+    Packed(Vec<u8>),
+    Nested(Box<Launch>),
+}
+
+fn form(args: &EnqueueArgs, kernel: &Kernel, range: &Range) -> ClResult<(Form, Sizes)> {
     let (program, index) = (kernel.program.handle().id, kernel.function.index);
     let (dimensions, ranges) = (range.dimensions, [range.offset, range.global, range.local]);
     if let Some((packed, sizes)) = args.pack(kernel, &Header { program, index, dimensions, ranges }) {
-        return Ok((Work::PackedLaunch(packed), sizes));
+        return Ok((Form::Packed(packed), sizes));
     }
     let (bound, [offset, global, local]) = (args.bind(kernel)?, ranges.map(|range| range.map(Into::into)));
     let sizes = Sizes::of(&bound)?;
-    Ok((
-        Work::Launch(Launch { kernel: Some(bound), dimensions: dimensions as u32, offset, global, local }),
-        sizes,
-    ))
+    let launch = Launch { kernel: Some(bound), dimensions: dimensions as u32, offset, global, local };
+    Ok((Form::Nested(launch.into()), sizes))
 }
 
 pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: ClResult<Range>) -> Enqueued {
     args.context().check_same(&kernel.program.context)?;
     let range = range?;
     range.check(&args.queue)?;
-    let (work, Sizes { local_bytes, values: value_sizes }) = work(&args, &kernel, &range)?;
+    let (form, Sizes { local_bytes, values: value_sizes }) = form(&args, &kernel, &range)?;
     let shape = range.shape(&args.queue, &kernel, value_sizes);
     // The worker cannot get this error from the driver in time if it has to hold the launch back, so the client
     // checks it.
@@ -86,15 +89,15 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
     let needs_reply = !kernel.is_proven(&shape, &args.queue.device, local_bytes);
-    let waits = Vec::from_iter(kernel.unfinished_build(needs_reply)?);
-    let device = needs_reply.then(|| args.queue.device.clone());
-    let work = match work {
-        Work::PackedLaunch(packed) if !needs_reply && waits.is_empty() => match args.submit_plain(packed)? {
-            Some(packed) => Work::PackedLaunch(packed),
-            None => return Ok(None),
-        },
-        work => work,
+    let build = kernel.unfinished_build(needs_reply)?;
+    let work = match form {
+        Form::Packed(packed) if !needs_reply && build.is_none() && args.submit_plain(&packed)? => {
+            return Ok(None);
+        }
+        Form::Packed(packed) => Work::PackedLaunch(packed.into()),
+        Form::Nested(launch) => Work::Launch(*launch),
     };
+    let (waits, device) = (Vec::from_iter(build), needs_reply.then(|| args.queue.device.clone()));
     let label =
         trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
     let event =

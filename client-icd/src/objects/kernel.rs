@@ -116,18 +116,16 @@ impl Kernel {
 
     /// A launch in its packed form, if the kernel's arguments are all set and of the kinds that can be packed. Their
     /// memory objects are added to `memory`, even in vain.
-    pub fn pack(&self, header: &Header, memory: &mut Vec<Arc<Memory>>) -> Option<(Bytes, Sizes)> {
+    pub fn pack(&self, header: &Header, memory: &mut Vec<Arc<Memory>>) -> Option<(Vec<u8>, Sizes)> {
         if !self.indirect.lock().is_empty() {
             return None;
         }
         let arguments = self.arguments.lock();
-        let len = arguments.iter().try_fold(header.packed_len(), |len, argument| {
-            Some(len + argument.as_ref()?.packed(Id::default())?.packed_len())
-        })?;
-        let (mut packed, mut sizes) = (Vec::with_capacity(len), Sizes::default());
+        // This is room for most launches.
+        let (mut packed, mut sizes) = (Vec::with_capacity(256), Sizes::default());
         header.pack(&mut packed);
-        for argument in arguments.iter().flatten() {
-            let mut id = Id::default();
+        for argument in arguments.iter() {
+            let (argument, mut id) = (argument.as_ref()?, Id::default());
             match argument {
                 Argument::Data(data) => sizes.add_value(data.len()),
                 Argument::Local(size) => sizes.add_local(*size as u64),
@@ -139,7 +137,7 @@ impl Kernel {
             }
             argument.packed(id)?.pack(&mut packed);
         }
-        Some((packed.into(), sizes))
+        Some((packed, sizes))
     }
 
     /// The kernel as a command carries it, with those arguments that `wanted` picks. The SVM and USM that it can touch

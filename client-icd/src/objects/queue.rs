@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::ClResult;
 use telecl_proto::v1::CreateQueue;
@@ -88,7 +87,7 @@ impl Queue {
     }
 
     /// See [`submit::submit_plain`].
-    pub fn submit_plain(&self, packed: Bytes, memory: &[Arc<Memory>]) -> ClResult<Option<Bytes>> {
+    pub fn submit_plain(&self, packed: &[u8], memory: &[Arc<Memory>]) -> ClResult<bool> {
         submit::submit_plain(&self.remote, &self.context, packed, memory)
     }
 

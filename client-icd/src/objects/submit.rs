@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::limits::WAIT_LIST;
+use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Enqueue, Finish, Span};
 use telecl_proto::{ClResult, check};
@@ -76,45 +76,41 @@ pub fn submit(
 }
 
 /// Does as `submit` with less work, for a launch that has no event, no wait list and no SVM, of a shape that the driver
-/// has accepted before. Gives the launch back if the library must learn of its end all the same.
+/// has accepted before. Returns `false`, and submits nothing, if the launch must follow an early write of another queue
+/// or the library must learn of its end all the same.
 pub fn submit_plain(
     queue: &Arc<RemoteQueue>,
     context: &Context,
-    packed: Bytes,
+    packed: &[u8],
     memory: &[Arc<Memory>],
-) -> ClResult<Option<Bytes>> {
+) -> ClResult<bool> {
     let session = &context.session;
     if session.is_synchronous || trace::is_on() {
-        return Ok(Some(packed));
+        return Ok(false);
     }
     session.wait_for_room()?;
     memory.iter().try_for_each(send_unsent)?;
 
     let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
     let is_queue_idle = state.is_idle();
+    let storage = memory.iter().map(|memory| &memory.storage().usage);
     if memory.iter().any(|memory| memory.has_visible_end())
+        || !early_writes.wait_list(queue.id, storage).is_empty()
         || queue.begin_command(&mut state, is_queue_idle, &[]).is_some()
     {
-        return Ok(Some(packed));
+        return Ok(false);
     }
     note_launch_writes(memory);
-    let command = Enqueue {
-        queue: Some(queue.id),
-        quiet: true,
-        wait_for: early_writes.wait_list(queue.id, memory.iter().map(|memory| &memory.storage().usage)),
-        work: Some(Work::PackedLaunch(packed)),
-        ..Enqueue::default()
-    };
-    state.backlog.add(&command, is_queue_idle);
-    let accepted = session.enqueue(command, None, WaitsFor::Nothing);
+    state.backlog.add_bytes(packed.len(), is_queue_idle);
+    let posted = session.enqueue_plain_launch(PlainCommand { queue: queue.id, packed });
     state.note_command(None, Reporting::Never);
     early_writes.note_command(queue.in_order_id(), &queue.group_tracker(&mut state), usages(memory));
     let overdue = queue.pace(&mut state);
     drop((state, early_writes));
 
-    session.await_acceptance(accepted)?;
+    posted?;
     overdue.inspect(|earlier| session.wait_for_device(|| earlier.has_finished()));
-    Ok(None)
+    Ok(true)
 }
 
 /// The records of these objects, and of those that they are parts of.

@@ -27,7 +27,12 @@ pub struct Backlog {
 impl Backlog {
     /// Counts a command. If the queue `was_idle`, the count starts again with it.
     pub fn add(&mut self, command: &Enqueue, was_idle: bool) {
-        self.load = load(command) + if was_idle { 0 } else { self.load };
+        self.add_bytes(held_bytes(command), was_idle);
+    }
+
+    /// The same, for a command of which the worker holds this many bytes. Its load is 1, and 1 more for each KiB.
+    pub fn add_bytes(&mut self, bytes: usize, was_idle: bool) {
+        self.load = 1 + bytes / 1024 + if was_idle { 0 } else { self.load };
     }
 
     /// Ends a stretch that is long enough with a `marker`. Returns an earlier marker, if the caller must wait for it.
@@ -41,8 +46,7 @@ impl Backlog {
     }
 }
 
-/// What a command costs the worker to hold: 1, and 1 more for each KiB.
-fn load(command: &Enqueue) -> usize {
+fn held_bytes(command: &Enqueue) -> usize {
     let bytes = match &command.work {
         Some(Work::Write(write)) => write.data.as_ref().map_or(0, |data| data.len()),
         Some(Work::Read(Read { region: Some(region), .. })) => {
@@ -56,5 +60,5 @@ fn load(command: &Enqueue) -> usize {
         Some(Work::PackedLaunch(packed)) => packed.len(),
         _ => 0,
     };
-    1 + (bytes + 16 * (command.wait_for.len() + command.writes.len())) / 1024
+    bytes + 16 * (command.wait_for.len() + command.writes.len())
 }

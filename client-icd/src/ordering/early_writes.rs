@@ -67,6 +67,8 @@ pub enum WriteTarget<'a> {
 pub struct EarlyWrites {
     /// All of the context's commands count here, since any may reach addressable memory without naming it.
     addressable: Usage,
+    /// All of the early writes. While none is unfinished, a command need not look at its objects.
+    writes: Unfinished,
     /// The writes that go on from a copy of their source, oldest first, each with its copy's size.
     copies: VecDeque<(Arc<Completion>, usize)>,
     copied_bytes: usize,
@@ -75,6 +77,9 @@ pub struct EarlyWrites {
 impl EarlyWrites {
     /// The early writes that a command of `queue` must wait for, if `storage` owns the bytes that it names.
     pub fn wait_list<'a>(&mut self, queue: Id, storage: impl Iterator<Item = &'a MemoryUsage>) -> Vec<Id> {
+        if self.writes.have_all_finished() {
+            return Vec::new();
+        }
         let named = storage.filter_map(|usage| usage.0.lock().wait_for(queue));
         named.chain(self.addressable.wait_for(queue)).collect()
     }
@@ -121,6 +126,7 @@ impl EarlyWrites {
         in_order_queue: Option<Id>,
         target: WriteTarget,
     ) {
+        self.writes.add(None, &Tracker::Own(write.clone()));
         let latest = Some((write.clone(), in_order_queue));
         match target {
             WriteTarget::Object(usage) => usage.0.lock().early_write = latest,

@@ -11,6 +11,7 @@ use prost::Message;
 use telecl_proto::limits::PAYLOAD_BYTES;
 use telecl_proto::link::lane::{Speed, Throughput};
 use telecl_proto::mirror::Twin;
+use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{CreateWindow, Enqueue, Id, Place, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
@@ -123,6 +124,11 @@ impl Session {
             }
             posted
         }))
+    }
+
+    /// Does as `enqueue` for a launch that is not tracked and that nobody waits for.
+    pub fn enqueue_plain_launch(&self, command: PlainCommand) -> ClResult {
+        self.machine(|machine| machine.post_plain_launch(command, Instant::now()))
     }
 
     pub fn flush(&self) {

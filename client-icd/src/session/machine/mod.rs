@@ -30,6 +30,7 @@ use rustc_hash::FxHashMap;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::{HEARTBEAT, INLINE_BYTES, STALL};
 use telecl_proto::link::StallDetector;
+use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Done, Fetch, Goodbye, Id, Notice, Reply, notice};
 use telecl_proto::{ClResult, ensure};
@@ -174,6 +175,15 @@ impl<T> Machine<T> {
         self.push(self.requests_made, body)?;
         self.replies.insert(self.requests_made, None);
         Ok(RequestId(self.requests_made))
+    }
+
+    /// Does as `post` and then `offer`.
+    pub fn post_plain_launch(&mut self, command: PlainCommand, now: Instant) -> ClResult {
+        ensure(self.is_open(), LOST)?;
+        let bytes = self.outbox.push_plain_launch(command);
+        stats::add(|cost| cost.sent += bytes);
+        self.offer(now);
+        Ok(())
     }
 
     fn push(&mut self, call: u64, body: Body) -> ClResult {

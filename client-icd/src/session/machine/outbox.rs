@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::{Command, Notice};
 
@@ -92,10 +93,20 @@ impl Outbox {
     /// Adds a command to the batch, and returns its encoded size.
     pub fn push(&mut self, command: &Command) -> usize {
         let bytes = self.sequencer.push(command);
+        self.seal_if_full();
+        bytes
+    }
+
+    pub fn push_plain_launch(&mut self, command: PlainCommand) -> usize {
+        let bytes = self.sequencer.push_plain_launch(command);
+        self.seal_if_full();
+        bytes
+    }
+
+    fn seal_if_full(&mut self) {
         if self.sequencer.open_bytes() >= BATCH_BYTES {
             self.seal();
         }
-        bytes
     }
 
     /// Follows a command for the device. At the start of a burst the device is probably idle, so commands leave
