@@ -1,4 +1,4 @@
-//! LZ4 for the commands that carry a program's source, headers or binaries.
+//! LZ4 for the messages that carry a program's source, headers or binaries.
 
 use std::io;
 
@@ -8,7 +8,8 @@ use prost::Message;
 use crate::batch::Batch;
 use crate::limits::{MESSAGE_BYTES, PAYLOAD_BYTES};
 use crate::v1::command::Body;
-use crate::v1::{Command, CommandBatch, Compressed};
+use crate::v1::reply::Value;
+use crate::v1::{Binaries, Command, CommandBatch, Compressed};
 
 /// A shorter command fits a packet anyway.
 const SHORTEST_BYTES: usize = 1 << 10;
@@ -21,9 +22,27 @@ pub fn compress(body: Body) -> Body {
     if !(SHORTEST_BYTES..=PAYLOAD_BYTES).contains(&body.encoded_len()) {
         return body;
     }
-    let whole = encode(body.clone());
-    let compressed = compress_block(&whole);
-    if compressed.block.len() < whole.len() - whole.len() / 32 { Body::Compressed(compressed) } else { body }
+    shrunk(&encode(body.clone())).map_or(body, Body::Compressed)
+}
+
+/// The same, for the reply to `GetBinaries`.
+pub fn compress_binaries(binaries: Binaries) -> Value {
+    let whole =
+        (SHORTEST_BYTES..=PAYLOAD_BYTES).contains(&binaries.encoded_len()).then(|| binaries.encode_to_vec());
+    whole.and_then(|whole| shrunk(&whole)).map_or(Value::Binaries(binaries), Value::CompressedBinaries)
+}
+
+/// The binaries in a reply, in either form.
+pub fn expand_binaries(reply: Value) -> Option<Binaries> {
+    match reply {
+        Value::Binaries(binaries) => Some(binaries),
+        Value::CompressedBinaries(compressed) => Binaries::decode(&expand_block(&compressed).ok()?[..]).ok(),
+        _ => None,
+    }
+}
+
+fn shrunk(whole: &[u8]) -> Option<Compressed> {
+    Some(compress_block(whole)).filter(|compressed| compressed.block.len() < whole.len() - whole.len() / 32)
 }
 
 /// The bytes that a compressed command stands for.

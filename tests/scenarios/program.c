@@ -203,6 +203,21 @@ SCENARIO_IF(has_pocl_add, a_built_in_kernel_runs) {
 }
 
 // Writes the fixture program.bin, if `parameter` says so, and runs the kernel in it.
+// The table makes the binary long, and easy to compress.
+PROGRAM(fetch_a_binary_with_a_table) {
+  cl_program program = program_of(
+      "#define FOUR(x) x, x, x, x\n"
+      "constant uint table[] = {FOUR(FOUR(FOUR(FOUR(FOUR(FOUR(FOUR(0x01020304))))))), 42};\n"
+      "kernel void k(global uint *v) { *v = table[16384 - *v]; }");
+  OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+  size_t size = INFO(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES);
+  const unsigned char* binary = malloc(size);
+  OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL));
+  program = MAKE(clCreateProgramWithBinary, context, 1, &device, &size, &binary, NULL);
+  OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+  EXPECT(result_of(MAKE(clCreateKernel, program, "k")), 42);
+}
+
 PROGRAM(load_a_stored_binary) {
   static unsigned char bytes[MIB];
   unsigned char* binary = bytes;

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use opencl_sys::*;
+use telecl_proto::compressed::expand_binaries;
+use telecl_proto::link::lane::Speed;
 use telecl_proto::prediction::Hasher;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::create_program::Origin as Wire;
@@ -183,10 +185,12 @@ pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
     let all = match &mut *fetched {
         Some(all) => all,
         unfetched => {
-            match program.context.session.call(Body::GetBinaries(GetBinaries { program: program.id() }))? {
-                Some(reply::Value::Binaries(all)) => unfetched.insert(all.binaries),
-                _ => return Err(LOST),
-            }
+            let session = &program.context.session;
+            let command =
+                GetBinaries { program: program.id(), takes_compressed: session.link_speed() != Speed::Fast };
+            unfetched.insert(
+                session.call(Body::GetBinaries(command))?.and_then(expand_binaries).ok_or(LOST)?.binaries,
+            )
         }
     };
     let of_device = |device| {

@@ -21,6 +21,7 @@ tests! {
     a_scene_travels_once_even_across_a_restart_and_an_edit
     a_rewrite_sends_what_has_changed
     long_sources_and_headers_travel_once
+    a_fetched_binary_is_compressed_on_a_slow_link
     a_command_that_does_not_fit_its_recall_ends_its_session
     a_slow_link_is_noticed_and_compressed_both_ways
     a_fast_link_carries_bytes_as_they_are
@@ -111,6 +112,18 @@ fn long_sources_and_headers_travel_once(world: &World) -> Result<()> {
     }
     ensure!(cost(&server.url, "0")? > whole, "a damaged cache was used");
     Ok(())
+}
+
+fn a_fetched_binary_is_compressed_on_a_slow_link(world: &World) -> Result<()> {
+    let (server, folder) = (Server::start(Transport::Tls)?, tempfile::tempdir()?);
+    let bytes_down = |speed| {
+        let fetch = |url: &str| {
+            let mut command = world.remote(url, "fetch_a_binary_with_a_table");
+            run(command.env("TELECL_LINK", speed).current_dir(&folder))?.success().map(drop)
+        };
+        carried_by(&server, &server.url, fetch).map(|carried| carried.down)
+    };
+    at_most(bytes_down("slow")?, bytes_down("fast")? / 2)
 }
 
 fn a_command_that_does_not_fit_its_recall_ends_its_session(_: &World) -> Result<()> {

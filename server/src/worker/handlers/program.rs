@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::ClResult;
+use telecl_proto::compressed::compress_binaries;
 use telecl_proto::v1::build_program::Step;
 use telecl_proto::v1::create_program::Origin;
 use telecl_proto::v1::reply::Value;
@@ -153,11 +154,9 @@ pub fn get_binaries(objects: &mut SessionObjects, call: u64, command: GetBinarie
         let binaries =
             driver.binaries().map(|all| Binaries { binaries: all.into_iter().map(Bytes::from).collect() });
         let code = binaries.as_ref().err().copied().unwrap_or(0);
-        Mail::CompilerFinished(Box::new(move |_| Reply {
-            call,
-            code,
-            value: binaries.ok().map(Value::Binaries),
-        }))
+        let value =
+            binaries.ok().map(if command.takes_compressed { compress_binaries } else { Value::Binaries });
+        Mail::CompilerFinished(Box::new(move |_| Reply { call, code, value }))
     })
 }
 
