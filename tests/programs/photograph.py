@@ -38,4 +38,5 @@ def make_clip(width: int, height: int, count: int) -> list[vision.Picture]:
 
 
 if __name__ == "__main__":
-    workload.main(lambda scale: vision.set_up(scale, make_clip))
+    # On a GPU, OpenCV finds slightly different edges in a noisy frame from run to run, so they are counted.
+    workload.main(lambda scale: vision.set_up(scale, make_clip, cv2.countNonZero))

@@ -36,7 +36,11 @@ def draw_clip(width: int, height: int, count: int) -> list[Picture]:
     return [frame(number) for number in range(count)]
 
 
-def set_up(scale: float, make_clip: Callable[[int, int, int], list[Picture]] = draw_clip) -> workload.Work:
+def set_up(
+    scale: float,
+    make_clip: Callable[[int, int, int], list[Picture]] = draw_clip,
+    summarise: Callable[[Picture], int] = lambda edges: zlib.crc32(edges.data),
+) -> workload.Work:
     # By default OpenCV takes only a GPU, and goes on without OpenCL after an error.
     os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:0")
     os.environ["OPENCV_OPENCL_RAISE_ERROR"] = "1"
@@ -44,7 +48,7 @@ def set_up(scale: float, make_clip: Callable[[int, int, int], list[Picture]] = d
     unit = max(20, round(120 * scale**0.5))
     first, *clip = make_clip(16 * unit, 9 * unit, 1 + max(5, round(15 * scale)))
     assert find_edges(first).any(), "the first frame has no edges"
-    return lambda: {"checksums": [zlib.crc32(find_edges(picture).data) for picture in clip]}
+    return lambda: {"edges": [summarise(find_edges(picture)) for picture in clip]}
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ use crate::{Options, Tools, peer};
 /// Each row has a script of `tests/programs`, and the share by which its results may differ between two runs, since
 /// work-items add in no fixed order.
 const PROGRAMS: [(&str, f64); 5] =
-    [("dynamics", 0.05), ("training", 0.01), ("vision", 0.0), ("photograph", 0.0), ("solver", 0.01)];
+    [("dynamics", 0.05), ("training", 0.01), ("vision", 0.0), ("photograph", 0.01), ("solver", 0.01)];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     PROGRAMS.into_iter().map(|(name, _)| name)
