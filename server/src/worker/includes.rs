@@ -46,12 +46,18 @@ impl Stage {
             return Err(io::Error::other("too many included files"));
         }
         let name = stage_name(includes);
-        if fs::File::open(&name).and_then(|stage| stage.set_modified(SystemTime::now())).is_err() {
-            let draft = tempfile::tempdir_in(".")?;
+        let stage = Path::new(&name);
+        if !is_intact(stage, includes)
+            || fs::File::open(stage).and_then(|it| it.set_modified(SystemTime::now())).is_err()
+        {
+            let (draft, damaged) = (tempfile::tempdir_in(".")?, tempfile::tempdir_in(".")?);
             write(draft.path(), includes)?;
-            // Another worker may have staged the same files meanwhile.
-            fs::rename(draft.path(), &name)
-                .or_else(|error| if Path::new(&name).is_dir() { Ok(()) } else { Err(error) })?;
+            // Another worker may stage the same files at any moment, and may already be compiling them.
+            if stage.symlink_metadata().is_ok() && !is_intact(stage, includes) {
+                let _ = fs::rename(stage, damaged.path().join("stage"));
+            }
+            fs::rename(draft.path(), stage)
+                .or_else(|error| if is_intact(stage, includes) { Ok(()) } else { Err(error) })?;
         }
         Ok(Self {
             name,
@@ -80,6 +86,21 @@ impl Stage {
         }
         log.into_bytes()
     }
+}
+
+/// Whether a stage still has all that `write` puts in it.
+fn is_intact(stage: &Path, includes: &Includes) -> bool {
+    let is_same = |path: PathBuf, contents: &[u8]| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.len() == contents.len() as u64)
+            && fs::read(path).is_ok_and(|found| found == contents)
+    };
+    stage.is_dir()
+        && (0..includes.search.len()).all(|index| stage.join(index.to_string()).is_dir())
+        && includes.folders.iter().all(|folder| inside(folder).is_ok_and(|it| stage.join(it).is_dir()))
+        && includes
+            .files
+            .iter()
+            .all(|file| inside(&file.path).is_ok_and(|it| is_same(stage.join(it), &file.contents)))
 }
 
 fn write(stage: &Path, includes: &Includes) -> io::Result<()> {

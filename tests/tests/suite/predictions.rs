@@ -14,6 +14,7 @@ use telecl_proto::route::CLIENT_ROOT;
 use telecl_tests::{Dialogue, Output, Server, Transport, direct, run};
 use tempfile::TempDir;
 
+use crate::drivers::dressed_up;
 use crate::round_trips::{ROUND_TRIPS, figure};
 use crate::{World, says, signal, telecld, tests};
 
@@ -24,6 +25,7 @@ tests! {
     a_poll_does_not_spend_its_time_on_a_predicted_build
     telecl_sync_predicts_nothing
     a_changed_header_is_built_anew
+    a_damaged_copy_of_a_header_on_the_server_is_replaced
     a_wrong_prediction_fails_late_and_is_dropped
     other_queues_run_while_a_launch_waits_for_its_build_on_a_cpu
     predictions_hold_for_one_authority_and_identity_at_any_address
@@ -97,13 +99,22 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
-/// The server's copy of `kernel.h`. Changing it makes a build differ from what the client has seen.
+/// The server's copy of `kernel.h`.
 fn staged_header(server: &Server) -> Result<PathBuf> {
     let is_staged = |path: &PathBuf| {
         path.iter().any(|folder| folder == CLIENT_ROOT)
             && fs::read_to_string(path).is_ok_and(|text| text.contains(STORES_1))
     };
     files_under(server.state()).into_iter().find(is_staged).context("no staged header")
+}
+
+/// The file that `tests/drivers/fickle.c` compiles in place of `kernel.h`, so that a build differs from what the client
+/// has seen.
+fn replacement_for_header(server: &Server) -> Result<PathBuf> {
+    let staged = staged_header(server)?;
+    let stages = staged.ancestors().find(|folder| folder.ends_with("includes")).context("no stages")?;
+    std::os::unix::fs::symlink(staged.strip_prefix(stages)?, stages.join("replaced"))?;
+    Ok(stages.join("replacement"))
 }
 
 const STORES_1: &str = "kernel void k(global uint *v) { *v = 1; }";
@@ -250,6 +261,26 @@ fn telecl_sync_predicts_nothing(world: &World) -> Result<()> {
     check()
 }
 
+fn a_damaged_copy_of_a_header_on_the_server_is_replaced(world: &World) -> Result<()> {
+    let (user, server) = (User::new(world)?, Server::start(Transport::Tls)?);
+    user.write_header(STORES_1)?;
+    user.run_header(&server.url)?;
+    let staged = staged_header(&server)?;
+    let text = fs::read_to_string(&staged)?;
+    let damages: [&dyn Fn() -> std::io::Result<()>; 4] = [
+        &|| fs::write(&staged, text.replace("= 1", "= 2")),
+        &|| fs::write(&staged, ""),
+        &|| fs::remove_file(&staged),
+        &|| fs::remove_file(&staged).and_then(|()| fs::create_dir(&staged)),
+    ];
+    for damage in damages {
+        damage()?;
+        assert_eq!(user.run_header(&server.url)?, ("result 1".into(), 0));
+        assert_eq!(fs::read_to_string(&staged)?, text);
+    }
+    Ok(())
+}
+
 fn a_changed_header_is_built_anew(world: &World) -> Result<()> {
     let (user, url) = (User::new(world)?, &world.server.url);
     for (header, result, round_trips) in [
@@ -267,19 +298,19 @@ fn a_changed_header_is_built_anew(world: &World) -> Result<()> {
 }
 
 fn a_wrong_prediction_fails_late_and_is_dropped(world: &World) -> Result<()> {
-    let (user, server) = (User::new(world)?, Server::start(Transport::Tls)?);
+    let (user, server) = (User::new(world)?, dressed_up(world, "fickle", "")?);
     user.write_header(STORES_1)?;
     user.run_header(&server.url)?;
-    let staged = staged_header(&server)?;
+    let replacement = replacement_for_header(&server)?;
     for (header, late, next) in [
         ("#error", "failed: -11", "not built: -11"),
         ("kernel void k(global uint *v, uint n) { *v = n; }", "failed: -45", "failed: -52"),
         (&format!("{STORES_1} kernel void more(global uint *v) {{}}"), "failed: -45", "result 1"),
     ] {
         fs::remove_dir_all(user.cache())?;
-        fs::write(&staged, STORES_1)?;
+        fs::write(&replacement, STORES_1)?;
         assert_eq!(user.run_header(&server.url)?, ("result 1".into(), 1));
-        fs::write(&staged, header)?;
+        fs::write(&replacement, header)?;
         // NVIDIA's cache would not notice that the header has changed.
         let is_compiled = |path: &PathBuf| path.iter().any(|folder| folder == "cuda");
         files_under(server.state()).into_iter().filter(is_compiled).try_for_each(fs::remove_file)?;
@@ -293,19 +324,18 @@ fn a_wrong_prediction_fails_late_and_is_dropped(world: &World) -> Result<()> {
 }
 
 fn other_queues_run_while_a_launch_waits_for_its_build_on_a_cpu(world: &World) -> Result<()> {
-    let (user, server) = (User::new(world)?, Server::start(Transport::Tls)?);
+    let (user, server) = (User::new(world)?, dressed_up(world, "fickle", "")?);
     user.write_header(STORES_1)?;
     user.run_header(&server.url)?;
-    let staged = staged_header(&server)?;
+    let replacement = replacement_for_header(&server)?;
     // The launch that fails is already on the worker, and a late failure drops the context's entry too.
     for (header, last_line, entries) in [(STORES_1, "result 1", 2), ("#error", "failed: -11", 0)] {
         // The compiler waits for this pipe until the test writes to it.
-        fs::remove_file(&staged)?;
-        run(direct("mkfifo").arg(&staged))?.success()?;
+        run(direct("mkfifo").arg(&replacement))?.success()?;
         let mut client = Dialogue::start(&mut user.command(&server.url, "run_the_kernel_in_a_header"))?;
         client.expect("the other queue has run")?;
-        let mut pipe = fs::File::options().write(true).open(&staged)?;
-        fs::remove_file(&staged).and_then(|()| fs::write(&staged, header))?;
+        let mut pipe = fs::File::options().write(true).open(&replacement)?;
+        fs::remove_file(&replacement)?;
         pipe.write_all(header.as_bytes())?;
         drop(pipe);
         assert_eq!(client.finish()?.success()?.stdout.trim_end(), last_line);
