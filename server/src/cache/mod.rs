@@ -16,5 +16,5 @@ pub use content::ContentStore;
 pub use disk::{FULL, is_for_lack_of_room, is_full};
 pub use layout::{INCLUDES, POCL, folder_of, link_in};
 pub use scratch::Scratch;
-pub use trim::{hold, trim};
+pub use trim::{hold, remove_compiled, trim};
 pub use view::Cache;

@@ -74,6 +74,21 @@ pub fn trim(cache: &Path, cache_size: u64) {
     }
 }
 
+/// Removes what compilers have cached, unless the identity has a session.
+pub fn remove_compiled(cache: &Path) {
+    let no_sessions = File::open(cache).ok().filter(|folder| folder.try_lock().is_ok());
+    let (Ok(root), Some(_)) = (Folder::open(cache), &no_sessions) else { return };
+    for top in root.entries().filter(|top| top.is_folder) {
+        let (mut listing, mut place) = (Listing::default(), vec![top.name.clone()]);
+        if let Some(folder) =
+            root.enter(&top.name).ok().filter(|_| !is_in(&place, CONTENT) && !is_in(&place, INCLUDES))
+        {
+            listing.add(&folder, &mut place, EXCESS_FILES as usize);
+        }
+        listing.items.iter().for_each(|item| _ = remove(&root, &item.place, &item.entry, 0));
+    }
+}
+
 fn is_in(place: &[CString], top_folder: &str) -> bool {
     place.first().is_some_and(|name| name.as_bytes() == top_folder.as_bytes())
 }
@@ -187,6 +202,20 @@ mod tests {
         let files = [("pocl/a/a", 9999), ("content-1/b/b", 1)];
         assert_eq!(left(files, MIB, Activity::InUse), [true, false]);
         assert_eq!(left(files, MIB, Activity::Idle), [false, false]);
+    }
+
+    #[test]
+    fn compilers_files_can_be_removed_alone_once_there_is_no_session() {
+        let (cache, names) = (tempfile::tempdir().unwrap(), ["pocl/a/a", "content-1/b/b", "includes/c/c"]);
+        names.iter().for_each(|name| add(cache.path(), name, 1));
+        let left = || {
+            remove_compiled(cache.path());
+            names.map(|name| cache.path().join(name).exists())
+        };
+        let session = hold(cache.path()).unwrap();
+        assert_eq!(left(), [true; 3]);
+        drop(session);
+        assert_eq!(left(), [false, true, true]);
     }
 
     #[test]

@@ -26,6 +26,11 @@ pub fn async_reader(stderr: ChildStderr) -> io::Result<impl AsyncRead + Unpin> {
     pipe::Receiver::from_owned_fd(stderr.into())
 }
 
+/// Whether a process gave up by itself, or read past the end of a file that it had mapped.
+pub fn may_have_met_a_damaged_file(status: ExitStatus) -> bool {
+    matches!(status.signal(), Some(libc::SIGABRT | libc::SIGBUS))
+}
+
 /// Whether a process was killed for a bad access to memory.
 pub fn is_memory_fault(status: ExitStatus) -> bool {
     matches!(status.signal(), Some(libc::SIGSEGV | libc::SIGBUS))

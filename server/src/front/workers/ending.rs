@@ -29,6 +29,11 @@ pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &
         (None, Some(status)) => (describe_crash(status), true),
         (None, None) => (CLOSED.into(), false),
     };
+    // A driver that crashes on a file of its cache would do so in every later run of that program.
+    if crash.is_some_and(child_process::may_have_met_a_damaged_file) {
+        let cache = cache.clone();
+        let _ = spawn_blocking(move || cache::remove_compiled(&cache)).await;
+    }
     // A full disk shows as a crash or a failed start: LLVM ends its process when it cannot write a file, and PoCL
     // lists no device or aborts.
     let may_lack_room = is_failure && (ending.is_none() || worker.start_outcome() == Some(false));
