@@ -72,6 +72,22 @@ PROGRAM(launch_behind_a_long_kernel) {
   for (size_t i = 0; i < COUNT(words); i++) EXPECT(words[i], i ? 4 : 1);
 }
 
+// On a slow link, the server has soon read all of the large buffer, and its bytes take far longer to arrive.
+PROGRAM(read_a_word_beside_a_large_read) {
+  enum { SIZE = 16 * MIB };
+  cl_command_queue other = queue_with(0);
+  cl_mem large = MAKE(clCreateBuffer, context, 0, SIZE, NULL), small = zeroed(4);
+  volatile unsigned char* bytes = calloc(1, SIZE);
+  cl_event read;
+  OK(clEnqueueFillBuffer(other, large, &(char){1}, 1, 0, SIZE, ALONE));
+  OK(clEnqueueReadBuffer(other, large, CL_FALSE, 0, SIZE, (void*)bytes, 0, NULL, &read));
+  OK(clFlush(other));
+  while (!bytes[0]) usleep(1000);
+  for (int round = 0; round < 5; round++) EXPECT(first_word(small), 0);
+  REQUIRE(status_of(read) > CL_COMPLETE);
+  _exit(0);
+}
+
 static atomic_int enqueued;
 
 // Enqueues writes of `parameter` bytes for ever, behind a kernel that never ends.

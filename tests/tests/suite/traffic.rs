@@ -24,10 +24,13 @@ tests! {
     a_fetched_binary_is_compressed_on_a_slow_link
     a_command_that_does_not_fit_its_recall_ends_its_session
     a_slow_link_is_noticed_and_compressed_both_ways
+    a_link_that_is_found_to_be_slow_uses_the_cache
+    a_small_read_overtakes_another_queues_large_one
     a_fast_link_carries_bytes_as_they_are
     maps_and_staging_buffers_move_only_what_the_device_needs
     a_failed_unmap_does_not_count_as_sent
     a_damaged_or_removed_cache_costs_only_an_upload
+    a_damaged_cache_of_the_compilers_ends_one_session_at_most
     an_identity_finds_nothing_that_another_has_cached
     a_cache_stays_within_its_size_and_trimming_follows_no_link
     a_block_that_expands_too_far_ends_only_its_session
@@ -155,6 +158,25 @@ fn a_slow_link_is_noticed_and_compressed_both_ways(world: &World) -> Result<()> 
     at_most(link.take_carried().total(), 9 * MB)
 }
 
+fn a_link_that_is_found_to_be_slow_uses_the_cache(world: &World) -> Result<()> {
+    let (server, traffic) = (Server::start(Transport::Tls)?, world.bench_program("traffic")?);
+    let link = Link::to(&server, Shape::HOME)?;
+    let cost = || {
+        run(client(&link.url, &traffic).arg("scene"))?.success()?;
+        eventually("the session ends", || Ok(server.sessions()?.is_empty()))
+            .map(|()| link.take_carried().total())
+    };
+    ensure!(cost()? > SCENE);
+    at_most(cost()?, SCENE / 4)
+}
+
+fn a_small_read_overtakes_another_queues_large_one(world: &World) -> Result<()> {
+    let link =
+        Link::to(&world.server, Shape { round_trip: Duration::from_millis(2), megabits_per_second: 10 })?;
+    run(world.remote(&link.url, "read_a_word_beside_a_large_read").env("TELECL_LINK", "fast"))?.success()?;
+    at_most(link.take_carried().down, 8 * MB)
+}
+
 fn a_fast_link_carries_bytes_as_they_are(world: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     ensure!(cost_as(world, &server, &server.url, "labels", "fast")? > SCENE);
@@ -199,6 +221,19 @@ fn a_damaged_or_removed_cache_costs_only_an_upload(world: &World) -> Result<()> 
     fs::remove_dir_all(&content).and_then(|()| fs::write(&content, ""))?;
     ensure!(cost(world, &server, "scene")? > SCENE);
     Ok(())
+}
+
+fn a_damaged_cache_of_the_compilers_ends_one_session_at_most(world: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let compute = || {
+        let output = run(&mut world.remote(&server.url, "fetch_a_binary_with_a_table"))?;
+        eventually("the session ends", || Ok(server.sessions()?.is_empty())).map(|()| output)
+    };
+    compute()?.success()?;
+    for file in files_in(&cache_of(&server)) {
+        fs::File::options().write(true).open(file)?.set_len(100)?;
+    }
+    compute()?.success().or_else(|_| compute()?.success()).map(drop)
 }
 
 fn an_identity_finds_nothing_that_another_has_cached(world: &World) -> Result<()> {
