@@ -108,6 +108,20 @@ SCENARIO(rectangles_overlap_only_where_they_share_a_byte) {
   OK(clFinish(queue));
 }
 
+SCENARIO(rectangles_are_copied_between_all_slices_of_one_buffer) {
+  enum { ROW = 68, SLICE = 9 * ROW, SLICES = 4 };
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, SLICES * SLICE, random_bytes(SLICES * SLICE));
+#define WITHIN(from, to, ...) \
+  OK(clEnqueueCopyBufferRect(queue, buffer, buffer, from, to, XYZ(__VA_ARGS__), ROW, SLICE, ROW, SLICE, ALONE))
+  for (size_t from = 0; from < SLICES; from++)
+    for (size_t to = 0; to < SLICES; to++) {
+      if (from != to) WITHIN(XYZ(0, 0, from), XYZ(0, 0, to), 62, 9, 1);
+      WITHIN(XYZ(1, 0, from), XYZ(34, 1, to), 30, 8, 1);
+      WITHIN(XYZ(2, 5, from), XYZ(0, 0, to), 60, 4, 1);
+      SAME(contents(buffer));
+    }
+}
+
 SCENARIO(sub_buffers_share_their_parents_bytes_and_rights) {
   const size_t step = INFO(clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
   cl_mem parent = zeroed(4 * step), low = part_of(parent, 0, 0, 2 * step),
