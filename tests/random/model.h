@@ -262,8 +262,12 @@ enum { UNKNOWN = 0x100 };
 // Differs in each run, so that bytes left over from an earlier run of a program are wrong ones.
 extern uint32_t salt;
 
+// A quarter of the keys give one of four streams that are the same in every run, so that a cache finds them. Another
+// quarter give runs of equal bytes after the longest pattern of a fill, so that they can be compressed.
 static inline uint8_t noise(uint32_t key, size_t index) {
-  uint32_t mixed = ((uint32_t)index + (key + 1000 * salt) * 0x632be5abu) * 0x9e3779b1u;
+  const uint32_t stream = key % 4 == 0 ? key % 16 : key + 1000 * salt;
+  if (key % 4 == 1 && index >= 128) index -= index % 24;
+  uint32_t mixed = ((uint32_t)index + stream * 0x632be5abu) * 0x9e3779b1u;
   return (mixed ^ mixed >> 15) * 0x85ebca6bu >> 24;
 }
 

@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use telecl_tests::{Dialogue, Relay, Server, Transport, built, compile, direct, repository, run};
 
+use crate::round_trips::{BYTES_SENT, figure};
 use crate::{World, tests};
 
 tests! {
@@ -21,6 +22,7 @@ tests! {
     scan_matches_the_model_under_load
     every_shortcut_matches_the_model_under_load
     every_shortcut_with_drops_matches_the_model_under_load
+    the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
 }
@@ -149,6 +151,20 @@ fn every_shortcut_matches_the_model_under_load(_: &World) -> Result<()> {
 
 fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
     search_with_drops(9, 7, Transport::Insecure, "slow")
+}
+
+fn the_testers_uploads_are_compressed_and_found_in_the_cache(_: &World) -> Result<()> {
+    let server = Server::start(Transport::Tls)?;
+    let written = |link| {
+        let mut command = server.client(tester()?);
+        let output =
+            run(command.args(["--seeds", "1-150"]).envs([("TELECL_LINK", link), ("TELECL_STATS", "1")]))?
+                .success()?;
+        figure(&output.stderr, "clEnqueueWriteBuffer", BYTES_SENT)
+    };
+    let (raw, shortened) = (written("fast")?, written("slow")?);
+    ensure!(shortened < raw * 4 / 5, "{shortened} bytes of {raw} were sent");
+    Ok(())
 }
 
 fn a_faulty_driver_is_caught_with_a_short_program(_: &World) -> Result<()> {

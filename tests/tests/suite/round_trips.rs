@@ -19,7 +19,7 @@ tests! {
 }
 
 pub const ROUND_TRIPS: usize = 1;
-const BYTES_SENT: usize = 2;
+pub const BYTES_SENT: usize = 2;
 const BYTES_RECEIVED: usize = 3;
 
 /// One figure from the table of `TELECL_STATS`.
