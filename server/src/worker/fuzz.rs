@@ -245,16 +245,12 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         Body::Enqueue(Enqueue { work: Some(work), .. }) => match work {
             Work::Launch(launch) => {
                 bind(&mut launch.kernel);
-                return launch.global.is_none_or(|Triple { x, y, z }| x.max(y).max(z) <= 32);
+                return is_small(launch);
             }
             Work::PackedLaunch(packed) => {
-                let header = telecl_proto::packed_launch::Header::take(&mut &packed[..]);
-                return header
+                return telecl_proto::packed_launch::unpack(packed)
                     .ok()
-                    .and_then(|header| header.ranges[1])
-                    .iter()
-                    .flatten()
-                    .all(|&side| side <= 32);
+                    .is_none_or(|launch| is_small(&launch));
             }
             Work::Read(Read { from: at, mirror, .. }) | Work::Write(Write { to: at, mirror, .. }) => {
                 place(at);
@@ -267,6 +263,13 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         _ => {}
     }
     true
+}
+
+/// A large range only takes time, and PoCL 3.1 aborts on local arrays that do not fit its local memory.
+fn is_small(launch: &Launch) -> bool {
+    let mut arguments = launch.kernel.iter().flat_map(|kernel| &kernel.arguments);
+    launch.global.is_none_or(|Triple { x, y, z }| x.max(y).max(z) <= 32)
+        && arguments.all(|argument| !matches!(argument.value, Some(argument::Value::Local(0x4000..))))
 }
 
 pub fn commands(input: &[u8]) {
