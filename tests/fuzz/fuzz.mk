@@ -10,10 +10,12 @@ FUZZ_ENVIRONMENT := RUSTC_BOOTSTRAP=1 ASAN_OPTIONS=detect_leaks=0:allocator_may_
 
 .PHONY: fuzz
 
+# In `commands`, the driver's compiler takes over SIGABRT, so a panic or an assertion is reported only on stderr.
 fuzz:
 	@scripts/install-missing.sh driver linters
 	@$(CARGO) fuzz --version >/dev/null 2>&1 || $(CARGO) install --locked cargo-fuzz
 	for target in $(FUZZ_TARGETS); do \
 	  $(FUZZ_ENVIRONMENT) $(CARGO) fuzz run --fuzz-dir tests/fuzz --target-dir target/fuzz --sanitizer address \
-	    $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=20 -close_fd_mask=3 || exit; \
+	    $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+	    -close_fd_mask=$$(test $$target = commands && echo 1 || echo 3) || exit; \
 	done

@@ -296,10 +296,16 @@ pub fn commands(input: &[u8]) {
 
     let (generations, free) = &mut *slots.borrow_mut();
     let transfers: Vec<_> = chunks.iter().filter_map(|chunk| chunk.transfer).collect();
-    for chunk in chunks.into_iter().filter(|chunk| chunk.transfer.is_some() && chunk.in_slot.is_none()) {
+    // A chunk that is refused, or that the cache lacks, would leave the shared slots in another state than `free` says.
+    let is_staged = |chunk: &Chunk| {
+        chunk.transfer.is_some()
+            && chunk.in_slot.is_none()
+            && telecl_proto::link::lane::expand(&mut chunk.clone()).is_ok()
+    };
+    for chunk in chunks.into_iter().filter(is_staged) {
         let Some(slot) = free.pop() else { break };
         generations[slot as usize] += 1;
-        bulk.deliver(Chunk { slot, turn: generations[slot as usize], ..chunk })
+        bulk.deliver(Chunk { slot, turn: generations[slot as usize], content_hash: Bytes::new(), ..chunk })
             .expect("a chunk of the slot's next generation");
     }
     engine.preview(&batch.items);
