@@ -239,6 +239,8 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         | Body::Compressed(_) => {
             return false;
         }
+        // PoCL 3.1 exits when it is asked for a device-side queue.
+        Body::CreateQueue(command) => return command.flags & CL_QUEUE_ON_DEVICE == 0,
         Body::CreateBuffer(command) => shift(&mut command.svm_address),
         Body::Forget(span) => shift(&mut span.address),
         Body::QueryKernel(command) => bind(&mut command.kernel),
