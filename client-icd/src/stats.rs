@@ -9,10 +9,14 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
+use self::cost::MOVES;
 pub use self::cost::{CONNECTING, Cost, DEFERRED, PATCHES};
 use crate::lock::Mutex;
 
 static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();
+
+/// A line for each time that a session has gone on with another worker.
+static HANDOVERS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 thread_local! {
     static CALL: Cell<&'static str> = const { Cell::new("(background)") };
@@ -46,6 +50,17 @@ pub fn add_to(call: &'static str, charge: impl FnOnce(&mut Cost)) {
     }
 }
 
+/// Logs that a session has gone on with another worker, which has taken `bytes` in each direction.
+pub fn note_handover(bytes: usize, line: String) {
+    tracing::info!("the session has {line}");
+    add_to(MOVES, |cost| {
+        (cost.calls, cost.sent, cost.received) = (cost.calls + 1, cost.sent + bytes, cost.received + bytes)
+    });
+    if COSTS.get().is_some() {
+        HANDOVERS.lock().push(format!("a session has {line}"));
+    }
+}
+
 /// The table, dearest first, and what it would cost on typical links, if statistics are on.
 pub fn report() -> Option<String> {
     let mut rows: Vec<_> = COSTS.get()?.lock().clone().into_iter().collect();
@@ -64,6 +79,6 @@ pub fn report() -> Option<String> {
     for (call, Cost { calls, round_trips, sent, received }) in rows.into_iter().chain([("total", total)]) {
         writeln!(table, "telecl: {call:<40} {calls:>10} {round_trips:>11} {sent:>14} {received:>14}").ok()?;
     }
-    forecast.iter().try_for_each(|line| writeln!(table, "telecl: {line}")).ok()?;
+    HANDOVERS.lock().iter().chain(&forecast).try_for_each(|line| writeln!(table, "telecl: {line}")).ok()?;
     Some(table)
 }

@@ -126,6 +126,12 @@ pub struct PlainCommand<'a> {
 }
 
 impl PlainCommand<'_> {
+    /// The message that it stands for.
+    pub fn to_enqueue(self) -> v1::Enqueue {
+        let work = Some(v1::enqueue::Work::PackedLaunch(Bytes::copy_from_slice(self.packed)));
+        v1::Enqueue { queue: Some(self.queue), quiet: true, work, ..v1::Enqueue::default() }
+    }
+
     /// Appends it as the field `number` of a message.
     #[inline]
     pub fn encode(self, number: u32, out: &mut BytesMut) {

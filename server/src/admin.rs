@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::control::Move;
 use crate::state::StateDir;
 use crate::sys::unix_socket::SocketFolder;
 
@@ -23,6 +24,10 @@ pub enum Request {
     Recheck,
     /// Drains the server. Sessions may go on for this long, or else for the server's `drain_for`.
     Drain(Option<Duration>),
+    /// The same, and asks each session to move.
+    DrainAndMove(Option<Duration>),
+    /// Moves the session with this id, or else all. It is answered once each has moved or stayed, however late.
+    Move(Option<String>),
 }
 
 /// The sessions that the request was about.
@@ -39,6 +44,9 @@ pub struct Summary {
     pub memory_bytes: u64,
     pub devices: Vec<String>,
     pub connected: bool,
+    /// In the answer to a `Move`: where the session has gone, or why it stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Result<Move, String>>,
 }
 
 /// The folder that has a socket for each running server of a state directory.
@@ -51,7 +59,7 @@ pub fn ask(state: &StateDir, request: &Request) -> Result<Option<Answer>> {
     let mut all = None;
     for mut stream in socket_folder(state)?.connect_to_all()? {
         let mut line = String::new();
-        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_read_timeout((!matches!(request, Request::Move(_))).then_some(TIMEOUT))?;
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
         BufReader::new(stream).read_line(&mut line).context("the server does not answer")?;
         let answer: Answer =

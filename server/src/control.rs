@@ -2,8 +2,10 @@
 //! worker only about that worker's own session, since a kernel on a CPU device can take control of its worker.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::sandbox::Confinement;
@@ -39,6 +41,8 @@ pub struct Terms {
     /// The part of that memory which is set aside for this session at first. The worker can ask for more.
     pub credit: u64,
     pub time_limit: Option<Duration>,
+    /// See `OpenRequest.can_move`.
+    pub can_move: bool,
 }
 
 /// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is
@@ -56,6 +60,8 @@ pub enum Order {
     Connect,
     /// The answer to the worker's last `Request`.
     Answer(u64),
+    /// The worker is to ask its client to move the session.
+    Move,
 }
 
 /// A message from a worker to the front.
@@ -70,6 +76,22 @@ pub enum Report {
     Closed,
     /// The worker is about to exit with a failure, for this reason.
     Ending(String),
+    /// What the client has said of a move: where the session has gone, or why it stays.
+    Move(Result<Move, String>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Move {
+    /// The client's name for the other server.
+    pub destination: String,
+    pub bytes: u64,
+    pub pause: Duration,
+}
+
+impl fmt::Display for Move {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "to {}, with {} and a pause of {:.1?}", self.destination, ByteSize(self.bytes), self.pause)
+    }
 }
 
 /// Something that a worker needs the front's permission for, since other sessions compete for it.

@@ -1,6 +1,7 @@
 //! The server on which a program's next session starts. It is the server whose devices the program was shown, for as
 //! long as that accepts sessions. After that, it is any other of the program's servers that has equivalent devices.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use humantime::format_duration;
@@ -11,6 +12,7 @@ use telecl_proto::v1::{Answers, DeviceLoad, Id, Inventory};
 use super::choice::list;
 use super::entry::{Listed, is_capped};
 use super::lease_renewal;
+use crate::lock::Mutex;
 use crate::settings::Settings;
 use crate::transport::{Error, Fault, Front, Worker};
 use crate::{condition, guest};
@@ -36,16 +38,37 @@ const LIMITS: [u32; 3] =
 /// These may be a hundredth smaller, since identical machines report slightly different amounts.
 const MEMORY_SIZES: [u32; 2] = [CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE];
 
+/// Its clones follow each other to another server.
+#[derive(Clone)]
 pub struct Home {
+    server: Arc<Mutex<Replacement>>,
+    /// The first server's inventory, cut down to the devices that the program sees.
+    inventory: Arc<Inventory>,
+    settings: Arc<Settings>,
+}
+
+/// A server that has the program's devices, or their equivalents.
+#[derive(Clone)]
+pub struct Replacement {
     pub front: Front,
-    /// The server's inventory, cut down to the devices that the program sees.
-    inventory: Inventory,
-    settings: Settings,
+    /// See `Inventory.instance`.
+    instance: Option<Id>,
 }
 
 impl Home {
     pub fn new(Listed { front, inventory }: Listed, settings: Settings) -> Self {
-        Self { front, inventory, settings }
+        let server = Arc::new(Replacement { front, instance: inventory.instance }.into());
+        Self { server, inventory: inventory.into(), settings: settings.into() }
+    }
+
+    pub fn front(&self) -> Front {
+        self.server.lock().front.clone()
+    }
+
+    /// Has later sessions start on this server.
+    pub fn follow(&self, server: Replacement) {
+        lease_renewal::follow(&server.front);
+        *self.server.lock() = server;
     }
 
     /// Whether the server limits the sessions on a device.
@@ -54,27 +77,27 @@ impl Home {
     }
 
     /// Starts a session. A program that holds a lease waits for room, as it did when it started.
-    pub fn open(&mut self) -> Result<Worker, Error> {
+    pub fn open(&self) -> Result<Worker, Error> {
         let (started, mut has_told) = (Instant::now(), false);
         loop {
-            let failure = match self.front.open() {
+            let front = self.front();
+            let failure = match front.open() {
                 Ok(worker) => return Ok(worker),
                 Err(failure) => failure,
             };
-            self.front.lease.iter().for_each(|lease| lease.stop_renewing());
+            front.lease.iter().for_each(|lease| lease.stop_renewing());
             let mut is_full = false;
             for other in self.replacements() {
-                match other.open() {
+                match other.front.open() {
                     Ok(worker) => {
-                        tracing::info!("{failure}; going on with {other}");
-                        lease_renewal::follow(&other);
-                        self.front = other;
+                        tracing::info!("{failure}; going on with {}", other.front);
+                        self.follow(other);
                         return Ok(worker);
                     }
                     Err(error) => is_full |= error.fault == Fault::Room,
                 }
             }
-            let may_wait = self.front.lease.is_some() && (is_full || failure.fault == Fault::Room);
+            let may_wait = front.lease.is_some() && (is_full || failure.fault == Fault::Room);
             if !may_wait || started.elapsed() >= self.settings.wait {
                 return Err(failure);
             }
@@ -89,19 +112,26 @@ impl Home {
     }
 
     /// Returns the least loaded of the other servers that could replace this one.
-    fn replacements(&self) -> Vec<Front> {
+    pub fn replacements(&self) -> Vec<Replacement> {
+        let own = self.server.lock().clone();
+        let is_own = |other: &Listed| {
+            other.front.target == own.front.target
+                || (own.instance.is_some() && other.inventory.instance == own.instance)
+        };
         let listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
-        let others =
-            listed.filter(|other| other.front.target != self.front.target && !other.inventory.is_draining);
+        let others = listed.filter(|other| !is_own(other) && !other.inventory.is_draining);
         let mut rated: Vec<_> =
-            others.filter_map(|other| Some((self.load_of(&other.inventory)?, other.front))).collect();
+            others.filter_map(|other| Some((self.load_of(&other.inventory)?, other))).collect();
         // All programs of a server that has gone look for another at once, so ties are broken at random.
         fastrand::Rng::with_seed(Id::random().low).shuffle(&mut rated);
         rated.sort_by_key(|(load, _)| *load);
         rated
             .into_iter()
             .take(SAMPLE)
-            .map(|(_, front)| Front { lease: self.front.lease.clone(), ..front })
+            .map(|(_, Listed { front, inventory })| Replacement {
+                front: Front { lease: own.front.lease.clone(), ..front },
+                instance: inventory.instance,
+            })
             .collect()
     }
 

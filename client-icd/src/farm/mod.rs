@@ -11,5 +11,5 @@ mod survey;
 pub(crate) use choice::choose;
 pub use choice::{keep_matching, list};
 pub use entry::{Entry, Listed};
-pub(crate) use home::Home;
+pub(crate) use home::{Home, Replacement};
 pub use lease_renewal::release_leases;

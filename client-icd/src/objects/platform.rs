@@ -96,7 +96,7 @@ impl Platform {
     /// The server's name, if it may refuse a device to a session.
     pub fn capping_server(&self) -> Option<String> {
         let home = &self.server.lock().home;
-        home.is_capped().then(|| home.front.to_string())
+        home.is_capped().then(|| home.front().to_string())
     }
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
@@ -106,14 +106,21 @@ impl Platform {
             return Ok(session);
         }
         let worker = home.open().map_err(|error| error.to_string());
-        let open =
-            |worker| SessionGuard::open(home.front.to_string(), worker, *is_synchronous, cache.as_deref());
+        let open = |worker| {
+            SessionGuard::open(
+                home.front().to_string(),
+                Some(home.clone()),
+                worker,
+                *is_synchronous,
+                cache.as_deref(),
+            )
+        };
         let opened = worker.and_then(open);
         let opened = opened.map_err(|error| {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += home.front.round_trips_to_open());
+        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += home.front().round_trips_to_open());
         *current = Arc::downgrade(&opened);
         Ok(opened)
     }

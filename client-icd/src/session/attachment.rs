@@ -20,6 +20,8 @@ use crate::transport::{Connection, Worker};
 pub static LINK: OnceLock<Link> = OnceLock::new();
 
 pub struct Attachment {
+    /// The server, for messages.
+    pub name: String,
     pub worker: Arc<Worker>,
     /// The command stream, unless it is being connected again.
     pub connection: Option<Arc<Connection>>,
@@ -32,7 +34,7 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    pub fn new(worker: Arc<Worker>, connection: Connection) -> Self {
+    pub fn new(name: String, worker: Arc<Worker>, connection: Connection) -> Self {
         let throughput = match LINK.get() {
             _ if !worker.takes_compressed || connection.arena.is_some() => None,
             Some(Link::Fast) => None,
@@ -40,6 +42,7 @@ impl Attachment {
             Some(Link::Auto) | None => Some(Throughput::measured()),
         };
         Self {
+            name,
             worker,
             unstarted_lanes: connection.lanes,
             lanes: Lanes { throughput, ..Lanes::default() }.into(),

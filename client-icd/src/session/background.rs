@@ -1,23 +1,33 @@
 //! The session's own thread. It reads while no thread of the program is waiting, runs the machine's timer, and
-//! connects again when the connection drops or stalls.
+//! connects again when the connection drops or stalls. It starts another thread for a move.
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::connect::connect;
 use super::machine::{Fatal, Medium, Stall};
+use super::moves;
 use super::shell::Shell;
-use crate::stats;
+use crate::farm::Home;
 use crate::transport::Connection;
+use crate::{guest, stats};
 
-pub fn run(shell: &Shell) {
+pub fn run(shell: &Arc<Shell>, home: Option<Home>) {
+    let mut mover: Option<JoinHandle<()>> = None;
     loop {
         let state = shell.state.lock();
-        if !state.machine.is_open() {
-            return;
-        }
+        let (is_open, is_move_due) = (state.machine.is_open(), state.is_move_due);
         let (connection, timeout) = (state.attachment.connection.clone(), state.machine.timeout());
         drop(state);
+        if !is_open {
+            return guest::join(mover);
+        }
+        if is_move_due && mover.as_ref().is_none_or(JoinHandle::is_finished) {
+            let (moving, home) = (shell.clone(), home.clone());
+            let started = guest::spawn("move", move || moves::run(&moving, home.as_ref()));
+            mover = started.inspect_err(|error| moves::refuse(shell, error.to_string())).ok();
+        }
         let Some(connection) = connection else {
             reconnect(shell).unwrap_or_else(|reason| shell.lose(reason));
             continue;
@@ -59,8 +69,12 @@ fn reconnect(shell: &Shell) -> Result<(), Fatal> {
     drop(state);
     // Shared memory closes only with its worker, so all that is left is to ask the front why.
     let can_connect = medium == Medium::Network;
-    let connection = connect(&worker, absent, can_connect, || shell.is_open())?;
-    tracing::info!("resumed the session with {}", shell.name);
+    let is_current = || Arc::ptr_eq(&worker, &shell.state.lock().attachment.worker);
+    let connection = match connect(&worker, absent, can_connect, || shell.is_open() && is_current()) {
+        Err(_) if !is_current() => return Ok(()),
+        connected => connected?,
+    };
+    tracing::info!("resumed the session with {}", shell.name());
     stats::add_to(stats::CONNECTING, |cost| cost.calls += 1);
-    shell.attach(worker, connection)
+    Ok(shell.resume(&worker, connection)?)
 }

@@ -15,6 +15,7 @@ use super::interface::Session;
 use super::machine::Machine;
 use super::shell::{CLOSING_TIME, Shell};
 use super::{background, callbacks};
+use crate::farm::Home;
 use crate::guest::{self, Presence};
 use crate::lock::Mutex;
 use crate::stats::file::Keeper;
@@ -36,9 +37,11 @@ pub struct SessionGuard {
 }
 
 impl SessionGuard {
-    /// `name` is the server's, for messages. Predictions are kept in `cache`.
+    /// `name` is the server's, for messages. The session can move to another server of its `home`. Predictions are
+    /// kept in `cache`.
     pub fn open(
         name: String,
+        home: Option<Home>,
         worker: Worker,
         is_synchronous: bool,
         cache: Option<&Path>,
@@ -51,14 +54,14 @@ impl SessionGuard {
             .map_or_else(|| connect(&worker, Duration::ZERO, true, || true), Ok);
         let connection = connection.map_err(|reason| format!("{name}: {reason}"))?;
         let shell =
-            Shell::new(name.clone(), Attachment::new(worker, connection), presence).map_err(failed)?;
+            Shell::new(Attachment::new(name.clone(), worker, connection), presence).map_err(failed)?;
         if let Some(predictions) = predictions {
             shell.predictions.get_or_init(|| predictions);
         }
         let session = Arc::new(Session { shell: shell.clone(), is_synchronous, unconfirmed: 0.into() });
         let guard = Arc::new(Self { _stats: Keeper::start(), session, proven_contexts: Mutex::default() });
         let driven = shell.clone();
-        let background = guest::spawn("session", move || background::run(&driven)).map_err(failed)?;
+        let background = guest::spawn("session", move || background::run(&driven, home)).map_err(failed)?;
         shell.state.lock().background = Some(background);
         let mut sessions = SESSIONS.lock();
         sessions.retain(|session| session.strong_count() > 0);
@@ -99,7 +102,7 @@ fn close(shell: &Shell) {
         let is_sent = |link: &Link| !link.is_write_blocked() || link.flush().is_err();
         poll_until(CLOSING_TIME, || shell.connection().is_none_or(|connection| is_sent(&connection.link)));
         shell.tear_down();
-        tracing::debug!("closed the session with {}", shell.name);
+        tracing::debug!("closed the session with {}", shell.name());
     }
     shell.poller.wake();
     shell.lanes().join();

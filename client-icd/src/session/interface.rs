@@ -9,10 +9,12 @@ use std::time::Instant;
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
 use prost::Message;
 use telecl_proto::limits::PAYLOAD_BYTES;
-use telecl_proto::link::lane::{Speed, Throughput};
+use telecl_proto::link::lane::Speed;
 use telecl_proto::mirror::Twin;
 use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::place::Memory;
 use telecl_proto::v1::{CreateWindow, Enqueue, Id, Place, Release, Reply, reply};
 use telecl_proto::{ClResult, check, ensure};
 
@@ -110,7 +112,11 @@ impl Session {
         }
         // If the session has stopped, the command is dropped only after the lock.
         let mut refused = None;
-        Accepted(self.machine(|machine| {
+        let is_window =
+            |place: Option<Place>| matches!(place.and_then(|it| it.memory), Some(Memory::Window(_)));
+        let has_window =
+            matches!(&command.work, Some(Work::Copy(copy)) if is_window(copy.from) || is_window(copy.to));
+        let accepted = Accepted(self.machine(|machine| {
             refused = command.event.zip(tracked).and_then(|(event, tracked)| machine.track(event, tracked));
             let body = Body::Enqueue(command);
             let posted = match waits_for {
@@ -123,7 +129,11 @@ impl Session {
                 machine.expect_flush(Instant::now())
             }
             posted
-        }))
+        }));
+        if has_window {
+            self.shell.state.lock().attachment.windows.give_back();
+        }
+        accepted
     }
 
     /// Does as `enqueue` for a launch that is not tracked and that nobody waits for.
@@ -245,7 +255,7 @@ impl Session {
 
     /// How fast the link carries the client's chunks.
     pub fn link_speed(&self) -> Speed {
-        self.shell.lanes().throughput.as_ref().map_or(Speed::Fast, Throughput::outgoing)
+        self.shell.link_speed()
     }
 
     /// Whether the worker is on this machine, and shares memory with it.
@@ -263,17 +273,24 @@ impl Session {
             session.shell.state.lock().attachment.windows.remove(address);
             session.release(id);
         };
-        let pages = Pages::shared(&arena, place.start, place.len(), Box::new(close))?;
-        let address = pages.addresses().start;
-        self.shell.state.lock().attachment.windows.insert(address..address + place.len(), id);
-        let (offset, size) = (place.start as u64, place.len() as u64);
-        self.tell(Body::CreateWindow(CreateWindow { id: Some(id), context: Some(context), offset, size }));
-        Some(pages)
+        let pages = Pages::shared(&arena, place.start, place.len(), Box::new(close));
+        if let Some(address) = pages.as_ref().map(|pages| pages.addresses().start) {
+            self.shell.state.lock().attachment.windows.insert(address..address + place.len(), id);
+            let (offset, size) = (place.start as u64, place.len() as u64);
+            self.tell(Body::CreateWindow(CreateWindow {
+                id: Some(id),
+                context: Some(context),
+                offset,
+                size,
+            }));
+        }
+        self.shell.state.lock().attachment.windows.give_back();
+        pages
     }
 
-    /// The server's name for a region of host memory, if that is in a window.
+    /// The server's name for a region of host memory, if that is in a window. A command must then use it.
     pub fn in_window(&self, region: &HostRegion) -> Option<Place> {
-        self.shell.state.lock().attachment.windows.place_of(region)
+        self.shell.state.lock().attachment.windows.lend(region)
     }
 
     // ---- The memory quota

@@ -17,11 +17,12 @@ mod guard;
 mod interface;
 mod lanes;
 pub mod machine;
+mod moves;
 mod pending;
 mod prediction;
+mod restorer;
 mod shell;
-#[cfg(test)]
-mod tests;
+mod snapshots;
 mod waiters;
 mod windows;
 

@@ -99,7 +99,8 @@ impl Status for Prediction {
             guest::warn(format_args!(
                 "{}: a {} that the driver took before has now failed or changed (error {status}), so what uses it \
                  fails: the next run waits for the driver's answer",
-                self.session.shell.name, self.subject
+                self.session.shell.name(),
+                self.subject
             ));
         }
         if status <= CL_COMPLETE {

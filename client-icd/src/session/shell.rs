@@ -13,13 +13,15 @@ use opencl_sys::CL_RUNNING;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::batch::Batch;
+use telecl_proto::link::lane::{Speed, Throughput};
 use telecl_proto::link::{Waker, spin};
 use telecl_proto::mirror::Twin;
+use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::{ContextMessage, Id, Patch};
 
 use super::attachment::{Attachment, Lanes};
 use super::callbacks;
-use super::machine::{Action, Fatal, Machine};
+use super::machine::{Action, Fatal, Machine, Successor};
 use super::pending::{self, Pending};
 use super::waiters::Waiters;
 use crate::guest::{self, Presence};
@@ -48,12 +50,12 @@ pub struct State {
     pub twins: FxHashMap<Id, Weak<Twin>>,
     /// Closing the session waits for this thread.
     pub background: Option<JoinHandle<()>>,
+    /// Whether the worker has asked for a move that has not been tried yet.
+    pub is_move_due: bool,
 }
 
 pub struct Shell {
     this: Weak<Self>,
-    /// The server, for messages.
-    pub name: String,
     pub state: Mutex<State, rank::Session>,
     /// Held while reading the connection and taking actions, which keeps both in order. It holds a spare buffer.
     pub receiving: Mutex<Vec<Bytes>, rank::Receive>,
@@ -71,19 +73,18 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub fn new(name: String, attachment: Attachment, presence: Presence) -> io::Result<Arc<Self>> {
+    pub fn new(attachment: Attachment, presence: Presence) -> io::Result<Arc<Self>> {
         let (poller, waiters, now) = (Poller::new()?, Waiters::new()?, Instant::now());
         attachment.connection.iter().try_for_each(|connection| poller.add(connection.link.socket()))?;
         let mut machine = Machine::new(attachment.worker.resume_for, attachment.worker.allowance, now);
         machine.connect(attachment.medium(), now);
         let takes_packed_launches = attachment.worker.takes_packed_launches.into();
         let (listeners, twins, background) = Default::default();
-        let state = State { machine, attachment, listeners, twins, background }.into();
+        let state = State { machine, attachment, listeners, twins, background, is_move_due: false }.into();
         let shell = Arc::new_cyclic(|this| {
             let (this, receiving, predictions) = (this.clone(), Mutex::default(), OnceLock::new());
             Self {
                 this,
-                name,
                 state,
                 receiving,
                 poller,
@@ -133,6 +134,16 @@ impl Shell {
         self.state.lock().machine.is_open()
     }
 
+    /// Whether the session is open, and its worker can still be expected to answer.
+    pub fn is_attached(&self) -> bool {
+        self.is_open()
+    }
+
+    /// How fast the link carries the client's chunks.
+    pub fn link_speed(&self) -> Speed {
+        self.lanes().throughput.as_ref().map_or(Speed::Fast, Throughput::outgoing)
+    }
+
     pub fn has_room(&self) -> bool {
         self.has_room.load(Relaxed)
     }
@@ -158,39 +169,47 @@ impl Shell {
         }
     }
 
-    /// Makes `connection` the command stream. If it leads to the same worker as before, the session resumes. If not,
-    /// the whole attachment is replaced, and the machine [starts again](Machine::change_worker) with a worker that has
-    /// none of the session's objects. After an error, the session cannot go on.
-    pub fn attach(&self, worker: Arc<Worker>, connection: Connection) -> Result<(), Fatal> {
-        let is_same = Arc::ptr_eq(&worker, &self.state.lock().attachment.worker);
-        if !is_same {
-            self.lanes().join();
-        }
-        self.poller.add(connection.link.socket())?;
+    /// Makes `connection` the command stream, unless the session has left that worker meanwhile.
+    pub fn resume(&self, worker: &Arc<Worker>, connection: Connection) -> io::Result<()> {
         // Whatever another thread is still taking from the old connection comes first.
         let no_reader = self.receiving.lock();
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
         let State { machine, attachment, .. } = &mut *state;
-        if !machine.is_open() {
-            return Ok(());
+        if machine.is_open() && Arc::ptr_eq(worker, &attachment.worker) {
+            self.poller.add(connection.link.socket())?;
+            attachment.connection = Some(Arc::new(connection));
+            machine.connect(attachment.medium(), Instant::now());
         }
-        let old = if is_same {
-            attachment.connection.replace(Arc::new(connection))
-        } else {
-            machine.change_worker(worker.resume_for, worker.allowance, now)?;
-            self.takes_packed_launches.store(worker.takes_packed_launches, Relaxed);
-            std::mem::replace(attachment, Attachment::new(worker, connection)).connection
-        };
-        machine.connect(attachment.medium(), now);
         self.carry_out(state);
         drop(no_reader);
-        if let Some(old) = old {
-            old.link.socket().shut_down();
-            self.poller.remove(old.link.socket());
-        }
-        self.poller.wake();
         self.waiters.wake();
         Ok(())
+    }
+
+    /// Replaces the attachment, and has the machine [go on](Machine::change_worker) with its worker. Returns the old
+    /// attachment, whose command stream is still open, and its numbering. After an error, the session cannot go on.
+    pub fn attach(&self, new: Attachment, successor: Successor) -> Result<(Attachment, Sequencer), Fatal> {
+        self.lanes().join();
+        let no_reader = self.receiving.lock();
+        let mut state = self.state.lock();
+        if !state.machine.is_open() {
+            return Err("it has been closed".into());
+        }
+        new.connection.iter().try_for_each(|connection| self.poller.add(connection.link.socket()))?;
+        self.takes_packed_launches.store(new.worker.takes_packed_launches, Relaxed);
+        let old = std::mem::replace(&mut state.attachment, new);
+        old.connection.as_ref().inspect(|connection| self.poller.remove(connection.link.socket()));
+        let sequencer = state.machine.change_worker(successor, Instant::now())?;
+        self.carry_out(state);
+        drop(no_reader);
+        self.poller.wake();
+        self.handle_actions();
+        Ok((old, sequencer))
+    }
+
+    /// The server, for messages.
+    pub fn name(&self) -> String {
+        self.state.lock().attachment.name.clone()
     }
 
     /// Sends the batch, and waits until `is_done` or until the session is over.
@@ -317,7 +336,11 @@ impl Shell {
                     "a command failed with {code} after its call had returned; TELECL_SYNC=1 finds it"
                 )
             }
-            Action::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name)),
+            Action::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name())),
+            Action::Move => {
+                self.state.lock().is_move_due = true;
+                self.poller.wake();
+            }
             Action::Detach(write) => _ = write.detach(),
         }
         Ok(())
@@ -352,7 +375,7 @@ impl Shell {
     }
 
     fn report_loss(&self, reason: impl Display) {
-        guest::warn(format_args!("{}: the session is lost: {reason}", self.name));
+        guest::warn(format_args!("{}: the session is lost: {reason}", self.name()));
         self.tear_down();
     }
 

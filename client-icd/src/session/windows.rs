@@ -18,16 +18,22 @@ pub struct Windows {
     open: BTreeMap<usize, (usize, Id)>,
     made: usize,
     used_bytes: usize,
+    /// While this is set, no new command uses a window, since no other worker has their memory.
+    pub is_closed: bool,
+    /// How many commands that name a window are on their way to the machine.
+    lent: usize,
 }
 
 impl Windows {
     /// The part of the shared file for a new window of at least `len` bytes, if it is worth one and there is room.
+    /// Call `give_back` once it has been created.
     pub fn reserve(&mut self, len: usize) -> Option<Range<usize>> {
         let (offset, size) = (WINDOWS.start + self.used_bytes, len.next_multiple_of(SLAB_ALIGNMENT));
-        if len < SMALLEST || self.made == WINDOW_COUNT || size > WINDOWS.end - offset {
+        if self.is_closed || len < SMALLEST || self.made == WINDOW_COUNT || size > WINDOWS.end - offset {
             return None;
         }
         (self.made, self.used_bytes) = (self.made + 1, self.used_bytes + size);
+        self.lent += 1;
         Some(offset..offset + size)
     }
 
@@ -39,16 +45,30 @@ impl Windows {
         self.open.remove(&address);
     }
 
-    /// The server's name for a region of host memory, if that is in a window.
-    pub fn place_of(&self, region: &HostRegion) -> Option<Place> {
+    /// The server's name for a region of host memory, if that is in a window. Call `give_back` once the command that
+    /// uses it has been posted.
+    pub fn lend(&mut self, region: &HostRegion) -> Option<Place> {
         let (range, layout) = (region.addresses(), region.layout());
-        let (start, &(_, id)) =
-            self.open.range(..=range.start).next_back().filter(|(_, (end, _))| range.end <= *end)?;
+        let (start, &(_, id)) = self
+            .open
+            .range(..=range.start)
+            .next_back()
+            .filter(|(_, (end, _))| range.end <= *end && !self.is_closed)?;
+        self.lent += 1;
         Some(Place {
             memory: Some(place::Memory::Window(id)),
             origin: Some([range.start - start, 0, 0].into()),
             row_pitch: layout.row_pitch() as u64,
             slice_pitch: layout.slice_pitch() as u64,
         })
+    }
+
+    pub fn give_back(&mut self) {
+        self.lent = self.lent.saturating_sub(1);
+    }
+
+    /// Whether the machine has every command that names a window.
+    pub fn are_all_back(&self) -> bool {
+        self.lent == 0
     }
 }

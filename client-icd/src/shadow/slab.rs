@@ -65,6 +65,7 @@ impl Slab {
                 collisions,
                 kind: class.kind.into(),
                 device: class.device,
+                address: 0,
             };
             let Some(reply::Value::Slab(slab)) = session.call(Body::CreateSlab(command))? else {
                 return Err(LOST);

@@ -14,3 +14,5 @@ pub const CONNECTING: &str = "(connecting)";
 pub const DEFERRED: &str = "(deferred)";
 /// What devices have written to memory that the host uses without mapping.
 pub const PATCHES: &str = "(patches)";
+/// Snapshots, by which a session has gone on with another worker.
+pub const MOVES: &str = "(moves)";

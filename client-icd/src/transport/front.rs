@@ -179,6 +179,7 @@ impl FrontConnection {
             dialled,
             lease: Some(lease.as_ref().map_or(*PROGRAM, |lease| lease.id)),
             request: Some(request),
+            can_move: true,
         };
         let mut has_reported = false;
         let opened = loop {

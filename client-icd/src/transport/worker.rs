@@ -36,6 +36,7 @@ pub struct Worker {
     pub takes_compressed: bool,
     pub has_content_cache: bool,
     pub takes_packed_launches: bool,
+    pub takes_snapshots: bool,
     prediction_scope: Bytes,
     /// The fingerprint of its certificate.
     pin: [u8; 32],
@@ -90,6 +91,7 @@ impl Worker {
             takes_compressed: opened.takes_compressed,
             has_content_cache: opened.has_content_cache,
             takes_packed_launches: opened.takes_packed_launches,
+            takes_snapshots: opened.takes_snapshots,
             address,
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,

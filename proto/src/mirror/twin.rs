@@ -14,6 +14,7 @@ use prost::encoding::{decode_varint, encode_varint};
 use super::PAGE;
 use super::dirty_pages::DirtyPages;
 use super::watch::{Owner, Watch};
+use crate::extent::range_within;
 use crate::limits::CHUNK_BYTES;
 use crate::raw::RawBytesMut;
 use crate::sys::memory::{MmapMut, map_zeroed};
@@ -131,6 +132,14 @@ impl Twin {
             out.extend_from_slice(&mask.to_le_bytes());
             out.extend(set_bits(mask).map(|byte| line[byte]));
         }
+    }
+
+    /// Puts bytes that the other side has too into the memory and the copy.
+    pub fn overwrite(&self, at: usize, bytes: &[u8]) -> ClResult {
+        let range = range_within(at, bytes.len(), self.size)?;
+        self.state.lock().copy[range.clone()].copy_from_slice(bytes);
+        self.memory().slice(range).copy_from(bytes.into());
+        Ok(())
     }
 
     /// Writes a patch from the other side into the memory and the copy. A malformed patch writes nothing outside the memory.

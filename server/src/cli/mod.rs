@@ -87,11 +87,25 @@ enum Command {
         #[command(flatten)]
         paths: Paths,
     },
+    /// Moves a running session to another of its client's servers. If that fails, the session goes on here.
+    Move {
+        /// Its id, or the start of that.
+        #[arg(required_unless_present = "all")]
+        session: Option<String>,
+        /// Moves every session.
+        #[arg(long, conflicts_with = "session")]
+        all: bool,
+        #[command(flatten)]
+        paths: Paths,
+    },
     /// Has the running server admit nobody more, and stop once its sessions have ended.
     Drain {
         /// How long sessions may go on [default: the server's `drain_for`]
         #[arg(long, value_name = "TIME", value_parser = time)]
         deadline: Option<Duration>,
+        /// Moves each session that can be moved to another of its client's servers.
+        #[arg(long = "move")]
+        moves: bool,
         /// Returns only once the server has stopped.
         #[arg(long)]
         wait: bool,
@@ -139,8 +153,11 @@ pub fn run() -> Result<ExitCode> {
         }
         Command::Sessions { json, .. } => sessions::list(&open_state(flags, false)?.0, json),
         Command::End { session, .. } => sessions::end(&open_state(flags, false)?.0, &session),
-        Command::Drain { deadline, wait, .. } => {
-            sessions::drain(&open_state(flags, false)?.0, deadline, wait)
+        Command::Move { session, .. } => {
+            sessions::move_away(&open_state(flags, false)?.0, session.as_deref())
+        }
+        Command::Drain { deadline, moves, wait, .. } => {
+            sessions::drain(&open_state(flags, false)?.0, deadline, moves, wait)
         }
         Command::Worker => worker::run(),
         Command::Describe => worker::describe(),

@@ -1,12 +1,12 @@
-//! The commands that need a running server: `telecld sessions`, `end` and `drain`.
+//! The commands that need a running server: `telecld sessions`, `end`, `move` and `drain`.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use telecl_cli::text::table;
 
-use super::output::print;
+use super::output::{print, remark};
 use crate::admin::{self, Answer, Request};
 use crate::state::StateDir;
 
@@ -29,18 +29,40 @@ pub fn list(state: &StateDir, json: bool) -> Result<()> {
     print(table(["SESSION", "IDENTITY", "FROM", "AGE", "CLIENT", "MEMORY", "DEVICES"], rows))
 }
 
-pub fn end(state: &StateDir, start: &str) -> Result<()> {
+/// The id of the one session whose id has this start.
+fn find(state: &StateDir, start: &str) -> Result<String> {
     let mut sessions = ask_running(state, &Request::Sessions)?;
     sessions.retain(|session| !start.is_empty() && session.id.starts_with(start));
     match &sessions[..] {
-        [only] => ask_running(state, &Request::End(only.id.clone())).map(drop),
+        [only] => Ok(only.id.clone()),
         [] => bail!("no session's id starts with `{start}`: `telecld sessions` lists them"),
         _ => bail!("{} sessions' ids start with `{start}`: give more of it", sessions.len()),
     }
 }
 
-pub fn drain(state: &StateDir, deadline: Option<Duration>, wait: bool) -> Result<()> {
-    let sessions = ask_running(state, &Request::Drain(deadline))?;
+pub fn end(state: &StateDir, start: &str) -> Result<()> {
+    ask_running(state, &Request::End(find(state, start)?)).map(drop)
+}
+
+/// Without the `start` of an id, it moves all sessions.
+pub fn move_away(state: &StateDir, start: Option<&str>) -> Result<()> {
+    let named = start.map(|start| find(state, start)).transpose()?;
+    let (sessions, mut failures) = (ask_running(state, &Request::Move(named.clone()))?, Vec::new());
+    ensure!(named.is_none() || !sessions.is_empty(), "the session has ended");
+    for (id, outcome) in sessions.into_iter().filter_map(|session| Some((session.id, session.moved?))) {
+        match outcome {
+            Ok(done) => print(format!("Session {id} has moved {done}.\n"))?,
+            Err(reason) => failures.push(format!("session {id} has not moved: {reason}")),
+        }
+    }
+    let last = failures.pop();
+    failures.into_iter().for_each(remark);
+    last.map_or(Ok(()), |failure| bail!(failure))
+}
+
+pub fn drain(state: &StateDir, deadline: Option<Duration>, moves: bool, wait: bool) -> Result<()> {
+    let request = if moves { Request::DrainAndMove(deadline) } else { Request::Drain(deadline) };
+    let sessions = ask_running(state, &request)?;
     print(format!("Draining. The server stops once its sessions have ended: {}.\n", sessions.len()))?;
     while wait && !admin::socket_folder(state)?.connect_to_all()?.is_empty() {
         std::thread::sleep(Duration::from_millis(100));

@@ -30,6 +30,8 @@ pub struct Device {
     has_timers: bool,
     platform_version: (u32, u32),
     extensions: OnceLock<Extensions>,
+    /// See [`Device::clock_shift`].
+    clock_shift: OnceLock<Timers>,
     pub info: Answers,
     pub quirks: Quirks,
     pub meter: Arc<Meter>,
@@ -95,6 +97,7 @@ impl Device {
             has_timers: resolution.is_ok_and(|bytes| number(&bytes) != 0),
             platform_version: version_in(&owner.version().unwrap_or_default()),
             extensions: OnceLock::new(),
+            clock_shift: OnceLock::new(),
             quirks: Quirks::of(&info, &owner.name().unwrap_or_default()),
             info,
             meter,
@@ -157,6 +160,17 @@ impl Device {
                 .map(|id| Self::new(id, self.platform, Some(self.clone()), self.meter.clone()))
                 .collect(),
         ))
+    }
+
+    /// What is added, with wrapping, to the driver's times before the program sees them. It makes them go on from
+    /// those of the session's previous worker.
+    pub fn clock_shift(&self) -> Timers {
+        self.root().clock_shift.get().copied().unwrap_or_default()
+    }
+
+    /// Only the first call for a root device and its parts counts.
+    pub fn shift_clock(&self, shift: Timers) {
+        self.root().clock_shift.get_or_init(|| shift);
     }
 
     pub fn timers(&self, host_only: bool) -> ClResult<Timers> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::range_within;
-use telecl_proto::v1::{Answers, ImageFormat};
+use telecl_proto::v1::{Answers, CreateImage, ImageFormat};
 use telecl_proto::{ClResult, ensure, queries};
 
 use super::api::{create, query};
@@ -51,6 +51,16 @@ pub struct ImageShape {
 }
 
 impl ImageShape {
+    pub fn of(command: &CreateImage) -> ClResult<Self> {
+        Ok(Self {
+            format: command.format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?,
+            kind: command.image_type,
+            size: command.size.unwrap_or_default().into(),
+            array_size: command.array_size as usize,
+            row_pitch: command.row_pitch as usize,
+        })
+    }
+
     /// All of its pixels.
     pub fn region(&self) -> [usize; 3] {
         let [width, height, depth] = self.size;

@@ -66,6 +66,12 @@ impl Queue {
         check(unsafe { cl!(clFlush(self.raw())) })
     }
 
+    /// Unlike the other calls, this waits for the device.
+    pub fn finish(&self) -> ClResult {
+        // SAFETY: the queue is live.
+        check(unsafe { cl!(clFinish(self.raw())) })
+    }
+
     pub fn marker(&self, args: EventArgs<Event>) -> ClResult<Option<Event>> {
         args.enqueue(|n, waits, event| {
             // SAFETY: `enqueue` passes a list with its length.

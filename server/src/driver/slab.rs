@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::extent::range_within;
-use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin, Watch};
 use telecl_proto::v1::{Id, SlabKind};
 use telecl_proto::{ClResult, ensure};
@@ -15,6 +14,7 @@ use telecl_proto::{ClResult, ensure};
 use super::api::{create, functions};
 use super::context::Context;
 use super::device::Device;
+use super::position::{self, Position};
 use super::release::{self, HeldCharge};
 use crate::meter::{Charge, Meter};
 use crate::sys::mappings::discard_pages;
@@ -59,25 +59,14 @@ impl Slab {
         context: Arc<Context>,
         kind: SlabKind,
         device: Option<&Device>,
-        size: usize,
+        (size, position): (usize, Position),
         charge: Charge,
     ) -> ClResult<Self> {
         ensure(size > 0 && size.is_multiple_of(128), CL_INVALID_BUFFER_SIZE)?;
         let limits = context.devices.iter().map(|device| device.info.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
-        let padded = size.saturating_add(SLAB_ALIGNMENT);
-        // Drivers refuse large alignments. One that gives whole pages anyway need not be asked for more.
-        let mut allocation = Allocation::new(&context, kind, device, size)?;
-        let mut address = allocation.address;
-        if !address.is_multiple_of(SLAB_ALIGNMENT) && limits.min() >= Some(padded as u64) {
-            drop(allocation);
-            let allocate = || Allocation::new(&context, kind, device, padded);
-            // The device may have no room for it until the first allocation has been freed.
-            allocation = allocate().or_else(|_| {
-                release::run_all();
-                allocate()
-            })?;
-            address = allocation.address.next_multiple_of(SLAB_ALIGNMENT);
-        }
+        let most = limits.min().unwrap_or(0) as usize;
+        let allocate = |size| Allocation::new(&context, kind, device, size).map(|it| (it.address, it));
+        let (address, allocation) = position::allocate(position, size, most, allocate)?;
         ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
         let allocation = Arc::new(allocation);
         let memory = address..address + size;

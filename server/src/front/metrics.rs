@@ -7,7 +7,7 @@ use prometheus::{CounterVec, Opts, Registry};
 
 use super::devices::Device;
 use super::identity::Identity;
-use crate::control::Usage;
+use crate::control::{Move, Usage};
 
 /// The labels of a figure for one device.
 pub const PER_DEVICE: &[&str] = &["device", "model"];
@@ -25,6 +25,9 @@ pub struct Metrics {
     started: CounterVec,
     failed: CounterVec,
     refusals: CounterVec,
+    moves: CounterVec,
+    moved_bytes: CounterVec,
+    move_pauses: CounterVec,
 }
 
 /// Adds a new metric to a registry, and returns it.
@@ -66,6 +69,21 @@ impl Metrics {
                 &["identity"],
             )?,
             refusals: counter("telecl_refusals_total", "Clients that were refused.", &["reason"])?,
+            moves: counter(
+                "telecl_moves_total",
+                "Sessions that were asked to move away, by whether they moved or stayed.",
+                &["identity", "outcome"],
+            )?,
+            moved_bytes: counter(
+                "telecl_moved_bytes_total",
+                "Bytes of sessions that moved away.",
+                &["identity"],
+            )?,
+            move_pauses: counter(
+                "telecl_move_pause_seconds_total",
+                "Time for which those sessions were paused.",
+                &["identity"],
+            )?,
             registry,
         };
         // Each counter is shown from 0, or else Prometheus would miss its first increase.
@@ -89,6 +107,18 @@ impl Metrics {
     pub fn count_refusal(&self, reason: &'static str) {
         debug_assert!(REASONS.contains(&reason));
         self.refusals.with_label_values(&[reason]).inc();
+    }
+
+    /// `done` is `None` for a session that has stayed.
+    pub fn count_move(&self, identity: &Identity, done: Option<&Move>) {
+        let identity = identity.name();
+        self.moves
+            .with_label_values(&[identity.as_str(), if done.is_some() { "moved" } else { "stayed" }])
+            .inc();
+        if let Some(done) = done {
+            self.moved_bytes.with_label_values(&[&identity]).inc_by(done.bytes as f64);
+            self.move_pauses.with_label_values(&[&identity]).inc_by(done.pause.as_secs_f64());
+        }
     }
 
     /// Adds what a session has used since it last reported.

@@ -52,13 +52,14 @@ async fn run(settings: Settings) -> Result<()> {
     let metrics = Arc::new(Metrics::new()?);
 
     let (drains, mut drain_requests) = mpsc::channel(4);
-    drain::request_on_signals(drains.clone(), options.drain_for)?;
+    let usual_drain = drain::Drain { allowed: options.drain_for, moves: options.move_on_drain };
+    drain::request_on_signals(drains.clone(), usual_drain)?;
     tokio::spawn(AdminSocket::bind(state).await?.serve(Arc::new(Commands {
         state: state.clone(),
         devices: devices.clone(),
         sessions: sessions.clone(),
         drains,
-        drain_for: options.drain_for,
+        usual_drain,
     })));
     if let Some(path) = &options.paths.deny_list {
         deny_list::follow(path.clone(), state.clone())?;
@@ -80,9 +81,9 @@ async fn run(settings: Settings) -> Result<()> {
     let service = service(&settings, authority, devices, sessions.clone(), metrics)?;
     let health = Health::new().await;
     let drained = async {
-        let allowed = drain_requests.recv().await.unwrap_or_default();
+        let request = drain_requests.recv().await.unwrap_or_default();
         health.set(false).await;
-        drain::run(&sessions, allowed, &mut drain_requests).await
+        drain::run(&sessions, request, &mut drain_requests).await
     };
     tokio::select! {
         served = rpc::serve(service, &health, incoming) => served?,

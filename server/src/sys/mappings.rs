@@ -10,6 +10,9 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
+/// A process whose mappings grow upwards, as they do with `ulimit -s unlimited`, could be filled without end.
+const MOST_FILLERS: usize = 1024;
+
 /// A private range of addresses, which is unmapped when this is dropped.
 pub struct Mapping {
     address: usize,
@@ -39,6 +42,26 @@ impl Mapping {
     pub fn address(&self) -> usize {
         self.address
     }
+}
+
+/// While the result lives, the next mapping of at least `least` bytes ends just below `ceiling`, if there is room.
+/// Linux gives a mapping the highest free range that fits it, so this takes every such range above the ceiling.
+pub fn fill_above(ceiling: usize, least: usize) -> io::Result<Vec<Mapping>> {
+    let (page, flags) = (rustix::param::page_size(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+    // SAFETY: the address is only a hint, so no existing mapping is replaced.
+    let address = unsafe { mmap_anonymous(ceiling as *mut c_void, page, ProtFlags::empty(), flags) }?;
+    let mut fillers = vec![Mapping { address: address as usize, size: page }];
+    if address as usize != ceiling {
+        return Err(io::ErrorKind::AddrNotAvailable.into());
+    }
+    let mut size = 1 << 44;
+    while size > least / 2 && fillers.len() < MOST_FILLERS {
+        match Mapping::spacer(size) {
+            Ok(filler) if filler.address > ceiling => fillers.push(filler),
+            _ => size /= 2,
+        }
+    }
+    Ok(fillers)
 }
 
 impl Drop for Mapping {

@@ -9,11 +9,13 @@ pub mod engine;
 pub mod fuzz;
 mod handlers;
 mod includes;
+mod journal;
 mod objects;
 mod programs;
 mod quota;
 mod refusals;
 pub mod schedule;
 mod shell;
+mod snapshot;
 
 pub use shell::{describe, run};

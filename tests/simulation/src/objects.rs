@@ -54,7 +54,7 @@ impl FakeObjects {
         let new_queue = || schedule.add_queue(Id::default(), Queue::new(&self.device, true, self.traits), 0);
         let queue = self.zeroing_queue.get_or_insert_with(new_queue).clone();
         let to = Location::new(buffer, 0, Layout::packed(Extent::linear(size)?))?;
-        schedule.zero(queue, Work::Fill { to, pattern: Bytes::from_static(&[0]) })
+        schedule.zero(queue, Work::Fill { to, pattern: Bytes::from_static(&[0]) }).map(drop)
     }
 
     fn buffer(&self, id: Id) -> ClResult<Buffer> {

@@ -27,6 +27,8 @@ pub enum Action<T> {
     LateFailure(i32),
     /// A quota or a limit has refused something, for this reason.
     Refusal(String),
+    /// The server's operator wants the session to move.
+    Move,
     /// [Detach](Transfer::detach) this write from the program's memory. It is about to be sent.
     Detach(Arc<Transfer>),
 }

@@ -25,6 +25,8 @@ pub(super) struct Order {
     pub queue: Option<Id>,
     /// The other queues that have a command which waits for it.
     pub followers: Vec<Id>,
+    /// How many commands had been tracked before it.
+    pub number: u64,
 }
 
 /// A write that waits for the worker to ask for its bytes.
@@ -43,6 +45,7 @@ pub struct Commands<T> {
     longest_read: usize,
     unset_user_events: usize,
     user_epoch: u64,
+    inserted: u64,
 }
 
 impl<T> Default for Commands<T> {
@@ -54,6 +57,7 @@ impl<T> Default for Commands<T> {
             longest_read: 0,
             unset_user_events: 0,
             user_epoch: 0,
+            inserted: 0,
         }
     }
 }
@@ -82,7 +86,8 @@ impl<T> Commands<T> {
             }
             _ => {}
         }
-        self.by_event.insert(event, (tracked, Order::default()));
+        self.by_event.insert(event, (tracked, Order { number: self.inserted, ..Order::default() }));
+        self.inserted += 1;
     }
 
     pub fn remove(&mut self, event: Id) -> Option<Tracked<T>> {
@@ -99,6 +104,21 @@ impl<T> Commands<T> {
 
     pub(super) fn events(&self) -> Vec<Id> {
         self.by_event.keys().copied().collect()
+    }
+
+    /// Has every transfer start again, and returns their events in the order of their commands.
+    pub(super) fn restart_transfers(&mut self) -> Vec<Id> {
+        let mut events = Vec::new();
+        for (&event, (tracked, order)) in &self.by_event {
+            let Some(transfer) = &tracked.transfer else { continue };
+            transfer.restart();
+            if transfer.direction == Direction::DeferredWrite {
+                self.deferred_writes.entry(event).or_insert(DeferredWrite::FromProgram);
+            }
+            events.push((order.number, event));
+        }
+        events.sort_unstable_by_key(|&(number, _)| number);
+        events.into_iter().map(|(_, event)| event).collect()
     }
 
     /// Whether an unfinished read may still store bytes at any of these addresses.

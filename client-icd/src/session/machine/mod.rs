@@ -13,6 +13,7 @@ mod cached;
 mod commands;
 mod downloads;
 mod outbox;
+mod pause;
 mod progress;
 pub mod reconnect;
 #[cfg(test)]
@@ -26,7 +27,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use opencl_sys::{CL_COMPLETE, CL_OUT_OF_RESOURCES};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::{HEARTBEAT, INLINE_BYTES, STALL};
 use telecl_proto::link::StallDetector;
@@ -42,6 +43,8 @@ pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
 use outbox::Outbox;
+use pause::Paused;
+pub use pause::Successor;
 use progress::{Progress, ProgressQueue};
 pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
@@ -100,6 +103,8 @@ pub struct Machine<T> {
     pub downloads: Downloads,
     outbox: Outbox,
     phase: Phase,
+    /// While a snapshot is taken, the program's commands wait here.
+    paused: Option<Paused>,
     /// `None` while the command stream is being connected again.
     medium: Option<Medium>,
     stall: StallDetector,
@@ -111,11 +116,18 @@ pub struct Machine<T> {
     output_written: u64,
     requests_made: u64,
     replies: FxHashMap<u64, Option<Reply>>,
+    /// The requests whose replies nobody waits for any more.
+    abandoned: FxHashSet<u64>,
     /// By queue, the first failure that the program has not been told of.
     late_failures: FxHashMap<Option<Id>, i32>,
     /// How many bytes of buffers may be made without asking, under a memory quota, and how many have been.
     allowance: u64,
     allowance_used: u64,
+}
+
+/// How long a silence means that a connection has stalled, if the server keeps a session for `resume_for`.
+fn patience(resume_for: Duration) -> Duration {
+    (resume_for / 3).clamp(Duration::from_millis(1500), STALL)
 }
 
 impl<T> Machine<T> {
@@ -127,9 +139,10 @@ impl<T> Machine<T> {
             downloads: Downloads::default(),
             outbox: Outbox::default(),
             phase: Phase::Open,
+            paused: None,
             medium: None,
             stall: StallDetector::new(now),
-            patience: (resume_for / 3).clamp(Duration::from_millis(1500), STALL),
+            patience: patience(resume_for),
             last_heartbeat: now,
             immediate: VecDeque::new(),
             progress: ProgressQueue::default(),
@@ -137,29 +150,11 @@ impl<T> Machine<T> {
             output_written: 0,
             requests_made: 0,
             replies: FxHashMap::default(),
+            abandoned: FxHashSet::default(),
             late_failures: FxHashMap::default(),
             allowance: allowance.unwrap_or(u64::MAX),
             allowance_used: 0,
         }
-    }
-
-    /// Forgets all that was numbered for the last worker: batches, slots and the allowance. That worker must have
-    /// nothing left to take or to tell. Call `connect` next.
-    pub fn change_worker(
-        &mut self,
-        resume_for: Duration,
-        allowance: Option<u64>,
-        now: Instant,
-    ) -> Result<(), Fatal> {
-        let is_answered = self.replies.is_empty() && self.commands.events().is_empty();
-        if !is_answered || !self.outbox.is_acknowledged() {
-            return Err("its worker was changed while it had unfinished commands".into());
-        }
-        let Self { uploads, downloads, outbox, patience, allowance, .. } =
-            Self::new(resume_for, allowance, now);
-        (self.uploads, self.downloads, self.outbox) = (uploads, downloads, outbox);
-        (self.patience, self.allowance, self.allowance_used) = (patience, allowance, 0);
-        Ok(())
     }
 
     // ---- What the program asks for
@@ -179,6 +174,9 @@ impl<T> Machine<T> {
 
     /// Does as `post` and then `offer`.
     pub fn post_plain_launch(&mut self, command: PlainCommand, now: Instant) -> ClResult {
+        if self.paused.is_some() {
+            return self.post(Body::Enqueue(command.to_enqueue()));
+        }
         ensure(self.is_open(), LOST)?;
         let bytes = self.outbox.push_plain_launch(command);
         stats::add(|cost| cost.sent += bytes);
@@ -191,7 +189,11 @@ impl<T> Machine<T> {
         if let Body::Enqueue(command) = &body {
             self.progress.note_enqueue(command, &mut self.commands);
         }
-        let bytes = self.outbox.push(&Command { call, body: Some(body) });
+        let command = Command { call, body: Some(body) };
+        let bytes = match &mut self.paused {
+            Some(paused) => paused.add(command),
+            None => self.outbox.push(&command),
+        };
         stats::add(|cost| cost.sent += bytes);
         Ok(())
     }
@@ -210,11 +212,18 @@ impl<T> Machine<T> {
         if !self.is_open() {
             return Some(command);
         }
-        if let Some(write) = command.transfer.as_ref().filter(|it| it.direction == Direction::Write) {
+        self.commands.insert(event, command);
+        if self.paused.is_none() {
+            self.start_upload(Some(event));
+        }
+        None
+    }
+
+    /// Has the lanes send a command's bytes, if it is a write that does not wait to be asked.
+    fn start_upload(&mut self, event: Option<Id>) {
+        if let Some(write) = self.commands.transfer(event).filter(|it| it.direction == Direction::Write) {
             self.uploads.add(write.clone());
         }
-        self.commands.insert(event, command);
-        None
     }
 
     /// As `track`, for a command that is in no queue. Its end is not held back behind any queue's large read.
@@ -255,7 +264,7 @@ impl<T> Machine<T> {
 
     /// Whether the program may add a command, or must first wait for the worker to catch up.
     pub fn has_room(&self) -> bool {
-        self.outbox.has_room()
+        self.outbox.has_room() && self.paused.as_ref().is_none_or(Paused::has_room)
     }
 
     pub fn flush(&mut self) {
@@ -362,6 +371,7 @@ impl<T> Machine<T> {
             Body::Reply(reply) if self.replies.contains_key(&reply.call) => {
                 self.immediate.push_back(Immediate::Reply(reply))
             }
+            Body::Reply(reply) if self.abandoned.remove(&reply.call) => {}
             Body::Reply(_) => return Err("the server replied to no call".into()),
             Body::Allowance(bytes) => self.allowance = bytes,
             Body::Freed(freed) => self.uploads.free(&freed.slots),
@@ -380,6 +390,7 @@ impl<T> Machine<T> {
             }
             Body::ContextMessage(message) => self.ask(Action::ContextMessage(message)),
             Body::Refusal(cause) => self.ask(Action::Refusal(cause)),
+            Body::MoveRequest(_) => self.ask(Action::Move),
             Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
         }
         Ok(())
@@ -467,8 +478,7 @@ impl<T> Machine<T> {
                 return Some(transfer);
             }
             Some(DeferredWrite::FromProgram) => self.uploads.add(transfer),
-            None if self.post(Body::Fetch(Fetch { event })).is_ok() => self.flush(),
-            None => {}
+            None => self.post_own(Body::Fetch(Fetch { event })),
         }
         stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);
         None

@@ -19,7 +19,7 @@ use telecl_proto::v1::{Command, Notice};
 pub(super) const BATCH_BYTES: usize = 8 << 10;
 
 /// A program that is this far ahead of the server waits.
-const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
+pub(super) const UNACKNOWLEDGED_BYTES: usize = 16 << 20;
 
 /// The longest that a command stays in an open batch.
 pub(super) const TICK: Duration = Duration::from_millis(1);
@@ -147,9 +147,10 @@ impl Outbox {
         }
     }
 
-    /// Whether the worker has said that it has every command.
-    pub fn is_acknowledged(&self) -> bool {
-        self.sequencer.open_bytes() + self.sequencer.kept_bytes() == 0
+    /// Goes on with another worker's numbering, and returns the old one. Call `adopt_connection` next.
+    pub fn replace_sequencer(&mut self, sequencer: Sequencer) -> Sequencer {
+        self.disconnect();
+        std::mem::replace(&mut self.sequencer, sequencer)
     }
 
     pub fn has_room(&self) -> bool {
@@ -197,11 +198,16 @@ impl Outbox {
         Ok(notices)
     }
 
-    /// Over a network, a connection begins with a receipt. Shared memory loses nothing, and needs none.
-    pub fn connect(&mut self, is_network: bool) {
+    /// Goes on over a connection that has begun already.
+    pub fn adopt_connection(&mut self, is_network: bool) {
         self.is_connected = true;
         self.least_gap = if is_network { NETWORK_GAP } else { SHARED_MEMORY_GAP };
         self.frames.clear();
+    }
+
+    /// Over a network, a connection begins with a receipt. Shared memory loses nothing, and needs none.
+    pub fn connect(&mut self, is_network: bool) {
+        self.adopt_connection(is_network);
         if is_network {
             self.sequencer.connect(|frame| self.frames.push_back(frame));
         }

@@ -43,6 +43,10 @@ impl ProgressQueue {
         self.notices.push_back((notice, after_output));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.notices.is_empty() && self.held.is_empty()
+    }
+
     /// Puts back the notice that `pop` has just given.
     pub fn put_back(&mut self, notice: Progress) {
         self.notices.push_front((notice, 0));

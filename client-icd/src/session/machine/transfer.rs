@@ -232,6 +232,18 @@ impl Transfer {
         }
     }
 
+    /// Forgets what has travelled, for a worker that has none of it. No lane may be working on it.
+    pub(super) fn restart(&self) {
+        self.chunks_stored.store(0, SeqCst);
+        self.chunks_expected.store(u64::MAX, SeqCst);
+        *self.sending.lock() = Sending::default();
+        // The pages that it has sent already would otherwise count as unchanged.
+        if let Some((tracking, diff)) = self.tracking.as_ref().zip(self.diff.get()) {
+            let pages = diff.dirty().iter().map(|run| tracking.offset + run.start..tracking.offset + run.end);
+            pages.for_each(|run| tracking.digests.forget(run));
+        }
+    }
+
     /// Has a write go on from a copy of its memory. Returns `false` if there is no room for one.
     pub fn detach(&self) -> bool {
         // Lanes go on sending while the copy is made.

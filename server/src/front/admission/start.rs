@@ -78,6 +78,7 @@ impl Admission {
             memory: quota.memory,
             credit: credit.unwrap_or(0),
             time_limit: quota.time_limit,
+            can_move: origin.can_move,
         };
         let secret_digest = assignment.secret_digest;
         worker.assign(id, Assignment { terms, ..assignment }).inspect_err(|_| worker.discard())?;

@@ -1,5 +1,6 @@
-//! The running server's side of `telecld sessions`, `end`, `revoke` and `drain`.
+//! The running server's side of `telecld sessions`, `end`, `move`, `revoke` and `drain`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,8 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::drain::Drain;
+use super::moves;
 use crate::admin::{self, Answer, Request, Summary, TIMEOUT};
 use crate::front::devices::Devices;
 use crate::front::network::Listener;
@@ -32,10 +35,9 @@ pub struct Commands {
     pub state: StateDir,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
-    /// For each request to drain, this is sent the time that sessions may still go on.
-    pub drains: mpsc::Sender<Duration>,
-    /// That time, for a request that names none.
-    pub drain_for: Duration,
+    pub drains: mpsc::Sender<Drain>,
+    /// What the settings say of a drain.
+    pub usual_drain: Drain,
 }
 
 impl AdminSocket {
@@ -50,7 +52,7 @@ impl AdminSocket {
     pub async fn serve(self, commands: Arc<Commands>) {
         loop {
             let stream = self.listener.next().await.stream;
-            tokio::spawn(timeout(TIMEOUT, commands.clone().answer(stream)));
+            tokio::spawn(commands.clone().answer(stream));
         }
     }
 }
@@ -58,9 +60,9 @@ impl AdminSocket {
 impl Commands {
     async fn answer(self: Arc<Self>, mut stream: TcpStream) -> Result<()> {
         let mut line = String::new();
-        BufReader::new((&mut stream).take(REQUEST_BYTES)).read_line(&mut line).await?;
+        timeout(TIMEOUT, BufReader::new((&mut stream).take(REQUEST_BYTES)).read_line(&mut line)).await??;
         let answer = self.carry_out(serde_json::from_str(&line)?).await?;
-        Ok(stream.write_all((serde_json::to_string(&answer)? + "\n").as_bytes()).await?)
+        Ok(timeout(TIMEOUT, stream.write_all((serde_json::to_string(&answer)? + "\n").as_bytes())).await??)
     }
 
     async fn carry_out(&self, request: Request) -> Result<Answer> {
@@ -78,12 +80,32 @@ impl Commands {
                 watchdog::check_credentials(&self.sessions, &self.state);
                 Ok(self.wait_for_ending(summaries).await)
             }
-            Request::Drain(allowed) => {
-                self.sessions.start_draining();
-                self.drains.send(allowed.unwrap_or(self.drain_for)).await?;
-                Ok(summaries)
+            Request::Drain(allowed) => self.drain(allowed, self.usual_drain.moves).await.map(|()| summaries),
+            Request::DrainAndMove(allowed) => self.drain(allowed, true).await.map(|()| summaries),
+            Request::Move(named) => Ok(self.move_away(summaries, named).await),
+        }
+    }
+
+    async fn drain(&self, allowed: Option<Duration>, moves: bool) -> Result<()> {
+        self.sessions.start_draining();
+        Ok(self.drains.send(Drain { allowed: allowed.unwrap_or(self.usual_drain.allowed), moves }).await?)
+    }
+
+    /// Moves the session that is `named`, or else all, and returns their summaries with the outcomes.
+    async fn move_away(&self, mut summaries: Vec<Summary>, named: Option<String>) -> Vec<Summary> {
+        let is_named = |id: &&Id| named.as_ref().is_none_or(|named| id.to_string() == *named);
+        let start = |&id: &Id| (id.to_string(), tokio::spawn(moves::request(self.sessions.clone(), id)));
+        let mut moves: HashMap<_, _> = self.sessions.lock().live.keys().filter(is_named).map(start).collect();
+        for summary in &mut summaries {
+            if let Some(outcome) = moves.remove(&summary.id) {
+                summary.moved = outcome.await.ok();
             }
         }
+        summaries.retain(|summary| summary.moved.is_some());
+        self.sessions
+            .wait_while(TIMEOUT / 2, |table| table.live.values().any(|it| it.worker.is_ending()))
+            .await;
+        summaries
     }
 
     /// Waits until the sessions that are ending have gone, so that their memory is free when the command returns.
@@ -119,6 +141,7 @@ impl Commands {
                 .map(|device| device.name.clone())
                 .collect(),
             connected: session.is_connected,
+            moved: None,
         };
         sessions.into_iter().map(summarize).collect()
     }

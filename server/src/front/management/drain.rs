@@ -1,29 +1,40 @@
 //! Draining: the server admits nobody new, and stops once its sessions have ended or their time is up.
 //!
-//! A request to drain is the time that sessions may still go on. It comes from `telecld drain` or from a signal.
+//! A request to drain comes from `telecld drain` or from a signal.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::moves;
 use crate::front::sessions::Sessions;
 use crate::sys::signals::{StopSignal, StopSignals};
 
 /// How long the server stays after it has ended sessions, so that their clients can ask why.
 const TIME_TO_ASK: Duration = Duration::from_millis(700);
 
-/// Turns signals into requests to drain. The first SIGTERM gives sessions the `allowed` time. SIGINT, or any second
-/// signal, gives them none.
-pub fn request_on_signals(requests: mpsc::Sender<Duration>, mut allowed: Duration) -> Result<()> {
+#[derive(Clone, Copy, Default)]
+pub struct Drain {
+    /// How long sessions may still go on.
+    pub allowed: Duration,
+    /// Whether they are asked to move.
+    pub moves: bool,
+}
+
+/// Turns signals into requests to drain. The first SIGTERM gives the `usual` one. SIGINT, or any second signal, gives
+/// sessions no time.
+pub fn request_on_signals(requests: mpsc::Sender<Drain>, mut usual: Drain) -> Result<()> {
     let mut signals = StopSignals::register()?;
     tokio::spawn(async move {
         loop {
             if signals.next().await == StopSignal::Interrupt {
-                allowed = Duration::ZERO;
+                usual = Drain::default();
             }
-            if requests.send(std::mem::take(&mut allowed)).await.is_err() {
+            if requests.send(std::mem::take(&mut usual)).await.is_err() {
                 break;
             }
         }
@@ -32,8 +43,12 @@ pub fn request_on_signals(requests: mpsc::Sender<Duration>, mut allowed: Duratio
 }
 
 /// Stops admitting, and returns once every session has ended. Further `requests` may bring the deadline forward.
-pub async fn run(sessions: &Sessions, allowed: Duration, requests: &mut mpsc::Receiver<Duration>) {
-    let mut deadline = Instant::now() + allowed;
+pub async fn run(
+    sessions: &Arc<Sessions>,
+    Drain { allowed, mut moves }: Drain,
+    requests: &mut mpsc::Receiver<Drain>,
+) {
+    let (mut deadline, mut asked) = (Instant::now() + allowed, HashSet::new());
     sessions.start_draining();
     let count = sessions.lock().live.len();
     tracing::info!("draining: {count} sessions have up to {}", humantime::format_duration(allowed));
@@ -44,8 +59,11 @@ pub async fn run(sessions: &Sessions, allowed: Duration, requests: &mut mpsc::Re
         board.holders() > 0
     };
     while is_in_use() && Instant::now() < deadline {
-        if let Ok(Some(allowed)) = timeout(Duration::from_millis(20), requests.recv()).await {
-            deadline = deadline.min(Instant::now() + allowed);
+        for &id in sessions.lock().live.keys().filter(|&&id| moves && asked.insert(id)) {
+            tokio::spawn(moves::insist(sessions.clone(), id));
+        }
+        if let Ok(Some(request)) = timeout(Duration::from_millis(20), requests.recv()).await {
+            (deadline, moves) = (deadline.min(Instant::now() + request.allowed), moves || request.moves);
         }
     }
     let mut pause = Duration::from_millis(20);

@@ -2,5 +2,6 @@
 
 mod admin_socket;
 pub mod drain;
+mod moves;
 
 pub use admin_socket::{AdminSocket, Commands};

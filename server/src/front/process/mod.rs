@@ -8,4 +8,4 @@ mod worker;
 
 pub use log_relay::relay_log;
 pub use spawn::{Spawned, Spawner, reap, runtime};
-pub use worker::{CLOSED, Worker};
+pub use worker::{CLOSED, ENDED, Worker};

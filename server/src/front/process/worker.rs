@@ -8,13 +8,16 @@ use telecl_proto::v1::Id;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use crate::control::{Assignment, Order};
+use crate::control::{Assignment, Move, Order};
 use crate::front::identity::Identity;
 use crate::sys::child_process;
 use crate::sys::control_socket::Control;
 
 /// The reason that is recorded when a client ends its session normally.
 pub const CLOSED: &str = "it was closed";
+
+/// Why a move has failed if the session has ended first.
+pub const ENDED: &str = "the session has ended";
 
 pub struct Worker {
     pub pid: u32,
@@ -26,6 +29,8 @@ pub struct Worker {
     session: OnceLock<Id>,
     /// Set when the worker is first killed. Later reasons are dropped.
     ending: OnceLock<Ending>,
+    /// The outcome of the latest move.
+    moves: watch::Sender<Option<Result<Move, String>>>,
 }
 
 /// Why and when the front killed a worker.
@@ -37,8 +42,8 @@ pub struct Ending {
 
 impl Worker {
     pub fn new(pid: u32, identity: Identity, control: Control) -> Self {
-        let (start_outcome, session, ending) = Default::default();
-        Self { pid, identity, control, start_outcome, session, ending }
+        let (start_outcome, session, ending, moves) = Default::default();
+        Self { pid, identity, control, start_outcome, session, ending, moves }
     }
 
     pub fn session(&self) -> Option<Id> {
@@ -62,6 +67,21 @@ impl Worker {
         self.control.send(&Order::Answer(answer))
     }
 
+    /// Has the client asked to move the session, and waits for the outcome.
+    pub async fn request_move(&self) -> Result<Move, String> {
+        let mut outcomes = self.moves.subscribe();
+        if !self.is_ending() && self.control.send(&Order::Move).is_ok() {
+            // The sender is a field of this worker.
+            let _ = outcomes.changed().await;
+        }
+        let outcome = outcomes.borrow().clone();
+        outcome.unwrap_or(Err("its worker does not answer".into()))
+    }
+
+    pub fn note_move(&self, outcome: Result<Move, String>) {
+        self.moves.send_replace(Some(outcome));
+    }
+
     /// Kills the worker and every process that it has started. Its session fails, and the client is told `reason`.
     pub fn fail(&self, reason: impl Into<String>) {
         self.kill(Ending { reason: reason.into(), is_failure: true, since: Instant::now() });
@@ -81,6 +101,9 @@ impl Worker {
         // The signal is sent only once. After that the worker may have been reaped, and its id reused.
         if self.ending.set(ending).is_ok() {
             child_process::kill_group(self.pid);
+            if !matches!(*self.moves.borrow(), Some(Ok(_))) {
+                self.note_move(Err(ENDED.into()));
+            }
         }
     }
 

@@ -104,9 +104,10 @@ impl Front for Service {
             Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
         let caller = caller_of(&request, &principal);
         let neighbours = self.neighbours(caller.as_ref());
-        let OpenRequest { lease, request, .. } = *request.get_ref();
+        let OpenRequest { lease, request, can_move, .. } = *request.get_ref();
         let opening = request.map(route::opening);
-        let origin = Origin { source: peer.source.to_string(), caller, request, opening, is_relayed };
+        let origin =
+            Origin { source: peer.source.to_string(), caller, request, opening, is_relayed, can_move };
         let new = NewSession { id: session, principal, origin, lease, assignment };
         // tonic drops this future if the client hangs up, so the start has a task of its own.
         let started = tokio::spawn(self.admission.clone().start_session(new)).await;
@@ -128,6 +129,7 @@ impl Front for Service {
             has_content_cache: true,
             prediction_scope: self.placement.devices.prediction_scope().to_vec().into(),
             takes_packed_launches: true,
+            takes_snapshots: can_move,
         }))
     }
 

@@ -27,6 +27,8 @@ pub struct Origin {
     pub opening: Option<Id>,
     /// Whether a proxy or a tunnel is between the client and the server.
     pub is_relayed: bool,
+    /// See `OpenRequest.can_move`.
+    pub can_move: bool,
 }
 
 pub struct Session {
@@ -115,6 +117,11 @@ impl Session {
         if self.is_orphaned() && (!self.is_connected || self.origin.is_relayed) {
             self.worker.close("its program had exited");
         }
+    }
+
+    /// Whether the client has had a connection, and has none now.
+    pub fn is_absent(&self) -> bool {
+        self.hung_up.is_some()
     }
 
     /// Whether the client has just hung up or exited, or the worker is ending.

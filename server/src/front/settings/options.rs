@@ -51,6 +51,9 @@ pub struct Options {
     /// How long sessions may go on after SIGTERM or `telecld drain`.
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = time)]
     pub drain_for: Duration,
+    /// Has every drain first move what it can to the clients' other servers.
+    #[arg(long)]
+    pub move_on_drain: bool,
     /// The most sessions at once, of all identities together.
     #[arg(long, value_name = "COUNT", default_value = "256")]
     max_sessions: usize,

@@ -9,7 +9,7 @@ use telecl_proto::v1::Id;
 
 use super::requests;
 use super::starts::settle_start;
-use crate::control::{Report, Request, Status};
+use crate::control::{Move, Report, Request, Status};
 use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
@@ -65,7 +65,21 @@ impl Reports {
             (Report::Status(status), Some(id)) => self.note_status(id, status),
             (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
             (Report::Closed, Some(_)) => self.worker.close(CLOSED),
+            (Report::Move(outcome), Some(id)) => self.note_move(id, outcome),
             (_, None) => {}
+        }
+    }
+
+    fn note_move(&self, session: Id, outcome: Result<Move, String>) {
+        let outcome =
+            outcome.map(|done| Move { destination: printable(&done.destination), ..done }).map_err(printable);
+        self.metrics.count_move(&self.worker.identity, outcome.as_ref().ok());
+        self.worker.note_move(outcome.clone());
+        match outcome {
+            Ok(done) => self.worker.close(&format!("it has moved {done}")),
+            Err(reason) => {
+                tracing::warn!(%session, identity = %self.worker.identity, "session not moved: {reason}")
+            }
         }
     }
 

@@ -20,7 +20,7 @@ use super::objects::{Handled, Objects, Outcome};
 use super::report::Reporter;
 use super::{disowned, resolve};
 use crate::worker::bulk::Bulk;
-use crate::worker::schedule::{EnqueueArgs, Observer, Schedule, Urgency};
+use crate::worker::schedule::{EnqueueArgs, Observer, Original, Schedule, Urgency};
 
 /// What came of one [`Engine::step`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +47,7 @@ pub struct Engine<O: Objects, T> {
     disowned: FxHashSet<Id>,
     reporter: Reporter,
     commands_taken: u64,
+    originals_kept: u64,
 }
 
 impl<O: Objects, T: Transport> Engine<O, T> {
@@ -60,6 +61,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             disowned: FxHashSet::default(),
             reporter: Reporter::default(),
             commands_taken: 0,
+            originals_kept: 0,
         }
     }
 
@@ -113,6 +115,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     }
 
     pub(in crate::worker) fn handle(&mut self, command: Command) -> Result<()> {
+        self.objects.note_writes(&command);
         if self.launch_directly(&command) { Ok(()) } else { self.dispatch(command) }
     }
 
@@ -125,8 +128,16 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             plain => plain,
         };
         let created = created_by(&body);
+        if let Handled::Now(outcome) = self.run(call, body)? {
+            self.answer(call, created, outcome);
+        }
+        Ok(())
+    }
+
+    /// Runs a command, and leaves it to the caller to tell the client.
+    pub(in crate::worker) fn run(&mut self, call: u64, body: Body) -> Result<Handled> {
         let no_value = |result: ClResult| result.map(|()| None);
-        let outcome = match body {
+        Ok(Handled::Now(match body {
             Body::Enqueue(command) => no_value(self.enqueue(command, call != 0)),
             Body::Release(command) => no_value(self.release(command.id)),
             Body::Disown(_) => Ok(None),
@@ -135,13 +146,8 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             Body::CreateUserEvent(command) => no_value(self.schedule.create_user_event(command.id)),
             Body::SetUserEvent(command) => no_value(self.schedule.set_user_event(command.id, command.status)),
             Body::Goodbye(_) => bail!("a goodbye is handled with its batch"),
-            other => match self.objects.handle(call, other, &mut self.schedule)? {
-                Handled::Now(outcome) => outcome,
-                Handled::Later => return Ok(()),
-            },
-        };
-        self.answer(call, created, outcome);
-        Ok(())
+            other => return self.objects.handle(call, other, &mut self.schedule),
+        }))
     }
 
     /// Without a `call` to reply to, an error stays under the id of what was to be `created`, or becomes a `Failure`.
@@ -167,6 +173,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
 
     /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
     fn enqueue(&mut self, command: Enqueue, needs_reply: bool) -> ClResult {
+        let original = self.schedule.may_gate().then(|| self.keep(&command)).flatten();
         let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
         let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
@@ -177,7 +184,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             self.schedule.enqueue(
                 queue,
                 work,
-                EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply },
+                EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply, original },
             )
         });
         let Err(code) = result else { return Ok(()) };
@@ -193,6 +200,13 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             self.schedule.fail(event, code);
         }
         Ok(())
+    }
+
+    /// Keeps what it takes to enqueue a command again on another worker.
+    fn keep(&mut self, command: &Enqueue) -> Option<Box<Original>> {
+        let objects = self.objects.keep(command)?;
+        self.originals_kept += 1;
+        Some(Box::new(Original { number: self.originals_kept, command: command.clone(), objects }))
     }
 
     fn release(&mut self, id: Option<Id>) -> ClResult {
@@ -232,6 +246,14 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             (false, true) => Step::Moved,
             (false, false) => Step::Idle,
         })
+    }
+
+    /// Whether every notice that is due has been put in the stream.
+    pub fn has_reported_all(&self) -> bool {
+        self.replies.is_empty()
+            && !self.schedule.has_due_notices()
+            && !self.objects.is_searching()
+            && self.reporter.is_empty()
     }
 
     /// Has the driver wake `waker` when there is next something to do. Returns whether the caller must also wake by

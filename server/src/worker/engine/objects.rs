@@ -1,11 +1,12 @@
 //! What the engine needs of a session's objects. `handlers/dispatch.rs` implements it with the real driver's.
 
+use std::any::Any;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
-use telecl_proto::v1::{Compressed, Id, Launch, Migrate, Patch, command, place, reply};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, place, reply};
 
 use crate::worker::schedule::{CommandQueue, DriverQueue, Mirror, Schedule, Work, Written};
 
@@ -56,6 +57,14 @@ pub trait Objects {
     /// Keeps the error of a failed creation under its id, so that each use reports it. Fails if the id is not free.
     fn keep_failure(&mut self, id: Option<Id>, code: i32) -> ClResult;
     fn release(&mut self, id: Id);
+
+    /// Is shown each command before it runs, so that the next snapshot can leave out what none has written.
+    fn note_writes(&self, _command: &Command) {}
+    /// Keeps the objects of a command that may be held, so that a snapshot has them even after their release. A
+    /// session that cannot move keeps nothing.
+    fn keep(&self, _command: &Enqueue) -> Option<Rc<dyn Any>> {
+        None
+    }
 
     /// Counts a refused command for the server's metrics.
     fn count_error(&self);

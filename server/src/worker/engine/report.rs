@@ -20,6 +20,10 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
     /// Takes the schedule's notices if they are due, unless earlier ones are still held.
     pub fn collect(&mut self, schedule: &mut Schedule<impl DriverQueue>, objects: &mut impl Objects) {
         if self.held.is_empty() && !objects.is_searching() {

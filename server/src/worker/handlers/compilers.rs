@@ -34,6 +34,10 @@ impl Compilers {
         Self { mailbox, timer, unfinished: 0, in_order: FxHashMap::default() }
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.unfinished > 0
+    }
+
     /// Runs `job` and posts the mail that it gives. It first waits for the earlier jobs of the same `thread` of the
     /// program, if one is named, so that the driver builds no more at once than it would for the program itself.
     pub fn run(&mut self, thread: Option<u64>, job: impl FnOnce() -> Mail + Send + 'static) -> ClResult {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{DeviceDescription, PartitionDevice, ReadTimers, SubDevices};
+use telecl_proto::v1::{DeviceDescription, PartitionDevice, ReadTimers, SubDevices, Timers};
 
 use super::session_objects::SessionObjects;
 use crate::driver::Device;
@@ -24,5 +24,7 @@ pub fn partition_device(objects: &mut SessionObjects, command: PartitionDevice) 
 
 pub fn read_timers(objects: &mut SessionObjects, command: ReadTimers) -> Outcome {
     let device: Arc<Device> = objects.registry.get(command.device)?;
-    Ok(Some(Value::Timers(device.timers(command.host_only)?)))
+    let (timers, shift) = (device.timers(command.host_only)?, device.clock_shift());
+    let (device, host) = (timers.device.wrapping_add(shift.device), timers.host.wrapping_add(shift.host));
+    Ok(Some(Value::Timers(Timers { device, host })))
 }

@@ -1,5 +1,6 @@
 //! Gives the engine the session's objects, and passes each command to its handler.
 
+use std::any::Any;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,12 +9,13 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Compressed, Id, Launch, Migrate, Patch, place};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
 use super::{allocation, device, image, kernel, memory, prediction, program, queue, recall, svm};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
+use crate::worker::journal::Draft;
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Object};
 use crate::worker::schedule::{Mirror, Work, Written};
 
@@ -21,44 +23,14 @@ impl Objects for SessionObjects {
     type Queue = NativeQueue;
 
     fn handle(&mut self, call: u64, body: Body, schedule: &mut NativeSchedule) -> anyhow::Result<Handled> {
-        Ok(Handled::Now(match body {
-            Body::PartitionDevice(command) => device::partition_device(self, command),
-            Body::ReadTimers(command) => device::read_timers(self, command),
-            Body::CreateContext(_)
-            | Body::CreateBuffer(_)
-            | Body::CreatePipe(_)
-            | Body::CreateImage(_)
-            | Body::CreateSlab(_) => allocation::allocate(self, schedule, call, body),
-            Body::CreateQueue(command) => queue::create_queue(self, schedule, command),
-            Body::SetDefaultDeviceQueue(command) => queue::set_default_device_queue(self, command),
-            Body::CreateSubBuffer(command) => memory::create_sub_buffer(self, command),
-            Body::CreateWindow(command) => memory::create_window(self, command),
-            Body::ListImageFormats(command) => image::list_image_formats(self, command),
-            Body::CreateSampler(command) => image::create_sampler(self, command),
-            Body::Patch(command) => svm::patch(self, command),
-            Body::Forget(command) => svm::forget(self, command),
-            Body::QueryKernel(command) => kernel::query_kernel(self, command),
-            Body::SetSpecializationConstant(command) => program::specialize(self, command),
-            Body::Predicted(command) => prediction::run(self, schedule, command),
-            Body::CreateProgram(command) if call == 0 => program::create_program_now(self, command),
-            Body::CreateProgram(command) => {
-                return start(call, || program::create_program(self, call, command));
-            }
-            Body::BuildProgram(command) => {
-                return start(call, || program::build_program(self, call, command));
-            }
-            Body::GetBinaries(command) => return start(call, || program::get_binaries(self, call, command)),
-            Body::Recall(command) => return start(call, || recall::recall(self, call, command)),
-            Body::Enqueue(_)
-            | Body::Release(_)
-            | Body::Disown(_)
-            | Body::Await(_)
-            | Body::Fetch(_)
-            | Body::CreateUserEvent(_)
-            | Body::SetUserEvent(_)
-            | Body::Compressed(_)
-            | Body::Goodbye(_) => bail!("the engine handles this command itself"),
-        }))
+        let draft = self.journal.as_ref().and_then(|_| Draft::of(&body));
+        let handled = handle(self, schedule, call, body)?;
+        if let (Some(journal), Some(draft)) = (&mut self.journal, draft)
+            && !matches!(handled, Handled::Now(Err(_)))
+        {
+            journal.record(draft, &self.registry);
+        }
+        Ok(handled)
     }
 
     fn assemble(&mut self, command: &Compressed) -> anyhow::Result<Body> {
@@ -98,7 +70,16 @@ impl Objects for SessionObjects {
     }
 
     fn release(&mut self, id: Id) {
+        self.journal.iter_mut().for_each(|journal| journal.release(id));
         self.registry.remove(id);
+    }
+
+    fn note_writes(&self, command: &Command) {
+        self.journal.iter().for_each(|journal| journal.note_writes(command, &self.registry));
+    }
+
+    fn keep(&self, command: &Enqueue) -> Option<Rc<dyn Any>> {
+        Some(Rc::new(self.journal.as_ref()?.keep(command, &self.registry)))
     }
 
     fn count_error(&self) {
@@ -120,6 +101,62 @@ impl Objects for SessionObjects {
     fn is_searching(&self) -> bool {
         !self.search.is_finished()
     }
+}
+
+fn handle(
+    objects: &mut SessionObjects,
+    schedule: &mut NativeSchedule,
+    call: u64,
+    body: Body,
+) -> anyhow::Result<Handled> {
+    Ok(Handled::Now(match body {
+        Body::PartitionDevice(command) => device::partition_device(objects, command),
+        Body::ReadTimers(command) => device::read_timers(objects, command),
+        Body::CreateContext(_)
+        | Body::CreateBuffer(_)
+        | Body::CreatePipe(_)
+        | Body::CreateImage(_)
+        | Body::CreateSlab(_) => allocation::allocate(objects, schedule, call, body),
+        Body::CreateQueue(command) => queue::create_queue(objects, schedule, command),
+        Body::SetDefaultDeviceQueue(command) => queue::set_default_device_queue(objects, command),
+        Body::CreateSubBuffer(command) => memory::create_sub_buffer(objects, command),
+        Body::CreateWindow(command) => memory::create_window(objects, command),
+        Body::ListImageFormats(command) => image::list_image_formats(objects, command),
+        Body::CreateSampler(command) => image::create_sampler(objects, command),
+        Body::Patch(command) => svm::patch(objects, command),
+        Body::Forget(command) => svm::forget(objects, command),
+        Body::QueryKernel(command) => kernel::query_kernel(objects, command),
+        Body::SetSpecializationConstant(command) => program::specialize(objects, command),
+        Body::Predicted(command) => prediction::run(objects, schedule, command),
+        Body::CreateProgram(command) if call == 0 => program::create_program_now(objects, command),
+        Body::CreateProgram(command) => {
+            return start(call, || program::create_program(objects, call, command));
+        }
+        Body::BuildProgram(command) => {
+            return start(call, || program::build_program(objects, call, command));
+        }
+        Body::GetBinaries(command) => return start(call, || program::get_binaries(objects, call, command)),
+        Body::Recall(command) => return start(call, || recall::recall(objects, call, command)),
+        Body::OrderKernels(command) => program::order_kernels(objects, command),
+        Body::TakeSnapshot(_)
+        | Body::ReadSnapshot(_)
+        | Body::CancelSnapshot(_)
+        | Body::Restore(_)
+        | Body::MoveOutcome(_) => {
+            ensure!(objects.journal.is_some(), "the client has not said that it can move");
+            objects.snapshot_commands.push((call, body));
+            return Ok(Handled::Later);
+        }
+        Body::Enqueue(_)
+        | Body::Release(_)
+        | Body::Disown(_)
+        | Body::Await(_)
+        | Body::Fetch(_)
+        | Body::CreateUserEvent(_)
+        | Body::SetUserEvent(_)
+        | Body::Compressed(_)
+        | Body::Goodbye(_) => bail!("the engine handles this command itself"),
+    }))
 }
 
 /// Starts a job that may run a compiler or wait for the disk. The job's thread posts the reply.

@@ -38,13 +38,7 @@ fn make_image(
     command: CreateImage,
 ) -> Outcome {
     let parent = command.parent.map(|id| objects.registry.get::<Arc<Memory>>(Some(id))).transpose()?;
-    let shape = ImageShape {
-        format: command.format.ok_or(CL_INVALID_IMAGE_FORMAT_DESCRIPTOR)?,
-        kind: command.image_type,
-        size: command.size.unwrap_or_default().into(),
-        array_size: command.array_size as usize,
-        row_pitch: command.row_pitch as usize,
-    };
+    let shape = ImageShape::of(&command)?;
     let (image, info) = Memory::image(&context, command.flags, &shape, parent.as_deref())?;
     // Some drivers give no size. Charging after the creation is safe, since no driver has touched the memory yet.
     let bytes =

@@ -22,3 +22,4 @@ mod zeroing;
 
 pub use allocation::release_if_due;
 pub use session_objects::SessionObjects;
+pub use zeroing::own_queue;

@@ -11,7 +11,8 @@ use telecl_proto::v1::build_program::Step;
 use telecl_proto::v1::create_program::Origin;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
-    Binaries, BuildProgram, CreateProgram, GetBinaries, Id, ProgramState, Reply, SetSpecializationConstant,
+    Binaries, BuildProgram, CreateProgram, GetBinaries, Id, OrderKernels, ProgramState, Reply,
+    SetSpecializationConstant,
 };
 
 use super::context::muted;
@@ -163,6 +164,10 @@ pub fn get_binaries(objects: &mut SessionObjects, call: u64, command: GetBinarie
 pub fn specialize(objects: &mut SessionObjects, command: SetSpecializationConstant) -> Outcome {
     let program: Rc<Program> = objects.registry.get(command.program)?;
     program.driver()?.specialize(program.context.device(), command.constant, &command.value).map(|()| None)
+}
+
+pub fn order_kernels(objects: &mut SessionObjects, command: OrderKernels) -> Outcome {
+    objects.registry.get::<Rc<Program>>(command.program)?.order_kernels(&command.names).map(|()| None)
 }
 
 fn driver_of(registry: &Registry, id: Option<Id>) -> ClResult<Arc<driver::Program>> {

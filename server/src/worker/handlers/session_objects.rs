@@ -7,19 +7,24 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::shared::Arena;
-use telecl_proto::v1::{Done, Id, notice};
+use telecl_proto::v1::{Done, Id, command, notice};
 
 use super::compilers::Compilers;
 use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue};
 use crate::worker::bulk::ContentCache;
+use crate::worker::journal::Journal;
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
 use crate::worker::programs::Function;
 use crate::worker::quota::{Account, Timer};
 
 pub struct SessionObjects {
     pub registry: Registry,
+    /// It is kept only for a client that can move.
+    pub journal: Option<Journal>,
+    /// The commands about snapshots that have come, each with its call. The executor passes them on.
+    pub snapshot_commands: Vec<(u64, command::Body)>,
     pub(super) account: Account,
     pub(super) timer: Option<Arc<Timer>>,
     /// The memory that is shared with a client on this machine.
@@ -54,6 +59,8 @@ impl SessionObjects {
             compilers: Compilers::new(mailbox.clone(), timer.clone()),
             predicted: FxHashMap::default(),
             registry,
+            journal: None,
+            snapshot_commands: Vec::new(),
             account,
             timer,
             arena,
@@ -95,6 +102,11 @@ impl SessionObjects {
             Mail::Verdict(event, result) => verdict(event, result),
         };
         self.mail.try_iter().map(open).collect()
+    }
+
+    /// Whether a compiler's job has yet to report back.
+    pub fn is_compiling(&self) -> bool {
+        self.compilers.is_busy()
     }
 
     /// Drops what the worker has made for itself in contexts that have no other user left. A context can lose its last

@@ -10,11 +10,15 @@ use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
 use super::session_objects::SessionObjects;
 use super::zeroing::{zero, zero_bytes};
-use crate::driver::{Context, Device, Location, Slab};
+use crate::driver::{Context, Device, LEAST_PLACED_BYTES, Location, Position, Slab};
 use crate::sys::mappings::Mapping;
 use crate::worker::engine::Outcome;
 use crate::worker::objects::NativeSchedule;
 use crate::worker::schedule::Mirror;
+
+/// A small slab at a chosen address takes more of a GPU's memory than it has. Small quotas must still work, so that
+/// counts only beyond this many such slabs, which is more than a client makes of one class.
+const UNCHARGED_PADDINGS: usize = 8;
 
 pub fn create_slab(
     objects: &mut SessionObjects,
@@ -31,14 +35,29 @@ pub fn create_slab(
         (objects.registry.vacant(command.id)?, objects.registry.get::<Arc<Context>>(command.context)?);
     let kind = SlabKind::try_from(command.kind).map_err(|_| CL_INVALID_VALUE)?;
     let device = command.device.map(|id| objects.registry.get::<Arc<Device>>(Some(id))).transpose()?;
-    let (size, charge) = (command.size as usize, objects.account.charge(&context, command.size)?);
-    let slab = Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), size, charge)?);
+    let (size, position) = (command.size as usize, position(objects, &command));
+    let is_small = |slab: &Arc<Slab>| slab.size < LEAST_PLACED_BYTES;
+    let pays_for_padding = !matches!(position, Position::Anywhere)
+        && !context.has_only_cpus()
+        && objects.registry.slabs().filter(is_small).count() >= UNCHARGED_PADDINGS;
+    let charged = if pays_for_padding { size.max(LEAST_PLACED_BYTES) } else { size };
+    let charge = objects.account.charge(&context, charged as u64)?;
+    let slab =
+        Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), (size, position), charge)?);
     if !kind.is_twinned() {
         let all = Layout::packed(Extent::linear(size)?);
         zero(objects, schedule, &context, || Location::svm(slab.clone(), slab.address, all).map(zero_bytes))?;
     }
     let address = slab.address as u64;
     objects.registry.insert(command.id, slab).map(|()| Some(Value::Slab(v1::Slab { address })))
+}
+
+fn position(objects: &SessionObjects, command: &CreateSlab) -> Position {
+    match command.address {
+        0 if objects.journal.is_some() && command.collisions < 2 => Position::Movable,
+        0 => Position::Anywhere,
+        address => Position::At(address as usize),
+    }
 }
 
 pub fn patch(objects: &mut SessionObjects, patch: Patch) -> Outcome {

@@ -1,6 +1,7 @@
 //! Zeroes new memory on a device, where an earlier client's bytes may still be. A CPU device needs none
 //! of this: its memory is the worker's own, which the operating system has cleared.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use telecl_proto::v1::Id;
 
 use super::session_objects::SessionObjects;
 use crate::driver::{Context, Location, Memory, Queue};
-use crate::worker::objects::{NativeQueue, NativeSchedule};
+use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule};
 use crate::worker::schedule::Work;
 
 /// NVIDIA's driver fills a 3D image from the host, at 1 GB/s and before the call returns. From this size on,
@@ -28,9 +29,19 @@ pub fn zero(
     if context.has_only_cpus() {
         return Ok(());
     }
+    let queue = own_queue(objects, schedule, context)?;
+    plan()?.into_iter().try_for_each(|work| schedule.zero(queue.clone(), work).map(drop))
+}
+
+/// The queue on which the worker gives a context's new memory its zeros or contents.
+pub fn own_queue(
+    objects: &mut SessionObjects,
+    schedule: &mut NativeSchedule,
+    context: &Context,
+) -> ClResult<Rc<HostQueue>> {
     let existing =
         objects.zeroing_queues.iter().find(|zeroing| zeroing.driver.queue.context.key == context.key);
-    let queue = match existing {
+    Ok(match existing {
         Some(queue) => queue.clone(),
         None => {
             let queue = Queue::new(context.for_own_use(), context.device().clone(), 0, &[])?;
@@ -38,8 +49,7 @@ pub fn zero(
             objects.zeroing_queues.push(queue.clone());
             queue
         }
-    };
-    plan()?.into_iter().try_for_each(|work| schedule.zero(queue.clone(), work))
+    })
 }
 
 /// Zeroes a plain range of bytes. A longer pattern is quicker.

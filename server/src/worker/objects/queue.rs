@@ -60,6 +60,10 @@ impl DriverQueue for NativeQueue {
         self.queue.device.timers(false).ok().map(|timers| timers.device)
     }
 
+    fn clock_shift(&self) -> u64 {
+        self.queue.device.clock_shift().device
+    }
+
     fn has_time_limit(&self) -> bool {
         self.timer.is_some()
     }

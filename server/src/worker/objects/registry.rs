@@ -102,6 +102,16 @@ impl Registry {
         ids.iter().map(|&id| self.get(Some(id))).collect()
     }
 
+    /// Whether the id names an object that was created.
+    pub fn has(&self, id: Id) -> bool {
+        self.objects.get(&id).is_some_and(|object| !matches!(object, Object::Failed(_)))
+    }
+
+    /// Whether a `Recall` waits for the command that it is for.
+    pub fn has_recall(&self) -> bool {
+        self.objects.values().any(|object| matches!(object, Object::Recall(_)))
+    }
+
     /// The id, if a new object may take it.
     pub fn vacant(&self, id: Option<Id>) -> ClResult<Id> {
         refusals::within_limit(self.objects.len() + 1, OBJECTS, "objects")?;

@@ -8,10 +8,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
+use telecl_proto::answers::number;
 use telecl_proto::v1::argument::Value;
 use telecl_proto::v1::{Answers, KernelDescription, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
+use super::ptx;
 use crate::driver::{
     self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, Memory, NdRange, Queue,
 };
@@ -72,6 +74,38 @@ impl Program {
 
     pub fn driver(&self) -> ClResult<Arc<driver::Program>> {
         self.driver.get().cloned().ok_or(CL_INVALID_PROGRAM)
+    }
+
+    /// Its kernels' names, in the order in which launches count them.
+    pub fn kernel_names(&self) -> Vec<Bytes> {
+        self.functions.borrow().iter().map(|function| function.name.clone()).collect()
+    }
+
+    /// Fails, and changes nothing, unless it has exactly these kernels.
+    pub fn order_kernels(&self, names: &[Bytes]) -> ClResult {
+        let mut functions = self.functions.borrow_mut();
+        let mut by_name: FxHashMap<_, _> = functions.iter().map(|it| (it.name.clone(), it.clone())).collect();
+        let ordered = names.iter().map(|name| by_name.remove(name)).collect::<Option<Vec<_>>>();
+        *functions = ordered.filter(|_| by_name.is_empty()).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
+        Ok(())
+    }
+
+    /// Whether its kernels can keep values in variables of their own, which no call can read.
+    pub fn has_variables(&self) -> bool {
+        let functions = self.functions.borrow();
+        let Some(Ok(Compiled { program, devices, .. })) = functions.first().map(|it| it.compiled()) else {
+            return false;
+        };
+        let name = CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE;
+        let size =
+            |device: &Arc<Device>| device.knows_query(name).and_then(|()| program.build_info(device, name));
+        let binaries = self.context.device().quirks.parameters_are_in_ptx.then(|| program.binaries());
+        devices.iter().any(|device| size(device).is_ok_and(|size| number(&size) > 0))
+            || binaries
+                .iter()
+                .flatten()
+                .flatten()
+                .any(|text| ptx::has_variables(&String::from_utf8_lossy(text)))
     }
 }
 

@@ -25,6 +25,15 @@ pub fn names_if_too_long(signatures: &Signatures) -> Option<Vec<&str>> {
     signatures.keys().any(|name| name.len() > 255).then(|| signatures.keys().map(String::as_str).collect())
 }
 
+/// Whether it declares a variable in global memory. The compiler's own, such as `printf`'s formats, have a `$`.
+pub fn has_variables(ptx: &str) -> bool {
+    ptx.lines().any(|line| {
+        let mut words =
+            line.split_whitespace().skip_while(|word| [".visible", ".weak", ".common"].contains(word));
+        words.next() == Some(".global") && words.next() == Some(".align") && !line.contains('$')
+    })
+}
+
 /// Reads one declaration, such as `.param .align 4 .b8 k_param_7[24]`.
 fn parameter(declaration: &str) -> Option<(ParameterKind, u64)> {
     let words: Vec<_> = declaration.split_whitespace().collect();
@@ -53,6 +62,14 @@ fn parameter(declaration: &str) -> Option<(ParameterKind, u64)> {
 #[cfg(test)]
 mod tests {
     use telecl_proto::v1::ParameterKind::*;
+
+    #[test]
+    fn only_the_programs_own_global_variables_count() {
+        let others =
+            ".global .align 1 .b8 $str[3];\n.const .align 4 .b8 table[8];\n\tld.global.u32 %r1, [%rd1];\n";
+        assert!(!super::has_variables(others));
+        assert!(super::has_variables(&format!("{others}.visible .global .align 4 .u32 counter;")));
+    }
 
     #[test]
     fn every_kind_of_parameter_is_read() {

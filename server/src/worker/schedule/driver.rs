@@ -32,6 +32,10 @@ pub trait DriverQueue: Sized + 'static {
     fn host_time(&self) -> Duration;
     /// The device's profiling clock, if the driver lets it be read.
     fn device_time(&self) -> Option<u64>;
+    /// What is added, with wrapping, to each profiling time that is reported.
+    fn clock_shift(&self) -> u64 {
+        0
+    }
     /// Whether kernels have a time limit, so that the schedule must call [`Self::time`].
     fn has_time_limit(&self) -> bool;
     /// Tells the timer of the next event that this queue has to get past.

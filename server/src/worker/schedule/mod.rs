@@ -11,6 +11,7 @@ mod chunked;
 mod dependencies;
 mod driver;
 mod event;
+mod held;
 mod mirror;
 #[cfg(test)]
 mod mock_driver;
@@ -29,11 +30,12 @@ mod work;
 
 pub use chunked::{Download, Upload};
 pub use driver::{DriverEvent, DriverLaunch, DriverLocation, DriverQueue, DriverTransfer, Filling, Timed};
+pub use held::{Held, Original, Rest};
 pub use mirror::Mirror;
 pub use pending_notices::{PendingNotice, Urgency, Written};
 pub use queue::CommandQueue;
 pub use rules::{Observer, Start};
-pub use scheduler::Schedule;
+pub use scheduler::{Preparation, Schedule};
 pub use task::EnqueueArgs;
 pub use work::Work;
 

@@ -65,6 +65,8 @@ impl Profile {
             queue.last_queued.set(times[QUEUED]);
         }
         queue.last_end.update(|end| end.max(times[END]));
+        let shift = queue.driver.clock_shift();
+        times.iter_mut().for_each(|time| *time = time.wrapping_add(shift));
         times
     }
 }

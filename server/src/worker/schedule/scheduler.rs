@@ -10,18 +10,20 @@ use rustc_hash::FxHashMap;
 use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Id, Marker};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, check, ensure};
 
 use super::backlog::{Backlog, WakeFor};
 use super::dependencies::Dependencies;
 use super::driver::DriverQueue;
 use super::event::EventState;
+use super::held::{Held, Kept, Rest};
 use super::pending_notices::{PendingNotice, Urgency, Written};
 use super::queue::{CommandQueue, QueueKey};
 use super::rules::{self, CommandFacts, EventNeed, Kind, Observer};
 use super::session_state::{PASS_TASKS, SessionState};
 use super::task::{EnqueueArgs, Task};
 use super::work::Work;
+use crate::driver::EventArgs;
 use crate::worker::bulk::Bulk;
 
 /// Beyond this load, the worker stops reading commands until the device has caught up. The client keeps each queue to
@@ -44,7 +46,11 @@ pub struct Schedule<Q: DriverQueue> {
     active: Vec<QueueKey>,
     /// The queues of GPUs that are not active, although the driver may be running commands that have been forgotten.
     unwatched: FxHashMap<QueueKey, Weak<CommandQueue<Q>>>,
+    /// Every queue that may still exist.
+    queues: Vec<Weak<CommandQueue<Q>>>,
     queues_made: u64,
+    /// How many user events have never been set, those of predicted builds included.
+    unset_user_events: usize,
     /// How many predicted builds have not ended.
     builds: usize,
     has_gpu: bool,
@@ -54,6 +60,16 @@ pub struct Schedule<Q: DriverQueue> {
     explain_limit: fn(usize, &'static str),
 }
 
+/// A command that gives new memory its zeros or contents.
+pub struct Preparation<E>(Rc<EventState<E>>);
+
+impl<E> Preparation<E> {
+    /// `None` until it has finished.
+    pub fn outcome(&self) -> Option<ClResult> {
+        self.0.is_finished().then(|| check(self.0.status()))
+    }
+}
+
 impl<Q: DriverQueue> Schedule<Q> {
     /// `explain_limit` is called with a limit and the plural name of what it limits, when that refuses a command.
     pub fn new(bulk: Arc<Bulk>, explain_limit: fn(usize, &'static str)) -> Self {
@@ -61,7 +77,9 @@ impl<Q: DriverQueue> Schedule<Q> {
             backlogs: FxHashMap::default(),
             active: Vec::new(),
             unwatched: FxHashMap::default(),
+            queues: Vec::new(),
             queues_made: 0,
+            unset_user_events: 0,
             builds: 0,
             has_gpu: false,
             zeroing: Vec::new(),
@@ -77,7 +95,13 @@ impl<Q: DriverQueue> Schedule<Q> {
             self.unwatched.retain(|_, queue| queue.strong_count() > 0);
         }
         self.has_gpu |= driver.is_gpu();
-        Rc::new(CommandQueue::new(id, QueueKey(self.queues_made), driver, flags))
+        if self.queues.len() == self.queues.capacity() {
+            self.queues.retain(|queue| queue.strong_count() > 0);
+            self.queues.reserve(self.queues.len());
+        }
+        let queue = Rc::new(CommandQueue::new(id, QueueKey(self.queues_made), driver, flags));
+        self.queues.push(Rc::downgrade(&queue));
+        queue
     }
 
     fn within_limit(&self, count: usize, limit: usize, what: &'static str) -> ClResult {
@@ -85,7 +109,7 @@ impl<Q: DriverQueue> Schedule<Q> {
     }
 
     /// Takes a command, and submits it if it is ready. After an error, nothing of it remains.
-    pub fn enqueue(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>, args: EnqueueArgs) -> ClResult {
+    pub fn enqueue(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>, mut args: EnqueueArgs) -> ClResult {
         work.count_bytes(queue.driver.meter());
         let SessionState { events, tasks, load, .. } = &self.session;
         ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
@@ -97,7 +121,12 @@ impl<Q: DriverQueue> Schedule<Q> {
         // An id that is not known stands for an event that has completed.
         let dependencies = Dependencies::new(args.wait_for.iter().filter_map(|id| events.get(id).cloned()));
         let needs_reply = args.needs_reply;
+        let kept = args.original.take().map(|original| {
+            let waits = args.wait_for.iter().filter_map(|&id| Some((id, events.get(&id)?.clone()))).collect();
+            Box::new(Kept { original: *original, waits })
+        });
         let mut task = Task::new(&queue, work, args, dependencies)?;
+        task.kept = kept;
         task.follow(self.unfinished_zeroing(queue.driver.context()));
         self.add(queue, task, needs_reply)
     }
@@ -122,15 +151,15 @@ impl<Q: DriverQueue> Schedule<Q> {
         is_taken
     }
 
-    /// Zeroes new memory with `work`, on an in-order queue of the worker's own. All later commands of the queue's
+    /// Gives new memory its zeros or contents with `work`, on an in-order queue of the worker's own. All later commands of the queue's
     /// context wait for it.
-    pub fn zero(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>) -> ClResult {
+    pub fn zero(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>) -> ClResult<Preparation<Q::Event>> {
         let (context, task) = (queue.driver.context(), Task::of_worker(&queue, work)?);
         let event = task.event.clone();
         self.add(queue, task, false)?;
         self.zeroing.retain(|(other, event)| *other != context && !event.is_finished());
-        self.zeroing.push((context, event));
-        Ok(())
+        self.zeroing.push((context, event.clone()));
+        Ok(Preparation(event))
     }
 
     fn unfinished_zeroing(&mut self, context: u64) -> Option<Rc<EventState<Q::Event>>> {
@@ -160,6 +189,7 @@ impl<Q: DriverQueue> Schedule<Q> {
         let id = id.filter(|id| !self.session.events.contains_key(id)).ok_or(CL_INVALID_VALUE)?;
         self.within_limit(self.session.events.len() + 1, HELD, "events")?;
         self.session.events.insert(id, EventState::of_user());
+        self.unset_user_events += 1;
         Ok(())
     }
 
@@ -168,6 +198,7 @@ impl<Q: DriverQueue> Schedule<Q> {
         let event = events.get(&id).filter(|event| event.is_unset_user_event()).ok_or(CL_INVALID_EVENT)?;
         ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
         event.finish(status, woken);
+        self.unset_user_events -= 1;
         if status == CL_COMPLETE {
             events.remove(&id);
         }
@@ -298,6 +329,37 @@ impl<Q: DriverQueue> Schedule<Q> {
             }
         }
         has_any
+    }
+
+    /// Whether a new command could be held until the program sets a user event.
+    pub fn may_gate(&self) -> bool {
+        self.unset_user_events > self.builds
+    }
+
+    /// What is left, if no task can move on by itself. Commands that have been forgotten may still be running: see
+    /// [`Self::mark_ends`].
+    pub fn at_rest(&self, rest: Rest) -> Option<Held> {
+        if !self.is_settled() || self.is_running() || self.builds > 0 {
+            return None;
+        }
+        let tasks = self.backlogs.values().flat_map(|backlog| backlog.tasks.all());
+        Some(Held::new(tasks.map(|task| task.at_rest(rest)).collect::<Option<_>>()?, &self.session.events))
+    }
+
+    /// Returns events that finish when the commands that have been forgotten do.
+    pub fn mark_ends(&self) -> ClResult<Vec<Q::Event>> {
+        let mut ends = Vec::new();
+        for queue in self.queues.iter().filter_map(Weak::upgrade).filter(|it| it.has_forgotten_commands()) {
+            ends.extend(queue.driver.marker(EventArgs { wait_list: &[], with_event: true })?);
+            queue.flush();
+        }
+        Ok(ends)
+    }
+
+    /// Has all notices sent, after a search of all twinned memory.
+    pub fn report_all(&mut self) {
+        self.session.notices.note_written(Written { spans: Vec::new(), kinds: u32::MAX });
+        self.session.notices.request_report();
     }
 
     /// Whether the session has made a queue on a device other than the CPU.

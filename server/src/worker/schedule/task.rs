@@ -7,12 +7,13 @@ use std::rc::Rc;
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Failure, Id, Pull, Running, Span};
+use telecl_proto::v1::{Done, Enqueue, Failure, Id, Pull, Running, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::dependencies::Dependencies;
 use super::driver::{DriverEvent, DriverLaunch, DriverQueue, DriverTransfer, Timed};
 use super::event::EventState;
+use super::held::{Kept, Original, Rest};
 use super::mirror::Mirror;
 use super::part::{Part, Parts};
 use super::pending_notices::{Urgency, Written};
@@ -38,6 +39,7 @@ pub struct EnqueueArgs {
     /// Whether the client waits to hear if the command is accepted. A launch that has to be held is then checked
     /// as far as it can be without submitting it.
     pub needs_reply: bool,
+    pub original: Option<Box<Original>>,
 }
 
 /// A task only moves down this list, and may skip states. It finishes, and leaves its queue, once it is
@@ -75,6 +77,7 @@ pub struct Task<Q: DriverQueue> {
     is_reported_running: bool,
     /// Its notice, as far as it is known. It has the id of the client's event, if there is one.
     done: Done,
+    pub kept: Option<Box<Kept<Q::Event>>>,
 }
 
 impl<Q: DriverQueue> Task<Q> {
@@ -103,6 +106,7 @@ impl<Q: DriverQueue> Task<Q> {
             profile: Profile::default(),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
+            kept: None,
         })
     }
 
@@ -122,6 +126,18 @@ impl<Q: DriverQueue> Task<Q> {
         self.state == State::Blocked
             && !self.event.has_failed_wait.get()
             && !self.dependencies.are_submitted()
+    }
+
+    /// The command that would take its place on another worker, unless it can still move on here.
+    pub fn at_rest(&self, rest: Rest) -> Option<(&Kept<Q::Event>, Enqueue)> {
+        let is_waiting = match rest {
+            Rest::Gated => self.state == State::Blocked,
+            Rest::WithoutClient => self.is_held(),
+        };
+        let is_doomed = self.event.has_failed_wait.get() && self.done.status < 0;
+        let kept = self.kept.as_deref().filter(|_| (is_waiting || is_doomed) && !self.is_running())?;
+        let quiet = self.event.urgency.get() == Urgency::Quiet;
+        Some((kept, Enqueue { quiet, ..kept.original.command.clone() }))
     }
 
     /// Whether it has not begun, although nothing that it depends on holds it back.

@@ -11,13 +11,16 @@ use telecl_proto::link::{Link, Waker, spin};
 
 use super::cache_watch::CacheWatch;
 use super::connections::Connections;
+use super::handover::Handover;
 use super::supervisor::Session;
 use super::transport::{LinkTransport, STREAM};
 use crate::driver::{Platform, release};
 use crate::sys::stdout_capture::Capture;
 use crate::worker::engine::{Engine, Step};
 use crate::worker::handlers::{SessionObjects, release_if_due};
+use crate::worker::journal::Journal;
 use crate::worker::objects::Registry;
+use crate::worker::snapshot::Progress;
 
 /// After any activity, a GPU's events are polled for this long, because NVIDIA's callbacks come 50 µs late.
 const SPIN_FOR_GPU: Duration = Duration::from_millis(2);
@@ -33,9 +36,13 @@ const STEP_INTERVAL: Duration = Duration::from_micros(20);
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
+/// How often the device is polled for a snapshot.
+const SNAPSHOT_NAP: Duration = Duration::from_micros(500);
+
 pub struct Executor {
     engine: Engine<SessionObjects, LinkTransport>,
     connections: Arc<Connections>,
+    handover: Handover,
     cache: CacheWatch,
     /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
     waker: &'static Waker,
@@ -50,13 +57,15 @@ impl Executor {
         cache: CacheWatch,
         waker: &'static Waker,
     ) -> Self {
-        let Session { connections, bulk, account, timer, terms, wake, .. } = session;
+        let Session { connections, bulk, account, timer, terms, wake, handover, .. } = session;
         let registry = Registry::new(platforms, &terms.devices);
         let (arena, content) = (bulk.arena.clone(), bulk.cache.clone());
-        let objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
+        let mut objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
+        objects.journal = terms.can_move.then(Journal::default);
+        let handover = Handover::new(handover, bulk.clone());
         let engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
         STREAM.get_or_init(|| engine.stream().clone());
-        Self { engine, connections, cache, waker, wake }
+        Self { engine, connections, handover, cache, waker, wake }
     }
 
     /// Returns when the client has said goodbye, or with the reason if it broke the protocol. The caller ends the
@@ -72,7 +81,9 @@ impl Executor {
                 self.read(&mut messages)?;
             }
             let commands_before = self.engine.commands_taken();
-            if self.receive_all(&mut messages)?.is_break() {
+            if self.receive_all(&mut messages)?.is_break()
+                || self.handover.take_commands(&mut self.engine)?.is_break()
+            {
                 return Ok(());
             }
             let has_commands = self.engine.commands_taken() != commands_before;
@@ -83,7 +94,8 @@ impl Executor {
             let has_napped = active.elapsed() >= SHORTEST_NAP;
             let mut step = self.engine.step(has_napped)?;
             self.engine.objects.free_released_contexts();
-            if self.pursue_releases(active) {
+            let snapshot = self.handover.advance(&mut self.engine);
+            if self.pursue_releases(active) || snapshot == Progress::Moved {
                 step = Step::HasMore;
             }
             let is_overflowing = has_napped && self.engine.stream().lock().transport.printed.is_overflowing();
@@ -91,7 +103,7 @@ impl Executor {
             if has_commands || has_mail || step != Step::Idle {
                 active = Instant::now();
             }
-            is_readable = self.sleep(step, active.elapsed());
+            is_readable = self.sleep(step, snapshot, active.elapsed());
         }
     }
 
@@ -163,12 +175,14 @@ impl Executor {
     }
 
     /// Waits until there may be something to do, and returns whether the link is ready.
-    fn sleep(&mut self, step: Step, idle: Duration) -> bool {
+    fn sleep(&mut self, step: Step, snapshot: Progress, idle: Duration) -> bool {
         let takes_commands = self.engine.takes_commands();
         let (awaits_gpu, has_gpu) = (self.engine.schedule.awaits_gpu(), self.engine.schedule.has_gpu());
         let spin_time = if awaits_gpu { SPIN_FOR_GPU } else { SPIN };
         let timeout = if step == Step::HasMore || (idle < spin_time && spin::yield_core()) {
             Some(Duration::ZERO)
+        } else if snapshot == Progress::Waiting {
+            Some(SNAPSHOT_NAP)
         } else if has_gpu && spin::is_warm(idle) {
             // Such naps would take time from a CPU device.
             Some(spin::nap(idle))

@@ -3,6 +3,7 @@
 mod cache_watch;
 mod connections;
 mod executor;
+mod handover;
 mod start;
 mod supervisor;
 mod transport;

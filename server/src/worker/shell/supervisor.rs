@@ -17,6 +17,7 @@ use telecl_proto::shared::Arena;
 use telecl_proto::v1;
 
 use super::connections::Connections;
+use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
 use crate::control::{Order, Report, Status, Terms};
@@ -39,6 +40,7 @@ pub struct Session {
     pub holdings: Arc<Holdings>,
     pub timer: Option<Arc<Timer>>,
     pub terms: Terms,
+    pub handover: Channels,
     /// This wakes the executor.
     pub wake: task::Waker,
 }
@@ -107,6 +109,7 @@ fn watch(
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
     let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
+    let (wished, wishes) = mpsc::channel();
     let session = Session {
         connections: connections.clone(),
         bulk: bulk.clone(),
@@ -114,6 +117,7 @@ fn watch(
         holdings: holdings.clone(),
         timer: timer.clone(),
         terms,
+        handover: Channels { control: control.clone(), wishes },
         wake,
     };
     assigned.send(session).or_else(|_| bail!("the worker is ending"))?;
@@ -126,6 +130,7 @@ fn watch(
             match control.receive()? {
                 (Order::Connect, Some(connection)) => connections.admit(connection),
                 (Order::Answer(answer), _) => answered.send(answer)?,
+                (Order::Move, _) => wished.send(Wish::Move).map(|()| waker.wake())?,
                 _ => {}
             }
         }

@@ -185,6 +185,10 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
         }
     }
 
+    fn all(&self) -> Box<dyn Iterator<Item = &Task<Q>> + '_> {
+        Box::new(self.tasks.iter())
+    }
+
     fn is_empty(&self) -> bool {
         self.tasks.is_empty()
     }

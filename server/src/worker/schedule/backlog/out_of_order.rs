@@ -201,6 +201,10 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         }
     }
 
+    fn all(&self) -> Box<dyn Iterator<Item = &Task<Q>> + '_> {
+        Box::new(self.tasks.values().map(Box::as_ref))
+    }
+
     fn is_empty(&self) -> bool {
         self.tasks.is_empty()
     }

@@ -16,7 +16,7 @@ pub enum WakeFor {
     AnyTask,
 }
 
-/// One queue's tasks. No method takes longer when more commands are held.
+/// One queue's tasks. Only `all` takes longer when more commands are held.
 pub trait Tasks<Q: DriverQueue> {
     /// Takes a task, and submits it if it is ready. `needs_reply` is that of its `EnqueueArgs`.
     fn add(&mut self, task: Task<Q>, needs_reply: bool, session: &mut SessionState<Q::Event>) -> ClResult;
@@ -43,6 +43,9 @@ pub trait Tasks<Q: DriverQueue> {
 
     /// Has the driver wake `waker` when such a task can go on.
     fn request_callbacks(&mut self, waker: &Waker, wake_for: WakeFor);
+
+    /// All of its tasks, in any order.
+    fn all(&self) -> Box<dyn Iterator<Item = &Task<Q>> + '_>;
 
     fn is_empty(&self) -> bool;
 

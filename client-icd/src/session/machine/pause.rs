@@ -1,0 +1,115 @@
+//! Holding back the program's commands while a snapshot is taken, and then giving them to the same worker or another.
+//!
+//! The program's calls go on meanwhile. Only those that wait for the server notice the pause.
+
+use std::time::{Duration, Instant};
+
+use prost::Message;
+use rustc_hash::FxHashSet;
+use telecl_proto::link::StallDetector;
+use telecl_proto::sequence::Sequencer;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, Id, notice};
+
+use super::outbox::UNACKNOWLEDGED_BYTES;
+use super::{Fatal, Machine, Medium, RequestId, patience};
+
+/// The commands that no worker has yet.
+#[derive(Default)]
+pub(super) struct Paused {
+    commands: Vec<Command>,
+    bytes: usize,
+}
+
+/// A worker that has restored the session's snapshot, and the state of the connection that brought it there.
+pub struct Successor {
+    pub sequencer: Sequencer,
+    pub medium: Medium,
+    pub resume_for: Duration,
+    pub allowance: Option<u64>,
+    /// What it has sent meanwhile for the session.
+    pub notices: Vec<notice::Body>,
+}
+
+impl Paused {
+    /// Returns the command's encoded size.
+    pub fn add(&mut self, command: Command) -> usize {
+        let bytes = command.encoded_len();
+        self.bytes += bytes + size_of::<Command>();
+        self.commands.push(command);
+        bytes
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes <= UNACKNOWLEDGED_BYTES
+    }
+}
+
+fn event_of(command: &Command) -> Option<Id> {
+    if let Some(Body::Enqueue(command)) = &command.body { command.event } else { None }
+}
+
+impl<T> Machine<T> {
+    /// Holds back the program's further commands, until `resume`.
+    pub fn pause(&mut self) {
+        self.paused.get_or_insert_default();
+    }
+
+    pub fn resume(&mut self) {
+        for command in self.paused.take().into_iter().flat_map(|paused| paused.commands) {
+            self.start_upload(event_of(&command));
+            self.outbox.push(&command);
+        }
+        self.flush();
+    }
+
+    /// Sends a command of the library's own at once, even during a pause.
+    pub fn post_own(&mut self, body: Body) {
+        self.send_own(0, body);
+    }
+
+    /// As `post_own`. Its reply is to be collected with `take_reply`, or given up with `abandon_reply`.
+    pub fn request_own(&mut self, body: Body) -> RequestId {
+        self.requests_made += 1;
+        self.replies.insert(self.requests_made, None);
+        self.send_own(self.requests_made, body);
+        RequestId(self.requests_made)
+    }
+
+    fn send_own(&mut self, call: u64, body: Body) {
+        if self.is_open() {
+            self.outbox.push(&Command { call, body: Some(body) });
+            self.flush();
+        }
+    }
+
+    pub fn abandon_reply(&mut self, RequestId(call): RequestId) {
+        if let Some(None) = self.replies.remove(&call) {
+            self.abandoned.insert(call);
+        }
+    }
+
+    /// Whether all that the worker has said has taken effect, which for a read is when its chunks have been stored.
+    pub fn is_settled(&self) -> bool {
+        self.immediate.is_empty() && self.progress.is_empty()
+    }
+
+    /// Goes on with another worker, whose snapshot has every unfinished command from before the pause. The machine
+    /// must be settled, and the old worker's lanes closed. Returns that worker's numbering. Call `resume` next.
+    pub fn change_worker(&mut self, successor: Successor, now: Instant) -> Result<Sequencer, Fatal> {
+        let Successor { sequencer, medium, resume_for, allowance, notices } = successor;
+        let old = self.outbox.replace_sequencer(sequencer);
+        self.outbox.adopt_connection(medium == Medium::Network);
+        (self.medium, self.stall, self.patience) =
+            (Some(medium), StallDetector::new(now), patience(resume_for));
+        (self.uploads, self.downloads, self.abandoned) = Default::default();
+        (self.allowance, self.allowance_used) = (allowance.unwrap_or(u64::MAX), 0);
+
+        let unsent: FxHashSet<_> =
+            self.paused.iter().flat_map(|it| &it.commands).filter_map(event_of).collect();
+        for event in self.commands.restart_transfers().into_iter().filter(|event| !unsent.contains(event)) {
+            self.start_upload(Some(event));
+        }
+        notices.into_iter().try_for_each(|notice| self.take_notice(notice)).map(|()| old)
+    }
+}

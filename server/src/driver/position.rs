@@ -1,0 +1,97 @@
+//! Where in the address space a slab lies. Pointers that are stored in it cannot be relocated, so a session can move
+//! only if another worker can put the slab at the same address.
+//!
+//! No driver takes an address. But drivers take a large allocation from `mmap`, which gives the highest free range, so
+//! the worker fills all that is free above the address while it allocates.
+
+use std::ops::Range;
+
+use opencl_sys::CL_OUT_OF_RESOURCES;
+use telecl_proto::limits::SLAB_ALIGNMENT;
+use telecl_proto::v1::Id;
+use telecl_proto::{ClResult, ensure};
+
+use super::release;
+use crate::sys::mappings::fill_above;
+
+/// Linux on x86-64 puts a program and its heap below these addresses, and its libraries and other mappings above.
+const UNUSED: Range<usize> = 0x6600_0000_0000..0x6e00_0000_0000;
+
+/// Drivers take a smaller allocation from a pool or a heap.
+pub const LEAST_PLACED_BYTES: usize = 32 << 20;
+
+/// A driver rounds an allocation's address and size in its own way, so these many spare bytes are tried in turn.
+const PADDINGS: [usize; 3] = [2 * SLAB_ALIGNMENT, 8 << 20, 128 << 20];
+
+#[derive(Clone, Copy)]
+pub enum Position {
+    /// Wherever the driver puts it.
+    Anywhere,
+    /// At an address that is free in other workers too, if the driver can be brought to use it.
+    Movable,
+    At(usize),
+}
+
+/// Returns the address of `size` bytes, and the allocation that holds them. `allocate` gives one of a size up to
+/// `most`, with its address.
+pub(super) fn allocate<T>(
+    position: Position,
+    size: usize,
+    most: usize,
+    allocate: impl Fn(usize) -> ClResult<(usize, T)>,
+) -> ClResult<(usize, T)> {
+    match position {
+        Position::Anywhere => aligned(size, most, allocate),
+        Position::Movable => {
+            let address = (UNUSED.start + Id::random().low as usize % UNUSED.len()).next_multiple_of(1 << 30);
+            at(address, size, most, &allocate, &PADDINGS[..2]).or_else(|_| aligned(size, most, allocate))
+        }
+        Position::At(address) => {
+            // A slab that has been released may still be in the way.
+            release::run_all();
+            at(address, size, most, &allocate, &PADDINGS)
+        }
+    }
+}
+
+fn at<T>(
+    address: usize,
+    size: usize,
+    most: usize,
+    allocate: &impl Fn(usize) -> ClResult<(usize, T)>,
+    paddings: &[usize],
+) -> ClResult<(usize, T)> {
+    let is_valid = UNUSED.contains(&address) && address.is_multiple_of(SLAB_ALIGNMENT) && size <= most;
+    ensure(is_valid, CL_OUT_OF_RESOURCES)?;
+    for padded in paddings.iter().map(|padding| LEAST_PLACED_BYTES.max(size + padding)) {
+        ensure(padded <= most, CL_OUT_OF_RESOURCES)?;
+        let ceiling = (address + size + (padded - size) / 2) / SLAB_ALIGNMENT * SLAB_ALIGNMENT;
+        let _fillers = fill_above(ceiling, padded).map_err(|_| CL_OUT_OF_RESOURCES)?;
+        let (start, allocation) = allocate(padded)?;
+        if start <= address && address + size <= start.saturating_add(padded) {
+            return Ok((address, allocation));
+        }
+        drop(allocation);
+        release::run_all();
+    }
+    Err(CL_OUT_OF_RESOURCES)
+}
+
+/// Drivers refuse large alignments. One that gives whole pages anyway need not be asked for more than `size`.
+fn aligned<T>(
+    size: usize,
+    most: usize,
+    allocate: impl Fn(usize) -> ClResult<(usize, T)>,
+) -> ClResult<(usize, T)> {
+    let ((address, allocation), padded) = (allocate(size)?, size.saturating_add(SLAB_ALIGNMENT));
+    if address.is_multiple_of(SLAB_ALIGNMENT) || padded > most {
+        return Ok((address, allocation));
+    }
+    drop(allocation);
+    // The device may have no room for it until the first allocation has been freed.
+    let (address, allocation) = allocate(padded).or_else(|_| {
+        release::run_all();
+        allocate(padded)
+    })?;
+    Ok((address.next_multiple_of(SLAB_ALIGNMENT), allocation))
+}

@@ -1,0 +1,157 @@
+//! The records of the objects that the client has not released.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use telecl_proto::ClResult;
+use telecl_proto::extent::{Extent, Layout};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, Enqueue, Id};
+
+use super::draft::Draft;
+use super::record::{Change, Record, Role, Storage};
+use super::uses::Uses;
+use crate::driver::{ImageShape, Location, Memory, Slab};
+use crate::worker::objects::Registry;
+use crate::worker::programs::Program;
+
+#[derive(Default)]
+pub struct Journal {
+    creations: FxHashMap<Id, Rc<Record>>,
+    /// What has been done to programs and queues since, as far as it still counts.
+    changes: FxHashMap<Id, Vec<Rc<Record>>>,
+    records_made: u64,
+    /// Writes matter only once there is a snapshot to compare with.
+    pub tracks_writes: bool,
+    /// Whether a kernel has been launched since this was last cleared. It may reach any slab through stored pointers.
+    pub has_launched: Cell<bool>,
+}
+
+/// What a held command needs of the journal.
+pub struct KeptObjects {
+    pub records: Vec<Rc<Record>>,
+    pub program: Option<(Id, Rc<Program>)>,
+    pub has_window: bool,
+}
+
+impl Journal {
+    /// Adds a command that has succeeded, or that has started a compiler's job.
+    pub fn record(&mut self, Draft { mut body, makes, mut names, role }: Draft, registry: &Registry) {
+        match &mut body {
+            Body::CreateSlab(it) => {
+                let address = registry.peek::<Arc<Slab>>(it.id).map_or(0, |slab| slab.address as u64);
+                (it.address, it.collisions) = (address, 0);
+            }
+            Body::CreateBuffer(it) if it.svm_address != 0 => {
+                names.extend(registry.slab_at(it.svm_address).map(|slab| slab.id));
+            }
+            _ => {}
+        }
+        let mut needs: Vec<_> = names.iter().flat_map(|&id| self.records_of(id)).cloned().collect();
+        let shared = needs.iter().find_map(|record| record.storage.clone());
+        let storage = shared.or_else(|| new_storage(&body, registry).ok().flatten().map(Rc::new));
+        if let Role::Changes(id, change) = &role {
+            // A build depends on the constants as they are now, but not on earlier builds.
+            let is_needed = |record: &&Rc<Record>| match &record.role {
+                Role::Changes(_, earlier) => {
+                    matches!((earlier, change), (Change::Constant(_), Change::Build(_)))
+                }
+                _ => true,
+            };
+            needs.extend(self.records_of(*id).filter(is_needed).cloned());
+        }
+        let mut command = Vec::with_capacity(body.encoded_len());
+        body.encode(&mut command);
+        self.records_made += 1;
+        self.insert(Rc::new(Record {
+            number: self.records_made,
+            command: command.into(),
+            makes,
+            needs,
+            role,
+            storage,
+        }));
+    }
+
+    fn insert(&mut self, record: Rc<Record>) {
+        self.creations.extend(record.makes.iter().map(|&id| (id, record.clone())));
+        let Role::Changes(id, change) = &record.role else { return };
+        if self.creations.contains_key(id) {
+            let replaces_all_builds = *change == Change::Build(Vec::new());
+            let changes = self.changes.entry(*id).or_default();
+            changes.retain(|earlier| {
+                let is_build = matches!(earlier.role, Role::Changes(_, Change::Build(_)));
+                earlier.role != record.role && !(is_build && replaces_all_builds)
+            });
+            changes.push(record.clone());
+        }
+    }
+
+    pub fn release(&mut self, id: Id) {
+        if self.creations.remove(&id).is_some() {
+            self.changes.remove(&id);
+        }
+    }
+
+    /// The records that make an object as it is now. A root device has none.
+    pub fn records_of(&self, id: Id) -> impl Iterator<Item = &Rc<Record>> {
+        self.creations.get(&id).into_iter().chain(self.changes.get(&id).into_iter().flatten())
+    }
+
+    /// The ids that the client has not released, those of failed creations included.
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.creations.keys().copied()
+    }
+
+    /// The storage that an object owns.
+    pub fn storage(&self, id: Option<Id>) -> Option<&Rc<Storage>> {
+        self.creations.get(&id?)?.own_storage()
+    }
+
+    pub fn keep(&self, command: &Enqueue, registry: &Registry) -> KeptObjects {
+        let Uses { others, written, arguments, program, has_window } = Uses::of(command, registry);
+        let ids = others.into_iter().chain(written).chain(arguments).chain(program);
+        let records = ids.flat_map(|id| self.records_of(id)).cloned().collect();
+        KeptObjects { records, program: program.zip(registry.get(program).ok()), has_window }
+    }
+
+    #[inline]
+    pub fn note_writes(&self, command: &Command, registry: &Registry) {
+        if !self.tracks_writes {
+            return;
+        }
+        let uses = match &command.body {
+            Some(Body::Enqueue(command)) => Uses::of(command, registry),
+            Some(Body::Patch(patch)) => Uses { written: Vec::from_iter(patch.slab), ..Uses::default() },
+            _ => return,
+        };
+        let record = |id: &Id| self.creations.get(id);
+        let arguments = uses.arguments.iter().filter_map(record).filter(|it| it.role != Role::ReadOnly);
+        uses.written.iter().filter_map(record).chain(arguments).for_each(|record| record.note_written());
+        self.has_launched.update(|has| has || uses.program.is_some());
+    }
+}
+
+/// The storage of the object that a command has made, if that is memory.
+fn new_storage(body: &Body, registry: &Registry) -> ClResult<Option<Storage>> {
+    let memory = |id| registry.get::<Arc<Memory>>(id);
+    let (id, context, whole, slab) = match body {
+        Body::CreateBuffer(it) => {
+            (it.id, it.context, Location::bytes(memory(it.id)?, 0..it.size as usize)?, None)
+        }
+        Body::CreateImage(it) => {
+            (it.id, it.context, Location::image(memory(it.id)?, [0; 3], ImageShape::of(it)?.region())?, None)
+        }
+        Body::CreateSlab(it) => {
+            let slab: Arc<Slab> = registry.get(it.id)?;
+            let whole =
+                Location::svm(slab.clone(), slab.address, Layout::packed(Extent::linear(slab.size)?))?;
+            (it.id, it.context, whole, Some(slab))
+        }
+        _ => return Ok(None),
+    };
+    let context = registry.get(context)?;
+    Ok(id.map(|id| Storage { id, context, whole, slab, is_written: true.into() }))
+}

@@ -1,0 +1,246 @@
+//! The steps of taking a snapshot. None of them waits for the device, so that the program can go on meanwhile.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use opencl_sys::CL_COMPLETE;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
+
+use super::contents::Reader;
+use super::plan::{Plan, Replica, obstacle};
+use crate::driver::{Event, Transfer};
+use crate::worker::bulk::Bulk;
+use crate::worker::engine::{Engine, Transport};
+use crate::worker::handlers::SessionObjects;
+use crate::worker::schedule::Rest;
+
+/// The longest wait for the commands that are running. The program's new commands are held back meanwhile.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A part is sent once it has this size. The program's own notices wait behind it.
+const PART_BYTES: usize = 1 << 20;
+
+const ID_BYTES: usize = 16;
+
+const UNANSWERED_READS: usize = 64;
+
+/// The most pieces that one step hashes.
+const STEP_PIECES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    /// There is nothing to do until the client asks.
+    Idle,
+    /// It waits for the device, which may not say when it has finished.
+    Waiting,
+    Moved,
+}
+
+enum Phase {
+    /// Commands can still move on.
+    Draining,
+    /// These events stand for the commands that the schedule has forgotten.
+    Ending(Vec<Event>),
+    /// The last notices are being sent.
+    Reporting,
+    Reading(Plan),
+}
+
+struct Job {
+    request: TakeSnapshot,
+    /// The call of the request, until it has been answered.
+    call: Option<u64>,
+    started: Instant,
+    phase: Phase,
+    reader: Reader,
+    part: SnapshotPart,
+    part_bytes: usize,
+}
+
+pub struct Snapshots {
+    bulk: Arc<Bulk>,
+    replica: Option<Replica>,
+    job: Option<Job>,
+    /// The calls of `ReadSnapshot` that have not been answered.
+    reads: VecDeque<u64>,
+    /// Why the latest snapshot has failed.
+    failure: Option<Obstacle>,
+    /// The reads of snapshots that were given up, which keep their memory until they have finished.
+    abandoned: Vec<Transfer>,
+}
+
+fn reply(engine: &mut Engine<SessionObjects, impl Transport>, call: u64, value: Option<Value>) {
+    engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
+}
+
+fn driver_failed(code: i32) -> Obstacle {
+    obstacle(format!("the driver cannot read its memory (error {code})"))
+}
+
+impl Snapshots {
+    pub fn new(bulk: Arc<Bulk>) -> Self {
+        Self { bulk, replica: None, job: None, reads: VecDeque::new(), failure: None, abandoned: Vec::new() }
+    }
+
+    pub fn start(
+        &mut self,
+        engine: &mut Engine<SessionObjects, impl Transport>,
+        call: u64,
+        request: TakeSnapshot,
+    ) {
+        if request.is_first || self.job.is_some() {
+            self.cancel(engine);
+        }
+        self.answer_late_reads(engine);
+        if !request.is_first && self.replica.is_none() {
+            return reply(engine, call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
+        }
+        let (call, started, (reader, part)) = (Some(call), Instant::now(), Default::default());
+        self.job = Some(Job { request, call, started, phase: Phase::Draining, reader, part, part_bytes: 0 });
+        self.failure = None;
+    }
+
+    pub fn read(&mut self, call: u64) -> Result<()> {
+        ensure!(self.reads.len() < UNANSWERED_READS, "the client has asked for too many parts at once");
+        self.reads.push_back(call);
+        Ok(())
+    }
+
+    pub fn cancel(&mut self, engine: &mut Engine<SessionObjects, impl Transport>) {
+        self.fail(engine, obstacle("the snapshot was cancelled"));
+    }
+
+    fn fail(&mut self, engine: &mut Engine<SessionObjects, impl Transport>, failure: Obstacle) {
+        if let Some(job) = self.job.take() {
+            self.abandoned.extend(job.reader.reads.into_iter().map(|read| read.transfer));
+            job.call.inspect(|&call| reply(engine, call, Some(Value::Obstacle(failure.clone()))));
+        }
+        // A brief obstacle is found before anything has been planned, so the next try can go on from the same replica.
+        if !failure.is_brief {
+            self.replica = None;
+            engine.objects.journal.iter_mut().for_each(|journal| journal.tracks_writes = false);
+        }
+        self.failure = Some(failure);
+        self.answer_late_reads(engine);
+    }
+
+    /// Answers the reads of a snapshot that is over. Returns whether there were any.
+    fn answer_late_reads(&mut self, engine: &mut Engine<SessionObjects, impl Transport>) -> bool {
+        let (end, has_any) =
+            (SnapshotPart { is_last: true, ..SnapshotPart::default() }, !self.reads.is_empty());
+        for call in self.reads.drain(..) {
+            reply(
+                engine,
+                call,
+                Some(self.failure.clone().map_or(Value::SnapshotPart(end.clone()), Value::Obstacle)),
+            );
+        }
+        has_any
+    }
+
+    /// Does a bounded amount of work. Call it after each step of the engine.
+    pub fn advance(&mut self, engine: &mut Engine<SessionObjects, impl Transport>) -> Progress {
+        self.abandoned.retain_mut(|transfer| transfer.reclaim().is_none());
+        let Some(job) = &mut self.job else {
+            return if self.answer_late_reads(engine) { Progress::Moved } else { Progress::Idle };
+        };
+        let replica = self.replica.get_or_insert_default();
+        let stepped = match (&job.phase, self.reads.front()) {
+            (Phase::Reading(_), None) => return Progress::Idle,
+            (Phase::Reading(_), Some(_)) => job.fill_part(replica, &self.bulk),
+            _ => job.come_to_rest(engine, replica),
+        };
+        if (job.part.is_last || job.part_bytes >= PART_BYTES)
+            && let Some(call) = self.reads.pop_front()
+        {
+            let part = std::mem::take(&mut job.part);
+            job.part_bytes = 0;
+            self.job.take_if(|_| part.is_last);
+            reply(engine, call, Some(Value::SnapshotPart(part)));
+        }
+        stepped.unwrap_or_else(|failure| {
+            self.fail(engine, failure);
+            Progress::Moved
+        })
+    }
+}
+
+impl Job {
+    fn come_to_rest(
+        &mut self,
+        engine: &mut Engine<SessionObjects, impl Transport>,
+        replica: &mut Replica,
+    ) -> Result<Progress, Obstacle> {
+        let at_rest = || engine.schedule.at_rest(Rest::Gated).filter(|_| !engine.objects.is_compiling());
+        self.phase = match &self.phase {
+            Phase::Draining if at_rest().is_some() => {
+                Phase::Ending(engine.schedule.mark_ends().map_err(driver_failed)?)
+            }
+            Phase::Ending(ends) if ends.iter().all(|end| end.status() <= CL_COMPLETE) => {
+                engine.schedule.report_all();
+                Phase::Reporting
+            }
+            Phase::Reporting if engine.has_reported_all() => {
+                let held =
+                    at_rest().ok_or_else(|| obstacle("the client has not stopped sending commands"))?;
+                let SessionObjects { journal, registry, .. } = &mut engine.objects;
+                let journal = journal.as_mut().ok_or_else(|| obstacle("the client cannot move"))?;
+                journal.tracks_writes = true;
+                let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
+                self.call.take().inspect(|&call| reply(engine, call, None));
+                Phase::Reading(plan)
+            }
+            _ if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
+            _ => {
+                return Err(obstacle(format!("its commands or builds are still running after {PATIENCE:?}")));
+            }
+        };
+        Ok(Progress::Moved)
+    }
+
+    fn fill_part(&mut self, replica: &mut Replica, bulk: &Bulk) -> Result<Progress, Obstacle> {
+        let Self { phase: Phase::Reading(plan), part, part_bytes, reader, request, .. } = self else {
+            return Ok(Progress::Idle);
+        };
+        let released = plan.released.drain(plan.released.len().saturating_sub(PART_BYTES / ID_BYTES)..);
+        *part_bytes += released.len() * ID_BYTES;
+        part.released.extend(released);
+        if !take_commands(&mut plan.objects, &mut part.objects, part_bytes) {
+            return Ok(Progress::Moved);
+        }
+        for pieces in 0..STEP_PIECES {
+            reader.start_reads(&mut plan.storages, bulk).map_err(driver_failed)?;
+            if reader.reads.is_empty() {
+                part.is_last = take_commands(&mut plan.held, &mut part.held, part_bytes);
+                part.clocks.extend(plan.clocks.iter().filter(|_| part.is_last));
+                break;
+            }
+            let Some(read) = reader.finish_read(replica, request.takes_compressed) else {
+                return Ok(if pieces == 0 { Progress::Waiting } else { Progress::Moved });
+            };
+            if let Some(contents) = read.map_err(driver_failed)? {
+                // A piece of zeros costs its receiver more than its few bytes.
+                *part_bytes += contents.data.len().max(PART_BYTES / 256);
+                part.contents.push(contents);
+            }
+            if *part_bytes >= PART_BYTES {
+                break;
+            }
+        }
+        Ok(Progress::Moved)
+    }
+}
+
+/// Moves commands into a part until that is full. Returns whether it has room for more.
+fn take_commands(from: &mut VecDeque<Bytes>, to: &mut Vec<Bytes>, part_bytes: &mut usize) -> bool {
+    while *part_bytes < PART_BYTES {
+        let Some(command) = from.pop_front() else { return true };
+        *part_bytes += command.len();
+        to.push(command);
+    }
+    false
+}
