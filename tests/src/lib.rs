@@ -2,6 +2,7 @@
 //! driver.
 
 mod dialogue;
+mod farm;
 mod link;
 mod namespace;
 mod product;
@@ -12,6 +13,7 @@ mod unix_relay;
 mod view;
 
 pub use dialogue::Dialogue;
+pub use farm::Farm;
 pub use link::{Carried, Link, Shape};
 pub use namespace::Namespace;
 pub use product::{built, compile, empty_driver, repository, scenario_sources};

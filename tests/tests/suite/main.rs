@@ -18,6 +18,7 @@ mod last_output;
 mod lifecycle;
 mod limits;
 mod monitoring;
+mod moves;
 mod placement;
 mod predictions;
 mod programs;
@@ -220,6 +221,7 @@ fn main() -> Result<ExitCode> {
         lifecycle::TESTS,
         limits::TESTS,
         monitoring::TESTS,
+        moves::TESTS,
         placement::TESTS,
         predictions::TESTS,
         programs::TESTS,

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use telecl_tests::{Dialogue, Relay, Server, Transport, built, compile, direct, repository, run};
+use telecl_tests::{Dialogue, Farm, Relay, Server, Transport, built, compile, direct, repository, run};
 
 use crate::round_trips::{BYTES_SENT, figure};
 use crate::{World, tests};
@@ -22,6 +22,7 @@ tests! {
     scan_matches_the_model_under_load
     every_shortcut_matches_the_model_under_load
     every_shortcut_with_drops_matches_the_model_under_load
+    moves_match_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -151,6 +152,16 @@ fn every_shortcut_matches_the_model_under_load(_: &World) -> Result<()> {
 
 fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
     search_with_drops(9, 7, Transport::Insecure, "slow")
+}
+
+fn moves_match_the_model_under_load(_: &World) -> Result<()> {
+    let farm = Farm::start([Transport::Tls, Transport::Unix], "")?;
+    let (searched, moves) =
+        farm.keep_moving(1, 150, || search(10, 10, |tester| farm.client(tester), |_| ()))?;
+    searched?;
+    println!("{moves} moves");
+    ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
+    Ok(())
 }
 
 fn the_testers_uploads_are_compressed_and_found_in_the_cache(_: &World) -> Result<()> {

@@ -1,0 +1,188 @@
+// Programs for the tests of moving, parking and fail-over. Each pauses where the test takes its worker away.
+#include "scenario.h"
+
+#define WORDS (MIB / sizeof(cl_uint))
+
+static atomic_int callbacks;
+
+static void CL_CALLBACK count(cl_event event, cl_int status, void *data) {
+  (void)event, (void)data;
+  EXPECT(status, CL_COMPLETE);
+  callbacks++;
+}
+
+static cl_ulong time_of(cl_event event, cl_profiling_info name) {
+  return INFO(clGetEventProfilingInfo, event, name);
+}
+
+static cl_mem random_buffer(size_t size) {
+  unsigned char *bytes = random_bytes(size);
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, bytes);
+  free(bytes);
+  return buffer;
+}
+
+// A kernel whose header and program no longer exist.
+static cl_kernel multiplier(void) {
+  FILE *header = fopen("factor.h", "w");
+  REQUIRE(header && fputs("#define FACTOR 3\n", header) >= 0 && !fclose(header));
+  cl_kernel kernel = kernel_of(
+      "#include \"factor.h\"\n"
+      "kernel void a(global uint *v) { *v = 0; }\n"
+      "kernel void k(global uint *v) { v[get_global_id(0)] *= FACTOR; }",
+      "-I .");
+  OK(remove("factor.h"));
+  OK(clReleaseProgram((cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM)));
+  return kernel;
+}
+
+typedef struct Link {
+  struct Link *next;
+  cl_ulong value;
+} Link;
+
+// Links in two allocations, one of which a kernel reaches only through a stored pointer.
+static Link *linked_pair(cl_svm_mem_flags grain) {
+  Link *first = clSVMAlloc(context, grain, sizeof(Link), 0), *second = clSVMAlloc(context, grain, 3 * MIB, 0);
+  REQUIRE(first && second);
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, first, &(Link){second, 1}, sizeof(Link), ALONE));
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, second, &(Link){NULL, 2}, sizeof(Link), ALONE));
+  return first;
+}
+
+static cl_ulong add_along(Link *first) {
+  static cl_kernel kernel;
+  if (!kernel)
+    kernel = kernel_of(
+        "typedef struct Link { global struct Link *next; ulong value; } Link;\n"
+        "kernel void k(global void *at) { global Link *link = at; link->value += link->next->value *= 10; }",
+        "");
+  OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, first, sizeof(Link), ALONE));
+  Link *second = first->next;
+  OK(clEnqueueSVMUnmap(queue, first, ALONE));
+  OK(clSetKernelArgSVMPointer(kernel, 0, first));
+  OK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof second, &second));
+  OK(launch(queue, kernel, 1, ALONE));
+  OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, first, sizeof(Link), ALONE));
+  cl_ulong value = first->value;
+  OK(clEnqueueSVMUnmap(queue, first, ALONE));
+  return value;
+}
+
+// Holds some of all that a session can. A `parameter` of 1 leaves out fine-grained SVM.
+PROGRAM(hold_everything) {
+  cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE), gated = queue_with(0);
+  cl_kernel add = adder(), multiply = multiplier();
+  cl_kernel say = kernel_of("kernel void k(global uint *v) { printf(\"the kernel sees %u\\n\", *v); }", "");
+  cl_mem whole = random_buffer(3 * MIB), mapped = random_buffer(MIB), temporary = random_buffer(MIB);
+  cl_mem part = MAKE(clCreateSubBuffer, whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){MIB, MIB});
+  cl_event before, after, last, gate = MAKE(clCreateUserEvent, context), failed = MAKE(clCreateUserEvent, context);
+  OK(clSetUserEventStatus(failed, -1));
+
+  const size_t origin[3] = {0}, region[3] = {700, 300, 1}, image_bytes = 700 * 300 * 4;
+  cl_image_desc description = {.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = 700, .image_height = 300};
+  unsigned char *pixels = random_bytes(image_bytes), *input = random_bytes(MIB), *output = calloc(1, MIB);
+  cl_mem image = !has_images() ? NULL
+                               : MAKE(clCreateImage, context, CL_MEM_COPY_HOST_PTR,
+                                      &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT8}, &description, pixels);
+  bool has_fine = !parameter && ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
+  Link *lists[] = {has_svm() ? linked_pair(0) : NULL, has_fine ? linked_pair(CL_MEM_SVM_FINE_GRAIN_BUFFER) : NULL};
+  for (size_t i = 0; i < COUNT(lists); i++)
+    if (lists[i]) EXPECT(add_along(lists[i]), 21);
+
+  // On one machine, the second mapping of a buffer is in memory that the worker shares.
+  cl_uint *words = NULL;
+  for (int i = 0; i < 2; i++) {
+    if (words) OK(clEnqueueUnmapMemObject(queue, mapped, words, ALONE));
+    words = MAKE(clEnqueueMapBuffer, queue, mapped, CL_TRUE, CL_MAP_WRITE, 0, MIB, ALONE);
+    words[i] = 7;
+  }
+
+  SET(add, 0, part);
+  SET(add, 1, (cl_uint)5);
+  SET(say, 0, part);
+  OK(launch(timed, add, WORDS, 0, NULL, &before));
+  OK(launch(timed, say, 1, ALONE));
+  OK(clFinish(timed));
+
+  // These commands wait for the user event, with a queue, a buffer and a kernel that have been released.
+  SET(multiply, 0, temporary);
+  OK(clEnqueueWriteBuffer(gated, temporary, CL_FALSE, 0, MIB / 2, input, 1, &gate, NULL));
+  OK(launch(gated, multiply, WORDS, ALONE));
+  OK(clEnqueueReadBuffer(gated, temporary, CL_FALSE, 0, MIB, output, 0, NULL, &last));
+  OK(clSetEventCallback(last, CL_COMPLETE, count, NULL));
+  OK(clFlush(gated));
+  OK(clReleaseKernel(multiply));
+  OK(clReleaseMemObject(temporary));
+  if (remote) OK(clReleaseCommandQueue(gated));
+
+  pause_at("ready");
+
+  EXPECT(callbacks, 0);
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  await_count(&callbacks, 1);
+  SAME(digest(output, MIB));
+  OK(launch(timed, add, WORDS, 0, NULL, &after));
+  OK(launch(timed, say, 1, ALONE));
+  OK(clFinish(timed));
+  cl_ulong gap = time_of(after, CL_PROFILING_COMMAND_QUEUED) - time_of(before, CL_PROFILING_COMMAND_END);
+  REQUIRE(gap < 600000000000);
+  SAME(contents(whole));
+  words[WORDS - 1] = 9;
+  OK(clEnqueueUnmapMemObject(queue, mapped, words, ALONE));
+  SAME(contents(mapped));
+  if (image) {
+    memset(pixels, 0, image_bytes);
+    OK(clEnqueueReadImage(queue, image, CL_TRUE, origin, region, 0, 0, pixels, ALONE));
+    SAME(digest(pixels, image_bytes));
+  }
+  for (size_t i = 0; i < COUNT(lists); i++)
+    if (lists[i]) EXPECT(add_along(lists[i]), 221);
+  if (remote) {
+    OK(clEnqueueMarkerWithWaitList(timed, 1, &failed, &last));
+    EXPECT(clWaitForEvents(1, &last), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  }
+  free(pixels), free(input), free(output);
+}
+
+static void *await_line(void *has_come) {
+  pause_at("ready");
+  *(atomic_bool *)has_come = true;
+  return NULL;
+}
+
+// Has `parameter` MiB that no kernel writes, and counts in another MiB without a rest until it is resumed.
+PROGRAM(keep_counting) {
+  static atomic_bool is_resumed;
+  cl_mem still = random_buffer((size_t)parameter * MIB), counters = zeroed(MIB);
+  uint32_t expected = contents(still), rounds = 0;
+  cl_kernel add = adder();
+  SET(add, 0, counters);
+  SET(add, 1, (cl_uint)1);
+  pthread_t reader;
+  OK(pthread_create(&reader, NULL, await_line, &is_resumed));
+  while (!is_resumed) {
+    for (int i = 0; i < 5; i++, rounds++) OK(launch(queue, add, 1000, ALONE));
+    EXPECT(first_word(counters), rounds);
+  }
+  EXPECT(contents(still), expected);
+}
+
+PROGRAM(hold_a_pipe) {
+  if (!ability(CL_DEVICE_PIPE_SUPPORT)) return (void)puts("unsupported");
+  MAKE(clCreatePipe, context, 0, 4, 16, NULL);
+  pause_at("ready");
+  EXPECT(first_word(zeroed(4)), 0);
+}
+
+PROGRAM(hold_a_program_scope_variable) {
+  if (!ability(CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE)) return (void)puts("unsupported");
+  cl_kernel kernel = kernel_of("global uint n; kernel void k(global uint *v) { *v = ++n; }", "-cl-std=CL3.0");
+  cl_mem buffer = zeroed(4);
+  SET(kernel, 0, buffer);
+  for (int i = 1; i <= 2; i++) {
+    OK(launch(queue, kernel, 1, ALONE));
+    EXPECT(first_word(buffer), i);
+    if (i == 1) pause_at("ready");
+  }
+}

@@ -1,0 +1,57 @@
+//! Two like servers that one client may use, between which its session can move.
+
+use std::ffi::OsStr;
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{Random, Server, Transport, client};
+
+pub struct Farm {
+    /// A program that takes the first platform starts on the first.
+    pub servers: [Server; 2],
+}
+
+impl Farm {
+    /// Both servers get this text as their configuration file.
+    pub fn start([first, second]: [Transport; 2], config: &str) -> Result<Self> {
+        Ok(Self { servers: [Server::configured(first, config)?, Server::configured(second, config)?] })
+    }
+
+    pub fn urls(&self) -> String {
+        self.servers.each_ref().map(|server| server.url.as_str()).join(",")
+    }
+
+    pub fn client(&self, program: impl AsRef<OsStr>) -> Command {
+        client(&self.urls(), program)
+    }
+
+    /// Runs `work`, and meanwhile moves every session to and fro, with seeded rests of up to `rest_millis`. Also
+    /// returns how many moves have succeeded.
+    pub fn keep_moving<T>(
+        &self,
+        seed: u64,
+        rest_millis: u64,
+        work: impl FnOnce() -> T,
+    ) -> Result<(T, usize)> {
+        let (is_over, mut random) = (AtomicBool::new(false), Random(seed));
+        let mut move_all = || {
+            let mut moves = 0;
+            for server in self.servers.iter().cycle().take_while(|_| !is_over.load(SeqCst)) {
+                std::thread::sleep(Duration::from_millis(random.below(rest_millis)));
+                moves += server.manage(&["move", "--all"])?.stdout.matches("has moved").count();
+            }
+            anyhow::Ok(moves)
+        };
+        std::thread::scope(|scope| {
+            let moving = scope.spawn(&mut move_all);
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            is_over.store(true, SeqCst);
+            let moves = moving.join().expect("moving does not panic")?;
+            Ok((outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), moves))
+        })
+    }
+}
