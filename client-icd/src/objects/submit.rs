@@ -197,6 +197,7 @@ fn post(
         wait_for,
         work: Some(work),
         writes,
+        held_nanos: 0,
     };
     let tracked = completion.as_ref().map(|completion| {
         if returns == Returns::Early {

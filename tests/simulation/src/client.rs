@@ -181,6 +181,7 @@ impl<'a> Client<'a> {
             self.track(index, payload, gate)?;
         }
         let body = Body::Enqueue(Enqueue {
+            held_nanos: 0,
             queue: Some(queue),
             event,
             quiet,

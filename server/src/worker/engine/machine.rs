@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -174,7 +175,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
     fn enqueue(&mut self, command: Enqueue, needs_reply: bool) -> ClResult {
         let original = self.schedule.may_gate().then(|| self.keep(&command)).flatten();
-        let Enqueue { queue, event, quiet, wait_for, work, writes } = command;
+        let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
         let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
         let observer = if is_observed { Observer::Program } else { Observer::Nobody };
@@ -184,7 +185,16 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             self.schedule.enqueue(
                 queue,
                 work,
-                EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply, original },
+                EnqueueArgs {
+                    event,
+                    urgency,
+                    wait_for,
+                    writes,
+                    observer,
+                    needs_reply,
+                    original,
+                    held: Duration::from_nanos(held_nanos),
+                },
             )
         });
         let Err(code) = result else { return Ok(()) };

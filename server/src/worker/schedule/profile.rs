@@ -21,9 +21,21 @@ pub struct Profile {
     arrived_at: Option<u64>,
     /// A time on the device's clock that had already passed when the command arrived.
     earliest: u64,
+    /// How long earlier workers had held it when it arrived here.
+    held_before: Duration,
 }
 
 impl Profile {
+    pub fn after(held_before: Duration) -> Self {
+        Self { held_before, ..Self::default() }
+    }
+
+    /// How long it has been held so far, by all workers. This is known only for a command that is profiled.
+    pub fn held_for(&self, queue: &CommandQueue<impl DriverQueue>) -> Duration {
+        let here = self.held.map(|(arrived, _)| queue.driver.host_time().saturating_sub(arrived));
+        self.held_before.saturating_add(here.unwrap_or_default())
+    }
+
     pub fn note_held(&mut self, queue: &CommandQueue<impl DriverQueue>) {
         self.earliest = queue.last_end.get();
         self.arrived_at = queue.driver.device_time();
@@ -67,6 +79,7 @@ impl Profile {
         queue.last_end.update(|end| end.max(times[END]));
         let shift = queue.driver.clock_shift();
         times.iter_mut().for_each(|time| *time = time.wrapping_add(shift));
+        times[QUEUED] = times[QUEUED].saturating_sub(self.held_before.as_nanos() as u64);
         times
     }
 }

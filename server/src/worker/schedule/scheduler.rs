@@ -342,8 +342,13 @@ impl<Q: DriverQueue> Schedule<Q> {
         if !self.is_settled() || self.is_running() || self.builds > 0 {
             return None;
         }
-        let tasks = self.backlogs.values().flat_map(|backlog| backlog.tasks.all());
-        Some(Held::new(tasks.map(|task| task.at_rest(rest)).collect::<Option<_>>()?, &self.session.events))
+        let mut tasks = Vec::new();
+        for backlog in self.backlogs.values() {
+            for task in backlog.tasks.all().filter(|task| !task.is_own_held_marker()) {
+                tasks.push(task.at_rest(&backlog.queue, rest)?);
+            }
+        }
+        Some(Held::new(tasks, &self.session.events))
     }
 
     /// Returns events that finish when the commands that have been forgotten do.

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
@@ -40,6 +41,8 @@ pub struct EnqueueArgs {
     /// as far as it can be without submitting it.
     pub needs_reply: bool,
     pub original: Option<Box<Original>>,
+    /// How long earlier workers have held it.
+    pub held: Duration,
 }
 
 /// A task only moves down this list, and may skip states. It finishes, and leaves its queue, once it is
@@ -103,7 +106,7 @@ impl<Q: DriverQueue> Task<Q> {
             written: Written { spans: args.writes, kinds },
             load: 0,
             commands: 0,
-            profile: Profile::default(),
+            profile: Profile::after(args.held),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
             kept: None,
@@ -128,8 +131,15 @@ impl<Q: DriverQueue> Task<Q> {
             && !self.dependencies.are_submitted()
     }
 
+    /// Whether it is a marker of the worker's own that has not begun, which another worker would not need.
+    pub fn is_own_held_marker(&self) -> bool {
+        self.observer == Observer::Worker
+            && self.state == State::Blocked
+            && matches!(self.work, Work::Marker(_))
+    }
+
     /// The command that would take its place on another worker, unless it can still move on here.
-    pub fn at_rest(&self, rest: Rest) -> Option<(&Kept<Q::Event>, Enqueue)> {
+    pub fn at_rest(&self, queue: &CommandQueue<Q>, rest: Rest) -> Option<(&Kept<Q::Event>, Enqueue)> {
         let is_waiting = match rest {
             Rest::Gated => self.state == State::Blocked,
             Rest::WithoutClient => self.is_held(),
@@ -137,7 +147,8 @@ impl<Q: DriverQueue> Task<Q> {
         let is_doomed = self.event.has_failed_wait.get() && self.done.status < 0;
         let kept = self.kept.as_deref().filter(|_| (is_waiting || is_doomed) && !self.is_running())?;
         let quiet = self.event.urgency.get() == Urgency::Quiet;
-        Some((kept, Enqueue { quiet, ..kept.original.command.clone() }))
+        let held_nanos = self.profile.held_for(queue).as_nanos() as u64;
+        Some((kept, Enqueue { quiet, held_nanos, ..kept.original.command.clone() }))
     }
 
     /// Whether it has not begun, although nothing that it depends on holds it back.

@@ -30,8 +30,8 @@ pub struct Plan {
     pub objects: VecDeque<Bytes>,
     /// The storages that may have changed. One that the program releases meanwhile need not be read.
     pub storages: VecDeque<Weak<Storage>>,
-    pub held: VecDeque<Bytes>,
     pub clocks: Vec<Clock>,
+    pub held: VecDeque<Bytes>,
 }
 
 pub fn obstacle(reason: impl Into<String>) -> Obstacle {

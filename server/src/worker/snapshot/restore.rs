@@ -33,17 +33,20 @@ pub fn restore(
     for id in part.released {
         engine.run(CALL, Body::Release(Release { id: Some(id) }))?;
     }
-    part.objects.into_iter().try_for_each(|command| run(engine, command))?;
+    part.objects.into_iter().try_for_each(|command| run(engine, command, age_nanos))?;
     write_all(engine, part.contents)
         .map_err(|code| anyhow!("the driver cannot write its memory (error {code})"))?;
-    part.held.into_iter().try_for_each(|command| run(engine, command))?;
     let set = |clock| clock::set(&engine.objects.registry, clock, age_nanos);
-    part.clocks.into_iter().try_for_each(set).map_err(|_| anyhow!("the snapshot is damaged"))
+    part.clocks.into_iter().try_for_each(set).map_err(|_| anyhow!("the snapshot is damaged"))?;
+    part.held.into_iter().try_for_each(|command| run(engine, command, age_nanos))
 }
 
-fn run(engine: &mut Engine<SessionObjects, impl Transport>, command: Bytes) -> Result<()> {
-    let body =
+fn run(engine: &mut Engine<SessionObjects, impl Transport>, command: Bytes, age_nanos: u64) -> Result<()> {
+    let mut body =
         Command::decode(command).ok().and_then(|command| command.body).context("the snapshot is damaged")?;
+    if let Body::Enqueue(command) = &mut body {
+        command.held_nanos = command.held_nanos.saturating_add(age_nanos);
+    }
     let failure = match &body {
         // A build may have failed on the earlier worker too. `OrderKernels` follows each that has given kernels.
         Body::BuildProgram(_) => None,

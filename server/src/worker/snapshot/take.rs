@@ -215,8 +215,8 @@ impl Job {
         for pieces in 0..STEP_PIECES {
             reader.start_reads(&mut plan.storages, bulk).map_err(driver_failed)?;
             if reader.reads.is_empty() {
+                part.clocks.append(&mut plan.clocks);
                 part.is_last = take_commands(&mut plan.held, &mut part.held, part_bytes);
-                part.clocks.extend(plan.clocks.iter().filter(|_| part.is_last));
                 break;
             }
             let Some(read) = reader.finish_read(replica, request.takes_compressed) else {
