@@ -43,6 +43,8 @@ pub struct Terms {
     pub time_limit: Option<Duration>,
     /// See `OpenRequest.can_move`.
     pub can_move: bool,
+    /// Whether the driver is given only a few commands at a time, so that the session can leave at short notice.
+    pub is_paced: bool,
 }
 
 /// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is

@@ -168,6 +168,29 @@ PROGRAM(keep_counting) {
   EXPECT(contents(still), expected);
 }
 
+// Enqueues launches that take about eight seconds in all, and says whether they have outlasted its pause.
+PROGRAM(run_a_backlog) {
+  cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE);
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global volatile uint *v, uint n) { for (uint i = 0; i < n; i++) v[1]++; v[0]++; }", "");
+  cl_mem buffer = zeroed(8);
+  cl_uint launches = 0;
+  cl_event last;
+  SET(kernel, 0, buffer);
+  for (cl_ulong steps = 1000, nanos = 0; nanos < 20000000; steps *= 2, launches++) {
+    SET(kernel, 1, (cl_uint)steps);
+    OK(launch(timed, kernel, 1, 0, NULL, &last));
+    OK(clFinish(timed));
+    nanos = time_of(last, CL_PROFILING_COMMAND_END) - time_of(last, CL_PROFILING_COMMAND_START);
+  }
+  for (int i = 0; i < 300; i++, launches++) OK(launch(timed, kernel, 1, 0, NULL, i == 299 ? &last : NULL));
+  OK(clFlush(timed));
+  pause_at("ready");
+  puts(status_of(last) == CL_COMPLETE ? "it had finished" : "it was still running");
+  OK(clFinish(timed));
+  EXPECT(first_word(buffer), launches);
+}
+
 PROGRAM(hold_a_pipe) {
   if (!ability(CL_DEVICE_PIPE_SUPPORT)) return (void)puts("unsupported");
   MAKE(clCreatePipe, context, 0, 4, 16, NULL);

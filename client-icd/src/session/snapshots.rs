@@ -7,7 +7,7 @@ use prost::Message;
 use telecl_proto::link::lane::Speed;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{CancelSnapshot, ReadSnapshot, SnapshotPart, TakeSnapshot};
+use telecl_proto::v1::{CancelSnapshot, Proceed, ReadSnapshot, SnapshotPart, TakeSnapshot};
 
 use super::machine::{Machine, RequestId};
 use super::shell::Shell;
@@ -69,7 +69,10 @@ pub fn cancel(shell: &Shell) {
 }
 
 pub fn resume(shell: &Shell) {
-    shell.update(Machine::resume);
+    shell.update(|machine| {
+        machine.post_own(Body::Proceed(Proceed {}));
+        machine.resume();
+    });
     shell.waiters.wake();
 }
 

@@ -152,6 +152,7 @@ fn service(
         metrics: metrics.clone(),
         spares: Arc::new(Spares::new(launcher)),
         max_sessions: options.limits().sessions,
+        paces: options.move_on_drain,
         warned: Default::default(),
     };
     Ok(Service {

@@ -18,6 +18,7 @@ tests! {
     a_link_that_drops_midway_costs_nothing
     what_cannot_be_carried_is_refused_by_name
     a_drain_moves_its_sessions
+    a_backlog_moves_before_it_has_run
     a_revoked_client_cannot_move
 }
 
@@ -208,6 +209,15 @@ fn a_drain_moves_its_sessions(world: &World) -> Result<()> {
         assert_eq!(second.sessions()?.len(), 2);
         programs.into_iter().try_for_each(|program| finish(program).map(drop))?;
     }
+    Ok(())
+}
+
+fn a_backlog_moves_before_it_has_run(world: &World) -> Result<()> {
+    let farm = Farm::start([Tls, Tls], "move_on_drain = true")?;
+    let mut program = Dialogue::start(&mut world.remote(&farm.urls(), "run_a_backlog"))?;
+    program.expect("ready")?;
+    move_all(&farm.servers[0])?.success()?;
+    assert_eq!(finish(program)?.stdout, "it was still running\n");
     Ok(())
 }
 

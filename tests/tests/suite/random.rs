@@ -23,6 +23,7 @@ tests! {
     every_shortcut_matches_the_model_under_load
     every_shortcut_with_drops_matches_the_model_under_load
     moves_match_the_model_under_load
+    moves_of_backlogs_match_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -154,14 +155,22 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
     search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
-fn moves_match_the_model_under_load(_: &World) -> Result<()> {
-    let farm = Farm::start([Transport::Tls, Transport::Unix], "")?;
+fn search_with_moves(number: u64, transports: [Transport; 2], config: &str) -> Result<()> {
+    let farm = Farm::start(transports, config)?;
     let (searched, moves) =
-        farm.keep_moving(1, 150, || search(10, 10, |tester| farm.client(tester), |_| ()))?;
+        farm.keep_moving(number, 150, || search(number, 7, |tester| farm.client(tester), |_| ()))?;
     searched?;
     println!("{moves} moves");
     ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
     Ok(())
+}
+
+fn moves_match_the_model_under_load(_: &World) -> Result<()> {
+    search_with_moves(10, [Transport::Tls, Transport::Unix], "")
+}
+
+fn moves_of_backlogs_match_the_model_under_load(_: &World) -> Result<()> {
+    search_with_moves(11, [Transport::Unix, Transport::Insecure], "move_on_drain = true")
 }
 
 fn the_testers_uploads_are_compressed_and_found_in_the_cache(_: &World) -> Result<()> {

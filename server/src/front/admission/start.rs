@@ -25,6 +25,8 @@ pub struct Admission {
     pub spares: Arc<Spares>,
     /// The setting of that name, for the message that the server is full.
     pub max_sessions: usize,
+    /// See `Terms::is_paced`.
+    pub paces: bool,
     /// The identities about whose quotas the log has already warned.
     pub warned: Mutex<HashSet<Identity>>,
 }
@@ -79,6 +81,7 @@ impl Admission {
             credit: credit.unwrap_or(0),
             time_limit: quota.time_limit,
             can_move: origin.can_move,
+            is_paced: self.paces,
         };
         let secret_digest = assignment.secret_digest;
         worker.assign(id, Assignment { terms, ..assignment }).inspect_err(|_| worker.discard())?;

@@ -174,7 +174,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
 
     /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
     fn enqueue(&mut self, command: Enqueue, needs_reply: bool) -> ClResult {
-        let original = self.schedule.may_gate().then(|| self.keep(&command)).flatten();
+        let original = self.schedule.may_hold().then(|| self.keep(&command)).flatten();
         let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
         let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));

@@ -141,6 +141,7 @@ fn handle(
         Body::TakeSnapshot(_)
         | Body::ReadSnapshot(_)
         | Body::CancelSnapshot(_)
+        | Body::Proceed(_)
         | Body::Restore(_)
         | Body::MoveOutcome(_) => {
             ensure!(objects.journal.is_some(), "the client has not said that it can move");

@@ -22,6 +22,7 @@ pub fn create_queue(
     let queue = Queue::new(context, device, command.flags, &command.properties)?;
     let info = muted(|| Answers::collect(queries::QUEUE, |name| queue.info(name)));
     let queue = objects.add_queue(schedule, id, queue, command.flags);
+    schedule.pace(&queue);
     objects.registry.insert(command.id, queue)?;
     Ok(Some(Value::Answers(info)))
 }

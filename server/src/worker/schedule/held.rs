@@ -22,7 +22,7 @@ pub struct Original {
 /// What a command may be waiting for in a schedule that is at rest.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rest {
-    /// Only a user event.
+    /// Only a user event, or the end of its queue's stop.
     Gated,
     /// The client's side of a transfer too. Such a transfer starts again with the next worker.
     WithoutClient,

@@ -15,6 +15,7 @@ mod held;
 mod mirror;
 #[cfg(test)]
 mod mock_driver;
+mod pace;
 mod part;
 mod pending_notices;
 mod profile;

@@ -1,12 +1,13 @@
 //! A driver's command queue, with what the schedule remembers of it between commands.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE};
 use telecl_proto::v1::Id;
 
 use super::driver::DriverQueue;
-use super::rules::{GPU_DEPTH, QueueFacts};
+use super::pace::Pace;
+use super::rules::{EVENT_INTERVAL, GPU_DEPTH, QueueFacts};
 
 /// Names one queue for the whole session. Its id does not, because the client may release an id and use it again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,6 +28,8 @@ pub struct CommandQueue<Q> {
     pub(super) last_queued: Cell<u64>,
     /// The latest `CL_PROFILING_COMMAND_END` that has been reported.
     pub(super) last_end: Cell<u64>,
+    /// Without one, the driver gets commands as soon as they are ready.
+    pub(super) pace: OnceCell<Pace>,
 }
 
 impl<Q: DriverQueue> CommandQueue<Q> {
@@ -42,6 +45,7 @@ impl<Q: DriverQueue> CommandQueue<Q> {
             in_driver: 0.into(),
             last_queued: 0.into(),
             last_end: 0.into(),
+            pace: OnceCell::new(),
         }
     }
 
@@ -56,6 +60,10 @@ impl<Q: DriverQueue> CommandQueue<Q> {
             is_profiling: self.is_profiling(),
             has_time_limit: self.driver.has_time_limit(),
             since_event: self.since_event.get(),
+            event_interval: self
+                .pace
+                .get()
+                .map_or(EVENT_INTERVAL, |pace| pace.event_interval().min(EVENT_INTERVAL)),
         }
     }
 
@@ -66,7 +74,8 @@ impl<Q: DriverQueue> CommandQueue<Q> {
 
     /// Whether further commands are held until the driver has finished some.
     pub(super) fn is_deep(&self) -> bool {
-        self.is_gpu && self.in_driver.get() >= GPU_DEPTH
+        let in_driver = self.in_driver.get();
+        self.pace.get().map_or(self.is_gpu && in_driver >= GPU_DEPTH, |pace| pace.is_deep(in_driver))
     }
 
     pub(super) fn is_in_order(&self) -> bool {

@@ -48,6 +48,8 @@ pub struct QueueFacts {
     pub has_time_limit: bool,
     /// How many commands the driver has been given since the last one that had an event.
     pub since_event: usize,
+    /// How many there may be. It is [`EVENT_INTERVAL`], unless the queue is paced.
+    pub event_interval: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +71,7 @@ pub fn event_need(command: CommandFacts, queue: QueueFacts) -> EventNeed {
         || command.kind == Kind::HostTransfer
         || (command.kind == Kind::Launch && queue.has_time_limit)
         || !queue.is_in_order
-        || queue.since_event >= EVENT_INTERVAL;
+        || queue.since_event >= queue.event_interval;
     match (needs_own, command.is_tracked) {
         (true, _) => EventNeed::Own,
         (false, true) => EventNeed::Borrowed,
@@ -169,8 +171,13 @@ mod tests {
     const UNSEEN_LAUNCH: CommandFacts =
         CommandFacts { kind: Kind::Launch, observer: Observer::Nobody, is_tracked: false };
     const TRACKED_LAUNCH: CommandFacts = CommandFacts { is_tracked: true, ..UNSEEN_LAUNCH };
-    const PLAIN_QUEUE: QueueFacts =
-        QueueFacts { is_in_order: true, is_profiling: false, has_time_limit: false, since_event: 0 };
+    const PLAIN_QUEUE: QueueFacts = QueueFacts {
+        is_in_order: true,
+        is_profiling: false,
+        has_time_limit: false,
+        since_event: 0,
+        event_interval: EVENT_INTERVAL,
+    };
 
     #[test]
     fn a_launch_that_nobody_observes_gets_no_event_of_its_own() {

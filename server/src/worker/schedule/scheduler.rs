@@ -1,5 +1,6 @@
 //! The schedule of a whole session: its queues, its events, and the passes that move them on.
 
+use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use super::dependencies::Dependencies;
 use super::driver::DriverQueue;
 use super::event::EventState;
 use super::held::{Held, Kept, Rest};
+use super::pace::Pace;
 use super::pending_notices::{PendingNotice, Urgency, Written};
 use super::queue::{CommandQueue, QueueKey};
 use super::rules::{self, CommandFacts, EventNeed, Kind, Observer};
@@ -54,6 +56,8 @@ pub struct Schedule<Q: DriverQueue> {
     /// How many predicted builds have not ended.
     builds: usize,
     has_gpu: bool,
+    /// It is set in a session whose queues are paced, and says whether they have been stopped for a snapshot.
+    is_stopped: Option<Rc<Cell<bool>>>,
     /// For each context, the latest command that zeroes new memory, while that may be unfinished.
     zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
     session: SessionState<Q::Event>,
@@ -82,6 +86,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             unset_user_events: 0,
             builds: 0,
             has_gpu: false,
+            is_stopped: None,
             zeroing: Vec::new(),
             session: SessionState::new(bulk),
             explain_limit,
@@ -273,7 +278,7 @@ impl<Q: DriverQueue> Schedule<Q> {
                 self.unwatched.remove(&key);
             }
             if backlog.get().tasks.is_empty() {
-                backlog.remove();
+                backlog.remove().queue.pace.get().inspect(|pace| pace.note_idle());
                 return false;
             }
             stays_active
@@ -331,9 +336,27 @@ impl<Q: DriverQueue> Schedule<Q> {
         has_any
     }
 
-    /// Whether a new command could be held until the program sets a user event.
-    pub fn may_gate(&self) -> bool {
-        self.unset_user_events > self.builds
+    /// Makes it a session whose queues are paced. Call it before the first is made.
+    pub fn start_pacing(&mut self) {
+        self.is_stopped.get_or_insert_default();
+    }
+
+    /// Notes that a queue is the program's, and not one of the worker's own.
+    pub fn pace(&self, queue: &CommandQueue<Q>) {
+        self.is_stopped.as_ref().inspect(|&is_stopped| _ = queue.pace.set(Pace::new(is_stopped.clone())));
+    }
+
+    /// While they are stopped, paced queues give the driver no command that it has not begun.
+    pub fn stop_queues(&mut self, stops: bool) {
+        if self.is_stopped.as_ref().is_some_and(|is_stopped| is_stopped.replace(stops)) && !stops {
+            self.backlogs.values_mut().for_each(|backlog| backlog.activate(&mut self.active));
+            self.session.moved = true;
+        }
+    }
+
+    /// Whether a new command could still be held when a snapshot is taken.
+    pub fn may_hold(&self) -> bool {
+        self.is_stopped.is_some() || self.unset_user_events > self.builds
     }
 
     /// What is left, if no task can move on by itself. Commands that have been forgotten may still be running: see

@@ -261,6 +261,9 @@ impl<Q: DriverQueue> Task<Q> {
             let commands = queue.since_event.take();
             self.add_load(commands, session);
             self.commands += commands;
+            if let Some(pace) = queue.pace.get().filter(|_| queue.in_driver.get() == 0) {
+                pace.note_started(queue.driver.host_time());
+            }
             queue.in_driver.update(|count| count + commands);
         }
         if !self.is_held() {
@@ -461,6 +464,9 @@ impl<Q: DriverQueue> Task<Q> {
         session.tasks -= 1;
         session.load -= self.load;
         queue.in_driver.update(|count| count - self.commands);
+        if let Some(pace) = queue.pace.get().filter(|_| self.commands > 0) {
+            pace.note_finished(queue.driver.host_time());
+        }
         session.moved = true;
         if let Some(id) = self.done.event {
             // The client may have released the id, and given it to another event.

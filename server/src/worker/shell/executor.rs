@@ -63,7 +63,10 @@ impl Executor {
         let mut objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
         objects.journal = terms.can_move.then(Journal::default);
         let handover = Handover::new(handover, bulk.clone());
-        let engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
+        let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
+        if terms.can_move && terms.is_paced {
+            engine.schedule.start_pacing();
+        }
         STREAM.get_or_init(|| engine.stream().clone());
         Self { engine, connections, handover, cache, waker, wake }
     }

@@ -63,6 +63,7 @@ impl Handover {
                         return Ok(ControlFlow::Break(()));
                     }
                 }
+                Body::Proceed(_) => engine.schedule.stop_queues(false),
                 _ => self.snapshots.cancel(engine),
             }
         }

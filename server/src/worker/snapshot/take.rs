@@ -102,6 +102,7 @@ impl Snapshots {
         let (call, started, (reader, part)) = (Some(call), Instant::now(), Default::default());
         self.job = Some(Job { request, call, started, phase: Phase::Draining, reader, part, part_bytes: 0 });
         self.failure = None;
+        engine.schedule.stop_queues(true);
     }
 
     pub fn read(&mut self, call: u64) -> Result<()> {
@@ -125,6 +126,7 @@ impl Snapshots {
             engine.objects.journal.iter_mut().for_each(|journal| journal.tracks_writes = false);
         }
         self.failure = Some(failure);
+        engine.schedule.stop_queues(false);
         self.answer_late_reads(engine);
     }
 

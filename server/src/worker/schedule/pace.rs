@@ -1,0 +1,79 @@
+//! Keeps a queue's backlog out of the driver, so that a snapshot need not wait for all of it.
+//!
+//! A driver cannot be asked to give a command back. So it gets only a few at first, and more while they prove short.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::rules::GPU_DEPTH;
+
+/// How many commands the driver may have when the queue has been idle, and how many at least.
+const FIRST_DEPTH: usize = 8;
+const LEAST_DEPTH: usize = 4;
+
+/// The depth doubles when a group of commands has taken less than the first, and halves when it has taken more than
+/// the second.
+const SHORT: Duration = Duration::from_millis(5);
+const LONG: Duration = Duration::from_millis(50);
+
+pub struct Pace {
+    depth: Cell<usize>,
+    /// Since when the driver has been working on the oldest group of commands that it has.
+    since: Cell<Duration>,
+    /// All queues of a session share this. While it is set, the driver gets no further command.
+    is_stopped: Rc<Cell<bool>>,
+}
+
+impl Pace {
+    pub fn new(is_stopped: Rc<Cell<bool>>) -> Self {
+        Self { depth: FIRST_DEPTH.into(), since: Cell::default(), is_stopped }
+    }
+
+    pub fn is_deep(&self, in_driver: usize) -> bool {
+        self.is_stopped.get() || in_driver >= self.depth.get()
+    }
+
+    /// How many commands may go without an event. The driver then has two groups, and is never left idle.
+    pub fn event_interval(&self) -> usize {
+        self.depth.get() / 2 - 1
+    }
+
+    /// Notes that the driver, which had no commands, has been given some.
+    pub fn note_started(&self, now: Duration) {
+        self.since.set(now);
+    }
+
+    /// Notes that the oldest group has finished.
+    pub fn note_finished(&self, now: Duration) {
+        let taken = now.saturating_sub(self.since.replace(now));
+        self.depth.update(|depth| match taken {
+            _ if taken < SHORT => (2 * depth).min(GPU_DEPTH),
+            _ if taken > LONG => (depth / 2).max(LEAST_DEPTH),
+            _ => depth,
+        });
+    }
+
+    /// Notes that the queue is empty. Its next commands may be of quite another length.
+    pub fn note_idle(&self) {
+        self.depth.set(FIRST_DEPTH);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_depth_follows_the_length_of_the_commands() {
+        let (pace, mut now) = (Pace::new(Rc::default()), Duration::ZERO);
+        let mut depth_after = |millis| {
+            for _ in 0..10 {
+                now += Duration::from_millis(millis);
+                pace.note_finished(now);
+            }
+            (1..).find(|&in_driver| pace.is_deep(in_driver))
+        };
+        assert_eq!([20, 1, 100].map(&mut depth_after), [FIRST_DEPTH, GPU_DEPTH, LEAST_DEPTH].map(Some));
+    }
+}
