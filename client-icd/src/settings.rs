@@ -26,9 +26,12 @@ pub struct Settings {
     /// What a device must be, such as `type=gpu,memory>=8GiB,label.zone=west`.
     #[arg(id = "match", long = "match", value_name = "CONDITIONS", value_delimiter = ',')]
     pub conditions: Vec<Condition>,
-    /// How long to wait for a number of devices while all are full.
+    /// How long to wait for a number of devices while all are full, or for a server on which a session can go on.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,
+    /// Takes a checkpoint this often, such as `30s`, so that a session outlives its server [default: never]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub checkpoint: Option<Duration>,
     /// `marked` adds " (TeleCL)" to a platform's name. `driver` leaves it as it is, for programs that compare it.
     #[arg(long, value_name = "STYLE", default_value = "marked", ignore_case = true)]
     pub platform_name: PlatformName,

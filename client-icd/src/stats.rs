@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use self::cost::MOVES;
-pub use self::cost::{CONNECTING, Cost, DEFERRED, PATCHES};
+pub use self::cost::{CHECKPOINTS, CONNECTING, Cost, DEFERRED, MOVES, PATCHES};
 use crate::lock::Mutex;
 
 static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();

@@ -44,6 +44,9 @@ pub struct Summary {
     pub memory_bytes: u64,
     pub devices: Vec<String>,
     pub connected: bool,
+    /// How many checkpoints its client has taken here.
+    #[serde(default)]
+    pub checkpoints: u64,
     /// In the answer to a `Move`: where the session has gone, or why it stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Result<Move, String>>,

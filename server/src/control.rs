@@ -13,6 +13,9 @@ use crate::sys::sandbox::Confinement;
 /// The prefix of each line on stderr in which `telecld describe` names a protection that the sandbox lacks.
 pub const GAP: &str = "sandbox: ";
 
+/// The start of the reason that a worker gives for its end when its client has not come back.
+pub const ABSENT: &str = "the client was absent";
+
 /// All that a worker learns of its session.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Assignment {
@@ -110,6 +113,8 @@ pub enum Request {
 pub struct Status {
     pub devices: Vec<Usage>,
     pub is_connected: bool,
+    /// How many checkpoints the client has taken with this worker.
+    pub checkpoints: u64,
 }
 
 /// What a session holds on a device now, and what it has done there in all.

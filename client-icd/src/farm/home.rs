@@ -65,6 +65,10 @@ impl Home {
         self.server.lock().front.clone()
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// Has later sessions start on this server.
     pub fn follow(&self, server: Replacement) {
         lease_renewal::follow(&server.front);
@@ -113,26 +117,36 @@ impl Home {
 
     /// Returns the least loaded of the other servers that could replace this one.
     pub fn replacements(&self) -> Vec<Replacement> {
-        let own = self.server.lock().clone();
-        let is_own = |other: &Listed| {
-            other.front.target == own.front.target
-                || (own.instance.is_some() && other.inventory.instance == own.instance)
-        };
+        self.fitting().into_iter().filter(|other| !self.is_own(other)).take(SAMPLE).collect()
+    }
+
+    /// As `replacements`, with this server itself in front if it takes sessions.
+    pub fn candidates(&self) -> Vec<Replacement> {
+        let mut servers = self.fitting();
+        servers.sort_by_key(|server| !self.is_own(server));
+        servers.into_iter().take(SAMPLE + 1).collect()
+    }
+
+    fn is_own(&self, other: &Replacement) -> bool {
+        let own = self.server.lock();
+        other.front.target == own.front.target || (own.instance.is_some() && other.instance == own.instance)
+    }
+
+    /// The servers that take sessions and have the program's devices or their equivalents, the least loaded first.
+    fn fitting(&self) -> Vec<Replacement> {
         let listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
-        let others = listed.filter(|other| !is_own(other) && !other.inventory.is_draining);
+        let open = listed.filter(|server| !server.inventory.is_draining);
         let mut rated: Vec<_> =
-            others.filter_map(|other| Some((self.load_of(&other.inventory)?, other))).collect();
+            open.filter_map(|server| Some((self.load_of(&server.inventory)?, server))).collect();
         // All programs of a server that has gone look for another at once, so ties are broken at random.
         fastrand::Rng::with_seed(Id::random().low).shuffle(&mut rated);
         rated.sort_by_key(|(load, _)| *load);
-        rated
-            .into_iter()
-            .take(SAMPLE)
-            .map(|(_, Listed { front, inventory })| Replacement {
-                front: Front { lease: own.front.lease.clone(), ..front },
-                instance: inventory.instance,
-            })
-            .collect()
+        let lease = self.front().lease;
+        let convert = |(_, Listed { front, inventory })| Replacement {
+            front: Front { lease: lease.clone(), ..front },
+            instance: inventory.instance,
+        };
+        rated.into_iter().map(convert).collect()
     }
 
     /// Says whether the equivalents of the program's devices on another server are full, and how busy they are.

@@ -139,6 +139,14 @@ impl HostRegion {
         }
     }
 
+    /// Copies the region into new pages, without its gaps.
+    pub fn packed_copy(&self) -> ClResult<Self> {
+        let layout = Layout::packed(self.extent());
+        let copy = HostPtr::of_pages(Pages::anywhere(layout.span())?).region(0, layout)?;
+        self.gather(self.extent().whole(), &mut copy.span());
+        Ok(copy)
+    }
+
     /// Copies the region into new pages. If the program has unmapped a part of it, the copy is zeros from there on.
     pub fn snapshot(&self) -> ClResult<Self> {
         let len = self.layout.span();

@@ -1,6 +1,5 @@
 //! Platforms and devices: one platform for each driver of each server.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
 use opencl_sys::*;
@@ -20,8 +19,6 @@ use crate::{capabilities, guest, stats};
 /// A server, and the session with it while a program needs one. Listing devices needs none.
 struct Server {
     home: Home,
-    is_synchronous: bool,
-    cache: Option<PathBuf>,
     session: Weak<SessionGuard>,
 }
 
@@ -54,8 +51,7 @@ impl Platform {
     pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
         let platforms = listed.inventory.platforms.clone();
         let home = Home::new(listed, settings.clone());
-        let (is_synchronous, cache) = (settings.sync, settings.cache_folder());
-        let server = Arc::new(Server { home, is_synchronous, cache, session: Weak::new() }.into());
+        let server = Arc::new(Server { home, session: Weak::new() }.into());
         platforms.into_iter().map(|description| Self::new(&server, description, settings)).collect()
     }
 
@@ -101,21 +97,12 @@ impl Platform {
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
     pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
-        let Server { home, is_synchronous, cache, session: current } = &mut *self.server.lock();
+        let Server { home, session: current } = &mut *self.server.lock();
         if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
             return Ok(session);
         }
         let worker = home.open().map_err(|error| error.to_string());
-        let open = |worker| {
-            SessionGuard::open(
-                home.front().to_string(),
-                Some(home.clone()),
-                worker,
-                *is_synchronous,
-                cache.as_deref(),
-            )
-        };
-        let opened = worker.and_then(open);
+        let opened = worker.and_then(|worker| SessionGuard::open(home.clone(), worker));
         let opened = opened.map_err(|error| {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE

@@ -119,7 +119,10 @@ impl Operation {
     }
 
     /// The command for the server, and the host memory that it still needs after the call.
-    pub(super) fn pack(self, session: &Session, is_gated: bool) -> (Work, Option<Payload>) {
+    pub(super) fn pack(mut self, session: &Session, is_gated: bool) -> (Work, Option<Payload>) {
+        if let (Self::Read(.., tracking) | Self::Write(.., tracking), true) = (&mut self, session.keeps_log) {
+            *tracking = None;
+        }
         let mirror = |tracking: &Option<Tracking>| {
             tracking.as_ref().and_then(|known| known.mirror).unwrap_or(0) as u64
         };

@@ -1,37 +1,32 @@
 //! The session's own thread. It reads while no thread of the program is waiting, runs the machine's timer, and
-//! connects again when the connection drops or stalls. It starts another thread for a move.
+//! connects again when the connection drops or stalls.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 use super::connect::connect;
+use super::keeper::Keeper;
 use super::machine::{Fatal, Medium, Stall};
-use super::moves;
 use super::shell::Shell;
 use crate::farm::Home;
+use crate::stats;
 use crate::transport::Connection;
-use crate::{guest, stats};
 
-pub fn run(shell: &Arc<Shell>, home: Option<Home>) {
-    let mut mover: Option<JoinHandle<()>> = None;
+pub fn run(shell: &Arc<Shell>, home: Home) {
+    let mut keeper = Keeper::new(shell.clone(), home);
     loop {
         let state = shell.state.lock();
-        let (is_open, is_move_due) = (state.machine.is_open(), state.is_move_due);
-        let (connection, timeout) = (state.attachment.connection.clone(), state.machine.timeout());
+        let (is_open, timeout) = (state.machine.is_open(), state.machine.timeout());
+        let connection = state.attachment.connection.clone();
         drop(state);
         if !is_open {
-            return guest::join(mover);
-        }
-        if is_move_due && mover.as_ref().is_none_or(JoinHandle::is_finished) {
-            let (moving, home) = (shell.clone(), home.clone());
-            let started = guest::spawn("move", move || moves::run(&moving, home.as_ref()));
-            mover = started.inspect_err(|error| moves::refuse(shell, error.to_string())).ok();
+            return keeper.join();
         }
         let Some(connection) = connection else {
-            reconnect(shell).unwrap_or_else(|reason| shell.lose(reason));
+            reconnect(shell, &mut keeper).unwrap_or_else(|reason| shell.lose(reason));
             continue;
         };
+        keeper.poll();
         if shell.poller.wait(timeout) {
             connection.link.note_woken();
             shell.receive(&connection);
@@ -62,7 +57,7 @@ fn is_still_silent(shell: &Shell, connection: &Connection) -> bool {
 }
 
 /// Both sides keep what they have sent until it is acknowledged, so resuming is only connecting again.
-fn reconnect(shell: &Shell) -> Result<(), Fatal> {
+fn reconnect(shell: &Shell, keeper: &mut Keeper) -> Result<(), Fatal> {
     let state = shell.state.lock();
     let (worker, medium) = (state.attachment.worker.clone(), state.attachment.medium());
     let absent = state.machine.silence(Instant::now());
@@ -71,8 +66,8 @@ fn reconnect(shell: &Shell) -> Result<(), Fatal> {
     let can_connect = medium == Medium::Network;
     let is_current = || Arc::ptr_eq(&worker, &shell.state.lock().attachment.worker);
     let connection = match connect(&worker, absent, can_connect, || shell.is_open() && is_current()) {
-        Err(_) if !is_current() => return Ok(()),
-        connected => connected?,
+        Err(loss) => return Ok(keeper.recover(&worker, loss)?),
+        Ok(connection) => connection,
     };
     tracing::info!("resumed the session with {}", shell.name());
     stats::add_to(stats::CONNECTING, |cost| cost.calls += 1);

@@ -19,7 +19,7 @@ const LONGEST_BYTES: usize = PAYLOAD_BYTES - PAYLOAD_BYTES / 32;
 impl Session {
     /// Gives what should be sent in place of `body`. For a long command it first asks the worker what that has cached.
     pub fn compress(&self, body: Body) -> Body {
-        if self.link_speed() == Speed::Fast {
+        if self.link_speed() == Speed::Fast || self.keeps_log {
             return body;
         }
         let worker = self.shell.state.lock().attachment.worker.clone();

@@ -5,13 +5,28 @@ use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use telecl_proto::link::{Kind, Socket};
+use telecl_proto::v1::{Cause, Fate};
 
 use super::machine::reconnect::{Failure, Reconnect};
 use crate::guest;
 use crate::transport::{Connection, Error, Worker};
 
 /// A connection. Otherwise why the attempt failed, and what the front then said: why the session has ended, if it has.
-type Outcome = Result<Connection, (io::Error, Result<Option<String>, Error>)>;
+type Outcome = Result<Connection, (io::Error, Result<Fate, Error>)>;
+
+/// Why there can be no connection to a worker.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Loss {
+    pub reason: String,
+    pub cause: Cause,
+}
+
+impl Loss {
+    fn of(cause: Cause) -> impl Fn(String) -> Self {
+        move |reason| Self { reason, cause }
+    }
+}
 
 /// Attempts to connect the command stream, each on a thread of its own. Dropping this aborts those that are left.
 struct Attempts {
@@ -51,21 +66,26 @@ pub(super) fn connect(
     absent: Duration,
     can_connect: bool,
     is_wanted: impl Fn() -> bool,
-) -> Result<Connection, String> {
+) -> Result<Connection, Loss> {
     let (report, outcomes) = mpsc::channel();
     let mut attempts = Attempts { worker: worker.clone(), report: report.into(), sockets: Vec::new() };
     let (mut policy, started) = (Reconnect::new(worker.resume_for, absent), Instant::now());
     while is_wanted() {
         let usual_time = *worker.connecting_time.lock();
         if policy.poll_attempt(started.elapsed(), usual_time) {
-            attempts.start(can_connect).map_err(|error| format!("cannot start a thread: {error}"))?;
+            attempts
+                .start(can_connect)
+                .map_err(|error| format!("cannot start a thread: {error}"))
+                .map_err(Loss::of(Cause::Final))?;
         }
         match outcomes.recv_timeout(policy.timeout(started.elapsed())) {
             Ok(Ok(connection)) => {
                 attempts.sockets.retain(|socket| socket.as_ptr() != Arc::as_ptr(connection.link.socket()));
                 return Ok(connection);
             }
-            Ok(Err((_, Ok(Some(reason))))) => return Err(reason),
+            Ok(Err((_, Ok(ref fate @ Fate { ended: Some(ref reason), .. })))) => {
+                return Err(Loss { reason: reason.clone(), cause: fate.cause() });
+            }
             Ok(Err((error, fate))) => {
                 let is_refused = if can_connect {
                     error.kind() == io::ErrorKind::ConnectionRefused
@@ -74,11 +94,11 @@ pub(super) fn connect(
                 };
                 let is_refused = is_refused && !worker.is_relayed;
                 let failure = Failure { error: error.to_string(), is_refused, is_front_up: fate.is_ok() };
-                policy.note_failure(failure, started.elapsed())?;
+                policy.note_failure(failure, started.elapsed()).map_err(Loss::of(Cause::Lost))?;
             }
             Err(_) => {}
         }
-        policy.check_deadline(started.elapsed())?;
+        policy.check_deadline(started.elapsed()).map_err(Loss::of(Cause::Lost))?;
     }
-    Err("it has been closed".into())
+    Err(Loss { reason: "it has been closed".into(), cause: Cause::Final })
 }

@@ -1,13 +1,13 @@
 //! A session's beginning and end. It lasts for as long as the program has a context or a sub-device in it.
 
 use std::ops::Deref;
-use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use telecl_proto::link::Link;
-use telecl_proto::v1::Id;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{ExpectCheckpoints, Id};
 
 use super::attachment::Attachment;
 use super::connect::connect;
@@ -37,16 +37,18 @@ pub struct SessionGuard {
 }
 
 impl SessionGuard {
-    /// `name` is the server's, for messages. The session can move to another server of its `home`. Predictions are
-    /// kept in `cache`.
-    pub fn open(
-        name: String,
-        home: Option<Home>,
-        worker: Worker,
-        is_synchronous: bool,
-        cache: Option<&Path>,
-    ) -> Result<Arc<Self>, String> {
-        let predictions = cache.filter(|_| !is_synchronous).and_then(|cache| worker.predictions(cache));
+    /// `worker` is on the present server of `home`.
+    pub fn open(home: Home, worker: Worker) -> Result<Arc<Self>, String> {
+        let (name, settings) = (home.front().to_string(), home.settings());
+        let (is_synchronous, keeps_log) =
+            (settings.sync, settings.checkpoint.is_some() && worker.takes_snapshots);
+        if settings.checkpoint.is_some() && !keeps_log {
+            guest::warn(format_args!(
+                "{name}: the server is too old for checkpoints, so the session has none"
+            ));
+        }
+        let cache = settings.cache_folder().filter(|_| !is_synchronous);
+        let predictions = cache.and_then(|cache| worker.predictions(&cache));
         let (presence, worker) = (Presence::begin(), Arc::new(worker));
         let failed = |error: std::io::Error| format!("{name}: cannot start a session: {error}");
         let connection = worker
@@ -58,7 +60,13 @@ impl SessionGuard {
         if let Some(predictions) = predictions {
             shell.predictions.get_or_init(|| predictions);
         }
-        let session = Arc::new(Session { shell: shell.clone(), is_synchronous, unconfirmed: 0.into() });
+        if keeps_log {
+            shell.state.lock().attachment.windows.is_closed = true;
+            shell.update(|machine| machine.post_own(Body::ExpectCheckpoints(ExpectCheckpoints {})));
+            shell.update(Machine::start_log);
+        }
+        let session =
+            Arc::new(Session { shell: shell.clone(), is_synchronous, keeps_log, unconfirmed: 0.into() });
         let guard = Arc::new(Self { _stats: Keeper::start(), session, proven_contexts: Mutex::default() });
         let driven = shell.clone();
         let background = guest::spawn("session", move || background::run(&driven, home)).map_err(failed)?;

@@ -29,6 +29,8 @@ pub struct Session {
     pub(super) shell: Arc<Shell>,
     /// `TELECL_SYNC`: every command waits for the server's verdict.
     pub is_synchronous: bool,
+    /// Whether it takes checkpoints. Its commands must then say all that they do, whatever their worker has seen before.
+    pub keeps_log: bool,
     /// How many predicted commands the worker has yet to confirm.
     pub(super) unconfirmed: AtomicUsize,
 }
@@ -109,6 +111,12 @@ impl Session {
     ) -> Accepted {
         if tracked.iter().flat_map(|tracked| &tracked.transfer).any(|transfer| !transfer.is_small_read()) {
             self.start_lanes();
+        }
+        if self.keeps_log {
+            tracked
+                .iter()
+                .flat_map(|tracked| &tracked.transfer)
+                .for_each(|transfer| transfer.prepare_for_log());
         }
         // If the session has stopped, the command is dropped only after the lock.
         let mut refused = None;

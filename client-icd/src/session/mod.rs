@@ -7,20 +7,24 @@
 mod attachment;
 mod background;
 pub mod callbacks;
+mod checkpoint;
 pub mod chunks;
 mod completion;
 mod compression;
 mod connect;
+mod failover;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod guard;
 mod interface;
+mod keeper;
 mod lanes;
 pub mod machine;
 mod moves;
 mod pending;
 mod prediction;
 mod restorer;
+mod search;
 mod shell;
 mod snapshots;
 mod waiters;

@@ -4,17 +4,16 @@
 //! has only what has changed since. Until the new worker has restored that, any failure leaves the session where it is.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytesize::ByteSize;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{MoveOutcome, SnapshotPart};
+use telecl_proto::v1::{MoveOutcome, TakeSnapshot};
 
-use super::attachment::Attachment;
-use super::lanes;
-use super::restorer::{Restorer, Stream};
+use super::machine::Since;
+use super::restorer::{Relay, Restorer};
 use super::shell::Shell;
-use super::snapshots::{self, Kind, Sink};
+use super::snapshots;
 use crate::farm::{Home, Replacement};
 use crate::stats;
 
@@ -22,40 +21,11 @@ use crate::stats;
 const MOST_AHEAD: usize = 4;
 const SMALL_BYTES: usize = 4 << 20;
 
-/// Gives each part to the new worker.
-struct Relay<'a> {
-    shell: &'a Shell,
-    restorer: Restorer,
-    /// Whether the new worker is what has failed, so that another may do better.
-    has_failed: bool,
-}
-
-impl Relay<'_> {
-    fn with<T>(
-        &mut self,
-        call: impl FnOnce(&mut Restorer, &dyn Fn() -> bool) -> Result<T, String>,
-    ) -> Result<T, String> {
-        call(&mut self.restorer, &|| self.shell.is_open()).inspect_err(|_| self.has_failed = true)
-    }
-}
-
-impl Sink for Relay<'_> {
-    fn take(&mut self, part: SnapshotPart, age: Duration) -> Result<(), String> {
-        self.with(|restorer, is_wanted| restorer.send(part, age, is_wanted))
-    }
-
-    fn tick(&mut self) -> Result<(), String> {
-        self.with(|restorer, _| restorer.poll())
-    }
-}
-
 /// Tries the other servers in turn, and tells the worker what has come of it.
-pub fn run(shell: &Arc<Shell>, home: Option<&Home>) {
-    shell.state.lock().attachment.windows.is_closed = true;
+pub fn run(shell: &Arc<Shell>, home: &Home) {
+    let were_closed = std::mem::replace(&mut shell.state.lock().attachment.windows.is_closed, true);
     let mut failures = Vec::new();
-    for (home, server) in
-        home.into_iter().flat_map(|home| home.replacements().into_iter().map(move |it| (home, it)))
-    {
+    for server in home.replacements() {
         match try_server(shell, &server) {
             Ok(()) => return home.follow(server),
             Err((reason, may_try_another)) => {
@@ -69,7 +39,7 @@ pub fn run(shell: &Arc<Shell>, home: Option<&Home>) {
     if failures.is_empty() {
         failures.push("its client has no other server that takes sessions and has like devices".into());
     }
-    shell.state.lock().attachment.windows.is_closed = false;
+    shell.state.lock().attachment.windows.is_closed = were_closed;
     refuse(shell, failures.join("; "));
 }
 
@@ -83,20 +53,16 @@ pub fn refuse(shell: &Shell, reason: String) {
 
 /// A failure comes with whether it is that server's.
 fn try_server(shell: &Arc<Shell>, server: &Replacement) -> Result<(), (String, bool)> {
-    let worker = server.front.open().map_err(|error| (error.to_string(), true))?;
-    let restorer =
-        Restorer::connect(server.front.to_string(), worker, || shell.is_open()).map_err(|it| (it, true))?;
-    let mut relay = Relay { shell, restorer, has_failed: false };
-    let (bytes, at_rest) = match copy(shell, &mut relay) {
-        Ok(copied) => copied,
-        Err(reason) => {
-            snapshots::cancel(shell);
-            relay.restorer.give_up();
-            return Err((reason, relay.has_failed));
-        }
-    };
-    let destination = relay.restorer.name().to_owned();
-    let (old, stream) = switch(shell, relay.restorer).map_err(|reason| (reason, false))?;
+    let restorer = Restorer::open(shell, &server.front).map_err(|reason| (reason, true))?;
+    let mut is_its_fault = true;
+    let copied = restorer.load(shell, |relay| {
+        let copied = copy(shell, relay).inspect_err(|_| snapshots::cancel(shell));
+        is_its_fault = relay.has_failed;
+        copied
+    });
+    let (restorer, (bytes, at_rest)) = copied.map_err(|reason| (reason, is_its_fault))?;
+    let destination = restorer.name().to_owned();
+    let (old, stream) = restorer.switch(shell, Since::Pause).map_err(|reason| (reason, false))?;
     let pause = at_rest.elapsed();
     stats::note_handover(
         bytes,
@@ -120,8 +86,13 @@ fn try_server(shell: &Arc<Shell>, server: &Replacement) -> Result<(), (String, b
 fn copy(shell: &Shell, relay: &mut Relay) -> Result<(usize, Instant), String> {
     let (mut total, mut previous) = (0, usize::MAX);
     for round in 0..MOST_AHEAD {
-        let bytes = snapshots::take(shell, Kind { is_first: round == 0, is_ahead: true }, relay)?.bytes;
-        relay.with(|restorer, is_wanted| restorer.settle(is_wanted))?;
+        let bytes = snapshots::take(
+            shell,
+            TakeSnapshot { is_first: round == 0, is_ahead: true, ..Default::default() },
+            relay,
+        )?
+        .bytes;
+        relay.settle()?;
         total += bytes;
         if bytes <= SMALL_BYTES || bytes > std::mem::replace(&mut previous, bytes) / 2 {
             break;
@@ -130,21 +101,7 @@ fn copy(shell: &Shell, relay: &mut Relay) -> Result<(usize, Instant), String> {
     while !shell.state.lock().attachment.windows.are_all_back() {
         std::thread::yield_now();
     }
-    let last = snapshots::take(shell, Kind { is_first: false, is_ahead: false }, relay)?;
-    relay.with(|restorer, is_wanted| restorer.settle(is_wanted))?;
+    let last = snapshots::take(shell, TakeSnapshot::default(), relay)?;
+    relay.settle()?;
     Ok((total + last.bytes, last.at_rest))
-}
-
-/// Lets the program go on with the new worker. Returns the old attachment, and the stream to its worker if that is open.
-pub fn switch(shell: &Arc<Shell>, restorer: Restorer) -> Result<(Attachment, Option<Stream>), String> {
-    let (attachment, successor) = restorer.finish();
-    shell.state.lock().is_move_due = false;
-    let attached = shell.attach(attachment, successor).map_err(|error| error.to_string());
-    let (mut old, sequencer) = attached.inspect_err(|reason| shell.lose(reason))?;
-    if old.unstarted_lanes == 0 {
-        lanes::start(shell);
-    }
-    snapshots::resume(shell);
-    let stream = old.connection.take().map(|connection| Stream::new(connection, sequencer));
-    Ok((old, stream))
 }

@@ -9,12 +9,15 @@ use telecl_proto::limits::{HEARTBEAT, SILENCE};
 use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Goodbye, Notice, Restore, SnapshotPart, notice, reply};
+use telecl_proto::v1::{Command, ExpectCheckpoints, Goodbye, Notice, Restore, SnapshotPart, notice, reply};
 
 use super::attachment::Attachment;
 use super::connect::connect;
-use super::machine::Successor;
-use crate::transport::{Connection, Worker};
+use super::lanes;
+use super::machine::{Machine, Since, Successor};
+use super::shell::Shell;
+use super::snapshots::Sink;
+use crate::transport::{Connection, Front, Worker};
 
 /// How many parts may be on their way at once.
 const PARTS_AHEAD: usize = 4;
@@ -38,7 +41,7 @@ pub struct Restorer {
 }
 
 impl Stream {
-    pub fn new(connection: Arc<Connection>, sequencer: Sequencer) -> Self {
+    fn new(connection: Arc<Connection>, sequencer: Sequencer) -> Self {
         Self { connection, sequencer }
     }
 
@@ -65,20 +68,24 @@ impl Stream {
 }
 
 impl Restorer {
-    /// `name` is the server's, for messages.
-    pub fn connect(name: String, worker: Worker, is_wanted: impl Fn() -> bool) -> Result<Self, String> {
+    /// Starts a new session on that server, to take the place of the shell's.
+    pub fn open(shell: &Shell, front: &Front) -> Result<Self, String> {
+        let worker = Arc::new(front.open().map_err(|error| error.to_string())?);
         if !worker.takes_snapshots {
-            return Err(format!("{name}: the server is too old to take over a session"));
+            return Err(format!("{front}: the server is too old to take over a session"));
         }
-        let worker = Arc::new(worker);
         let early = worker.take_early_connection();
-        let connection = early.map_or_else(|| connect(&worker, Duration::ZERO, true, is_wanted), Ok);
-        let connection = connection.map_err(|reason| format!("{name}: {reason}"))?;
-        let attachment = Attachment::new(name, worker, connection);
+        let connection = early.map_or_else(|| connect(&worker, Duration::ZERO, true, || shell.is_open()), Ok);
+        let connection = connection.map_err(|reason| format!("{front}: {reason}"))?;
+        let mut attachment = Attachment::new(front.to_string(), worker, connection);
         let mut stream =
             Stream::new(attachment.connection.clone().ok_or("it has no connection")?, Sequencer::default());
         if attachment.arena.is_none() {
             stream.sequencer.connect(|frame| stream.connection.send(frame));
+        }
+        if shell.state.lock().machine.log().is_some() {
+            attachment.windows.is_closed = true;
+            stream.send(Some(Command { call: 0, body: Some(Body::ExpectCheckpoints(ExpectCheckpoints {})) }));
         }
         let now = Instant::now();
         Ok(Self { attachment, stream, unanswered: 0, notices: Vec::new(), last_heard: now, last_sent: now })
@@ -88,38 +95,25 @@ impl Restorer {
         &self.attachment.name
     }
 
-    /// Sends a part of a snapshot that was started `age` ago. It waits only if earlier parts are still on their way.
-    pub fn send(
-        &mut self,
-        part: SnapshotPart,
-        age: Duration,
-        is_wanted: impl Fn() -> bool,
-    ) -> Result<(), String> {
-        self.wait_until_below(PARTS_AHEAD, is_wanted)?;
-        let body = Some(Body::Restore(Restore { part: Some(part), age_nanos: age.as_nanos() as u64 }));
-        self.stream.send(Some(Command { call: 1, body }));
-        self.unanswered += 1;
-        Ok(())
-    }
-
-    /// Waits until the worker has restored all parts so far.
-    pub fn settle(&mut self, is_wanted: impl Fn() -> bool) -> Result<(), String> {
-        self.wait_until_below(1, is_wanted)
-    }
-
-    fn wait_until_below(&mut self, parts: usize, is_wanted: impl Fn() -> bool) -> Result<(), String> {
-        while self.unanswered >= parts {
-            if !is_wanted() {
-                return Err("the session has ended".into());
+    /// Has `give` send the worker a snapshot, and waits until that has been restored. After a failure, the new session
+    /// is ended, so that it holds nothing for the server's `resume_for`.
+    pub fn load<T>(
+        self,
+        shell: &Shell,
+        give: impl FnOnce(&mut Relay) -> Result<T, String>,
+    ) -> Result<(Self, T), String> {
+        let mut relay = Relay { shell, restorer: self, has_failed: false };
+        match give(&mut relay).and_then(|given| relay.settle().map(|()| given)) {
+            Ok(given) => Ok((relay.restorer, given)),
+            Err(reason) => {
+                relay.restorer.stream.end_with(Body::Goodbye(Goodbye {}));
+                Err(reason)
             }
-            self.stream.link().wait(true, None, Some(POLL));
-            self.poll()?;
         }
-        Ok(())
     }
 
     /// Takes what the worker has sent, and shows it that the client is there. Call it at least every second or so.
-    pub fn poll(&mut self) -> Result<(), String> {
+    fn poll(&mut self) -> Result<(), String> {
         self.receive().map_err(|reason| format!("{}: {reason}", self.name()))?;
         if self.last_sent.elapsed() >= HEARTBEAT / 2 && !self.stream.link().is_write_blocked() {
             self.stream.send(None);
@@ -142,7 +136,7 @@ impl Restorer {
         match received {
             Ok(()) if self.last_heard.elapsed() < SILENCE => Ok(()),
             Ok(()) => Err(format!("its worker has been silent for {SILENCE:?}")),
-            Err(error) => Err(match self.attachment.worker.ask_fate().ok().flatten() {
+            Err(error) => Err(match self.attachment.worker.ask_fate().ok().and_then(|fate| fate.ended) {
                 Some(reason) => format!("the new session has ended: {reason}"),
                 None => format!("the connection has dropped ({error})"),
             }),
@@ -167,17 +161,64 @@ impl Restorer {
         Ok(())
     }
 
-    /// All that the session needs to go on with this worker.
-    pub fn finish(self) -> (Attachment, Successor) {
+    /// Lets the program go on with this worker. Returns the old attachment, and the stream to its worker if that is
+    /// open. After an error, the session has ended.
+    pub fn switch(self, shell: &Arc<Shell>, since: Since) -> Result<(Attachment, Option<Stream>), String> {
         let Self { attachment, stream: Stream { sequencer, .. }, notices, .. } = self;
-        let (medium, Worker { resume_for, allowance, .. }) = (attachment.medium(), &*attachment.worker);
-        let successor =
-            Successor { sequencer, medium, resume_for: *resume_for, allowance: *allowance, notices };
-        (attachment, successor)
+        let (medium, &Worker { resume_for, allowance, .. }) = (attachment.medium(), &*attachment.worker);
+        let successor = Successor { sequencer, medium, resume_for, allowance, notices };
+        let attached = shell.attach(attachment, successor, since).map_err(|error| error.to_string());
+        let (mut old, sequencer) = attached.inspect_err(|reason| shell.lose(reason))?;
+        if old.unstarted_lanes == 0 {
+            lanes::start(shell);
+        }
+        shell.update(Machine::resume);
+        shell.waiters.wake();
+        let stream = old.connection.take().map(|connection| Stream::new(connection, sequencer));
+        Ok((old, stream))
+    }
+}
+
+/// Gives each part of a snapshot to the new worker.
+pub struct Relay<'a> {
+    shell: &'a Shell,
+    restorer: Restorer,
+    /// Whether the new worker is what has failed, so that another may do better.
+    pub has_failed: bool,
+}
+
+impl Relay<'_> {
+    /// Sends a command that restores something. It waits only if earlier ones are still on their way.
+    pub fn send(&mut self, body: Body) -> Result<(), String> {
+        self.wait_until_below(PARTS_AHEAD)?;
+        self.restorer.stream.send(Some(Command { call: 1, body: Some(body) }));
+        self.restorer.unanswered += 1;
+        Ok(())
     }
 
-    /// Ends the new session, so that it holds nothing for the server's `resume_for`.
-    pub fn give_up(self) {
-        self.stream.end_with(Body::Goodbye(Goodbye {}));
+    /// Waits until the worker has restored all so far.
+    pub fn settle(&mut self) -> Result<(), String> {
+        self.wait_until_below(1)
+    }
+
+    fn wait_until_below(&mut self, unanswered: usize) -> Result<(), String> {
+        while self.restorer.unanswered >= unanswered {
+            if !self.shell.is_open() {
+                return Err("the session has ended".into());
+            }
+            self.restorer.stream.link().wait(true, None, Some(POLL));
+            self.tick()?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for Relay<'_> {
+    fn take(&mut self, part: SnapshotPart, age: Duration) -> Result<(), String> {
+        self.send(Body::Restore(Restore { part: Some(part), age_nanos: age.as_nanos() as u64 }))
+    }
+
+    fn tick(&mut self) -> Result<(), String> {
+        self.restorer.poll().inspect_err(|_| self.has_failed = true)
     }
 }

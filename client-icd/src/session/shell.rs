@@ -21,7 +21,7 @@ use telecl_proto::v1::{ContextMessage, Id, Patch};
 
 use super::attachment::{Attachment, Lanes};
 use super::callbacks;
-use super::machine::{Action, Fatal, Machine, Successor};
+use super::machine::{Action, Fatal, Machine, Since, Successor};
 use super::pending::{self, Pending};
 use super::waiters::Waiters;
 use crate::guest::{self, Presence};
@@ -52,6 +52,8 @@ pub struct State {
     pub background: Option<JoinHandle<()>>,
     /// Whether the worker has asked for a move that has not been tried yet.
     pub is_move_due: bool,
+    /// Whether the attachment's worker is gone, and another is being sought.
+    pub is_stranded: bool,
 }
 
 pub struct Shell {
@@ -80,7 +82,16 @@ impl Shell {
         machine.connect(attachment.medium(), now);
         let takes_packed_launches = attachment.worker.takes_packed_launches.into();
         let (listeners, twins, background) = Default::default();
-        let state = State { machine, attachment, listeners, twins, background, is_move_due: false }.into();
+        let state = State {
+            machine,
+            attachment,
+            listeners,
+            twins,
+            background,
+            is_move_due: false,
+            is_stranded: false,
+        }
+        .into();
         let shell = Arc::new_cyclic(|this| {
             let (this, receiving, predictions) = (this.clone(), Mutex::default(), OnceLock::new());
             Self {
@@ -136,7 +147,8 @@ impl Shell {
 
     /// Whether the session is open, and its worker can still be expected to answer.
     pub fn is_attached(&self) -> bool {
-        self.is_open()
+        let state = self.state.lock();
+        state.machine.is_open() && !state.is_stranded
     }
 
     /// How fast the link carries the client's chunks.
@@ -188,7 +200,12 @@ impl Shell {
 
     /// Replaces the attachment, and has the machine [go on](Machine::change_worker) with its worker. Returns the old
     /// attachment, whose command stream is still open, and its numbering. After an error, the session cannot go on.
-    pub fn attach(&self, new: Attachment, successor: Successor) -> Result<(Attachment, Sequencer), Fatal> {
+    pub fn attach(
+        &self,
+        new: Attachment,
+        successor: Successor,
+        since: Since,
+    ) -> Result<(Attachment, Sequencer), Fatal> {
         self.lanes().join();
         let no_reader = self.receiving.lock();
         let mut state = self.state.lock();
@@ -198,8 +215,9 @@ impl Shell {
         new.connection.iter().try_for_each(|connection| self.poller.add(connection.link.socket()))?;
         self.takes_packed_launches.store(new.worker.takes_packed_launches, Relaxed);
         let old = std::mem::replace(&mut state.attachment, new);
+        (state.is_move_due, state.is_stranded) = (false, false);
         old.connection.as_ref().inspect(|connection| self.poller.remove(connection.link.socket()));
-        let sequencer = state.machine.change_worker(successor, Instant::now())?;
+        let sequencer = state.machine.change_worker(successor, since, Instant::now())?;
         self.carry_out(state);
         drop(no_reader);
         self.poller.wake();
@@ -342,6 +360,7 @@ impl Shell {
                 self.poller.wake();
             }
             Action::Detach(write) => _ = write.detach(),
+            Action::Keep(write) => write.keep(),
         }
         Ok(())
     }

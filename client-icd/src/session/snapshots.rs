@@ -35,13 +35,6 @@ pub trait Sink {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Kind {
-    /// See `TakeSnapshot`.
-    pub is_first: bool,
-    pub is_ahead: bool,
-}
-
 pub struct Taken {
     pub bytes: usize,
     /// When the worker had run all that it could.
@@ -55,7 +48,7 @@ struct Reader<'a, S> {
 }
 
 /// Takes a snapshot. Unless it is ahead or has failed, this leaves the machine paused and settled.
-pub fn take(shell: &Shell, kind: Kind, sink: &mut impl Sink) -> Result<Taken, String> {
+pub fn take(shell: &Shell, kind: TakeSnapshot, sink: &mut impl Sink) -> Result<Taken, String> {
     let mut reader = Reader { shell, sink, requests: VecDeque::new() };
     let taken = reader.take(kind);
     shell.update(|machine| reader.requests.drain(..).for_each(|request| machine.abandon_reply(request)));
@@ -77,7 +70,7 @@ pub fn resume(shell: &Shell) {
 }
 
 impl<S: Sink> Reader<'_, S> {
-    fn take(&mut self, kind: Kind) -> Result<Taken, String> {
+    fn take(&mut self, kind: TakeSnapshot) -> Result<Taken, String> {
         let (asked, at_rest) = (self.start(kind)?, Instant::now());
         if kind.is_ahead {
             resume(self.shell);
@@ -108,12 +101,12 @@ impl<S: Sink> Reader<'_, S> {
     }
 
     /// Pauses the machine, and waits until the worker is at rest. Returns when that was asked for.
-    fn start(&mut self, Kind { is_first, is_ahead }: Kind) -> Result<Instant, String> {
+    fn start(&mut self, kind: TakeSnapshot) -> Result<Instant, String> {
         let (takes_compressed, mut retries) = (self.shell.link_speed() != Speed::Fast, RETRIES.into_iter());
         loop {
             let asked = Instant::now();
             self.shell.update(Machine::pause);
-            self.request(Body::TakeSnapshot(TakeSnapshot { is_first, is_ahead, takes_compressed }));
+            self.request(Body::TakeSnapshot(TakeSnapshot { takes_compressed, ..kind }));
             let Some(Value::Obstacle(obstacle)) = self.next_reply()? else { return Ok(asked) };
             let Some(millis) = retries.next().filter(|_| obstacle.is_brief) else {
                 return Err(obstacle.reason);

@@ -16,3 +16,5 @@ pub const DEFERRED: &str = "(deferred)";
 pub const PATCHES: &str = "(patches)";
 /// Snapshots, by which a session has gone on with another worker.
 pub const MOVES: &str = "(moves)";
+/// Snapshots that the client keeps for fail-over.
+pub const CHECKPOINTS: &str = "(checkpoints)";

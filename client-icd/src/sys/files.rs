@@ -50,6 +50,11 @@ pub fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<File> 
     if is_private { Ok(file) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
+/// A new file in the folder for temporary files. It has no name, and goes when it is closed.
+pub fn temporary() -> io::Result<File> {
+    above_stdio(tempfile::tempfile()?.into()).map(File::from)
+}
+
 /// The largest file that this process may write. Writing beyond it raises a signal that ends the process.
 pub fn largest_file() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)

@@ -13,7 +13,7 @@ use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
-    FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ProcessId,
+    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ProcessId,
     ReportExitsRequest, Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
@@ -91,8 +91,8 @@ impl Worker {
         });
     }
 
-    /// Asks the front why the session is over. The answer is `None` if it is not.
-    pub fn ask_fate(&self) -> Result<Option<String>, Error> {
+    /// Asks the front why the session is over, if it is.
+    pub fn ask_fate(&self) -> Result<Fate, Error> {
         let front = Front::new(self.url.clone(), Target::At(self.address.clone()));
         let request = FateRequest { session: Some(self.session), secret: self.secret.clone() };
         background::run(async move || {
@@ -101,7 +101,7 @@ impl Worker {
                 LISTING_TIME,
                 connection.call_with_retries(request, async |client, it| client.ask_fate(it).await),
             );
-            fate.await.map(|fate| fate.ended)
+            fate.await
         })?
     }
 }

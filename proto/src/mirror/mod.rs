@@ -13,7 +13,7 @@ mod watch;
 #[doc(hidden)]
 pub use digests::PageDiff as Sieve;
 pub use digests::{Digests, PageDiff};
-pub use twin::Twin;
+pub use twin::{Twin, changed_lines};
 pub use watch::{Owner, Watch};
 
 use crate::v1::SlabKind;

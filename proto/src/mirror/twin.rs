@@ -143,19 +143,12 @@ impl Twin {
     }
 
     /// Writes a patch from the other side into the memory and the copy. A malformed patch writes nothing outside the memory.
-    pub fn apply(&self, mut at: usize, mut lines: &[u8]) -> ClResult {
+    pub fn apply(&self, offset: usize, lines: &[u8]) -> ClResult {
         let mut state = self.state.lock();
         state.dirty.note_moved(lines.len());
-        while !lines.is_empty() {
-            let head = decode_varint(&mut lines).map_err(|_| CL_INVALID_VALUE)?;
-            let mask = if head % 2 == 1 {
-                u64::MAX
-            } else {
-                lines.try_get_u64_le().map_err(|_| CL_INVALID_VALUE)?
-            };
-            at = at.saturating_add(((head / 2) as usize).saturating_mul(LINE));
+        for line in changed_lines(offset, lines) {
+            let (at, mask, bytes) = line?;
             ensure(at <= self.size - LINE, CL_INVALID_VALUE)?;
-            let bytes = lines.split_off(..mask.count_ones() as usize).ok_or(CL_INVALID_VALUE)?;
             let (known, line) = (&mut state.copy[at..at + LINE], (self.address + at) as *mut u8);
             if mask == u64::MAX {
                 known.copy_from_slice(bytes);
@@ -168,10 +161,25 @@ impl Twin {
                     unsafe { line.wrapping_add(index).write_volatile(byte) };
                 }
             }
-            at += LINE;
         }
         Ok(())
     }
+}
+
+/// The offset, the mask and the changed bytes of each line of a patch. The caller stops at the first error.
+pub fn changed_lines(mut at: usize, mut lines: &[u8]) -> impl Iterator<Item = ClResult<(usize, u64, &[u8])>> {
+    let mut next = move || {
+        if lines.is_empty() {
+            return Ok(None);
+        }
+        let head = decode_varint(&mut lines).map_err(|_| CL_INVALID_VALUE)?;
+        let mask =
+            if head % 2 == 1 { u64::MAX } else { lines.try_get_u64_le().map_err(|_| CL_INVALID_VALUE)? };
+        let line = at.saturating_add(((head / 2) as usize).saturating_mul(LINE));
+        at = line.saturating_add(LINE);
+        Ok(Some((line, mask, lines.split_off(..mask.count_ones() as usize).ok_or(CL_INVALID_VALUE)?)))
+    };
+    std::iter::from_fn(move || next().transpose())
 }
 
 /// One bit for each byte of `word` that is not 0.

@@ -23,6 +23,10 @@ pub const LEAST_PLACED_BYTES: usize = 32 << 20;
 /// A driver rounds an allocation's address and size in its own way, so these many spare bytes are tried in turn.
 const PADDINGS: [usize; 3] = [2 * SLAB_ALIGNMENT, 8 << 20, 128 << 20];
 
+/// How often an allocation is repeated that has come from a heap, and the largest for which that is worth trying.
+const HEAP_TRIES: usize = 8;
+const HEAP_BYTES: usize = 128 << 20;
+
 #[derive(Clone, Copy)]
 pub enum Position {
     /// Wherever the driver puts it.
@@ -67,11 +71,18 @@ fn at<T>(
         ensure(padded <= most, CL_OUT_OF_RESOURCES)?;
         let ceiling = (address + size + (padded - size) / 2) / SLAB_ALIGNMENT * SLAB_ALIGNMENT;
         let _fillers = fill_above(ceiling, padded).map_err(|_| CL_OUT_OF_RESOURCES)?;
-        let (start, allocation) = allocate(padded)?;
-        if start <= address && address + size <= start.saturating_add(padded) {
-            return Ok((address, allocation));
+        // A heap that has room gives that first, so what it gives is kept until it has no more.
+        let mut from_heap = Vec::new();
+        while from_heap.len() < HEAP_TRIES {
+            let (start, allocation) = allocate(padded)?;
+            if start <= address && address + size <= start.saturating_add(padded) {
+                return Ok((address, allocation));
+            } else if UNUSED.contains(&start) || padded > HEAP_BYTES {
+                break;
+            }
+            from_heap.push(allocation);
         }
-        drop(allocation);
+        drop(from_heap);
         release::run_all();
     }
     Err(CL_OUT_OF_RESOURCES)

@@ -31,4 +31,6 @@ pub enum Action<T> {
     Move,
     /// [Detach](Transfer::detach) this write from the program's memory. It is about to be sent.
     Detach(Arc<Transfer>),
+    /// [Keep](Transfer::keep) the bytes of this write, which is about to be sent.
+    Keep(Arc<Transfer>),
 }

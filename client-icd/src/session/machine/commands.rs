@@ -39,6 +39,8 @@ pub(super) enum DeferredWrite {
 
 pub struct Commands<T> {
     by_event: FxHashMap<Id, (Tracked<T>, Order)>,
+    /// The transfers of commands that have finished, and are being run again.
+    pub(super) stand_ins: FxHashMap<Id, Arc<Transfer>>,
     pub(super) deferred_writes: FxHashMap<Id, DeferredWrite>,
     /// The end address of each unfinished read, by its start address and its event.
     reads: BTreeMap<(usize, u64, u64), usize>,
@@ -52,6 +54,7 @@ impl<T> Default for Commands<T> {
     fn default() -> Self {
         Self {
             by_event: FxHashMap::default(),
+            stand_ins: FxHashMap::default(),
             deferred_writes: FxHashMap::default(),
             reads: BTreeMap::new(),
             longest_read: 0,
@@ -72,7 +75,10 @@ impl<T> Commands<T> {
     }
 
     pub fn transfer(&self, event: Option<Id>) -> Option<&Arc<Transfer>> {
-        self.by_event.get(&event?)?.0.transfer.as_ref()
+        let event = event?;
+        self.by_event
+            .get(&event)
+            .map_or_else(|| self.stand_ins.get(&event), |(tracked, _)| tracked.transfer.as_ref())
     }
 
     pub(super) fn insert(&mut self, event: Id, tracked: Tracked<T>) {
@@ -106,19 +112,32 @@ impl<T> Commands<T> {
         self.by_event.keys().copied().collect()
     }
 
-    /// Has every transfer start again, and returns their events in the order of their commands.
-    pub(super) fn restart_transfers(&mut self) -> Vec<Id> {
-        let mut events = Vec::new();
-        for (&event, (tracked, order)) in &self.by_event {
-            let Some(transfer) = &tracked.transfer else { continue };
+    /// The events and transfers of the commands that have one, in the order of those commands.
+    pub(super) fn transfers(&self) -> Vec<(Id, &Arc<Transfer>)> {
+        let numbered = self.by_event.iter().map(|(&event, (tracked, order))| (order.number, event, tracked));
+        let mut all: Vec<_> =
+            numbered.filter_map(|(number, event, it)| Some((number, event, it.transfer.as_ref()?))).collect();
+        all.sort_unstable_by_key(|&(number, ..)| number);
+        all.into_iter().map(|(_, event, transfer)| (event, transfer)).collect()
+    }
+
+    /// Has every transfer start again, for a worker that has none of them.
+    pub(super) fn restart_transfers(&mut self) {
+        let own = self
+            .by_event
+            .iter()
+            .filter_map(|(event, (tracked, _))| Some((event, tracked.transfer.as_ref()?)));
+        for (&event, transfer) in own.chain(&self.stand_ins) {
             transfer.restart();
             if transfer.direction == Direction::DeferredWrite {
                 self.deferred_writes.entry(event).or_insert(DeferredWrite::FromProgram);
             }
-            events.push((order.number, event));
         }
-        events.sort_unstable_by_key(|&(number, _)| number);
-        events.into_iter().map(|(_, event)| event).collect()
+    }
+
+    pub(super) fn remove_stand_in(&mut self, event: Id) -> Option<Arc<Transfer>> {
+        self.deferred_writes.remove(&event);
+        self.stand_ins.remove(&event)
     }
 
     /// Whether an unfinished read may still store bytes at any of these addresses.

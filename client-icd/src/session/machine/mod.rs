@@ -12,17 +12,18 @@ mod action;
 mod cached;
 mod commands;
 mod downloads;
+mod log;
 mod outbox;
 mod pause;
 mod progress;
 pub mod reconnect;
+mod replay;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod uploads;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -42,10 +43,12 @@ pub use action::Action;
 pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
+use log::{Given, Log, Outcome};
 use outbox::Outbox;
 use pause::Paused;
-pub use pause::Successor;
+pub use pause::{Since, Successor};
 use progress::{Progress, ProgressQueue};
+use replay::{Patches, Replay};
 pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
 pub use uploads::{NextChunk, Packed};
@@ -105,6 +108,14 @@ pub struct Machine<T> {
     phase: Phase,
     /// While a snapshot is taken, the program's commands wait here.
     paused: Option<Paused>,
+    /// It is kept only in a session that takes checkpoints.
+    log: Option<Log>,
+    replay: Option<Replay>,
+    patches: Patches,
+    /// The ends of commands, each after its patches. The program sees none while a replay goes on.
+    withheld: VecDeque<Action<T>>,
+    /// What the worker has yet to send again of what the program has been given.
+    repeats: Given,
     /// `None` while the command stream is being connected again.
     medium: Option<Medium>,
     stall: StallDetector,
@@ -140,6 +151,11 @@ impl<T> Machine<T> {
             outbox: Outbox::default(),
             phase: Phase::Open,
             paused: None,
+            log: None,
+            replay: None,
+            patches: Patches::default(),
+            withheld: VecDeque::new(),
+            repeats: Given::default(),
             medium: None,
             stall: StallDetector::new(now),
             patience: patience(resume_for),
@@ -174,8 +190,8 @@ impl<T> Machine<T> {
 
     /// Does as `post` and then `offer`.
     pub fn post_plain_launch(&mut self, command: PlainCommand, now: Instant) -> ClResult {
-        if self.paused.is_some() {
-            return self.post(Body::Enqueue(command.to_enqueue()));
+        if self.paused.is_some() || self.log.is_some() {
+            return self.post(Body::Enqueue(command.to_enqueue())).map(|()| self.offer(now));
         }
         ensure(self.is_open(), LOST)?;
         let bytes = self.outbox.push_plain_launch(command);
@@ -192,10 +208,16 @@ impl<T> Machine<T> {
         let command = Command { call, body: Some(body) };
         let bytes = match &mut self.paused {
             Some(paused) => paused.add(command),
-            None => self.outbox.push(&command),
+            None => self.send(&command),
         };
         stats::add(|cost| cost.sent += bytes);
         Ok(())
+    }
+
+    /// Adds one of the program's commands to the batch and the log, and returns its encoded size.
+    fn send(&mut self, command: &Command) -> usize {
+        self.log.iter_mut().for_each(|log| log.add_command(command));
+        self.outbox.push(command)
     }
 
     pub fn has_reply(&self, request: &RequestId) -> bool {
@@ -363,6 +385,7 @@ impl<T> Machine<T> {
 
     fn take_notice(&mut self, notice: notice::Body) -> Result<(), Fatal> {
         use notice::Body;
+        let Some(notice) = self.leave_out_repeats(notice)? else { return Ok(()) };
         let output = self.output_received;
         match notice {
             Body::Running(running) => self.progress.push(Progress::Running(running.event), output),
@@ -428,7 +451,12 @@ impl<T> Machine<T> {
         match &mut self.phase {
             Phase::Open | Phase::Stopped => self.poll_progress(),
             Phase::Failing(events) => {
-                let next = std::iter::from_fn(|| events.pop()).find_map(|event| self.commands.remove(event));
+                let command_of =
+                    |action| if let Action::Finished { command, .. } = action { Some(command) } else { None };
+                let withheld = std::iter::from_fn(|| self.withheld.pop_front()).find_map(command_of);
+                let next = withheld.or_else(|| {
+                    std::iter::from_fn(|| events.pop()).find_map(|event| self.commands.remove(event))
+                });
                 if next.is_none() {
                     self.phase = Phase::Over;
                 }
@@ -439,20 +467,27 @@ impl<T> Machine<T> {
     }
 
     fn poll_progress(&mut self) -> Result<Option<Action<T>>, Fatal> {
-        while let Some(progress) = self.progress.pop(self.output_written, &mut self.commands) {
-            let action = match progress {
-                Progress::Running(event) => event.map(Action::Running),
-                Progress::Done(done) => self.finish(done)?,
-                Progress::Pull(event) => self.answer_pull(event).map(|orphan| {
-                    self.progress.put_back(Progress::Pull(event));
-                    Action::Detach(orphan)
-                }),
+        loop {
+            if let Some(action) = self.take_withheld() {
+                return Ok(Some(action));
+            }
+            let action = match self.progress.pop(self.output_written, &mut self.commands) {
+                Some(Progress::Running(event)) => event.map(Action::Running),
+                Some(Progress::Done(done)) => self.finish(done)?,
+                Some(Progress::Pull(event)) => {
+                    self.answer_pull(event).inspect(|_| self.progress.put_back(Progress::Pull(event)))
+                }
+                None if self.is_open() => return self.advance_replay().map(|()| self.take_withheld()),
+                None => return Ok(None),
             };
             if action.is_some() {
                 return Ok(action);
             }
         }
-        Ok(None)
+    }
+
+    fn take_withheld(&mut self) -> Option<Action<T>> {
+        if self.is_replaying() { None } else { self.withheld.pop_front() }
     }
 
     fn finish(
@@ -465,19 +500,41 @@ impl<T> Machine<T> {
             stats::add_to(read.call, |cost| cost.received += data.len());
             read.store(0, &runs, data[..].into())?;
         }
-        let command = event.and_then(|event| self.commands.remove(event));
-        Ok(command.map(|command| Action::Finished { command, status, times }))
+        let Some(event) = event else { return Ok(None) };
+        if self.log.is_none() {
+            return Ok(self.commands.remove(event).map(|command| Action::Finished {
+                command,
+                status,
+                times,
+            }));
+        }
+        let patches = self.patches.by_event.remove(&event).unwrap_or_default();
+        let outcome = Outcome::of(status, self.commands.transfer(Some(event)).map(|it| &**it), &patches);
+        if !self.check_repeated_finish(event, outcome)?
+            && let Some((log, command)) = self.log.as_mut().zip(self.commands.remove(event))
+        {
+            log.add_finish(event, outcome, command.transfer.as_deref());
+            self.withheld.extend(patches.into_iter().map(Action::Patch));
+            self.withheld.push_back(Action::Finished { command, status, times });
+        }
+        Ok(None)
     }
 
-    /// Starts a deferred transfer. Returns a write that must be detached first.
-    fn answer_pull(&mut self, event: Option<Id>) -> Option<Arc<Transfer>> {
+    /// Starts a deferred transfer, or returns what must be done with a write first.
+    fn answer_pull(&mut self, event: Option<Id>) -> Option<Action<T>> {
         let (transfer, id) = self.commands.transfer(event).cloned().zip(event)?;
-        match self.commands.deferred_writes.remove(&id) {
-            Some(DeferredWrite::Orphaned) => {
-                self.commands.deferred_writes.insert(id, DeferredWrite::FromProgram);
-                return Some(transfer);
+        match self.commands.deferred_writes.get_mut(&id) {
+            Some(write @ DeferredWrite::Orphaned) => {
+                *write = DeferredWrite::FromProgram;
+                return Some(Action::Detach(transfer));
             }
-            Some(DeferredWrite::FromProgram) => self.uploads.add(transfer),
+            Some(DeferredWrite::FromProgram) if transfer.needs_keeping() => {
+                return Some(Action::Keep(transfer));
+            }
+            Some(DeferredWrite::FromProgram) => {
+                self.commands.deferred_writes.remove(&id);
+                self.uploads.add(transfer)
+            }
             None => self.post_own(Body::Fetch(Fetch { event })),
         }
         stats::add_to(stats::DEFERRED, |cost| cost.round_trips += 1);

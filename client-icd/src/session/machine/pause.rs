@@ -14,6 +14,22 @@ use telecl_proto::v1::{Command, Id, notice};
 use super::outbox::UNACKNOWLEDGED_BYTES;
 use super::{Fatal, Machine, Medium, RequestId, patience};
 
+/// This bit is set in the number of each call of the library's own, which the log leaves out.
+const OWN_CALL: u64 = 1 << 62;
+
+pub(super) fn is_own(call: u64) -> bool {
+    call & OWN_CALL != 0
+}
+
+/// Which of the session's commands a new worker's snapshot has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Since {
+    /// All from before the pause. The machine must be settled.
+    Pause,
+    /// Those from before the log, which is now replayed.
+    Checkpoint,
+}
+
 /// The commands that no worker has yet.
 #[derive(Default)]
 pub(super) struct Paused {
@@ -55,10 +71,14 @@ impl<T> Machine<T> {
         self.paused.get_or_insert_default();
     }
 
+    /// A replay keeps the pause, and ends it itself.
     pub fn resume(&mut self) {
+        if self.is_replaying() {
+            return;
+        }
         for command in self.paused.take().into_iter().flat_map(|paused| paused.commands) {
             self.start_upload(event_of(&command));
-            self.outbox.push(&command);
+            self.send(&command);
         }
         self.flush();
     }
@@ -71,9 +91,10 @@ impl<T> Machine<T> {
     /// As `post_own`. Its reply is to be collected with `take_reply`, or given up with `abandon_reply`.
     pub fn request_own(&mut self, body: Body) -> RequestId {
         self.requests_made += 1;
-        self.replies.insert(self.requests_made, None);
-        self.send_own(self.requests_made, body);
-        RequestId(self.requests_made)
+        let call = self.requests_made | OWN_CALL;
+        self.replies.insert(call, None);
+        self.send_own(call, body);
+        RequestId(call)
     }
 
     fn send_own(&mut self, call: u64, body: Body) {
@@ -91,12 +112,29 @@ impl<T> Machine<T> {
 
     /// Whether all that the worker has said has taken effect, which for a read is when its chunks have been stored.
     pub fn is_settled(&self) -> bool {
-        self.immediate.is_empty() && self.progress.is_empty()
+        self.immediate.is_empty() && self.withheld.is_empty() && self.progress.is_empty()
     }
 
-    /// Goes on with another worker, whose snapshot has every unfinished command from before the pause. The machine
-    /// must be settled, and the old worker's lanes closed. Returns that worker's numbering. Call `resume` next.
-    pub fn change_worker(&mut self, successor: Successor, now: Instant) -> Result<Sequencer, Fatal> {
+    /// The unfinished transfers whose commands a worker has been sent, in their order.
+    pub(super) fn sent_transfers(&self) -> Vec<Id> {
+        let unsent: FxHashSet<_> =
+            self.paused.iter().flat_map(|it| &it.commands).filter_map(event_of).collect();
+        self.commands
+            .transfers()
+            .into_iter()
+            .map(|(event, _)| event)
+            .filter(|event| !unsent.contains(event))
+            .collect()
+    }
+
+    /// Goes on with another worker. The machine must be paused, and the old worker's lanes closed. Returns that
+    /// worker's numbering. Call `resume` next.
+    pub fn change_worker(
+        &mut self,
+        successor: Successor,
+        since: Since,
+        now: Instant,
+    ) -> Result<Sequencer, Fatal> {
         let Successor { sequencer, medium, resume_for, allowance, notices } = successor;
         let old = self.outbox.replace_sequencer(sequencer);
         self.outbox.adopt_connection(medium == Medium::Network);
@@ -105,11 +143,15 @@ impl<T> Machine<T> {
         (self.uploads, self.downloads, self.abandoned) = Default::default();
         (self.allowance, self.allowance_used) = (allowance.unwrap_or(u64::MAX), 0);
 
-        let unsent: FxHashSet<_> =
-            self.paused.iter().flat_map(|it| &it.commands).filter_map(event_of).collect();
-        for event in self.commands.restart_transfers().into_iter().filter(|event| !unsent.contains(event)) {
-            self.start_upload(Some(event));
-        }
+        let restored = match since {
+            Since::Pause => {
+                self.release_unclaimed_patches();
+                self.sent_transfers()
+            }
+            Since::Checkpoint => self.begin_replay()?,
+        };
+        self.commands.restart_transfers();
+        restored.into_iter().for_each(|event| self.start_upload(Some(event)));
         notices.into_iter().try_for_each(|notice| self.take_notice(notice)).map(|()| old)
     }
 }

@@ -1,5 +1,7 @@
 //! The machine alone, with a worker played by hand. `tests/simulation` joins it to the real one.
 
+use std::sync::Arc;
+
 use prost::Message;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::link::frame;

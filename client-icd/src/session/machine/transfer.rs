@@ -9,15 +9,20 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use fastcdc::v2020::FastCDC;
+use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytes, Sink};
 use telecl_proto::v1::{Chunk, Id};
+use twox_hash::XxHash3_128;
 
 use crate::host::{HostRegion, Tracking};
 use crate::lock::{Mutex, RwLock, rank};
+
+/// The most memory that the log for fail-over may take, with its copies of writes.
+pub const LARGEST_LOG_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Direction {
@@ -58,6 +63,12 @@ pub struct Transfer {
     region: RwLock<Option<HostRegion>, rank::HostMemory>,
     /// Says the same without that lock, which `detach` holds for as long as it copies.
     is_revoked: AtomicBool,
+    /// Whether a write's region is a copy of the program's memory.
+    is_detached: AtomicBool,
+    /// Whether a write has yet to be copied for the log.
+    needs_keeping: AtomicBool,
+    /// For a read that is logged: the sum of the digests of the pieces that have been stored.
+    digest: OnceLock<AtomicU64>,
     tracking: Option<Tracking>,
     diff: OnceLock<PageDiff>,
     /// The chunks of a read that have been stored, and those that its `Done` says were sent.
@@ -83,21 +94,71 @@ struct Sending {
 impl Transfer {
     pub fn new(id: Id, queue: Id, Payload { direction, region, tracking, diff }: Payload) -> Arc<Self> {
         Arc::new(Self {
+            addresses: region.addresses(),
+            tracking,
+            diff: diff.map_or_else(OnceLock::new, OnceLock::from),
+            ..Self::bare(id, queue, direction, region.extent(), Some(region))
+        })
+    }
+
+    fn bare(id: Id, queue: Id, direction: Direction, extent: Extent, region: Option<HostRegion>) -> Self {
+        Self {
             id,
             queue,
             call: crate::stats::current(),
             direction,
-            extent: region.extent(),
-            addresses: region.addresses(),
-            region: RwLock::new(Some(region)),
+            extent,
+            addresses: 0..0,
+            region: RwLock::new(region),
             is_revoked: false.into(),
-            tracking,
-            diff: diff.map_or_else(OnceLock::new, OnceLock::from),
+            is_detached: false.into(),
+            needs_keeping: false.into(),
+            digest: OnceLock::new(),
+            tracking: None,
+            diff: OnceLock::new(),
             chunks_stored: 0.into(),
             chunks_expected: u64::MAX.into(),
             cutting: Mutex::default(),
             sending: Mutex::default(),
-        })
+        }
+    }
+
+    /// Readies it for a session that keeps a log, before any of it has travelled. It must not be sparse.
+    pub fn prepare_for_log(&self) {
+        match self.direction {
+            Direction::Read => _ = self.digest.set(0.into()),
+            Direction::Write => self.keep(),
+            Direction::DeferredWrite => self.needs_keeping.store(true, SeqCst),
+        }
+    }
+
+    pub(super) fn needs_keeping(&self) -> bool {
+        self.needs_keeping.load(SeqCst)
+    }
+
+    /// Has a write go on from a copy of its bytes, which the log can keep, unless it is too large for that.
+    pub fn keep(&self) {
+        self.needs_keeping.store(false, SeqCst);
+        if self.extent.bytes() <= LARGEST_LOG_BYTES {
+            self.replace_region(HostRegion::packed_copy);
+        }
+    }
+
+    /// Whether it could be sent again, whatever has become of the program's memory since it began.
+    pub(super) fn can_be_repeated(&self) -> bool {
+        self.direction == Direction::Read || self.is_detached.load(SeqCst) || self.needs_keeping()
+    }
+
+    /// What stands for it when its command is run again. That touches none of the program's memory.
+    pub(super) fn stand_in(&self) -> Arc<Self> {
+        let region = self.is_detached.load(SeqCst).then(|| self.region.read().clone()).flatten();
+        let stand_in = Self::bare(self.id, self.queue, self.direction, self.extent, region);
+        Arc::new(Self { call: crate::stats::MOVES, digest: AtomicU64::new(0).into(), ..stand_in })
+    }
+
+    /// The digest of a logged read's bytes, whatever the order in which its chunks have come.
+    pub(super) fn digest(&self) -> u64 {
+        self.digest.get().map_or(0, |digest| digest.load(SeqCst))
     }
 
     /// Whether its bytes come with its `Done`, so that it needs no lane.
@@ -120,6 +181,9 @@ impl Transfer {
         let pieces = self.pieces_of(offset, runs, data.len()).filter(|_| self.direction == Direction::Read);
         let pieces =
             pieces.ok_or_else(|| io::Error::other("the server sent bytes that were not asked for"))?;
+        if let Some(digest) = self.digest.get() {
+            digest.fetch_add(XxHash3_128::oneshot_with_seed(offset as u64, &data.to_vec()) as u64, SeqCst);
+        }
         if let Some(region) = &*self.region.read() {
             for piece in pieces {
                 let bytes = data.split_off(piece.extent.bytes());
@@ -236,6 +300,7 @@ impl Transfer {
     pub(super) fn restart(&self) {
         self.chunks_stored.store(0, SeqCst);
         self.chunks_expected.store(u64::MAX, SeqCst);
+        self.digest.get().inspect(|digest| digest.store(0, SeqCst));
         *self.sending.lock() = Sending::default();
         // The pages that it has sent already would otherwise count as unchanged.
         if let Some((tracking, diff)) = self.tracking.as_ref().zip(self.diff.get()) {
@@ -246,12 +311,17 @@ impl Transfer {
 
     /// Has a write go on from a copy of its memory. Returns `false` if there is no room for one.
     pub fn detach(&self) -> bool {
+        self.replace_region(HostRegion::snapshot)
+    }
+
+    fn replace_region(&self, copy: impl FnOnce(&HostRegion) -> ClResult<HostRegion>) -> bool {
         // Lanes go on sending while the copy is made.
-        let copy = match self.region.read().as_ref().map(HostRegion::snapshot) {
+        let copy = match self.region.read().as_ref().filter(|_| !self.is_detached.load(SeqCst)).map(copy) {
             Some(Ok(copy)) => copy,
             made => return made.is_none(),
         };
         let original = self.region.write().as_mut().map(|region| std::mem::replace(region, copy));
+        self.is_detached.store(true, SeqCst);
         drop(original);
         true
     }

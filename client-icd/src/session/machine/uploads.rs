@@ -72,7 +72,11 @@ impl Uploads {
         });
         self.writes_added += 1;
         self.wake_lanes(write.extent.bytes().div_ceil(CHUNK_BYTES));
-        self.queues[index].writes.push_back((self.writes_added, write));
+        // A deferred write is due. After a change of worker, later writes that wait for it may be here already.
+        match write.direction {
+            Direction::DeferredWrite => self.queues[index].writes.push_front((self.writes_added, write)),
+            _ => self.queues[index].writes.push_back((self.writes_added, write)),
+        }
     }
 
     /// Takes back slots that the worker has finished with.

@@ -141,6 +141,7 @@ impl Commands {
                 .map(|device| device.name.clone())
                 .collect(),
             connected: session.is_connected,
+            checkpoints: session.checkpoints,
             moved: None,
         };
         sessions.into_iter().map(summarize).collect()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use telecl_proto::v1::Cause;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -68,7 +69,7 @@ pub async fn run(
     }
     let mut pause = Duration::from_millis(20);
     for session in sessions.lock().live.values() {
-        session.worker.fail("the server is shutting down");
+        session.worker.fail_with(Cause::Lost, "the server is shutting down");
         pause = TIME_TO_ASK;
     }
     sleep(pause).await;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use telecl_proto::v1::Id;
+use telecl_proto::v1::{Cause, Id};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
@@ -36,6 +36,7 @@ pub struct Worker {
 /// Why and when the front killed a worker.
 pub struct Ending {
     pub reason: String,
+    pub cause: Cause,
     pub is_failure: bool,
     pub since: Instant,
 }
@@ -84,12 +85,22 @@ impl Worker {
 
     /// Kills the worker and every process that it has started. Its session fails, and the client is told `reason`.
     pub fn fail(&self, reason: impl Into<String>) {
-        self.kill(Ending { reason: reason.into(), is_failure: true, since: Instant::now() });
+        self.fail_with(Cause::Final, reason);
+    }
+
+    /// As `fail`, with a cause that may let the client go on with another worker.
+    pub fn fail_with(&self, cause: Cause, reason: impl Into<String>) {
+        self.kill(Ending { reason: reason.into(), cause, is_failure: true, since: Instant::now() });
     }
 
     /// As `fail`, but the session does not count as failed.
     pub fn close(&self, reason: &str) {
-        self.kill(Ending { reason: reason.into(), is_failure: false, since: Instant::now() });
+        self.kill(Ending {
+            reason: reason.into(),
+            cause: Cause::Final,
+            is_failure: false,
+            since: Instant::now(),
+        });
     }
 
     /// As `fail`, for a worker that has no client to tell, or that has already exited.

@@ -150,7 +150,6 @@ impl Front for Service {
     async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {
         let FateRequest { session, secret } = request.get_ref();
         let secret_digest = route::fingerprint(secret.as_bytes());
-        let ended = self.sessions.lock().end_reason(session.unwrap_or_default(), secret_digest);
-        Ok(Response::new(Fate { ended }))
+        Ok(Response::new(self.sessions.lock().fate(session.unwrap_or_default(), secret_digest)))
     }
 }

@@ -40,6 +40,7 @@ pub struct Session {
     /// The part of its identity's memory quota that is set aside for this session.
     pub credit: u64,
     pub is_connected: bool,
+    pub checkpoints: u64,
     /// When the worker last reported the client as connected, or else when the session started.
     last_seen: Instant,
     /// When the client's connection was lost. A new connection clears it.
@@ -67,6 +68,7 @@ impl Session {
             started,
             credit,
             is_connected: false,
+            checkpoints: 0,
             last_seen: started,
             hung_up: None,
             exit_reported: None,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use telecl_proto::placement::Limits;
-use telecl_proto::v1::Id;
+use telecl_proto::v1::{Fate, Id};
 use tokio::sync::Notify;
 
 use super::departures::RECHECK_INTERVAL;
@@ -56,8 +56,8 @@ impl Sessions {
     }
 
     /// Removes a session whose worker has gone, and wakes those who wait for what it held.
-    pub fn remove(&self, id: Id, reason: String) {
-        self.lock().remove(id, reason);
+    pub fn remove(&self, id: Id, fate: Fate) {
+        self.lock().remove(id, fate);
         self.departed.notify_waiters();
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
 use telecl_proto::placement::{Board, Limits};
-use telecl_proto::v1::{DeviceLoad, Id};
+use telecl_proto::v1::{Cause, DeviceLoad, Fate, Id};
 
 use super::caller::Caller;
 use super::session::Session;
@@ -28,7 +28,7 @@ pub struct Table {
 struct Ended {
     id: Id,
     secret_digest: [u8; 32],
-    reason: String,
+    fate: Fate,
 }
 
 impl Table {
@@ -83,11 +83,11 @@ impl Table {
         loads
     }
 
-    pub(super) fn remove(&mut self, id: Id, reason: String) {
+    pub(super) fn remove(&mut self, id: Id, fate: Fate) {
         self.board.pause(id, Instant::now());
         if let Some(session) = self.live.remove(&id) {
             self.ended.truncate(REMEMBERED);
-            self.ended.push_front(Ended { id, secret_digest: session.secret_digest, reason });
+            self.ended.push_front(Ended { id, secret_digest: session.secret_digest, fate });
         }
     }
 
@@ -105,14 +105,16 @@ impl Table {
         })
     }
 
-    /// Why a session has ended, or `None` if it is live. A caller without the session's secret gets the same answer
+    /// Why a session has ended, if it has. A caller without the session's secret gets the same answer
     /// as for a session that never existed.
-    pub fn end_reason(&self, id: Id, secret_digest: [u8; 32]) -> Option<String> {
+    pub fn fate(&self, id: Id, secret_digest: [u8; 32]) -> Fate {
         const UNKNOWN: &str = "the server does not know it, and may have been restarted";
         if self.live.get(&id).is_some_and(|session| session.secret_digest == secret_digest) {
-            return None;
+            return Fate::default();
         }
         let found = self.ended.iter().find(|ended| (ended.id, ended.secret_digest) == (id, secret_digest));
-        Some(found.map_or(UNKNOWN, |ended| &ended.reason).into())
+        found.map_or(Fate { ended: Some(UNKNOWN.into()), cause: Cause::Lost.into() }, |ended| {
+            ended.fate.clone()
+        })
     }
 }

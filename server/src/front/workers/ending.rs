@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 
+use telecl_proto::v1::{Cause, Fate};
 use tokio::task::spawn_blocking;
 
 use super::starts::settle_start;
@@ -24,10 +25,10 @@ pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &
     // This wakes any task that still waits for the worker to start.
     worker.set_start_outcome(false);
     let Some(session) = worker.session() else { return };
-    let (mut reason, is_failure) = match (ending, crash) {
-        (Some(ending), _) => (ending.reason.clone(), ending.is_failure),
-        (None, Some(status)) => (describe_crash(status), true),
-        (None, None) => (CLOSED.into(), false),
+    let (mut reason, cause, is_failure) = match (ending, crash) {
+        (Some(ending), _) => (ending.reason.clone(), ending.cause, ending.is_failure),
+        (None, Some(status)) => (describe_crash(status), Cause::Crashed, true),
+        (None, None) => (CLOSED.into(), Cause::Final, false),
     };
     // A driver that crashes on a file of its cache would do so in every later run of that program.
     if crash.is_some_and(child_process::may_have_met_a_damaged_file) {
@@ -40,7 +41,7 @@ pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &
     if may_lack_room && spawn_blocking(move || cache::is_full(&cache)).await.unwrap_or(false) {
         reason = format!("{reason}; {}", cache::FULL);
     }
-    sessions.remove(session, reason.clone());
+    sessions.remove(session, Fate { ended: Some(reason.clone()), cause: cause.into() });
     let identity = &worker.identity;
     if is_failure {
         metrics.count_failure(identity);

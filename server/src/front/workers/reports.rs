@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use telecl_cli::text::printable;
 use telecl_proto::limits::SILENCE;
-use telecl_proto::v1::Id;
+use telecl_proto::v1::{Cause, Id};
 
 use super::requests;
 use super::starts::settle_start;
-use crate::control::{Move, Report, Request, Status};
+use crate::control::{ABSENT, Move, Report, Request, Status};
 use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
@@ -46,7 +46,10 @@ impl Reports {
                 Err(_) if self.worker.session().is_none() => heard = Instant::now(),
                 Err(_) if heard.elapsed() < SILENCE => {}
                 Err(_) => {
-                    return self.worker.fail(format!("its worker hung, and was silent for {SILENCE:?}"));
+                    return self.worker.fail_with(
+                        Cause::Crashed,
+                        format!("its worker hung, and was silent for {SILENCE:?}"),
+                    );
                 }
             }
             unanswered.take_if(|(request, asked)| self.try_to_answer(request, *asked));
@@ -60,7 +63,9 @@ impl Reports {
             (Report::Ready(found), _) => self.check_devices(&found),
             (Report::Ending(reason), _) => {
                 settle_start(&self.sessions, &self.metrics, &self.worker, false);
-                self.worker.fail(printable(reason.chars().take(REASON_CHARACTERS).collect::<String>()))
+                let cause = if reason.starts_with(ABSENT) { Cause::Lost } else { Cause::Final };
+                self.worker
+                    .fail_with(cause, printable(reason.chars().take(REASON_CHARACTERS).collect::<String>()))
             }
             (Report::Status(status), Some(id)) => self.note_status(id, status),
             (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
@@ -106,6 +111,7 @@ impl Reports {
         let mut table = self.sessions.lock();
         let Some(session) = table.live.get_mut(&id) else { return };
         session.note_connection(status.is_connected);
+        session.checkpoints = status.checkpoints;
         for usage in status.devices {
             if let Some(device) = self.devices.all().get(usage.device) {
                 self.metrics.count_use(device, &self.worker.identity, &session.note_usage(device, usage));
@@ -120,7 +126,7 @@ impl Reports {
             return false;
         };
         if self.worker.answer(answer).is_err() {
-            self.worker.fail("its worker hung");
+            self.worker.fail_with(Cause::Crashed, "its worker hung");
         }
         true
     }

@@ -242,6 +242,9 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         let mut stream = self.stream.lock();
         self.replies.drain(..).for_each(|body| stream.push(body, Urgency::Awaited));
         let is_all_sent = self.reporter.send(&mut self.objects, &mut stream, has_napped);
+        if !self.objects.is_searching() {
+            self.schedule.note_searched();
+        }
         if let Some(allowance) = allowance {
             stream.push(notice::Body::Allowance(allowance), Urgency::Awaited);
         }

@@ -137,6 +137,12 @@ fn handle(
         }
         Body::GetBinaries(command) => return start(call, || program::get_binaries(objects, call, command)),
         Body::Recall(command) => return start(call, || recall::recall(objects, call, command)),
+        Body::ExpectCheckpoints(_) => {
+            objects.zeroes_all = true;
+            schedule.start_pacing();
+            schedule.start_turns();
+            Ok(None)
+        }
         Body::OrderKernels(command) => program::order_kernels(objects, command),
         Body::TakeSnapshot(_)
         | Body::ReadSnapshot(_)

@@ -36,6 +36,8 @@ pub struct SessionObjects {
     pub(super) predicted: FxHashMap<Id, Vec<Rc<Function>>>,
     /// For each context, the queue that zeroes its new memory.
     pub(super) zeroing_queues: Vec<Rc<HostQueue>>,
+    /// Whether new memory is zeroed on CPU devices too.
+    pub(super) zeroes_all: bool,
     pub(super) search: Search,
     pub(super) mailbox: Mailbox,
     mail: mpsc::Receiver<Mail>,
@@ -67,6 +69,7 @@ impl SessionObjects {
             cache,
             windows_made: 0,
             zeroing_queues: Vec::new(),
+            zeroes_all: false,
             search: Search::default(),
             mailbox,
             mail,
@@ -102,6 +105,10 @@ impl SessionObjects {
             Mail::Verdict(event, result) => verdict(event, result),
         };
         self.mail.try_iter().map(open).collect()
+    }
+
+    pub fn count_checkpoint(&self) {
+        self.account.count_checkpoint();
     }
 
     /// Whether a compiler's job has yet to report back.

@@ -44,7 +44,8 @@ pub fn create_slab(
     let charge = objects.account.charge(&context, charged as u64)?;
     let slab =
         Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), (size, position), charge)?);
-    if !kind.is_twinned() {
+    // `Slab::new` has cleared all other memory.
+    if !kind.is_twinned() && !context.has_only_cpus() {
         let all = Layout::packed(Extent::linear(size)?);
         zero(objects, schedule, &context, || Location::svm(slab.clone(), slab.address, all).map(zero_bytes))?;
     }

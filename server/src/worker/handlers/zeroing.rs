@@ -1,5 +1,5 @@
-//! Zeroes new memory on a device, where an earlier client's bytes may still be. A CPU device needs none
-//! of this: its memory is the worker's own, which the operating system has cleared.
+//! Zeroes new memory on a device, where an earlier client's bytes may still be. A CPU device's memory is the
+//! worker's own, so it needs this only if the session's commands must give the same bytes when they are run again.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub fn zero(
     context: &Context,
     plan: impl FnOnce() -> ClResult<Vec<Work<NativeQueue>>>,
 ) -> ClResult {
-    if context.has_only_cpus() {
+    if context.has_only_cpus() && !objects.zeroes_all {
         return Ok(());
     }
     let queue = own_queue(objects, schedule, context)?;

@@ -3,6 +3,8 @@
 //! The credit runs a little ahead of what is held. That headroom is the client's allowance: what it may
 //! allocate without waiting for an answer.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
 use bytesize::ByteSize;
@@ -16,17 +18,25 @@ use crate::meter::{Charge, Meter};
 use crate::sys::control_socket::Control;
 use crate::worker::refusals::{self, Cause};
 
-/// The meters of the devices that the session has made contexts on, the latest first.
+/// What the front is told of the session.
 #[derive(Default)]
-pub struct Holdings(Mutex<Vec<Arc<Meter>>>);
+pub struct Holdings {
+    /// The meters of the devices that the session has made contexts on, the latest first.
+    meters: Mutex<Vec<Arc<Meter>>>,
+    checkpoints: AtomicU64,
+}
 
 impl Holdings {
     fn bytes(&self) -> u64 {
-        self.0.lock().iter().map(|meter| meter.memory()).sum()
+        self.meters.lock().iter().map(|meter| meter.memory()).sum()
     }
 
     pub fn status(&self, is_connected: bool) -> Status {
-        Status { devices: self.0.lock().iter().map(|meter| meter.read()).collect(), is_connected }
+        Status {
+            devices: self.meters.lock().iter().map(|meter| meter.read()).collect(),
+            is_connected,
+            checkpoints: self.checkpoints.load(Relaxed),
+        }
     }
 }
 
@@ -71,7 +81,7 @@ impl Account {
     /// Gets the front's permission to use these devices.
     pub fn claim(&mut self, devices: &[Arc<Device>]) -> ClResult {
         let numbers = || devices.iter().map(|device| device.meter.device);
-        let mut meters = self.holdings.0.lock().clone();
+        let mut meters = self.holdings.meters.lock().clone();
         if !numbers().all(|number| meters.iter().any(|meter| meter.device == number)) {
             let wanted = numbers().collect::<std::collections::BTreeSet<_>>();
             ensure((self.ask)(Request::Devices(wanted)) != 0, CL_DEVICE_NOT_AVAILABLE)?;
@@ -80,13 +90,17 @@ impl Account {
             meters.retain(|meter| meter.device != device.meter.device);
             meters.insert(0, device.meter.clone());
         }
-        *self.holdings.0.lock() = meters;
+        *self.holdings.meters.lock() = meters;
         Ok(())
     }
 
     /// Counts a command that was refused, on the device of the latest context.
     pub fn count_error(&self) {
-        self.holdings.0.lock().first().inspect(|meter| meter.count_error());
+        self.holdings.meters.lock().first().inspect(|meter| meter.count_error());
+    }
+
+    pub fn count_checkpoint(&self) {
+        self.holdings.checkpoints.fetch_add(1, Relaxed);
     }
 
     /// A context's memory counts on its first device.

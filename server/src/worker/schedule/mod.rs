@@ -27,6 +27,7 @@ mod submit;
 mod task;
 #[cfg(test)]
 mod tests;
+mod turn;
 mod work;
 
 pub use chunked::{Download, Upload};

@@ -24,6 +24,7 @@ use super::queue::{CommandQueue, QueueKey};
 use super::rules::{self, CommandFacts, EventNeed, Kind, Observer};
 use super::session_state::{PASS_TASKS, SessionState};
 use super::task::{EnqueueArgs, Task};
+use super::turn::Turn;
 use super::work::Work;
 use crate::driver::EventArgs;
 use crate::worker::bulk::Bulk;
@@ -131,6 +132,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             Box::new(Kept { original: *original, waits })
         });
         let mut task = Task::new(&queue, work, args, dependencies)?;
+        task.expect_turn(&self.session);
         task.kept = kept;
         task.follow(self.unfinished_zeroing(queue.driver.context()));
         self.add(queue, task, needs_reply)
@@ -349,8 +351,7 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// While they are stopped, paced queues give the driver no command that it has not begun.
     pub fn stop_queues(&mut self, stops: bool) {
         if self.is_stopped.as_ref().is_some_and(|is_stopped| is_stopped.replace(stops)) && !stops {
-            self.backlogs.values_mut().for_each(|backlog| backlog.activate(&mut self.active));
-            self.session.moved = true;
+            self.visit_all();
         }
     }
 
@@ -362,7 +363,8 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// What is left, if no task can move on by itself. Commands that have been forgotten may still be running: see
     /// [`Self::mark_ends`].
     pub fn at_rest(&self, rest: Rest) -> Option<Held> {
-        if !self.is_settled() || self.is_running() || self.builds > 0 {
+        let is_turn_ending = matches!(self.session.turn, Turn::Finished | Turn::Searching);
+        if !self.is_settled() || self.is_running() || self.builds > 0 || is_turn_ending {
             return None;
         }
         let mut tasks = Vec::new();
@@ -413,6 +415,27 @@ impl<Q: DriverQueue> Schedule<Q> {
 
     /// Moves the pending notices to `out` if they are due, and returns what to search before they are sent.
     pub fn take_notices(&mut self, out: &mut Vec<PendingNotice>) -> Written {
+        self.session.turn.step(Turn::Finished, Turn::Searching);
         self.session.notices.take(out)
+    }
+
+    /// Has the commands that may write twinned memory take turns from now on. The caller must then `note_searched`.
+    pub fn start_turns(&mut self) {
+        self.session.turn.step(Turn::Unused, Turn::Free);
+    }
+
+    /// Notes that the search that `take_notices` has asked for is over.
+    pub fn note_searched(&mut self) {
+        if self.session.turn.step(Turn::Searching, Turn::Free) {
+            self.visit_all();
+        }
+    }
+
+    /// Has the next pass look at every queue, for something that wakes no command in particular.
+    fn visit_all(&mut self) {
+        for backlog in self.backlogs.values_mut() {
+            backlog.activate(&mut self.active);
+        }
+        self.session.moved = true;
     }
 }

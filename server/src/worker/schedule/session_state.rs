@@ -8,6 +8,7 @@ use telecl_proto::v1::Id;
 
 use super::event::{EventState, Woken};
 use super::pending_notices::PendingNotices;
+use super::turn::Turn;
 use crate::worker::bulk::Bulk;
 
 /// In one pass, a queue submits or finishes about this many commands at most.
@@ -19,6 +20,7 @@ pub struct SessionState<E> {
     pub events: FxHashMap<Id, Rc<EventState<E>>>,
     pub woken: Woken<E>,
     pub notices: PendingNotices,
+    pub turn: Turn,
     /// The commands that are with the driver, plus the KiB of data that unfinished commands hold.
     pub load: usize,
     /// How many commands are unfinished.
@@ -36,6 +38,7 @@ impl<E> SessionState<E> {
             events: FxHashMap::default(),
             woken: Woken::new(),
             notices: PendingNotices::default(),
+            turn: Turn::default(),
             load: 0,
             tasks: 0,
             has_several_busy_queues: false,

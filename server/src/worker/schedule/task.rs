@@ -23,6 +23,7 @@ use super::queue::CommandQueue;
 use super::rules::{self, CommandFacts, Direction, EventNeed, Observer, TransferFacts, TransferStep};
 use super::session_state::SessionState;
 use super::submit;
+use super::turn::Turn;
 use super::work::Work;
 use crate::driver::{EventArgs, HostMemory};
 use crate::worker::bulk::Priority;
@@ -195,7 +196,10 @@ impl<Q: DriverQueue> Task<Q> {
         session: &mut SessionState<Q::Event>,
     ) -> ClResult<bool> {
         // A transfer in chunks could fail halfway, with parts in the driver, so it starts only in the next pass.
-        let is_submitted = may_start && !self.work.is_chunked() && self.submit(queue, false, session)?;
+        let submitted =
+            if may_start && !self.work.is_chunked() { self.submit(queue, false, session) } else { Ok(false) };
+        let is_submitted = submitted
+            .inspect_err(|_| _ = self.done.ends_patches && session.turn.step(Turn::Running, Turn::Free))?;
         match &self.work {
             Work::Launch(launch) if needs_reply && self.is_held() => queue.driver.check(launch)?,
             _ => {}
@@ -235,6 +239,9 @@ impl<Q: DriverQueue> Task<Q> {
         if !self.dependencies.are_submitted() || (self.state == State::Blocked && queue.is_deep()) {
             return Ok(false);
         }
+        if self.state == State::Blocked && !self.take_turn(session) {
+            return Ok(false);
+        }
         let before = self.parts.len();
         if before == 0 {
             self.profile.note_submitting(queue);
@@ -270,6 +277,23 @@ impl<Q: DriverQueue> Task<Q> {
             self.wake_dependents(session);
         }
         Ok(!self.is_held() || self.parts.len() > before)
+    }
+
+    /// Has its end seen at once, if other commands will wait for their turns until then.
+    pub fn expect_turn(&mut self, session: &SessionState<Q::Event>) {
+        if session.turn != Turn::Unused && !self.written.is_empty() {
+            self.observer = Observer::Program;
+            self.event.urgency.set(Urgency::Awaited);
+        }
+    }
+
+    /// Returns whether it may begin, as far as the other commands that may write twinned memory are concerned.
+    fn take_turn(&mut self, session: &mut SessionState<Q::Event>) -> bool {
+        if session.turn == Turn::Unused || self.written.is_empty() {
+            return true;
+        }
+        self.done.ends_patches = session.turn.step(Turn::Free, Turn::Running);
+        self.done.ends_patches
     }
 
     /// What it does next, if it is a transfer in chunks.
@@ -459,7 +483,14 @@ impl<Q: DriverQueue> Task<Q> {
     fn finish(&mut self, queue: &CommandQueue<Q>, session: &mut SessionState<Q::Event>) {
         self.event.finish(self.done.status, &mut session.woken);
         self.update_mirror();
-        session.notices.note_written(std::mem::take(&mut self.written));
+        if self.done.ends_patches {
+            session.turn = Turn::Finished;
+            session.notices.request_report();
+        }
+        // One that has failed before its turn has written nothing.
+        if self.done.ends_patches || session.turn == Turn::Unused {
+            session.notices.note_written(std::mem::take(&mut self.written));
+        }
         self.done.times = self.profile.finish(queue);
         session.tasks -= 1;
         session.load -= self.load;

@@ -20,7 +20,7 @@ use super::connections::Connections;
 use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
-use crate::control::{Order, Report, Status, Terms};
+use crate::control::{ABSENT, Order, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
@@ -155,7 +155,7 @@ fn watch(
             // The client's machine still answers while its program is stopped, as in a debugger.
             Some(link) if !is_relayed && !is_unanswered(link.socket(), resume_for) => {}
             _ if heard.elapsed() > resume_for + RESUME_GRACE => {
-                bail!("the client was absent for over {resume_for:?}")
+                bail!("{ABSENT} for over {resume_for:?}")
             }
             _ => {}
         }

@@ -102,7 +102,7 @@ impl Snapshots {
         let (call, started, (reader, part)) = (Some(call), Instant::now(), Default::default());
         self.job = Some(Job { request, call, started, phase: Phase::Draining, reader, part, part_bytes: 0 });
         self.failure = None;
-        engine.schedule.stop_queues(true);
+        engine.schedule.stop_queues(!request.runs_backlog);
     }
 
     pub fn read(&mut self, call: u64) -> Result<()> {
@@ -161,7 +161,13 @@ impl Snapshots {
         {
             let part = std::mem::take(&mut job.part);
             job.part_bytes = 0;
-            self.job.take_if(|_| part.is_last);
+            if self
+                .job
+                .take_if(|_| part.is_last)
+                .is_some_and(|job| job.request.is_checkpoint && !job.request.is_ahead)
+            {
+                engine.objects.count_checkpoint();
+            }
             reply(engine, call, Some(Value::SnapshotPart(part)));
         }
         stepped.unwrap_or_else(|failure| {

@@ -1,0 +1,184 @@
+//! All that has happened since the last checkpoint: the commands that were sent, and between them what the program
+//! may have learnt. Running the same commands at the same points of that knowledge gives a new worker the same state.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use opencl_sys::CL_COMPLETE;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::changed_lines;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::reply::Value;
+use telecl_proto::v1::{Command, Id, OrderKernels, Patch, Reply};
+use twox_hash::XxHash3_128;
+
+use super::transfer::{Direction, LARGEST_LOG_BYTES, Transfer};
+
+/// Past this size, a checkpoint is taken before its time.
+const LARGE_BYTES: usize = LARGEST_LOG_BYTES / 4;
+
+/// A step has about this many bytes of commands, so that a replay can wait for room between two.
+const STEP_BYTES: usize = 64 << 10;
+
+const TOO_LARGE: &str = "it had sent over a GiB since its last checkpoint";
+
+#[derive(Clone)]
+pub enum Step {
+    /// Encoded commands, each after its length.
+    Commands(Bytes),
+    Finished(Id, Outcome),
+    Replied {
+        call: u64,
+        code: i32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Outcome {
+    pub status: i32,
+    /// That of the bytes that the command has given the program, in a read or in patches.
+    pub digest: u64,
+}
+
+impl Outcome {
+    pub fn of(status: i32, transfer: Option<&Transfer>, patches: &[Patch]) -> Self {
+        // The sum does not depend on where one patch ends and the next begins.
+        let of_patch = |patch: &Patch| {
+            let lines = changed_lines(patch.offset as usize, &patch.lines).map_while(Result::ok);
+            let of_line = |(at, mask, bytes): (usize, u64, &[u8])| {
+                XxHash3_128::oneshot_with_seed(mask.rotate_left(32) ^ at as u64, bytes) as u64
+            };
+            lines.map(of_line).fold(0, u64::wrapping_add)
+        };
+        let digest =
+            patches.iter().map(of_patch).chain(transfer.map(Transfer::digest)).fold(0, u64::wrapping_add);
+        Self { status, digest: if status == CL_COMPLETE { digest } else { 0 } }
+    }
+}
+
+/// How much the program has been given of the notices that must not reach it twice.
+#[derive(Clone, Copy, Default)]
+pub struct Given {
+    pub output_bytes: usize,
+    pub failures: usize,
+    pub messages: usize,
+}
+
+#[derive(Default)]
+pub struct Log {
+    steps: Vec<Step>,
+    /// The commands since the last step.
+    open: BytesMut,
+    bytes: usize,
+    /// The transfers that were unfinished at the checkpoint, in their order.
+    pub restored: Vec<Id>,
+    /// What stands for each transfer that has finished.
+    pub stand_ins: FxHashMap<Id, Arc<Transfer>>,
+    /// The address that each `CreateSlab` has got, by its call.
+    pub slabs: FxHashMap<u64, u64>,
+    /// The program of each unanswered call that may give it kernels.
+    programs: FxHashMap<u64, Option<Id>>,
+    pub given: Given,
+    /// Why it cannot be replayed. It then keeps nothing.
+    pub spoilt: Option<&'static str>,
+}
+
+impl Log {
+    pub fn new(restored: Vec<Id>, given: Given) -> Self {
+        Self { restored, given, ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether a checkpoint should be taken at once.
+    pub fn is_full(&self) -> bool {
+        self.bytes > LARGE_BYTES
+    }
+
+    pub fn step(&self, index: usize) -> Option<&Step> {
+        self.steps.get(index)
+    }
+
+    /// Ends the last step, and gives them all.
+    pub fn close(&mut self) -> &[Step] {
+        if !self.open.is_empty() {
+            self.steps.push(Step::Commands(self.open.split().freeze()));
+        }
+        &self.steps
+    }
+
+    pub fn add_command(&mut self, command: &Command) {
+        match &command.body {
+            Some(Body::CreateBuffer(buffer)) if buffer.with_address => {
+                self.spoil("it has a buffer with a fixed device address")
+            }
+            Some(Body::CreateProgram(it)) if command.call != 0 => {
+                _ = self.programs.insert(command.call, it.id)
+            }
+            Some(Body::BuildProgram(it)) => _ = self.programs.insert(command.call, it.program),
+            _ => {}
+        }
+        if self.has_room_for(command.encoded_len()) {
+            command.encode_length_delimited(&mut self.open).expect("the buffer grows");
+            if self.open.len() >= STEP_BYTES {
+                self.close();
+            }
+        }
+    }
+
+    pub fn add_finish(&mut self, event: Id, outcome: Outcome, transfer: Option<&Transfer>) {
+        let write = transfer.filter(|transfer| transfer.direction != Direction::Read);
+        // Each copy is a mapping, of which a process may have only so many.
+        let copy_bytes = write.map_or(0, |write| write.extent.bytes().max(INLINE_BYTES));
+        if transfer.is_some_and(|transfer| !transfer.can_be_repeated()) {
+            self.spoil(TOO_LARGE);
+        }
+        if self.has_room_for(size_of::<Step>() + transfer.map_or(0, size_of_val) + copy_bytes) {
+            self.stand_ins.extend(transfer.map(|transfer| (event, transfer.stand_in())));
+            self.add_step(Step::Finished(event, outcome));
+        }
+    }
+
+    pub fn add_reply(&mut self, &Reply { call, code, ref value }: &Reply) {
+        let program = self.programs.remove(&call);
+        if !self.has_room_for(size_of::<Step>()) {
+            return;
+        }
+        self.add_step(Step::Replied { call, code });
+        match (value, program) {
+            (Some(Value::Slab(slab)), _) => _ = self.slabs.insert(call, slab.address),
+            // Another run of the driver may list the kernels in another order.
+            (Some(Value::Program(state)), Some(program)) if !state.kernels.is_empty() => {
+                let names = state.kernels.iter().map(|kernel| kernel.name.clone()).collect();
+                self.add_command(&Command {
+                    call: 0,
+                    body: Some(Body::OrderKernels(OrderKernels { program, names })),
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn add_step(&mut self, step: Step) {
+        self.close();
+        self.steps.push(step);
+    }
+
+    fn has_room_for(&mut self, bytes: usize) -> bool {
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.bytes > LARGEST_LOG_BYTES {
+            self.spoil(TOO_LARGE);
+        }
+        self.spoilt.is_none()
+    }
+
+    fn spoil(&mut self, reason: &'static str) {
+        if self.spoilt.is_none() {
+            *self = Self { spoilt: Some(reason), bytes: self.bytes, ..Self::default() };
+        }
+    }
+}
