@@ -36,6 +36,8 @@ static cl_kernel multiplier(void) {
   return kernel;
 }
 
+static bool has_fine_svm(void) { return ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER; }
+
 typedef struct Link {
   struct Link *next;
   cl_ulong value;
@@ -69,7 +71,7 @@ static cl_ulong add_along(Link *first) {
   return value;
 }
 
-// Holds some of all that a session can. A `parameter` of 1 leaves out fine-grained SVM.
+// Holds some of all that a session can.
 PROGRAM(hold_everything) {
   cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE), gated = queue_with(0);
   cl_kernel add = adder(), multiply = multiplier();
@@ -85,8 +87,7 @@ PROGRAM(hold_everything) {
   cl_mem image = !has_images() ? NULL
                                : MAKE(clCreateImage, context, CL_MEM_COPY_HOST_PTR,
                                       &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT8}, &description, pixels);
-  bool has_fine = !parameter && ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
-  Link *lists[] = {has_svm() ? linked_pair(0) : NULL, has_fine ? linked_pair(CL_MEM_SVM_FINE_GRAIN_BUFFER) : NULL};
+  Link *lists[] = {has_svm() ? linked_pair(0) : NULL, has_fine_svm() ? linked_pair(CL_MEM_SVM_FINE_GRAIN_BUFFER) : NULL};
   for (size_t i = 0; i < COUNT(lists); i++)
     if (lists[i]) EXPECT(add_along(lists[i]), 21);
 
@@ -189,6 +190,35 @@ PROGRAM(run_a_backlog) {
   puts(status_of(last) == CL_COMPLETE ? "it had finished" : "it was still running");
   OK(clFinish(timed));
   EXPECT(first_word(buffer), launches);
+}
+
+// Its kernel gives a buffer's address, which differs from one worker to the next. With a `parameter`, that is
+// written to fine-grained SVM if the device has any.
+PROGRAM(read_an_address) {
+  cl_kernel kernel = kernel_of("kernel void k(global ulong *to, global ulong *v) { *to = (ulong)v; }", "");
+  cl_mem buffer = zeroed(8);
+  cl_ulong address;
+  SET(kernel, 0, buffer);
+  SET(kernel, 1, buffer);
+  if (parameter && has_fine_svm())
+    OK(clSetKernelArgSVMPointer(kernel, 0, clSVMAlloc(context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 8, 0)));
+  OK(launch(queue, kernel, 1, ALONE));
+  OK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, sizeof address, &address, ALONE));
+  pause_at("ready");
+  printf("the next read gives %d\n", clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, 8, &address, ALONE));
+}
+
+// Checkpoints can be taken while the launch that crashes is still waiting for its turn.
+PROGRAM(crash_behind_a_backlog) {
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global volatile uint *v) {\n"
+      "  for (uint i = 0; i < 2000000; i++) v[1]++;\n"
+      "  if (++v[0] == 200) *(global volatile uint *)(ulong)v[2] = 1;\n"
+      "}",
+      "");
+  SET(kernel, 0, zeroed(12));
+  for (int i = 0; i < 200; i++) launch(queue, kernel, 1, ALONE);
+  printf("it finishes with %d\n", clFinish(queue));
 }
 
 PROGRAM(hold_a_pipe) {

@@ -29,29 +29,30 @@ impl Farm {
         client(&self.urls(), program)
     }
 
-    /// Runs `work`, and meanwhile moves every session to and fro, with seeded rests of up to `rest_millis`. Also
-    /// returns how many moves have succeeded.
-    pub fn keep_moving<T>(
+    /// Runs `work`, and meanwhile calls `disturb` for each server in turn, after seeded rests of up to `rest_millis`.
+    /// Also returns how often that has said that it has had an effect.
+    pub fn keep_disturbing<T>(
         &self,
         seed: u64,
         rest_millis: u64,
+        disturb: impl Fn(&Server, &mut Random) -> Result<bool> + Sync,
         work: impl FnOnce() -> T,
     ) -> Result<(T, usize)> {
         let (is_over, mut random) = (AtomicBool::new(false), Random(seed));
-        let mut move_all = || {
-            let mut moves = 0;
+        let disturb_all = || {
+            let mut count = 0;
             for server in self.servers.iter().cycle().take_while(|_| !is_over.load(SeqCst)) {
                 std::thread::sleep(Duration::from_millis(random.below(rest_millis)));
-                moves += server.manage(&["move", "--all"])?.stdout.matches("has moved").count();
+                count += usize::from(disturb(server, &mut random)?);
             }
-            anyhow::Ok(moves)
+            anyhow::Ok(count)
         };
         std::thread::scope(|scope| {
-            let moving = scope.spawn(&mut move_all);
+            let disturbing = scope.spawn(disturb_all);
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             is_over.store(true, SeqCst);
-            let moves = moving.join().expect("moving does not panic")?;
-            Ok((outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), moves))
+            let count = disturbing.join().expect("it does not panic")?;
+            Ok((outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), count))
         })
     }
 }

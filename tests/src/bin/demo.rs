@@ -5,11 +5,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use telecl_tests::{Server, Transport, built, direct, run};
+use telecl_tests::{Server, Transport, built, client, direct, eventually, run};
 
 /// Renders one picture through a TeleCL server and directly, and compares the two.
 #[derive(Parser)]
 struct Options {
+    /// Starts a second server. In mid-frame, the session is moved there, and that server is then killed.
+    #[arg(long)]
+    disturb: bool,
     /// The PNG file to write.
     out: PathBuf,
     /// Options for the ray tracer, such as `--width 1920 --samples 256`.
@@ -24,6 +27,29 @@ fn render(mut command: Command, out: &Path, options: &[String]) -> Result<f64> {
     Ok(String::from_utf8(output.stdout)?.trim().parse()?)
 }
 
+fn render_disturbed(first: &Server, options: &Options) -> Result<f64> {
+    let second = Server::start(Transport::Tls)?;
+    let mut command = client(&format!("{},{}", first.url, second.url), built("raytrace"));
+    command.envs([("TELECL_CHECKPOINT", "100ms"), ("TELECL_STATS", "1")]);
+    std::thread::scope(|scope| {
+        let rendering = scope.spawn(|| render(command, &options.out, &options.render));
+        // Checkpoints come only while commands do, so each shows that the frame has got further.
+        let await_checkpoints = |server: &Server, count| {
+            let has_enough =
+                || anyhow::Ok(server.sessions()?.iter().any(|it| it["checkpoints"].as_u64() >= Some(count)));
+            eventually("there are checkpoints", || Ok(rendering.is_finished() || has_enough()?))?;
+            ensure!(!rendering.is_finished(), "the frame was over too soon: give it more --samples");
+            Ok(())
+        };
+        await_checkpoints(first, 3)?;
+        print!("{}", first.manage(&["move", "--all"])?.success()?.stdout);
+        await_checkpoints(&second, 2)?;
+        println!("Killed the server on {}", second.address);
+        drop(second);
+        rendering.join().expect("rendering does not panic")
+    })
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     let server = Server::start(Transport::Tls)?;
@@ -33,7 +59,11 @@ fn main() -> Result<()> {
     println!("{}", devices.stdout);
 
     println!("Rendering through TeleCL, over TLS");
-    let remote = render(server.client(built("raytrace")), &options.out, &options.render)?;
+    let remote = if options.disturb {
+        render_disturbed(&server, &options)?
+    } else {
+        render(server.client(built("raytrace")), &options.out, &options.render)?
+    };
     drop(server);
     println!("Rendering on the driver directly");
     let reference = tempfile::NamedTempFile::new()?;

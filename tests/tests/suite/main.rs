@@ -8,6 +8,7 @@ mod commands;
 mod compatibility;
 mod discovery;
 mod drivers;
+mod failover;
 mod faults;
 mod field;
 mod gpu;
@@ -211,6 +212,7 @@ fn main() -> Result<ExitCode> {
         compatibility::TESTS,
         discovery::TESTS,
         drivers::TESTS,
+        failover::TESTS,
         faults::TESTS,
         field::TESTS,
         gpu::TESTS,

@@ -6,10 +6,13 @@ use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use telecl_tests::{Dialogue, Farm, Relay, Server, Transport, built, compile, direct, repository, run};
+use rustix::process::Signal;
+use telecl_tests::{
+    Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
+};
 
 use crate::round_trips::{BYTES_SENT, figure};
-use crate::{World, tests};
+use crate::{World, signal, tests};
 
 tests! {
     the_driver_matches_the_model_under_load
@@ -24,6 +27,7 @@ tests! {
     every_shortcut_with_drops_matches_the_model_under_load
     moves_match_the_model_under_load
     moves_of_backlogs_match_the_model_under_load
+    kills_and_moves_match_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -157,8 +161,10 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
 
 fn search_with_moves(number: u64, transports: [Transport; 2], config: &str) -> Result<()> {
     let farm = Farm::start(transports, config)?;
-    let (searched, moves) =
-        farm.keep_moving(number, 150, || search(number, 7, |tester| farm.client(tester), |_| ()))?;
+    let move_all =
+        |server: &Server, _: &mut Random| Ok(server.manage(&["move", "--all"])?.stdout.contains("has moved"));
+    let (searched, moves) = farm
+        .keep_disturbing(number, 150, move_all, || search(number, 7, |tester| farm.client(tester), |_| ()))?;
     searched?;
     println!("{moves} moves");
     ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
@@ -171,6 +177,29 @@ fn moves_match_the_model_under_load(_: &World) -> Result<()> {
 
 fn moves_of_backlogs_match_the_model_under_load(_: &World) -> Result<()> {
     search_with_moves(11, [Transport::Unix, Transport::Insecure], "move_on_drain = true")
+}
+
+fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
+    let farm = Farm::start([Transport::Tls, Transport::Unix], "")?;
+    let command = |tester: &Path| {
+        let mut command = farm.client(tester);
+        command.env("TELECL_CHECKPOINT", "150ms");
+        command
+    };
+    // A worker that is lost before its second checkpoint may count as killed by a kernel.
+    let kill_or_move = |server: &Server, random: &mut Random| match server.sessions()?.first() {
+        Some(_) if random.below(20) == 0 => Ok(server.manage(&["move", "--all"]).map(|_| false)?),
+        Some(session) if session["checkpoints"].as_u64() >= Some(2) => {
+            Ok(signal(session["pid"].as_u64().context("no pid")? as u32, Signal::KILL).is_ok())
+        }
+        _ => Ok(false),
+    };
+    let (searched, kills) =
+        farm.keep_disturbing(12, 150, kill_or_move, || search(12, 10, command, |_| ()))?;
+    searched?;
+    println!("{kills} kills");
+    ensure!(kills > 0, "no worker was killed: {}", farm.servers[0].log());
+    Ok(())
 }
 
 fn the_testers_uploads_are_compressed_and_found_in_the_cache(_: &World) -> Result<()> {
