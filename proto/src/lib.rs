@@ -11,6 +11,7 @@ pub mod limits;
 pub mod link;
 pub mod mirror;
 pub mod packed_launch;
+pub mod parked;
 mod parts;
 pub mod placement;
 pub mod prediction;

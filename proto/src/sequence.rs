@@ -84,6 +84,11 @@ impl Sequencer {
         self.open.len()
     }
 
+    /// The number of the last batch that has come from the peer.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     pub fn kept_bytes(&self) -> usize {
         self.kept_bytes
     }

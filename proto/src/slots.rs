@@ -44,6 +44,10 @@ impl<T> Sent<T> {
         self.slots.get(slot).filter(|(latest, _)| *latest == generation)?.1.as_ref()
     }
 
+    pub fn kept(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(|(_, kept)| kept.as_ref())
+    }
+
     /// Marks every kept chunk to be sent again.
     pub fn repeat_all(&mut self) {
         self.again = (0..SLOTS).filter(|&slot| self.slots[slot].1.is_some()).collect();

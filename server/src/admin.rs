@@ -47,6 +47,9 @@ pub struct Summary {
     /// How many checkpoints its client has taken here.
     #[serde(default)]
     pub checkpoints: u64,
+    /// It is on disk. It then has no worker, and `memory_bytes` is what it will need again.
+    #[serde(default)]
+    pub parked: bool,
     /// In the answer to a `Move`: where the session has gone, or why it stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Result<Move, String>>,

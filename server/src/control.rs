@@ -48,6 +48,8 @@ pub struct Terms {
     pub can_move: bool,
     /// Whether the driver is given only a few commands at a time, so that the session can leave at short notice.
     pub is_paced: bool,
+    /// It is set only for a session that can be parked.
+    pub park_after: Option<Duration>,
 }
 
 /// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is
@@ -60,6 +62,7 @@ pub fn headroom(quota: u64) -> u64 {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Confine(Confinement),
+    /// The file of the parked session that it is to bring back, if any, comes with this message.
     Assign(Assignment),
     /// A new connection from the session's client, whose socket comes with this message.
     Connect,
@@ -67,6 +70,9 @@ pub enum Order {
     Answer(u64),
     /// The worker is to ask its client to move the session.
     Move,
+    /// The worker is to write its session to the socket that comes with this message. It goes on only if the front then
+    /// closes that.
+    Park,
 }
 
 /// A message from a worker to the front.
@@ -115,6 +121,10 @@ pub struct Status {
     pub is_connected: bool,
     /// How many checkpoints the client has taken with this worker.
     pub checkpoints: u64,
+    /// Whether the session has been unused for `park_after`.
+    pub is_idle: bool,
+    /// Whether the client has been absent for so long that the session ends unless it can be parked.
+    pub has_lapsed: bool,
 }
 
 /// What a session holds on a device now, and what it has done there in all.

@@ -8,6 +8,7 @@ mod control;
 mod driver;
 mod front;
 mod meter;
+mod parked;
 mod state;
 mod sys;
 mod tls;

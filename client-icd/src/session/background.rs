@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use telecl_proto::limits::HEARTBEAT;
+
 use super::connect::connect;
 use super::keeper::Keeper;
 use super::machine::{Fatal, Medium, Stall};
@@ -65,9 +67,13 @@ fn reconnect(shell: &Shell, keeper: &mut Keeper) -> Result<(), Fatal> {
     // Shared memory closes only with its worker, so all that is left is to ask the front why.
     let can_connect = medium == Medium::Network;
     let is_current = || Arc::ptr_eq(&worker, &shell.state.lock().attachment.worker);
-    let connection = match connect(&worker, absent, can_connect, || shell.is_open() && is_current()) {
-        Err(loss) => return Ok(keeper.recover(&worker, loss)?),
-        Ok(connection) => connection,
+    let mut needed = None;
+    let connection = loop {
+        match connect(&worker, absent, can_connect, || shell.is_open() && is_current()) {
+            Ok(connection) => break connection,
+            Err(loss) if keeper.keeps_hoping(&worker, &loss, &mut needed) => _ = shell.poller.wait(HEARTBEAT),
+            Err(loss) => return Ok(keeper.recover(&worker, loss)?),
+        }
     };
     tracing::info!("resumed the session with {}", shell.name());
     stats::add_to(stats::CONNECTING, |cost| cost.calls += 1);

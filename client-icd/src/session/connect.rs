@@ -19,11 +19,12 @@ type Outcome = Result<Connection, (io::Error, Result<Fate, Error>)>;
 #[error("{reason}")]
 pub struct Loss {
     pub reason: String,
-    pub cause: Cause,
+    /// It is `None` if the server has not answered.
+    pub cause: Option<Cause>,
 }
 
 impl Loss {
-    fn of(cause: Cause) -> impl Fn(String) -> Self {
+    fn of(cause: Option<Cause>) -> impl Fn(String) -> Self {
         move |reason| Self { reason, cause }
     }
 }
@@ -76,7 +77,7 @@ pub(super) fn connect(
             attempts
                 .start(can_connect)
                 .map_err(|error| format!("cannot start a thread: {error}"))
-                .map_err(Loss::of(Cause::Final))?;
+                .map_err(Loss::of(Some(Cause::Final)))?;
         }
         match outcomes.recv_timeout(policy.timeout(started.elapsed())) {
             Ok(Ok(connection)) => {
@@ -84,7 +85,7 @@ pub(super) fn connect(
                 return Ok(connection);
             }
             Ok(Err((_, Ok(ref fate @ Fate { ended: Some(ref reason), .. })))) => {
-                return Err(Loss { reason: reason.clone(), cause: fate.cause() });
+                return Err(Loss { reason: reason.clone(), cause: Some(fate.cause()) });
             }
             Ok(Err((error, fate))) => {
                 let is_refused = if can_connect {
@@ -94,11 +95,11 @@ pub(super) fn connect(
                 };
                 let is_refused = is_refused && !worker.is_relayed;
                 let failure = Failure { error: error.to_string(), is_refused, is_front_up: fate.is_ok() };
-                policy.note_failure(failure, started.elapsed()).map_err(Loss::of(Cause::Lost))?;
+                policy.note_failure(failure, started.elapsed()).map_err(Loss::of(None))?;
             }
             Err(_) => {}
         }
-        policy.check_deadline(started.elapsed()).map_err(Loss::of(Cause::Lost))?;
+        policy.check_deadline(started.elapsed()).map_err(Loss::of(None))?;
     }
-    Err(Loss { reason: "it has been closed".into(), cause: Cause::Final })
+    Err(Loss { reason: "it has been closed".into(), cause: Some(Cause::Final) })
 }

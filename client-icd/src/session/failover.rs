@@ -100,14 +100,15 @@ impl Failover {
     /// Has the session go on from its checkpoint, on any server. The error says why it cannot.
     pub fn recover(&mut self, shell: &Arc<Shell>, home: &Home, loss: &Loss) -> Result<(), String> {
         (self.crashes, self.losses) =
-            (self.crashes + u32::from(loss.cause == Cause::Crashed), self.losses + 1);
+            (self.crashes + u32::from(loss.cause == Some(Cause::Crashed)), self.losses + 1);
         if self.crashes > MOST_CRASHES || self.losses > MOST_LOSSES {
             return Err("the same commands were running when an earlier worker was lost".into());
         }
         shell.state.lock().machine.check_log()?;
         let started = Instant::now();
-        let restore =
-            |front: &_| Restorer::open(shell, front)?.load(shell, |sink| self.checkpoint.restore(sink));
+        let restore = |front: &_| {
+            Ok(Restorer::open(shell, front, None)?.load(shell, |sink| self.checkpoint.restore(sink))?)
+        };
         let (restorer, bytes) = search::find(shell, home, &loss.reason, restore)?;
         let (from, to) = (shell.name(), restorer.name().to_owned());
         restorer.switch(shell, Since::Checkpoint)?;

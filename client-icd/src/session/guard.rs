@@ -61,7 +61,7 @@ impl SessionGuard {
             shell.predictions.get_or_init(|| predictions);
         }
         if keeps_log {
-            shell.state.lock().attachment.windows.is_closed = true;
+            shell.state.lock().attachment.windows.close();
             shell.update(|machine| machine.post_own(Body::ExpectCheckpoints(ExpectCheckpoints {})));
             shell.update(Machine::start_log);
         }
@@ -151,6 +151,9 @@ pub fn end_all() {
         if state.machine.close() {
             state.machine.abandon();
         }
+        let parked = state.is_parked.then(|| state.attachment.worker.clone());
         shell.carry_out(state);
+        // If this fails, the file expires.
+        parked.inspect(|worker| _ = worker.front().drop_parked(worker.parked()));
     }
 }

@@ -22,6 +22,7 @@ use super::lanes;
 use super::machine::{Direction, LOST, Machine, RequestId, Tracked};
 use super::pending::{self, Pending};
 use super::shell::{Listener, Shell};
+use super::windows::Windows;
 use crate::host::{HostRegion, Pages};
 use crate::{guest, stats};
 
@@ -139,7 +140,7 @@ impl Session {
             posted
         }));
         if has_window {
-            self.shell.state.lock().attachment.windows.give_back();
+            self.shell.with_windows(Windows::give_back);
         }
         accepted
     }
@@ -292,7 +293,7 @@ impl Session {
                 size,
             }));
         }
-        self.shell.state.lock().attachment.windows.give_back();
+        self.shell.with_windows(Windows::give_back);
         pages
     }
 

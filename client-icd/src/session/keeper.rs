@@ -1,16 +1,18 @@
-//! Decides when the session moves, takes a checkpoint or fails over. It does one of those at a time, the first two on a
+//! Decides when the session moves, takes a checkpoint, fails over or comes back from parking. It does one of those at a time, the first two on a
 //! thread of their own, since the background thread must go on serving the connection.
 
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
+use humantime::format_duration;
 use telecl_proto::v1::Cause;
 
 use super::connect::Loss;
 use super::failover::Failover;
 use super::machine::Machine;
-use super::moves;
 use super::shell::Shell;
+use super::{moves, parking};
 use crate::farm::Home;
 use crate::guest;
 use crate::transport::Worker;
@@ -82,7 +84,7 @@ impl Keeper {
     }
 
     /// Has a session whose worker is gone go on with another, or says why it cannot.
-    pub fn recover(&mut self, gone: &Arc<Worker>, loss: Loss) -> Result<(), String> {
+    pub fn recover(&mut self, gone: &Arc<Worker>, mut loss: Loss) -> Result<(), String> {
         let shell = self.shell.clone();
         let mut state = shell.state.lock();
         state.is_stranded = Arc::ptr_eq(gone, &state.attachment.worker);
@@ -96,11 +98,36 @@ impl Keeper {
         shell.update(Machine::pause);
         shell.lanes().join();
         shell.handle_actions();
+        // A replay cannot go on from the middle, but it can start again.
+        if loss.cause == Some(Cause::Parked) && !shell.state.lock().machine.is_replaying() {
+            self.failover.iter_mut().for_each(Failover::forget_worker);
+            match parking::await_use(&shell, &self.home, gone) {
+                Ok(()) => return Ok(()),
+                Err(reason) => loss.reason = format!("it was parked, and cannot be brought back: {reason}"),
+            }
+        }
         match &mut self.failover {
-            Some(failover) if loss.cause != Cause::Final && shell.is_open() => failover
+            Some(failover) if loss.cause != Some(Cause::Final) && shell.is_open() => failover
                 .recover(&shell, &self.home, &loss)
                 .map_err(|reason| format!("{loss}, and it cannot go on from its checkpoint: {reason}")),
             _ => Err(loss.reason),
         }
+    }
+
+    /// Whether to go on trying a server that does not answer, since it may have parked the session. The program waits for
+    /// that for up to `wait`, counted from when it is `needed`.
+    pub fn keeps_hoping(&self, worker: &Worker, loss: &Loss, needed: &mut Option<Instant>) -> bool {
+        if loss.cause.is_some() || !worker.may_park || self.home.settings().checkpoint.is_some() {
+            return false;
+        }
+        let wait = self.home.settings().wait;
+        if needed.is_none() && self.shell.state.lock().machine.needs_worker() {
+            *needed = Some(Instant::now());
+            let (name, wait) = (self.shell.name(), format_duration(wait));
+            guest::warn(format_args!(
+                "{name}: {loss}: waiting up to {wait}, since it may have parked the session"
+            ));
+        }
+        needed.is_none_or(|since| since.elapsed() < wait)
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use telecl_proto::link::Kind;
-use telecl_proto::link::lane::{Lane, Throughput};
+use telecl_proto::link::lane::{Endpoint, Lane, Throughput};
 use telecl_proto::shared::Arena;
-use telecl_proto::v1::Goodbye;
 use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Chunk, Goodbye};
 
-use super::attachment::Lanes;
+use super::attachment::{Attachment, Lanes};
 use super::chunks::{Chunks, Owner};
 use super::machine::{Machine, reconnect};
 use super::pending::Pending;
@@ -32,13 +32,7 @@ struct LaneThread {
 pub fn start(shell: &Arc<Shell>) {
     let mut state = shell.state.lock();
     let attachment = &mut state.attachment;
-    let thread = |number| LaneThread {
-        number,
-        shell: shell.clone(),
-        worker: attachment.worker.clone(),
-        lanes: attachment.lanes.clone(),
-        arena: attachment.arena.clone(),
-    };
+    let thread = |number| LaneThread::new(number, shell, attachment);
     let threads: Vec<_> = (0..attachment.unstarted_lanes).map(thread).collect();
     attachment.unstarted_lanes = 0;
     let lanes = attachment.lanes.clone();
@@ -55,7 +49,23 @@ pub fn start(shell: &Arc<Shell>) {
     }
 }
 
+/// Takes a chunk of the attachment's worker that has come by other means.
+pub fn deliver(shell: &Arc<Shell>, chunk: Chunk) -> io::Result<()> {
+    let lane = LaneThread::new(0, shell, &shell.state.lock().attachment);
+    Chunks(&lane).deliver(chunk)
+}
+
 impl LaneThread {
+    fn new(number: usize, shell: &Arc<Shell>, Attachment { worker, lanes, arena, .. }: &Attachment) -> Self {
+        Self {
+            number,
+            shell: shell.clone(),
+            worker: worker.clone(),
+            lanes: lanes.clone(),
+            arena: arena.clone(),
+        }
+    }
+
     /// Connects the lane, and again whenever it closes or has been silent for the machine's `patience`, which is 1.5 to
     /// 4 s. Its transfers only pause meanwhile. A lane loses the session in just the two cases below.
     fn run(&self, mut lane: Lane, mut first_socket: Option<ParentOnly>) {

@@ -21,6 +21,7 @@ mod keeper;
 mod lanes;
 pub mod machine;
 mod moves;
+mod parking;
 mod pending;
 mod prediction;
 mod restorer;

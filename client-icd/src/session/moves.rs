@@ -23,7 +23,7 @@ const SMALL_BYTES: usize = 4 << 20;
 
 /// Tries the other servers in turn, and tells the worker what has come of it.
 pub fn run(shell: &Arc<Shell>, home: &Home) {
-    let were_closed = std::mem::replace(&mut shell.state.lock().attachment.windows.is_closed, true);
+    shell.state.lock().attachment.windows.close();
     let mut failures = Vec::new();
     for server in home.replacements() {
         match try_server(shell, &server) {
@@ -39,7 +39,7 @@ pub fn run(shell: &Arc<Shell>, home: &Home) {
     if failures.is_empty() {
         failures.push("its client has no other server that takes sessions and has like devices".into());
     }
-    shell.state.lock().attachment.windows.is_closed = were_closed;
+    shell.state.lock().attachment.windows.reopen();
     refuse(shell, failures.join("; "));
 }
 
@@ -53,7 +53,7 @@ pub fn refuse(shell: &Shell, reason: String) {
 
 /// A failure comes with whether it is that server's.
 fn try_server(shell: &Arc<Shell>, server: &Replacement) -> Result<(), (String, bool)> {
-    let restorer = Restorer::open(shell, &server.front).map_err(|reason| (reason, true))?;
+    let restorer = Restorer::open(shell, &server.front, None).map_err(|reason| (reason, true))?;
     let mut is_its_fault = true;
     let copied = restorer.load(shell, |relay| {
         let copied = copy(shell, relay).inspect_err(|_| snapshots::cancel(shell));

@@ -9,7 +9,9 @@ use telecl_proto::limits::{HEARTBEAT, SILENCE};
 use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, ExpectCheckpoints, Goodbye, Notice, Restore, SnapshotPart, notice, reply};
+use telecl_proto::v1::{
+    Command, ExpectCheckpoints, Goodbye, Notice, ParkedSession, Restore, SnapshotPart, notice, reply,
+};
 
 use super::attachment::Attachment;
 use super::connect::connect;
@@ -68,9 +70,9 @@ impl Stream {
 }
 
 impl Restorer {
-    /// Starts a new session on that server, to take the place of the shell's.
-    pub fn open(shell: &Shell, front: &Front) -> Result<Self, String> {
-        let worker = Arc::new(front.open().map_err(|error| error.to_string())?);
+    /// Starts a new session on that server, to take the place of the shell's, which may be `parked` there.
+    pub fn open(shell: &Shell, front: &Front, parked: Option<ParkedSession>) -> Result<Self, String> {
+        let worker = Arc::new(front.open_for(parked).map_err(|error| error.to_string())?);
         if !worker.takes_snapshots {
             return Err(format!("{front}: the server is too old to take over a session"));
         }
@@ -84,7 +86,7 @@ impl Restorer {
             stream.sequencer.connect(|frame| stream.connection.send(frame));
         }
         if shell.state.lock().machine.log().is_some() {
-            attachment.windows.is_closed = true;
+            attachment.windows.close();
             stream.send(Some(Command { call: 0, body: Some(Body::ExpectCheckpoints(ExpectCheckpoints {})) }));
         }
         let now = Instant::now();

@@ -12,13 +12,29 @@ use crate::transport::Front;
 /// The pause between two rounds of all servers.
 const POLL: Duration = Duration::from_millis(500);
 
+/// Why a server has not taken the session.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Another may, or the same one later.
+    #[error("{0}")]
+    Brief(String),
+    #[error("{0}")]
+    Lasting(String),
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self::Brief(reason)
+    }
+}
+
 /// Tries each server that has the program's devices, its own first, until one succeeds or the setting `wait` has
 /// passed. `situation` says why, for the message that the program is waiting.
 pub fn find<T>(
     shell: &Shell,
     home: &Home,
     situation: &str,
-    mut attempt: impl FnMut(&Front) -> Result<T, String>,
+    mut attempt: impl FnMut(&Front) -> Result<T, Failure>,
 ) -> Result<T, String> {
     let (started, wait, mut has_told) = (Instant::now(), home.settings().wait, false);
     let mut failure = "none that has its devices takes sessions".to_owned();
@@ -26,7 +42,8 @@ pub fn find<T>(
         for server in home.candidates() {
             match attempt(&server.front) {
                 Ok(found) => return Ok(found).inspect(|_| home.follow(server)),
-                Err(reason) => failure = reason,
+                Err(Failure::Brief(reason)) => failure = reason,
+                Err(Failure::Lasting(reason)) => return Err(reason),
             }
         }
         if started.elapsed() >= wait {

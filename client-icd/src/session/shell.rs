@@ -17,13 +17,15 @@ use telecl_proto::link::lane::{Speed, Throughput};
 use telecl_proto::link::{Waker, spin};
 use telecl_proto::mirror::Twin;
 use telecl_proto::sequence::Sequencer;
-use telecl_proto::v1::{ContextMessage, Id, Patch};
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{ContextMessage, Id, Patch, WindowsClosed};
 
 use super::attachment::{Attachment, Lanes};
 use super::callbacks;
 use super::machine::{Action, Fatal, Machine, Since, Successor};
 use super::pending::{self, Pending};
 use super::waiters::Waiters;
+use super::windows::Windows;
 use crate::guest::{self, Presence};
 use crate::lock::{self, Mutex, MutexGuard, rank};
 use crate::predictions::Predictions;
@@ -54,6 +56,8 @@ pub struct State {
     pub is_move_due: bool,
     /// Whether the attachment's worker is gone, and another is being sought.
     pub is_stranded: bool,
+    /// Whether that worker has left the session on its server's disk.
+    pub is_parked: bool,
 }
 
 pub struct Shell {
@@ -90,6 +94,7 @@ impl Shell {
             background,
             is_move_due: false,
             is_stranded: false,
+            is_parked: false,
         }
         .into();
         let shell = Arc::new_cyclic(|this| {
@@ -215,7 +220,7 @@ impl Shell {
         new.connection.iter().try_for_each(|connection| self.poller.add(connection.link.socket()))?;
         self.takes_packed_launches.store(new.worker.takes_packed_launches, Relaxed);
         let old = std::mem::replace(&mut state.attachment, new);
-        (state.is_move_due, state.is_stranded) = (false, false);
+        (state.is_move_due, state.is_stranded, state.is_parked) = (false, false, false);
         old.connection.as_ref().inspect(|connection| self.poller.remove(connection.link.socket()));
         let sequencer = state.machine.change_worker(successor, since, Instant::now())?;
         self.carry_out(state);
@@ -223,6 +228,19 @@ impl Shell {
         self.poller.wake();
         self.handle_actions();
         Ok((old, sequencer))
+    }
+
+    /// Changes the windows, and tells a worker that waits for it if no command can name one any more.
+    pub fn with_windows(&self, change: impl FnOnce(&mut Windows)) {
+        let mut state = self.state.lock();
+        let State { machine, attachment: Attachment { windows, .. }, .. } = &mut *state;
+        change(windows);
+        if windows.are_all_back() && std::mem::take(&mut windows.is_closing_awaited) {
+            // A session that has stopped has no more commands anyway.
+            let _ = machine.post(Body::WindowsClosed(WindowsClosed {}));
+            machine.flush();
+        }
+        self.carry_out(state);
     }
 
     /// The server, for messages.
@@ -359,6 +377,10 @@ impl Shell {
                 self.state.lock().is_move_due = true;
                 self.poller.wake();
             }
+            Action::CloseWindows => self.with_windows(|windows| {
+                windows.close();
+                windows.is_closing_awaited = true;
+            }),
             Action::Detach(write) => _ = write.detach(),
             Action::Keep(write) => write.keep(),
         }

@@ -18,8 +18,10 @@ pub struct Windows {
     open: BTreeMap<usize, (usize, Id)>,
     made: usize,
     used_bytes: usize,
-    /// While this is set, no new command uses a window, since no other worker has their memory.
-    pub is_closed: bool,
+    /// While this is above 0, no new command uses a window, since no other worker has their memory.
+    closures: usize,
+    /// Whether the worker waits to hear that they are closed and all back.
+    pub is_closing_awaited: bool,
     /// How many commands that name a window are on their way to the machine.
     lent: usize,
 }
@@ -29,7 +31,7 @@ impl Windows {
     /// Call `give_back` once it has been created.
     pub fn reserve(&mut self, len: usize) -> Option<Range<usize>> {
         let (offset, size) = (WINDOWS.start + self.used_bytes, len.next_multiple_of(SLAB_ALIGNMENT));
-        if self.is_closed || len < SMALLEST || self.made == WINDOW_COUNT || size > WINDOWS.end - offset {
+        if self.closures > 0 || len < SMALLEST || self.made == WINDOW_COUNT || size > WINDOWS.end - offset {
             return None;
         }
         (self.made, self.used_bytes) = (self.made + 1, self.used_bytes + size);
@@ -53,7 +55,7 @@ impl Windows {
             .open
             .range(..=range.start)
             .next_back()
-            .filter(|(_, (end, _))| range.end <= *end && !self.is_closed)?;
+            .filter(|(_, (end, _))| range.end <= *end && self.closures == 0)?;
         self.lent += 1;
         Some(Place {
             memory: Some(place::Memory::Window(id)),
@@ -61,6 +63,15 @@ impl Windows {
             row_pitch: layout.row_pitch() as u64,
             slice_pitch: layout.slice_pitch() as u64,
         })
+    }
+
+    pub fn close(&mut self) {
+        self.closures += 1;
+    }
+
+    /// Undoes one `close`.
+    pub fn reopen(&mut self) {
+        self.closures = self.closures.saturating_sub(1);
     }
 
     pub fn give_back(&mut self) {

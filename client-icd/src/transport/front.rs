@@ -13,8 +13,8 @@ use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
-    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ProcessId,
-    ReportExitsRequest, Take, Versions,
+    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ParkedBytes,
+    ParkedSession, ProcessId, ReadParkedRequest, ReportExitsRequest, Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -32,6 +32,9 @@ use crate::sys::process;
 
 /// How many times a call is tried if its connection keeps dropping.
 const ATTEMPTS: usize = 5;
+
+/// How long one read of a parked session's file may take on a slow link.
+const READING_TIME: Duration = Duration::from_secs(30);
 
 /// Where one server's front is, and the lease that the program holds there, if any.
 #[derive(Clone)]
@@ -59,13 +62,43 @@ impl Front {
 
     /// Starts a session, and returns what is needed to connect to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
+        self.open_for(None)
+    }
+
+    /// As `open`, with a worker that can restore a session which is `parked` on this server.
+    pub fn open_for(&self, parked: Option<ParkedSession>) -> Result<Worker, Error> {
         let (front, request) = (self.clone(), Id::random());
         // Without it, the worker is connected in the ordinary way.
         let early = self.early_address().and_then(|address| EarlyConnection::start(address, request).ok());
-        let opened = background::run(async move || FrontConnection::new(front).open(request).await);
+        let opened = background::run(async move || FrontConnection::new(front).open(request, parked).await);
         let worker = opened.and_then(|opened| opened).map_err(|error| error.of(self))?;
         *worker.early.lock() = early;
         Ok(worker)
+    }
+
+    pub fn read_parked(
+        &self,
+        parked: &ParkedSession,
+        offset: u64,
+        length: usize,
+    ) -> Result<ParkedBytes, Error> {
+        let front = self.clone();
+        let request = ReadParkedRequest { parked: Some(parked.clone()), offset, length: length as u32 };
+        background::run(async move || {
+            let mut connection = FrontConnection::new(front);
+            let call = connection.call_with_retries(request, async |client, it| client.read_parked(it).await);
+            within(READING_TIME, call).await
+        })?
+        .map_err(|error| error.of(self))
+    }
+
+    pub fn drop_parked(&self, parked: ParkedSession) -> Result<(), Error> {
+        let front = self.clone();
+        background::run(async move || {
+            let mut connection = FrontConnection::new(front);
+            let call = connection.call_with_retries(parked, async |client, it| client.drop_parked(it).await);
+            within(LISTING_TIME, call).await.map(drop)
+        })?
     }
 
     /// How many round trips it takes to start a session and connect to its worker.
@@ -80,10 +113,20 @@ impl Front {
 }
 
 impl Worker {
+    /// Its server, without the program's lease.
+    pub fn front(&self) -> Front {
+        Front::new(self.url.clone(), Target::At(self.address.clone()))
+    }
+
+    /// What its session is known by once it has been parked.
+    pub fn parked(&self) -> ParkedSession {
+        ParkedSession { session: Some(self.session), secret: self.secret.clone() }
+    }
+
     /// Asks the server to keep this session's devices for a moment after it ends, for the program's next context.
     pub fn keep_place(&self) {
         let Some(lease) = self.lease.as_ref().filter(|lease| lease.is_capped) else { return };
-        let (front, id) = (Front::new(self.url.clone(), Target::At(self.address.clone())), lease.id);
+        let (front, id) = (self.front(), lease.id);
         lease.note_kept();
         // If this fails, the next session queues like any other.
         let _ = background::run(async move || {
@@ -93,7 +136,7 @@ impl Worker {
 
     /// Asks the front why the session is over, if it is.
     pub fn ask_fate(&self) -> Result<Fate, Error> {
-        let front = Front::new(self.url.clone(), Target::At(self.address.clone()));
+        let front = self.front();
         let request = FateRequest { session: Some(self.session), secret: self.secret.clone() };
         background::run(async move || {
             let mut connection = FrontConnection::new(front);
@@ -160,7 +203,7 @@ impl FrontConnection {
         reply.inspect_err(|_| self.hang_up())
     }
 
-    async fn open(mut self, request: Id) -> Result<Worker, Error> {
+    async fn open(mut self, request: Id, parked: Option<ParkedSession>) -> Result<Worker, Error> {
         static PROGRAM: LazyLock<Id> = LazyLock::new(Id::random);
         let Front { target, lease, .. } = self.front.clone();
         if let Some(lease) = &lease
@@ -180,6 +223,7 @@ impl FrontConnection {
             lease: Some(lease.as_ref().map_or(*PROGRAM, |lease| lease.id)),
             request: Some(request),
             can_move: true,
+            parked,
         };
         let mut has_reported = false;
         let opened = loop {

@@ -37,6 +37,7 @@ pub struct Worker {
     pub has_content_cache: bool,
     pub takes_packed_launches: bool,
     pub takes_snapshots: bool,
+    pub may_park: bool,
     prediction_scope: Bytes,
     /// The fingerprint of its certificate.
     pin: [u8; 32],
@@ -92,6 +93,7 @@ impl Worker {
             has_content_cache: opened.has_content_cache,
             takes_packed_launches: opened.takes_packed_launches,
             takes_snapshots: opened.takes_snapshots,
+            may_park: opened.may_park,
             address,
             lease,
             session: opened.session.ok_or_else(|| Fault::Version.because("the server named no session"))?,

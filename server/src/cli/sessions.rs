@@ -7,7 +7,8 @@ use bytesize::ByteSize;
 use telecl_cli::text::table;
 
 use super::output::{print, remark};
-use crate::admin::{self, Answer, Request};
+use crate::admin::{self, Answer, Request, Summary};
+use crate::parked::{Description, Parked};
 use crate::state::StateDir;
 
 fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
@@ -15,14 +16,31 @@ fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
     admin::ask(state, request)?.with_context(missing)
 }
 
+/// The running server's sessions, and then the parked ones.
+fn all(state: &StateDir) -> Result<Answer> {
+    let mut sessions = ask_running(state, &Request::Sessions)?;
+    for Description { session, parked, .. } in Parked::new(state.clone()).list() {
+        let seconds = session.seconds + parked.elapsed().unwrap_or_default().as_secs();
+        // Its worker may still be ending.
+        if sessions.iter().all(|live| live.id != session.id) {
+            sessions.push(Summary { pid: 0, seconds, connected: false, parked: true, ..session });
+        }
+    }
+    Ok(sessions)
+}
+
 pub fn list(state: &StateDir, json: bool) -> Result<()> {
-    let sessions = ask_running(state, &Request::Sessions)?;
+    let sessions = all(state)?;
     if json {
         return print(serde_json::to_string_pretty(&sessions)? + "\n");
     }
     let rows = sessions.into_iter().map(|session| {
         let age = humantime::format_duration(Duration::from_secs(session.seconds)).to_string();
-        let link = if session.connected { "connected" } else { "absent" };
+        let link = match (session.parked, session.connected) {
+            (true, _) => "parked",
+            (_, true) => "connected",
+            _ => "absent",
+        };
         let memory = ByteSize(session.memory_bytes).to_string();
         [session.id, session.identity, session.source, age, link.into(), memory, session.devices.join(", ")]
     });
@@ -31,7 +49,7 @@ pub fn list(state: &StateDir, json: bool) -> Result<()> {
 
 /// The id of the one session whose id has this start.
 fn find(state: &StateDir, start: &str) -> Result<String> {
-    let mut sessions = ask_running(state, &Request::Sessions)?;
+    let mut sessions = all(state)?;
     sessions.retain(|session| !start.is_empty() && session.id.starts_with(start));
     match &sessions[..] {
         [only] => Ok(only.id.clone()),
@@ -41,14 +59,15 @@ fn find(state: &StateDir, start: &str) -> Result<String> {
 }
 
 pub fn end(state: &StateDir, start: &str) -> Result<()> {
-    ask_running(state, &Request::End(find(state, start)?)).map(drop)
+    let id = find(state, start)?;
+    ask_running(state, &Request::End(id.clone())).map(|_| Parked::new(state.clone()).remove(&id))
 }
 
 /// Without the `start` of an id, it moves all sessions.
 pub fn move_away(state: &StateDir, start: Option<&str>) -> Result<()> {
     let named = start.map(|start| find(state, start)).transpose()?;
     let (sessions, mut failures) = (ask_running(state, &Request::Move(named.clone()))?, Vec::new());
-    ensure!(named.is_none() || !sessions.is_empty(), "the session has ended");
+    ensure!(named.is_none() || !sessions.is_empty(), "the session has ended, or is parked");
     for (id, outcome) in sessions.into_iter().filter_map(|session| Some((session.id, session.moved?))) {
         match outcome {
             Ok(done) => print(format!("Session {id} has moved {done}.\n"))?,

@@ -28,6 +28,7 @@ pub struct Metrics {
     moves: CounterVec,
     moved_bytes: CounterVec,
     move_pauses: CounterVec,
+    parkings: CounterVec,
 }
 
 /// Adds a new metric to a registry, and returns it.
@@ -84,6 +85,11 @@ impl Metrics {
                 "Time for which those sessions were paused.",
                 &["identity"],
             )?,
+            parkings: counter(
+                "telecl_parkings_total",
+                "Sessions that were due to be parked, by whether they were parked or stayed.",
+                &["identity", "outcome"],
+            )?,
             registry,
         };
         // Each counter is shown from 0, or else Prometheus would miss its first increase.
@@ -119,6 +125,12 @@ impl Metrics {
             self.moved_bytes.with_label_values(&[&identity]).inc_by(done.bytes as f64);
             self.move_pauses.with_label_values(&[&identity]).inc_by(done.pause.as_secs_f64());
         }
+    }
+
+    pub fn count_parking(&self, identity: &Identity, is_parked: bool) {
+        self.parkings
+            .with_label_values(&[identity.name().as_str(), if is_parked { "parked" } else { "stayed" }])
+            .inc();
     }
 
     /// Adds what a session has used since it last reported.

@@ -14,6 +14,7 @@ mod management;
 mod metrics;
 mod monitoring;
 pub mod network;
+mod parking;
 pub mod process;
 mod rpc;
 mod serve;

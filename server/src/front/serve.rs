@@ -16,6 +16,7 @@ use super::management::{AdminSocket, Commands, drain};
 use super::metrics::Metrics;
 use super::monitoring::Monitor;
 use super::network::{Listener, Router};
+use super::parking::Parking;
 use super::process::{self, Spawner, environment};
 use super::rpc::{self, Authenticator, Health, Service};
 use super::sessions::Sessions;
@@ -23,6 +24,7 @@ use super::settings::{Address, Options, Settings, quota_warnings};
 use super::watchdog::Watchdog;
 use super::workers::{Launcher, Spares, Trimmer};
 use crate::cache::Scratch;
+use crate::parked::Parked;
 use crate::sys::unix_socket::Access;
 use crate::sys::{cgroup, resource_limits};
 
@@ -52,7 +54,7 @@ async fn run(settings: Settings) -> Result<()> {
     let metrics = Arc::new(Metrics::new()?);
 
     let (drains, mut drain_requests) = mpsc::channel(4);
-    let usual_drain = drain::Drain { allowed: options.drain_for, moves: options.move_on_drain };
+    let usual_drain = drain::Drain { allowed: options.drain_for, moves: options.move_on_drain, parks: true };
     drain::request_on_signals(drains.clone(), usual_drain)?;
     tokio::spawn(AdminSocket::bind(state).await?.serve(Arc::new(Commands {
         state: state.clone(),
@@ -72,6 +74,17 @@ async fn run(settings: Settings) -> Result<()> {
     };
     tokio::spawn(watchdog.run());
 
+    let parking = Arc::new(Parking {
+        parked: Parked::new(state.clone()),
+        is_on: options.park_after.is_some(),
+        lifetime: options.park_for,
+        most_bytes: options.park_size,
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        metrics: metrics.clone(),
+    });
+    tokio::spawn(parking.clone().run());
+
     let (for_service, incoming) = mpsc::channel(16);
     let router =
         Router { tls, certificates, sessions: sessions.clone(), service: for_service, limit: Arc::default() };
@@ -83,7 +96,7 @@ async fn run(settings: Settings) -> Result<()> {
     let drained = async {
         let request = drain_requests.recv().await.unwrap_or_default();
         health.set(false).await;
-        drain::run(&sessions, request, &mut drain_requests).await
+        drain::run(&sessions, &parking, request, &mut drain_requests).await
     };
     tokio::select! {
         served = rpc::serve(service, &health, incoming) => served?,
@@ -152,7 +165,8 @@ fn service(
         metrics: metrics.clone(),
         spares: Arc::new(Spares::new(launcher)),
         max_sessions: options.limits().sessions,
-        paces: options.move_on_drain,
+        paces: options.move_on_drain || options.park_after.is_some(),
+        park_after: options.park_after,
         warned: Default::default(),
     };
     Ok(Service {
@@ -163,5 +177,6 @@ fn service(
         instance: Id::random(),
         labels: options.labels(),
         resume_for: options.resume_for,
+        parked: Parked::new(state.clone()),
     })
 }

@@ -94,3 +94,8 @@ impl SocketFolder {
         Ok(streams)
     }
 }
+
+/// Two connected sockets. Unlike a pipe's writer, each can tell when the other has been closed by reading.
+pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
+    UnixStream::pair()
+}

@@ -29,6 +29,8 @@ pub enum Action<T> {
     Refusal(String),
     /// The server's operator wants the session to move.
     Move,
+    /// The worker is about to park the session.
+    CloseWindows,
     /// [Detach](Transfer::detach) this write from the program's memory. It is about to be sent.
     Detach(Arc<Transfer>),
     /// [Keep](Transfer::keep) the bytes of this write, which is about to be sent.

@@ -207,7 +207,13 @@ impl<T> Machine<T> {
         }
         let command = Command { call, body: Some(body) };
         let bytes = match &mut self.paused {
-            Some(paused) => paused.add(command),
+            Some(paused) => {
+                // The owner of a parked session waits for this.
+                if self.medium.is_none() {
+                    self.outbox.note_timer_change();
+                }
+                paused.add(command)
+            }
             None => self.send(&command),
         };
         stats::add(|cost| cost.sent += bytes);
@@ -414,6 +420,7 @@ impl<T> Machine<T> {
             Body::ContextMessage(message) => self.ask(Action::ContextMessage(message)),
             Body::Refusal(cause) => self.ask(Action::Refusal(cause)),
             Body::MoveRequest(_) => self.ask(Action::Move),
+            Body::CloseWindows(_) => self.ask(Action::CloseWindows),
             Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),
         }
         Ok(())

@@ -9,10 +9,11 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use telecl_proto::batch::Batch;
+use telecl_proto::batch::{Batch, BatchError};
 use telecl_proto::limits::HEARTBEAT;
+use telecl_proto::link::frame;
 use telecl_proto::packed_launch::PlainCommand;
-use telecl_proto::sequence::Sequencer;
+use telecl_proto::sequence::{SequenceError, Sequencer};
 use telecl_proto::v1::{Command, Notice};
 
 /// A batch leaves at this size, so that the device can start while the program is still enqueueing.
@@ -222,6 +223,26 @@ impl Outbox {
         if self.ticker == Ticker::Stopped {
             (self.ticker, self.has_timer_changed) = (Ticker::Starting, true);
         }
+    }
+
+    pub fn note_timer_change(&mut self) {
+        self.has_timer_changed = true;
+    }
+
+    /// The commands that the worker has not acknowledged.
+    pub fn unacknowledged(&mut self) -> Result<Vec<Command>, BatchError> {
+        self.send_open_batch();
+        let batches = self.sequencer.kept().map(|kept| Batch::decode(frame::message(&kept)));
+        Ok(batches.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|batch| batch.items).collect())
+    }
+
+    /// Whether the worker has said that it has every command.
+    pub fn is_acknowledged(&self) -> bool {
+        self.sequencer.open_bytes() + self.sequencer.kept_bytes() == 0
+    }
+
+    pub fn note_acknowledged(&mut self, batch: u64) -> Result<(), SequenceError> {
+        self.sequencer.receive(0, batch, 0).map(drop)
     }
 
     pub fn take_timer_change(&mut self) -> bool {

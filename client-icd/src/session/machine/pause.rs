@@ -26,6 +26,8 @@ pub(super) fn is_own(call: u64) -> bool {
 pub enum Since {
     /// All from before the pause. The machine must be settled.
     Pause,
+    /// All that the old worker has acknowledged. The others are sent again. The machine must be settled.
+    Parking,
     /// Those from before the log, which is now replayed.
     Checkpoint,
 }
@@ -35,6 +37,8 @@ pub enum Since {
 pub(super) struct Paused {
     commands: Vec<Command>,
     bytes: usize,
+    /// Whether any does more than let go of something.
+    has_work: bool,
 }
 
 /// A worker that has restored the session's snapshot, and the state of the connection that brought it there.
@@ -52,6 +56,7 @@ impl Paused {
     pub fn add(&mut self, command: Command) -> usize {
         let bytes = command.encoded_len();
         self.bytes += bytes + size_of::<Command>();
+        self.has_work |= !matches!(command.body, Some(Body::Release(_) | Body::Disown(_)));
         self.commands.push(command);
         bytes
     }
@@ -63,6 +68,11 @@ impl Paused {
 
 fn event_of(command: &Command) -> Option<Id> {
     if let Some(Body::Enqueue(command)) = &command.body { command.event } else { None }
+}
+
+/// Whether it answers or asks something that the next worker knows nothing of.
+fn is_for_one_worker(command: &Command) -> bool {
+    is_own(command.call) || matches!(command.body, Some(Body::Fetch(_) | Body::MoveOutcome(_)))
 }
 
 impl<T> Machine<T> {
@@ -110,6 +120,19 @@ impl<T> Machine<T> {
         }
     }
 
+    /// Whether the program is waiting for its worker, or soon may be.
+    pub fn needs_worker(&self) -> bool {
+        self.paused.as_ref().is_some_and(|paused| paused.has_work || !paused.has_room())
+            || !self.outbox.is_acknowledged()
+            || self.commands.has_any_ungated()
+            || self.replies.values().any(Option::is_none)
+    }
+
+    /// Notes the last batch that a parked session's snapshot includes.
+    pub fn note_acknowledged(&mut self, batch: u64) -> Result<(), Fatal> {
+        Ok(self.outbox.note_acknowledged(batch)?)
+    }
+
     /// Whether all that the worker has said has taken effect, which for a read is when its chunks have been stored.
     pub fn is_settled(&self) -> bool {
         self.immediate.is_empty() && self.withheld.is_empty() && self.progress.is_empty()
@@ -136,6 +159,8 @@ impl<T> Machine<T> {
         now: Instant,
     ) -> Result<Sequencer, Fatal> {
         let Successor { sequencer, medium, resume_for, allowance, notices } = successor;
+        let mut again = if since == Since::Parking { self.outbox.unacknowledged()? } else { Vec::new() };
+        again.retain(|command| !is_for_one_worker(command));
         let old = self.outbox.replace_sequencer(sequencer);
         self.outbox.adopt_connection(medium == Medium::Network);
         (self.medium, self.stall, self.patience) =
@@ -144,7 +169,7 @@ impl<T> Machine<T> {
         (self.allowance, self.allowance_used) = (allowance.unwrap_or(u64::MAX), 0);
 
         let restored = match since {
-            Since::Pause => {
+            Since::Pause | Since::Parking => {
                 self.release_unclaimed_patches();
                 self.sent_transfers()
             }
@@ -152,6 +177,7 @@ impl<T> Machine<T> {
         };
         self.commands.restart_transfers();
         restored.into_iter().for_each(|event| self.start_upload(Some(event)));
+        again.iter().for_each(|command| _ = self.outbox.push(command));
         notices.into_iter().try_for_each(|notice| self.take_notice(notice)).map(|()| old)
     }
 }

@@ -1,7 +1,9 @@
 //! Starting a session: admitting its client, and assigning it to a worker.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -27,6 +29,7 @@ pub struct Admission {
     pub max_sessions: usize,
     /// See `Terms::is_paced`.
     pub paces: bool,
+    pub park_after: Option<Duration>,
     /// The identities about whose quotas the log has already warned.
     pub warned: Mutex<HashSet<Identity>>,
 }
@@ -39,6 +42,8 @@ pub struct NewSession {
     pub lease: Option<Id>,
     /// What its worker is to be told, apart from the `terms`, which admission fills in.
     pub assignment: Assignment,
+    /// The file of the parked session that it is to take over.
+    pub parked: Option<File>,
 }
 
 impl Admission {
@@ -71,7 +76,7 @@ impl Admission {
     }
 
     fn assign(&self, worker: Arc<Worker>, new: NewSession) -> Result<Option<u64>> {
-        let NewSession { id, principal, origin, assignment, .. } = new;
+        let NewSession { id, principal, origin, assignment, parked, .. } = new;
         let (identity, mut table) = (&principal.identity, self.sessions.lock());
         let quota = self.quotas.of(identity);
         let credit = quota.memory.map(|memory| headroom(memory).min(table.memory_left(identity, memory)));
@@ -82,9 +87,10 @@ impl Admission {
             time_limit: quota.time_limit,
             can_move: origin.can_move,
             is_paced: self.paces,
+            park_after: self.park_after.filter(|_| origin.can_move),
         };
         let secret_digest = assignment.secret_digest;
-        worker.assign(id, Assignment { terms, ..assignment }).inspect_err(|_| worker.discard())?;
+        worker.assign(id, Assignment { terms, ..assignment }, parked).inspect_err(|_| worker.discard())?;
         self.metrics.count_start(identity);
         tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
         table.live.insert(id, Session::new(worker, principal, origin, secret_digest, credit.unwrap_or(0)));

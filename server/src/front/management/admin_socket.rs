@@ -16,7 +16,7 @@ use super::moves;
 use crate::admin::{self, Answer, Request, Summary, TIMEOUT};
 use crate::front::devices::Devices;
 use crate::front::network::Listener;
-use crate::front::sessions::{Session, Sessions};
+use crate::front::sessions::Sessions;
 use crate::front::settings::Address;
 use crate::front::watchdog;
 use crate::state::StateDir;
@@ -88,7 +88,10 @@ impl Commands {
 
     async fn drain(&self, allowed: Option<Duration>, moves: bool) -> Result<()> {
         self.sessions.start_draining();
-        Ok(self.drains.send(Drain { allowed: allowed.unwrap_or(self.usual_drain.allowed), moves }).await?)
+        Ok(self
+            .drains
+            .send(Drain { allowed: allowed.unwrap_or(self.usual_drain.allowed), moves, parks: true })
+            .await?)
     }
 
     /// Moves the session that is `named`, or else all, and returns their summaries with the outcomes.
@@ -129,21 +132,6 @@ impl Commands {
         let table = self.sessions.lock();
         let mut sessions: Vec<_> = table.live.iter().collect();
         sessions.sort_by_key(|(_, session)| session.started);
-        let summarize = |(&id, session): (&Id, &Session)| Summary {
-            id: id.to_string(),
-            identity: session.principal.identity.name(),
-            source: session.origin.source.clone(),
-            pid: session.worker.pid,
-            seconds: session.started.elapsed().as_secs(),
-            memory_bytes: session.memory(),
-            devices: (self.devices.all().iter())
-                .filter(|device| table.board.devices_of(id).contains(&device.id))
-                .map(|device| device.name.clone())
-                .collect(),
-            connected: session.is_connected,
-            checkpoints: session.checkpoints,
-            moved: None,
-        };
-        sessions.into_iter().map(summarize).collect()
+        sessions.into_iter().filter_map(|(&id, _)| table.summary(id, &self.devices)).collect()
     }
 }

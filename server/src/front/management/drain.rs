@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::moves;
+use crate::front::parking::Parking;
 use crate::front::sessions::Sessions;
 use crate::sys::signals::{StopSignal, StopSignals};
 
@@ -24,6 +25,8 @@ pub struct Drain {
     pub allowed: Duration,
     /// Whether they are asked to move.
     pub moves: bool,
+    /// Whether those that are left after that time are parked, if parking is on.
+    pub parks: bool,
 }
 
 /// Turns signals into requests to drain. The first SIGTERM gives the `usual` one. SIGINT, or any second signal, gives
@@ -46,7 +49,8 @@ pub fn request_on_signals(requests: mpsc::Sender<Drain>, mut usual: Drain) -> Re
 /// Stops admitting, and returns once every session has ended. Further `requests` may bring the deadline forward.
 pub async fn run(
     sessions: &Arc<Sessions>,
-    Drain { allowed, mut moves }: Drain,
+    parking: &Arc<Parking>,
+    Drain { allowed, mut moves, mut parks }: Drain,
     requests: &mut mpsc::Receiver<Drain>,
 ) {
     let (mut deadline, mut asked) = (Instant::now() + allowed, HashSet::new());
@@ -65,12 +69,19 @@ pub async fn run(
         }
         if let Ok(Some(request)) = timeout(Duration::from_millis(20), requests.recv()).await {
             (deadline, moves) = (deadline.min(Instant::now() + request.allowed), moves || request.moves);
+            parks &= request.parks;
         }
     }
-    let mut pause = Duration::from_millis(20);
+    let pause = if sessions.lock().live.is_empty() { Duration::from_millis(20) } else { TIME_TO_ASK };
+    if parks {
+        let is_hurried = async { while requests.recv().await.is_some_and(|request| request.parks) {} };
+        tokio::select! {
+            () = parking.park_all() => {}
+            () = is_hurried => {}
+        }
+    }
     for session in sessions.lock().live.values() {
         session.worker.fail_with(Cause::Lost, "the server is shutting down");
-        pause = TIME_TO_ASK;
     }
     sleep(pause).await;
 }

@@ -1,9 +1,11 @@
 //! The front's handle to one worker process.
 
+use std::fs::File;
 use std::io;
 use std::sync::OnceLock;
 use std::time::Instant;
 
+use telecl_proto::sys::AsFd;
 use telecl_proto::v1::{Cause, Id};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -51,9 +53,12 @@ impl Worker {
         self.session.get().copied()
     }
 
-    /// Gives the worker the one session that it is to serve.
-    pub fn assign(&self, session: Id, assignment: Assignment) -> io::Result<()> {
-        self.control.send(&Order::Assign(assignment))?;
+    /// Gives the worker the one session that it is to serve, and the file from which that is to come back if it is `parked`.
+    pub fn assign(&self, session: Id, assignment: Assignment, parked: Option<File>) -> io::Result<()> {
+        match parked {
+            Some(file) => self.control.send_with_socket(&Order::Assign(assignment), &file),
+            None => self.control.send(&Order::Assign(assignment)),
+        }?;
         self.session.get_or_init(|| session);
         Ok(())
     }
@@ -79,6 +84,11 @@ impl Worker {
         outcome.unwrap_or(Err("its worker does not answer".into()))
     }
 
+    /// Has the worker write its session to `out`.
+    pub fn park(&self, out: impl AsFd) -> io::Result<()> {
+        self.control.send_with_socket(&Order::Park, &out)
+    }
+
     pub fn note_move(&self, outcome: Result<Move, String>) {
         self.moves.send_replace(Some(outcome));
     }
@@ -95,12 +105,11 @@ impl Worker {
 
     /// As `fail`, but the session does not count as failed.
     pub fn close(&self, reason: &str) {
-        self.kill(Ending {
-            reason: reason.into(),
-            cause: Cause::Final,
-            is_failure: false,
-            since: Instant::now(),
-        });
+        self.close_with(Cause::Final, reason);
+    }
+
+    pub fn close_with(&self, cause: Cause, reason: &str) {
+        self.kill(Ending { reason: reason.into(), cause, is_failure: false, since: Instant::now() });
     }
 
     /// As `fail`, for a worker that has no client to tell, or that has already exited.

@@ -1,6 +1,7 @@
 //! The front's gRPC services.
 
 mod authenticator;
+mod parked;
 mod server;
 mod service;
 mod session_keys;

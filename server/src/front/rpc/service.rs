@@ -9,20 +9,23 @@ use prost::Message;
 use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_server::Front;
 use telecl_proto::v1::{
-    ClientProcess, Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest,
-    Opened, ProcessId, ReportExitsReply, ReportExitsRequest, Versions,
+    Cause, ClientProcess, DropParkedReply, Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest,
+    ListRequest, OpenRequest, Opened, ParkedBytes, ParkedSession, ProcessId, ReadParkedRequest,
+    ReportExitsReply, ReportExitsRequest, Versions,
 };
 use telecl_proto::{limits, route, version};
+use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status};
 
 use super::authenticator::Authenticator;
-use super::session_keys;
+use super::{parked, session_keys};
 use crate::control::Assignment;
 use crate::front::admission::{Admission, NewSession, Placement};
 use crate::front::identity::{Identity, Principal};
 use crate::front::network::Proof;
 use crate::front::sessions::departures::LONGEST_LISTING_WAIT;
 use crate::front::sessions::{Caller, Origin, Sessions, exits};
+use crate::parked::Parked;
 
 pub struct Service {
     pub authenticator: Authenticator,
@@ -33,6 +36,7 @@ pub struct Service {
     pub instance: Id,
     pub labels: BTreeMap<String, String>,
     pub resume_for: Duration,
+    pub parked: Parked,
 }
 
 impl Service {
@@ -104,11 +108,13 @@ impl Front for Service {
             Assignment { is_local: matches!(peer.proof, Proof::User(_)), is_relayed, resume_for, ..keys };
         let caller = caller_of(&request, &principal);
         let neighbours = self.neighbours(caller.as_ref());
+        let open = |named| parked::open(&self.parked, &principal.identity, named);
+        let parked = request.get_ref().parked.as_ref().and_then(open);
         let OpenRequest { lease, request, can_move, .. } = *request.get_ref();
         let opening = request.map(route::opening);
         let origin =
             Origin { source: peer.source.to_string(), caller, request, opening, is_relayed, can_move };
-        let new = NewSession { id: session, principal, origin, lease, assignment };
+        let new = NewSession { id: session, principal, origin, lease, assignment, parked };
         // tonic drops this future if the client hangs up, so the start has a task of its own.
         let started = tokio::spawn(self.admission.clone().start_session(new)).await;
         let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
@@ -130,6 +136,7 @@ impl Front for Service {
             prediction_scope: self.placement.devices.prediction_scope().to_vec().into(),
             takes_packed_launches: true,
             takes_snapshots: can_move,
+            may_park: can_move && self.admission.park_after.is_some(),
         }))
     }
 
@@ -150,6 +157,35 @@ impl Front for Service {
     async fn ask_fate(&self, request: Request<FateRequest>) -> Result<Response<Fate>, Status> {
         let FateRequest { session, secret } = request.get_ref();
         let secret_digest = route::fingerprint(secret.as_bytes());
-        Ok(Response::new(self.sessions.lock().fate(session.unwrap_or_default(), secret_digest)))
+        let fate = self.sessions.lock().fate(session.unwrap_or_default(), secret_digest);
+        // The session may have been parked by an earlier run of the server.
+        let is_parked = fate.ended.is_some() && parked::find(&self.parked, *session, secret).is_some();
+        Ok(Response::new(if is_parked {
+            Fate { ended: Some("it has been parked".into()), cause: Cause::Parked.into() }
+        } else {
+            fate
+        }))
+    }
+
+    async fn read_parked(
+        &self,
+        request: Request<ReadParkedRequest>,
+    ) -> Result<Response<ParkedBytes>, Status> {
+        let ((principal, _), parked) = (self.authenticator.authenticate(&request)?, self.parked.clone());
+        let read =
+            spawn_blocking(move || parked::read(&parked, &principal.identity, request.into_inner())).await;
+        Ok(Response::new(read.unwrap_or_else(|error| Err(error.into()))?))
+    }
+
+    async fn drop_parked(
+        &self,
+        request: Request<ParkedSession>,
+    ) -> Result<Response<DropParkedReply>, Status> {
+        let ((principal, _), parked) = (self.authenticator.authenticate(&request)?, self.parked.clone());
+        if let Some(found) = parked::find_own(&parked, &principal.identity, request.get_ref()) {
+            // Removing a large file takes a while.
+            let _ = spawn_blocking(move || parked.remove(&found.session.id)).await;
+        }
+        Ok(Response::new(DropParkedReply {}))
     }
 }

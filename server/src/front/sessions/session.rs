@@ -10,7 +10,7 @@ use telecl_proto::v1::Id;
 use super::caller::Caller;
 use super::departures::{ABSENCE, EXIT_REPORT_LIFETIME, GOODBYE_DELAY, LONGEST_WAIT};
 use super::usage::DeviceUse;
-use crate::control::Usage;
+use crate::control::{Status, Usage};
 use crate::front::devices::Device;
 use crate::front::identity::Principal;
 use crate::front::process::Worker;
@@ -40,7 +40,10 @@ pub struct Session {
     /// The part of its identity's memory quota that is set aside for this session.
     pub credit: u64,
     pub is_connected: bool,
-    pub checkpoints: u64,
+    /// The worker's latest report, without its devices.
+    pub status: Status,
+    pub is_parking: bool,
+    pub failed_to_park: Option<Instant>,
     /// When the worker last reported the client as connected, or else when the session started.
     last_seen: Instant,
     /// When the client's connection was lost. A new connection clears it.
@@ -68,7 +71,9 @@ impl Session {
             started,
             credit,
             is_connected: false,
-            checkpoints: 0,
+            status: Status::default(),
+            is_parking: false,
+            failed_to_park: None,
             last_seen: started,
             hung_up: None,
             exit_reported: None,

@@ -8,6 +8,7 @@ use telecl_proto::v1::{Cause, DeviceLoad, Fate, Id};
 
 use super::caller::Caller;
 use super::session::Session;
+use crate::admin::Summary;
 use crate::front::devices::{Device, Devices};
 use crate::front::identity::Identity;
 
@@ -62,6 +63,25 @@ impl Table {
         session.credit
     }
 
+    /// What `telecld sessions` shows of a live session.
+    pub fn summary(&self, id: Id, devices: &Devices) -> Option<Summary> {
+        let (session, used) = (self.live.get(&id)?, self.board.devices_of(id));
+        let devices = devices.all().iter().filter(|device| used.contains(&device.id));
+        Some(Summary {
+            id: id.to_string(),
+            identity: session.principal.identity.name(),
+            source: session.origin.source.clone(),
+            pid: session.worker.pid,
+            seconds: session.started.elapsed().as_secs(),
+            memory_bytes: session.memory(),
+            devices: devices.map(|device| device.name.clone()).collect(),
+            connected: session.is_connected,
+            checkpoints: session.status.checkpoints,
+            parked: false,
+            moved: None,
+        })
+    }
+
     /// The load of each device, in the devices' order.
     pub fn loads(&mut self, devices: &Devices) -> Vec<DeviceLoad> {
         let load = |device: &Device| {
@@ -84,7 +104,11 @@ impl Table {
     }
 
     pub(super) fn remove(&mut self, id: Id, fate: Fate) {
-        self.board.pause(id, Instant::now());
+        if fate.cause() == Cause::Parked {
+            self.board.close(id);
+        } else {
+            self.board.pause(id, Instant::now());
+        }
         if let Some(session) = self.live.remove(&id) {
             self.ended.truncate(REMEMBERED);
             self.ended.push_front(Ended { id, secret_digest: session.secret_digest, fate });

@@ -54,6 +54,16 @@ pub struct Options {
     /// Has every drain first move what it can to the clients' other servers.
     #[arg(long)]
     pub move_on_drain: bool,
+    /// Moves a session to disk once it has been idle for this long, or its client has been absent for `resume_for`. A
+    /// drain then parks the sessions that outlast it [default: never]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub park_after: Option<Duration>,
+    /// How long a parked session is kept.
+    #[arg(long, value_name = "TIME", default_value = "7days", value_parser = time)]
+    pub park_for: Duration,
+    /// The most disk for all parked sessions together.
+    #[arg(long, value_name = "SIZE", default_value = "64GiB", value_parser = size)]
+    pub park_size: u64,
     /// The most sessions at once, of all identities together.
     #[arg(long, value_name = "COUNT", default_value = "256")]
     max_sessions: usize,

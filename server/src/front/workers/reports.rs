@@ -107,12 +107,13 @@ impl Reports {
         }
     }
 
-    fn note_status(&self, id: Id, status: Status) {
+    fn note_status(&self, id: Id, mut status: Status) {
         let mut table = self.sessions.lock();
         let Some(session) = table.live.get_mut(&id) else { return };
         session.note_connection(status.is_connected);
-        session.checkpoints = status.checkpoints;
-        for usage in status.devices {
+        let devices = std::mem::take(&mut status.devices);
+        session.status = status;
+        for usage in devices {
             if let Some(device) = self.devices.all().get(usage.device) {
                 self.metrics.count_use(device, &self.worker.identity, &session.note_usage(device, usage));
             }

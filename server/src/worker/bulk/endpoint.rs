@@ -122,6 +122,27 @@ impl Bulk {
         (self.wake_lanes)(usize::MAX);
     }
 
+    /// Makes chunks of the pieces that wait for a lane, as if a lane had sent them and then broken.
+    pub fn pack_queued(&self) {
+        while self.pack_next().is_some() {}
+    }
+
+    /// The encoded chunks that the client has not confirmed.
+    pub fn unconfirmed(&self) -> Vec<Bytes> {
+        let kept: Vec<_> = self.sent.lock().kept().cloned().collect();
+        kept.iter().map(|chunk| chunk.to_message()).collect()
+    }
+
+    /// Takes the next piece that waits for a lane, and returns its chunk if it needs one.
+    fn pack_next(&self) -> Option<Option<Arc<SentChunk>>> {
+        let QueuedPiece { read, bytes, slot } = self.outbox.lock().pop_front()?;
+        let chunk = self.pack(&read, bytes, slot);
+        // The read is gone only if the session is ending.
+        let _ = read.taken.send(if chunk.is_some() { Taken::AsChunk } else { Taken::Unchanged });
+        self.executor.wake_by_ref();
+        Some(chunk)
+    }
+
     pub fn take_received(&self, transfer: Id) -> Vec<ReceivedChunk> {
         self.inbox.lock().received.remove(&transfer).unwrap_or_default()
     }
@@ -234,11 +255,7 @@ impl Endpoint for Bulk {
     fn next_chunk(&self, encoder: &mut Encoder) -> Option<Bytes> {
         let mut next = self.sent.lock().next_repeat().cloned();
         while next.is_none() {
-            let QueuedPiece { read, bytes, slot } = self.outbox.lock().pop_front()?;
-            next = self.pack(&read, bytes, slot);
-            // The read is gone only if the session is ending.
-            let _ = read.taken.send(if next.is_some() { Taken::AsChunk } else { Taken::Unchanged });
-            self.executor.wake_by_ref();
+            next = self.pack_next()?;
         }
         let chunk = next?;
         let compresses = chunk.data_bytes > 0 && self.throughput.should_compress(chunk.data_bytes);

@@ -1,6 +1,7 @@
 //! A read's chunk, from when a lane takes it until the client confirms it.
 
 use bytes::{Bytes, BytesMut};
+use prost::Message;
 use telecl_proto::link::lane::Encoder;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::Sink;
@@ -42,15 +43,23 @@ impl SentChunk {
     }
 
     pub fn compress(&self, encoder: &mut Encoder) -> Bytes {
-        let data = match &self.data {
+        encoder.compressed_chunk(&self.header, &self.data()).0
+    }
+
+    /// The whole `Chunk`, encoded.
+    pub fn to_message(&self) -> Bytes {
+        Chunk { data: self.data(), ..self.header.clone() }.encode_to_vec().into()
+    }
+
+    fn data(&self) -> Bytes {
+        match &self.data {
             Data::InFrame(frame) => frame.slice(frame.len() - self.data_bytes..),
             Data::Parts(parts, slot) => {
                 let mut data = BytesMut::with_capacity(self.data_bytes);
                 gather(parts, slot, &mut data);
                 data.freeze()
             }
-        };
-        encoder.compressed_chunk(&self.header, &data).0
+        }
     }
 }
 

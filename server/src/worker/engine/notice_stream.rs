@@ -6,6 +6,7 @@ use std::io;
 use bytes::Bytes;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::SLOTS;
+use telecl_proto::link::frame;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Command, Freed, Notice};
@@ -96,6 +97,14 @@ impl<T: Transport> NoticeStream<T> {
         }
         self.is_awaited = false;
         self.sequencer.transmit(|frame| self.transport.send(frame));
+    }
+
+    /// Sends the open batch. Returns the encoded batches that the client has not acknowledged, and the number of the last
+    /// that it has sent.
+    pub fn unacknowledged(&mut self) -> (Vec<Bytes>, u64) {
+        self.is_awaited = true;
+        self.flush();
+        (self.sequencer.kept().map(|kept| frame::message(&kept)).collect(), self.sequencer.received())
     }
 
     /// Sends the next part of what kernels have printed. Returns whether there was any.

@@ -149,6 +149,8 @@ fn handle(
         | Body::CancelSnapshot(_)
         | Body::Proceed(_)
         | Body::Restore(_)
+        | Body::RestoreParked(_)
+        | Body::WindowsClosed(_)
         | Body::MoveOutcome(_) => {
             ensure!(objects.journal.is_some(), "the client has not said that it can move");
             objects.snapshot_commands.push((call, body));

@@ -3,8 +3,8 @@
 //! The credit runs a little ahead of what is held. That headroom is the client's allowance: what it may
 //! allocate without waiting for an answer.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 
 use bytesize::ByteSize;
@@ -24,6 +24,9 @@ pub struct Holdings {
     /// The meters of the devices that the session has made contexts on, the latest first.
     meters: Mutex<Vec<Arc<Meter>>>,
     checkpoints: AtomicU64,
+    /// Whether commands have come since the last `take_activity`, and whether the driver is working.
+    has_had_commands: AtomicBool,
+    is_working: AtomicBool,
 }
 
 impl Holdings {
@@ -31,11 +34,24 @@ impl Holdings {
         self.meters.lock().iter().map(|meter| meter.memory()).sum()
     }
 
+    pub fn note_activity(&self, has_commands: bool, is_working: bool) {
+        if has_commands {
+            self.has_had_commands.store(true, Relaxed);
+        }
+        self.is_working.store(is_working, Relaxed);
+    }
+
+    /// Whether the session has been in use since this was last asked.
+    pub fn take_activity(&self) -> bool {
+        self.has_had_commands.swap(false, Relaxed) || self.is_working.load(Relaxed)
+    }
+
     pub fn status(&self, is_connected: bool) -> Status {
         Status {
             devices: self.meters.lock().iter().map(|meter| meter.read()).collect(),
             is_connected,
             checkpoints: self.checkpoints.load(Relaxed),
+            ..Status::default()
         }
     }
 }

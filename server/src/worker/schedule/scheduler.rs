@@ -309,7 +309,8 @@ impl<Q: DriverQueue> Schedule<Q> {
         self.is_running()
     }
 
-    fn is_running(&self) -> bool {
+    /// Whether the driver has a command whose end the schedule waits for.
+    pub fn is_running(&self) -> bool {
         self.active_backlogs().any(|backlog| backlog.tasks.is_running())
     }
 

@@ -20,6 +20,7 @@ use crate::worker::engine::{Engine, Step};
 use crate::worker::handlers::{SessionObjects, release_if_due};
 use crate::worker::journal::Journal;
 use crate::worker::objects::Registry;
+use crate::worker::quota::Holdings;
 use crate::worker::snapshot::Progress;
 
 /// After any activity, a GPU's events are polled for this long, because NVIDIA's callbacks come 50 µs late.
@@ -43,6 +44,7 @@ pub struct Executor {
     engine: Engine<SessionObjects, LinkTransport>,
     connections: Arc<Connections>,
     handover: Handover,
+    holdings: Arc<Holdings>,
     cache: CacheWatch,
     /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
     waker: &'static Waker,
@@ -57,18 +59,18 @@ impl Executor {
         cache: CacheWatch,
         waker: &'static Waker,
     ) -> Self {
-        let Session { connections, bulk, account, timer, terms, wake, handover, .. } = session;
+        let Session { connections, bulk, account, timer, terms, wake, handover, holdings } = session;
         let registry = Registry::new(platforms, &terms.devices);
         let (arena, content) = (bulk.arena.clone(), bulk.cache.clone());
         let mut objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
         objects.journal = terms.can_move.then(Journal::default);
         let handover = Handover::new(handover, bulk.clone());
-        let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed });
+        let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed, is_parking: false });
         if terms.can_move && terms.is_paced {
             engine.schedule.start_pacing();
         }
         STREAM.get_or_init(|| engine.stream().clone());
-        Self { engine, connections, handover, cache, waker, wake }
+        Self { engine, connections, handover, holdings, cache, waker, wake }
     }
 
     /// Returns when the client has said goodbye, or with the reason if it broke the protocol. The caller ends the
@@ -106,6 +108,8 @@ impl Executor {
             if has_commands || has_mail || step != Step::Idle {
                 active = Instant::now();
             }
+            let is_working = self.engine.schedule.is_running() || self.engine.objects.is_compiling();
+            self.holdings.note_activity(has_commands, is_working);
             is_readable = self.sleep(step, snapshot, active.elapsed());
         }
     }

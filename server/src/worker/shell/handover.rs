@@ -1,13 +1,16 @@
-//! The worker's part in moving its session: it passes on the front's order, and serves the client's snapshots.
+//! The worker's part in moving and parking its session: it carries out the front's orders, and serves the client's snapshots.
 
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read};
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{MoveOutcome, MoveRequest, Obstacle, Reply, notice};
+use telecl_proto::v1::{CloseWindows, MoveOutcome, MoveRequest, Obstacle, Reply, notice};
 
 use super::transport::LinkTransport;
 use crate::control::{Move, Report};
@@ -15,7 +18,7 @@ use crate::sys::control_socket::Control;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::Engine;
 use crate::worker::handlers::SessionObjects;
-use crate::worker::snapshot::{Progress, Snapshots, restore};
+use crate::worker::snapshot::{Progress, Snapshots, park, restore, wake};
 
 /// A message to the front has a limit, so the client's texts are cut to this many characters.
 const TEXT_CHARACTERS: usize = 500;
@@ -23,22 +26,29 @@ const TEXT_CHARACTERS: usize = 500;
 /// What the supervisor passes on of the front's orders.
 pub enum Wish {
     Move,
+    /// The session is to be written here.
+    Park(File),
 }
 
 /// The ways to and from the front.
 pub struct Channels {
     pub control: Arc<Control>,
     pub wishes: mpsc::Receiver<Wish>,
+    /// The file of the parked session that this worker is to bring back.
+    pub parked: Option<File>,
 }
 
 pub struct Handover {
     front: Channels,
+    bulk: Arc<Bulk>,
     snapshots: Snapshots,
+    /// Where the session is to be parked, and whether the client has yet to close its windows.
+    parking: Option<(File, bool)>,
 }
 
 impl Handover {
     pub fn new(front: Channels, bulk: Arc<Bulk>) -> Self {
-        Self { front, snapshots: Snapshots::new(bulk) }
+        Self { front, snapshots: Snapshots::new(bulk.clone()), bulk, parking: None }
     }
 
     /// Takes the client's commands about snapshots. It breaks if the session has gone to another worker.
@@ -51,9 +61,16 @@ impl Handover {
                 Body::TakeSnapshot(request) => self.snapshots.start(engine, call, request),
                 Body::ReadSnapshot(_) => self.snapshots.read(call)?,
                 Body::Restore(command) => {
-                    let failure = restore(engine, command).err().map(|error| error.to_string());
-                    let value = failure.map(|reason| Value::Obstacle(Obstacle { reason, is_brief: false }));
-                    engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
+                    let restored = restore(engine, command);
+                    reply(engine, call, restored);
+                }
+                Body::RestoreParked(command) => {
+                    let file = self.front.parked.take().context("no parked session has been named");
+                    let restored = file.and_then(|file| wake(engine, BufReader::new(file), command));
+                    reply(engine, call, restored);
+                }
+                Body::WindowsClosed(_) => {
+                    self.parking.iter_mut().for_each(|(_, has_windows)| *has_windows = false)
                 }
                 Body::MoveOutcome(outcome) => {
                     let outcome = convert(outcome);
@@ -72,12 +89,43 @@ impl Handover {
 
     /// Call it after each step of the engine.
     pub fn advance(&mut self, engine: &mut Engine<SessionObjects, LinkTransport>) -> Progress {
-        if let Ok(Wish::Move) = self.front.wishes.try_recv() {
-            engine.notify(notice::Body::MoveRequest(MoveRequest {}));
+        if let Some((out, _)) = self.parking.take_if(|(_, has_windows)| !*has_windows) {
+            self.park(engine, &out);
             return Progress::Moved;
         }
-        self.snapshots.advance(engine)
+        match self.front.wishes.try_recv() {
+            Ok(Wish::Move) => engine.notify(notice::Body::MoveRequest(MoveRequest {})),
+            Ok(Wish::Park(out)) => {
+                let has_windows = self.bulk.is_shared.load(SeqCst);
+                if has_windows {
+                    engine.notify(notice::Body::CloseWindows(CloseWindows {}));
+                }
+                self.parking = Some((out, has_windows));
+            }
+            Err(_) => return self.snapshots.advance(engine),
+        }
+        Progress::Moved
     }
+
+    /// Returns only if the session is to go on here. Otherwise the front ends the process.
+    fn park(&mut self, engine: &mut Engine<SessionObjects, LinkTransport>, mut out: &File) {
+        self.snapshots.cancel(engine);
+        engine.schedule.stop_queues(true);
+        engine.stream().lock().transport.is_parking = true;
+        match park(engine, &self.bulk, BufWriter::new(out)) {
+            Ok(()) => _ = out.read(&mut [0]),
+            Err(error) => eprintln!("the session cannot be parked: {error:#}"),
+        }
+        engine.stream().lock().transport.is_parking = false;
+        engine.schedule.stop_queues(false);
+        self.bulk.repeat_unconfirmed();
+    }
+}
+
+fn reply(engine: &mut Engine<SessionObjects, LinkTransport>, call: u64, restored: Result<()>) {
+    let value =
+        restored.err().map(|error| Value::Obstacle(Obstacle { reason: error.to_string(), is_brief: false }));
+    engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
 }
 
 fn convert(MoveOutcome { failure, destination, bytes, pause_micros }: MoveOutcome) -> Result<Move, String> {

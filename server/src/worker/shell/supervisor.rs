@@ -99,7 +99,9 @@ fn watch(
     waker: &'static Waker,
     content: Arc<ContentStore>,
 ) -> Result<Infallible> {
-    let (Order::Assign(assignment), _) = control.receive()? else { bail!("the front assigned no session") };
+    let (Order::Assign(assignment), parked) = control.receive()? else {
+        bail!("the front assigned no session")
+    };
     let (terms, resume_for, is_relayed) =
         (assignment.terms.clone(), assignment.resume_for, assignment.is_relayed);
     let (wake, lane_wakers) = (task::Waker::from(Arc::new(WakeExecutor(waker))), Arc::new(Wakers::default()));
@@ -109,7 +111,7 @@ fn watch(
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
     let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
-    let (wished, wishes) = mpsc::channel();
+    let ((wished, wishes), park_after) = (mpsc::channel(), terms.park_after);
     let session = Session {
         connections: connections.clone(),
         bulk: bulk.clone(),
@@ -117,20 +119,23 @@ fn watch(
         holdings: holdings.clone(),
         timer: timer.clone(),
         terms,
-        handover: Channels { control: control.clone(), wishes },
+        handover: Channels { control: control.clone(), wishes, parked: parked.map(Into::into) },
         wake,
     };
     assigned.send(session).or_else(|_| bail!("the worker is ending"))?;
 
     let (mut heard, mut reads) = (Instant::now() + FIRST_PATIENCE.saturating_sub(resume_for), 0);
     let (mut last_heartbeat, mut reported) = (Instant::now(), Status::default());
+    let wish = |wish| wished.send(wish).map(|()| waker.wake()).or_else(|_| bail!("the worker is ending"));
+    let mut used = Instant::now();
     loop {
-        let link = connections.current();
+        let (link, mut has_lapsed) = (connections.current(), false);
         if wait_for_front(control, link.as_ref().map(|link| link.socket()), TICK) {
             match control.receive()? {
                 (Order::Connect, Some(connection)) => connections.admit(connection),
                 (Order::Answer(answer), _) => answered.send(answer)?,
-                (Order::Move, _) => wished.send(Wish::Move).map(|()| waker.wake())?,
+                (Order::Park, Some(out)) => wish(Wish::Park(out.into()))?,
+                (Order::Move, _) => wish(Wish::Move)?,
                 _ => {}
             }
         }
@@ -154,12 +159,15 @@ fn watch(
             }
             // The client's machine still answers while its program is stopped, as in a debugger.
             Some(link) if !is_relayed && !is_unanswered(link.socket(), resume_for) => {}
-            _ if heard.elapsed() > resume_for + RESUME_GRACE => {
-                bail!("{ABSENT} for over {resume_for:?}")
-            }
-            _ => {}
+            _ if heard.elapsed() <= resume_for + RESUME_GRACE => {}
+            _ if park_after.is_some() => has_lapsed = true,
+            _ => bail!("{ABSENT} for over {resume_for:?}"),
         }
-        let status = holdings.status(link.is_some());
+        if holdings.take_activity() {
+            used = Instant::now();
+        }
+        let is_idle = park_after.is_some_and(|park_after| used.elapsed() >= park_after);
+        let status = Status { is_idle, has_lapsed, ..holdings.status(link.is_some()) };
         let is_due = last_heartbeat.elapsed() >= HEARTBEAT;
         // If this fails, the front is either slow or gone. The next `receive` finds out if it is gone.
         if (is_due || status != reported) && control.send(&Report::Status(status.clone())).is_ok() {

@@ -24,6 +24,8 @@ pub struct LinkTransport {
     /// This is `None` while the client is absent. The device's work goes on meanwhile.
     pub link: Option<Arc<Link>>,
     pub printed: Capture,
+    /// While the session is being parked, all notices are kept for its file, whether or not the client takes them.
+    pub is_parking: bool,
 }
 
 impl Transport for LinkTransport {
@@ -42,6 +44,7 @@ impl Transport for LinkTransport {
 
     fn state(&self) -> TransportState {
         match &self.link {
+            _ if self.is_parking => TransportState::Open,
             None => TransportState::Disconnected,
             Some(link) if link.is_write_blocked() => TransportState::Blocked,
             Some(_) => TransportState::Open,
@@ -61,7 +64,7 @@ pub fn send_last_output() {
     let Some(stream) = STREAM.get().and_then(|stream| stream.try_lock_for(LAST_OUTPUT_TIME / 3)) else {
         return;
     };
-    let LinkTransport { link, printed } = &stream.transport;
+    let LinkTransport { link, printed, .. } = &stream.transport;
     let Some(link) = link.clone().filter(|_| printed.has_had_any()) else { return };
     // The commands that are read below are lost to the executor, so it must never get the lock again.
     let stream = MutexGuard::leak(stream);

@@ -2,9 +2,13 @@
 
 mod clock;
 mod contents;
+mod park;
+mod parts;
 mod plan;
 mod restore;
 mod take;
 
+pub use park::{park, wake};
+pub use parts::Progress;
 pub use restore::restore;
-pub use take::{Progress, Snapshots};
+pub use take::Snapshots;

@@ -2,15 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
 use opencl_sys::CL_COMPLETE;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
 
-use super::contents::Reader;
+use super::parts::{PATIENCE, Parts, Progress, driver_failed};
 use super::plan::{Plan, Replica, obstacle};
 use crate::driver::{Event, Transfer};
 use crate::worker::bulk::Bulk;
@@ -18,27 +17,7 @@ use crate::worker::engine::{Engine, Transport};
 use crate::worker::handlers::SessionObjects;
 use crate::worker::schedule::Rest;
 
-/// The longest wait for the commands that are running. The program's new commands are held back meanwhile.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A part is sent once it has this size. The program's own notices wait behind it.
-const PART_BYTES: usize = 1 << 20;
-
-const ID_BYTES: usize = 16;
-
 const UNANSWERED_READS: usize = 64;
-
-/// The most pieces that one step hashes.
-const STEP_PIECES: usize = 8;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
-    /// There is nothing to do until the client asks.
-    Idle,
-    /// It waits for the device, which may not say when it has finished.
-    Waiting,
-    Moved,
-}
 
 enum Phase {
     /// Commands can still move on.
@@ -47,7 +26,7 @@ enum Phase {
     Ending(Vec<Event>),
     /// The last notices are being sent.
     Reporting,
-    Reading(Plan),
+    Reading(Box<Parts>),
 }
 
 struct Job {
@@ -56,9 +35,6 @@ struct Job {
     call: Option<u64>,
     started: Instant,
     phase: Phase,
-    reader: Reader,
-    part: SnapshotPart,
-    part_bytes: usize,
 }
 
 pub struct Snapshots {
@@ -75,10 +51,6 @@ pub struct Snapshots {
 
 fn reply(engine: &mut Engine<SessionObjects, impl Transport>, call: u64, value: Option<Value>) {
     engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
-}
-
-fn driver_failed(code: i32) -> Obstacle {
-    obstacle(format!("the driver cannot read its memory (error {code})"))
 }
 
 impl Snapshots {
@@ -99,8 +71,7 @@ impl Snapshots {
         if !request.is_first && self.replica.is_none() {
             return reply(engine, call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
         }
-        let (call, started, (reader, part)) = (Some(call), Instant::now(), Default::default());
-        self.job = Some(Job { request, call, started, phase: Phase::Draining, reader, part, part_bytes: 0 });
+        self.job = Some(Job { request, call: Some(call), started: Instant::now(), phase: Phase::Draining });
         self.failure = None;
         engine.schedule.stop_queues(!request.runs_backlog);
     }
@@ -117,7 +88,9 @@ impl Snapshots {
 
     fn fail(&mut self, engine: &mut Engine<SessionObjects, impl Transport>, failure: Obstacle) {
         if let Some(job) = self.job.take() {
-            self.abandoned.extend(job.reader.reads.into_iter().map(|read| read.transfer));
+            if let Phase::Reading(parts) = job.phase {
+                self.abandoned.extend(parts.abandon());
+            }
             job.call.inspect(|&call| reply(engine, call, Some(Value::Obstacle(failure.clone()))));
         }
         // A brief obstacle is found before anything has been planned, so the next try can go on from the same replica.
@@ -151,16 +124,15 @@ impl Snapshots {
             return if self.answer_late_reads(engine) { Progress::Moved } else { Progress::Idle };
         };
         let replica = self.replica.get_or_insert_default();
-        let stepped = match (&job.phase, self.reads.front()) {
-            (Phase::Reading(_), None) => return Progress::Idle,
-            (Phase::Reading(_), Some(_)) => job.fill_part(replica, &self.bulk),
+        let stepped = match &mut job.phase {
+            Phase::Reading(_) if self.reads.is_empty() => return Progress::Idle,
+            Phase::Reading(parts) => parts.fill(replica, &self.bulk),
             _ => job.come_to_rest(engine, replica),
         };
-        if (job.part.is_last || job.part_bytes >= PART_BYTES)
+        if let Phase::Reading(parts) = &mut job.phase
+            && let Some(part) = parts.take_full()
             && let Some(call) = self.reads.pop_front()
         {
-            let part = std::mem::take(&mut job.part);
-            job.part_bytes = 0;
             if self
                 .job
                 .take_if(|_| part.is_last)
@@ -200,7 +172,7 @@ impl Job {
                 journal.tracks_writes = true;
                 let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
                 self.call.take().inspect(|&call| reply(engine, call, None));
-                Phase::Reading(plan)
+                Phase::Reading(Parts::new(plan, self.request.takes_compressed).into())
             }
             _ if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
             _ => {
@@ -209,46 +181,4 @@ impl Job {
         };
         Ok(Progress::Moved)
     }
-
-    fn fill_part(&mut self, replica: &mut Replica, bulk: &Bulk) -> Result<Progress, Obstacle> {
-        let Self { phase: Phase::Reading(plan), part, part_bytes, reader, request, .. } = self else {
-            return Ok(Progress::Idle);
-        };
-        let released = plan.released.drain(plan.released.len().saturating_sub(PART_BYTES / ID_BYTES)..);
-        *part_bytes += released.len() * ID_BYTES;
-        part.released.extend(released);
-        if !take_commands(&mut plan.objects, &mut part.objects, part_bytes) {
-            return Ok(Progress::Moved);
-        }
-        for pieces in 0..STEP_PIECES {
-            reader.start_reads(&mut plan.storages, bulk).map_err(driver_failed)?;
-            if reader.reads.is_empty() {
-                part.clocks.append(&mut plan.clocks);
-                part.is_last = take_commands(&mut plan.held, &mut part.held, part_bytes);
-                break;
-            }
-            let Some(read) = reader.finish_read(replica, request.takes_compressed) else {
-                return Ok(if pieces == 0 { Progress::Waiting } else { Progress::Moved });
-            };
-            if let Some(contents) = read.map_err(driver_failed)? {
-                // A piece of zeros costs its receiver more than its few bytes.
-                *part_bytes += contents.data.len().max(PART_BYTES / 256);
-                part.contents.push(contents);
-            }
-            if *part_bytes >= PART_BYTES {
-                break;
-            }
-        }
-        Ok(Progress::Moved)
-    }
-}
-
-/// Moves commands into a part until that is full. Returns whether it has room for more.
-fn take_commands(from: &mut VecDeque<Bytes>, to: &mut Vec<Bytes>, part_bytes: &mut usize) -> bool {
-    while *part_bytes < PART_BYTES {
-        let Some(command) = from.pop_front() else { return true };
-        *part_bytes += command.len();
-        to.push(command);
-    }
-    false
 }

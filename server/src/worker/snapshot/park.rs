@@ -1,0 +1,111 @@
+//! Writes all of a session to a stream, without its client's help, and restores it from there.
+//!
+//! The worker reads no commands meanwhile. Those that the client has sent since go to the next worker.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use opencl_sys::CL_COMPLETE;
+use prost::Message;
+use telecl_proto::parked::{Reader, Writer};
+use telecl_proto::v1::{Id, ParkedPart, Restore, RestoreParked};
+
+use super::parts::{PATIENCE, Parts, Progress};
+use super::plan::{Plan, Replica};
+use super::restore::restore;
+use crate::worker::bulk::Bulk;
+use crate::worker::engine::{Engine, Transport};
+use crate::worker::handlers::SessionObjects;
+use crate::worker::schedule::{Held, Rest};
+
+const POLL: Duration = Duration::from_micros(200);
+
+/// The schedule's queues must have been stopped. The engine must not be stepped after this, unless it has failed.
+pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, out: impl Write) -> Result<()> {
+    let held = come_to_rest(engine, bulk)?;
+    let (SessionObjects { journal, registry, .. }, mut replica) = (&engine.objects, Replica::default());
+    let plan =
+        Plan::new((journal.as_ref().context("its client cannot move")?, registry), held, &mut replica, false);
+    let mut parts = Parts::new(plan.map_err(|obstacle| anyhow!(obstacle.reason))?, true);
+
+    let mut writer = Writer::new(out, Id::default())?;
+    let (batches, received) = engine.stream().lock().unacknowledged();
+    let mut write = |part: ParkedPart| writer.write(&part.encode_to_vec());
+    for chunk in bulk.unconfirmed() {
+        write(ParkedPart { chunks: vec![chunk], ..ParkedPart::default() })?;
+    }
+    for batch in batches {
+        write(ParkedPart { notice_batches: vec![batch], ..ParkedPart::default() })?;
+    }
+    write(ParkedPart { received: Some(received), ..ParkedPart::default() })?;
+    let written = loop {
+        match parts.fill(&mut replica, bulk) {
+            Err(obstacle) => break Err(anyhow!(obstacle.reason)),
+            Ok(Progress::Waiting) => std::thread::sleep(POLL),
+            Ok(_) => {}
+        }
+        let Some(part) = parts.take_full() else { continue };
+        let is_last = part.is_last;
+        match write(ParkedPart { snapshot: Some(part), ..ParkedPart::default() }) {
+            Ok(()) if !is_last => {}
+            written => break written.map_err(Into::into),
+        }
+    };
+    for mut transfer in parts.abandon() {
+        while transfer.reclaim().is_none() {
+            std::thread::sleep(POLL);
+        }
+    }
+    written.and_then(|()| Ok(writer.finish().map(drop)?))
+}
+
+/// Returns once all that has finished has been reported, and all else is held.
+fn come_to_rest(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk) -> Result<Held> {
+    let started = Instant::now();
+    let step = |engine: &mut Engine<SessionObjects, _>| {
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "its commands are still running or reporting after {PATIENCE:?}"
+        );
+        std::thread::sleep(POLL);
+        engine.objects.take_mail(&mut engine.schedule).into_iter().for_each(|notice| engine.notify(notice));
+        bulk.pack_queued();
+        engine.step(true).map(drop)
+    };
+    let at_rest = |engine: &Engine<SessionObjects, _>| {
+        engine.schedule.at_rest(Rest::WithoutClient).filter(|_| !engine.objects.is_compiling())
+    };
+    loop {
+        step(engine)?;
+        let Some(before) = at_rest(engine) else { continue };
+        let ends =
+            engine.schedule.mark_ends().map_err(|code| anyhow!("the driver has failed (error {code})"))?;
+        while ends.iter().any(|end| end.status() > CL_COMPLETE) {
+            step(engine)?;
+        }
+        engine.schedule.report_all();
+        while !engine.has_reported_all() {
+            step(engine)?;
+        }
+        // A transfer whose last chunk has come meanwhile may have let more happen.
+        if let Some(held) = at_rest(engine).filter(|after| after.objects.len() == before.objects.len()) {
+            return Ok(held);
+        }
+    }
+}
+
+/// The error says what cannot be restored. The worker is of no use after it.
+pub fn wake(
+    engine: &mut Engine<SessionObjects, impl Transport>,
+    file: impl Read,
+    command: RestoreParked,
+) -> Result<()> {
+    let mut reader = Reader::new(file, command.session.unwrap_or_default())?;
+    while let Some(ParkedPart { snapshot, .. }) = reader.read_message()? {
+        if snapshot.is_some() {
+            restore(engine, Restore { part: snapshot, age_nanos: command.age_nanos })?;
+        }
+    }
+    Ok(())
+}
