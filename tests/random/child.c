@@ -25,6 +25,7 @@ static pid_t child;
 // A byte to the child starts a program, and a byte from it says that it is ready for the next.
 static int channel;
 static bool ignores_table;
+static double nap_millis;
 
 double seconds_now(void) {
   struct timespec time;
@@ -113,10 +114,24 @@ void open_device(bool ignores) {
   device = shared->device;
 }
 
+void take_naps(double millis) { nap_millis = millis; }
+
+// Stops about one program in twenty, up to two milliseconds after its start.
+static void maybe_nap(void) {
+  static unsigned seed = 1;
+  if (!nap_millis || rand_r(&seed) % 20) return;
+  usleep(rand_r(&seed) % 2000);
+  kill(child, SIGSTOP);
+  usleep(nap_millis * 1000);
+  kill(child, SIGCONT);
+}
+
 Outcome run_in_child(const Program *program, double patience) {
   if (!child) start_child(20);
   shared->program = *program;
-  return send(channel, "", 1, MSG_NOSIGNAL) == 1 ? await_child(patience) : collect(false);
+  if (send(channel, "", 1, MSG_NOSIGNAL) != 1) return collect(false);
+  maybe_nap();
+  return await_child(patience);
 }
 
 Outcome stop_child(double patience) {

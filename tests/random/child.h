@@ -25,5 +25,7 @@ Outcome stop_child(double patience);
 // shrink.c: replaces a program and its outcome with the shortest that fails in the same way within the time.
 // Returns false if the program never failed again.
 bool shrink(Program *program, Outcome *outcome, double seconds);
+// Has later programs stopped now and then for this long, as a laptop is when it sleeps.
+void take_naps(double millis);
 
 #endif

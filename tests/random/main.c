@@ -16,6 +16,7 @@ static const char USAGE[] =
     "  --ignore-table          Does not leave out what this driver is known to fail\n"
     "  --shrink N              The seconds to spend on shrinking a failure. By default 60\n"
     "  --patience N            The seconds without progress that count as a hang. By default 60\n"
+    "  --naps N                Stops the programs at random points, for N milliseconds each time\n"
     "  --print                 Prints each program before it runs";
 
 static struct {
@@ -47,7 +48,8 @@ static void parse_options(int count, char **words) {
                                         {"replay", 1, NULL, 'f'},  {"repeat", 1, NULL, 'r'},
                                         {"without", 1, NULL, 'w'}, {"ignore-table", 0, NULL, 'i'},
                                         {"shrink", 1, NULL, 'k'},  {"patience", 1, NULL, 'h'},
-                                        {"print", 0, NULL, 'p'},   {NULL, 0, NULL, 0}};
+                                        {"print", 0, NULL, 'p'},   {"naps", 1, NULL, 'n'},
+                                        {NULL, 0, NULL, 0}};
   for (int option; (option = getopt_long(count, words, "", known, NULL)) != -1;) {
     switch (option) {
       case 's':
@@ -73,6 +75,9 @@ static void parse_options(int count, char **words) {
         break;
       case 'h':
         options.patience = parse_number(optarg);
+        break;
+      case 'n':
+        take_naps(parse_number(optarg));
         break;
       case 'p':
         options.prints = true;

@@ -169,6 +169,39 @@ PROGRAM(keep_counting) {
   EXPECT(contents(still), expected);
 }
 
+// Writes `parameter` MiB, changes them and reads them back, without a rest until it is resumed.
+PROGRAM(keep_transferring) {
+  static atomic_bool is_resumed;
+  const size_t size = (size_t)parameter * MIB, words = size / sizeof(cl_uint);
+  cl_uint *sent = (cl_uint *)random_bytes(size), *got = malloc(size);
+  if (!got) abort();
+  cl_mem buffer = MAKE(clCreateBuffer, context, 0, size, NULL);
+  cl_kernel add = adder();
+  SET(add, 0, buffer);
+  SET(add, 1, (cl_uint)1);
+  pthread_t reader;
+  OK(pthread_create(&reader, NULL, await_line, &is_resumed));
+  while (!is_resumed) {
+    OK(clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, size, sent, ALONE));
+    OK(launch(queue, add, 1000, ALONE));
+    OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, size, got, ALONE));
+    OK(clEnqueueFillBuffer(queue, buffer, "", 1, 0, size, ALONE));
+    OK(clFinish(queue));
+    for (size_t i = 0; i < words; i++) EXPECT(got[i], sent[i] + (i < 1000));
+    for (size_t i = 0; i < words; i++) sent[i] = sent[i] * 747796405u + 1;
+  }
+  free(sent), free(got);
+}
+
+// Makes no call after its pause, or with a `parameter` only releases what it has.
+PROGRAM(pause_and_leave) {
+  OK(clFinish(queue));
+  pause_at("ready");
+  if (!parameter) return;
+  OK(clReleaseCommandQueue(queue));
+  OK(clReleaseContext(context));
+}
+
 // Enqueues launches that take about eight seconds in all, and says whether they have outlasted its pause.
 PROGRAM(run_a_backlog) {
   cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE);

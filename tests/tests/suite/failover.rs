@@ -120,8 +120,13 @@ fn a_session_that_is_ended_on_purpose_stays_ended(world: &World) -> Result<()> {
 
 fn the_demo_is_moved_and_outlives_its_server_mid_frame(_: &World) -> Result<()> {
     let picture = tempfile::NamedTempFile::new()?;
-    let output = run(direct(built("demo")).arg("--disturb").arg(picture.path()).args(["--width", "480", "--samples", "96"]))?
-        .success()?;
+    let output = run(direct(built("demo")).arg("--disturb").arg(picture.path()).args([
+        "--width",
+        "480",
+        "--samples",
+        "96",
+    ]))?
+    .success()?;
     for said in ["has moved to", "Killed", "The two pictures are the same"] {
         ensure!(output.stdout.contains(said), "{output:?}");
     }

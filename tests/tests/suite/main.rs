@@ -20,6 +20,7 @@ mod lifecycle;
 mod limits;
 mod monitoring;
 mod moves;
+mod parking;
 mod placement;
 mod predictions;
 mod programs;
@@ -224,6 +225,7 @@ fn main() -> Result<ExitCode> {
         limits::TESTS,
         monitoring::TESTS,
         moves::TESTS,
+        parking::TESTS,
         placement::TESTS,
         predictions::TESTS,
         programs::TESTS,

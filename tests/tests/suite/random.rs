@@ -28,6 +28,7 @@ tests! {
     moves_match_the_model_under_load
     moves_of_backlogs_match_the_model_under_load
     kills_and_moves_match_the_model_under_load
+    parking_matches_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -199,6 +200,23 @@ fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
     searched?;
     println!("{kills} kills");
     ensure!(kills > 0, "no worker was killed: {}", farm.servers[0].log());
+    Ok(())
+}
+
+/// The tester is stopped at random points for long enough to count as idle.
+fn parking_matches_the_model_under_load(_: &World) -> Result<()> {
+    let farm = Farm::start([Transport::Tls, Transport::Unix], "park_after = '100ms'")?;
+    let command = |tester: &Path| {
+        let mut command = farm.client(tester);
+        command.args(["--naps", "700"]);
+        command
+    };
+    let move_some = |server: &Server, _: &mut Random| Ok(server.manage(&["move", "--all"])?.succeeded());
+    farm.keep_disturbing(13, 3000, move_some, || search(13, 10, command, |_| ()))?.0?;
+    let parks: usize =
+        farm.servers.iter().map(|server| server.log().matches("has been parked").count()).sum();
+    println!("{parks} parkings");
+    ensure!(parks > 0, "no session was parked: {}", farm.servers[0].log());
     Ok(())
 }
 
