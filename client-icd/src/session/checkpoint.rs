@@ -24,10 +24,13 @@ const PAGE: usize = 4096;
 pub struct Checkpoint {
     whole: Snapshot,
     /// The parts of the next checkpoint so far. They count only once all have come.
-    next: Vec<(SnapshotPart, Vec<(Id, u64, Piece)>)>,
+    next: Vec<(SnapshotPart, Pieces)>,
     next_asked: Instant,
     store: Store,
 }
+
+/// A part's contents, each with its object and offset.
+type Pieces = Vec<(Id, u64, Piece)>;
 
 struct Snapshot {
     /// Each has only `released` and `objects`.

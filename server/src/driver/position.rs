@@ -17,6 +17,10 @@ use crate::sys::mappings::fill_above;
 /// Linux on x86-64 puts a program and its heap below these addresses, and its libraries and other mappings above.
 const UNUSED: Range<usize> = 0x6600_0000_0000..0x6e00_0000_0000;
 
+/// A new slab's address is a random multiple of this, and so many are tried.
+const SPACING: usize = 1 << 30;
+const TRIES: usize = 3;
+
 /// Drivers take a smaller allocation from a pool or a heap.
 pub const LEAST_PLACED_BYTES: usize = 32 << 20;
 
@@ -36,6 +40,11 @@ pub enum Position {
     At(usize),
 }
 
+/// Whether another worker could put a slab at this address.
+pub fn is_movable(address: usize) -> bool {
+    UNUSED.contains(&address) && address.is_multiple_of(SPACING)
+}
+
 /// Returns the address of `size` bytes, and the allocation that holds them. `allocate` gives one of a size up to
 /// `most`, with its address.
 pub(super) fn allocate<T>(
@@ -47,8 +56,11 @@ pub(super) fn allocate<T>(
     match position {
         Position::Anywhere => aligned(size, most, allocate),
         Position::Movable => {
-            let address = (UNUSED.start + Id::random().low as usize % UNUSED.len()).next_multiple_of(1 << 30);
-            at(address, size, most, &allocate, &PADDINGS[..2]).or_else(|_| aligned(size, most, allocate))
+            // Another thread's mapping may get in the way of one try.
+            let choose = |_| UNUSED.start + Id::random().low as usize % UNUSED.len() / SPACING * SPACING;
+            let mut placed =
+                (0..TRIES).map(choose).map(|address| at(address, size, most, &allocate, &PADDINGS[..2]));
+            placed.find(Result::is_ok).unwrap_or_else(|| aligned(size, most, &allocate))
         }
         Position::At(address) => {
             // A slab that has been released may still be in the way.
@@ -65,8 +77,7 @@ fn at<T>(
     allocate: &impl Fn(usize) -> ClResult<(usize, T)>,
     paddings: &[usize],
 ) -> ClResult<(usize, T)> {
-    let is_valid = UNUSED.contains(&address) && address.is_multiple_of(SLAB_ALIGNMENT) && size <= most;
-    ensure(is_valid, CL_OUT_OF_RESOURCES)?;
+    ensure(is_movable(address) && size <= most.min(UNUSED.len()), CL_OUT_OF_RESOURCES)?;
     for padded in paddings.iter().map(|padding| LEAST_PLACED_BYTES.max(size + padding)) {
         ensure(padded <= most, CL_OUT_OF_RESOURCES)?;
         let ceiling = (address + size + (padded - size) / 2) / SLAB_ALIGNMENT * SLAB_ALIGNMENT;

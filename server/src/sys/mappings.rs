@@ -13,6 +13,10 @@ const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 /// A process whose mappings grow upwards, as they do with `ulimit -s unlimited`, could be filled without end.
 const MOST_FILLERS: usize = 1024;
 
+/// The ranges that `fill_above` leaves free. Each has room for a thread's stack.
+const GAPS: usize = 8;
+const GAP_BYTES: usize = 15 << 20;
+
 /// A private range of addresses, which is unmapped when this is dropped.
 pub struct Mapping {
     address: usize,
@@ -39,6 +43,17 @@ impl Mapping {
         Self::new(size, ProtFlags::empty(), MapFlags::NORESERVE)
     }
 
+    /// As `spacer`. It fails if any of these addresses is in use.
+    fn spacer_at(wanted: usize, size: usize) -> io::Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the address is only a hint, so no existing mapping is replaced.
+        let address =
+            unsafe { mmap_anonymous(wanted as *mut c_void, size, ProtFlags::empty(), flags) }? as usize;
+        Some(Self { address, size })
+            .filter(|_| address == wanted)
+            .ok_or(io::ErrorKind::AddrNotAvailable.into())
+    }
+
     pub fn address(&self) -> usize {
         self.address
     }
@@ -46,14 +61,13 @@ impl Mapping {
 
 /// While the result lives, the next mapping of at least `least` bytes ends just below `ceiling`, if there is room.
 /// Linux gives a mapping the highest free range that fits it, so this takes every such range above the ceiling.
+///
+/// Other threads may map memory meanwhile. Ranges that are too short for `least` are left free above the ceiling for
+/// them, and the room below it is kept for as long as possible.
 pub fn fill_above(ceiling: usize, least: usize) -> io::Result<Vec<Mapping>> {
-    let (page, flags) = (rustix::param::page_size(), MapFlags::PRIVATE | MapFlags::NORESERVE);
-    // SAFETY: the address is only a hint, so no existing mapping is replaced.
-    let address = unsafe { mmap_anonymous(ceiling as *mut c_void, page, ProtFlags::empty(), flags) }?;
-    let mut fillers = vec![Mapping { address: address as usize, size: page }];
-    if address as usize != ceiling {
-        return Err(io::ErrorKind::AddrNotAvailable.into());
-    }
+    let _room = Mapping::spacer_at(ceiling - least, least)?;
+    let fence = |index| Mapping::spacer_at(ceiling + index * GAP_BYTES, rustix::param::page_size());
+    let mut fillers = (0..=GAPS).map(fence).collect::<io::Result<Vec<_>>>()?;
     let mut size = 1 << 44;
     while size > least / 2 && fillers.len() < MOST_FILLERS {
         match Mapping::spacer(size) {

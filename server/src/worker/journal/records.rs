@@ -13,7 +13,7 @@ use telecl_proto::v1::{Command, Enqueue, Id};
 use super::draft::Draft;
 use super::record::{Change, Record, Role, Storage};
 use super::uses::Uses;
-use crate::driver::{ImageShape, Location, Memory, Slab};
+use crate::driver::{ImageShape, Location, Memory, Slab, is_movable};
 use crate::worker::objects::Registry;
 use crate::worker::programs::Program;
 
@@ -38,11 +38,14 @@ pub struct KeptObjects {
 
 impl Journal {
     /// Adds a command that has succeeded, or that has started a compiler's job.
-    pub fn record(&mut self, Draft { mut body, makes, mut names, role }: Draft, registry: &Registry) {
+    pub fn record(&mut self, Draft { mut body, makes, mut names, mut role }: Draft, registry: &Registry) {
         match &mut body {
             Body::CreateSlab(it) => {
                 let address = registry.peek::<Arc<Slab>>(it.id).map_or(0, |slab| slab.address as u64);
                 (it.address, it.collisions) = (address, 0);
+                if !is_movable(address as usize) {
+                    role = Role::Unmovable("SVM or USM at an address that the driver has chosen");
+                }
             }
             Body::CreateBuffer(it) if it.svm_address != 0 => {
                 names.extend(registry.slab_at(it.svm_address).map(|slab| slab.id));

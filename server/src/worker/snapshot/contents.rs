@@ -1,6 +1,7 @@
 //! Reads memory from the device in pieces, and keeps those that differ from what the replica has.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::rc::{Rc, Weak};
 use std::sync::LazyLock;
 
@@ -69,12 +70,13 @@ impl Reader {
     }
 
     fn queue(&mut self, Storage { context, .. }: &Storage) -> ClResult<&Queue> {
-        if !self.queues.contains_key(&context.key) {
-            let with_images = context.devices.iter().find(|it| it.info.number(CL_DEVICE_IMAGE_SUPPORT) != 0);
-            let device = with_images.unwrap_or(context.device()).clone();
-            self.queues.insert(context.key, Queue::new(context.for_own_use(), device, 0, &[])?);
-        }
-        Ok(&self.queues[&context.key])
+        let vacant = match self.queues.entry(context.key) {
+            Entry::Occupied(queue) => return Ok(queue.into_mut()),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let with_images = context.devices.iter().find(|it| it.info.number(CL_DEVICE_IMAGE_SUPPORT) != 0);
+        let device = with_images.unwrap_or(context.device()).clone();
+        Ok(vacant.insert(Queue::new(context.for_own_use(), device, 0, &[])?))
     }
 
     /// Takes the oldest read if it has finished, and gives its piece unless the replica has that.
