@@ -262,8 +262,9 @@ PROGRAM(hold_a_pipe) {
 }
 
 PROGRAM(hold_a_program_scope_variable) {
-  if (!ability(CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE)) return (void)puts("unsupported");
-  cl_kernel kernel = kernel_of("global uint n; kernel void k(global uint *v) { *v = ++n; }", "-cl-std=CL3.0");
+  cl_program program = program_of("global uint n; kernel void k(global uint *v) { *v = ++n; }");
+  if (clBuildProgram(program, 0, NULL, "-cl-std=CL2.0", NULL, NULL)) return (void)puts("unsupported");
+  cl_kernel kernel = MAKE(clCreateKernel, program, "k");
   cl_mem buffer = zeroed(4);
   SET(kernel, 0, buffer);
   for (int i = 1; i <= 2; i++) {

@@ -178,7 +178,7 @@ fn a_link_that_drops_midway_costs_nothing(world: &World) -> Result<()> {
     finish(program).map(drop)
 }
 
-/// The default driver has neither of these. `make test-drivers` has drivers that do.
+/// The default driver has no pipes. `make test-drivers` has one that does.
 fn what_cannot_be_carried_is_refused_by_name(world: &World) -> Result<()> {
     let farm = Farm::start([Tls, Tls], "")?;
     for (scenario, name) in

@@ -90,8 +90,8 @@ impl Program {
         Ok(())
     }
 
-    /// Whether its kernels can keep values in variables of their own, which no call can read.
-    pub fn has_variables(&self) -> bool {
+    /// Whether the driver says that it has variables in global memory.
+    pub fn reports_variables(&self) -> bool {
         let functions = self.functions.borrow();
         let Some(Ok(Compiled { program, devices, .. })) = functions.first().map(|it| it.compiled()) else {
             return false;

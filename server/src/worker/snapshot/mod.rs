@@ -7,6 +7,7 @@ mod parts;
 mod plan;
 mod restore;
 mod take;
+mod variables;
 
 pub use park::{park, wake};
 pub use parts::Progress;

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Clock, Id, Obstacle, OrderKernels, Release, SlabKind, Span};
 
-use super::clock;
+use super::{clock, variables};
 use crate::worker::journal::{Journal, KeptObjects, Record, Role, Storage};
 use crate::worker::objects::Registry;
 use crate::worker::programs::Program;
@@ -45,11 +45,11 @@ fn encode(body: &Body) -> Bytes {
 }
 
 /// These records and all that they need, in the order in which they were made.
-fn closure<'a>(roots: impl Iterator<Item = &'a Rc<Record>>) -> BTreeMap<u64, &'a Record> {
+fn closure<'a>(roots: impl Iterator<Item = &'a Record>) -> BTreeMap<u64, &'a Record> {
     let (mut all, mut unseen) = (BTreeMap::new(), Vec::from_iter(roots));
     while let Some(record) = unseen.pop() {
-        if all.insert(record.number, &**record).is_none() {
-            unseen.extend(&record.needs);
+        if all.insert(record.number, record).is_none() {
+            unseen.extend(record.needs.iter().map(Rc::as_ref));
         }
     }
     all
@@ -73,7 +73,8 @@ impl Plan {
         }
         let live: FxHashSet<_> = journal.ids().filter(|&id| registry.has(id)).collect();
         let held_records = || kept.iter().flat_map(|kept| &kept.records);
-        let records = closure(live.iter().flat_map(|&id| journal.records_of(id)).chain(held_records()));
+        let records =
+            closure(live.iter().flat_map(|&id| journal.records_of(id)).chain(held_records()).map(Rc::as_ref));
 
         let mut plan = Self::default();
         plan.released.extend(
@@ -113,14 +114,14 @@ impl Plan {
         records: impl Iterator<Item = &'a Record>,
         program_of: impl Fn(Id) -> Option<Rc<Program>>,
     ) -> Result<(), Obstacle> {
-        let mut changed = FxHashSet::default();
+        let mut changed = FxHashMap::<Id, Vec<&Record>>::default();
         for record in records {
             match record.role {
                 Role::Unmovable(what) => {
                     return Err(obstacle(format!("it has {what}, which cannot be carried")));
                 }
-                Role::Changes(id, _) => changed.extend([id]),
-                _ => changed.extend(&record.makes),
+                Role::Changes(id, _) => changed.entry(id).or_default().push(record),
+                _ => record.makes.iter().for_each(|&id| changed.entry(id).or_default().push(record)),
             }
             self.objects.push_back(record.command.clone());
             // The new worker knows nothing of what the client's copy holds.
@@ -130,8 +131,9 @@ impl Plan {
                 self.objects.push_back(encode(&Body::Forget(all)));
             }
         }
-        for (id, program) in changed.into_iter().filter_map(|id| Some((id, program_of(id)?))) {
-            if program.has_variables() {
+        for (id, records) in changed {
+            let Some(program) = program_of(id) else { continue };
+            if variables::has_any(&program, closure(records.into_iter()).into_values()) {
                 return Err(obstacle(
                     "it has a program with program-scope variables, which cannot be carried",
                 ));
