@@ -254,6 +254,21 @@ PROGRAM(crash_behind_a_backlog) {
   printf("it finishes with %d\n", clFinish(queue));
 }
 
+// Tries to build a program again while a launch of it is waiting.
+PROGRAM(rebuild_under_a_launch) {
+  cl_kernel kernel = kernel_of("kernel void k(global uint *v) { *v = V; }", "-DV=1");
+  cl_program program = (cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  cl_mem buffer = zeroed(4);
+  SET(kernel, 0, buffer);
+  OK(launch(queue, kernel, 1, 1, &gate, NULL));
+  OK(clReleaseKernel(kernel));
+  clBuildProgram(program, 0, NULL, "-DV=2", NULL, NULL);
+  pause_at("ready");
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  EXPECT(first_word(buffer), 1);
+}
+
 PROGRAM(hold_a_pipe) {
   if (!ability(CL_DEVICE_PIPE_SUPPORT)) return (void)puts("unsupported");
   MAKE(clCreatePipe, context, 0, 4, 16, NULL);

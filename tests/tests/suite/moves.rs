@@ -17,6 +17,7 @@ tests! {
     a_destination_that_dies_midway_costs_nothing
     a_link_that_drops_midway_costs_nothing
     what_cannot_be_carried_is_refused_by_name
+    a_waiting_launch_keeps_its_own_build
     a_drain_moves_its_sessions
     a_backlog_moves_before_it_has_run
     a_revoked_client_cannot_move
@@ -193,6 +194,15 @@ fn what_cannot_be_carried_is_refused_by_name(world: &World) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn a_waiting_launch_keeps_its_own_build(world: &World) -> Result<()> {
+    let farm = Farm::start([Tls, Tls], "")?;
+    let mut program = Dialogue::start(&mut world.remote(&farm.urls(), "rebuild_under_a_launch"))?;
+    program.expect("ready")?;
+    let output = move_all(&farm.servers[0])?;
+    ensure!(output.succeeded() || output.stderr.contains("built again"), "{output:?}");
+    finish(program).map(drop)
 }
 
 fn a_drain_moves_its_sessions(world: &World) -> Result<()> {

@@ -25,10 +25,10 @@ impl Objects for SessionObjects {
     fn handle(&mut self, call: u64, body: Body, schedule: &mut NativeSchedule) -> anyhow::Result<Handled> {
         let draft = self.journal.as_ref().and_then(|_| Draft::of(&body));
         let handled = handle(self, schedule, call, body)?;
-        if let (Some(journal), Some(draft)) = (&mut self.journal, draft)
-            && !matches!(handled, Handled::Now(Err(_)))
-        {
-            journal.record(draft, &self.registry);
+        match (self.journal.as_mut().zip(draft), &handled) {
+            (Some((journal, draft)), Handled::Now(Ok(_))) => journal.record(draft, &self.registry),
+            (Some((_, draft)), Handled::Later) => _ = self.drafts.insert(call, draft),
+            _ => {}
         }
         Ok(handled)
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 
+use opencl_sys::{CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE, CL_LINK_PROGRAM_FAILURE};
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::shared::Arena;
@@ -14,7 +15,7 @@ use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue};
 use crate::worker::bulk::ContentCache;
-use crate::worker::journal::Journal;
+use crate::worker::journal::{Draft, Journal};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
 use crate::worker::programs::Function;
 use crate::worker::quota::{Account, Timer};
@@ -23,6 +24,8 @@ pub struct SessionObjects {
     pub registry: Registry,
     /// It is kept only for a client that can move.
     pub journal: Option<Journal>,
+    /// What the journal is to be told of each compiler's job when that has ended, by its call.
+    pub(super) drafts: FxHashMap<u64, Draft>,
     /// The commands about snapshots that have come, each with its call. The executor passes them on.
     pub snapshot_commands: Vec<(u64, command::Body)>,
     pub(super) account: Account,
@@ -62,6 +65,7 @@ impl SessionObjects {
             predicted: FxHashMap::default(),
             registry,
             journal: None,
+            drafts: FxHashMap::default(),
             snapshot_commands: Vec::new(),
             account,
             timer,
@@ -94,7 +98,18 @@ impl SessionObjects {
             Mail::ContextMessage(message) => notice::Body::ContextMessage(message),
             Mail::CompilerFinished(conclude) => {
                 self.compilers.note_finished(None);
-                notice::Body::Reply(conclude(&mut self.registry))
+                let reply = conclude(&mut self.registry);
+                // A build that the driver has refused has left its program as it was.
+                let has_run = matches!(
+                    reply.code,
+                    0 | CL_BUILD_PROGRAM_FAILURE | CL_COMPILE_PROGRAM_FAILURE | CL_LINK_PROGRAM_FAILURE
+                );
+                if let Some((journal, draft)) =
+                    self.journal.as_mut().zip(self.drafts.remove(&reply.call)).filter(|_| has_run)
+                {
+                    journal.record(draft, &self.registry);
+                }
+                notice::Body::Reply(reply)
             }
             Mail::PredictedJobFinished { event, thread, functions } => {
                 let result = Function::settle(self.predicted.remove(&event).unwrap_or_default(), functions);

@@ -8,5 +8,5 @@ mod records;
 mod uses;
 
 pub use draft::Draft;
-pub use record::{Record, Role, Storage};
+pub use record::{Change, Record, Role, Storage};
 pub use records::{Journal, KeptObjects};

@@ -37,7 +37,7 @@ pub struct KeptObjects {
 }
 
 impl Journal {
-    /// Adds a command that has succeeded, or that has started a compiler's job.
+    /// Adds a command that has had its effect, or a predicted one that has been started.
     pub fn record(&mut self, Draft { mut body, makes, mut names, mut role }: Draft, registry: &Registry) {
         match &mut body {
             Body::CreateSlab(it) => {

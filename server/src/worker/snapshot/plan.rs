@@ -9,7 +9,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Clock, Id, Obstacle, OrderKernels, Release, SlabKind, Span};
 
 use super::{clock, variables};
-use crate::worker::journal::{Journal, KeptObjects, Record, Role, Storage};
+use crate::worker::journal::{Change, Journal, KeptObjects, Record, Role, Storage};
 use crate::worker::objects::Registry;
 use crate::worker::programs::Program;
 use crate::worker::schedule::Held;
@@ -55,6 +55,19 @@ fn closure<'a>(roots: impl Iterator<Item = &'a Record>) -> BTreeMap<u64, &'a Rec
     all
 }
 
+/// Whether a held launch's program has a later build among these records. Held commands are restored after all builds.
+fn is_any_outdated(kept: &[&KeptObjects], records: &BTreeMap<u64, &Record>) -> bool {
+    let built = |record: &Record| match record.role {
+        Role::Changes(id, Change::Build(_)) => Some((id, record.number)),
+        _ => None,
+    };
+    let latest: FxHashMap<_, _> = records.values().filter_map(|record| built(record)).collect();
+    kept.iter().any(|kept| {
+        let build = kept.program.as_ref().and_then(|(id, _)| latest.get(id));
+        build.is_some_and(|&build| kept.records.iter().all(|record| record.number != build))
+    })
+}
+
 impl Plan {
     /// The schedule must be at rest, with `held` left in it. `replica` is brought up to date, but for the contents.
     pub fn new(
@@ -75,6 +88,13 @@ impl Plan {
         let held_records = || kept.iter().flat_map(|kept| &kept.records);
         let records =
             closure(live.iter().flat_map(|&id| journal.records_of(id)).chain(held_records()).map(Rc::as_ref));
+
+        if is_any_outdated(&kept, &records) {
+            return Err(Obstacle {
+                is_brief: true,
+                ..obstacle("a launch is waiting with a program that has been built again")
+            });
+        }
 
         let mut plan = Self::default();
         plan.released.extend(
