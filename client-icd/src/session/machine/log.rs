@@ -22,7 +22,7 @@ const LARGE_BYTES: usize = LARGEST_LOG_BYTES / 4;
 /// A step has about this many bytes of commands, so that a replay can wait for room between two.
 const STEP_BYTES: usize = 64 << 10;
 
-const TOO_LARGE: &str = "it had sent over a GiB since its last checkpoint";
+const TOO_LARGE: &str = "its log had grown past a GiB since its last checkpoint";
 
 #[derive(Clone)]
 pub enum Step {
@@ -58,10 +58,9 @@ impl Outcome {
     }
 }
 
-/// How much the program has been given of the notices that must not reach it twice.
+/// How much the program has been given of the notices that must not reach it twice, apart from output.
 #[derive(Clone, Copy, Default)]
 pub struct Given {
-    pub output_bytes: usize,
     pub failures: usize,
     pub messages: usize,
 }
@@ -81,13 +80,14 @@ pub struct Log {
     /// The program of each unanswered call that may give it kernels.
     programs: FxHashMap<u64, Option<Id>>,
     pub given: Given,
+    pub output: Vec<u8>,
     /// Why it cannot be replayed. It then keeps nothing.
     pub spoilt: Option<&'static str>,
 }
 
 impl Log {
-    pub fn new(restored: Vec<Id>, given: Given) -> Self {
-        Self { restored, given, ..Self::default() }
+    pub fn new(restored: Vec<Id>) -> Self {
+        Self { restored, ..Self::default() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -160,6 +160,12 @@ impl Log {
                 });
             }
             _ => {}
+        }
+    }
+
+    pub fn add_output(&mut self, text: &[u8]) {
+        if self.has_room_for(text.len()) {
+            self.output.extend(text);
         }
     }
 

@@ -17,6 +17,7 @@ mod outbox;
 mod pause;
 mod progress;
 pub mod reconnect;
+mod repeats;
 mod replay;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ use outbox::Outbox;
 use pause::Paused;
 pub use pause::{Since, Successor};
 use progress::{Progress, ProgressQueue};
+use repeats::RepeatedOutput;
 use replay::{Patches, Replay};
 pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
@@ -116,6 +118,7 @@ pub struct Machine<T> {
     withheld: VecDeque<Action<T>>,
     /// What the worker has yet to send again of what the program has been given.
     repeats: Given,
+    repeated_output: RepeatedOutput,
     /// `None` while the command stream is being connected again.
     medium: Option<Medium>,
     stall: StallDetector,
@@ -156,6 +159,7 @@ impl<T> Machine<T> {
             patches: Patches::default(),
             withheld: VecDeque::new(),
             repeats: Given::default(),
+            repeated_output: RepeatedOutput::default(),
             medium: None,
             stall: StallDetector::new(now),
             patience: patience(resume_for),

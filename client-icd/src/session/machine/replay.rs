@@ -11,6 +11,7 @@ use telecl_proto::v1::{Await, Command, Done, Id, Patch, notice};
 use super::action::Action;
 use super::log::{Log, Outcome, Step};
 use super::pause::is_own;
+use super::repeats::RepeatedOutput;
 use super::{Fatal, Machine};
 
 const NOT_REPEATABLE: &str = "its kernels are not repeatable: run again from the last checkpoint, they have given other results than before";
@@ -37,7 +38,17 @@ impl<T> Machine<T> {
     /// Starts a new log. Call it at the session's start, and then when the machine is paused and settled at a checkpoint.
     pub fn start_log(&mut self) {
         self.release_unclaimed_patches();
-        self.log = Some(Log::new(self.sent_transfers(), self.repeats));
+        self.log = Some(Log::new(self.sent_transfers()));
+        // The first checkpoint after a replay comes only once all commands that can run have done so.
+        let (repeats, _) = (std::mem::take(&mut self.repeated_output), std::mem::take(&mut self.repeats));
+        if !repeats.is_empty() {
+            self.ask(Action::Refusal(
+                "run again from the last checkpoint, its kernels have printed other text".into(),
+            ));
+            let held = repeats.finish();
+            self.output_received += held.len() as u64;
+            self.ask(Action::Output(held.into()));
+        }
     }
 
     /// A snapshot's last search can find changes that no command has said that it may make.
@@ -76,6 +87,7 @@ impl<T> Machine<T> {
         }
         self.replay = Some(Replay { steps: 0..steps.len(), outcomes, replies, awaited: None });
         (self.commands.stand_ins, self.repeats) = (log.stand_ins.clone(), log.given);
+        self.repeated_output = RepeatedOutput::of(&log.output);
         // The commands that these notices are about count as unfinished.
         (self.progress, self.patches) = Default::default();
         Ok(log.restored.clone())
@@ -146,20 +158,25 @@ impl<T> Machine<T> {
     ) -> Result<Option<notice::Body>, Fatal> {
         use notice::Body;
         let Some(log) = &mut self.log else { return Ok(Some(notice)) };
-        // This returns how many of the new ones are repeats.
-        let count = |repeats: &mut usize, given: &mut usize, new: usize| {
-            let repeated = new.min(*repeats);
-            (*repeats, *given) = (*repeats - repeated, *given + new - repeated);
-            repeated
+        let is_counted_repeat = |repeats: &mut usize, given: &mut usize| {
+            let is_repeat = *repeats > 0;
+            if is_repeat {
+                *repeats -= 1
+            } else {
+                *given += 1
+            }
+            is_repeat
         };
         let is_repeat = match &mut notice {
             Body::Output(text) => {
-                *text = text
-                    .slice(count(&mut self.repeats.output_bytes, &mut log.given.output_bytes, text.len())..);
+                if !self.repeated_output.is_empty() {
+                    *text = self.repeated_output.filter(text).into();
+                }
+                log.add_output(text);
                 text.is_empty()
             }
-            Body::Failure(_) => count(&mut self.repeats.failures, &mut log.given.failures, 1) > 0,
-            Body::ContextMessage(_) => count(&mut self.repeats.messages, &mut log.given.messages, 1) > 0,
+            Body::Failure(_) => is_counted_repeat(&mut self.repeats.failures, &mut log.given.failures),
+            Body::ContextMessage(_) => is_counted_repeat(&mut self.repeats.messages, &mut log.given.messages),
             Body::Patch(patch) => {
                 self.patches.unclaimed.push(std::mem::take(patch));
                 return Ok(None);
