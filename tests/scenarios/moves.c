@@ -202,7 +202,8 @@ PROGRAM(pause_and_leave) {
   OK(clReleaseContext(context));
 }
 
-// Enqueues launches that take about eight seconds in all, and says whether they have outlasted its pause.
+// Enqueues launches that take about eight seconds in all, and says whether they have outlasted its pause. They
+// follow a user event, and another is never set.
 PROGRAM(run_a_backlog) {
   cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE);
   cl_kernel kernel = kernel_of(
@@ -217,11 +218,14 @@ PROGRAM(run_a_backlog) {
     OK(clFinish(timed));
     nanos = time_of(last, CL_PROFILING_COMMAND_END) - time_of(last, CL_PROFILING_COMMAND_START);
   }
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  MAKE(clCreateUserEvent, context);
+  OK(clEnqueueMarkerWithWaitList(timed, 1, &gate, NULL));
   for (int i = 0; i < 300; i++, launches++) OK(launch(timed, kernel, 1, 0, NULL, i == 299 ? &last : NULL));
-  OK(clFlush(timed));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
   pause_at("ready");
   puts(status_of(last) == CL_COMPLETE ? "it had finished" : "it was still running");
-  OK(clFinish(timed));
+  OK(clWaitForEvents(1, &last));
   EXPECT(first_word(buffer), launches);
 }
 

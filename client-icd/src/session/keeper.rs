@@ -121,7 +121,9 @@ impl Keeper {
             return false;
         }
         let wait = self.home.settings().wait;
-        if needed.is_none() && self.shell.state.lock().machine.needs_worker() {
+        if needed.is_none()
+            && self.shell.update(|machine| machine.needs_worker() || machine.commands.has_any_enqueued())
+        {
             *needed = Some(Instant::now());
             let (name, wait) = (self.shell.name(), format_duration(wait));
             guest::warn(format_args!(

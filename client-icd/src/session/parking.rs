@@ -67,10 +67,13 @@ impl Read for RemoteFile {
 pub fn await_use(shell: &Arc<Shell>, home: &Home, gone: &Worker) -> Result<(), String> {
     tracing::info!("the session with {} has been parked", shell.name());
     shell.state.lock().is_parked = true;
-    while shell.update(|machine| machine.is_open() && !machine.needs_worker()) {
+    let mut holder = gone.front();
+    // The client cannot tell by itself which commands have finished, or are waiting only for a user event.
+    let remains = open(&holder, &gone.parked()).and_then(|mut file| take_remains(shell, &mut file));
+    let has_work = remains.unwrap_or_else(|_| shell.state.lock().machine.commands.has_any_enqueued());
+    while !has_work && shell.update(|machine| machine.is_open() && !machine.needs_worker()) {
         shell.poller.wait(POLL);
     }
-    let mut holder = gone.front();
     let woken = if shell.is_open() { wake(shell, home, gone, &mut holder) } else { Ok(()) };
     // A program that has closed its session has no more use for it either. If this fails, the file expires.
     if woken.is_ok() {
@@ -136,8 +139,8 @@ fn open(front: &Front, parked: &ParkedSession) -> Result<Reader<RemoteFile>, Fai
     Reader::new(file, session).map_err(failure)
 }
 
-/// Gives the machine what the old worker had left to send. It takes nothing twice.
-fn take_remains(shell: &Arc<Shell>, file: &mut Reader<RemoteFile>) -> Result<(), Failure> {
+/// Gives the machine what the old worker had left to send. It takes nothing twice. Returns `ParkedPart.has_work`.
+fn take_remains(shell: &Arc<Shell>, file: &mut Reader<RemoteFile>) -> Result<bool, Failure> {
     let take = |part: ParkedPart| -> Result<(), Fatal> {
         part.chunks
             .into_iter()
@@ -148,15 +151,15 @@ fn take_remains(shell: &Arc<Shell>, file: &mut Reader<RemoteFile>) -> Result<(),
         }
         part.received.map_or(Ok(()), |received| shell.update(|machine| machine.note_acknowledged(received)))
     };
-    loop {
+    let has_work = loop {
         let part: ParkedPart = file.read_message().map_err(failure)?.unwrap_or_default();
-        let is_last = part.received.is_some() || part == ParkedPart::default();
+        let (is_last, has_work) = (part.received.is_some() || part == ParkedPart::default(), part.has_work);
         take(part).map_err(|error| Failure::Lasting(error.to_string()))?;
         shell.handle_actions();
         if is_last {
-            break;
+            break has_work;
         }
-    }
+    };
     let started = Instant::now();
     while !shell.update(|machine: &mut Machine<_>| machine.is_settled() || !machine.is_open()) {
         if started.elapsed() > SETTLING_TIME {
@@ -164,7 +167,7 @@ fn take_remains(shell: &Arc<Shell>, file: &mut Reader<RemoteFile>) -> Result<(),
         }
         std::thread::sleep(POLL / 100);
     }
-    Ok(())
+    Ok(has_work)
 }
 
 /// Relays the rest of the file, and returns its size.

@@ -109,10 +109,14 @@ fn a_busy_session_survives_a_restart_of_its_server(world: &World) -> Result<()> 
     let state = tempfile::tempdir()?;
     let start = |address: &str, config| Server::launch(address, Tls, Some(state.path()), telecld(), config);
     let mut first = start("127.0.0.1:0", "park_after = '1h'\ndrain_for = '0s'")?;
-    let programs = [counting(world.remote(&first.url, "keep_transferring"), 8)?, holding(world, &first.url)?];
+    let mut waiting = Dialogue::start(&mut world.remote(&first.url, "run_a_backlog"))?;
+    let mut programs =
+        vec![counting(world.remote(&first.url, "keep_transferring"), 8)?, holding(world, &first.url)?];
+    waiting.expect("ready")?;
+    programs.push(waiting);
     signal(first.pid(), Signal::TERM)?;
     eventually("the server has stopped", || Ok(first.has_stopped()))?;
-    assert_eq!(snapshots(state.path())?.len(), 2);
+    assert_eq!(snapshots(state.path())?.len(), 3);
     let _second = start(&first.address, "")?;
     programs.into_iter().try_for_each(|program| finish(program).map(drop))
 }

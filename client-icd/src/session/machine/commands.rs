@@ -179,6 +179,11 @@ impl<T> Commands<T> {
         self.user_epoch += u64::from(self.unset_user_events == 0);
     }
 
+    /// Whether anything is unfinished but user events.
+    pub fn has_any_enqueued(&self) -> bool {
+        self.by_event.values().any(|(_, order)| order.queue.is_some())
+    }
+
     /// Whether any command is unfinished that does not wait for a user event.
     pub fn has_any_ungated(&self) -> bool {
         self.by_event.values().any(|(tracked, _)| tracked.gate != Some(self.user_epoch))

@@ -40,6 +40,8 @@ pub struct Held {
     pub commands: Vec<Body>,
     /// Each unfinished command's [`Original::objects`].
     pub objects: Vec<Rc<dyn Any>>,
+    /// Whether any could go on without a user event being set.
+    pub has_work: bool,
 }
 
 impl Held {
@@ -67,6 +69,6 @@ impl Held {
         commands.extend(tasks.into_iter().map(|(_, command)| Body::Enqueue(command)));
         let released = needed.into_keys().filter(|id| !events.contains_key(id));
         commands.extend(released.map(|&id| Body::Release(Release { id: Some(id) })));
-        Self { commands, objects }
+        Self { commands, objects, has_work: false }
     }
 }

@@ -368,13 +368,15 @@ impl<Q: DriverQueue> Schedule<Q> {
         if !self.is_settled() || self.is_running() || self.builds > 0 || is_turn_ending {
             return None;
         }
-        let mut tasks = Vec::new();
+        let (mut tasks, mut has_work) = (Vec::new(), false);
         for backlog in self.backlogs.values() {
+            let may_be_next = if backlog.queue.is_in_order() { 1 } else { usize::MAX };
+            has_work |= backlog.tasks.all().take(may_be_next).any(|task| !task.is_blocked());
             for task in backlog.tasks.all().filter(|task| !task.is_own_held_marker()) {
                 tasks.push(task.at_rest(&backlog.queue, rest)?);
             }
         }
-        Some(Held::new(tasks, &self.session.events))
+        Some(Held { has_work, ..Held::new(tasks, &self.session.events) })
     }
 
     /// Returns events that finish when the commands that have been forgotten do.

@@ -24,6 +24,7 @@ const POLL: Duration = Duration::from_micros(200);
 /// The schedule's queues must have been stopped. The engine must not be stepped after this, unless it has failed.
 pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, out: impl Write) -> Result<()> {
     let held = come_to_rest(engine, bulk)?;
+    let has_work = held.has_work;
     let (SessionObjects { journal, registry, .. }, mut replica) = (&engine.objects, Replica::default());
     let plan =
         Plan::new((journal.as_ref().context("its client cannot move")?, registry), held, &mut replica, false);
@@ -38,7 +39,7 @@ pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, ou
     for batch in batches {
         write(ParkedPart { notice_batches: vec![batch], ..ParkedPart::default() })?;
     }
-    write(ParkedPart { received: Some(received), ..ParkedPart::default() })?;
+    write(ParkedPart { received: Some(received), has_work, ..ParkedPart::default() })?;
     let written = loop {
         match parts.fill(&mut replica, bulk) {
             Err(obstacle) => break Err(anyhow!(obstacle.reason)),
