@@ -150,6 +150,9 @@ impl Log {
         }
         self.add_step(Step::Replied { call, code });
         match (value, program) {
+            (Some(Value::Slab(slab)), _) if !slab.is_movable => {
+                self.spoil("it has SVM or USM at an address that the driver has chosen")
+            }
             (Some(Value::Slab(slab)), _) => _ = self.slabs.insert(call, slab.address),
             // Another run of the driver may list the kernels in another order.
             (Some(Value::Program(state)), Some(program)) if !state.kernels.is_empty() => {

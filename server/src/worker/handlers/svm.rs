@@ -10,7 +10,7 @@ use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
 use super::session_objects::SessionObjects;
 use super::zeroing::{zero, zero_bytes};
-use crate::driver::{Context, Device, LEAST_PLACED_BYTES, Location, Position, Slab};
+use crate::driver::{Context, Device, LEAST_PLACED_BYTES, Location, Position, Slab, is_movable};
 use crate::sys::mappings::Mapping;
 use crate::worker::engine::Outcome;
 use crate::worker::objects::NativeSchedule;
@@ -49,8 +49,8 @@ pub fn create_slab(
         let all = Layout::packed(Extent::linear(size)?);
         zero(objects, schedule, &context, || Location::svm(slab.clone(), slab.address, all).map(zero_bytes))?;
     }
-    let address = slab.address as u64;
-    objects.registry.insert(command.id, slab).map(|()| Some(Value::Slab(v1::Slab { address })))
+    let made = v1::Slab { address: slab.address as u64, is_movable: is_movable(slab.address) };
+    objects.registry.insert(command.id, slab).map(|()| Some(Value::Slab(made)))
 }
 
 fn position(objects: &SessionObjects, command: &CreateSlab) -> Position {
