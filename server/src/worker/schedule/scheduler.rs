@@ -47,7 +47,8 @@ pub struct Schedule<Q: DriverQueue> {
     backlogs: FxHashMap<QueueKey, Backlog<Q>>,
     /// The queues that each pass visits. The others have only commands that wait to be woken.
     active: Vec<QueueKey>,
-    /// The queues of GPUs that are not active, although the driver may be running commands that have been forgotten.
+    /// The paced queues and those of GPUs that are not active, although the driver may be running commands that have been
+    /// forgotten.
     unwatched: FxHashMap<QueueKey, Weak<CommandQueue<Q>>>,
     /// Every queue that may still exist.
     queues: Vec<Weak<CommandQueue<Q>>>,
@@ -274,7 +275,8 @@ impl<Q: DriverQueue> Schedule<Q> {
             let Entry::Occupied(mut backlog) = self.backlogs.entry(key) else { return false };
             let stays_active = backlog.get_mut().advance(&mut self.session);
             let queue = &backlog.get().queue;
-            if !stays_active && queue.is_gpu && queue.has_forgotten_commands() {
+            if !stays_active && (queue.is_gpu || queue.pace.get().is_some()) && queue.has_forgotten_commands()
+            {
                 self.unwatched.insert(key, Rc::downgrade(queue));
             } else if !self.unwatched.is_empty() {
                 self.unwatched.remove(&key);

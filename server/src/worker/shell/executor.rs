@@ -45,6 +45,7 @@ pub struct Executor {
     connections: Arc<Connections>,
     handover: Handover,
     holdings: Arc<Holdings>,
+    parks: bool,
     cache: CacheWatch,
     /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
     waker: &'static Waker,
@@ -70,7 +71,16 @@ impl Executor {
             engine.schedule.start_pacing();
         }
         STREAM.get_or_init(|| engine.stream().clone());
-        Self { engine, connections, handover, holdings, cache, waker, wake }
+        Self {
+            engine,
+            connections,
+            handover,
+            holdings,
+            parks: terms.park_after.is_some(),
+            cache,
+            waker,
+            wake,
+        }
     }
 
     /// Returns when the client has said goodbye, or with the reason if it broke the protocol. The caller ends the
@@ -108,7 +118,9 @@ impl Executor {
             if has_commands || has_mail || step != Step::Idle {
                 active = Instant::now();
             }
-            let is_working = self.engine.schedule.is_running() || self.engine.objects.is_compiling();
+            let is_working = self.engine.schedule.is_running()
+                || self.engine.objects.is_compiling()
+                || self.handover.is_moving;
             self.holdings.note_activity(has_commands, is_working);
             is_readable = self.sleep(step, snapshot, active.elapsed());
         }
@@ -193,6 +205,9 @@ impl Executor {
         } else if has_gpu && spin::is_warm(idle) {
             // Such naps would take time from a CPU device.
             Some(spin::nap(idle))
+        } else if self.parks && self.engine.schedule.watch_forgotten() {
+            // The session is not idle until those commands have finished.
+            Some(Duration::ZERO)
         } else {
             // The supervisor may clear a blocked write just before the wait, which would then wait for nothing.
             let needs_clock =

@@ -42,13 +42,15 @@ pub struct Handover {
     front: Channels,
     bulk: Arc<Bulk>,
     snapshots: Snapshots,
+    /// Whether the client has yet to say what has come of a move.
+    pub is_moving: bool,
     /// Where the session is to be parked, and whether the client has yet to close its windows.
     parking: Option<(File, bool)>,
 }
 
 impl Handover {
     pub fn new(front: Channels, bulk: Arc<Bulk>) -> Self {
-        Self { front, snapshots: Snapshots::new(bulk.clone()), bulk, parking: None }
+        Self { front, snapshots: Snapshots::new(bulk.clone()), bulk, is_moving: false, parking: None }
     }
 
     /// Takes the client's commands about snapshots. It breaks if the session has gone to another worker.
@@ -73,6 +75,7 @@ impl Handover {
                     self.parking.iter_mut().for_each(|(_, has_windows)| *has_windows = false)
                 }
                 Body::MoveOutcome(outcome) => {
+                    self.is_moving = false;
                     let outcome = convert(outcome);
                     // The front may have gone first.
                     let _ = self.front.control.send(&Report::Move(outcome.clone()));
@@ -94,7 +97,10 @@ impl Handover {
             return Progress::Moved;
         }
         match self.front.wishes.try_recv() {
-            Ok(Wish::Move) => engine.notify(notice::Body::MoveRequest(MoveRequest {})),
+            Ok(Wish::Move) => {
+                self.is_moving = true;
+                engine.notify(notice::Body::MoveRequest(MoveRequest {}));
+            }
             Ok(Wish::Park(out)) => {
                 let has_windows = self.bulk.is_shared.load(SeqCst);
                 if has_windows {
