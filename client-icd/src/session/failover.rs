@@ -25,10 +25,13 @@ const AHEAD_BYTES: usize = 8 << 20;
 const MOST_CRASHES: u32 = 1;
 const MOST_LOSSES: u32 = 3;
 
+/// A try that fails has held the program up for nothing, so the next comes only after this many times as long.
+const REST_PER_FAILURE: u32 = 20;
+
 pub struct Failover {
     interval: Duration,
     checkpoint: Checkpoint,
-    last_try: Instant,
+    next_try: Instant,
     /// Whether the worker knows what the checkpoint holds, so that the next snapshot can leave that out.
     is_in_step: bool,
     crashes: u32,
@@ -39,8 +42,8 @@ pub struct Failover {
 
 impl Failover {
     pub fn new(interval: Duration) -> Self {
-        let (checkpoint, last_try) = (Checkpoint::empty(), Instant::now());
-        Self { interval, checkpoint, last_try, is_in_step: false, crashes: 0, losses: 0, failure: None }
+        let (checkpoint, next_try) = (Checkpoint::empty(), Instant::now() + interval);
+        Self { interval, checkpoint, next_try, is_in_step: false, crashes: 0, losses: 0, failure: None }
     }
 
     /// Notes that the worker has been replaced, or has taken a snapshot for another purpose.
@@ -51,14 +54,19 @@ impl Failover {
     pub fn is_due(&self, machine: &Machine<Pending>) -> bool {
         machine.log().filter(|_| !machine.is_replaying()).is_some_and(|log| {
             let is_urgent = (log.is_full() || self.losses > 0) && self.failure.is_none();
-            is_urgent || (log.bytes() > 0 && self.last_try.elapsed() >= self.interval)
+            is_urgent || (log.bytes() > 0 && Instant::now() >= self.next_try)
         })
     }
 
     /// If that fails, the last checkpoint and its log stay.
     pub fn take_checkpoint(&mut self, shell: &Shell) {
-        let taken = self.try_checkpoint(shell);
-        (self.last_try, self.is_in_step) = (Instant::now(), taken.is_ok());
+        let (started, taken) = (Instant::now(), self.try_checkpoint(shell));
+        let rest = if taken.is_ok() {
+            self.interval
+        } else {
+            self.interval.max(REST_PER_FAILURE * started.elapsed())
+        };
+        (self.next_try, self.is_in_step) = (Instant::now() + rest, taken.is_ok());
         match &taken {
             Ok(()) => (self.crashes, self.losses) = (0, 0),
             Err(reason) if shell.is_attached() && self.failure.as_ref() != Some(reason) => guest::warn(
