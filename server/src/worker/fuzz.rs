@@ -142,7 +142,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let enqueues = works.into_iter().zip(QUEUES.into_iter().cycle()).map(|(work, queue)| {
         let (wait_for, writes) = (GATE.into_iter().collect(), vec![Span { address: SIZE, size: 64 }]);
-        Body::Enqueue(Enqueue { queue, event: EVENT, wait_for, work: Some(work), writes, quiet: false })
+        Body::Enqueue(Enqueue {
+            queue,
+            event: EVENT,
+            wait_for,
+            work: Some(work),
+            writes,
+            ..Enqueue::default()
+        })
     });
     let others = [
         Body::CreateSubBuffer(CreateSubBuffer { id: id(12), parent: BUFFER, flags: 0, origin: 128, size: 8 }),
