@@ -16,9 +16,9 @@ use telecl_proto::v1::{
 use super::attachment::Attachment;
 use super::connect::connect;
 use super::lanes;
-use super::machine::{Machine, Since, Successor};
+use super::machine::{Since, Successor};
 use super::shell::Shell;
-use super::snapshots::Sink;
+use super::snapshots::{self, Sink};
 use crate::transport::{Connection, Front, Worker};
 
 /// How many parts may be on their way at once.
@@ -89,8 +89,11 @@ impl Restorer {
             attachment.windows.close();
             stream.send(Some(Command { call: 0, body: Some(Body::ExpectCheckpoints(ExpectCheckpoints {})) }));
         }
+        // This tells the worker at once that its session is still to come.
+        let empty = Restore { part: Some(SnapshotPart::default()), age_nanos: 0 };
+        stream.send(Some(Command { call: 1, body: Some(Body::Restore(empty)) }));
         let now = Instant::now();
-        Ok(Self { attachment, stream, unanswered: 0, notices: Vec::new(), last_heard: now, last_sent: now })
+        Ok(Self { attachment, stream, unanswered: 1, notices: Vec::new(), last_heard: now, last_sent: now })
     }
 
     pub fn name(&self) -> &str {
@@ -174,8 +177,7 @@ impl Restorer {
         if old.unstarted_lanes == 0 {
             lanes::start(shell);
         }
-        shell.update(Machine::resume);
-        shell.waiters.wake();
+        snapshots::resume(shell);
         let stream = old.connection.take().map(|connection| Stream::new(connection, sequencer));
         Ok((old, stream))
     }

@@ -17,6 +17,7 @@ tests! {
     a_parked_session_comes_back_on_another_server
     an_absent_session_is_parked_in_the_middle_of_its_transfers
     a_busy_session_survives_a_restart_of_its_server
+    neither_end_of_a_slow_move_is_parked
     a_damaged_or_foreign_snapshot_is_refused
     parked_sessions_have_limits_of_disk_and_age
     a_parked_session_is_removed_with_its_program_or_by_its_operator
@@ -119,6 +120,21 @@ fn a_busy_session_survives_a_restart_of_its_server(world: &World) -> Result<()> 
     assert_eq!(snapshots(state.path())?.len(), 3);
     let _second = start(&first.address, "")?;
     programs.into_iter().try_for_each(|program| finish(program).map(drop))
+}
+
+fn neither_end_of_a_slow_move_is_parked(world: &World) -> Result<()> {
+    let farm = Farm::start([Tls, Tls], "park_after = '1s'")?;
+    let [first, second] = &farm.servers;
+    let relay = Relay::to(second)?;
+    hold_everything(world, world.remote(&format!("{},{}", first.url, relay.url), "hold_everything"), |_| {
+        // Each part then takes longer than `park_after`.
+        relay.limit_rate(600 << 10);
+        first.manage(&["move", "--all"])?.success()?;
+        relay.limit_rate(0);
+        ensure!(!first.log().contains("parked"), "{}", first.log());
+        Ok(())
+    })
+    .map(drop)
 }
 
 fn a_damaged_or_foreign_snapshot_is_refused(world: &World) -> Result<()> {

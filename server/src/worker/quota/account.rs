@@ -24,9 +24,9 @@ pub struct Holdings {
     /// The meters of the devices that the session has made contexts on, the latest first.
     meters: Mutex<Vec<Arc<Meter>>>,
     checkpoints: AtomicU64,
-    /// Whether commands have come since the last `take_activity`, and whether the driver is working.
+    /// Whether commands have come since the last `take_activity`, and whether the session has nothing to do.
     has_had_commands: AtomicBool,
-    is_working: AtomicBool,
+    is_at_rest: AtomicBool,
 }
 
 impl Holdings {
@@ -38,12 +38,12 @@ impl Holdings {
         if has_commands {
             self.has_had_commands.store(true, Relaxed);
         }
-        self.is_working.store(is_working, Relaxed);
+        self.is_at_rest.store(!is_working, Relaxed);
     }
 
     /// Whether the session has been in use since this was last asked.
     pub fn take_activity(&self) -> bool {
-        self.has_had_commands.swap(false, Relaxed) || self.is_working.load(Relaxed)
+        self.has_had_commands.swap(false, Relaxed) || !self.is_at_rest.load(Relaxed)
     }
 
     pub fn status(&self, is_connected: bool) -> Status {

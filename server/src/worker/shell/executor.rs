@@ -120,7 +120,8 @@ impl Executor {
             }
             let is_working = self.engine.schedule.is_running()
                 || self.engine.objects.is_compiling()
-                || self.handover.is_moving;
+                || self.handover.is_under_way()
+                || self.engine.commands_taken() == 0;
             self.holdings.note_activity(has_commands, is_working);
             is_readable = self.sleep(step, snapshot, active.elapsed());
         }

@@ -43,14 +43,28 @@ pub struct Handover {
     bulk: Arc<Bulk>,
     snapshots: Snapshots,
     /// Whether the client has yet to say what has come of a move.
-    pub is_moving: bool,
+    is_moving: bool,
+    /// Whether a snapshot is being restored, so that the session is not the program's yet.
+    is_restoring: bool,
     /// Where the session is to be parked, and whether the client has yet to close its windows.
     parking: Option<(File, bool)>,
 }
 
 impl Handover {
     pub fn new(front: Channels, bulk: Arc<Bulk>) -> Self {
-        Self { front, snapshots: Snapshots::new(bulk.clone()), bulk, is_moving: false, parking: None }
+        Self {
+            front,
+            snapshots: Snapshots::new(bulk.clone()),
+            bulk,
+            is_moving: false,
+            is_restoring: false,
+            parking: None,
+        }
+    }
+
+    /// Whether the session is on its way here or away, and so is not idle.
+    pub fn is_under_way(&self) -> bool {
+        self.is_moving || self.is_restoring
     }
 
     /// Takes the client's commands about snapshots. It breaks if the session has gone to another worker.
@@ -59,6 +73,7 @@ impl Handover {
         engine: &mut Engine<SessionObjects, LinkTransport>,
     ) -> Result<ControlFlow<()>> {
         for (call, body) in std::mem::take(&mut engine.objects.snapshot_commands) {
+            self.is_restoring |= matches!(body, Body::Restore(_) | Body::RestoreParked(_));
             match body {
                 Body::TakeSnapshot(request) => self.snapshots.start(engine, call, request),
                 Body::ReadSnapshot(_) => self.snapshots.read(call)?,
@@ -83,7 +98,10 @@ impl Handover {
                         return Ok(ControlFlow::Break(()));
                     }
                 }
-                Body::Proceed(_) => engine.schedule.stop_queues(false),
+                Body::Proceed(_) => {
+                    self.is_restoring = false;
+                    engine.schedule.stop_queues(false);
+                }
                 _ => self.snapshots.cancel(engine),
             }
         }
@@ -100,6 +118,9 @@ impl Handover {
             Ok(Wish::Move) => {
                 self.is_moving = true;
                 engine.notify(notice::Body::MoveRequest(MoveRequest {}));
+            }
+            Ok(Wish::Park(_)) if self.is_restoring => {
+                eprintln!("the session cannot be parked: it has not arrived yet")
             }
             Ok(Wish::Park(out)) => {
                 let has_windows = self.bulk.is_shared.load(SeqCst);
