@@ -41,6 +41,10 @@ impl Settings {
             "resume_for must be 2s or more, since a heartbeat comes only every second"
         );
         ensure!(
+            options.park_after.is_none_or(|after| after >= Duration::from_millis(100)),
+            "park_after must be 100ms or more: leave it out to park nothing"
+        );
+        ensure!(
             options.max_device_sessions != Some(0),
             "max_device_sessions is 0: leave it out for no limit"
         );
