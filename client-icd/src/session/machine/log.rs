@@ -85,6 +85,25 @@ pub struct Log {
     pub spoilt: Option<&'static str>,
 }
 
+/// How far a replay of the log has come.
+pub struct Replay {
+    /// The log's steps that are left. Later ones are of the replay itself.
+    pub steps: std::ops::Range<usize>,
+    /// The outcomes and replies that have yet to come again.
+    pub outcomes: FxHashMap<Id, Outcome>,
+    pub replies: FxHashMap<u64, i32>,
+    /// The event whose report has last been asked for.
+    pub awaited: Option<Id>,
+}
+
+/// With a log, a command's patches take effect together with its end, or not at all.
+#[derive(Default)]
+pub struct Patches {
+    /// Those whose command's `Done` has not come yet.
+    pub unclaimed: Vec<Patch>,
+    pub by_event: FxHashMap<Id, Vec<Patch>>,
+}
+
 impl Log {
     pub fn new(restored: Vec<Id>) -> Self {
         Self { restored, ..Self::default() }

@@ -15,10 +15,12 @@ mod downloads;
 mod log;
 mod outbox;
 mod pause;
+mod paused;
 mod progress;
 pub mod reconnect;
 mod repeats;
 mod replay;
+mod successor;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -44,13 +46,12 @@ pub use action::Action;
 pub use commands::Tracked;
 use commands::{Commands, DeferredWrite};
 use downloads::Downloads;
-use log::{Given, Log, Outcome};
+use log::{Given, Log, Outcome, Patches, Replay};
 use outbox::Outbox;
-use pause::Paused;
-pub use pause::{Since, Successor};
+use paused::Paused;
 use progress::{Progress, ProgressQueue};
 use repeats::RepeatedOutput;
-use replay::{Patches, Replay};
+pub use successor::{Medium, Since, Successor};
 pub use transfer::{Cuts, Direction, Payload, Transfer};
 use uploads::Uploads;
 pub use uploads::{NextChunk, Packed};
@@ -67,13 +68,6 @@ pub type Fatal = Box<dyn std::error::Error>;
 /// The number under which a command's reply will come.
 #[must_use]
 pub struct RequestId(u64);
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Medium {
-    Network,
-    /// It cannot stall, and the front ends a worker that hangs, so it needs no heartbeats.
-    SharedMemory,
-}
 
 /// How a connection over a network has stalled.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

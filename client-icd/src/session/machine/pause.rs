@@ -2,16 +2,15 @@
 //!
 //! The program's calls go on meanwhile. Only those that wait for the server notice the pause.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use prost::Message;
 use rustc_hash::FxHashSet;
 use telecl_proto::link::StallDetector;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Id, notice};
+use telecl_proto::v1::{Command, Id};
 
-use super::outbox::UNACKNOWLEDGED_BYTES;
+use super::successor::{Since, Successor};
 use super::{Fatal, Machine, Medium, RequestId, patience};
 
 /// This bit is set in the number of each call of the library's own, which the log leaves out.
@@ -19,51 +18,6 @@ const OWN_CALL: u64 = 1 << 62;
 
 pub(super) fn is_own(call: u64) -> bool {
     call & OWN_CALL != 0
-}
-
-/// Which of the session's commands a new worker's snapshot has.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Since {
-    /// All from before the pause. The machine must be settled.
-    Pause,
-    /// All that the old worker has acknowledged. The others are sent again. The machine must be settled.
-    Parking,
-    /// Those from before the log, which is now replayed.
-    Checkpoint,
-}
-
-/// The commands that no worker has yet.
-#[derive(Default)]
-pub(super) struct Paused {
-    commands: Vec<Command>,
-    bytes: usize,
-    /// Whether any does more than let go of something.
-    has_work: bool,
-}
-
-/// A worker that has restored the session's snapshot, and the state of the connection that brought it there.
-pub struct Successor {
-    pub sequencer: Sequencer,
-    pub medium: Medium,
-    pub resume_for: Duration,
-    pub allowance: Option<u64>,
-    /// What it has sent meanwhile for the session.
-    pub notices: Vec<notice::Body>,
-}
-
-impl Paused {
-    /// Returns the command's encoded size.
-    pub fn add(&mut self, command: Command) -> usize {
-        let bytes = command.encoded_len();
-        self.bytes += bytes + size_of::<Command>();
-        self.has_work |= !matches!(command.body, Some(Body::Release(_) | Body::Disown(_)));
-        self.commands.push(command);
-        bytes
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.bytes <= UNACKNOWLEDGED_BYTES
-    }
 }
 
 fn event_of(command: &Command) -> Option<Id> {

@@ -6,33 +6,15 @@
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Await, Command, Done, Id, Patch, notice};
+use telecl_proto::v1::{Await, Command, Done, Id, notice};
 
 use super::action::Action;
-use super::log::{Log, Outcome, Step};
+use super::log::{Log, Outcome, Replay, Step};
 use super::pause::is_own;
 use super::repeats::RepeatedOutput;
 use super::{Fatal, Machine};
 
 const NOT_REPEATABLE: &str = "its kernels are not repeatable: run again from the last checkpoint, they have given other results than before";
-
-pub(super) struct Replay {
-    /// The log's steps that are left. Later ones are of the replay itself.
-    steps: std::ops::Range<usize>,
-    /// The outcomes and replies that have yet to come again.
-    outcomes: FxHashMap<Id, Outcome>,
-    replies: FxHashMap<u64, i32>,
-    /// The event whose report has last been asked for.
-    awaited: Option<Id>,
-}
-
-/// With a log, a command's patches take effect together with its end, or not at all.
-#[derive(Default)]
-pub(super) struct Patches {
-    /// Those whose command's `Done` has not come yet.
-    unclaimed: Vec<Patch>,
-    pub by_event: FxHashMap<Id, Vec<Patch>>,
-}
 
 impl<T> Machine<T> {
     /// Starts a new log. Call it at the session's start, and then when the machine is paused and settled at a checkpoint.
