@@ -27,10 +27,15 @@ tests! {
     a_launch_gets_the_object_that_an_id_names_now
     a_predicted_kernel_runs_only_with_the_parameters_that_it_really_has
     a_wrongly_predicted_context_is_reported_and_fails_each_use
+    a_client_that_cannot_move_is_neither_moved_nor_parked
 }
 
 pub fn with_server(test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
-    let server = Server::start(Transport::Insecure)?;
+    with_configured_server("", test)
+}
+
+fn with_configured_server(config: &str, test: impl AsyncFnOnce(&Server) -> Result<()>) -> Result<()> {
+    let server = Server::configured(Transport::Insecure, config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime
         .block_on(async { tokio::time::timeout(std::time::Duration::from_secs(60), test(&server)).await })?
@@ -399,6 +404,19 @@ fn a_wrongly_predicted_context_is_reported_and_fails_each_use(_: &World) -> Resu
         let verdict = Done { event, status: CL_INVALID_DEVICE, ..Done::default() };
         assert_eq!(bare.next().await?, notice::Body::Done(verdict));
         assert_eq!(bare.call(bare.create_buffer(Id::mint(), 4)).await?, CL_INVALID_DEVICE);
+        Ok(())
+    })
+}
+
+/// A client of release 0.1.0 opens its session in this way.
+fn a_client_that_cannot_move_is_neither_moved_nor_parked(_: &World) -> Result<()> {
+    with_configured_server("park_after = '100ms'\nmove_on_drain = true", async |server| {
+        let mut bare = Bare::open(server, None).await?;
+        crate::says(&server.manage(&["move", "--all"])?, "its client is too old to move")?;
+        server.manage(&["drain"])?.success()?;
+        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+        assert_eq!(server.sessions()?[0]["parked"], false);
+        assert_eq!(bare.call(bare.create_buffer(Id::mint(), 64)).await?, CL_SUCCESS);
         Ok(())
     })
 }
