@@ -6,7 +6,7 @@ IN_CI := pocl intel rusticl oclgrind intel-gpu
 IN_DEBIAN_13 := rocm rusticl-25
 ON_EACH := $(addprefix test-on-,$(IN_CI) $(IN_DEBIAN_13))
 
-.PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-nvidia-loader $(ON_EACH)
+.PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-more-moves test-nvidia-loader $(ON_EACH)
 
 # The suite on driver $1. Cargo stays outside, since the driver may bring another /usr.
 suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/drivers/with.sh', '$1']" \
@@ -15,7 +15,8 @@ suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/dri
 # It needs micromamba. Three of the drivers are Debian 12's, which other systems lack or have in other versions.
 NOT_HERE := $(if $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release),,rusticl oclgrind intel-gpu)
 
-test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_CI))) test-two-drivers test-new-usm test-nvidia-loader
+test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_CI))) test-two-drivers test-new-usm \
+  test-more-moves test-nvidia-loader
 	@$(if $(NOT_HERE),echo "Not run since this is not Debian 12: $(NOT_HERE)." >&2)
 
 # These need Debian's mirror and a mount namespace, and unpack 1 GB.
@@ -33,6 +34,11 @@ test-two-drivers: $(DRIVERS)/pocl-and-intel
 test-new-usm: $(DRIVERS)/intel
 	@scripts/install-missing.sh headers
 	$(call suite_on,intel) sandbox::new_memory
+
+# This driver has USM and pipes, which a move must carry or refuse.
+test-more-moves: $(DRIVERS)/intel
+	@scripts/install-missing.sh headers
+	for test in moves::all_that moves::what_cannot; do $(call suite_on,intel) $$test || exit; done
 
 # The client, its installation and the server all use this loader, with the machine's own driver.
 test-nvidia-loader: $(DRIVERS)/nvidia-loader
