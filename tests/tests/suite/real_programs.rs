@@ -7,16 +7,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use telecl_tests::{Random, Server, Transport, View, direct, repository, run};
+use telecl_tests::{Farm, Random, Server, Transport, View, direct, repository, run};
 
-use self::ways::{Way, both_ways};
+use self::ways::{Way, both_ways, while_moving};
 use crate::{World, tests};
 
 tests! {
     hashcat_recovers_a_password
+    hashcat_is_moved_as_it_runs
     lightgbm_grows_the_same_trees_in_twenty_runs
     pyfai_integrates_the_same_rings
     openmm_gives_the_same_energies
+    openmm_is_moved_as_it_runs
     tinygrad_learns_with_the_same_losses
     opencv_finds_the_same_edges
     pyopencl_converges_by_the_same_steps
@@ -61,19 +63,29 @@ fn identical<T: PartialEq + std::fmt::Debug>(expected: &T, found: &T) -> Result<
     Ok(())
 }
 
-/// hashcat's kernels include their headers through function-like macros, and it compiles and links in two steps.
-fn hashcat_recovers_a_password(_: &World) -> Result<()> {
-    let (password, md5) = ("cl42x", "a65cb61d291c2e67100d242455ba633b");
+fn farm() -> Result<Farm> {
+    Ok(Farm { servers: [server()?, server()?] })
+}
+
+/// Has hashcat find the password that has this hash, among those that match the mask.
+fn crack(way: &Way, password: &str, md5: &str, mask: &str) -> Result<String> {
     // hashcat refuses PoCL without --force, and would prefer CUDA or HIP to OpenCL.
     let options = "--hash-type 0 --attack-mode 3 --optimized-kernel-enable --opencl-device-types 1,2 --force \
         --backend-ignore-cuda --backend-ignore-hip --hwmon-disable --potfile-disable --quiet";
-    let crack = |way: &Way| {
-        let output =
-            way.run(way.command("hashcat").args(options.split_whitespace()).args([md5, "?l?l?d?d?l"]))?;
-        ensure!(output.stdout.lines().any(|line| line == format!("{md5}:{password}")), "{}", output.stdout);
-        Ok(output.stdout)
-    };
-    both_ways(&server()?, 2, &["m00000_s04"], crack, identical)
+    let output = way.run(way.command("hashcat").args(options.split_whitespace()).args([md5, mask]))?;
+    ensure!(output.stdout.lines().any(|line| line == format!("{md5}:{password}")), "{}", output.stdout);
+    Ok(output.stdout)
+}
+
+/// hashcat's kernels include their headers through function-like macros, and it compiles and links in two steps.
+fn hashcat_recovers_a_password(_: &World) -> Result<()> {
+    let job = |way: &Way| crack(way, "cl42x", "a65cb61d291c2e67100d242455ba633b", "?l?l?d?d?l");
+    both_ways(&server()?, 2, &["m00000_s04"], job, identical)
+}
+
+fn hashcat_is_moved_as_it_runs(_: &World) -> Result<()> {
+    let job = |way: &Way| crack(way, "qxzqxzq", "e9a27805cc8921c822883506719cd12c", "?l?l?l?l?l?l?l");
+    while_moving(&farm()?, job, identical)
 }
 
 type Numbers = BTreeMap<String, Vec<f64>>;
@@ -121,6 +133,10 @@ fn pyfai_integrates_the_same_rings(_: &World) -> Result<()> {
 fn openmm_gives_the_same_energies(_: &World) -> Result<()> {
     let kernels = ["computeNonbonded", "gridSpreadCharge", "integrateVerlet"];
     both_ways(&server()?, 2, &kernels, |way| script(way, "dynamics.py", &[]), within(1e-4))
+}
+
+fn openmm_is_moved_as_it_runs(_: &World) -> Result<()> {
+    while_moving(&farm()?, |way| script(way, "dynamics.py", &[]), within(1e-4))
 }
 
 /// tinygrad names a kernel by its shape, with the prefix `r_` if it reduces and `E_` if it does not.

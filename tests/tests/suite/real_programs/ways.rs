@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use telecl_tests::{Output, Server, direct, run_within};
+use telecl_tests::{Farm, Output, Server, client, direct, run_within};
 use tempfile::TempDir;
 
 /// A driver with an empty cache compiles some of these programs' kernels for minutes.
@@ -17,15 +17,15 @@ const PATIENCE: Duration = Duration::from_secs(900);
 /// One way of reaching the device: directly, or through a server. Each way has its own home folder, so that the two
 /// share no program's cache.
 pub struct Way<'a> {
-    /// `None` for the driver itself.
-    server: Option<&'a Server>,
+    /// The client's servers, or `None` for the driver itself.
+    urls: Option<&'a str>,
     home: TempDir,
     trace: Option<PathBuf>,
 }
 
 impl<'a> Way<'a> {
-    pub fn new(server: Option<&'a Server>) -> Result<Self> {
-        Ok(Self { server, home: tempfile::tempdir()?, trace: None })
+    pub fn new(urls: Option<&'a str>) -> Result<Self> {
+        Ok(Self { urls, home: tempfile::tempdir()?, trace: None })
     }
 
     pub fn home(&self) -> &Path {
@@ -33,8 +33,8 @@ impl<'a> Way<'a> {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = match self.server {
-            Some(server) => server.client(program),
+        let mut command = match self.urls {
+            Some(urls) => client(urls, program),
             None => direct(program),
         };
         command.current_dir(self.home()).env("HOME", self.home()).env("PYTHONDONTWRITEBYTECODE", "1");
@@ -49,7 +49,7 @@ impl<'a> Way<'a> {
     pub fn run(&self, command: &mut Command) -> Result<Output> {
         let output = run_within(command, PATIENCE)?.success()?;
         ensure!(
-            self.server.is_none() || output.stderr.contains("telecl: clEnqueueNDRangeKernel "),
+            self.urls.is_none() || output.stderr.contains("telecl: clEnqueueNDRangeKernel "),
             "it launched no kernel through TeleCL\n--- stdout\n{}--- stderr\n{}",
             output.stdout,
             output.stderr
@@ -91,7 +91,7 @@ pub fn both_ways<T>(
     agree: impl Fn(&T, &T) -> Result<()>,
 ) -> Result<()> {
     let expected = job(&Way::new(None)?).context("on the driver")?;
-    let mut remote = Way::new(Some(server))?;
+    let mut remote = Way::new(Some(&server.url))?;
     for run in 1..=runs {
         let result = if run < runs { job(&remote) } else { remote.traced(kernels, &job) };
         result
@@ -99,4 +99,21 @@ pub fn both_ways<T>(
             .with_context(|| format!("in run {run} of {runs} through TeleCL"))?;
     }
     Ok(())
+}
+
+/// Runs `job` on the driver, and again while its session is moved to and fro, and compares the results.
+pub fn while_moving<T>(
+    farm: &Farm,
+    job: impl Fn(&Way) -> Result<T>,
+    agree: impl Fn(&T, &T) -> Result<()>,
+) -> Result<()> {
+    let (expected, urls) = (job(&Way::new(None)?).context("on the driver")?, farm.urls());
+    let move_it = |server: &Server, _: &mut _| {
+        let has_memory = server.sessions()?.iter().any(|session| session["memory_bytes"].as_u64() > Some(0));
+        Ok(has_memory && server.manage(&["move", "--all"])?.stdout.contains("has moved"))
+    };
+    let (found, moves) = farm.keep_disturbing(1, 300, move_it, || job(&Way::new(Some(&urls))?))?;
+    println!("{moves} moves");
+    ensure!(moves >= 3, "it has moved only {moves} times while it had memory");
+    agree(&expected, &found?)
 }
