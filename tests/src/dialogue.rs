@@ -39,6 +39,13 @@ impl Dialogue {
         Ok(())
     }
 
+    /// As `expect`, but other lines may come first.
+    pub fn skip_to(&mut self, wanted: &str) -> Result<()> {
+        let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
+        ensure!(lines.any(|line| line == wanted), "the program never said `{wanted}`");
+        Ok(())
+    }
+
     pub fn resume(&mut self) -> Result<()> {
         self.tell("")
     }

@@ -149,6 +149,13 @@ impl Server {
         Ok(std::io::read_to_string(stream)?)
     }
 
+    /// The value of one series, given its name and labels.
+    pub fn metric(&self, series: &str) -> Result<f64> {
+        let metrics = self.monitor("/metrics")?;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(series));
+        Ok(value.with_context(|| format!("there is no {series} in:\n{metrics}"))?.trim().parse()?)
+    }
+
     /// What `telecld sessions --json` says.
     pub fn sessions(&self) -> Result<Vec<serde_json::Value>> {
         Ok(serde_json::from_str(&self.manage(&["sessions", "--json"])?.success()?.stdout)?)

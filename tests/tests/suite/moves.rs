@@ -91,19 +91,10 @@ fn contents_go_ahead_and_the_move_is_reported(world: &World) -> Result<()> {
     ensure!((24 << 20..29 << 20).contains(&carried), "{carried} bytes were carried");
     relay.limit_rate(0);
 
-    let metrics = first.monitor("/metrics")?;
-    let metric = |name: &str| -> Result<f64> {
-        Ok(metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(name))
-            .context("no such metric")?
-            .trim()
-            .parse()?)
-    };
-    assert_eq!(metric("telecl_moves_total{identity=\"guest\",outcome=\"moved\"}")?, 1.0);
-    ensure!(metric("telecl_moved_bytes_total{identity=\"guest\"}")? > 24e6, "{metrics}");
+    assert_eq!(first.metric("telecl_moves_total{identity=\"guest\",outcome=\"moved\"}")?, 1.0);
+    ensure!(first.metric("telecl_moved_bytes_total{identity=\"guest\"}")? > 24e6);
     // At the link's rate, all of the contents take three seconds.
-    ensure!(metric("telecl_move_pause_seconds_total{identity=\"guest\"}")? < 2.0, "{metrics}");
+    ensure!(first.metric("telecl_move_pause_seconds_total{identity=\"guest\"}")? < 2.0);
     for text in [said, first.log(), finish(program)?.stderr] {
         ensure!(text.contains("has moved") && text.contains(" MiB and a pause of "), "{text}");
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
-use telecl_tests::{direct, repository, run};
+use telecl_tests::repository;
 
 use crate::chart::{self, Series};
 use crate::table::{Samples, fine, heading, row};
@@ -176,10 +176,7 @@ fn first_seed(round: usize) -> usize {
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
-    let device = run(&mut direct(tools.build("describe")?))?.success()?.stdout;
-    let scale = options.scale.unwrap_or(if device.starts_with("CPU") { 0.02 } else { 1.0 });
-    let installed = Some(repository().join("target/programs/python/bin/python")).filter(|path| path.exists());
-    let python = options.python.clone().or(installed).unwrap_or("python3".into());
+    let (device, scale, python) = (tools.describe_device()?, options.scale(tools)?, options.python());
     let ways = options.ways_with_direct(Way::value_variants());
     let site = Site::start(tools, options, &ways)?;
     let columns: Vec<_> = ["Program"].into_iter().chain(ways.iter().map(|way| way.name())).collect();

@@ -6,6 +6,7 @@ mod chart;
 mod clbench;
 mod distance;
 mod links;
+mod moves;
 mod neighbours;
 mod peer;
 mod programs;
@@ -21,7 +22,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
-use telecl_tests::{Server, Transport, compile, repository, scenario_sources};
+use telecl_tests::{Server, Transport, compile, direct, repository, run, scenario_sources};
 
 use crate::ways::Way;
 
@@ -40,7 +41,7 @@ struct Options {
     /// Draws the real programs' ratios on each link in this SVG file.
     #[arg(long, value_name = "FILE")]
     links_chart: Option<PathBuf>,
-    /// Runs only these rows of links, traffic, neighbours and calls, such as `vision,scene`.
+    /// Runs only these rows of links, traffic, neighbours, calls and moves, such as `vision,scene`.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = row_name)]
     only: Vec<String>,
     /// The ways to measure in links, traffic and neighbours, in place of each part's usual ones.
@@ -65,6 +66,16 @@ struct Options {
 impl Options {
     fn wants(&self, row: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|name| name == row)
+    }
+
+    fn scale(&self, tools: &Tools) -> Result<f64> {
+        Ok(self.scale.unwrap_or(if tools.describe_device()?.starts_with("CPU") { 0.02 } else { 1.0 }))
+    }
+
+    fn python(&self) -> PathBuf {
+        let installed =
+            Some(repository().join("target/programs/python/bin/python")).filter(|path| path.exists());
+        self.python.clone().or(installed).unwrap_or("python3".into())
     }
 
     /// The ways that were asked for, or else a part's usual ones, from the nearest to the farthest.
@@ -119,6 +130,8 @@ enum Part {
     Clients,
     /// Time and memory as the work grows, and when there is none.
     Scale,
+    /// The pause of a move, and the cost of checkpoints.
+    Moves,
 }
 
 impl Part {
@@ -129,6 +142,7 @@ impl Part {
             Self::Traffic => traffic::names().collect(),
             Self::Neighbours => neighbours::names().collect(),
             Self::Calls => calls::names().collect(),
+            Self::Moves => [moves::MOVES, moves::CHECKPOINTS].concat(),
             _ => Vec::new(),
         }
     }
@@ -155,6 +169,11 @@ impl Tools {
             )?;
         }
         Ok(out)
+    }
+
+    /// The device's kind and name.
+    fn describe_device(&self) -> Result<String> {
+        Ok(run(&mut direct(self.build("describe")?))?.success()?.stdout)
     }
 
     /// Starts a server and runs a client once, so that the server has a spare worker ready.
@@ -186,6 +205,7 @@ fn main() -> Result<()> {
             Part::Distance => distance::measure(&tools),
             Part::Clients => programs::crowd(&tools),
             Part::Scale => scale::measure(&tools),
+            Part::Moves => moves::measure(&tools, &options),
         }?;
     }
     Ok(())
