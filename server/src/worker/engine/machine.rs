@@ -136,7 +136,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     }
 
     /// Runs a command, and leaves it to the caller to tell the client.
-    pub(in crate::worker) fn run(&mut self, call: u64, body: Body) -> Result<Handled> {
+    pub fn run(&mut self, call: u64, body: Body) -> Result<Handled> {
         let no_value = |result: ClResult| result.map(|()| None);
         Ok(Handled::Now(match body {
             Body::Enqueue(command) => no_value(self.enqueue(command, call != 0)),

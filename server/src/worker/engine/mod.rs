@@ -5,9 +5,11 @@ mod disowned;
 mod machine;
 mod notice_stream;
 mod objects;
+mod quiescing;
 mod report;
 mod resolve;
 
 pub use machine::{Engine, Step};
 pub use notice_stream::{NoticeStream, Transport, TransportState};
 pub use objects::{Handled, Objects, Outcome};
+pub use quiescing::{Quiesced, Quiescing};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use opencl_sys::CL_COMPLETE;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
 
@@ -13,19 +12,13 @@ use super::parts::{PATIENCE, Parts, Progress, driver_failed};
 use super::plan::{Plan, Replica, obstacle};
 use crate::driver::{Event, Transfer};
 use crate::worker::bulk::Bulk;
-use crate::worker::engine::{Engine, Transport};
+use crate::worker::engine::{Engine, Quiesced, Quiescing, Transport};
 use crate::worker::handlers::SessionObjects;
-use crate::worker::schedule::Rest;
 
 const UNANSWERED_READS: usize = 64;
 
 enum Phase {
-    /// Commands can still move on.
-    Draining,
-    /// These events stand for the commands that the schedule has forgotten.
-    Ending(Vec<Event>),
-    /// The last notices are being sent.
-    Reporting,
+    Quiescing(Quiescing<Event>),
     Reading(Box<Parts>),
 }
 
@@ -71,7 +64,12 @@ impl Snapshots {
         if !request.is_first && self.replica.is_none() {
             return reply(engine, call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
         }
-        self.job = Some(Job { request, call: Some(call), started: Instant::now(), phase: Phase::Draining });
+        self.job = Some(Job {
+            request,
+            call: Some(call),
+            started: Instant::now(),
+            phase: Phase::Quiescing(Quiescing::Draining),
+        });
         self.failure = None;
         engine.schedule.stop_queues(!request.runs_backlog);
     }
@@ -127,7 +125,10 @@ impl Snapshots {
         let stepped = match &mut job.phase {
             Phase::Reading(_) if self.reads.is_empty() => return Progress::Idle,
             Phase::Reading(parts) => parts.fill(replica, &self.bulk),
-            _ => job.come_to_rest(engine, replica),
+            Phase::Quiescing(quiescing) => {
+                let quiesced = quiescing.advance(engine, engine.objects.is_compiling());
+                quiesced.map_err(driver_failed).and_then(|quiesced| job.plan(engine, replica, quiesced))
+            }
         };
         if let Phase::Reading(parts) = &mut job.phase
             && let Some(part) = parts.take_full()
@@ -150,35 +151,29 @@ impl Snapshots {
 }
 
 impl Job {
-    fn come_to_rest(
+    /// Plans the snapshot, once the session is at rest.
+    fn plan(
         &mut self,
         engine: &mut Engine<SessionObjects, impl Transport>,
         replica: &mut Replica,
+        quiesced: Quiesced,
     ) -> Result<Progress, Obstacle> {
-        let at_rest = || engine.schedule.at_rest(Rest::Gated).filter(|_| !engine.objects.is_compiling());
-        self.phase = match &self.phase {
-            Phase::Draining if at_rest().is_some() => {
-                Phase::Ending(engine.schedule.mark_ends().map_err(driver_failed)?)
+        let held = match quiesced {
+            Quiesced::Wholly(held) => {
+                held.ok_or_else(|| obstacle("the client has not stopped sending commands"))?
             }
-            Phase::Ending(ends) if ends.iter().all(|end| end.status() <= CL_COMPLETE) => {
-                engine.schedule.report_all();
-                Phase::Reporting
-            }
-            Phase::Reporting if engine.has_reported_all() => {
-                let held =
-                    at_rest().ok_or_else(|| obstacle("the client has not stopped sending commands"))?;
-                let SessionObjects { journal, registry, .. } = &mut engine.objects;
-                let journal = journal.as_mut().ok_or_else(|| obstacle("the client cannot move"))?;
-                journal.tracks_writes = true;
-                let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
-                self.call.take().inspect(|&call| reply(engine, call, None));
-                Phase::Reading(Parts::new(plan, self.request.takes_compressed).into())
-            }
-            _ if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
-            _ => {
+            Quiesced::Nearer => return Ok(Progress::Moved),
+            Quiesced::NotYet if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
+            Quiesced::NotYet => {
                 return Err(obstacle(format!("its commands or builds are still running after {PATIENCE:?}")));
             }
         };
+        let SessionObjects { journal, registry, .. } = &mut engine.objects;
+        let journal = journal.as_mut().ok_or_else(|| obstacle("the client cannot move"))?;
+        journal.tracks_writes = true;
+        let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
+        self.call.take().inspect(|&call| reply(engine, call, None));
+        self.phase = Phase::Reading(Parts::new(plan, self.request.takes_compressed).into());
         Ok(Progress::Moved)
     }
 }

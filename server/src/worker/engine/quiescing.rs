@@ -1,0 +1,46 @@
+//! Bringing a session to rest for a snapshot: all that can run has run and been reported, and the rest is held.
+
+use opencl_sys::CL_COMPLETE;
+use telecl_proto::ClResult;
+
+use super::machine::Engine;
+use super::notice_stream::Transport;
+use super::objects::Objects;
+use crate::worker::schedule::{DriverEvent, DriverQueue, Held, Rest};
+
+pub enum Quiescing<E> {
+    /// Commands can still move on.
+    Draining,
+    /// These events stand for the commands that the schedule has forgotten.
+    Ending(Vec<E>),
+    /// The last notices are being sent.
+    Reporting,
+}
+
+pub enum Quiesced {
+    NotYet,
+    Nearer,
+    /// It has what is left in the schedule, or nothing if the client has not stopped sending commands.
+    Wholly(Option<Held>),
+}
+
+impl<E: DriverEvent> Quiescing<E> {
+    /// Call it after each step of the engine.
+    pub fn advance(
+        &mut self,
+        engine: &mut Engine<impl Objects<Queue: DriverQueue<Event = E>>, impl Transport>,
+        is_compiling: bool,
+    ) -> ClResult<Quiesced> {
+        let at_rest = || engine.schedule.at_rest(Rest::Gated).filter(|_| !is_compiling);
+        *self = match self {
+            Self::Draining if at_rest().is_some() => Self::Ending(engine.schedule.mark_ends()?),
+            Self::Ending(ends) if ends.iter().all(|end| end.status() <= CL_COMPLETE) => {
+                engine.schedule.report_all();
+                Self::Reporting
+            }
+            Self::Reporting if engine.has_reported_all() => return Ok(Quiesced::Wholly(at_rest())),
+            _ => return Ok(Quiesced::NotYet),
+        };
+        Ok(Quiesced::Nearer)
+    }
+}
