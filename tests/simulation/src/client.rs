@@ -24,7 +24,7 @@ use crate::device::{self, Device};
 use crate::program::{self, BUFFERS, Operation, Program, Step};
 
 /// So short that the client gives a silent connection the least time that it ever does.
-const RESUME_FOR: Duration = Duration::from_secs(1);
+pub const RESUME_FOR: Duration = Duration::from_secs(1);
 
 pub fn queue_id(queue: usize) -> Id {
     Id { high: 1, low: queue as u64 }
@@ -56,7 +56,7 @@ pub struct Client<'a> {
     host: Vec<(HostPtr, HostRegion)>,
     /// The gate of each command, and of each queue's latest.
     gates: HashMap<Id, Option<u64>>,
-    device: Device,
+    pub device: Device,
     /// It is set for a slow link.
     pub throughput: Option<Throughput>,
     pub checks: Checks<'a>,

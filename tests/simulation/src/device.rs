@@ -106,6 +106,11 @@ impl Device {
         self.0.borrow().log.clone()
     }
 
+    /// Starts the log with the launches that an earlier device has run.
+    pub(crate) fn continue_log(&self, earlier: &Self) {
+        self.0.borrow_mut().log.splice(..0, earlier.log());
+    }
+
     /// The contents of the latest buffer that had this id, even if it has been released.
     pub fn buffer(&self, id: Id) -> Vec<u8> {
         self.0.borrow().buffers[&id].borrow().clone()

@@ -6,6 +6,7 @@ mod client;
 pub mod device;
 mod driver;
 mod link;
+mod moves;
 mod objects;
 pub mod program;
 pub mod simulation;

@@ -1,5 +1,6 @@
 //! The objects of a simulated session. It has one context with queues and buffers, and no images, SVM or quota.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -25,6 +26,8 @@ pub struct FakeObjects {
     queues: HashMap<Id, Rc<CommandQueue<Queue>>>,
     buffers: HashMap<Id, Buffer>,
     zeroing_queue: Option<Rc<CommandQueue<Queue>>>,
+    /// The commands about snapshots that the worker has yet to take, each with its call.
+    pub snapshot_commands: Vec<(u64, Body)>,
 }
 
 impl FakeObjects {
@@ -35,13 +38,24 @@ impl FakeObjects {
             queues: HashMap::new(),
             buffers: HashMap::new(),
             zeroing_queue: None,
+            snapshot_commands: Vec::new(),
         }
     }
 
     pub fn create_queue(&mut self, schedule: &mut Schedule<Queue>, id: Id, flags: u64) {
         let queue =
             Queue::new(&self.device, flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0, self.traits);
-        self.queues.insert(id, schedule.add_queue(id, queue, flags));
+        let queue = schedule.add_queue(id, queue, flags);
+        schedule.pace(&queue);
+        self.queues.insert(id, queue);
+    }
+
+    pub fn contents(&self) -> Vec<(Id, Vec<u8>)> {
+        self.buffers.iter().map(|(&id, buffer)| (id, buffer.borrow().clone())).collect()
+    }
+
+    pub fn restore_buffer(&mut self, id: Id, contents: Vec<u8>) {
+        self.buffers.insert(id, self.device.add_buffer(id, contents));
     }
 
     /// On a GPU, the buffer is zeroed as the real worker does it: by a fill that all later commands must follow.
@@ -99,8 +113,17 @@ impl Objects for FakeObjects {
     }
 
     /// The simulation makes its objects directly, so every command that would make or query one is refused.
-    fn handle(&mut self, _: u64, _: Body, _: &mut Schedule<Queue>) -> anyhow::Result<Handled> {
-        Ok(Handled::Now(Err(CL_INVALID_OPERATION)))
+    fn handle(&mut self, call: u64, body: Body, _: &mut Schedule<Queue>) -> anyhow::Result<Handled> {
+        if !matches!(body, Body::TakeSnapshot(_) | Body::CancelSnapshot(_) | Body::Proceed(_)) {
+            return Ok(Handled::Now(Err(CL_INVALID_OPERATION)));
+        }
+        self.snapshot_commands.push((call, body));
+        Ok(Handled::Later)
+    }
+
+    /// No simulated program releases a buffer before its move.
+    fn keep(&self, _: &v1::Enqueue) -> Option<Rc<dyn Any>> {
+        Some(Rc::new(()))
     }
 
     fn keep_failure(&mut self, _: Option<Id>, _: i32) -> ClResult {

@@ -9,14 +9,16 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use opencl_sys::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 use telecl::chunks::Chunks;
-use telecl::machine::Medium;
+use telecl::machine::{Medium, Since, Successor};
 use telecl_proto::limits::HEARTBEAT;
 use telecl_proto::link::frame;
 use telecl_proto::link::lane::{LaneMachine, Throughput};
+use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::NoticeBatch;
 
-use crate::client::{Client, buffer_id, queue_id};
+use crate::client::{Client, RESUME_FOR, buffer_id, queue_id};
 use crate::link::{Connection, Health, Side};
+use crate::moves::{Move, Stage};
 use crate::program::{BUFFERS, HOST_AREAS, Program, Shape};
 use crate::worker::{Activity, Worker};
 
@@ -38,6 +40,9 @@ pub struct Summary {
     pub lost_lane_messages: usize,
     pub stalls_noticed: usize,
     pub deferred_transfers: usize,
+    pub moves: usize,
+    /// By how far they had come.
+    pub moves_given_up: [usize; Stage::COUNT],
     /// A digest of every step.
     pub digest: u64,
 }
@@ -53,6 +58,7 @@ enum Next {
     RunLane(usize, Side),
     NoticeReset(usize),
     Connect(usize),
+    Move,
 }
 
 struct Lane {
@@ -61,7 +67,14 @@ struct Lane {
     is_awake: [bool; 2],
 }
 
+impl Lane {
+    fn new(now: Instant) -> Self {
+        Self { machines: [(); 2].map(|()| LaneMachine::new(now)), is_awake: [false; 2] }
+    }
+}
+
 struct Simulation<'a> {
+    program: &'a Program,
     random: Rng,
     now: Instant,
     client: Client<'a>,
@@ -76,14 +89,22 @@ struct Simulation<'a> {
     last_progress: Instant,
     /// As with long kernels, the device makes progress only while the program waits.
     is_device_slow: bool,
+    /// How many more moves may be started.
+    moves_left: usize,
+    moving: Option<Move>,
     summary: Summary,
 }
 
 /// Runs the program of this seed to its end, and checks what it sees.
 pub fn run(seed: u64, shape: Shape) -> Result<Summary> {
+    run_with_moves(seed, shape, 0)
+}
+
+/// As `run`, and starts up to this many moves on the way.
+pub fn run_with_moves(seed: u64, shape: Shape, moves: usize) -> Result<Summary> {
     let mut random = Rng::with_seed(seed);
     let program = Program::random(&mut random, shape);
-    let mut simulation = Simulation::new(&program, shape, random);
+    let mut simulation = Simulation::new(&program, shape, moves, random);
     let listing = || program.commands.iter().enumerate().map(|(index, it)| format!("\n{index}: {it:?}"));
     simulation
         .run()
@@ -91,26 +112,37 @@ pub fn run(seed: u64, shape: Shape) -> Result<Summary> {
     Ok(Summary { deferred_transfers: simulation.client.deferred_transfers, ..simulation.summary })
 }
 
+/// A worker that has the program's queues.
+fn new_worker(program: &Program, may_pace: bool, random: &mut Rng) -> Worker {
+    let mut worker = Worker::new(random.u64(..));
+    if may_pace && random.bool() {
+        worker.start_pacing();
+    }
+    for (queue, is_in_order) in program.is_in_order.iter().enumerate() {
+        worker.create_queue(
+            queue_id(queue),
+            if *is_in_order { 0 } else { CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE },
+        );
+    }
+    worker
+}
+
 impl<'a> Simulation<'a> {
-    fn new(program: &'a Program, shape: Shape, mut random: Rng) -> Self {
+    fn new(program: &'a Program, shape: Shape, moves: usize, mut random: Rng) -> Self {
         // Only differences between times matter.
-        let (now, mut worker) = (Instant::now(), Worker::new(random.u64(..)));
-        for (queue, is_in_order) in program.is_in_order.iter().enumerate() {
-            worker.create_queue(
-                queue_id(queue),
-                if *is_in_order { 0 } else { CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE },
-            );
-        }
+        let (now, mut worker) = (Instant::now(), new_worker(program, moves > 0, &mut random));
         (0..BUFFERS).for_each(|buffer| worker.create_buffer(buffer_id(buffer), shape.memory_bytes));
         let mut memory = vec![vec![0; shape.memory_bytes]; BUFFERS + HOST_AREAS];
         memory[BUFFERS..].iter_mut().for_each(|area| random.fill(area));
-        let lane = |_| Lane { machines: [(); 2].map(|()| LaneMachine::new(now)), is_awake: [false; 2] };
-        let lanes: Vec<_> = (0..random.usize(1..=4)).map(lane).collect();
+        let lanes: Vec<_> = (0..random.usize(1..=4)).map(|_| Lane::new(now)).collect();
         let mut client = Client::new(program, memory, worker.device().clone(), now);
         if random.u8(..4) == 0 {
             client.throughput = Some(Throughput::always_slow());
         }
         Self {
+            program,
+            moves_left: moves,
+            moving: None,
             client,
             connections: (0..=lanes.len()).map(|_| Connection::down()).collect(),
             is_device_slow: random.u8(..3) == 0,
@@ -150,6 +182,7 @@ impl<'a> Simulation<'a> {
                         faults -= 1;
                         self.break_a_connection();
                     }
+                    self.start_or_give_up_a_move(steps_per_fault);
                 }
                 None => self.pass_time()?,
             }
@@ -168,6 +201,7 @@ impl<'a> Simulation<'a> {
             (Next::Program, self.client.can_step()),
             (Next::Timer, self.now >= self.client_timer),
             (Next::Worker, is_worker_awake),
+            (Next::Move, self.moving.as_ref().is_some_and(|it| it.can_step(&self.client.machine.borrow()))),
             (
                 Next::Device,
                 !(self.is_device_slow && self.client.can_step()) && self.worker.device().can_step(),
@@ -220,7 +254,55 @@ impl<'a> Simulation<'a> {
             Next::RunLane(number, side) => self.run_lane(number, side)?,
             Next::NoticeReset(number) => self.give_up(number),
             Next::Connect(number) => self.connect(number),
+            Next::Move => self.continue_move()?,
         }
+        Ok(())
+    }
+
+    fn start_or_give_up_a_move(&mut self, steps_per_fault: usize) {
+        let machine = self.client.machine.get_mut();
+        if let Some(failed) = self.moving.take_if(|_| self.random.usize(..steps_per_fault * 2) == 0) {
+            self.summary.moves_given_up[failed.give_up(machine, &self.worker) as usize] += 1;
+        } else if self.moving.is_none() && self.moves_left > 0 && self.random.usize(..steps_per_fault) == 0 {
+            (self.moving, self.moves_left) = (Some(Move::start(machine)), self.moves_left - 1);
+        }
+    }
+
+    fn continue_move(&mut self) -> Result<()> {
+        self.last_progress = self.now;
+        self.moving = match self.moving.take().context("there is no move")? {
+            Move::Asked(request) => {
+                Move::take_reply(self.client.machine.get_mut(), request).map(|()| Some(Move::Settling))?
+            }
+            Move::Settling => {
+                let mut destination = new_worker(self.program, true, &mut self.random);
+                destination.restore(self.worker.snapshot.take().context("there is no snapshot")?)?;
+                Some(Move::Restored(destination.into()))
+            }
+            Move::Restored(destination) => self.change_worker(*destination).map(|()| None)?,
+        };
+        Ok(())
+    }
+
+    fn change_worker(&mut self, destination: Worker) -> Result<()> {
+        destination.device().continue_log(self.worker.device());
+        (self.client.device, self.worker) = (destination.device().clone(), destination);
+        self.connections.fill_with(Connection::down);
+        self.lanes.fill_with(|| Lane::new(self.now));
+        let (machine, sequencer) = (self.client.machine.get_mut(), Sequencer::default());
+        let successor = Successor {
+            sequencer,
+            medium: Medium::Network,
+            resume_for: RESUME_FOR,
+            allowance: None,
+            notices: Vec::new(),
+        };
+        machine
+            .change_worker(successor, Since::Pause, self.now)
+            .map_err(|reason| anyhow::anyhow!("{reason}"))?;
+        machine.disconnect();
+        Move::resume(machine);
+        self.summary.moves += 1;
         Ok(())
     }
 
@@ -363,7 +445,7 @@ impl Next {
     fn kind(self) -> usize {
         match self {
             Self::Program => 0,
-            Self::Timer => 1,
+            Self::Timer | Self::Move => 1,
             Self::Worker => 2,
             Self::Device => 3,
             Self::Receive(0, _) => 4,

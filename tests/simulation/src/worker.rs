@@ -7,15 +7,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use telecl_proto::content::{self, ContentHash};
-use telecl_proto::v1::Id;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Id, Reply, notice};
 use telecld::bulk::{Bulk, ContentCache};
-use telecld::engine::{Engine, Step, Transport, TransportState};
+use telecld::engine::{Engine, Handled, Quiesced, Quiescing, Step, Transport, TransportState};
 
 use crate::device::Device;
-use crate::driver::Traits;
+use crate::driver::{Event, Traits};
 use crate::objects::FakeObjects;
 
 /// What the real executor would be doing.
@@ -74,6 +75,9 @@ impl ContentCache for ForgetfulCache {
     }
 }
 
+/// Each buffer's contents, and the commands that were held.
+pub(crate) struct Snapshot(Vec<(Id, Vec<u8>)>, Vec<Body>);
+
 pub struct Worker {
     engine: Engine<FakeObjects, Connection>,
     bulk: Arc<Bulk>,
@@ -83,6 +87,9 @@ pub struct Worker {
     waker: Waker,
     lane_wake_ups: Arc<AtomicUsize>,
     random: fastrand::Rng,
+    /// The call that has asked for a snapshot, until the session is at rest.
+    quiescing: Option<(u64, Quiescing<Event>)>,
+    pub(crate) snapshot: Option<Snapshot>,
 }
 
 impl Worker {
@@ -98,7 +105,72 @@ impl Worker {
         let bulk = Arc::new(bulk.with_cache(ForgetfulCache::default()));
         let connection = Connection { state: TransportState::Disconnected, frames: VecDeque::new() };
         let engine = Engine::new(objects, bulk.clone(), connection);
-        Self { engine, bulk, after_step: Activity::Awake, woken, waker, lane_wake_ups, random }
+        Self {
+            engine,
+            bulk,
+            after_step: Activity::Awake,
+            woken,
+            waker,
+            lane_wake_ups,
+            random,
+            quiescing: None,
+            snapshot: None,
+        }
+    }
+
+    /// Call it before any queue is made.
+    pub(crate) fn start_pacing(&mut self) {
+        self.engine.schedule.start_pacing();
+    }
+
+    /// The queues must have been made.
+    pub(crate) fn restore(&mut self, Snapshot(contents, held): Snapshot) -> Result<()> {
+        contents.into_iter().for_each(|(id, bytes)| self.engine.objects.restore_buffer(id, bytes));
+        for body in held {
+            ensure!(
+                matches!(self.engine.run(u64::MAX, body)?, Handled::Now(Ok(_))),
+                "a held command is refused"
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn quiescing(&self) -> Option<&Quiescing<Event>> {
+        self.quiescing.as_ref().map(|(_, quiescing)| quiescing)
+    }
+
+    fn take_snapshot_commands(&mut self) {
+        for (call, body) in std::mem::take(&mut self.engine.objects.snapshot_commands) {
+            let is_asked = matches!(body, Body::TakeSnapshot(_));
+            let replaced =
+                std::mem::replace(&mut self.quiescing, is_asked.then_some((call, Quiescing::Draining)));
+            replaced.inspect(|&(call, _)| self.answer(call));
+            self.engine.schedule.stop_queues(is_asked);
+        }
+    }
+
+    fn answer(&mut self, call: u64) {
+        self.engine.notify(notice::Body::Reply(Reply { call, code: 0, value: None }));
+    }
+
+    /// Returns whether the snapshot has come nearer.
+    fn advance_snapshot(&mut self) -> Result<bool> {
+        let Some((call, quiescing)) = &mut self.quiescing else { return Ok(false) };
+        let call = *call;
+        match quiescing.advance(&mut self.engine, false).ok().context("the driver has failed")? {
+            Quiesced::NotYet => return Ok(false),
+            Quiesced::Nearer => {}
+            Quiesced::Wholly(held) => {
+                // Markers may be left on the device, but nothing that has an effect.
+                let contents = self.engine.objects.contents();
+                while self.engine.objects.device.step(&mut self.random) {}
+                ensure!(contents == self.engine.objects.contents(), "memory has changed after the snapshot");
+                let held = held.context("a session has not stayed at rest")?;
+                (self.snapshot, self.quiescing) = (Some(Snapshot(contents, held.commands)), None);
+                self.answer(call);
+            }
+        }
+        Ok(true)
     }
 
     /// `flags` are the queue's `CL_QUEUE_PROPERTIES`.
@@ -136,6 +208,7 @@ impl Worker {
     pub fn receive(&mut self, message: Bytes) -> Result<()> {
         self.waker.wake_by_ref();
         ensure!(self.engine.receive(message)?.is_continue(), "the client has said goodbye");
+        self.take_snapshot_commands();
         Ok(())
     }
 
@@ -144,10 +217,15 @@ impl Worker {
         let (has_napped, frames) = (self.activity() == Activity::Napping, self.queued_frames());
         self.woken.0.store(false, Relaxed);
         let step = self.engine.step(has_napped).expect("the client acknowledges its notices");
+        let is_nearer = self.advance_snapshot().expect("a snapshot");
         // The real executor polls for a moment after any activity, unless the machine's cores are busy.
-        self.after_step = if step == Step::HasMore || (step == Step::Moved && self.random.bool()) {
+        self.after_step = if is_nearer || step == Step::HasMore || (step == Step::Moved && self.random.bool())
+        {
             Activity::Awake
-        } else if self.engine.prepare_to_sleep(&self.waker) || !self.takes_commands() {
+        } else if self.engine.prepare_to_sleep(&self.waker)
+            || !self.takes_commands()
+            || self.quiescing.is_some()
+        {
             Activity::Napping
         } else {
             Activity::Asleep

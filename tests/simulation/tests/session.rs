@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_simulation::program::Shape;
-use telecl_simulation::simulation::{Summary, run};
+use telecl_simulation::simulation::{Summary, run, run_with_moves};
 
 const MIXED: Shape = Shape {
     commands: 24,
@@ -15,10 +15,15 @@ const MIXED: Shape = Shape {
 };
 
 fn run_all(seeds: Range<u64>, shape: Shape) {
+    run_all_with_moves(seeds, shape, 0);
+}
+
+fn run_all_with_moves(seeds: Range<u64>, shape: Shape, moves: usize) {
     let chosen = std::env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number"));
     let seeds = chosen.map_or(seeds, |seed| seed..seed + 1);
-    let runs: Vec<_> =
-        seeds.map(|seed| run(seed, shape).unwrap_or_else(|error| panic!("{error:?}"))).collect();
+    let runs: Vec<_> = seeds
+        .map(|seed| run_with_moves(seed, shape, moves).unwrap_or_else(|error| panic!("{error:?}")))
+        .collect();
     let counts: [fn(&Summary) -> usize; 4] = [
         |it| it.lost_batches,
         |it| it.lost_lane_messages,
@@ -27,6 +32,13 @@ fn run_all(seeds: Range<u64>, shape: Shape) {
     ];
     let totals = counts.map(|count| runs.iter().map(count).sum::<usize>());
     assert!(chosen.is_some() || !totals.contains(&0), "a kind of fault never happened: {totals:?}");
+    let given_up = |stage| runs.iter().map(|it| it.moves_given_up[stage]).sum::<usize>();
+    let mut outcomes: Vec<_> = (0..runs[0].moves_given_up.len()).map(given_up).collect();
+    outcomes.push(runs.iter().map(|it| it.moves).sum());
+    assert!(
+        chosen.is_some() || moves == 0 || !outcomes.contains(&0),
+        "no move ended in some way: {outcomes:?}"
+    );
 }
 
 #[test]
@@ -48,6 +60,16 @@ fn long_programs_end_too() {
 #[test]
 fn writes_go_on_when_slots_run_short() {
     run_all(0..60, Shape { commands: 400, most_queues: 10, large_percent: 95, runs_ahead: true, ..MIXED });
+}
+
+#[test]
+fn a_move_changes_nothing_wherever_it_is_given_up() {
+    run_all_with_moves(0..2000, MIXED, 8);
+}
+
+#[test]
+fn long_programs_and_large_transfers_move_too() {
+    run_all_with_moves(0..300, Shape { commands: 80, memory_bytes: 2 * CHUNK_BYTES + 1000, ..MIXED }, 30);
 }
 
 #[test]
