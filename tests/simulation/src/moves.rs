@@ -3,7 +3,7 @@
 //! The client's machine and both engines are the real ones. This file stands in for the library's thread that leads a
 //! move. The snapshot goes straight from one worker to the other, since the simulation's objects are only buffers.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use telecl::machine::{Machine, RequestId};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{CancelSnapshot, Proceed, TakeSnapshot};
@@ -47,11 +47,13 @@ impl Move {
         }
     }
 
-    /// Fails unless the worker has answered this request with a snapshot.
-    pub fn take_reply(machine: &mut Machine<usize>, request: RequestId) -> Result<()> {
-        let reply = machine.take_reply(request).context("a reply is missing")?;
-        ensure!(reply.code == 0 && reply.value.is_none(), "the snapshot has failed: {reply:?}");
-        Ok(())
+    /// Goes on after the worker's answer, unless that is a refusal.
+    pub fn take_reply(machine: &mut Machine<usize>, request: RequestId) -> Result<Option<Self>> {
+        if machine.take_reply(request).context("a reply is missing")?.value.is_some() {
+            Self::resume(machine);
+            return Ok(None);
+        }
+        Ok(Some(Self::Settling))
     }
 
     /// Lets the program go on where it was, as when the destination has died.

@@ -92,6 +92,8 @@ struct Simulation<'a> {
     /// How many more moves may be started.
     moves_left: usize,
     moving: Option<Move>,
+    /// Whether the present move may be given up. That would hide a move that hangs, so only some may.
+    may_give_up: bool,
     summary: Summary,
 }
 
@@ -143,6 +145,7 @@ impl<'a> Simulation<'a> {
             program,
             moves_left: moves,
             moving: None,
+            may_give_up: false,
             client,
             connections: (0..=lanes.len()).map(|_| Connection::down()).collect(),
             is_device_slow: random.u8(..3) == 0,
@@ -261,19 +264,20 @@ impl<'a> Simulation<'a> {
 
     fn start_or_give_up_a_move(&mut self, steps_per_fault: usize) {
         let machine = self.client.machine.get_mut();
-        if let Some(failed) = self.moving.take_if(|_| self.random.usize(..steps_per_fault * 2) == 0) {
+        if let Some(failed) =
+            self.moving.take_if(|_| self.may_give_up && self.random.usize(..steps_per_fault) == 0)
+        {
             self.summary.moves_given_up[failed.give_up(machine, &self.worker) as usize] += 1;
         } else if self.moving.is_none() && self.moves_left > 0 && self.random.usize(..steps_per_fault) == 0 {
             (self.moving, self.moves_left) = (Some(Move::start(machine)), self.moves_left - 1);
+            self.may_give_up = self.random.bool();
         }
     }
 
     fn continue_move(&mut self) -> Result<()> {
         self.last_progress = self.now;
         self.moving = match self.moving.take().context("there is no move")? {
-            Move::Asked(request) => {
-                Move::take_reply(self.client.machine.get_mut(), request).map(|()| Some(Move::Settling))?
-            }
+            Move::Asked(request) => Move::take_reply(self.client.machine.get_mut(), request)?,
             Move::Settling => {
                 let mut destination = new_worker(self.program, true, &mut self.random);
                 destination.restore(self.worker.snapshot.take().context("there is no snapshot")?)?;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use telecl_proto::content::{self, ContentHash};
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Id, Reply, notice};
+use telecl_proto::v1::{Id, Obstacle, Reply, notice, reply};
 use telecld::bulk::{Bulk, ContentCache};
 use telecld::engine::{Engine, Handled, Quiesced, Quiescing, Step, Transport, TransportState};
 
@@ -144,13 +144,14 @@ impl Worker {
             let is_asked = matches!(body, Body::TakeSnapshot(_));
             let replaced =
                 std::mem::replace(&mut self.quiescing, is_asked.then_some((call, Quiescing::Draining)));
-            replaced.inspect(|&(call, _)| self.answer(call));
+            replaced.inspect(|&(call, _)| self.refuse(call));
             self.engine.schedule.stop_queues(is_asked);
         }
     }
 
-    fn answer(&mut self, call: u64) {
-        self.engine.notify(notice::Body::Reply(Reply { call, code: 0, value: None }));
+    fn refuse(&mut self, call: u64) {
+        let value = Some(reply::Value::Obstacle(Obstacle::default()));
+        self.engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
     }
 
     /// Returns whether the snapshot has come nearer.
@@ -160,6 +161,11 @@ impl Worker {
         match quiescing.advance(&mut self.engine, false).ok().context("the driver has failed")? {
             Quiesced::NotYet => return Ok(false),
             Quiesced::Nearer => {}
+            Quiesced::Stuck => {
+                self.quiescing = None;
+                self.refuse(call);
+                self.engine.schedule.stop_queues(false);
+            }
             Quiesced::Wholly(held) => {
                 // Markers may be left on the device, but nothing that has an effect.
                 let contents = self.engine.objects.contents();
@@ -167,7 +173,7 @@ impl Worker {
                 ensure!(contents == self.engine.objects.contents(), "memory has changed after the snapshot");
                 let held = held.context("a session has not stayed at rest")?;
                 (self.snapshot, self.quiescing) = (Some(Snapshot(contents, held.commands)), None);
-                self.answer(call);
+                self.engine.notify(notice::Body::Reply(Reply { call, code: 0, value: None }));
             }
         }
         Ok(true)

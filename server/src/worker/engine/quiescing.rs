@@ -20,6 +20,8 @@ pub enum Quiescing<E> {
 pub enum Quiesced {
     NotYet,
     Nearer,
+    /// It cannot come to rest until the program has gone on.
+    Stuck,
     /// It has what is left in the schedule, or nothing if the client has not stopped sending commands.
     Wholly(Option<Held>),
 }
@@ -34,6 +36,7 @@ impl<E: DriverEvent> Quiescing<E> {
         let at_rest = || engine.schedule.at_rest(Rest::Gated).filter(|_| !is_compiling);
         *self = match self {
             Self::Draining if at_rest().is_some() => Self::Ending(engine.schedule.mark_ends()?),
+            Self::Draining if engine.schedule.is_stuck_behind_failure() => return Ok(Quiesced::Stuck),
             Self::Ending(ends) if ends.iter().all(|end| end.status() <= CL_COMPLETE) => {
                 engine.schedule.report_all();
                 Self::Reporting

@@ -381,6 +381,15 @@ impl<Q: DriverQueue> Schedule<Q> {
         Some(Held { has_work, ..Held::new(tasks, &self.session.events) })
     }
 
+    /// Whether a command has got past one that has failed, and cannot finish before that does. It can then neither be
+    /// reported nor run again elsewhere.
+    pub fn is_stuck_behind_failure(&self) -> bool {
+        let is_stuck = |backlog: &Backlog<Q>| {
+            backlog.tasks.all().any(Task::is_doomed) && backlog.tasks.all().any(Task::has_stalled)
+        };
+        self.is_settled() && self.backlogs.values().any(is_stuck)
+    }
+
     /// Returns events that finish when the commands that have been forgotten do.
     pub fn mark_ends(&self) -> ClResult<Vec<Q::Event>> {
         let mut ends = Vec::new();

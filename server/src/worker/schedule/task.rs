@@ -145,11 +145,22 @@ impl<Q: DriverQueue> Task<Q> {
             Rest::Gated => self.state == State::Blocked,
             Rest::WithoutClient => self.is_held(),
         };
-        let is_doomed = self.event.has_failed_wait.get() && self.done.status < 0;
-        let kept = self.kept.as_deref().filter(|_| (is_waiting || is_doomed) && !self.is_running())?;
+        let kept = self.kept.as_deref().filter(|_| (is_waiting || self.is_doomed()) && !self.is_running())?;
         let quiet = self.event.urgency.get() == Urgency::Quiet;
         let held_nanos = self.profile.held_for(queue).as_nanos() as u64;
         Some((kept, Enqueue { quiet, held_nanos, ..kept.original.command.clone() }))
+    }
+
+    /// Whether it has been given up because a command that it waits for has failed. It finishes only after that one.
+    pub fn is_doomed(&self) -> bool {
+        self.event.has_failed_wait.get() && self.done.status < 0
+    }
+
+    /// Whether it has begun, and the driver has nothing of it left to do.
+    pub fn has_stalled(&self) -> bool {
+        self.state != State::Blocked
+            && !self.is_doomed()
+            && self.parts.iter().all(|part| part.status() <= CL_COMPLETE)
     }
 
     /// Whether it has not begun, although nothing that it depends on holds it back.

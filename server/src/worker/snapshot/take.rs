@@ -162,6 +162,12 @@ impl Job {
             Quiesced::Wholly(held) => {
                 held.ok_or_else(|| obstacle("the client has not stopped sending commands"))?
             }
+            Quiesced::Stuck => {
+                return Err(Obstacle {
+                    is_brief: true,
+                    ..obstacle("a command is waiting behind one that has failed")
+                });
+            }
             Quiesced::Nearer => return Ok(Progress::Moved),
             Quiesced::NotYet if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
             Quiesced::NotYet => {
