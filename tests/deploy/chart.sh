@@ -26,7 +26,7 @@ gives image.tags=1 'no value .image.tags.. There are: repository, tag, pullPolic
 gives settings.max_session=1 'no value .settings.max_session.. There are: max_sessions'
 gives drainSeconds=soon 'drainSeconds.*integer'
 
-echo 'settings: {max_device_sessions: 2, quota: {memory: 8GiB}, identities: {ann: {sessions: 1}}}' |
+echo 'settings: {max_device_sessions: 2, move_on_drain: true, cache_size: 1GiB, quota: {memory: 8GiB}, identities: {ann: {sessions: 1}}}' |
   helm template farm $chart --values - --show-only templates/config.yaml | sed '1,/telecld.toml/d' >"$scratch/telecld.toml"
 grep -q max_device_sessions "$scratch/telecld.toml"
 target/release/telecld invites --config "$scratch/telecld.toml" --state-dir "$scratch"
