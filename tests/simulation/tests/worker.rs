@@ -58,15 +58,23 @@ impl Run {
     }
 
     fn send(&mut self, bodies: impl IntoIterator<Item = Body>) {
+        self.post(bodies);
+        self.settle();
+    }
+
+    fn post(&mut self, bodies: impl IntoIterator<Item = Body>) {
         self.batches += 1;
         let commands = bodies.into_iter().map(|body| Command { call: 0, body: Some(body) }).collect();
         let batch = CommandBatch { sequence: self.batches, acknowledged: 0, commands };
         self.worker.receive(batch.encode_to_vec().into()).unwrap();
-        self.settle();
+    }
+
+    fn settle(&mut self) {
+        assert!(self.falls_asleep(), "the worker never comes to rest");
     }
 
     /// Steps the worker, the device and one lane in a random order, each only while it would be awake.
-    fn settle(&mut self) {
+    fn falls_asleep(&mut self) -> bool {
         for _ in 0..10_000 {
             let lane_wake_ups = self.worker.take_lane_wake_ups();
             while lane_wake_ups > 0
@@ -79,12 +87,12 @@ impl Run {
                 self.notices.extend(notices.into_iter().filter_map(|notice| notice.body));
             }
             match (self.worker.is_awake(), self.worker.device().can_step()) {
-                (false, false) => return,
+                (false, false) => return true,
                 (true, can_step) if !can_step || self.random.bool() => self.worker.step(),
                 _ => self.worker.device().step(&mut self.random),
             };
         }
-        panic!("the worker never comes to rest");
+        false
     }
 
     /// The event and status of each `Done` so far.
@@ -149,5 +157,30 @@ fn a_read_in_chunks_gets_what_a_deferred_write_in_chunks_has_left() {
         assert_eq!(run.finished(), [(10, CL_COMPLETE), (11, CL_COMPLETE)], "seed {seed}");
         let read: Vec<_> = run.chunks.iter().map(|chunk| &chunk.data[..]).collect();
         assert!(read.concat() == data, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_snapshot_is_put_off_while_a_command_is_stuck_behind_a_failed_one() {
+    let launch = |tag| device::launch(tag, BUFFER, BUFFER);
+    let set = |event, status| Body::SetUserEvent(SetUserEvent { id: Some(id(event)), status });
+    for seed in 0..10 {
+        let mut run = Run::new(seed);
+        run.post([
+            Body::CreateUserEvent(CreateUserEvent { id: Some(id(10)) }),
+            Body::CreateUserEvent(CreateUserEvent { id: Some(id(11)) }),
+            enqueue(OUT_OF_ORDER, None, &[10], Work::Marker(Marker { after_all: true, barrier: true })),
+            enqueue(OUT_OF_ORDER, Some(12), &[11], launch(1)),
+            enqueue(IN_ORDER, Some(13), &[12], launch(2)),
+            enqueue(IN_ORDER, Some(14), &[], launch(3)),
+            set(11, CL_INVALID_VALUE),
+            Body::TakeSnapshot(TakeSnapshot::default()),
+        ]);
+        // The worker goes on looking at the launch that cannot be reported yet.
+        run.falls_asleep();
+        let is_refusal = |notice: &_| matches!(notice, notice::Body::Reply(Reply { value: Some(_), .. }));
+        assert!(run.notices.iter().any(is_refusal), "seed {seed}");
+        run.send([set(10, CL_COMPLETE)]);
+        assert_eq!((run.worker.device().log(), run.finished().last()), (vec![3], Some(&(14, CL_COMPLETE))));
     }
 }
