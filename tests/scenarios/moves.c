@@ -25,7 +25,9 @@ static cl_mem random_buffer(size_t size) {
 // A kernel whose header and program no longer exist.
 static cl_kernel multiplier(void) {
   FILE *header = fopen("factor.h", "w");
-  REQUIRE(header && fputs("#define FACTOR 3\n", header) >= 0 && !fclose(header));
+  if (!header) abort();
+  fputs("#define FACTOR 3\n", header);
+  fclose(header);
   cl_kernel kernel = kernel_of(
       "#include \"factor.h\"\n"
       "kernel void a(global uint *v) { *v = 0; }\n"
