@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -43,6 +44,13 @@ impl Dialogue {
     pub fn skip_to(&mut self, wanted: &str) -> Result<()> {
         let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
         ensure!(lines.any(|line| line == wanted), "the program never said `{wanted}`");
+        Ok(())
+    }
+
+    /// Fails if the program says anything, or ends, within this time.
+    pub fn expect_silence(&mut self, time: Duration) -> Result<()> {
+        let said = self.lines.recv_timeout(time);
+        ensure!(said == Err(RecvTimeoutError::Timeout), "the program has gone on: {said:?}");
         Ok(())
     }
 

@@ -241,10 +241,9 @@ fn a_poll_does_not_spend_its_time_on_a_predicted_build(world: &World) -> Result<
     signal(worker, Signal::STOP)?;
     let launched = program.resume().and_then(|()| program.expect("launched"));
     // This only gives a poll that does not wait the time to return.
-    std::thread::sleep(std::time::Duration::from_millis(300));
-    signal(worker, Signal::KILL)?;
-    assert_eq!(launched.and_then(|()| program.finish())?.stdout, "finished\n");
-    Ok(())
+    let waited = launched.and_then(|()| program.expect_silence(std::time::Duration::from_millis(300)));
+    signal(worker, Signal::CONT)?;
+    waited.and_then(|()| program.finish()?.success()).map(drop)
 }
 
 fn telecl_sync_predicts_nothing(world: &World) -> Result<()> {
