@@ -107,7 +107,8 @@ impl Platform {
             guest::warn(error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += home.front().round_trips_to_open());
+        let round_trips = home.front().round_trips_to_open();
+        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
         *current = Arc::downgrade(&opened);
         Ok(opened)
     }
