@@ -18,8 +18,8 @@ pub const HEADER: &[u8] = b"TeleCL parked session, version 1\n";
 /// The most bytes that one `ReadParked` gives.
 pub const READ_BYTES: usize = 3 << 20;
 
-/// How each error about a file's contents starts.
-pub const DAMAGED: &str = "its snapshot is damaged";
+/// How each error about a file's contents starts. Its kind is `InvalidData`.
+const DAMAGED: &str = "its snapshot is damaged";
 
 struct Chain([u8; 32]);
 

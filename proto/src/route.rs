@@ -11,6 +11,9 @@ use crate::v1::{Id, Includes};
 /// server works under any address.
 pub const FRONT_NAME: &str = "front.telecl";
 
+/// The name by which another server dials a front. It is in the certificate too.
+pub const PEER_NAME: &str = "peer.telecl";
+
 const SESSION_SUFFIX: &str = ".session.telecl";
 const OPENING_SUFFIX: &str = ".opening.telecl";
 

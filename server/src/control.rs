@@ -13,9 +13,6 @@ use crate::sys::sandbox::Confinement;
 /// The prefix of each line on stderr in which `telecld describe` names a protection that the sandbox lacks.
 pub const GAP: &str = "sandbox: ";
 
-/// The start of the reason that a worker gives for its end when its client has not come back.
-pub const ABSENT: &str = "the client was absent";
-
 /// All that a worker learns of its session.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Assignment {
@@ -66,6 +63,8 @@ pub enum Order {
     Assign(Assignment),
     /// A new connection from the session's client, whose socket comes with this message.
     Connect,
+    /// A link to another server, with the high and the low half of its id. Its socket comes with this message.
+    Peer((u64, u64)),
     /// The answer to the worker's last `Request`.
     Answer(u64),
     /// The worker is to ask its client to move the session.
@@ -87,6 +86,8 @@ pub enum Report {
     Closed,
     /// The worker is about to exit with a failure, for this reason.
     Ending(String),
+    /// The worker is about to exit, since its client has been absent for over this time.
+    Absent(Duration),
     /// What the client has said of a move: where the session has gone, or why it stays.
     Move(Result<Move, String>),
 }
@@ -97,11 +98,15 @@ pub struct Move {
     pub destination: String,
     pub bytes: u64,
     pub pause: Duration,
+    /// Whether its contents went from server to server.
+    #[serde(default)]
+    pub is_direct: bool,
 }
 
 impl fmt::Display for Move {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "to {}, with {} and a pause of {:.1?}", self.destination, ByteSize(self.bytes), self.pause)
+        let (way, size) = (if self.is_direct { "directly " } else { "" }, ByteSize(self.bytes));
+        write!(f, "{way}to {}, with {size} and a pause of {:.1?}", self.destination, self.pause)
     }
 }
 

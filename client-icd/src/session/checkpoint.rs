@@ -123,7 +123,7 @@ impl Sink for Checkpoint {
             .chain(&mut part.held)
             .for_each(|command| *command = Bytes::copy_from_slice(command));
         let (mut pieces, mut stored) = (Vec::new(), Ok(()));
-        for Contents { object, offset, data, expanded_bytes } in contents {
+        for Contents { object, offset, data, expanded_bytes, .. } in contents {
             let piece =
                 stored.and_then(|()| self.store.put(&data)).map(|data| Piece { data, expanded_bytes });
             stored = piece.map(|piece| pieces.push((object.unwrap_or_default(), offset, piece)));
@@ -206,6 +206,7 @@ impl Checkpoint {
                     offset,
                     data,
                     expanded_bytes: *expanded_bytes,
+                    ..Contents::default()
                 });
                 if part_bytes >= PART_BYTES {
                     part_bytes = 0;

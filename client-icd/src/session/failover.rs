@@ -88,8 +88,12 @@ impl Failover {
         };
         let mut bytes = 0;
         if is_first || shell.state.lock().machine.log().is_some_and(|log| log.bytes() > AHEAD_BYTES) {
-            bytes =
-                snapshots::take(shell, TakeSnapshot { is_ahead: true, ..kind }, &mut self.checkpoint)?.bytes;
+            bytes = snapshots::take(
+                shell,
+                TakeSnapshot { is_ahead: true, ..kind.clone() },
+                &mut self.checkpoint,
+            )?
+            .bytes;
             kind.is_first = false;
         }
         let last = snapshots::take(shell, kind, &mut self.checkpoint)?;
@@ -115,7 +119,9 @@ impl Failover {
         shell.state.lock().machine.check_log()?;
         let started = Instant::now();
         let restore = |front: &_| {
-            Ok(Restorer::open(shell, front, None)?.load(shell, |sink| self.checkpoint.restore(sink))?)
+            let loaded =
+                Restorer::open(shell, front, None)?.load(shell, |sink| self.checkpoint.restore(sink));
+            Ok(loaded?)
         };
         let (restorer, bytes) = search::find(shell, home, &loss.reason, restore)?;
         let (from, to) = (shell.name(), restorer.name().to_owned());

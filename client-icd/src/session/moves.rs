@@ -1,7 +1,8 @@
 //! Moving the session to another of the program's servers, when its worker asks for that.
 //!
-//! The client relays the snapshots. Those that go ahead carry most of the contents while the program runs, and the last
-//! has only what has changed since. Until the new worker has restored that, any failure leaves the session where it is.
+//! The client relays the snapshots, but their contents go from server to server where they can. Those that go ahead
+//! carry most of the contents while the program runs, and the last has only what has changed since. Until the new worker
+//! has restored that, any failure leaves the session where it is.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,7 +12,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{MoveOutcome, TakeSnapshot};
 
 use super::machine::Since;
-use super::restorer::{Relay, Restorer};
+use super::restorer::{Culprit, Relay, Restorer, Setback};
 use super::shell::Shell;
 use super::snapshots;
 use crate::farm::{Home, Replacement};
@@ -26,11 +27,21 @@ pub fn run(shell: &Arc<Shell>, home: &Home) {
     shell.state.lock().attachment.windows.close();
     let mut failures = Vec::new();
     for server in home.replacements() {
-        match try_server(shell, &server) {
+        let moved = try_server(shell, &server, true).or_else(|setback| match setback.culprit {
+            Culprit::Shortcut => {
+                tracing::info!(
+                    "the move starts again, through the client and without the cache: {}",
+                    setback.reason
+                );
+                try_server(shell, &server, false)
+            }
+            _ => Err(setback),
+        });
+        match moved {
             Ok(()) => return home.follow(server),
-            Err((reason, may_try_another)) => {
+            Err(Setback { reason, culprit }) => {
                 failures.push(reason);
-                if !may_try_another || !shell.is_attached() {
+                if culprit == Culprit::Source || !shell.is_attached() {
                     break;
                 }
             }
@@ -51,23 +62,24 @@ pub fn refuse(shell: &Shell, reason: String) {
     shell.update(|machine| machine.post_own(Body::MoveOutcome(outcome)));
 }
 
-/// A failure comes with whether it is that server's.
-fn try_server(shell: &Arc<Shell>, server: &Replacement) -> Result<(), (String, bool)> {
-    let restorer = Restorer::open(shell, &server.front, None).map_err(|reason| (reason, true))?;
-    let mut is_its_fault = true;
-    let copied = restorer.load(shell, |relay| {
-        let copied = copy(shell, relay).inspect_err(|_| snapshots::cancel(shell));
-        is_its_fault = relay.has_failed;
-        copied
-    });
-    let (restorer, (bytes, at_rest)) = copied.map_err(|reason| (reason, is_its_fault))?;
-    let destination = restorer.name().to_owned();
-    let (old, stream) = restorer.switch(shell, Since::Pause).map_err(|reason| (reason, false))?;
-    let pause = at_rest.elapsed();
+/// The shortcuts are a link between the two servers, and the new one's cache.
+fn try_server(shell: &Arc<Shell>, server: &Replacement, takes_shortcuts: bool) -> Result<(), Setback> {
+    let blame = |culprit| move |reason| Setback { reason, culprit };
+    let restorer = Restorer::open(shell, &server.front, None).map_err(blame(Culprit::Destination))?;
+    let mut first = TakeSnapshot { is_first: true, is_ahead: true, ..TakeSnapshot::default() };
+    let (restorer, (bytes, at_rest)) = restorer.load(shell, |relay| {
+        if takes_shortcuts {
+            (first.cached, first.peer_link) = (relay.list_cache()?, relay.link_servers());
+        }
+        copy(shell, relay, first.clone()).inspect_err(|_| snapshots::cancel(shell))
+    })?;
+    let (destination, is_direct) = (restorer.name().to_owned(), first.peer_link.is_some());
+    let (old, stream) = restorer.switch(shell, Since::Pause).map_err(blame(Culprit::Source))?;
+    let (pause, way) = (at_rest.elapsed(), if is_direct { "directly " } else { "" });
     stats::note_handover(
         bytes,
         format!(
-            "moved from {} to {destination}, with {} and a pause of {pause:.1?}",
+            "moved {way}from {} to {destination}, with {} and a pause of {pause:.1?}",
             old.name,
             ByteSize(bytes as u64)
         ),
@@ -77,21 +89,19 @@ fn try_server(shell: &Arc<Shell>, server: &Replacement) -> Result<(), (String, b
         destination,
         bytes: bytes as u64,
         pause_micros: pause.as_micros() as u64,
+        is_direct,
     };
     stream.into_iter().for_each(|stream| stream.end_with(Body::MoveOutcome(outcome.clone())));
     Ok(())
 }
 
 /// Brings the new worker to the session's state. Returns the bytes that this took, and when the pause began.
-fn copy(shell: &Shell, relay: &mut Relay) -> Result<(usize, Instant), String> {
+fn copy(shell: &Shell, relay: &mut Relay, first: TakeSnapshot) -> Result<(usize, Instant), String> {
     let (mut total, mut previous) = (0, usize::MAX);
-    for round in 0..MOST_AHEAD {
-        let bytes = snapshots::take(
-            shell,
-            TakeSnapshot { is_first: round == 0, is_ahead: true, ..Default::default() },
-            relay,
-        )?
-        .bytes;
+    let last = TakeSnapshot { peer_link: first.peer_link, ..TakeSnapshot::default() };
+    let later = std::iter::repeat(TakeSnapshot { is_ahead: true, ..last.clone() });
+    for kind in [first].into_iter().chain(later).take(MOST_AHEAD) {
+        let bytes = snapshots::take(shell, kind, relay)?.bytes;
         relay.settle()?;
         total += bytes;
         if bytes <= SMALL_BYTES || bytes > std::mem::replace(&mut previous, bytes) / 2 {
@@ -101,7 +111,7 @@ fn copy(shell: &Shell, relay: &mut Relay) -> Result<(usize, Instant), String> {
     while !shell.state.lock().attachment.windows.are_all_back() {
         std::thread::yield_now();
     }
-    let last = snapshots::take(shell, TakeSnapshot::default(), relay)?;
+    let last = snapshots::take(shell, last, relay)?;
     relay.settle()?;
     Ok((total + last.bytes, last.at_rest))
 }

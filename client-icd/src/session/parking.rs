@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes};
 use prost::Message;
 use telecl_proto::batch::Batch;
-use telecl_proto::parked::{DAMAGED, READ_BYTES, Reader};
+use telecl_proto::parked::{READ_BYTES, Reader};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Chunk, ParkedPart, ParkedSession, RestoreParked};
 
@@ -103,11 +103,7 @@ fn wake(shell: &Arc<Shell>, home: &Home, gone: &Worker, holder: &mut Front) -> R
             }
             forward(&mut file, relay).map_err(|failure| lasting.insert(failure).to_string())
         });
-        loaded.map_err(|reason| match lasting {
-            Some(failure) => failure,
-            None if reason.contains(DAMAGED) => Failure::Lasting(reason),
-            None => Failure::Brief(reason),
-        })
+        loaded.map_err(|setback| lasting.unwrap_or(setback.into()))
     };
     let (restorer, bytes) = search::find(shell, home, "the session is parked", attempt)?;
     let (from, to) = (shell.name(), restorer.name().to_owned());

@@ -10,7 +10,8 @@ use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{
-    Command, ExpectCheckpoints, Goodbye, Notice, ParkedSession, Restore, SnapshotPart, notice, reply,
+    CacheListing, Command, ExpectCheckpoints, Goodbye, Id, ListCache, Notice, Obstacle, ParkedSession,
+    Restore, SnapshotPart, notice, reply,
 };
 
 use super::attachment::Attachment;
@@ -18,13 +19,28 @@ use super::connect::connect;
 use super::lanes;
 use super::machine::{Since, Successor};
 use super::shell::Shell;
-use super::snapshots::{self, Sink};
+use super::snapshots::{self, Sink, parts_ahead};
 use crate::transport::{Connection, Front, Worker};
 
-/// How many parts may be on their way at once.
-const PARTS_AHEAD: usize = 4;
-
 const POLL: Duration = Duration::from_millis(50);
+
+/// Why a snapshot has not been restored.
+pub struct Setback {
+    pub reason: String,
+    pub culprit: Culprit,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Culprit {
+    /// The session itself, or what was to give the snapshot.
+    Source,
+    /// The new worker, so another may do better.
+    Destination,
+    /// The peer link or the cache, so a try without them may succeed.
+    Shortcut,
+    /// The snapshot is damaged.
+    Snapshot,
+}
 
 /// The command stream to one worker, outside a session.
 pub struct Stream {
@@ -38,6 +54,8 @@ pub struct Restorer {
     unanswered: usize,
     /// The notices that are for the session.
     notices: Vec<notice::Body>,
+    cached: Option<CacheListing>,
+    culprit: Culprit,
     last_heard: Instant,
     last_sent: Instant,
 }
@@ -90,10 +108,19 @@ impl Restorer {
             stream.send(Some(Command { call: 0, body: Some(Body::ExpectCheckpoints(ExpectCheckpoints {})) }));
         }
         // This tells the worker at once that its session is still to come.
-        let empty = Restore { part: Some(SnapshotPart::default()), age_nanos: 0 };
+        let empty = Restore { part: Some(SnapshotPart::default()), ..Restore::default() };
         stream.send(Some(Command { call: 1, body: Some(Body::Restore(empty)) }));
         let now = Instant::now();
-        Ok(Self { attachment, stream, unanswered: 1, notices: Vec::new(), last_heard: now, last_sent: now })
+        Ok(Self {
+            attachment,
+            stream,
+            unanswered: 1,
+            notices: Vec::new(),
+            cached: None,
+            culprit: Culprit::Source,
+            last_heard: now,
+            last_sent: now,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -106,20 +133,25 @@ impl Restorer {
         self,
         shell: &Shell,
         give: impl FnOnce(&mut Relay) -> Result<T, String>,
-    ) -> Result<(Self, T), String> {
-        let mut relay = Relay { shell, restorer: self, has_failed: false };
+    ) -> Result<(Self, T), Setback> {
+        let mut relay = Relay { shell, restorer: self, peer_link: None };
         match give(&mut relay).and_then(|given| relay.settle().map(|()| given)) {
             Ok(given) => Ok((relay.restorer, given)),
             Err(reason) => {
                 relay.restorer.stream.end_with(Body::Goodbye(Goodbye {}));
-                Err(reason)
+                Err(Setback { reason, culprit: relay.restorer.culprit })
             }
         }
     }
 
     /// Takes what the worker has sent, and shows it that the client is there. Call it at least every second or so.
     fn poll(&mut self) -> Result<(), String> {
-        self.receive().map_err(|reason| format!("{}: {reason}", self.name()))?;
+        if let Err(reason) = self.receive() {
+            if self.culprit == Culprit::Source {
+                self.culprit = Culprit::Destination;
+            }
+            return Err(format!("{}: {reason}", self.name()));
+        }
         if self.last_sent.elapsed() >= HEARTBEAT / 2 && !self.stream.link().is_write_blocked() {
             self.stream.send(None);
             self.last_sent = Instant::now();
@@ -152,13 +184,23 @@ impl Restorer {
         match notice {
             notice::Body::Reply(reply) => match reply.value {
                 Some(reply::Value::Obstacle(obstacle)) => {
+                    self.culprit = match obstacle {
+                        Obstacle { is_damaged: true, .. } => Culprit::Snapshot,
+                        Obstacle { is_brief: true, .. } => Culprit::Shortcut,
+                        _ => Culprit::Destination,
+                    };
                     let cause = |notice: &_| {
                         if let notice::Body::Refusal(cause) = notice { Some(cause.clone()) } else { None }
                     };
                     let causes = self.notices.iter().filter_map(cause);
                     return Err([obstacle.reason].into_iter().chain(causes).collect::<Vec<_>>().join(": "));
                 }
-                _ => self.unanswered = self.unanswered.saturating_sub(1),
+                value => {
+                    self.unanswered = self.unanswered.saturating_sub(1);
+                    if let Some(reply::Value::CacheListing(listing)) = value {
+                        self.cached = Some(listing);
+                    }
+                }
             },
             notice::Body::Ended(reason) => return Err(reason),
             other => self.notices.push(other),
@@ -187,14 +229,28 @@ impl Restorer {
 pub struct Relay<'a> {
     shell: &'a Shell,
     restorer: Restorer,
-    /// Whether the new worker is what has failed, so that another may do better.
-    pub has_failed: bool,
+    peer_link: Option<Id>,
 }
 
 impl Relay<'_> {
+    /// Asks the session's server for a link to the new one. Without that, the contents pass through the client.
+    pub fn link_servers(&mut self) -> Option<Id> {
+        let worker = self.shell.state.lock().attachment.worker.clone();
+        let linked = worker.link_to(&self.restorer.attachment.worker);
+        self.peer_link =
+            linked.inspect_err(|error| tracing::info!("the client relays the move: {error}")).ok()?;
+        self.peer_link
+    }
+
+    /// Asks the new worker what its cache has.
+    pub fn list_cache(&mut self) -> Result<Option<CacheListing>, String> {
+        self.send(Body::ListCache(ListCache {}))?;
+        self.settle().map(|()| self.restorer.cached.take())
+    }
+
     /// Sends a command that restores something. It waits only if earlier ones are still on their way.
     pub fn send(&mut self, body: Body) -> Result<(), String> {
-        self.wait_until_below(PARTS_AHEAD)?;
+        self.wait_until_below(parts_ahead(self.peer_link))?;
         self.restorer.stream.send(Some(Command { call: 1, body: Some(body) }));
         self.restorer.unanswered += 1;
         Ok(())
@@ -219,10 +275,11 @@ impl Relay<'_> {
 
 impl Sink for Relay<'_> {
     fn take(&mut self, part: SnapshotPart, age: Duration) -> Result<(), String> {
-        self.send(Body::Restore(Restore { part: Some(part), age_nanos: age.as_nanos() as u64 }))
+        let (age_nanos, peer_link) = (age.as_nanos() as u64, self.peer_link);
+        self.send(Body::Restore(Restore { part: Some(part), age_nanos, peer_link }))
     }
 
     fn tick(&mut self) -> Result<(), String> {
-        self.restorer.poll().inspect_err(|_| self.has_failed = true)
+        self.restorer.poll()
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 
+use super::restorer::{Culprit, Setback};
 use super::shell::Shell;
 use crate::farm::Home;
 use crate::guest;
@@ -25,6 +26,12 @@ pub enum Failure {
 impl From<String> for Failure {
     fn from(reason: String) -> Self {
         Self::Brief(reason)
+    }
+}
+
+impl From<Setback> for Failure {
+    fn from(Setback { reason, culprit }: Setback) -> Self {
+        if culprit == Culprit::Snapshot { Self::Lasting(reason) } else { Self::Brief(reason) }
     }
 }
 

@@ -7,13 +7,10 @@ use prost::Message;
 use telecl_proto::link::lane::Speed;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{CancelSnapshot, Proceed, ReadSnapshot, SnapshotPart, TakeSnapshot};
+use telecl_proto::v1::{CancelSnapshot, Id, Proceed, ReadSnapshot, SnapshotPart, TakeSnapshot};
 
 use super::machine::{Machine, RequestId};
 use super::shell::Shell;
-
-/// How many parts are asked for at once.
-const PARTS_AHEAD: usize = 4;
 
 /// How often a waiting reader lets its `Sink` do other work, at most.
 const TICK: Duration = Duration::from_millis(200);
@@ -47,6 +44,12 @@ struct Reader<'a, S> {
     requests: VecDeque<RequestId>,
 }
 
+/// How many parts may be on their way at once. The program's notices wait behind those whose contents pass through the
+/// client.
+pub fn parts_ahead(peer_link: Option<Id>) -> usize {
+    if peer_link.is_some() { 16 } else { 4 }
+}
+
 /// Takes a snapshot. Unless it is ahead or has failed, this leaves the machine paused and settled.
 pub fn take(shell: &Shell, kind: TakeSnapshot, sink: &mut impl Sink) -> Result<Taken, String> {
     let mut reader = Reader { shell, sink, requests: VecDeque::new() };
@@ -71,13 +74,13 @@ pub fn resume(shell: &Shell) {
 
 impl<S: Sink> Reader<'_, S> {
     fn take(&mut self, kind: TakeSnapshot) -> Result<Taken, String> {
-        let (asked, at_rest) = (self.start(kind)?, Instant::now());
+        let (asked, at_rest) = (self.start(&kind)?, Instant::now());
         if kind.is_ahead {
             resume(self.shell);
         }
         let mut bytes = 0;
         loop {
-            while self.requests.len() < PARTS_AHEAD {
+            while self.requests.len() < parts_ahead(kind.peer_link) {
                 self.request(Body::ReadSnapshot(ReadSnapshot {}));
             }
             let part = match self.next_reply()? {
@@ -86,7 +89,7 @@ impl<S: Sink> Reader<'_, S> {
                 _ => return Err("the server has sent no snapshot".into()),
             };
             let is_last = part.is_last;
-            bytes += part.encoded_len();
+            bytes += part.encoded_len() + part.peer_bytes as usize;
             self.sink.take(part, asked.elapsed())?;
             if is_last {
                 break;
@@ -101,12 +104,12 @@ impl<S: Sink> Reader<'_, S> {
     }
 
     /// Pauses the machine, and waits until the worker is at rest. Returns when that was asked for.
-    fn start(&mut self, kind: TakeSnapshot) -> Result<Instant, String> {
+    fn start(&mut self, kind: &TakeSnapshot) -> Result<Instant, String> {
         let (takes_compressed, mut retries) = (self.shell.link_speed() != Speed::Fast, RETRIES.into_iter());
         loop {
             let asked = Instant::now();
             self.shell.update(Machine::pause);
-            self.request(Body::TakeSnapshot(TakeSnapshot { takes_compressed, ..kind }));
+            self.request(Body::TakeSnapshot(TakeSnapshot { takes_compressed, ..kind.clone() }));
             let Some(Value::Obstacle(obstacle)) = self.next_reply()? else { return Ok(asked) };
             let Some(millis) = retries.next().filter(|_| obstacle.is_brief) else {
                 return Err(obstacle.reason);

@@ -13,8 +13,9 @@ use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
-    Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest, ListRequest, OpenRequest, ParkedBytes,
-    ParkedSession, ProcessId, ReadParkedRequest, ReportExitsRequest, Take, Versions,
+    ConnectPeerRequest, Fate, FateRequest, Id, Inventory, IssueTicketRequest, LeaseReply, LeaseRequest,
+    ListRequest, OpenRequest, ParkedBytes, ParkedSession, ProcessId, ReadParkedRequest, ReportExitsRequest,
+    Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -35,6 +36,9 @@ const ATTEMPTS: usize = 5;
 
 /// How long one read of a parked session's file may take on a slow link.
 const READING_TIME: Duration = Duration::from_secs(30);
+
+/// How long a server may take to make a link to another, or to give up.
+const LINKING_TIME: Duration = Duration::from_secs(5);
 
 /// Where one server's front is, and the lease that the program holds there, if any.
 #[derive(Clone)]
@@ -82,22 +86,25 @@ impl Front {
         offset: u64,
         length: usize,
     ) -> Result<ParkedBytes, Error> {
-        let front = self.clone();
         let request = ReadParkedRequest { parked: Some(parked.clone()), offset, length: length as u32 };
-        background::run(async move || {
-            let mut connection = FrontConnection::new(front);
-            let call = connection.call_with_retries(request, async |client, it| client.read_parked(it).await);
-            within(READING_TIME, call).await
-        })?
-        .map_err(|error| error.of(self))
+        self.call(READING_TIME, request, async |client, it| client.read_parked(it).await)
+            .map_err(|error| error.of(self))
     }
 
     pub fn drop_parked(&self, parked: ParkedSession) -> Result<(), Error> {
+        self.call(LISTING_TIME, parked, async |client, it| client.drop_parked(it).await).map(drop)
+    }
+
+    /// Makes one call, on a connection of its own.
+    fn call<M: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        patience: Duration,
+        message: M,
+        call: impl AsyncFn(&mut FrontClient<Channel>, Request<M>) -> Result<Response<T>, Status> + Send + 'static,
+    ) -> Result<T, Error> {
         let front = self.clone();
         background::run(async move || {
-            let mut connection = FrontConnection::new(front);
-            let call = connection.call_with_retries(parked, async |client, it| client.drop_parked(it).await);
-            within(LISTING_TIME, call).await.map(drop)
+            within(patience, FrontConnection::new(front).call_with_retries(message, call)).await
         })?
     }
 
@@ -136,16 +143,21 @@ impl Worker {
 
     /// Asks the front why the session is over, if it is.
     pub fn ask_fate(&self) -> Result<Fate, Error> {
-        let front = self.front();
         let request = FateRequest { session: Some(self.session), secret: self.secret.clone() };
-        background::run(async move || {
-            let mut connection = FrontConnection::new(front);
-            let fate = within(
-                LISTING_TIME,
-                connection.call_with_retries(request, async |client, it| client.ask_fate(it).await),
-            );
-            fate.await
-        })?
+        self.front().call(LISTING_TIME, request, async |client, it| client.ask_fate(it).await)
+    }
+
+    /// Has its server make a link to that of another worker. Returns the link's id.
+    pub fn link_to(&self, other: &Self) -> Result<Option<Id>, Error> {
+        if !self.url.uses_tls() || !other.url.uses_tls() {
+            return Ok(None);
+        }
+        let (session, secret) = (Some(other.session), other.secret.clone());
+        let request = IssueTicketRequest { session, secret, from_session: Some(self.session) };
+        let ticket =
+            other.front().call(LISTING_TIME, request, async |client, it| client.issue_ticket(it).await)?;
+        let request = ConnectPeerRequest { ticket: Some(ticket), secret: self.secret.clone() };
+        Ok(self.front().call(LINKING_TIME, request, async |client, it| client.connect_peer(it).await)?.id)
     }
 }
 

@@ -23,6 +23,9 @@ const UNWRITTEN_BYTES: usize = 64 << 20;
 /// Uploads leave this much of the disk free, since a compiler fails on a full one.
 const RESERVED_BYTES: u64 = 256 << 20;
 
+/// The most chunks that are listed, which stand for about 8 GiB.
+const LISTED: usize = 1 << 16;
+
 pub struct ContentStore {
     cache: PathBuf,
     cache_size: u64,
@@ -54,6 +57,19 @@ impl ContentStore {
     pub fn get(&self, hash: &ContentHash) -> Option<Bytes> {
         let unwritten = self.queue.lock().unwritten.get(hash).cloned();
         unwritten.or_else(|| self.read(hash).ok()).filter(|data| content::hash(data) == *hash)
+    }
+
+    /// The [`content::key`] of each chunk that is on the disk, up to a limit.
+    pub fn keys(&self) -> Vec<u64> {
+        let files = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let in_folder = |folder: fs::DirEntry| {
+            files(folder.path()).filter_map(move |file| {
+                let digits =
+                    [folder.file_name().as_encoded_bytes(), file.file_name().as_encoded_bytes()].concat();
+                Some(content::key(&hex::FromHex::from_hex(digits).ok()?))
+            })
+        };
+        files(self.cache.join(CONTENT)).flat_map(in_folder).take(LISTED).collect()
     }
 
     fn read(&self, hash: &ContentHash) -> io::Result<Bytes> {

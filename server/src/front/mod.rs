@@ -1,8 +1,7 @@
 //! The front: the `telecld serve` process. It listens, admits clients, and passes each session's sockets to
 //! that session's worker. It loads no driver.
 //!
-//! Each module uses only those after it: `serve`, `management`, `monitoring`, `rpc`, `network`, `watchdog`,
-//! `admission`, `workers`, `sessions`, `process`, `metrics`, `devices`, `settings`, `identity`.
+//! `docs/architecture.md` lists its modules, each of which uses only those after it.
 //!
 //! The front's parts share four things, and each part is given only those that it needs: the `Quotas`, the
 //! `Devices`, the `Sessions` and the `Metrics`.
@@ -15,6 +14,7 @@ mod metrics;
 mod monitoring;
 pub mod network;
 mod parking;
+mod peers;
 pub mod process;
 mod rpc;
 mod serve;

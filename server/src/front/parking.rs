@@ -14,7 +14,6 @@ use super::devices::Devices;
 use super::metrics::Metrics;
 use super::process::Worker;
 use super::sessions::Sessions;
-use crate::control::ABSENT;
 use crate::parked::{Description, Parked};
 use crate::sys::unix_socket;
 
@@ -89,7 +88,7 @@ impl Parking {
         tracing::warn!(session = %id, identity = %worker.identity, "session not parked: {error:#}");
         (session.is_parking, session.failed_to_park) = (false, Some(Instant::now()));
         if session.status.has_lapsed {
-            worker.fail_with(Cause::Lost, format!("{ABSENT}, and its session could not be parked"));
+            worker.fail_with(Cause::Lost, "the client was absent, and its session could not be parked");
         }
     }
 

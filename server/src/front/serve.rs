@@ -17,6 +17,7 @@ use super::metrics::Metrics;
 use super::monitoring::Monitor;
 use super::network::{Listener, Router};
 use super::parking::Parking;
+use super::peers::Peers;
 use super::process::{self, Spawner, environment};
 use super::rpc::{self, Authenticator, Health, Service};
 use super::sessions::Sessions;
@@ -39,9 +40,11 @@ async fn run(settings: Settings) -> Result<()> {
     let Settings { options, state, .. } = &settings;
     let uses_tls =
         !options.insecure && options.listen.iter().any(|address| matches!(address, Address::Tcp(_)));
-    let authority =
-        uses_tls.then(|| Authority::open(state, options.paths.authority.as_deref())).transpose()?;
-    let tls = authority.as_ref().map(Authority::front_tls).transpose()?;
+    let authority = uses_tls
+        .then(|| Authority::open(state, options.paths.authority.as_deref()))
+        .transpose()?
+        .map(Arc::new);
+    let tls = authority.as_deref().map(Authority::front_tls).transpose()?;
     let certificates = settings.certificates.clone().map(Certificates::new).transpose()?;
     if options.insecure {
         tracing::warn!("--insecure: no TLS and no credentials, so anyone who can connect can run code here");
@@ -85,13 +88,20 @@ async fn run(settings: Settings) -> Result<()> {
     });
     tokio::spawn(parking.clone().run());
 
+    let peers = authority.zip(tls.as_ref()).map(|(authority, tls)| Peers {
+        authority,
+        certificate_hash: tls.certificate_hash,
+        address: options.peer_address.clone(),
+        sessions: sessions.clone(),
+    });
+    let tls = tls.map(|tls| tls.config);
     let (for_service, incoming) = mpsc::channel(16);
     let router =
         Router { tls, certificates, sessions: sessions.clone(), service: for_service, limit: Arc::default() };
     let monitor = Monitor { devices: devices.clone(), sessions: sessions.clone(), metrics: metrics.clone() };
     listen(options, Arc::new(router), Arc::new(monitor)).await?;
 
-    let service = service(&settings, authority, devices, sessions.clone(), metrics)?;
+    let service = service(&settings, peers, devices, sessions.clone(), metrics)?;
     let health = Health::new().await;
     let drained = async {
         let request = drain_requests.recv().await.unwrap_or_default();
@@ -144,7 +154,7 @@ async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -
 /// The `Front` service, with the parts that only it uses.
 fn service(
     settings: &Settings,
-    authority: Option<Authority>,
+    peers: Option<Peers>,
     devices: Arc<Devices>,
     sessions: Arc<Sessions>,
     metrics: Arc<Metrics>,
@@ -169,6 +179,7 @@ fn service(
         park_after: options.park_after,
         warned: Default::default(),
     };
+    let authority = peers.as_ref().map(|peers| peers.authority.clone());
     Ok(Service {
         authenticator: Authenticator { authority, state: state.clone(), metrics },
         placement: Placement { quotas: quotas.clone(), devices, sessions: sessions.clone() },
@@ -178,5 +189,6 @@ fn service(
         labels: options.labels(),
         resume_for: options.resume_for,
         parked: Parked::new(state.clone()),
+        peers,
     })
 }

@@ -99,3 +99,10 @@ impl SocketFolder {
 pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
     UnixStream::pair()
 }
+
+/// As `pair`, with the first for a task.
+pub fn async_pair() -> io::Result<(tokio::net::UnixStream, UnixStream)> {
+    let (own, theirs) = pair()?;
+    own.set_nonblocking(true)?;
+    Ok((tokio::net::UnixStream::from_std(own)?, theirs))
+}

@@ -14,6 +14,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, Obstacle, Reply, notice, reply};
 use telecld::bulk::{Bulk, ContentCache};
 use telecld::engine::{Engine, Handled, Quiesced, Quiescing, Step, Transport, TransportState};
+use telecld::schedule::Rest;
 
 use crate::device::Device;
 use crate::driver::{Event, Traits};
@@ -158,7 +159,7 @@ impl Worker {
     fn advance_snapshot(&mut self) -> Result<bool> {
         let Some((call, quiescing)) = &mut self.quiescing else { return Ok(false) };
         let call = *call;
-        match quiescing.advance(&mut self.engine, false).ok().context("the driver has failed")? {
+        match quiescing.advance(&mut self.engine, Rest::Gated, false).ok().context("the driver has failed")? {
             Quiesced::NotYet => return Ok(false),
             Quiesced::Nearer => {}
             Quiesced::Stuck => {

@@ -8,14 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use fastcdc::v2020::FastCDC;
-use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Piece};
 use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_proto::mirror::PageDiff;
 use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::raw::{RawBytes, Sink};
 use telecl_proto::v1::{Chunk, Id};
+use telecl_proto::{ClResult, content};
 use twox_hash::XxHash3_128;
 
 use crate::host::{HostRegion, Tracking};
@@ -233,9 +232,7 @@ impl Transfer {
         let Some(start) = self.uncut_offset() else { return };
         let ahead = self.region.read().as_ref().map(|it| it.raw_bytes(start..start + CHUNK_BYTES).to_vec());
         let Some(ahead) = ahead else { return };
-        let (_, len) =
-            FastCDC::new(&ahead, CHUNK_BYTES / 4, CHUNK_BYTES / 2, CHUNK_BYTES).cut(0, CHUNK_BYTES);
-        let mut sending = self.sending.lock();
+        let (len, mut sending) = (content::first_cut(&ahead), self.sending.lock());
         if sending.offset == start {
             sending.cut = Some(start + len);
         }

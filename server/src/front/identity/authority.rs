@@ -1,4 +1,4 @@
-//! The server's certificate authority. It signs the front's certificate and the credentials in invites. Each
+//! The server's certificate authority. It signs the front's certificate, tickets, and the credentials in invites. Each
 //! invite holds the hash of the authority's certificate, by which its client recognizes the server.
 
 use std::path::Path;
@@ -13,8 +13,8 @@ use rcgen::{
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use telecl_proto::route::FRONT_NAME;
-use telecl_proto::v1::{Claims, Credential, Id};
+use telecl_proto::route::{self, FRONT_NAME, PEER_NAME};
+use telecl_proto::v1::{Claims, Credential, Id, Ticket, TicketClaims};
 
 use super::name::{Identity, Name};
 use super::principal::Principal;
@@ -23,8 +23,15 @@ use crate::state::StateDir;
 
 pub const FILE: &str = "authority.pem";
 
-/// This is signed together with each credential, so that the signature is valid for nothing else that the key signs.
+/// One of these is signed together with the claims, so that the signature is valid for nothing else that the key signs.
 const CREDENTIAL_CONTEXT: &[u8] = b"telecl credential v1\0";
+const TICKET_CONTEXT: &[u8] = b"telecl ticket v1\0";
+
+/// The front's TLS settings, with a key that lasts until the server stops.
+pub struct FrontTls {
+    pub config: Arc<rustls::ServerConfig>,
+    pub certificate_hash: [u8; 32],
+}
 
 pub struct Authority {
     key: KeyPair,
@@ -60,7 +67,7 @@ impl Authority {
 
     /// The hash of the authority's certificate, for an invite.
     pub fn pin(&self) -> [u8; 32] {
-        telecl_proto::route::fingerprint(&self.certificate)
+        route::fingerprint(&self.certificate)
     }
 
     /// Makes the credential for an invite. The invite is recorded before it is signed, so that none goes unlisted.
@@ -78,25 +85,50 @@ impl Authority {
     pub fn verify(&self, token: &str) -> Result<Principal, &'static str> {
         const FOREIGN: &str = "the invite was not issued by this server: ask its operator for a new one";
         let credential = Credential::from_token(token).ok_or(FOREIGN)?;
-        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, self.key.public_key_raw())
-            .verify(&[CREDENTIAL_CONTEXT, &credential.claims].concat(), &credential.signature)
-            .map_err(|_| FOREIGN)?;
-        let claims = Claims::decode(credential.claims).map_err(|_| FOREIGN)?;
+        let claims: Claims = self
+            .signed_claims(CREDENTIAL_CONTEXT, &credential.claims, &credential.signature)
+            .ok_or(FOREIGN)?;
         let identity = Identity::Named(claims.name.parse().map_err(|_| FOREIGN)?);
         Ok(Principal { identity, issued: claims.issued, expires: claims.expires })
     }
 
-    /// The front's TLS settings, with a new key that lasts until the server stops. The chain includes the authority's
-    /// certificate, since an invite holds only its hash.
-    pub fn front_tls(&self) -> Result<Arc<rustls::ServerConfig>> {
+    pub fn sign_ticket(&self, claims: &TicketClaims) -> Result<Ticket> {
+        let claims = claims.encode_to_vec();
+        let signature = self.key.sign(&[TICKET_CONTEXT, &claims].concat())?;
+        Ok(Ticket { claims: claims.into(), signature: signature.into() })
+    }
+
+    /// Gives the claims of a ticket that this authority has signed.
+    pub fn verify_ticket(&self, ticket: &Ticket) -> Option<TicketClaims> {
+        self.signed_claims(TICKET_CONTEXT, &ticket.claims, &ticket.signature)
+    }
+
+    fn signed_claims<M: Message + Default>(
+        &self,
+        context: &[u8],
+        claims: &[u8],
+        signature: &[u8],
+    ) -> Option<M> {
+        let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, self.key.public_key_raw());
+        key.verify(&[context, claims].concat(), signature).ok().and_then(|()| M::decode(claims).ok())
+    }
+
+    /// Makes a new key. The chain includes the authority's certificate, since an invite holds only its hash.
+    pub fn front_tls(&self) -> Result<FrontTls> {
         let key = KeyPair::generate()?;
-        let leaf = CertificateParams::new([FRONT_NAME.into()])?
+        let leaf = CertificateParams::new([FRONT_NAME.into(), PEER_NAME.into()])?
             .signed_by(&key, &Issuer::new(parameters(), &self.key))?;
-        crate::tls::server(
+        let config = crate::tls::server(
             vec![leaf.der().clone(), self.certificate.clone()],
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
             None,
-        )
+        )?;
+        Ok(FrontTls { config, certificate_hash: route::fingerprint(leaf.der()) })
+    }
+
+    /// The TLS settings for dialling another front of this authority.
+    pub fn peer_tls(&self) -> Result<Arc<rustls::ClientConfig>> {
+        crate::tls::client(self.certificate.clone())
     }
 }
 

@@ -16,6 +16,8 @@ pub enum Destination {
     Front,
     /// The front, under any other TLS server name, as from a client that expects the operator's own certificate.
     FrontByHostName,
+    /// The front, from another server that has a ticket.
+    Peer,
     Session(Id),
     /// A session that may not exist yet, by its [`route::opening`].
     Opening(Id),
@@ -59,6 +61,7 @@ fn read_hello(mut bytes: &[u8]) -> io::Result<Option<Destination>> {
         if let Some(accepted) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
             return Ok(Some(match accepted.client_hello().server_name() {
                 Some(route::FRONT_NAME) => Destination::Front,
+                Some(route::PEER_NAME) => Destination::Peer,
                 Some(name) => (route::from_server_name(name).map(Destination::Session))
                     .or_else(|| route::from_opening_server_name(name).map(Destination::Opening))
                     .unwrap_or(Destination::FrontByHostName),

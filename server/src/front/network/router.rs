@@ -17,6 +17,7 @@ use super::connection_limit::{ConnectionLimit, Permit};
 use super::destination::{self, Destination};
 use super::listener::{Accepted, Listener, Source};
 use crate::front::identity::certificates::{Certificates, principal_of};
+use crate::front::peers;
 use crate::front::sessions::Sessions;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -68,6 +69,10 @@ impl Router {
             }
             (Destination::Opening(opening), ..) => {
                 return self.pass_to_worker(self.await_session(opening, &stream).await?, &stream);
+            }
+            (Destination::Peer, Some(tls), _) => {
+                let stream = TlsAcceptor::from(tls.clone()).accept(stream).await?;
+                return peers::accept(&self.sessions, stream).await.map_err(io::Error::other);
             }
             (_, None, Source::User(uid)) => (Box::new(stream), Proof::User(uid)),
             (_, None, Source::Host(_)) => (Box::new(stream), Proof::NotNeeded),

@@ -68,6 +68,11 @@ impl Worker {
         self.control.send_with_socket(&Order::Connect, stream)
     }
 
+    /// Gives the worker its end of a link to another server.
+    pub fn pass_peer_link(&self, link: Id, socket: impl AsFd) -> io::Result<()> {
+        self.control.send_with_socket(&Order::Peer((link.high, link.low)), &socket)
+    }
+
     /// Answers the worker's last request.
     pub fn answer(&self, answer: u64) -> io::Result<()> {
         self.control.send(&Order::Answer(answer))

@@ -12,7 +12,7 @@ use crate::state::StateDir;
 
 pub struct Authenticator {
     /// A server that uses no TLS has no authority.
-    pub authority: Option<Authority>,
+    pub authority: Option<Arc<Authority>>,
     pub state: StateDir,
     pub metrics: Arc<Metrics>,
 }

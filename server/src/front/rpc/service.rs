@@ -9,9 +9,10 @@ use prost::Message;
 use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_server::Front;
 use telecl_proto::v1::{
-    Cause, ClientProcess, DropParkedReply, Fate, FateRequest, Id, Inventory, LeaseReply, LeaseRequest,
-    ListRequest, OpenRequest, Opened, ParkedBytes, ParkedSession, ProcessId, ReadParkedRequest,
-    ReportExitsReply, ReportExitsRequest, Versions,
+    Cause, ClientProcess, ConnectPeerRequest, DropParkedReply, Fate, FateRequest, Id, Inventory,
+    IssueTicketRequest, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, ParkedBytes,
+    ParkedSession, PeerLink, ProcessId, ReadParkedRequest, ReportExitsReply, ReportExitsRequest, Ticket,
+    Versions,
 };
 use telecl_proto::{limits, route, version};
 use tokio::task::spawn_blocking;
@@ -23,6 +24,7 @@ use crate::control::Assignment;
 use crate::front::admission::{Admission, NewSession, Placement};
 use crate::front::identity::{Identity, Principal};
 use crate::front::network::Proof;
+use crate::front::peers::Peers;
 use crate::front::sessions::departures::LONGEST_LISTING_WAIT;
 use crate::front::sessions::{Caller, Origin, Sessions, exits};
 use crate::parked::Parked;
@@ -37,9 +39,15 @@ pub struct Service {
     pub labels: BTreeMap<String, String>,
     pub resume_for: Duration,
     pub parked: Parked,
+    /// A server that uses no TLS has no links to others.
+    pub peers: Option<Peers>,
 }
 
 impl Service {
+    fn peers(&self) -> Result<&Peers, Status> {
+        self.peers.as_ref().ok_or_else(|| Status::failed_precondition("the server uses no TLS"))
+    }
+
     fn neighbours(&self, caller: Option<&Caller>) -> Vec<ProcessId> {
         caller.map(|caller| exits::neighbours(&self.sessions.lock(), caller)).unwrap_or_default()
     }
@@ -187,5 +195,20 @@ impl Front for Service {
             let _ = spawn_blocking(move || parked.remove(&found.session.id)).await;
         }
         Ok(Response::new(DropParkedReply {}))
+    }
+
+    async fn issue_ticket(&self, request: Request<IssueTicketRequest>) -> Result<Response<Ticket>, Status> {
+        let (principal, peer) = self.authenticator.authenticate(&request)?;
+        let issued = self.peers()?.issue(&principal.identity, peer.own_address, request.get_ref().clone());
+        issued.map(Response::new).map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+
+    async fn connect_peer(&self, request: Request<ConnectPeerRequest>) -> Result<Response<PeerLink>, Status> {
+        let (Principal { identity, .. }, _) = self.authenticator.authenticate(&request)?;
+        let link = self.peers()?.connect(&identity, request.into_inner()).await.map_err(|error| {
+            tracing::info!(%identity, "a client must relay to its other server: {error:#}");
+            Status::failed_precondition(format!("{error:#}"))
+        })?;
+        Ok(Response::new(PeerLink { id: Some(link) }))
     }
 }

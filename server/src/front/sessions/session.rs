@@ -44,6 +44,8 @@ pub struct Session {
     pub status: Status,
     pub is_parking: bool,
     pub failed_to_park: Option<Instant>,
+    /// The serial of the ticket on which another server may make a link to it, and when that was issued.
+    pub ticket: Option<(Id, Instant)>,
     /// When the worker last reported the client as connected, or else when the session started.
     last_seen: Instant,
     /// When the client's connection was lost. A new connection clears it.
@@ -74,6 +76,7 @@ impl Session {
             status: Status::default(),
             is_parking: false,
             failed_to_park: None,
+            ticket: None,
             last_seen: started,
             hung_up: None,
             exit_reported: None,

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
+use anyhow::{Context, Result};
 use telecl_proto::placement::{Board, Limits};
+use telecl_proto::route;
 use telecl_proto::v1::{Cause, DeviceLoad, Fate, Id};
 
 use super::caller::Caller;
@@ -45,6 +47,16 @@ impl Table {
     /// The live sessions of one identity.
     pub fn of(&self, identity: &Identity) -> impl Iterator<Item = &Session> {
         self.live.values().filter(move |session| session.principal.identity == *identity)
+    }
+
+    /// A live session, for a caller that has its identity and its secret.
+    pub fn own(&mut self, identity: &Identity, id: Option<Id>, secret: &str) -> Result<&mut Session> {
+        let secret_digest = route::fingerprint(secret.as_bytes());
+        id.and_then(|id| self.live.get_mut(&id))
+            .filter(|session| {
+                session.principal.identity == *identity && session.secret_digest == secret_digest
+            })
+            .context("the caller has no such session")
     }
 
     /// The part of an identity's memory `quota` that none of its sessions has as credit.

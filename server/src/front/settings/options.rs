@@ -54,6 +54,9 @@ pub struct Options {
     /// Has every drain first move what it can to the clients' other servers.
     #[arg(long)]
     pub move_on_drain: bool,
+    /// Where other servers reach this one, to move a session here [default: where its client has reached it]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub peer_address: Option<HostPort>,
     /// Moves a session to disk once it has been idle for this long, or its client has been absent for `resume_for`. A
     /// drain then parks the sessions that outlast it [default: never]
     #[arg(long, value_name = "TIME", value_parser = time)]

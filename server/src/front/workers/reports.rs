@@ -9,7 +9,7 @@ use telecl_proto::v1::{Cause, Id};
 
 use super::requests;
 use super::starts::settle_start;
-use crate::control::{ABSENT, Move, Report, Request, Status};
+use crate::control::{Move, Report, Request, Status};
 use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
@@ -62,10 +62,10 @@ impl Reports {
         match (report, self.worker.session()) {
             (Report::Ready(found), _) => self.check_devices(&found),
             (Report::Ending(reason), _) => {
-                settle_start(&self.sessions, &self.metrics, &self.worker, false);
-                let cause = if reason.starts_with(ABSENT) { Cause::Lost } else { Cause::Final };
-                self.worker
-                    .fail_with(cause, printable(reason.chars().take(REASON_CHARACTERS).collect::<String>()))
+                self.fail(Cause::Final, printable(reason.chars().take(REASON_CHARACTERS).collect::<String>()))
+            }
+            (Report::Absent(time), _) => {
+                self.fail(Cause::Lost, format!("the client was absent for over {time:?}"))
             }
             (Report::Status(status), Some(id)) => self.note_status(id, status),
             (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
@@ -73,6 +73,11 @@ impl Reports {
             (Report::Move(outcome), Some(id)) => self.note_move(id, outcome),
             (_, None) => {}
         }
+    }
+
+    fn fail(&self, cause: Cause, reason: String) {
+        settle_start(&self.sessions, &self.metrics, &self.worker, false);
+        self.worker.fail_with(cause, reason)
     }
 
     fn note_move(&self, session: Id, outcome: Result<Move, String>) {

@@ -150,6 +150,7 @@ fn handle(
         | Body::Proceed(_)
         | Body::Restore(_)
         | Body::RestoreParked(_)
+        | Body::ListCache(_)
         | Body::WindowsClosed(_)
         | Body::MoveOutcome(_) => {
             ensure!(objects.journal.is_some(), "the client has not said that it can move");

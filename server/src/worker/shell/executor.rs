@@ -60,12 +60,18 @@ impl Executor {
         cache: CacheWatch,
         waker: &'static Waker,
     ) -> Self {
-        let Session { connections, bulk, account, timer, terms, wake, handover, holdings } = session;
+        let Session { connections, bulk, content, account, timer, terms, wake, handover, holdings } = session;
         let registry = Registry::new(platforms, &terms.devices);
-        let (arena, content) = (bulk.arena.clone(), bulk.cache.clone());
-        let mut objects = SessionObjects::new(registry, account, timer, arena, content, wake.clone());
+        let mut objects = SessionObjects::new(
+            registry,
+            account,
+            timer,
+            bulk.arena.clone(),
+            bulk.cache.clone(),
+            wake.clone(),
+        );
         objects.journal = terms.can_move.then(Journal::default);
-        let handover = Handover::new(handover, bulk.clone());
+        let handover = Handover::new(handover, bulk.clone(), content);
         let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed, is_parking: false });
         if terms.can_move && terms.is_paced {
             engine.schedule.start_pacing();

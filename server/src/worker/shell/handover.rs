@@ -1,7 +1,7 @@
 //! The worker's part in moving and parking its session: it carries out the front's orders, and serves the client's snapshots.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read};
+use std::io::{self, BufReader, BufWriter, Read};
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
@@ -10,15 +10,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{CloseWindows, MoveOutcome, MoveRequest, Obstacle, Reply, notice};
+use telecl_proto::v1::{CacheListing, CloseWindows, MoveOutcome, MoveRequest, Obstacle, Reply, notice};
 
 use super::transport::LinkTransport;
+use crate::cache::ContentStore;
 use crate::control::{Move, Report};
 use crate::sys::control_socket::Control;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::Engine;
 use crate::worker::handlers::SessionObjects;
-use crate::worker::snapshot::{Progress, Snapshots, park, restore, wake};
+use crate::worker::snapshot::{PeerLinks, Progress, Snapshots, complete, obstacle, park, restore, wake};
 
 /// A message to the front has a limit, so the client's texts are cut to this many characters.
 const TEXT_CHARACTERS: usize = 500;
@@ -36,11 +37,13 @@ pub struct Channels {
     pub wishes: mpsc::Receiver<Wish>,
     /// The file of the parked session that this worker is to bring back.
     pub parked: Option<File>,
+    pub peer_links: Arc<PeerLinks>,
 }
 
 pub struct Handover {
     front: Channels,
     bulk: Arc<Bulk>,
+    cache: Arc<ContentStore>,
     snapshots: Snapshots,
     /// Whether the client has yet to say what has come of a move.
     is_moving: bool,
@@ -51,11 +54,12 @@ pub struct Handover {
 }
 
 impl Handover {
-    pub fn new(front: Channels, bulk: Arc<Bulk>) -> Self {
+    pub fn new(front: Channels, bulk: Arc<Bulk>, cache: Arc<ContentStore>) -> Self {
         Self {
+            snapshots: Snapshots::new(bulk.clone(), front.peer_links.clone()),
             front,
-            snapshots: Snapshots::new(bulk.clone()),
             bulk,
+            cache,
             is_moving: false,
             is_restoring: false,
             parking: None,
@@ -77,20 +81,25 @@ impl Handover {
             match body {
                 Body::TakeSnapshot(request) => self.snapshots.start(engine, call, request),
                 Body::ReadSnapshot(_) => self.snapshots.read(call)?,
-                Body::Restore(command) => {
-                    let restored = restore(engine, command);
-                    reply(engine, call, restored);
+                Body::ListCache(_) => {
+                    reply(engine, call, Some(Value::CacheListing(CacheListing { keys: self.cache.keys() })))
+                }
+                Body::Restore(mut command) => {
+                    let restored = complete(&mut command, &self.front.peer_links, &self.cache)
+                        .and_then(|()| restore(engine, command).map_err(explain));
+                    reply(engine, call, restored.err().map(Value::Obstacle));
                 }
                 Body::RestoreParked(command) => {
                     let file = self.front.parked.take().context("no parked session has been named");
                     let restored = file.and_then(|file| wake(engine, BufReader::new(file), command));
-                    reply(engine, call, restored);
+                    reply(engine, call, restored.err().map(explain).map(Value::Obstacle));
                 }
                 Body::WindowsClosed(_) => {
                     self.parking.iter_mut().for_each(|(_, has_windows)| *has_windows = false)
                 }
                 Body::MoveOutcome(outcome) => {
                     self.is_moving = false;
+                    self.front.peer_links.close();
                     let outcome = convert(outcome);
                     // The front may have gone first.
                     let _ = self.front.control.send(&Report::Move(outcome.clone()));
@@ -99,7 +108,9 @@ impl Handover {
                     }
                 }
                 Body::Proceed(_) => {
-                    self.is_restoring = false;
+                    if std::mem::take(&mut self.is_restoring) {
+                        self.front.peer_links.close();
+                    }
                     engine.schedule.stop_queues(false);
                 }
                 _ => self.snapshots.cancel(engine),
@@ -149,14 +160,21 @@ impl Handover {
     }
 }
 
-fn reply(engine: &mut Engine<SessionObjects, LinkTransport>, call: u64, restored: Result<()>) {
-    let value =
-        restored.err().map(|error| Value::Obstacle(Obstacle { reason: error.to_string(), is_brief: false }));
+fn reply(engine: &mut Engine<SessionObjects, LinkTransport>, call: u64, value: Option<Value>) {
     engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
 }
 
-fn convert(MoveOutcome { failure, destination, bytes, pause_micros }: MoveOutcome) -> Result<Move, String> {
+fn explain(error: anyhow::Error) -> Obstacle {
+    let is_damaged =
+        error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData);
+    Obstacle { is_damaged, ..obstacle(error.to_string()) }
+}
+
+fn convert(
+    MoveOutcome { failure, destination, bytes, pause_micros, is_direct }: MoveOutcome,
+) -> Result<Move, String> {
     let cut = |text: String| text.chars().take(TEXT_CHARACTERS).collect();
-    let done = Move { destination: cut(destination), bytes, pause: Duration::from_micros(pause_micros) };
+    let done =
+        Move { destination: cut(destination), bytes, pause: Duration::from_micros(pause_micros), is_direct };
     failure.map(cut).map_or(Ok(done), Err)
 }

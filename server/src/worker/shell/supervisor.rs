@@ -20,12 +20,13 @@ use super::connections::Connections;
 use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
-use crate::control::{ABSENT, Order, Report, Status, Terms};
+use crate::control::{Order, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
 use crate::worker::bulk::{Bulk, ContentCache};
 use crate::worker::quota::{Account, Holdings, Timer, ask_front};
+use crate::worker::snapshot::PeerLinks;
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -36,6 +37,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Session {
     pub connections: Arc<Connections>,
     pub bulk: Arc<Bulk>,
+    pub content: Arc<ContentStore>,
     pub account: Account,
     pub holdings: Arc<Holdings>,
     pub timer: Option<Arc<Timer>>,
@@ -86,10 +88,14 @@ pub fn report_last(control: &Control, holdings: &Holdings) {
 
 /// Ends the process, and has the front tell the client why.
 pub fn end(control: &Control, error: &anyhow::Error) -> ! {
+    stop(control, &Report::Ending(format!("{error:#}")))
+}
+
+fn stop(control: &Control, reason: &Report) -> ! {
     // This comes first, since the front kills a worker as soon as it hears that it is ending.
     send_last_output();
     // The front may have gone first.
-    let _ = control.send(&Report::Ending(format!("{error:#}")));
+    let _ = control.send(reason);
     exit(1)
 }
 
@@ -106,20 +112,28 @@ fn watch(
         (assignment.terms.clone(), assignment.resume_for, assignment.is_relayed);
     let (wake, lane_wakers) = (task::Waker::from(Arc::new(WakeExecutor(waker))), Arc::new(Wakers::default()));
     let (lanes, arena) = (lane_wakers.clone(), assignment.is_local.then(|| Arena::create().ok()).flatten());
-    let bulk = Arc::new(Bulk::new(wake.clone(), move |count| lanes.wake(count), arena)?.with_cache(content));
+    let bulk =
+        Arc::new(Bulk::new(wake.clone(), move |count| lanes.wake(count), arena)?.with_cache(content.clone()));
     let (connections, holdings) =
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
     let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
     let ((wished, wishes), park_after) = (mpsc::channel(), terms.park_after);
+    let peer_links = Arc::<PeerLinks>::default();
     let session = Session {
         connections: connections.clone(),
         bulk: bulk.clone(),
+        content,
         account,
         holdings: holdings.clone(),
         timer: timer.clone(),
         terms,
-        handover: Channels { control: control.clone(), wishes, parked: parked.map(Into::into) },
+        handover: Channels {
+            control: control.clone(),
+            wishes,
+            parked: parked.map(Into::into),
+            peer_links: peer_links.clone(),
+        },
         wake,
     };
     assigned.send(session).or_else(|_| bail!("the worker is ending"))?;
@@ -133,6 +147,9 @@ fn watch(
         if wait_for_front(control, link.as_ref().map(|link| link.socket()), TICK) {
             match control.receive()? {
                 (Order::Connect, Some(connection)) => connections.admit(connection),
+                (Order::Peer((high, low)), Some(socket)) => {
+                    peer_links.replace(v1::Id { high, low }, socket.into())
+                }
                 (Order::Answer(answer), _) => answered.send(answer)?,
                 (Order::Park, Some(out)) => wish(Wish::Park(out.into()))?,
                 (Order::Move, _) => wish(Wish::Move)?,
@@ -161,7 +178,7 @@ fn watch(
             Some(link) if !is_relayed && !is_unanswered(link.socket(), resume_for) => {}
             _ if heard.elapsed() <= resume_for + RESUME_GRACE => {}
             _ if park_after.is_some() => has_lapsed = true,
-            _ => bail!("{ABSENT} for over {resume_for:?}"),
+            _ => stop(control, &Report::Absent(resume_for)),
         }
         if holdings.take_activity() {
             used = Instant::now();

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use opencl_sys::CL_DEVICE_IMAGE_SUPPORT;
 use rustc_hash::FxHashMap;
-use telecl_proto::v1::{Contents, Id};
-use telecl_proto::{ClResult, check, compressed};
+use telecl_proto::v1::Id;
+use telecl_proto::{ClResult, check};
 use twox_hash::XxHash3_128;
 
 use super::plan::Replica;
@@ -31,6 +31,16 @@ pub struct Read {
     len: usize,
     /// Its place among the storage's pieces.
     index: usize,
+}
+
+/// A piece that the replica lacks.
+pub struct Change {
+    pub object: Id,
+    pub offset: usize,
+    /// It is empty if all of the piece is zeros.
+    pub data: Bytes,
+    /// Whether the object is a plain range of bytes, which can be cut anywhere.
+    pub is_linear: bool,
 }
 
 #[derive(Default)]
@@ -80,11 +90,7 @@ impl Reader {
     }
 
     /// Takes the oldest read if it has finished, and gives its piece unless the replica has that.
-    pub fn finish_read(
-        &mut self,
-        replica: &mut Replica,
-        compresses: bool,
-    ) -> Option<ClResult<Option<Contents>>> {
+    pub fn finish_read(&mut self, replica: &mut Replica) -> Option<ClResult<Option<Change>>> {
         let memory = self.reads.front_mut()?.transfer.reclaim()?;
         let Read { transfer, storage, offset, len, index } = self.reads.pop_front()?;
         let data = if let HostMemory::Heap(bytes) = memory { bytes.into() } else { memory.to_bytes(len) };
@@ -93,12 +99,13 @@ impl Reader {
         let had = known.get(index).copied().or(storage.slab.is_some().then_some(BLANK));
         known.resize(known.len().max(index + 1), BLANK);
         known[index] = digest;
-        let contents = (had != Some(digest)).then(|| {
-            let (data, expanded_bytes) =
-                if digest == BLANK { Default::default() } else { pack(data, compresses) };
-            Contents { object: Some(storage.id), offset: offset as u64, data, expanded_bytes }
+        let change = (had != Some(digest)).then(|| Change {
+            object: storage.id,
+            offset,
+            data: if digest == BLANK { Bytes::new() } else { data },
+            is_linear: storage.whole.check_linear().is_ok(),
         });
-        Some(check(transfer.event.status()).map(|()| contents))
+        Some(check(transfer.event.status()).map(|()| change))
     }
 }
 
@@ -107,11 +114,4 @@ fn digest(data: &[u8]) -> u128 {
     static SEED: LazyLock<u64> = LazyLock::new(|| Id::random().low);
     let is_blank = data.chunks(4096).all(|page| page == &[0; 4096][..page.len()]);
     if is_blank { BLANK } else { XxHash3_128::oneshot_with_seed(*SEED, data).max(BLANK + 1) }
-}
-
-/// A piece's `data` and `expanded_bytes`.
-fn pack(data: Bytes, compresses: bool) -> (Bytes, u32) {
-    let block = compresses.then(|| compressed::compress_block(&data).block);
-    let len = data.len();
-    block.filter(|block| block.len() < len).map_or((data, 0), |block| (block, len as u32))
 }

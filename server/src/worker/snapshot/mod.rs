@@ -2,8 +2,10 @@
 
 mod clock;
 mod contents;
+mod packing;
 mod park;
 mod parts;
+mod peer;
 mod plan;
 mod restore;
 mod take;
@@ -11,5 +13,7 @@ mod variables;
 
 pub use park::{park, wake};
 pub use parts::Progress;
-pub use restore::restore;
+pub use peer::PeerLinks;
+pub use plan::obstacle;
+pub use restore::{complete, restore};
 pub use take::Snapshots;

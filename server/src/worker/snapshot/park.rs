@@ -5,17 +5,17 @@
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use opencl_sys::CL_COMPLETE;
+use anyhow::{Context, Result, anyhow, bail};
 use prost::Message;
 use telecl_proto::parked::{Reader, Writer};
 use telecl_proto::v1::{Id, ParkedPart, Restore, RestoreParked};
 
+use super::packing::Packer;
 use super::parts::{PATIENCE, Parts, Progress};
-use super::plan::{Plan, Replica};
+use super::plan::{Plan, Replica, STUCK};
 use super::restore::restore;
 use crate::worker::bulk::Bulk;
-use crate::worker::engine::{Engine, Transport};
+use crate::worker::engine::{Engine, Quiesced, Quiescing, Transport};
 use crate::worker::handlers::SessionObjects;
 use crate::worker::schedule::{Held, Rest};
 
@@ -28,7 +28,7 @@ pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, ou
     let (SessionObjects { journal, registry, .. }, mut replica) = (&engine.objects, Replica::default());
     let plan =
         Plan::new((journal.as_ref().context("its client cannot move")?, registry), held, &mut replica, false);
-    let mut parts = Parts::new(plan.map_err(|obstacle| anyhow!(obstacle.reason))?, true);
+    let mut parts = Parts::new(plan.map_err(|obstacle| anyhow!(obstacle.reason))?, Packer::new(true, None));
 
     let mut writer = Writer::new(out, Id::default())?;
     let (batches, received) = engine.stream().lock().unacknowledged();
@@ -63,37 +63,25 @@ pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, ou
 
 /// Returns once all that has finished has been reported, and all else is held.
 fn come_to_rest(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk) -> Result<Held> {
-    let started = Instant::now();
-    let step = |engine: &mut Engine<SessionObjects, _>| {
-        ensure!(
-            started.elapsed() < PATIENCE,
-            "its commands are still running or reporting after {PATIENCE:?}"
-        );
+    let (started, mut quiescing, mut held_before) = (Instant::now(), Quiescing::Draining, None);
+    while started.elapsed() < PATIENCE {
         std::thread::sleep(POLL);
         engine.objects.take_mail(&mut engine.schedule).into_iter().for_each(|notice| engine.notify(notice));
         bulk.pack_queued();
-        engine.step(true).map(drop)
-    };
-    let at_rest = |engine: &Engine<SessionObjects, _>| {
-        engine.schedule.at_rest(Rest::WithoutClient).filter(|_| !engine.objects.is_compiling())
-    };
-    loop {
-        step(engine)?;
-        let Some(before) = at_rest(engine) else { continue };
-        let ends =
-            engine.schedule.mark_ends().map_err(|code| anyhow!("the driver has failed (error {code})"))?;
-        while ends.iter().any(|end| end.status() > CL_COMPLETE) {
-            step(engine)?;
+        engine.step(true)?;
+        if matches!(quiescing, Quiescing::Draining) {
+            held_before = engine.schedule.at_rest(Rest::WithoutClient).map(|held| held.objects.len());
         }
-        engine.schedule.report_all();
-        while !engine.has_reported_all() {
-            step(engine)?;
-        }
-        // A transfer whose last chunk has come meanwhile may have let more happen.
-        if let Some(held) = at_rest(engine).filter(|after| after.objects.len() == before.objects.len()) {
-            return Ok(held);
+        let quiesced = quiescing.advance(engine, Rest::WithoutClient, engine.objects.is_compiling());
+        match quiesced.map_err(|code| anyhow!("the driver has failed (error {code})"))? {
+            Quiesced::Wholly(Some(held)) if Some(held.objects.len()) == held_before => return Ok(held),
+            // A transfer whose last chunk has come meanwhile has let more happen.
+            Quiesced::Wholly(_) => quiescing = Quiescing::Draining,
+            Quiesced::Stuck => bail!(STUCK),
+            Quiesced::NotYet | Quiesced::Nearer => {}
         }
     }
+    bail!("its commands are still running or reporting after {PATIENCE:?}")
 }
 
 /// The error says what cannot be restored. The worker is of no use after it.
@@ -105,7 +93,7 @@ pub fn wake(
     let mut reader = Reader::new(file, command.session.unwrap_or_default())?;
     while let Some(ParkedPart { snapshot, .. }) = reader.read_message()? {
         if snapshot.is_some() {
-            restore(engine, Restore { part: snapshot, age_nanos: command.age_nanos })?;
+            restore(engine, Restore { part: snapshot, age_nanos: command.age_nanos, peer_link: None })?;
         }
     }
     Ok(())

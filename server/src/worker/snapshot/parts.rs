@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use telecl_proto::v1::{Obstacle, SnapshotPart};
+use telecl_proto::v1::{Contents, Obstacle, SnapshotPart};
 
 use super::contents::Reader;
+use super::packing::{CACHED_IN_A_PART, Packer};
 use super::plan::{Plan, Replica, obstacle};
 use crate::driver::Transfer;
 use crate::worker::bulk::Bulk;
@@ -33,7 +34,7 @@ pub enum Progress {
 
 pub struct Parts {
     plan: Plan,
-    compresses: bool,
+    packer: Packer,
     reader: Reader,
     part: SnapshotPart,
     part_bytes: usize,
@@ -44,8 +45,8 @@ pub fn driver_failed(code: i32) -> Obstacle {
 }
 
 impl Parts {
-    pub fn new(plan: Plan, compresses: bool) -> Self {
-        Self { plan, compresses, reader: Reader::default(), part: SnapshotPart::default(), part_bytes: 0 }
+    pub fn new(plan: Plan, packer: Packer) -> Self {
+        Self { plan, packer, reader: Reader::default(), part: SnapshotPart::default(), part_bytes: 0 }
     }
 
     /// Call it after each `fill`.
@@ -63,7 +64,7 @@ impl Parts {
 
     /// Adds to the next part, with a bound on the work.
     pub fn fill(&mut self, replica: &mut Replica, bulk: &Bulk) -> Result<Progress, Obstacle> {
-        let Self { plan, compresses, part, part_bytes, reader } = self;
+        let Self { plan, packer, part, part_bytes, reader } = self;
         let released = plan.released.drain(plan.released.len().saturating_sub(PART_BYTES / ID_BYTES)..);
         *part_bytes += released.len() * ID_BYTES;
         part.released.extend(released);
@@ -73,17 +74,18 @@ impl Parts {
         for pieces in 0..STEP_PIECES {
             reader.start_reads(&mut plan.storages, bulk).map_err(driver_failed)?;
             if reader.reads.is_empty() {
+                packer.flush(&mut part.contents);
                 part.clocks.append(&mut plan.clocks);
                 part.is_last = take_commands(&mut plan.held, &mut part.held, part_bytes);
                 break;
             }
-            let Some(read) = reader.finish_read(replica, *compresses) else {
+            let Some(read) = reader.finish_read(replica) else {
                 return Ok(if pieces == 0 { Progress::Waiting } else { Progress::Moved });
             };
-            if let Some(contents) = read.map_err(driver_failed)? {
-                // A piece of zeros costs its receiver more than its few bytes.
-                *part_bytes += contents.data.len().max(PART_BYTES / 256);
-                part.contents.push(contents);
+            if let Some(change) = read.map_err(driver_failed)? {
+                let earlier = part.contents.len();
+                packer.add(change, &mut part.contents);
+                *part_bytes += part.contents[earlier..].iter().map(weight).sum::<usize>();
             }
             if *part_bytes >= PART_BYTES {
                 break;
@@ -91,6 +93,13 @@ impl Parts {
         }
         Ok(Progress::Moved)
     }
+}
+
+/// A piece without data costs its receiver more than its few bytes. Half of the limit on cached ones is left for those
+/// that come after a part is full.
+fn weight(contents: &Contents) -> usize {
+    let most_in_a_part = if contents.content_hash.is_empty() { 256 } else { CACHED_IN_A_PART / 2 };
+    contents.data.len().max(PART_BYTES / most_in_a_part)
 }
 
 /// Moves commands into a part until that is full. Returns whether it has room for more.

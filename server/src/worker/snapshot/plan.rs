@@ -34,8 +34,14 @@ pub struct Plan {
     pub held: VecDeque<Bytes>,
 }
 
+pub const STUCK: &str = "a command is waiting behind one that has failed";
+
 pub fn obstacle(reason: impl Into<String>) -> Obstacle {
-    Obstacle { reason: reason.into(), is_brief: false }
+    Obstacle { reason: reason.into(), ..Obstacle::default() }
+}
+
+pub fn brief_obstacle(reason: impl Into<String>) -> Obstacle {
+    Obstacle { is_brief: true, ..obstacle(reason) }
 }
 
 fn encode(body: &Body) -> Bytes {
@@ -79,10 +85,9 @@ impl Plan {
         let kept: Vec<&KeptObjects> =
             held.objects.iter().filter_map(|objects| objects.downcast_ref()).collect();
         if registry.has_recall() {
-            return Err(Obstacle { is_brief: true, ..obstacle("a build is being sent") });
+            return Err(brief_obstacle("a build is being sent"));
         } else if !is_ahead && kept.iter().any(|kept| kept.has_window) {
-            let reason = "a transfer through shared memory is waiting for a user event";
-            return Err(Obstacle { is_brief: true, ..obstacle(reason) });
+            return Err(brief_obstacle("a transfer through shared memory is waiting for a user event"));
         }
         let live: FxHashSet<_> = journal.ids().filter(|&id| registry.has(id)).collect();
         let held_records = || kept.iter().flat_map(|kept| &kept.records);
@@ -90,10 +95,7 @@ impl Plan {
             closure(live.iter().flat_map(|&id| journal.records_of(id)).chain(held_records()).map(Rc::as_ref));
 
         if is_any_outdated(&kept, &records) {
-            return Err(Obstacle {
-                is_brief: true,
-                ..obstacle("a launch is waiting with a program that has been built again")
-            });
+            return Err(brief_obstacle("a launch is waiting with a program that has been built again"));
         }
 
         let mut plan = Self::default();

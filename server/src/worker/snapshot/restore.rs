@@ -8,11 +8,15 @@ use opencl_sys::{CL_INVALID_MEM_OBJECT, CL_INVALID_VALUE};
 use prost::Message;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Compressed, Contents, Release, Restore, notice};
+use telecl_proto::v1::{Command, Compressed, Contents, Obstacle, Release, Restore, notice};
 use telecl_proto::{ClResult, check, compressed, ensure};
 
 use super::clock;
+use super::packing::fill_from_cache;
+use super::peer::PeerLinks;
+use super::plan::brief_obstacle;
 use crate::driver::Event;
+use crate::worker::bulk::ContentCache;
 use crate::worker::engine::{Engine, Handled, Transport};
 use crate::worker::handlers::{SessionObjects, own_queue};
 use crate::worker::schedule::{Preparation, Work};
@@ -24,10 +28,23 @@ const POLL: Duration = Duration::from_micros(100);
 
 static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
 
+/// Gives a part the contents that have not come with it: those on the peer link, and those in the cache.
+pub fn complete(command: &mut Restore, links: &PeerLinks, cache: &dyn ContentCache) -> Result<(), Obstacle> {
+    let Some(part) = &mut command.part else { return Ok(()) };
+    if part.peer_bytes > 0 {
+        let received = links.receive(command.peer_link.unwrap_or_default(), part);
+        received
+            .map_err(|error| brief_obstacle(format!("the link from the other server has failed: {error}")))?;
+    }
+    fill_from_cache(&mut part.contents, cache)
+        .then_some(())
+        .ok_or_else(|| brief_obstacle("its cache has lost a chunk"))
+}
+
 /// The error says what cannot be restored. The worker is of no use after it.
 pub fn restore(
     engine: &mut Engine<SessionObjects, impl Transport>,
-    Restore { part, age_nanos }: Restore,
+    Restore { part, age_nanos, .. }: Restore,
 ) -> Result<()> {
     let part = part.context("the snapshot is damaged")?;
     for id in part.released {
@@ -106,24 +123,29 @@ fn write_all(engine: &mut Engine<SessionObjects, impl Transport>, all: Vec<Conte
 /// Returns the write, unless it has been done at once.
 fn write(
     Engine { objects, schedule, .. }: &mut Engine<SessionObjects, impl Transport>,
-    Contents { object, offset, data, expanded_bytes }: Contents,
+    Contents { object, offset, data, expanded_bytes, .. }: Contents,
 ) -> ClResult<Option<Preparation<Event>>> {
     let storage = objects.journal.as_ref().and_then(|journal| journal.storage(object)).cloned();
     let storage = storage.ok_or(CL_INVALID_MEM_OBJECT)?;
-    let piece = storage.whole.extent().piece_at(offset as usize).ok_or(CL_INVALID_VALUE)?;
-    let len = piece.extent.bytes();
+    let (extent, offset) = (storage.whole.extent(), offset as usize);
+    let regular = || extent.piece_at(offset).ok_or(CL_INVALID_VALUE);
     let data = match expanded_bytes as usize {
-        0 if data.is_empty() => Bytes::from_static(&ZEROS[..len]),
+        0 if data.is_empty() => Bytes::from_static(&ZEROS[..regular()?.extent.bytes()]),
         0 => data,
         stated => {
-            let block =
-                Compressed { block: data, expanded_bytes: stated.min(len) as u64, ..Compressed::default() };
+            let block = Compressed {
+                block: data,
+                expanded_bytes: stated.min(CHUNK_BYTES) as u64,
+                ..Compressed::default()
+            };
             compressed::expand_block(&block).map_err(|_| CL_INVALID_VALUE)?.into()
         }
     };
-    ensure(data.len() == len, CL_INVALID_VALUE)?;
+    let is_linear = storage.whole.check_linear().is_ok();
+    let piece = if is_linear { extent.slice(offset..offset.saturating_add(data.len())) } else { regular() }?;
+    ensure(data.len() == piece.extent.bytes(), CL_INVALID_VALUE)?;
     if let Some(twin) = storage.slab.as_ref().and_then(|slab| slab.twin.as_ref()) {
-        return twin.overwrite(offset as usize, &data).map(|()| None);
+        return twin.overwrite(offset, &data).map(|()| None);
     }
     let queue = own_queue(objects, schedule, &storage.context)?;
     schedule

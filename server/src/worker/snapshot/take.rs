@@ -8,12 +8,15 @@ use anyhow::{Result, ensure};
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
 
+use super::packing::Packer;
 use super::parts::{PATIENCE, Parts, Progress, driver_failed};
-use super::plan::{Plan, Replica, obstacle};
+use super::peer::{Outlet, PeerLinks};
+use super::plan::{Plan, Replica, STUCK, brief_obstacle, obstacle};
 use crate::driver::{Event, Transfer};
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::{Engine, Quiesced, Quiescing, Transport};
 use crate::worker::handlers::SessionObjects;
+use crate::worker::schedule::Rest;
 
 const UNANSWERED_READS: usize = 64;
 
@@ -32,6 +35,9 @@ struct Job {
 
 pub struct Snapshots {
     bulk: Arc<Bulk>,
+    links: Arc<PeerLinks>,
+    /// It is set from the first snapshot that names a peer link.
+    outlet: Option<Outlet>,
     replica: Option<Replica>,
     job: Option<Job>,
     /// The calls of `ReadSnapshot` that have not been answered.
@@ -47,8 +53,9 @@ fn reply(engine: &mut Engine<SessionObjects, impl Transport>, call: u64, value: 
 }
 
 impl Snapshots {
-    pub fn new(bulk: Arc<Bulk>) -> Self {
-        Self { bulk, replica: None, job: None, reads: VecDeque::new(), failure: None, abandoned: Vec::new() }
+    pub fn new(bulk: Arc<Bulk>, links: Arc<PeerLinks>) -> Self {
+        let (outlet, replica, job, reads, failure, abandoned) = Default::default();
+        Self { bulk, links, outlet, replica, job, reads, failure, abandoned }
     }
 
     pub fn start(
@@ -64,6 +71,21 @@ impl Snapshots {
         if !request.is_first && self.replica.is_none() {
             return reply(engine, call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
         }
+        if let Some(link) = request.peer_link.filter(|_| request.is_first) {
+            match self.links.outlet(link) {
+                Ok(outlet) => self.outlet = Some(outlet),
+                Err(error) => {
+                    return reply(
+                        engine,
+                        call,
+                        Some(Value::Obstacle(obstacle(format!(
+                            "its link to the other server has failed: {error}"
+                        )))),
+                    );
+                }
+            }
+        }
+        engine.schedule.stop_queues(!request.runs_backlog);
         self.job = Some(Job {
             request,
             call: Some(call),
@@ -71,7 +93,6 @@ impl Snapshots {
             phase: Phase::Quiescing(Quiescing::Draining),
         });
         self.failure = None;
-        engine.schedule.stop_queues(!request.runs_backlog);
     }
 
     pub fn read(&mut self, call: u64) -> Result<()> {
@@ -93,7 +114,7 @@ impl Snapshots {
         }
         // A brief obstacle is found before anything has been planned, so the next try can go on from the same replica.
         if !failure.is_brief {
-            self.replica = None;
+            (self.replica, self.outlet) = (None, None);
             engine.objects.journal.iter_mut().for_each(|journal| journal.tracks_writes = false);
         }
         self.failure = Some(failure);
@@ -124,14 +145,17 @@ impl Snapshots {
         let replica = self.replica.get_or_insert_default();
         let stepped = match &mut job.phase {
             Phase::Reading(_) if self.reads.is_empty() => return Progress::Idle,
+            Phase::Reading(_) if self.outlet.as_ref().is_some_and(Outlet::is_full) => {
+                return Progress::Waiting;
+            }
             Phase::Reading(parts) => parts.fill(replica, &self.bulk),
             Phase::Quiescing(quiescing) => {
-                let quiesced = quiescing.advance(engine, engine.objects.is_compiling());
+                let quiesced = quiescing.advance(engine, Rest::Gated, engine.objects.is_compiling());
                 quiesced.map_err(driver_failed).and_then(|quiesced| job.plan(engine, replica, quiesced))
             }
         };
         if let Phase::Reading(parts) = &mut job.phase
-            && let Some(part) = parts.take_full()
+            && let Some(mut part) = parts.take_full()
             && let Some(call) = self.reads.pop_front()
         {
             if self
@@ -141,6 +165,7 @@ impl Snapshots {
             {
                 engine.objects.count_checkpoint();
             }
+            self.outlet.iter().for_each(|outlet| outlet.divert(&mut part));
             reply(engine, call, Some(Value::SnapshotPart(part)));
         }
         stepped.unwrap_or_else(|failure| {
@@ -163,10 +188,7 @@ impl Job {
                 held.ok_or_else(|| obstacle("the client has not stopped sending commands"))?
             }
             Quiesced::Stuck => {
-                return Err(Obstacle {
-                    is_brief: true,
-                    ..obstacle("a command is waiting behind one that has failed")
-                });
+                return Err(brief_obstacle(STUCK));
             }
             Quiesced::Nearer => return Ok(Progress::Moved),
             Quiesced::NotYet if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
@@ -179,7 +201,8 @@ impl Job {
         journal.tracks_writes = true;
         let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
         self.call.take().inspect(|&call| reply(engine, call, None));
-        self.phase = Phase::Reading(Parts::new(plan, self.request.takes_compressed).into());
+        let packer = Packer::new(self.request.takes_compressed, self.request.cached.take());
+        self.phase = Phase::Reading(Parts::new(plan, packer).into());
         Ok(Progress::Moved)
     }
 }
