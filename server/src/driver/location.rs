@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use opencl_sys::*;
+use telecl_proto::answers::number;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::{ClResult, ensure};
 
+use super::kernel::Argument;
 use super::memory::Memory;
 use super::quirks::Quirks;
 use super::slab::Slab;
@@ -76,6 +78,17 @@ impl Location {
     /// Whether it is a plain range of bytes, as a sparse transfer needs.
     pub fn check_linear(&self) -> ClResult {
         ensure(self.extent().is_linear() && !matches!(self.place, Place::Image(..)), CL_INVALID_VALUE)
+    }
+
+    /// The argument by which a kernel can read it, if there is one.
+    pub fn readable_argument(&self) -> Option<Argument> {
+        match &self.place {
+            Place::Buffer(buffer, 0) if number(&buffer.info(CL_MEM_FLAGS).ok()?) & CL_MEM_WRITE_ONLY == 0 => {
+                Some(Argument::Memory(buffer.clone()))
+            }
+            Place::Svm(slab, address) => Some(Argument::Svm(slab.clone(), *address)),
+            _ => None,
+        }
     }
 
     /// The part of it that a piece of its extent covers.

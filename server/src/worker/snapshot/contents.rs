@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::rc::{Rc, Weak};
-use std::sync::LazyLock;
 
 use bytes::Bytes;
 use opencl_sys::CL_DEVICE_IMAGE_SUPPORT;
 use rustc_hash::FxHashMap;
+use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::v1::Id;
 use telecl_proto::{ClResult, check};
-use twox_hash::XxHash3_128;
 
+use super::digest::{self, BLANK, Digest, digest};
+use super::digester::{Digester, LAUNCH_PIECES};
 use super::plan::Replica;
 use crate::driver::{EventArgs, HostMemory, Queue, Transfer};
 use crate::worker::bulk::{Bulk, Priority};
@@ -20,12 +21,12 @@ use crate::worker::journal::Storage;
 /// How many pieces the driver is asked for at once.
 const READ_AHEAD: usize = 16;
 
-/// Stands for the digest of a piece that is all zeros.
-const BLANK: u128 = 0;
+/// Fewer pieces than this are read sooner than the device gives their digests.
+const LEAST_SEARCHED: usize = 4;
 
-/// A piece that the driver has been asked for.
+/// A piece, or the digests of several, that the driver has been asked for.
 pub struct Read {
-    pub transfer: Transfer,
+    transfer: Transfer,
     storage: Rc<Storage>,
     offset: usize,
     len: usize,
@@ -49,12 +50,48 @@ pub struct Reader {
     queues: FxHashMap<u64, Queue>,
     /// The offset and the index of the first storage's next piece.
     next: (usize, usize),
-    pub reads: VecDeque<Read>,
+    /// The digests that the device is computing for the pieces from there on, and those that it has given.
+    search: Option<Read>,
+    found: VecDeque<Digest>,
+    reads: VecDeque<Read>,
+}
+
+impl Read {
+    /// Until this is so, it must be kept, since the driver uses its memory.
+    pub fn has_finished(&mut self) -> bool {
+        self.transfer.reclaim().is_some()
+    }
+
+    fn take_bytes(&mut self) -> Option<ClResult<Bytes>> {
+        let memory = self.transfer.reclaim()?;
+        let bytes =
+            if let HostMemory::Heap(bytes) = memory { bytes.into() } else { memory.to_bytes(self.len) };
+        Some(check(self.transfer.event.status()).map(|()| bytes))
+    }
 }
 
 impl Reader {
+    pub fn is_idle(&self) -> bool {
+        self.reads.is_empty() && self.search.is_none()
+    }
+
+    /// Returns the reads that the driver may still be working on.
+    pub fn abandon(self) -> impl Iterator<Item = Read> {
+        self.reads.into_iter().chain(self.search)
+    }
+
     /// Asks the driver for more pieces of these storages, and removes each that it has asked for in full.
-    pub fn start_reads(&mut self, storages: &mut VecDeque<Weak<Storage>>, bulk: &Bulk) -> ClResult {
+    pub fn start_reads(
+        &mut self,
+        storages: &mut VecDeque<Weak<Storage>>,
+        replica: &mut Replica,
+        bulk: &Bulk,
+    ) -> ClResult {
+        if let Some(search) = &mut self.search {
+            let Some(digests) = search.take_bytes() else { return Ok(()) };
+            self.search = None;
+            self.found = digest::decode(&digests?).into();
+        }
         while self.reads.len() < READ_AHEAD
             && let Some(first) = storages.front()
         {
@@ -62,21 +99,54 @@ impl Reader {
             let next = first.upgrade().and_then(|it| Some((it.whole.extent().piece_at(offset)?, it)));
             let Some((piece, storage)) = next else {
                 storages.pop_front();
-                self.next = (0, 0);
+                (self.next, self.found) = Default::default();
                 continue;
             };
-            let (queue, len) = (self.queue(&storage)?, piece.extent.bytes());
-            // A read into pinned memory is faster for a GPU, and does not block.
-            let slot = (!queue.device.is_cpu()).then(|| bulk.download_slot(Priority::Ahead)).flatten();
-            let to = slot.map_or_else(|| HostMemory::Heap(vec![0; len]), HostMemory::Staged);
-            let args = EventArgs { wait_list: &[], with_event: true };
-            let transfer = Transfer::read(queue, &storage.whole.part(piece)?, to, args)?;
+            let (known, len) = (replica.digest(&storage, index), piece.extent.bytes());
+            if self.found.is_empty() && self.start_search(&storage, known.is_some(), replica, bulk)? {
+                break;
+            }
+            self.next = (offset + len, index + 1);
+            if self.found.pop_front().is_some_and(|found| Some(found) == known) {
+                continue;
+            }
+            let (queue, args) = (self.queue(&storage)?, EventArgs { wait_list: &[], with_event: true });
+            let transfer = Transfer::read(queue, &storage.whole.part(piece)?, room(queue, bulk, len), args)?;
             let flushed = queue.flush();
             self.reads.push_back(Read { transfer, storage, offset, len, index });
-            self.next = (offset + len, index + 1);
             flushed?;
         }
         Ok(())
+    }
+
+    /// Asks a GPU for the digests of a storage's next pieces, if they are `known` and that is worth it. Returns whether it
+    /// has. A launch would make a driver copy the storage, if it is on another of its context's devices.
+    fn start_search(
+        &mut self,
+        storage: &Rc<Storage>,
+        is_known: bool,
+        replica: &mut Replica,
+        bulk: &Bulk,
+    ) -> ClResult<bool> {
+        let (Storage { context, whole, slab, .. }, (offset, index)) = (&**storage, self.next);
+        let count = ((whole.extent().bytes() - offset) / CHUNK_BYTES).min(LAUNCH_PIECES);
+        let is_on_gpu = context.devices.len() == 1
+            && !context.has_only_cpus()
+            && slab.as_ref().is_none_or(|it| it.twin.is_none());
+        let Some(memory) =
+            (is_on_gpu && count >= LEAST_SEARCHED).then(|| whole.readable_argument()).flatten()
+        else {
+            return Ok(false);
+        };
+        let digester = replica.digesters.entry(context.key).or_insert_with(|| Digester::start(context));
+        if !is_known || !digester.is_ready() {
+            return Ok(false);
+        }
+        let (queue, len) = (self.queue(storage)?, count * size_of::<Digest>());
+        let transfer = digester.launch(queue, &memory, index, count, room(queue, bulk, len))?;
+        let flushed = queue.flush();
+        self.search = Some(Read { transfer, storage: storage.clone(), offset, len, index });
+        flushed.map(|()| true)
     }
 
     fn queue(&mut self, Storage { context, .. }: &Storage) -> ClResult<&Queue> {
@@ -91,27 +161,23 @@ impl Reader {
 
     /// Takes the oldest read if it has finished, and gives its piece unless the replica has that.
     pub fn finish_read(&mut self, replica: &mut Replica) -> Option<ClResult<Option<Change>>> {
-        let memory = self.reads.front_mut()?.transfer.reclaim()?;
-        let Read { transfer, storage, offset, len, index } = self.reads.pop_front()?;
-        let data = if let HostMemory::Heap(bytes) = memory { bytes.into() } else { memory.to_bytes(len) };
-        let (digest, known) = (digest(&data), replica.digests.entry(storage.id).or_default());
-        // A new slab is all zeros, but other new memory may hold anything.
-        let had = known.get(index).copied().or(storage.slab.is_some().then_some(BLANK));
-        known.resize(known.len().max(index + 1), BLANK);
-        known[index] = digest;
-        let change = (had != Some(digest)).then(|| Change {
-            object: storage.id,
-            offset,
-            data: if digest == BLANK { Bytes::new() } else { data },
-            is_linear: storage.whole.check_linear().is_ok(),
-        });
-        Some(check(transfer.event.status()).map(|()| change))
+        let data = self.reads.front_mut()?.take_bytes()?;
+        let Read { storage, offset, len, index, .. } = self.reads.pop_front()?;
+        Some(data.map(|data| {
+            let is_blank = data.chunks(4096).all(|page| page == &[0; 4096][..page.len()]);
+            let digest = if is_blank && len == CHUNK_BYTES { *BLANK } else { digest(&data) };
+            (replica.replace_digest(&storage, index, digest) != Some(digest)).then(|| Change {
+                object: storage.id,
+                offset,
+                data: if is_blank { Bytes::new() } else { data },
+                is_linear: storage.whole.check_linear().is_ok(),
+            })
+        }))
     }
 }
 
-/// The hash has a random seed, so that no two contents collide in every run of a program.
-fn digest(data: &[u8]) -> u128 {
-    static SEED: LazyLock<u64> = LazyLock::new(|| Id::random().low);
-    let is_blank = data.chunks(4096).all(|page| page == &[0; 4096][..page.len()]);
-    if is_blank { BLANK } else { XxHash3_128::oneshot_with_seed(*SEED, data).max(BLANK + 1) }
+/// A read into pinned memory is faster for a GPU, and does not block.
+fn room(queue: &Queue, bulk: &Bulk, len: usize) -> HostMemory {
+    let slot = (!queue.device.is_cpu()).then(|| bulk.download_slot(Priority::Ahead)).flatten();
+    slot.map_or_else(|| HostMemory::Heap(vec![0; len]), HostMemory::Staged)
 }

@@ -2,6 +2,8 @@
 
 mod clock;
 mod contents;
+mod digest;
+mod digester;
 mod packing;
 mod park;
 mod parts;

@@ -122,8 +122,10 @@ mod tests {
     }
 
     fn noise(seed: u64, len: usize) -> Vec<u8> {
-        let word = |index: u64| twox_hash::XxHash3_64::oneshot_with_seed(seed, &index.to_le_bytes());
-        (0..).flat_map(|index| word(index).to_le_bytes()).take(len).collect()
+        (0u64..)
+            .flat_map(|index| content::hash(&[seed, index].map(u64::to_le_bytes).concat()))
+            .take(len)
+            .collect()
     }
 
     /// What a client's upload leaves there.

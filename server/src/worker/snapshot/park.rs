@@ -53,8 +53,8 @@ pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, ou
             written => break written.map_err(Into::into),
         }
     };
-    for mut transfer in parts.abandon() {
-        while transfer.reclaim().is_none() {
+    for mut read in parts.abandon() {
+        while !read.has_finished() {
             std::thread::sleep(POLL);
         }
     }

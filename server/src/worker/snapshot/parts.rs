@@ -6,10 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use telecl_proto::v1::{Contents, Obstacle, SnapshotPart};
 
-use super::contents::Reader;
+use super::contents::{Read, Reader};
 use super::packing::{CACHED_IN_A_PART, Packer};
 use super::plan::{Plan, Replica, obstacle};
-use crate::driver::Transfer;
 use crate::worker::bulk::Bulk;
 
 /// The longest that a snapshot waits for the commands that are running. The program's new ones are held back meanwhile.
@@ -58,8 +57,8 @@ impl Parts {
     }
 
     /// Returns the reads that the driver may still be working on.
-    pub fn abandon(self) -> impl Iterator<Item = Transfer> {
-        self.reader.reads.into_iter().map(|read| read.transfer)
+    pub fn abandon(self) -> impl Iterator<Item = Read> {
+        self.reader.abandon()
     }
 
     /// Adds to the next part, with a bound on the work.
@@ -72,8 +71,8 @@ impl Parts {
             return Ok(Progress::Moved);
         }
         for pieces in 0..STEP_PIECES {
-            reader.start_reads(&mut plan.storages, bulk).map_err(driver_failed)?;
-            if reader.reads.is_empty() {
+            reader.start_reads(&mut plan.storages, replica, bulk).map_err(driver_failed)?;
+            if reader.is_idle() {
                 packer.flush(&mut part.contents);
                 part.clocks.append(&mut plan.clocks);
                 part.is_last = take_commands(&mut plan.held, &mut part.held, part_bytes);

@@ -8,6 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Clock, Id, Obstacle, OrderKernels, Release, SlabKind, Span};
 
+use super::digest::{BLANK, Digest};
+use super::digester::Digester;
 use super::{clock, variables};
 use crate::worker::journal::{Change, Journal, KeptObjects, Record, Role, Storage};
 use crate::worker::objects::Registry;
@@ -20,7 +22,25 @@ pub struct Replica {
     /// The objects that each record has made, by its number.
     records: FxHashMap<u64, Vec<Id>>,
     /// For each storage, the digest of each piece.
-    pub digests: FxHashMap<Id, Vec<u128>>,
+    digests: FxHashMap<Id, Vec<Digest>>,
+    /// By the key of their context. They end with the replica, so no launch of a snapshot that was given up can write
+    /// a later one's digests.
+    pub digesters: FxHashMap<u64, Digester>,
+}
+
+impl Replica {
+    /// The digest of what it has in a piece. A new slab is all zeros, but other new memory may hold anything.
+    pub fn digest(&self, storage: &Storage, index: usize) -> Option<Digest> {
+        let known = self.digests.get(&storage.id).and_then(|digests| digests.get(index));
+        known.copied().or(storage.slab.is_some().then(|| *BLANK))
+    }
+
+    pub fn replace_digest(&mut self, storage: &Storage, index: usize, digest: Digest) -> Option<Digest> {
+        let (had, digests) = (self.digest(storage, index), self.digests.entry(storage.id).or_default());
+        digests.resize(digests.len().max(index + 1), *BLANK);
+        digests[index] = digest;
+        had
+    }
 }
 
 /// What is left to send of a snapshot, in the order of the fields of `SnapshotPart`.
@@ -103,6 +123,7 @@ impl Plan {
             replica.records.extract_if(|number, _| !records.contains_key(number)).flat_map(|it| it.1),
         );
         plan.released.iter().for_each(|id| drop(replica.digests.remove(id)));
+        replica.digesters.retain(|_, digester| digester.is_needed());
         let new = records.values().filter(|record| !replica.records.contains_key(&record.number));
         let held_programs: FxHashMap<_, _> = kept.iter().filter_map(|kept| kept.program.clone()).collect();
         plan.add_objects(new.copied(), |id| registry.get(Some(id)).ok().or(held_programs.get(&id).cloned()))?;
@@ -113,6 +134,7 @@ impl Plan {
         let has_launched = journal.has_launched.replace(!kept.is_empty());
         for storage in records.values().filter_map(|record| record.own_storage()) {
             let is_new = !replica.digests.contains_key(&storage.id);
+            replica.digests.entry(storage.id).or_default();
             if storage.is_written.take() || is_new || (has_launched && storage.slab.is_some()) {
                 plan.storages.push_back(Rc::downgrade(storage));
             }

@@ -8,11 +8,12 @@ use anyhow::{Result, ensure};
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
 
+use super::contents::Read;
 use super::packing::Packer;
 use super::parts::{PATIENCE, Parts, Progress, driver_failed};
 use super::peer::{Outlet, PeerLinks};
 use super::plan::{Plan, Replica, STUCK, brief_obstacle, obstacle};
-use crate::driver::{Event, Transfer};
+use crate::driver::Event;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::{Engine, Quiesced, Quiescing, Transport};
 use crate::worker::handlers::SessionObjects;
@@ -45,7 +46,7 @@ pub struct Snapshots {
     /// Why the latest snapshot has failed.
     failure: Option<Obstacle>,
     /// The reads of snapshots that were given up, which keep their memory until they have finished.
-    abandoned: Vec<Transfer>,
+    abandoned: Vec<Read>,
 }
 
 fn reply(engine: &mut Engine<SessionObjects, impl Transport>, call: u64, value: Option<Value>) {
@@ -138,7 +139,7 @@ impl Snapshots {
 
     /// Does a bounded amount of work. Call it after each step of the engine.
     pub fn advance(&mut self, engine: &mut Engine<SessionObjects, impl Transport>) -> Progress {
-        self.abandoned.retain_mut(|transfer| transfer.reclaim().is_none());
+        self.abandoned.retain_mut(|read| !read.has_finished());
         let Some(job) = &mut self.job else {
             return if self.answer_late_reads(engine) { Progress::Moved } else { Progress::Idle };
         };
