@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use opencl_sys::CL_OUT_OF_HOST_MEMORY;
@@ -12,10 +12,14 @@ use telecl_proto::mirror::{Digests, Twin, Watch};
 use telecl_proto::shared::{Arena, WINDOWS};
 
 use crate::lock::Mutex;
+use crate::sys::files;
 use crate::sys::memory::MappedPages;
 
 /// Set by `TELECL_SCAN`: changes are found by comparing every page, without asking the kernel which were written.
 pub static SCANS: AtomicBool = AtomicBool::new(false);
+
+/// The most memory for the copies that the logs of all sessions keep.
+const LOGGED_MEMORY_BYTES: usize = 256 << 20;
 
 /// Zeroed memory whose pages cost nothing until they are used.
 pub struct Pages {
@@ -51,6 +55,21 @@ impl Pages {
 
     pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {
         Ok(Self::new(MappedPages::anywhere(len).ok_or(CL_OUT_OF_HOST_MEMORY)?, None))
+    }
+
+    /// Room for a copy that a log keeps. Past a bound, it is a temporary file.
+    pub fn for_log(len: usize) -> ClResult<Arc<Self>> {
+        static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
+        let add = |bytes: usize| bytes.checked_add(len).filter(|&sum| sum <= LOGGED_MEMORY_BYTES);
+        if IN_MEMORY.fetch_update(Relaxed, Relaxed, add).is_err() {
+            let file = files::temporary_with_room(len as u64).ok();
+            let mapping = file.and_then(|file| MappedPages::shared(file, 0, len));
+            return Ok(Self::new(mapping.ok_or(CL_OUT_OF_HOST_MEMORY)?, None));
+        }
+        let give_back = move |_| _ = IN_MEMORY.fetch_sub(len, Relaxed);
+        let mapping =
+            MappedPages::anywhere(len).ok_or(CL_OUT_OF_HOST_MEMORY).inspect_err(|_| give_back(0))?;
+        Ok(Self::new(mapping, Some(Box::new(give_back))))
     }
 
     /// Maps the pages that hold exactly these addresses, or returns `None` if any of them is in use.

@@ -139,10 +139,10 @@ impl HostRegion {
         }
     }
 
-    /// Copies the region into new pages, without its gaps.
-    pub fn packed_copy(&self) -> ClResult<Self> {
+    /// Copies the region without its gaps, for a log to keep.
+    pub fn copy_for_log(&self) -> ClResult<Self> {
         let layout = Layout::packed(self.extent());
-        let copy = HostPtr::of_pages(Pages::anywhere(layout.span())?).region(0, layout)?;
+        let copy = HostPtr::of_pages(Pages::for_log(layout.span())?).region(0, layout)?;
         self.gather(self.extent().whole(), &mut copy.span());
         Ok(copy)
     }

@@ -55,6 +55,13 @@ pub fn temporary() -> io::Result<File> {
     above_stdio(tempfile::tempfile()?.into()).map(File::from)
 }
 
+/// As `temporary`, with its disk set aside, so that no write to a mapping of it can fail.
+pub fn temporary_with_room(len: u64) -> io::Result<File> {
+    let file = (len <= largest_file()).then(temporary).ok_or(io::ErrorKind::FileTooLarge)??;
+    rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len)?;
+    Ok(file)
+}
+
 /// The largest file that this process may write. Writing beyond it raises a signal that ends the process.
 pub fn largest_file() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)

@@ -14,15 +14,19 @@ use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Command, Id, OrderKernels, Patch, Reply};
 use twox_hash::XxHash3_128;
 
-use super::transfer::{Direction, LARGEST_LOG_BYTES, Transfer};
+use super::transfer::{Direction, Transfer};
 
 /// Past this size, a checkpoint is taken before its time.
-const LARGE_BYTES: usize = LARGEST_LOG_BYTES / 4;
+const LARGE_BYTES: usize = 256 << 20;
+
+/// The most memory that a log may take, and the most that its copies of writes may take, which are mostly on disk.
+const MOST_BYTES: usize = 1 << 30;
+const MOST_COPIED_BYTES: usize = 64 << 30;
 
 /// A step has about this many bytes of commands, so that a replay can wait for room between two.
 const STEP_BYTES: usize = 64 << 10;
 
-const TOO_LARGE: &str = "its log had grown past a GiB since its last checkpoint";
+pub const NOT_KEPT: &str = "there was no room in memory or in TMPDIR for the copy of a write";
 
 #[derive(Clone)]
 pub enum Step {
@@ -71,6 +75,7 @@ pub struct Log {
     /// The commands since the last step.
     open: BytesMut,
     bytes: usize,
+    copied_bytes: usize,
     /// The transfers that were unfinished at the checkpoint, in their order.
     pub restored: Vec<Id>,
     /// What stands for each transfer that has finished.
@@ -110,12 +115,12 @@ impl Log {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes.saturating_add(self.copied_bytes)
     }
 
     /// Whether a checkpoint should be taken at once.
     pub fn is_full(&self) -> bool {
-        self.bytes > LARGE_BYTES
+        self.bytes() > LARGE_BYTES
     }
 
     pub fn step(&self, index: usize) -> Option<&Step> {
@@ -151,12 +156,13 @@ impl Log {
 
     pub fn add_finish(&mut self, event: Id, outcome: Outcome, transfer: Option<&Transfer>) {
         let write = transfer.filter(|transfer| transfer.direction != Direction::Read);
+        self.copied_bytes = self.copied_bytes.saturating_add(write.map_or(0, |write| write.extent.bytes()));
         // Each copy is a mapping, of which a process may have only so many.
-        let copy_bytes = write.map_or(0, |write| write.extent.bytes().max(INLINE_BYTES));
+        let mapping_bytes = write.map_or(0, |_| INLINE_BYTES);
         if transfer.is_some_and(|transfer| !transfer.can_be_repeated()) {
-            self.spoil(TOO_LARGE);
+            self.spoil(NOT_KEPT);
         }
-        if self.has_room_for(size_of::<Step>() + transfer.map_or(0, size_of_val) + copy_bytes) {
+        if self.has_room_for(size_of::<Step>() + transfer.map_or(0, size_of_val) + mapping_bytes) {
             self.stand_ins.extend(transfer.map(|transfer| (event, transfer.stand_in())));
             self.add_step(Step::Finished(event, outcome));
         }
@@ -198,15 +204,15 @@ impl Log {
 
     fn has_room_for(&mut self, bytes: usize) -> bool {
         self.bytes = self.bytes.saturating_add(bytes);
-        if self.bytes > LARGEST_LOG_BYTES {
-            self.spoil(TOO_LARGE);
+        if self.bytes > MOST_BYTES || self.copied_bytes > MOST_COPIED_BYTES {
+            self.spoil("its log had outgrown its limit since its last checkpoint");
         }
         self.spoilt.is_none()
     }
 
     fn spoil(&mut self, reason: &'static str) {
         if self.spoilt.is_none() {
-            *self = Self { spoilt: Some(reason), bytes: self.bytes, ..Self::default() };
+            *self = Self { spoilt: Some(reason), bytes: self.bytes(), ..Self::default() };
         }
     }
 }

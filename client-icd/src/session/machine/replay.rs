@@ -9,7 +9,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Await, Command, Done, Id, notice};
 
 use super::action::Action;
-use super::log::{Log, Outcome, Replay, Step};
+use super::log::{Log, NOT_KEPT, Outcome, Replay, Step};
 use super::pause::is_own;
 use super::repeats::RepeatedOutput;
 use super::{Fatal, Machine};
@@ -52,7 +52,7 @@ impl<T> Machine<T> {
     pub fn check_log(&self) -> Result<(), &'static str> {
         let log = self.log.as_ref().ok_or("it has no checkpoint")?;
         let are_kept = self.commands.transfers().iter().all(|(_, transfer)| transfer.can_be_repeated());
-        log.spoilt.or((!are_kept).then_some("a write was too large to be kept")).map_or(Ok(()), Err)
+        log.spoilt.or((!are_kept).then_some(NOT_KEPT)).map_or(Ok(()), Err)
     }
 
     /// Returns the transfers whose commands are in the checkpoint.

@@ -20,9 +20,6 @@ use twox_hash::XxHash3_128;
 use crate::host::{HostRegion, Tracking};
 use crate::lock::{Mutex, RwLock, rank};
 
-/// The most memory that the log for fail-over may take, with its copies of writes.
-pub const LARGEST_LOG_BYTES: usize = 1 << 30;
-
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Direction {
     Read,
@@ -135,12 +132,10 @@ impl Transfer {
         self.needs_keeping.load(SeqCst)
     }
 
-    /// Has a write go on from a copy of its bytes, which the log can keep, unless it is too large for that.
+    /// Has a write go on from a copy of its bytes, which the log can keep, unless there is no room for one.
     pub fn keep(&self) {
         self.needs_keeping.store(false, SeqCst);
-        if self.extent.bytes() <= LARGEST_LOG_BYTES {
-            self.replace_region(HostRegion::packed_copy);
-        }
+        self.replace_region(HostRegion::copy_for_log);
     }
 
     /// Whether it could be sent again, whatever has become of the program's memory since it began.
