@@ -96,6 +96,9 @@ impl Store {
     }
 
     fn seek(&mut self, slot: u64) -> io::Result<&mut File> {
+        if (slot + 1) * CHUNK_BYTES as u64 > files::largest_file() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let file = self.file.take().map_or_else(files::temporary, Ok)?;
         let file = self.file.insert(file);
         file.seek(SeekFrom::Start(slot * CHUNK_BYTES as u64)).map(|_| file)
