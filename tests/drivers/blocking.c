@@ -1,6 +1,7 @@
 // Makes a server's CPU driver block as NVIDIA's does while a long kernel runs: in a release, in making a
-// buffer with contents, and in a launch that has a thousand others ahead of it in its queue. A launch of 1001
-// items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is named on stderr.
+// buffer with contents or over host memory, and in a launch that has a thousand others ahead of it in its
+// queue. A launch of 1001 items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is
+// named on stderr.
 #include "wrap.h"
 
 #include <pthread.h>
@@ -62,7 +63,7 @@ static cl_int own_clGetDeviceInfo(cl_device_id device, cl_device_info name, size
 static typeof(clCreateBuffer)* real_clCreateBuffer;
 static cl_mem own_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host,
                                  cl_int* code) {
-  if (flags & CL_MEM_COPY_HOST_PTR) wait_for_kernel("clCreateBuffer");
+  if (flags & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR)) wait_for_kernel("clCreateBuffer");
   return real_clCreateBuffer(context, flags, size, host, code);
 }
 

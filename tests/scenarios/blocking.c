@@ -28,6 +28,11 @@ PROGRAM(release_beside_a_long_kernel) {
   work(add);
   start_long_kernel(add, zeroed(4 * KIB), 0);
   work(add);
+  unsigned char *bytes = random_bytes(MIB);
+  cl_mem large = MAKE(clCreateBuffer, context, 0, MIB, NULL);
+  OK(clEnqueueWriteBuffer(queue, large, CL_TRUE, 0, MIB, bytes, ALONE));
+  OK(clEnqueueReadBuffer(queue, large, CL_TRUE, 0, MIB, bytes, ALONE));
+  free(bytes);
   OK(clReleaseProgram(program_of("kernel void k(void) {}")));
   cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
   clSVMFree(other, clSVMAlloc(other, 0, 64 * MIB, 0));

@@ -36,7 +36,7 @@ pub use host_memory::HostMemory;
 pub use kernel::{Argument, Indirect, Kernel, NdRange};
 pub use location::Location;
 pub use memory::{Contents, ImageShape, Memory, Sampler};
-pub use pool_pins::{note_context_released, unpin_released_contexts};
+pub use pool_pins::{note_context_released, pin_pool, unpin_released_contexts};
 pub use position::{LEAST_PLACED_BYTES, Position, is_movable};
 pub use program::Program;
 pub use queue::Queue;

@@ -51,6 +51,11 @@ impl Drop for PinUse {
     }
 }
 
+/// Pins a pool ahead of its first transfer. NVIDIA's driver makes that wait for all running kernels.
+pub fn pin_pool(queue: &Queue, pool: &Arc<Pool>) {
+    PinUse::new(queue, pool);
+}
+
 /// Notes that the context with this key has been dropped.
 pub fn note_context_released(key: u64) {
     let mut pins = PINS.lock();

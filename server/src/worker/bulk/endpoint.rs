@@ -106,6 +106,10 @@ impl Bulk {
         Self { cache: Some(Arc::new(cache)), ..self }
     }
 
+    pub fn pools(&self) -> [&Arc<Pool>; 2] {
+        [&self.uploads, &self.downloads]
+    }
+
     /// The chunks that the client must send again, with their data.
     pub fn take_missing(&self) -> impl Iterator<Item = Missing> + use<> {
         std::mem::take(&mut self.inbox.lock().missing).into_iter().map(|(slot, turn)| Missing { slot, turn })

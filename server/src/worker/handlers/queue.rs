@@ -8,7 +8,7 @@ use telecl_proto::v1::{Answers, CreateQueue, SetDefaultDeviceQueue};
 
 use super::context::muted;
 use super::session_objects::SessionObjects;
-use crate::driver::Queue;
+use crate::driver::{Queue, pin_pool};
 use crate::worker::engine::Outcome;
 use crate::worker::objects::{HostQueue, NativeSchedule};
 
@@ -20,6 +20,8 @@ pub fn create_queue(
     let id = objects.registry.vacant(command.id)?;
     let (context, device) = (objects.registry.get(command.context)?, objects.registry.get(command.device)?);
     let queue = Queue::new(context, device, command.flags, &command.properties)?;
+    // The context has no kernel running before it has a queue.
+    schedule.bulk().pools().into_iter().for_each(|pool| pin_pool(&queue, pool));
     let info = muted(|| Answers::collect(queries::QUEUE, |name| queue.info(name)));
     let queue = objects.add_queue(schedule, id, queue, command.flags);
     schedule.pace(&queue);

@@ -406,6 +406,10 @@ impl<Q: DriverQueue> Schedule<Q> {
         self.session.notices.request_report();
     }
 
+    pub fn bulk(&self) -> &Bulk {
+        &self.session.bulk
+    }
+
     /// Whether the session has made a queue on a device other than the CPU.
     pub fn has_gpu(&self) -> bool {
         self.has_gpu
