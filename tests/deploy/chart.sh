@@ -20,6 +20,8 @@ gives driver=cpu "telecl-server:$(target/release/telecld --version | cut -d' ' -
 gives driver=nvidia,deviceCount=8 '"limits":{"nvidia.com/gpu":8}'
 gives driver=amd,resources.limits.memory=1Gi '"limits":{"amd.com/gpu":1,"memory":"1Gi"}'
 gives driver=intel '"gpu.intel.com/i915":1'
+gives driver=cpu 'TELECLD_MOVE_ON_DRAIN, value: "true"'
+if helm template farm $chart --set settings.move_on_drain=false | grep TELECLD_MOVE_ON_DRAIN; then exit 1; fi
 gives driver=nvida 'driver.*cpu.*nvidia.*amd.*intel'
 gives drainSecs=5 'no value .drainSecs.. There are: .*drainSeconds'
 gives image.tags=1 'no value .image.tags.. There are: repository, tag, pullPolicy'

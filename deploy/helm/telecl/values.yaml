@@ -22,7 +22,8 @@ secretName: telecl-farm
 # The address to listen on. On a cluster that has only IPv6, use "[::]".
 listenAddress: 0.0.0.0
 
-# How long sessions may go on once a pod is to stop.
+# How long sessions may go on once a pod is to stop. Meanwhile they are moved to the other servers, unless
+# settings.move_on_drain is false.
 drainSeconds: 300
 # How many servers an update replaces at a time: a number, or a percentage.
 maxUnavailable: 1

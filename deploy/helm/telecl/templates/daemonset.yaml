@@ -69,6 +69,10 @@ spec:
           env:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: TELECLD_CONFIG, value: /etc/telecl/telecld.toml}
+            {{- if not (hasKey .Values.settings "move_on_drain") }}
+            # An image of release 0.1.0 would refuse this as a key of the file.
+            - {name: TELECLD_MOVE_ON_DRAIN, value: "true"}
+            {{- end }}
           ports:
             - {name: telecl, containerPort: 7463}
             - {name: metrics, containerPort: 7464}
