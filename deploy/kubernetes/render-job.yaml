@@ -17,7 +17,7 @@ spec:
   completionMode: Indexed
   completions: 24
   parallelism: 4
-  # A frame whose server is lost fails, and is rendered again on another.
+  # A frame that finds no server to go on with fails, and is rendered again.
   backoffLimitPerIndex: 4
   template:
     spec:
@@ -37,6 +37,7 @@ spec:
           env:
             - {name: TELECL_SERVERS, valueFrom: {secretKeyRef: {name: telecl-invite, key: url}}}
             - {name: TELECL_DEVICES, value: "1"}
+            - {name: TELECL_CHECKPOINT, value: 10s}
           volumeMounts:
             - {name: frames, mountPath: /frames}
       volumes:

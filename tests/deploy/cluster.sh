@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the chart on a cluster of two nodes, and renders the example's frames while one server is killed and
-# all are rolled. The logs stay in target/deploy/cluster.
+# all are rolled. No frame may be started twice. The logs stay in target/deploy/cluster.
 set -euo pipefail
 # shellcheck source=tests/deploy/common.sh
 . "$(dirname "$0")/common.sh"
@@ -11,6 +11,8 @@ set -euo pipefail
 furnish
 PATH=$PWD/target/stage/server/bin:$PATH
 rm -rf "$work"/{run,tmp}
+# A frame with so many samples takes a few minutes while it shares two cores with the others.
+long_samples=${LONG_SAMPLES:-1024}
 
 step "Starting the cluster"
 start_control_plane
@@ -32,7 +34,8 @@ telecld invite render --deny-list "$cluster/farm/deny-list" --address telecl.def
   kubectl create secret generic telecl-invite --from-file url=/dev/stdin
 touch "$cluster/farm/deny-list"
 publish
-echo '{image: {repository: localhost/telecl-server}, nodeSocket: {enabled: true}, settings: {max_device_sessions: 3, quota: {memory: 2GiB}}}' |
+echo '{image: {repository: localhost/telecl-server}, nodeSocket: {enabled: true}, drainSeconds: 20,
+  settings: {max_device_sessions: 6, quota: {memory: 2GiB}}}' |
   helm install telecl deploy/helm/telecl --values - >/dev/null
 kubectl rollout status daemonset/telecl --timeout 5m
 
@@ -69,15 +72,23 @@ eventually holds_a_frame "$victim"
 step "Deleting $victim, with no time to drain"
 kubectl delete "$victim" --grace-period 1
 eventually has_frames 8
-step "Rolling the DaemonSet"
+kubectl rollout status daemonset/telecl --timeout 5m
+
+step "Rolling the DaemonSet, under a frame that outlasts every drain"
+kubectl exec shell -- env TELECL_SERVERS="$visitor" TELECL_DEVICES=1 TELECL_STATS=1 \
+  raytrace /tmp/long.png --width 640 --samples "$long_samples" >"$cluster/long.log" 2>&1 &
+long_frame=$!
+has_begun() { kubectl get pods --selector app.kubernetes.io/name=telecl -o name | xargs -I{} kubectl exec {} -c telecld -- telecld sessions | grep visitor; }
+eventually has_begun
 kubectl rollout restart daemonset/telecl
 kubectl rollout status daemonset/telecl --timeout 10m
-! has_frames 24 || fail "the render was over before the roll was"
+kill -0 $long_frame || fail "the long frame was over before the roll was: $(cat "$cluster/long.log")"
+wait $long_frame || fail "the long frame was lost: $(cat "$cluster/long.log")"
+grep "moved directly" "$cluster/long.log" || fail "the long frame was not moved: $(cat "$cluster/long.log")"
 kubectl wait --for condition=Complete job/render --timeout 20m
-lost=$(kubectl get job/render -o jsonpath='{.status.failed}')
-echo "Frames that had to be rendered again: ${lost:=0}"
-# The killed server had three sessions at most, and a rolling update must lose none.
-((lost >= 1 && lost <= 3)) || fail "only the frames on the deleted server should have been lost"
+starts=$(kubectl get pods --selector job-name=render -o name | wc -l)
+echo "The 24 frames were started $starts times."
+[ "$starts" = 24 ] || fail "a frame was started twice"
 
 step "A revocation reaches both servers through the Secret"
 telecld revoke visitor
@@ -89,6 +100,9 @@ step "Comparing with frames that are rendered directly"
 # shellcheck disable=SC2016
 podman run --rm --network none --volume "$PWD/target/stage/demo/bin:/demo" --volume "$cluster/direct:/out" --entrypoint sh \
   "$server_image" -ec 'for n in $(seq -w 0 23); do /demo/raytrace /out/$n.png --frame $n --frames 24 --width 640; done' >/dev/null
+podman run --rm --network none --volume "$PWD/target/stage/demo/bin:/demo" --volume "$cluster/direct:/out" \
+  --entrypoint /demo/raytrace "$server_image" /out/long --width 640 --samples "$long_samples" >/dev/null
+kubectl exec shell -- cat /tmp/long.png >"$cluster/frames/long"
 diff --recursive --exclude '*.part' "$cluster/direct" "$cluster/frames"
 [ "$(sha256sum "$cluster"/frames/*.png | cut -c-64 | sort -u | wc -l)" = 24 ] || fail "the frames are not 24 different ones"
-echo "All 24 frames are the same, byte for byte."
+echo "All 24 frames and the long one are the same, byte for byte."
