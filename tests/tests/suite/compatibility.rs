@@ -3,13 +3,19 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use prost::Message;
+use telecl_proto::parked::Reader;
+use telecl_proto::route;
+use telecl_proto::v1::command::Body;
+use telecl_proto::v1::{Command, ParkedPart};
 use telecl_tests::{Server, Transport, built, direct, repository, run};
 
 use crate::{World, same_lines, says, telecld, tests};
 
 tests! {
     each_releases_state_invites_and_settings_still_work
+    a_session_that_a_release_has_parked_is_listed_and_can_be_read
     each_releases_program_binary_loads_wherever_the_driver_takes_it
 }
 
@@ -51,6 +57,30 @@ fn each_releases_state_invites_and_settings_still_work(world: &World) -> Result<
         let revoked = read("revoked-invites")?.replace(ADDRESS, &server.address);
         let output = run(direct(built("telecl")).arg("devices").env("TELECL_SERVERS", revoked))?;
         assert_eq!(output.stderr.matches("has been revoked").count(), 2, "{output:?}");
+        Ok(())
+    })
+}
+
+/// It is the scenario `run_a_backlog`. Only a server with the device that it had could bring it back.
+fn a_session_that_a_release_has_parked_is_listed_and_can_be_read(_: &World) -> Result<()> {
+    for_each_release(|release| {
+        // Release 0.1.0 parked none.
+        if release.join("state/parked-1").exists() {
+            let server = Server::start_with(Transport::Tls, Some(&release.join("state")), telecld())?;
+            let listed = server.sessions()?.pop().context("it is not listed")?;
+            assert_eq!((&listed["identity"], &listed["parked"]), (&"guest".into(), &true.into()));
+            let id = listed["id"].as_str().context("no id")?;
+            let file = fs::File::open(release.join(format!("state/parked-1/{id}.snapshot")))?;
+            let id = route::from_server_name(&format!("{id}.session.telecl")).context("no id")?;
+            let (mut reader, mut commands, mut pieces) = (Reader::new(file, id)?, Vec::new(), 0);
+            while let Some(ParkedPart { snapshot, .. }) = reader.read_message()? {
+                let part = snapshot.unwrap_or_default();
+                commands.extend(part.objects.into_iter().map(|command| Command::decode(command).ok()?.body));
+                pieces += part.contents.len();
+            }
+            let has_build = commands.iter().any(|body| matches!(body, Some(Body::BuildProgram(_))));
+            ensure!(has_build && commands.iter().all(Option::is_some) && pieces > 0, "{commands:?}");
+        }
         Ok(())
     })
 }
