@@ -73,7 +73,7 @@ test-lock-order:
 	@scripts/install-missing.sh driver headers
 	$(CARGO) build $(CHECKED)
 	$(CARGO) test $(CHECKED) --lib lock::
-	for tests in scenario:: faults:: guest:: lifecycle:: resumption:: quotas::; do \
+	for tests in scenario:: faults:: guest:: lifecycle:: resumption:: quotas:: moves::all_that failover::all_that parking::an_idle; do \
 	  $(CARGO) test $(CHECKED) --config "target.'cfg(all())'.runner = 'env -u CARGO'" --test suite $$tests || exit; \
 	done
 
@@ -119,7 +119,7 @@ test-images: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/images.sh
 
-# Runs a thousand dropped connections, ten minutes of 64 clients, and an hour of random programs.
+# Runs a thousand dropped connections, ten minutes of 64 clients, and two hours of random programs.
 soak:
 	@scripts/install-missing.sh driver headers
 	TELECL_SOAK=1 $(SUITE) --nocapture under_load
