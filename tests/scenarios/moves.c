@@ -171,6 +171,35 @@ PROGRAM(keep_counting) {
   EXPECT(contents(still), expected);
 }
 
+// Has a buffer and SVM of just over `parameter` MiB each. Until it is resumed, each launch changes a word of both.
+PROGRAM(keep_touching) {
+  static atomic_bool is_resumed;
+  const size_t size = (size_t)parameter * MIB + 12, words = size / sizeof(cl_uint);
+  cl_uint *expected = (cl_uint *)random_bytes(size), *got = malloc(size), *shared = clSVMAlloc(context, 0, size, 0);
+  if (!got || !shared) abort();
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, expected);
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, shared, expected, size, ALONE));
+  cl_kernel touch = kernel_of("kernel void k(global uint *a, global uint *b, uint at) { a[at] ^= 1, b[at] ^= 1; }", "");
+  SET(touch, 0, buffer);
+  OK(clSetKernelArgSVMPointer(touch, 1, shared));
+  pthread_t reader;
+  OK(pthread_create(&reader, NULL, await_line, &is_resumed));
+  for (cl_uint round = 0; !is_resumed; round++) {
+    // Some words keep changing back to what an earlier snapshot has seen.
+    const cl_uint at = round % 3 == 0 ? random_below(words) : round % 3 == 1 ? words - 1 : words / 2;
+    SET(touch, 2, at);
+    OK(launch(queue, touch, 1, ALONE));
+    OK(clFinish(queue));
+    expected[at] ^= 1;
+    usleep(20000);
+  }
+  OK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, size, got, ALONE));
+  EXPECT(memcmp(got, expected, size), 0);
+  OK(clEnqueueSVMMemcpy(queue, CL_TRUE, got, shared, size, ALONE));
+  EXPECT(memcmp(got, expected, size), 0);
+  free(expected), free(got);
+}
+
 // Writes `parameter` MiB, changes them and reads them back, without a rest until it is resumed.
 PROGRAM(keep_transferring) {
   static atomic_bool is_resumed;

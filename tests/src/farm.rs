@@ -21,6 +21,18 @@ impl Farm {
         Ok(Self { servers: [Server::configured(first, config)?, Server::configured(second, config)?] })
     }
 
+    /// Two TLS servers of one authority, which can therefore make links to each other.
+    pub fn linked(config: &str) -> Result<Self> {
+        Self::linked_by(|authority| Server::configured(Transport::Tls, &format!("{authority}{config}")))
+    }
+
+    /// As `linked`. `start` is given what its server's configuration file must begin with.
+    pub fn linked_by(start: impl Fn(&str) -> Result<Server>) -> Result<Self> {
+        let first = start("")?;
+        let second = start(&first.authority_setting())?;
+        Ok(Self { servers: [first, second] })
+    }
+
     pub fn urls(&self) -> String {
         self.servers.each_ref().map(|server| server.url.as_str()).join(",")
     }

@@ -25,6 +25,7 @@ impl Random {
 pub struct Relay {
     /// The URL that reaches the server through the relay.
     pub url: String,
+    pub address: SocketAddr,
     state: Arc<State>,
 }
 
@@ -51,15 +52,13 @@ struct State {
 impl Relay {
     pub fn to(server: &Server) -> Result<Self> {
         let (listener, target) = (TcpListener::bind("127.0.0.1:0")?, server.address.parse::<SocketAddr>()?);
-        let (url, state) = (
-            server.url.replace(&server.address, &listener.local_addr()?.to_string()),
-            Arc::<State>::default(),
-        );
+        let (address, state) = (listener.local_addr()?, Arc::<State>::default());
+        let url = server.url.replace(&server.address, &address.to_string());
         let shared = state.clone();
         std::thread::spawn(move || {
             listener.incoming().flatten().for_each(|near| drop(shared.join(near, target)))
         });
-        Ok(Self { url, state })
+        Ok(Self { url, address, state })
     }
 
     /// From now on, each connection is cut after a seeded random number of bytes.

@@ -180,6 +180,11 @@ impl Server {
         &self.state
     }
 
+    /// The line of a configuration file that gives another server this one's authority.
+    pub fn authority_setting(&self) -> String {
+        format!("authority = {:?}\n", self.state.join("authority.pem"))
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }

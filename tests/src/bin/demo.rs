@@ -28,7 +28,7 @@ fn render(mut command: Command, out: &Path, options: &[String]) -> Result<f64> {
 }
 
 fn render_disturbed(first: &Server, options: &Options) -> Result<f64> {
-    let second = Server::start(Transport::Tls)?;
+    let second = Server::configured(Transport::Tls, &first.authority_setting())?;
     let mut command = client(&format!("{},{}", first.url, second.url), built("raytrace"));
     command.envs([("TELECL_CHECKPOINT", "100ms"), ("TELECL_STATS", "1")]);
     std::thread::scope(|scope| {

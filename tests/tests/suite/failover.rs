@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use telecl_tests::Transport::{Insecure, Tls, Unix};
 use telecl_tests::{Dialogue, Farm, Relay, Server, built, direct, eventually, run};
 
+use crate::drivers::dressed_up;
 use crate::moves::{counting, finish, hold_everything};
 use crate::{World, await_end, says, signal, telecld, tests};
 
@@ -14,6 +15,8 @@ tests! {
     all_that_a_session_holds_outlives_its_server
     a_session_waits_for_its_own_server_to_come_back
     later_checkpoints_carry_only_what_has_changed
+    a_gpu_finds_what_has_changed_by_itself_on_a_cpu
+    a_large_write_is_logged_on_disk
     kernels_that_are_not_repeatable_end_the_session
     a_kernel_that_kills_its_worker_is_tried_once_more
     a_session_that_is_ended_on_purpose_stays_ended
@@ -83,6 +86,41 @@ fn later_checkpoints_carry_only_what_has_changed(world: &World) -> Result<()> {
     finish(program).map(drop)
 }
 
+fn a_gpu_finds_what_has_changed_by_itself_on_a_cpu(world: &World) -> Result<()> {
+    let farm = Farm::linked_by(|config| dressed_up(world, "counted", config))?;
+    let [first, second] = &farm.servers;
+    let program = counting(with_checkpoints(world.remote(&farm.urls(), "keep_touching"), "50ms"), 64)?;
+    let await_short_reads = |server: &Server| {
+        let read = || server.log().matches("16 MiB have been read").count();
+        eventually("five checkpoints read less than one object", || {
+            let (before, count) =
+                (read(), server.sessions()?[0]["checkpoints"].as_u64().context("no count")?);
+            await_checkpoints(server, count + 6).map(|()| read() - before < 4)
+        })
+    };
+    await_short_reads(first)?;
+    first.manage(&["move", "--all"])?.success()?;
+    await_short_reads(second)?;
+    kill(second)?;
+    await_checkpoints(first, 1)?;
+    says(&finish(program)?, "a session has failed over")
+}
+
+/// The link is slow, so the server dies in the middle of a write, whose bytes the log has.
+fn a_large_write_is_logged_on_disk(world: &World) -> Result<()> {
+    let (farm, folder) = (Farm::start([Insecure, Unix], "")?, tempfile::tempdir()?);
+    let relay = Relay::to(&farm.servers[0])?;
+    relay.limit_rate(8 << 20);
+    let mut command = world.remote(&format!("{},{}", relay.url, farm.servers[1].url), "keep_transferring");
+    command.env("TMPDIR", folder.path());
+    let program = counting(with_checkpoints(command, "1h"), 260)?;
+    eventually("the write has begun", || Ok(relay.carried() > 4 << 20))?;
+    let mappings = std::fs::read_to_string(format!("/proc/{}/maps", program.pid()))?;
+    ensure!(mappings.contains(&*folder.path().to_string_lossy()), "no temporary file is mapped");
+    kill(&farm.servers[0])?;
+    says(&finish(program)?, "a session has failed over")
+}
+
 /// The program is given the result by a read, and then in fine-grained SVM.
 fn kernels_that_are_not_repeatable_end_the_session(world: &World) -> Result<()> {
     for way in ["0", "1"] {
@@ -127,7 +165,7 @@ fn the_demo_is_moved_and_outlives_its_server_mid_frame(_: &World) -> Result<()> 
         "96",
     ]))?
     .success()?;
-    for said in ["has moved to", "Killed", "The two pictures are the same"] {
+    for said in ["has moved directly to", "Killed", "The two pictures are the same"] {
         ensure!(output.stdout.contains(said), "{output:?}");
     }
     says(&output, "a session has failed over")

@@ -21,6 +21,7 @@ mod limits;
 mod monitoring;
 mod moves;
 mod parking;
+mod peers;
 mod placement;
 mod predictions;
 mod programs;
@@ -226,6 +227,7 @@ fn main() -> Result<ExitCode> {
         monitoring::TESTS,
         moves::TESTS,
         parking::TESTS,
+        peers::TESTS,
         placement::TESTS,
         predictions::TESTS,
         programs::TESTS,

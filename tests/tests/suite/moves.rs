@@ -7,11 +7,12 @@ use rustix::process::Signal;
 use telecl_tests::Transport::{Insecure, Tls, Unix};
 use telecl_tests::{Dialogue, Farm, Output, Relay, Server, client, direct, eventually, run};
 
-use crate::{World, holding, says, signal, tests};
+use crate::{World, await_end, holding, says, signal, tests};
 
 tests! {
     all_that_a_session_holds_moves_with_it
     contents_go_ahead_and_the_move_is_reported
+    the_destinations_cache_spares_what_it_has
     a_session_with_nowhere_to_go_stays
     a_destination_without_room_is_passed_over
     a_destination_that_dies_midway_costs_nothing
@@ -53,11 +54,11 @@ pub fn finish(mut program: Dialogue) -> Result<Output> {
     program.finish()?.success()
 }
 
-fn move_all(server: &Server) -> Result<Output> {
+pub fn move_all(server: &Server) -> Result<Output> {
     server.manage(&["move", "--all"])
 }
 
-fn stays(server: &Server, cause: &str) -> Result<()> {
+pub fn stays(server: &Server, cause: &str) -> Result<()> {
     let output = move_all(server)?;
     ensure!(!output.succeeded() && server.sessions()?.len() == 1, "{output:?}");
     says(&output, cause)
@@ -97,6 +98,32 @@ fn contents_go_ahead_and_the_move_is_reported(world: &World) -> Result<()> {
     ensure!(first.metric("telecl_move_pause_seconds_total{identity=\"guest\"}")? < 2.0);
     for text in [said, first.log(), finish(program)?.stderr] {
         ensure!(text.contains("has moved") && text.contains(" MiB and a pause of "), "{text}");
+    }
+    Ok(())
+}
+
+fn the_destinations_cache_spares_what_it_has(world: &World) -> Result<()> {
+    for is_damaged in [false, true] {
+        let farm = Farm::start([Tls, Tls], "")?;
+        let [first, second] = &farm.servers;
+        let mut earlier = world.remote(&second.url, "keep_counting");
+        earlier.env("TELECL_LINK", "slow");
+        finish(counting(earlier, 24)?)?;
+        second.workers().into_iter().try_for_each(await_end)?;
+        if is_damaged {
+            let chunks =
+                ["-path", "*/content-1/*", "-type", "f", "-exec", "truncate", "--size=-1", "{}", "+"];
+            run(direct("find").arg(second.state()).args(chunks))?.success()?;
+        }
+        let relay = Relay::to(second)?;
+        let program = counting(world.remote(&format!("{},{}", first.url, relay.url), "keep_counting"), 24)?;
+        move_all(first)?.success()?;
+        let carried = relay.carried();
+        ensure!(
+            if is_damaged { carried > 24 << 20 } else { carried < 3 << 20 },
+            "{carried} bytes were carried"
+        );
+        finish(program)?;
     }
     Ok(())
 }

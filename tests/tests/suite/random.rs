@@ -11,6 +11,7 @@ use telecl_tests::{
     Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
 };
 
+use crate::drivers::dressed_up;
 use crate::round_trips::{BYTES_SENT, figure};
 use crate::{World, signal, tests};
 
@@ -28,6 +29,7 @@ tests! {
     moves_match_the_model_under_load
     moves_of_backlogs_match_the_model_under_load
     kills_and_moves_match_the_model_under_load
+    direct_moves_and_kills_match_the_model_under_load
     parking_matches_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
@@ -181,10 +183,18 @@ fn moves_of_backlogs_match_the_model_under_load(_: &World) -> Result<()> {
 }
 
 fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
-    let farm = Farm::start([Transport::Tls, Transport::Unix], "")?;
+    search_with_kills(12, 8, &Farm::start([Transport::Tls, Transport::Unix], "")?, "auto")
+}
+
+/// The servers' devices look like GPUs, which compute digests, and their caches have the tester's uploads.
+fn direct_moves_and_kills_match_the_model_under_load(world: &World) -> Result<()> {
+    search_with_kills(14, 8, &Farm::linked_by(|config| dressed_up(world, "counted", config))?, "slow")
+}
+
+fn search_with_kills(number: u64, seconds: u64, farm: &Farm, link: &str) -> Result<()> {
     let command = |tester: &Path| {
         let mut command = farm.client(tester);
-        command.env("TELECL_CHECKPOINT", "150ms");
+        command.envs([("TELECL_CHECKPOINT", "150ms"), ("TELECL_LINK", link)]);
         command
     };
     // A worker that is lost before its second checkpoint may count as killed by a kernel.
@@ -196,11 +206,15 @@ fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
         _ => Ok(false),
     };
     let (searched, kills) =
-        farm.keep_disturbing(12, 150, kill_or_move, || search(12, 10, command, |_| ()))?;
+        farm.keep_disturbing(number, 150, kill_or_move, || search(number, seconds, command, |_| ()))?;
     searched?;
-    println!("{kills} kills");
+    println!("{kills} kills and {} moves", logged(farm, "it has moved"));
     ensure!(kills > 0, "no worker was killed: {}", farm.servers[0].log());
     Ok(())
+}
+
+fn logged(farm: &Farm, text: &str) -> usize {
+    farm.servers.iter().map(|server| server.log().matches(text).count()).sum()
 }
 
 /// The tester is stopped at random points for long enough to count as idle.
@@ -213,8 +227,7 @@ fn parking_matches_the_model_under_load(_: &World) -> Result<()> {
     };
     let move_some = |server: &Server, _: &mut Random| Ok(server.manage(&["move", "--all"])?.succeeded());
     farm.keep_disturbing(13, 3000, move_some, || search(13, 10, command, |_| ()))?.0?;
-    let parks: usize =
-        farm.servers.iter().map(|server| server.log().matches("has been parked").count()).sum();
+    let parks = logged(&farm, "has been parked");
     println!("{parks} parkings");
     ensure!(parks > 0, "no session was parked: {}", farm.servers[0].log());
     Ok(())

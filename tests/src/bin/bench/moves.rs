@@ -62,7 +62,7 @@ fn frame_seconds(command: &mut Command, samples: u64) -> Result<f64> {
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
-    let farm = Farm::start([Tls, Tls], "move_on_drain = true\nmetrics_listen = '127.0.0.1:0'")?;
+    let farm = Farm::linked("move_on_drain = true\nmetrics_listen = '127.0.0.1:0'")?;
     if MOVES.iter().any(|name| options.wants(name)) {
         measure_moves(&farm, tools, options)?;
     }
