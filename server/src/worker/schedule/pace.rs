@@ -12,6 +12,11 @@ use super::rules::GPU_DEPTH;
 const FIRST_DEPTH: usize = 8;
 const LEAST_DEPTH: usize = 4;
 
+/// A queue that has fallen idle this many times in a row after only short commands, as in a simulation's steps, starts
+/// with more. The events that a small depth needs would slow it.
+const STEADY_BURSTS: usize = 256;
+const STEADY_DEPTH: usize = 64;
+
 /// The depth doubles when a group of commands has taken less than the first, and halves when it has taken more than
 /// the second.
 const SHORT: Duration = Duration::from_millis(5);
@@ -21,13 +26,17 @@ pub struct Pace {
     depth: Cell<usize>,
     /// Since when the driver has been working on the oldest group of commands that it has.
     since: Cell<Duration>,
+    /// How many bursts in a row have had only short groups, and whether the present one has had a group yet.
+    short_bursts: Cell<usize>,
+    has_had_group: Cell<bool>,
     /// All queues of a session share this. While it is set, the driver gets no further command.
     is_stopped: Rc<Cell<bool>>,
 }
 
 impl Pace {
     pub fn new(is_stopped: Rc<Cell<bool>>) -> Self {
-        Self { depth: FIRST_DEPTH.into(), since: Cell::default(), is_stopped }
+        let (since, short_bursts, has_had_group) = Default::default();
+        Self { depth: FIRST_DEPTH.into(), since, short_bursts, has_had_group, is_stopped }
     }
 
     pub fn is_deep(&self, in_driver: usize) -> bool {
@@ -47,6 +56,10 @@ impl Pace {
     /// Notes that the oldest group has finished.
     pub fn note_finished(&self, now: Duration) {
         let taken = now.saturating_sub(self.since.replace(now));
+        self.has_had_group.set(true);
+        if taken > LONG {
+            self.short_bursts.set(0);
+        }
         self.depth.update(|depth| match taken {
             _ if taken < SHORT => (2 * depth).min(GPU_DEPTH),
             _ if taken > LONG => (depth / 2).max(LEAST_DEPTH),
@@ -56,7 +69,8 @@ impl Pace {
 
     /// Notes that the queue is empty. Its next commands may be of quite another length.
     pub fn note_idle(&self) {
-        self.depth.set(FIRST_DEPTH);
+        self.short_bursts.update(|count| count + usize::from(self.has_had_group.take()));
+        self.depth.set(if self.short_bursts.get() > STEADY_BURSTS { STEADY_DEPTH } else { FIRST_DEPTH });
     }
 }
 
@@ -75,5 +89,22 @@ mod tests {
             (1..).find(|&in_driver| pace.is_deep(in_driver))
         };
         assert_eq!([20, 1, 100].map(&mut depth_after), [FIRST_DEPTH, GPU_DEPTH, LEAST_DEPTH].map(Some));
+    }
+
+    #[test]
+    fn only_many_short_bursts_earn_a_deep_start() {
+        let (pace, mut now) = (Pace::new(Rc::default()), Duration::ZERO);
+        let mut depth_after = |(bursts, groups, millis)| {
+            for _ in 0..bursts {
+                for _ in 0..groups {
+                    now += Duration::from_millis(millis);
+                    pace.note_finished(now);
+                }
+                pace.note_idle();
+            }
+            pace.depth.get()
+        };
+        let depths = [(1, 1000, 1), (1000, 0, 0), (STEADY_BURSTS, 1, 1), (1, 1, 100)].map(&mut depth_after);
+        assert_eq!(depths, [FIRST_DEPTH, FIRST_DEPTH, STEADY_DEPTH, FIRST_DEPTH]);
     }
 }
