@@ -151,6 +151,14 @@ impl PlainCommand<'_> {
     }
 }
 
+/// The memory objects among the arguments, as far as the launch is well formed.
+#[inline]
+pub fn memory_arguments(mut packed: &[u8]) -> impl Iterator<Item = Id> {
+    let has_header = Header::take(&mut packed).is_ok();
+    let arguments = std::iter::from_fn(move || Argument::take(&mut packed).ok().filter(|_| has_header));
+    arguments.filter_map(|argument| if let Argument::Memory(id) = argument { Some(id) } else { None })
+}
+
 pub fn unpack(packed: &Bytes) -> ClResult<Launch> {
     let mut rest = &packed[..];
     let Header { program, index, dimensions, ranges } = Header::take(&mut rest)?;

@@ -17,7 +17,7 @@ use crate::v1::{Control, Receipt};
 // `CommandBatch` and `NoticeBatch` number their fields alike, so that one encoder serves both.
 const SEQUENCE_FIELD: u32 = 1;
 const ACKNOWLEDGED_FIELD: u32 = 2;
-const ITEM_FIELD: u32 = 3;
+pub const ITEM_FIELD: u32 = 3;
 
 /// Once this many bytes have arrived unacknowledged, an acknowledgement is sent without waiting for a batch to carry
 /// it.

@@ -9,6 +9,8 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::changed_lines;
+use telecl_proto::packed_launch::PlainCommand;
+use telecl_proto::sequence::ITEM_FIELD;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{Command, Id, OrderKernels, Patch, Reply};
@@ -30,7 +32,7 @@ pub const NOT_KEPT: &str = "there was no room in memory or in TMPDIR for the cop
 
 #[derive(Clone)]
 pub enum Step {
-    /// Encoded commands, each after its length.
+    /// An encoded `CommandBatch`.
     Commands(Bytes),
     Finished(Id, Outcome),
     Replied {
@@ -146,12 +148,24 @@ impl Log {
             Some(Body::BuildProgram(it)) => _ = self.programs.insert(command.call, it.program),
             _ => {}
         }
-        if self.has_room_for(command.encoded_len()) {
-            command.encode_length_delimited(&mut self.open).expect("the buffer grows");
-            if self.open.len() >= STEP_BYTES {
-                self.close();
-            }
+        self.append(command.encoded_len(), |out| prost::encoding::message::encode(ITEM_FIELD, command, out));
+    }
+
+    /// `bytes` is its encoded size.
+    pub fn add_plain_launch(&mut self, command: PlainCommand, bytes: usize) {
+        self.append(bytes, |out| command.encode(ITEM_FIELD, out));
+    }
+
+    fn append(&mut self, bytes: usize, encode: impl FnOnce(&mut BytesMut)) {
+        if !self.has_room_for(bytes) {
+            return;
         }
+        // Steps are often short, so many share one allocation.
+        if self.open.spare_capacity_mut().len() < 2 * bytes {
+            self.close();
+            self.open = BytesMut::with_capacity(STEP_BYTES.max(bytes));
+        }
+        encode(&mut self.open);
     }
 
     pub fn add_finish(&mut self, event: Id, outcome: Outcome, transfer: Option<&Transfer>) {

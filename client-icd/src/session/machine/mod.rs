@@ -188,11 +188,12 @@ impl<T> Machine<T> {
 
     /// Does as `post` and then `offer`.
     pub fn post_plain_launch(&mut self, command: PlainCommand, now: Instant) -> ClResult {
-        if self.paused.is_some() || self.log.is_some() {
+        if self.paused.is_some() {
             return self.post(Body::Enqueue(command.to_enqueue())).map(|()| self.offer(now));
         }
         ensure(self.is_open(), LOST)?;
         let bytes = self.outbox.push_plain_launch(command);
+        self.log.iter_mut().for_each(|log| log.add_plain_launch(command, bytes));
         stats::add(|cost| cost.sent += bytes);
         self.offer(now);
         Ok(())

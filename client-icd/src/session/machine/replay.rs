@@ -6,7 +6,7 @@
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Await, Command, Done, Id, notice};
+use telecl_proto::v1::{Await, Command, CommandBatch, Done, Id, notice};
 
 use super::action::Action;
 use super::log::{Log, NOT_KEPT, Outcome, Replay, Step};
@@ -88,11 +88,12 @@ impl<T> Machine<T> {
                     self.resume();
                 }
                 Some(Step::Commands(_)) if !self.outbox.has_room() => break,
-                Some(Step::Commands(mut commands)) => {
+                Some(Step::Commands(batch)) => {
                     replay.steps.start += 1;
-                    while !commands.is_empty() {
-                        self.send_again(Command::decode_length_delimited(&mut commands)?);
-                    }
+                    CommandBatch::decode(batch)?
+                        .commands
+                        .into_iter()
+                        .for_each(|command| self.send_again(command));
                     self.flush();
                 }
                 Some(Step::Finished(event, _)) if replay.outcomes.contains_key(&event) => {

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use telecl_proto::ClResult;
 use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::command::Body;
+use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Command, Enqueue, Id};
+use telecl_proto::{ClResult, packed_launch};
 
 use super::draft::Draft;
 use super::record::{Change, Record, Role, Storage};
@@ -126,14 +127,26 @@ impl Journal {
             return;
         }
         let uses = match &command.body {
+            // This is the commonest command, and need not be unpacked.
+            Some(Body::Enqueue(Enqueue { work: Some(Work::PackedLaunch(packed)), .. })) => {
+                return self.note_launch(packed_launch::memory_arguments(packed));
+            }
             Some(Body::Enqueue(command)) => Uses::of(command, registry),
             Some(Body::Patch(patch)) => Uses { written: Vec::from_iter(patch.slab), ..Uses::default() },
             _ => return,
         };
-        let record = |id: &Id| self.creations.get(id);
-        let arguments = uses.arguments.iter().filter_map(record).filter(|it| it.role != Role::ReadOnly);
-        uses.written.iter().filter_map(record).chain(arguments).for_each(|record| record.note_written());
-        self.has_launched.update(|has| has || uses.program.is_some());
+        uses.written.iter().filter_map(|id| self.creations.get(id)).for_each(|record| record.note_written());
+        if uses.program.is_some() {
+            self.note_launch(uses.arguments.into_iter());
+        }
+    }
+
+    fn note_launch(&self, arguments: impl Iterator<Item = Id>) {
+        let records = arguments.filter_map(|id| self.creations.get(&id));
+        records
+            .filter(|record| !matches!(record.role, Role::ReadOnly))
+            .for_each(|record| record.note_written());
+        self.has_launched.set(true);
     }
 }
 
