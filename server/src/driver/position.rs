@@ -40,32 +40,52 @@ pub enum Position {
     At(usize),
 }
 
+/// What is known of a driver's allocations.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    /// The largest size.
+    pub most: usize,
+    /// See `Quirks::svm_address_unit`.
+    pub unit: Option<usize>,
+}
+
+impl Bounds {
+    /// The size to ask for, and where the driver's mapping must end for that to hold `size` bytes at `address`.
+    fn attempt(self, address: usize, size: usize, padding: usize) -> (usize, usize) {
+        if let Some(unit) = self.unit {
+            return (size.max(LEAST_PLACED_BYTES), address + size.next_multiple_of(unit));
+        }
+        let padded = LEAST_PLACED_BYTES.max(size + padding);
+        (padded, (address + size + (padded - size) / 2) / SLAB_ALIGNMENT * SLAB_ALIGNMENT)
+    }
+}
+
 /// Whether another worker could put a slab at this address.
 pub fn is_movable(address: usize) -> bool {
     UNUSED.contains(&address) && address.is_multiple_of(SPACING)
 }
 
-/// Returns the address of `size` bytes, and the allocation that holds them. `allocate` gives one of a size up to
-/// `most`, with its address.
+/// Returns the address of `size` bytes, and the allocation that holds them. `allocate` gives one of a size,
+/// with its address.
 pub(super) fn allocate<T>(
     position: Position,
     size: usize,
-    most: usize,
+    bounds: Bounds,
     allocate: impl Fn(usize) -> ClResult<(usize, T)>,
 ) -> ClResult<(usize, T)> {
     match position {
-        Position::Anywhere => aligned(size, most, allocate),
+        Position::Anywhere => aligned(size, bounds.most, allocate),
         Position::Movable => {
             // Another thread's mapping may get in the way of one try.
             let choose = |_| UNUSED.start + Id::random().low as usize % UNUSED.len() / SPACING * SPACING;
             let mut placed =
-                (0..TRIES).map(choose).map(|address| at(address, size, most, &allocate, &PADDINGS[..2]));
-            placed.find(Result::is_ok).unwrap_or_else(|| aligned(size, most, &allocate))
+                (0..TRIES).map(choose).map(|address| at(address, size, bounds, &allocate, &PADDINGS[..2]));
+            placed.find(Result::is_ok).unwrap_or_else(|| aligned(size, bounds.most, &allocate))
         }
         Position::At(address) => {
             // A slab that has been released may still be in the way.
             release::run_all();
-            at(address, size, most, &allocate, &PADDINGS)
+            at(address, size, bounds, &allocate, &PADDINGS)
         }
     }
 }
@@ -73,14 +93,13 @@ pub(super) fn allocate<T>(
 fn at<T>(
     address: usize,
     size: usize,
-    most: usize,
+    bounds: Bounds,
     allocate: &impl Fn(usize) -> ClResult<(usize, T)>,
     paddings: &[usize],
 ) -> ClResult<(usize, T)> {
-    ensure(is_movable(address) && size <= most.min(UNUSED.len()), CL_OUT_OF_RESOURCES)?;
-    for padded in paddings.iter().map(|padding| LEAST_PLACED_BYTES.max(size + padding)) {
-        ensure(padded <= most, CL_OUT_OF_RESOURCES)?;
-        let ceiling = (address + size + (padded - size) / 2) / SLAB_ALIGNMENT * SLAB_ALIGNMENT;
+    ensure(is_movable(address) && size <= bounds.most.min(UNUSED.len()), CL_OUT_OF_RESOURCES)?;
+    for (padded, ceiling) in paddings.iter().map(|&padding| bounds.attempt(address, size, padding)) {
+        ensure(padded <= bounds.most, CL_OUT_OF_RESOURCES)?;
         let _fillers = fill_above(ceiling, padded).map_err(|_| CL_OUT_OF_RESOURCES)?;
         // A heap that has room gives that first, so what it gives is kept until it has no more.
         let mut from_heap = Vec::new();
@@ -116,4 +135,24 @@ fn aligned<T>(
         allocate(padded)
     })?;
     Ok((address.next_multiple_of(SLAB_ALIGNMENT), allocation))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::mappings::Mapping;
+
+    #[test]
+    fn a_slab_is_placed_by_a_driver_that_reserves_whole_units() {
+        const UNIT: usize = 32 << 20;
+        let reserve = |size: usize| {
+            let range = Mapping::spacer(size.next_multiple_of(UNIT) + UNIT - SLAB_ALIGNMENT).unwrap();
+            Ok((range.address().next_multiple_of(UNIT), range))
+        };
+        for size in [2 << 20, UNIT, UNIT + 4096, 1 << 30] {
+            let bounds = Bounds { most: 1 << 30, unit: Some(UNIT) };
+            let (address, _) = allocate(Position::Movable, size, bounds, reserve).unwrap();
+            assert!(is_movable(address), "{size} bytes are at {address:x}");
+        }
+    }
 }

@@ -36,6 +36,8 @@ pub struct Quirks {
     /// NVIDIA's driver counts a fill's repeats of its pattern in a signed 32-bit number, from the start of the buffer.
     /// Past that it hangs, faults or fills the wrong bytes. Every device but a CPU is treated as having this fault.
     pub overflows_in_long_fills: bool,
+    /// NVIDIA's driver reserves the addresses of SVM in aligned units of this size, and keeps them after a free.
+    pub svm_address_unit: Option<usize>,
 }
 
 impl Quirks {
@@ -50,6 +52,7 @@ impl Quirks {
                 understates_work_group_size: true,
                 rounds_rectangles_up: true,
                 completes_events_late: true,
+                svm_address_unit: Some(32 << 20),
                 offers_unbuilt_binaries: true,
                 ..base
             }

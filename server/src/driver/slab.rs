@@ -14,7 +14,7 @@ use telecl_proto::{ClResult, ensure};
 use super::api::{create, functions};
 use super::context::Context;
 use super::device::Device;
-use super::position::{self, Position};
+use super::position::{self, Bounds, Position};
 use super::release::{self, HeldCharge};
 use crate::meter::{Charge, Meter};
 use crate::sys::mappings::discard_pages;
@@ -64,9 +64,12 @@ impl Slab {
     ) -> ClResult<Self> {
         ensure(size > 0 && size.is_multiple_of(128), CL_INVALID_BUFFER_SIZE)?;
         let limits = context.devices.iter().map(|device| device.info.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
-        let most = limits.min().unwrap_or(0) as usize;
+        let bounds = Bounds {
+            most: limits.min().unwrap_or(0) as usize,
+            unit: context.device().quirks.svm_address_unit,
+        };
         let allocate = |size| Allocation::new(&context, kind, device, size).map(|it| (it.address, it));
-        let (address, allocation) = position::allocate(position, size, most, allocate)?;
+        let (address, allocation) = position::allocate(position, size, bounds, allocate)?;
         ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
         let allocation = Arc::new(allocation);
         let memory = address..address + size;
