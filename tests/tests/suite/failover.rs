@@ -15,7 +15,7 @@ tests! {
     all_that_a_session_holds_outlives_its_server
     a_session_waits_for_its_own_server_to_come_back
     later_checkpoints_carry_only_what_has_changed
-    a_gpu_finds_what_has_changed_by_itself_on_a_cpu
+    a_gpu_finds_what_has_changed_by_itself
     a_large_write_is_logged_on_disk
     kernels_that_are_not_repeatable_end_the_session
     a_kernel_that_kills_its_worker_is_tried_once_more
@@ -86,7 +86,7 @@ fn later_checkpoints_carry_only_what_has_changed(world: &World) -> Result<()> {
     finish(program).map(drop)
 }
 
-fn a_gpu_finds_what_has_changed_by_itself_on_a_cpu(world: &World) -> Result<()> {
+fn a_gpu_finds_what_has_changed_by_itself(world: &World) -> Result<()> {
     let farm = Farm::linked_by(|config| dressed_up(world, "counted", config))?;
     let [first, second] = &farm.servers;
     let program = counting(with_checkpoints(world.remote(&farm.urls(), "keep_touching"), "50ms"), 64)?;

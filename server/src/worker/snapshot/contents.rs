@@ -143,7 +143,9 @@ impl Reader {
             return Ok(false);
         }
         let (queue, len) = (self.queue(storage)?, count * size_of::<Digest>());
-        let transfer = digester.launch(queue, &memory, index, count, room(queue, bulk, len))?;
+        let Ok(transfer) = digester.launch(queue, &memory, index, count, room(queue, bulk, len)) else {
+            return Ok(false);
+        };
         let flushed = queue.flush();
         self.search = Some(Read { transfer, storage: storage.clone(), offset, len, index });
         flushed.map(|()| true)

@@ -29,7 +29,8 @@ pub struct Digester {
 }
 
 struct Tools {
-    kernel: Kernel,
+    /// One is for buffers and one for slabs, since NVIDIA's driver takes no buffer where it has had a pointer.
+    kernels: [Kernel; 2],
     digests: Arc<Memory>,
     _key: Arc<Memory>,
     _program: Program,
@@ -82,10 +83,12 @@ impl Tools {
             Memory::buffer(context, CL_MEM_READ_WRITE, size, Contents::Copied(&[]), false).map(Arc::new)
         };
         let (key, digests) = (buffer(KEY.len())?, buffer(LAUNCH_PIECES * size_of::<Digest>())?);
-        let mut kernel = Kernel::new(&program, b"digest")?;
-        kernel.set_argument(2, &Argument::Memory(key.clone()))?;
-        kernel.set_argument(3, &Argument::Memory(digests.clone()))?;
-        let mut tools = Self { kernel, digests, _key: key.clone(), _program: program };
+        let mut kernels = [Kernel::new(&program, b"digest")?, Kernel::new(&program, b"digest")?];
+        for kernel in &mut kernels {
+            kernel.set_argument(2, &Argument::Memory(key.clone()))?;
+            kernel.set_argument(3, &Argument::Memory(digests.clone()))?;
+        }
+        let mut tools = Self { kernels, digests, _key: key.clone(), _program: program };
 
         let queue = Queue::new(context.clone(), context.device().clone(), 0, &[])?;
         let (whole, args) =
@@ -106,11 +109,12 @@ impl Tools {
         to: HostMemory,
     ) -> ClResult<Transfer> {
         let digests = Location::bytes(self.digests.clone(), 0..count * size_of::<Digest>())?;
-        self.kernel.set_argument(0, memory)?;
-        self.kernel.set_argument(1, &Argument::Data((first as u32).to_ne_bytes().to_vec().into()))?;
+        let kernel = &mut self.kernels[usize::from(matches!(memory, Argument::Svm(..)))];
+        kernel.set_argument(0, memory)?;
+        kernel.set_argument(1, &Argument::Data((first as u32).to_ne_bytes().to_vec().into()))?;
         let range = NdRange::new(1, None, Some([count * GROUP_SIZE, 1, 1]), Some([GROUP_SIZE, 1, 1]))?;
         let launch =
-            self.kernel.launch(queue, &range, EventArgs { wait_list: &[], with_event: true })?.map(Rc::new);
+            kernel.launch(queue, &range, EventArgs { wait_list: &[], with_event: true })?.map(Rc::new);
         Transfer::read(queue, &digests, to, EventArgs { wait_list: launch.as_slice(), with_event: true })
     }
 }
