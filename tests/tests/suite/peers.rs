@@ -71,7 +71,7 @@ fn the_client_relays_where_no_link_can_be_made(world: &World) -> Result<()> {
 }
 
 fn a_peer_link_that_breaks_midway_costs_nothing(world: &World) -> Result<()> {
-    for is_killed in [false, true] {
+    for fault in ["cut", "stalled", "killed"] {
         // This server is started only to find a free address for the relay to lead to.
         let (first, placeholder) = (Server::start(Tls)?, Server::start(Tls)?);
         let (relay, address) = (Relay::to(&placeholder)?, placeholder.address.clone());
@@ -82,7 +82,7 @@ fn a_peer_link_that_breaks_midway_costs_nothing(world: &World) -> Result<()> {
         relay.limit_rate(4 << 20);
         std::thread::scope(|scope| {
             let moving = scope.spawn(|| {
-                if is_killed {
+                if fault == "killed" {
                     return stays(&first, "has not moved");
                 }
                 ensure!(
@@ -92,10 +92,10 @@ fn a_peer_link_that_breaks_midway_costs_nothing(world: &World) -> Result<()> {
                 Ok(())
             });
             eventually("a part has arrived", || Ok(relay.carried() > 2 << 20))?;
-            if is_killed {
-                signal(second.pid(), Signal::KILL)?
-            } else {
-                relay.cut()
+            match fault {
+                "cut" => relay.cut(),
+                "stalled" => relay.stall(true),
+                _ => signal(second.pid(), Signal::KILL)?,
             }
             moving.join().expect("it does not panic")
         })?;

@@ -24,7 +24,8 @@ const PART_BYTES: u32 = 4 << 20;
 /// The latest link that the front has made.
 #[derive(Default)]
 pub struct PeerLinks {
-    latest: Mutex<Option<(Id, Arc<File>)>>,
+    /// Its socket is `None` once it has been closed.
+    latest: Mutex<Option<(Id, Option<Arc<File>>)>>,
     changed: Condvar,
 }
 
@@ -37,21 +38,24 @@ pub struct Outlet {
 
 impl PeerLinks {
     pub fn replace(&self, link: Id, socket: File) {
-        *self.latest.lock() = Some((link, socket.into()));
+        *self.latest.lock() = Some((link, Some(socket.into())));
         self.changed.notify_all();
     }
 
     /// Closes the link, once its `Outlet` has sent all.
     pub fn close(&self) {
-        self.latest.lock().take();
+        self.latest.lock().iter_mut().for_each(|(_, socket)| *socket = None);
     }
 
     fn find(&self, link: Id) -> io::Result<Arc<File>> {
-        let socket =
-            |latest: &Option<(Id, Arc<File>)>| Some(latest.as_ref().filter(|it| it.0 == link)?.1.clone());
         let mut latest = self.latest.lock();
-        self.changed.wait_while_for(&mut latest, |latest| socket(latest).is_none(), ARRIVAL_TIME);
-        socket(&latest).ok_or_else(|| io::Error::other("there is none"))
+        self.changed.wait_while_for(
+            &mut latest,
+            |latest| latest.as_ref().is_none_or(|it| it.0 != link),
+            ARRIVAL_TIME,
+        );
+        let socket = latest.as_ref().filter(|it| it.0 == link).and_then(|it| it.1.clone());
+        socket.ok_or_else(|| io::Error::other("it is closed"))
     }
 
     pub fn outlet(&self, link: Id) -> io::Result<Outlet> {
@@ -66,7 +70,8 @@ impl PeerLinks {
     pub fn receive(&self, link: Id, part: &mut SnapshotPart) -> io::Result<()> {
         let len = Some(std::mem::take(&mut part.peer_bytes)).filter(|&len| len <= PART_BYTES);
         let mut bytes = vec![0; len.ok_or(io::ErrorKind::InvalidInput)? as usize];
-        (&*self.find(link)?).read_exact(&mut bytes)?;
+        // The parts that are queued behind this one must not each wait for a silent link.
+        (&*self.find(link)?).read_exact(&mut bytes).inspect_err(|_| self.close())?;
         part.contents = SnapshotPart::decode(Bytes::from(bytes))?.contents;
         Ok(())
     }
