@@ -73,6 +73,20 @@ static cl_ulong add_along(Link *first) {
   return value;
 }
 
+// Leaves a CPU driver's heap with much room, and then allocates SVM.
+PROGRAM(allocate_after_many_frees) {
+  cl_mem buffers[160];
+  for (int round = 0; round < 2; round++) {
+    for (size_t i = 0; i < COUNT(buffers); i++) buffers[i] = zeroed(4 * MIB);
+    OK(clFinish(queue));
+    for (size_t i = 0; i < COUNT(buffers) - 1; i++) OK(clReleaseMemObject(buffers[i]));
+  }
+  OK(clFinish(queue));
+  Link *first = linked_pair(0);
+  pause_at("ready");
+  EXPECT(add_along(first), 21);
+}
+
 // Holds some of all that a session can.
 PROGRAM(hold_everything) {
   cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE), gated = queue_with(0);

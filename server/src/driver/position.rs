@@ -27,9 +27,10 @@ pub const LEAST_PLACED_BYTES: usize = 32 << 20;
 /// A driver rounds an allocation's address and size in its own way, so these many spare bytes are tried in turn.
 const PADDINGS: [usize; 3] = [2 * SLAB_ALIGNMENT, 8 << 20, 128 << 20];
 
-/// How often an allocation is repeated that has come from a heap, and the largest for which that is worth trying.
-const HEAP_TRIES: usize = 8;
-const HEAP_BYTES: usize = 128 << 20;
+/// How much may be taken from a driver's heap to use it up: of a device's own memory, and of ordinary memory, whose
+/// pages cost nothing until they are used.
+const DEVICE_HEAP_BYTES: usize = 256 << 20;
+const ORDINARY_HEAP_BYTES: usize = 16 << 30;
 
 #[derive(Clone, Copy)]
 pub enum Position {
@@ -47,6 +48,8 @@ pub(super) struct Bounds {
     pub most: usize,
     /// See `Quirks::svm_address_unit`.
     pub unit: Option<usize>,
+    /// Whether they are ordinary memory, as on a CPU.
+    pub is_ordinary: bool,
 }
 
 impl Bounds {
@@ -103,11 +106,13 @@ fn at<T>(
         let _fillers = fill_above(ceiling, padded).map_err(|_| CL_OUT_OF_RESOURCES)?;
         // A heap that has room gives that first, so what it gives is kept until it has no more.
         let mut from_heap = Vec::new();
-        while from_heap.len() < HEAP_TRIES {
+        while from_heap.len() * padded
+            < if bounds.is_ordinary { ORDINARY_HEAP_BYTES } else { DEVICE_HEAP_BYTES }
+        {
             let (start, allocation) = allocate(padded)?;
             if start <= address && address + size <= start.saturating_add(padded) {
                 return Ok((address, allocation));
-            } else if UNUSED.contains(&start) || padded > HEAP_BYTES {
+            } else if UNUSED.contains(&start) {
                 break;
             }
             from_heap.push(allocation);
@@ -150,7 +155,7 @@ mod tests {
             Ok((range.address().next_multiple_of(UNIT), range))
         };
         for size in [2 << 20, UNIT, UNIT + 4096, 1 << 30] {
-            let bounds = Bounds { most: 1 << 30, unit: Some(UNIT) };
+            let bounds = Bounds { most: 1 << 30, unit: Some(UNIT), is_ordinary: false };
             let (address, _) = allocate(Position::Movable, size, bounds, reserve).unwrap();
             assert!(is_movable(address), "{size} bytes are at {address:x}");
         }

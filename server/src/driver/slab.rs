@@ -67,13 +67,14 @@ impl Slab {
         let bounds = Bounds {
             most: limits.min().unwrap_or(0) as usize,
             unit: context.device().quirks.svm_address_unit,
+            is_ordinary: context.has_only_cpus(),
         };
         let allocate = |size| Allocation::new(&context, kind, device, size).map(|it| (it.address, it));
         let (address, allocation) = position::allocate(position, size, bounds, allocate)?;
         ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
         let allocation = Arc::new(allocation);
         let memory = address..address + size;
-        let is_ordinary = context.has_only_cpus();
+        let is_ordinary = bounds.is_ordinary;
         // SAFETY: a CPU driver's allocation is ordinary memory, and the host may use twinned kinds on any.
         let is_blank = (is_ordinary || kind.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
         let watch = || {

@@ -69,7 +69,8 @@ pub fn fill_above(ceiling: usize, least: usize) -> io::Result<Vec<Mapping>> {
     let fence = |index| Mapping::spacer_at(ceiling + index * GAP_BYTES, rustix::param::page_size());
     let mut fillers = (0..=GAPS).map(fence).collect::<io::Result<Vec<_>>>()?;
     let mut size = 1 << 44;
-    while size > least / 2 && fillers.len() < MOST_FILLERS {
+    // Linux aligns a filler to a huge page, so one as long as `least` may not fit a range that `least` bytes do.
+    while size > least / 4 && fillers.len() < MOST_FILLERS {
         match Mapping::spacer(size) {
             Ok(filler) if filler.address > ceiling => fillers.push(filler),
             _ => size /= 2,

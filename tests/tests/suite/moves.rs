@@ -18,6 +18,7 @@ tests! {
     a_destination_that_dies_midway_costs_nothing
     a_link_that_drops_midway_costs_nothing
     what_cannot_be_carried_is_refused_by_name
+    svm_can_move_whatever_has_been_freed_before
     a_waiting_launch_keeps_its_own_build
     a_drain_moves_its_sessions
     a_backlog_moves_before_it_has_run
@@ -212,6 +213,14 @@ fn what_cannot_be_carried_is_refused_by_name(world: &World) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn svm_can_move_whatever_has_been_freed_before(world: &World) -> Result<()> {
+    let farm = Farm::start([Unix, Unix], "")?;
+    let mut program = Dialogue::start(&mut world.remote(&farm.urls(), "allocate_after_many_frees"))?;
+    program.expect("ready")?;
+    move_all(&farm.servers[0])?.success()?;
+    finish(program).map(drop)
 }
 
 fn a_waiting_launch_keeps_its_own_build(world: &World) -> Result<()> {
