@@ -55,9 +55,15 @@ pub fn temporary() -> io::Result<File> {
     above_stdio(tempfile::tempfile()?.into()).map(File::from)
 }
 
-/// As `temporary`, with its disk set aside, so that no write to a mapping of it can fail.
+/// As `temporary`, with its disk set aside, so that no write to a mapping of it can fail. It leaves a tenth of the
+/// disk, or 4 GiB if that is less, for the program's own files.
 pub fn temporary_with_room(len: u64) -> io::Result<File> {
     let file = (len <= largest_file()).then(temporary).ok_or(io::ErrorKind::FileTooLarge)??;
+    let disk = rustix::fs::fstatvfs(&file)?;
+    let [free, all] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+    if free.saturating_sub(len) < (all / 10).min(4 << 30) {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
     rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len)?;
     Ok(file)
 }
