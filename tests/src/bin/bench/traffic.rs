@@ -26,8 +26,11 @@ const SEQUENCES: [&[&str]; 8] = [
 const BESIDE: &str = "small_beside_large";
 const NARROW: Shape = Shape { megabits_per_second: 10, ..Shape::HOME };
 
+/// This row is the first `scene`, whose bytes nothing can shorten, with and without the attempts to do so.
+const RANDOM: &str = "random_data";
+
 pub fn names() -> impl Iterator<Item = &'static str> {
-    SEQUENCES.into_iter().flatten().copied().chain([BESIDE])
+    SEQUENCES.into_iter().flatten().copied().chain([RANDOM, BESIDE])
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +69,9 @@ pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
     let traffic = tools.build("traffic")?;
     for way in options.ways_or(&[Way::Office]).into_iter().filter(|&way| way != Way::Direct) {
         count(tools, options, &traffic, way)?;
+        if options.wants(RANDOM) {
+            time_random_data(tools, options, &traffic, way)?;
+        }
     }
     if options.wants(BESIDE) { time_beside(tools, options, &traffic) } else { Ok(()) }
 }
@@ -109,6 +115,27 @@ fn count(tools: &Tools, options: &Options, traffic: &Path, way: Way) -> Result<(
         let start = [first, round_trips.median().unwrap_or_default().to_string()];
         row(&[&start[..], &own.cells(), &peers.cells()].concat()[..width]);
     }
+    Ok(())
+}
+
+fn time_random_data(tools: &Tools, options: &Options, traffic: &Path, way: Way) -> Result<()> {
+    let mut cells: [Samples; 2] = Default::default();
+    for _ in 0..options.runs {
+        for (cell, link) in cells.iter_mut().zip(["fast", "auto"]) {
+            let site = Site::start(tools, options, &[way])?;
+            // The server then has a spare worker, whose driver is loaded.
+            site.run(way, traffic, |command| _ = command.arg("hello"))?;
+            crate::settle();
+            cell.add(
+                site.run(way, traffic, |command| _ = command.arg("scene").env("TELECL_LINK", link))?.seconds,
+            );
+        }
+    }
+    heading(
+        &format!("Seconds for data that cannot be shortened: {}", way.name()),
+        &["Habit", "`link = \"fast\"`", "By default"],
+    );
+    row(&[format!("`{RANDOM}`"), cells[0].to_string(), cells[1].beside(&cells[0])]);
     Ok(())
 }
 
