@@ -62,59 +62,56 @@ fn frame_seconds(command: &mut Command, samples: u64) -> Result<f64> {
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
-    let farm = Farm::linked("move_on_drain = true\nmetrics_listen = '127.0.0.1:0'")?;
     if MOVES.iter().any(|name| options.wants(name)) {
-        measure_moves(&farm, tools, options)?;
+        measure_moves(tools, options)?;
     }
     if CHECKPOINTS.iter().any(|name| options.wants(name)) {
-        measure_checkpoints(&farm.servers[0], tools, options)?;
+        measure_checkpoints(tools, options)?;
     }
     Ok(())
 }
 
-fn measure_moves(farm: &Farm, tools: &Tools, options: &Options) -> Result<()> {
+fn measure_moves(tools: &Tools, options: &Options) -> Result<()> {
+    let farm = Farm::linked("move_on_drain = true\nmetrics_listen = '127.0.0.1:0'")?;
     let (scale, python) = (options.scale(tools)?, options.python());
     let mut resident = farm.client(tools.build("resident")?);
     resident.arg(format!("{:.0}", 8192.0 * scale));
     heading(&format!("A move over TLS, at scale {scale}"), &["Program", "Pause, s", "Whole move, s", "MB"]);
     for (name, command) in MOVES.into_iter().zip([dynamics(farm.client(&python), scale), resident]) {
         if options.wants(name) {
-            let cells = moves(farm, command, MOVES_IN_A_RUN * options.runs)?.map(|it| it.to_string());
+            let cells = moves(&farm, command, MOVES_IN_A_RUN * options.runs)?.map(|it| it.to_string());
             row(&[&[format!("`{name}`")], &cells[..]].concat());
         }
     }
     Ok(())
 }
 
-fn measure_checkpoints(paced: &Server, tools: &Tools, options: &Options) -> Result<()> {
-    let (scale, python, plain) = (options.scale(tools)?, options.python(), Server::start(Tls)?);
-    let ways = [(&plain, ""), (paced, ""), (&plain, "10s")];
-    let compare = |name: &str, seconds: &dyn Fn(&Server, &str) -> Result<f64>| {
-        let mut cells: [Samples; 3] = Default::default();
+fn measure_checkpoints(tools: &Tools, options: &Options) -> Result<()> {
+    let (scale, python, server) = (options.scale(tools)?, options.python(), Server::start(Tls)?);
+    let compare = |name: &str, seconds: &dyn Fn(&str) -> Result<f64>| {
+        let mut cells: [Samples; 2] = Default::default();
         for _ in 0..options.runs {
-            for (cell, (server, interval)) in cells.iter_mut().zip(ways) {
-                cell.add(seconds(server, interval)?);
+            for (cell, interval) in cells.iter_mut().zip(["", "10s"]) {
+                cell.add(seconds(interval)?);
             }
         }
-        row(&[
-            format!("`{name}`"),
-            cells[0].to_string(),
-            cells[1].beside(&cells[0]),
-            cells[2].beside(&cells[0]),
-        ]);
+        row(&[format!("`{name}`"), cells[0].to_string(), cells[1].beside(&cells[0])]);
         anyhow::Ok(())
     };
-    heading("Seconds of work", &["Program", "Plain", "`move_on_drain`", "`checkpoint = \"10s\"`"]);
+    heading("Seconds of work", &["Program", "Plain", "`checkpoint = \"10s\"`"]);
     if options.wants(CHECKPOINTS[0]) {
-        compare(CHECKPOINTS[0], &|server, interval| {
+        compare(CHECKPOINTS[0], &|interval| {
             step_seconds(dynamics(server.client(&python), scale).env("TELECL_CHECKPOINT", interval))
         })?;
     }
     if options.wants(CHECKPOINTS[1]) {
-        const TRIAL: u64 = 16;
-        let trial = frame_seconds(&mut plain.client(built("raytrace")), TRIAL)?;
-        let samples = (TRIAL as f64 * LENGTH.as_secs_f64() / trial).ceil() as u64;
-        compare(CHECKPOINTS[1], &|server, interval| {
+        let (mut samples, mut trial) = (1, 0.0);
+        while trial < 0.5 {
+            samples *= 8;
+            trial = frame_seconds(&mut server.client(built("raytrace")), samples)?;
+        }
+        let samples = (samples as f64 * LENGTH.as_secs_f64() / trial).ceil() as u64;
+        compare(CHECKPOINTS[1], &|interval| {
             frame_seconds(server.client(built("raytrace")).env("TELECL_CHECKPOINT", interval), samples)
         })?;
     }
