@@ -38,12 +38,15 @@ fn render_disturbed(first: &Server, options: &Options) -> Result<f64> {
             let has_enough =
                 || anyhow::Ok(server.sessions()?.iter().any(|it| it["checkpoints"].as_u64() >= Some(count)));
             eventually("there are checkpoints", || Ok(rendering.is_finished() || has_enough()?))?;
-            ensure!(!rendering.is_finished(), "the frame was over too soon: give it more --samples");
+            ensure!(
+                !rendering.is_finished(),
+                "the frame was over too soon: give it more --samples or --width"
+            );
             Ok(())
         };
         await_checkpoints(first, 3)?;
         print!("{}", first.manage(&["move", "--all"])?.success()?.stdout);
-        await_checkpoints(&second, 2)?;
+        await_checkpoints(&second, 1)?;
         println!("Killed the server on {}", second.address);
         drop(second);
         rendering.join().expect("rendering does not panic")

@@ -17,26 +17,27 @@ const LEAST_DEPTH: usize = 4;
 const STEADY_BURSTS: usize = 256;
 const STEADY_DEPTH: usize = 64;
 
-/// The depth doubles when a group of commands has taken less than the first, and halves when it has taken more than
-/// the second.
+/// The depth doubles when a group, which is half as many commands, has taken less than the first, and halves when it has
+/// taken more than the second. Single commands would mislead, since a driver may show the ends of several at once.
 const SHORT: Duration = Duration::from_millis(5);
 const LONG: Duration = Duration::from_millis(50);
 
 pub struct Pace {
     depth: Cell<usize>,
-    /// Since when the driver has been working on the oldest group of commands that it has.
+    /// Since when the driver has been working on the oldest group that it has, and how many of that have finished.
     since: Cell<Duration>,
-    /// How many bursts in a row have had only short groups, and whether the present one has had a group yet.
+    finished: Cell<usize>,
+    /// How many bursts in a row have been short, and whether a command of the present one has finished.
     short_bursts: Cell<usize>,
-    has_had_group: Cell<bool>,
+    has_had_any: Cell<bool>,
     /// All queues of a session share this. While it is set, the driver gets no further command.
     is_stopped: Rc<Cell<bool>>,
 }
 
 impl Pace {
     pub fn new(is_stopped: Rc<Cell<bool>>) -> Self {
-        let (since, short_bursts, has_had_group) = Default::default();
-        Self { depth: FIRST_DEPTH.into(), since, short_bursts, has_had_group, is_stopped }
+        let (since, finished, short_bursts, has_had_any) = Default::default();
+        Self { depth: FIRST_DEPTH.into(), since, finished, short_bursts, has_had_any, is_stopped }
     }
 
     pub fn is_deep(&self, in_driver: usize) -> bool {
@@ -51,15 +52,21 @@ impl Pace {
     /// Notes that the driver, which had no commands, has been given some.
     pub fn note_started(&self, now: Duration) {
         self.since.set(now);
+        self.finished.set(0);
     }
 
-    /// Notes that the oldest group has finished.
-    pub fn note_finished(&self, now: Duration) {
-        let taken = now.saturating_sub(self.since.replace(now));
-        self.has_had_group.set(true);
+    /// Notes that so many more commands have finished.
+    pub fn note_finished(&self, commands: usize, now: Duration) {
+        let taken = now.saturating_sub(self.since.get());
+        self.has_had_any.set(true);
         if taken > LONG {
             self.short_bursts.set(0);
         }
+        self.finished.update(|count| count + commands);
+        if self.finished.get() < self.depth.get() / 2 {
+            return;
+        }
+        self.note_started(now);
         self.depth.update(|depth| match taken {
             _ if taken < SHORT => (2 * depth).min(GPU_DEPTH),
             _ if taken > LONG => (depth / 2).max(LEAST_DEPTH),
@@ -69,7 +76,7 @@ impl Pace {
 
     /// Notes that the queue is empty. Its next commands may be of quite another length.
     pub fn note_idle(&self) {
-        self.short_bursts.update(|count| count + usize::from(self.has_had_group.take()));
+        self.short_bursts.update(|count| count + usize::from(self.has_had_any.take()));
         self.depth.set(if self.short_bursts.get() > STEADY_BURSTS { STEADY_DEPTH } else { FIRST_DEPTH });
     }
 }
@@ -84,7 +91,7 @@ mod tests {
         let mut depth_after = |millis| {
             for _ in 0..10 {
                 now += Duration::from_millis(millis);
-                pace.note_finished(now);
+                pace.note_finished(pace.depth.get() / 2, now);
             }
             (1..).find(|&in_driver| pace.is_deep(in_driver))
         };
@@ -98,7 +105,7 @@ mod tests {
             for _ in 0..bursts {
                 for _ in 0..groups {
                     now += Duration::from_millis(millis);
-                    pace.note_finished(now);
+                    pace.note_finished(pace.depth.get() / 2, now);
                 }
                 pace.note_idle();
             }
@@ -106,5 +113,17 @@ mod tests {
         };
         let depths = [(1, 1000, 1), (1000, 0, 0), (STEADY_BURSTS, 1, 1), (1, 1, 100)].map(&mut depth_after);
         assert_eq!(depths, [FIRST_DEPTH, FIRST_DEPTH, STEADY_DEPTH, FIRST_DEPTH]);
+    }
+
+    #[test]
+    fn long_commands_whose_ends_are_seen_together_are_not_taken_for_short_ones() {
+        let (pace, mut now) = (Pace::new(Rc::default()), Duration::ZERO);
+        for _ in 0..20 {
+            let given = pace.depth.get();
+            assert!(given <= 2 * FIRST_DEPTH, "the driver is given {given} commands");
+            pace.note_started(now);
+            now += Duration::from_millis(200) * given as u32;
+            (0..given).for_each(|_| pace.note_finished(1, now));
+        }
     }
 }

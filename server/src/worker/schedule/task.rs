@@ -507,7 +507,7 @@ impl<Q: DriverQueue> Task<Q> {
         session.load -= self.load;
         queue.in_driver.update(|count| count - self.commands);
         if let Some(pace) = queue.pace.get().filter(|_| self.commands > 0) {
-            pace.note_finished(queue.driver.host_time());
+            pace.note_finished(self.commands, queue.driver.host_time());
         }
         session.moved = true;
         if let Some(id) = self.done.event {
