@@ -11,8 +11,9 @@ set -euo pipefail
 furnish
 PATH=$PWD/target/stage/server/bin:$PATH
 rm -rf "$work"/{run,tmp}
-# A frame with so many samples takes a few minutes while it shares two cores with the others.
-long_samples=${LONG_SAMPLES:-1024}
+# This frame outlasts the roll on two cores, and needs more samples on more. Its launches are short, since a move must
+# wait for those that the driver has.
+long_options=(--width 3840 --samples $((40 * $(nproc))))
 
 step "Starting the cluster"
 start_control_plane
@@ -34,7 +35,7 @@ telecld invite render --deny-list "$cluster/farm/deny-list" --address telecl.def
   kubectl create secret generic telecl-invite --from-file url=/dev/stdin
 touch "$cluster/farm/deny-list"
 publish
-echo '{image: {repository: localhost/telecl-server}, nodeSocket: {enabled: true}, drainSeconds: 20,
+echo '{image: {repository: localhost/telecl-server}, nodeSocket: {enabled: true}, drainSeconds: 30,
   settings: {max_device_sessions: 6, quota: {memory: 2GiB}}}' |
   helm install telecl deploy/helm/telecl --values - >/dev/null
 kubectl rollout status daemonset/telecl --timeout 5m
@@ -76,7 +77,7 @@ kubectl rollout status daemonset/telecl --timeout 5m
 
 step "Rolling the DaemonSet, under a frame that outlasts every drain"
 kubectl exec shell -- env TELECL_SERVERS="$visitor" TELECL_DEVICES=1 TELECL_STATS=1 \
-  raytrace /tmp/long.png --width 640 --samples "$long_samples" >"$cluster/long.log" 2>&1 &
+  raytrace /tmp/long.png "${long_options[@]}" >"$cluster/long.log" 2>&1 &
 long_frame=$!
 has_begun() { kubectl get pods --selector app.kubernetes.io/name=telecl -o name | xargs -I{} kubectl exec {} -c telecld -- telecld sessions | grep visitor; }
 eventually has_begun
@@ -101,7 +102,7 @@ step "Comparing with frames that are rendered directly"
 podman run --rm --network none --volume "$PWD/target/stage/demo/bin:/demo" --volume "$cluster/direct:/out" --entrypoint sh \
   "$server_image" -ec 'for n in $(seq -w 0 23); do /demo/raytrace /out/$n.png --frame $n --frames 24 --width 640; done' >/dev/null
 podman run --rm --network none --volume "$PWD/target/stage/demo/bin:/demo" --volume "$cluster/direct:/out" \
-  --entrypoint /demo/raytrace "$server_image" /out/long --width 640 --samples "$long_samples" >/dev/null
+  --entrypoint /demo/raytrace "$server_image" /out/long "${long_options[@]}" >/dev/null
 kubectl exec shell -- cat /tmp/long.png >"$cluster/frames/long"
 diff --recursive --exclude '*.part' "$cluster/direct" "$cluster/frames"
 [ "$(sha256sum "$cluster"/frames/*.png | cut -c-64 | sort -u | wc -l)" = 24 ] || fail "the frames are not 24 different ones"
