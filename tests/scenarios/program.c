@@ -31,7 +31,11 @@ SCENARIO(a_failed_build_has_its_log_and_a_good_one_can_be_repeated) {
   // Rusticl may hold a finished launch's kernel until its queue goes on to a later command.
   EXPECT(first_word(zeroed(4)), 0);
   OK(clReleaseKernel(kernel));
-  OK(clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL));
+  // One of PoCL's threads may hold it for a moment longer.
+  cl_int code;
+  for (int tries = remote ? 1 : 100; (code = clBuildProgram(program, 0, NULL, "-DMISSING_NAME=9", NULL, NULL)) && --tries;)
+    usleep(10000);
+  OK(code);
   EXPECT(result_of(MAKE(clCreateKernel, program, "k")), 9);
 }
 
