@@ -251,18 +251,18 @@ SCENARIO_IF(has_svm, a_held_copy_of_svm_runs_before_a_map_that_is_held_for_longe
   OK(clFinish(mapping));
 }
 
-// Writes `round` while a copy of it waits behind a kernel of `loops`. Returns whether the kernel outlasted the write.
-static bool write_beside_a_kernel(cl_uint round, cl_int loops) {
+// Writes `round` while a copy of it waits behind some launches. Returns whether they outlasted the write.
+static bool write_beside_a_kernel(cl_uint round, int launches) {
   static cl_kernel kernel;
   static cl_command_queue other;
   static cl_mem from, to;
   if (!kernel) {
-    kernel = kernel_of("kernel void k(global volatile uint *v, int n) { for (int i = 0; i < n; i++) v[0]++; }", "");
+    kernel = kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < 9999; i++) v[0]++; }", "");
     other = queue_with(0), from = zeroed(4), to = zeroed(4);
     SET(kernel, 0, zeroed(4));
   }
   cl_event ahead;
-  SET(kernel, 1, loops);
+  while (--launches) OK(launch(other, kernel, 1, ALONE));
   OK(launch(other, kernel, 1, 0, NULL, &ahead));
   OK(clEnqueueCopyBuffer(other, from, to, 0, 0, 4, ALONE));
   OK(clFlush(other));
@@ -277,10 +277,10 @@ static bool write_beside_a_kernel(cl_uint round, cl_int loops) {
 
 // The kernel is so short that it races with the write.
 SCENARIO(a_command_behind_an_unfinished_kernel_sees_a_blocking_write) {
-  for (cl_uint round = 1; remote && round <= 300; round++) write_beside_a_kernel(round, 9999);
+  for (cl_uint round = 1; remote && round <= 300; round++) write_beside_a_kernel(round, 1);
 }
 
-// The kernel grows until it has outlasted a write.
+// The work grows until it has outlasted a write. It grows by launches, since Rusticl cuts a long loop short.
 SCENARIO(a_command_behind_a_long_kernel_sees_a_blocking_write) {
-  for (cl_uint round = 1; remote && !write_beside_a_kernel(round, 9999 << round); round++) REQUIRE(round < 16);
+  for (cl_uint round = 1; remote && !write_beside_a_kernel(round, 1 << round); round++) REQUIRE(round < 16);
 }
