@@ -122,7 +122,7 @@ impl Objects for FakeObjects {
     }
 
     /// No simulated program releases a buffer before its move.
-    fn keep(&self, _: &v1::Enqueue) -> Option<Rc<dyn Any>> {
+    fn keep(&mut self, _: &v1::Enqueue) -> Option<Rc<dyn Any>> {
         Some(Rc::new(()))
     }
 

@@ -62,7 +62,7 @@ pub trait Objects {
     fn note_writes(&self, _command: &Command) {}
     /// Keeps the objects of a command that may be held, so that a snapshot has them even after their release. A
     /// session that cannot move keeps nothing.
-    fn keep(&self, _command: &Enqueue) -> Option<Rc<dyn Any>> {
+    fn keep(&mut self, _command: &Enqueue) -> Option<Rc<dyn Any>> {
         None
     }
 

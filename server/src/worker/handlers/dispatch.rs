@@ -70,7 +70,7 @@ impl Objects for SessionObjects {
     }
 
     fn release(&mut self, id: Id) {
-        self.journal.iter_mut().for_each(|journal| journal.release(id));
+        self.journal.iter_mut().for_each(|journal| journal.release(id, &self.registry));
         self.registry.remove(id);
     }
 
@@ -78,8 +78,8 @@ impl Objects for SessionObjects {
         self.journal.iter().for_each(|journal| journal.note_writes(command, &self.registry));
     }
 
-    fn keep(&self, command: &Enqueue) -> Option<Rc<dyn Any>> {
-        Some(Rc::new(self.journal.as_ref()?.keep(command, &self.registry)))
+    fn keep(&mut self, command: &Enqueue) -> Option<Rc<dyn Any>> {
+        Some(Rc::new(self.journal.as_mut()?.keep(command, &self.registry)))
     }
 
     fn count_error(&self) {

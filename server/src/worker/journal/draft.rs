@@ -8,7 +8,14 @@ use telecl_proto::v1::{CreateBuffer, Id};
 
 use super::record::{Change, Role};
 
-pub struct Draft {
+pub enum Draft {
+    /// A buffer that lies in no other object, without its contents.
+    Buffer(CreateBuffer),
+    Other(Box<Entry>),
+}
+
+/// What a record is made from.
+pub struct Entry {
     pub(super) body: Body,
     pub(super) makes: Vec<Id>,
     /// The other objects that it names.
@@ -19,6 +26,21 @@ pub struct Draft {
 impl Draft {
     /// `None` for a command that leaves nothing that another worker would need.
     pub fn of(body: &Body) -> Option<Self> {
+        match body {
+            Body::CreateBuffer(it) if !it.with_address && it.svm_address == 0 => {
+                Some(Self::Buffer(CreateBuffer { contents: Default::default(), ..*it }))
+            }
+            _ => Entry::of(body).map(|entry| Self::Other(entry.into())),
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn of_buffer(command: CreateBuffer) -> Option<Self> {
+        Self::of(&Body::CreateBuffer(command))
+    }
+
+    fn of(body: &Body) -> Option<Self> {
         let access = |flags: u64| if flags & CL_MEM_READ_ONLY != 0 { Role::ReadOnly } else { Role::Plain };
         let draft = |makes: &[Id], names: &[Option<Id>], more: &[Id], role| {
             let names = names.iter().flatten().chain(more).copied().collect();

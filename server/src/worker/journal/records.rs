@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Command, Enqueue, Id};
+use telecl_proto::v1::{Command, CreateBuffer, Enqueue, Id};
 use telecl_proto::{ClResult, packed_launch};
 
-use super::draft::Draft;
+use super::draft::{Draft, Entry};
 use super::record::{Change, Record, Role, Storage};
 use super::uses::Uses;
 use crate::driver::{ImageShape, Location, Memory, Slab, is_movable};
@@ -23,6 +23,8 @@ pub struct Journal {
     creations: FxHashMap<Id, Rc<Record>>,
     /// What has been done to programs and queues since, as far as it still counts.
     changes: FxHashMap<Id, Vec<Rc<Record>>>,
+    /// Buffers that have no record yet. Many are released before anything needs one.
+    pending: FxHashMap<Id, CreateBuffer>,
     records_made: u64,
     /// Writes matter only once there is a snapshot to compare with.
     pub tracks_writes: bool,
@@ -39,7 +41,26 @@ pub struct KeptObjects {
 
 impl Journal {
     /// Adds a command that has had its effect, or a predicted one that has been started.
-    pub fn record(&mut self, Draft { mut body, makes, mut names, mut role }: Draft, registry: &Registry) {
+    pub fn record(&mut self, draft: Draft, registry: &Registry) {
+        match draft {
+            Draft::Buffer(command) => self.pending.extend(command.id.map(|id| (id, command))),
+            Draft::Other(entry) => {
+                self.settle(registry);
+                self.add(*entry, registry);
+            }
+        }
+    }
+
+    /// Gives the pending buffers their records. Call it before the journal is read.
+    pub fn settle(&mut self, registry: &Registry) {
+        if !self.pending.is_empty() {
+            for entry in std::mem::take(&mut self.pending).into_values().filter_map(Entry::of_buffer) {
+                self.add(entry, registry);
+            }
+        }
+    }
+
+    fn add(&mut self, Entry { mut body, makes, mut names, mut role }: Entry, registry: &Registry) {
         match &mut body {
             Body::CreateSlab(it) => {
                 let address = registry.peek::<Arc<Slab>>(it.id).map_or(0, |slab| slab.address as u64);
@@ -93,7 +114,14 @@ impl Journal {
         }
     }
 
-    pub fn release(&mut self, id: Id) {
+    /// Call it while the registry still has the object.
+    pub fn release(&mut self, id: Id, registry: &Registry) {
+        if self.pending.remove(&id).is_some() {
+            return;
+        }
+        if self.creations.get(&id).is_some_and(|record| record.role == Role::Context) {
+            self.settle(registry);
+        }
         if self.creations.remove(&id).is_some() {
             self.changes.remove(&id);
         }
@@ -110,11 +138,13 @@ impl Journal {
     }
 
     /// The storage that an object owns.
-    pub fn storage(&self, id: Option<Id>) -> Option<&Rc<Storage>> {
+    pub fn storage(&mut self, id: Option<Id>, registry: &Registry) -> Option<&Rc<Storage>> {
+        self.settle(registry);
         self.creations.get(&id?)?.own_storage()
     }
 
-    pub fn keep(&self, command: &Enqueue, registry: &Registry) -> KeptObjects {
+    pub fn keep(&mut self, command: &Enqueue, registry: &Registry) -> KeptObjects {
+        self.settle(registry);
         let Uses { others, written, arguments, program, has_window } = Uses::of(command, registry);
         let ids = others.into_iter().chain(written).chain(arguments).chain(program);
         let records = ids.flat_map(|id| self.records_of(id)).cloned().collect();

@@ -25,9 +25,9 @@ const POLL: Duration = Duration::from_micros(200);
 pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, out: impl Write) -> Result<()> {
     let held = come_to_rest(engine, bulk)?;
     let has_work = held.has_work;
-    let (SessionObjects { journal, registry, .. }, mut replica) = (&engine.objects, Replica::default());
+    let (SessionObjects { journal, registry, .. }, mut replica) = (&mut engine.objects, Replica::default());
     let plan =
-        Plan::new((journal.as_ref().context("its client cannot move")?, registry), held, &mut replica, false);
+        Plan::new((journal.as_mut().context("its client cannot move")?, registry), held, &mut replica, false);
     let mut parts = Parts::new(plan.map_err(|obstacle| anyhow!(obstacle.reason))?, Packer::new(true, None));
 
     let mut writer = Writer::new(out, Id::default())?;

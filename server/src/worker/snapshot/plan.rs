@@ -97,7 +97,7 @@ fn is_any_outdated(kept: &[&KeptObjects], records: &BTreeMap<u64, &Record>) -> b
 impl Plan {
     /// The schedule must be at rest, with `held` left in it. `replica` is brought up to date, but for the contents.
     pub fn new(
-        (journal, registry): (&Journal, &Registry),
+        (journal, registry): (&mut Journal, &Registry),
         held: Held,
         replica: &mut Replica,
         is_ahead: bool,
@@ -109,6 +109,7 @@ impl Plan {
         } else if !is_ahead && kept.iter().any(|kept| kept.has_window) {
             return Err(brief_obstacle("a transfer through shared memory is waiting for a user event"));
         }
+        journal.settle(registry);
         let live: FxHashSet<_> = journal.ids().filter(|&id| registry.has(id)).collect();
         let held_records = || kept.iter().flat_map(|kept| &kept.records);
         let records =

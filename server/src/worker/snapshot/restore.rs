@@ -125,7 +125,8 @@ fn write(
     Engine { objects, schedule, .. }: &mut Engine<SessionObjects, impl Transport>,
     Contents { object, offset, data, expanded_bytes, .. }: Contents,
 ) -> ClResult<Option<Preparation<Event>>> {
-    let storage = objects.journal.as_ref().and_then(|journal| journal.storage(object)).cloned();
+    let storage =
+        objects.journal.as_mut().and_then(|journal| journal.storage(object, &objects.registry)).cloned();
     let storage = storage.ok_or(CL_INVALID_MEM_OBJECT)?;
     let (extent, offset) = (storage.whole.extent(), offset as usize);
     let regular = || extent.piece_at(offset).ok_or(CL_INVALID_VALUE);
