@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Enqueue, Failure, Id, Reply, enqueue, notice};
+use telecl_proto::v1::{Command, Enqueue, Failure, Id, Reply, enqueue, notice, reply};
 use telecl_proto::{ClResult, compressed};
 
 use super::notice_stream::{NoticeStream, Transport, TransportState};
@@ -162,6 +162,11 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         if self.objects.keep_failure(created, code).is_err() {
             self.notify(notice::Body::Failure(Failure { queue: None, code }));
         }
+    }
+
+    /// Has the next step answer a call that has succeeded.
+    pub fn reply(&mut self, call: u64, value: Option<reply::Value>) {
+        self.notify(notice::Body::Reply(Reply { call, code: 0, value }));
     }
 
     /// Has the next step send a notice.

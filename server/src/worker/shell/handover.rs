@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{CacheListing, CloseWindows, MoveOutcome, MoveRequest, Obstacle, Reply, notice};
+use telecl_proto::v1::{CacheListing, CloseWindows, MoveOutcome, MoveRequest, Obstacle, notice};
 
 use super::transport::LinkTransport;
 use crate::cache::ContentStore;
@@ -82,17 +82,17 @@ impl Handover {
                 Body::TakeSnapshot(request) => self.snapshots.start(engine, call, request),
                 Body::ReadSnapshot(_) => self.snapshots.read(call)?,
                 Body::ListCache(_) => {
-                    reply(engine, call, Some(Value::CacheListing(CacheListing { keys: self.cache.keys() })))
+                    engine.reply(call, Some(Value::CacheListing(CacheListing { keys: self.cache.keys() })))
                 }
                 Body::Restore(mut command) => {
                     let restored = complete(&mut command, &self.front.peer_links, &self.cache)
                         .and_then(|()| restore(engine, command).map_err(explain));
-                    reply(engine, call, restored.err().map(Value::Obstacle));
+                    engine.reply(call, restored.err().map(Value::Obstacle));
                 }
                 Body::RestoreParked(command) => {
                     let file = self.front.parked.take().context("no parked session has been named");
                     let restored = file.and_then(|file| wake(engine, BufReader::new(file), command));
-                    reply(engine, call, restored.err().map(explain).map(Value::Obstacle));
+                    engine.reply(call, restored.err().map(explain).map(Value::Obstacle));
                 }
                 Body::WindowsClosed(_) => {
                     self.parking.iter_mut().for_each(|(_, has_windows)| *has_windows = false)
@@ -158,10 +158,6 @@ impl Handover {
         engine.schedule.stop_queues(false);
         self.bulk.repeat_unconfirmed();
     }
-}
-
-fn reply(engine: &mut Engine<SessionObjects, LinkTransport>, call: u64, value: Option<Value>) {
-    engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
 }
 
 fn explain(error: anyhow::Error) -> Obstacle {

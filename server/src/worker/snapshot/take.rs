@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{Obstacle, Reply, SnapshotPart, TakeSnapshot, notice};
+use telecl_proto::v1::{Obstacle, SnapshotPart, TakeSnapshot};
 
 use super::contents::Read;
 use super::packing::Packer;
@@ -49,10 +49,6 @@ pub struct Snapshots {
     abandoned: Vec<Read>,
 }
 
-fn reply(engine: &mut Engine<SessionObjects, impl Transport>, call: u64, value: Option<Value>) {
-    engine.notify(notice::Body::Reply(Reply { call, code: 0, value }));
-}
-
 impl Snapshots {
     pub fn new(bulk: Arc<Bulk>, links: Arc<PeerLinks>) -> Self {
         let (outlet, replica, job, reads, failure, abandoned) = Default::default();
@@ -70,14 +66,13 @@ impl Snapshots {
         }
         self.answer_late_reads(engine);
         if !request.is_first && self.replica.is_none() {
-            return reply(engine, call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
+            return engine.reply(call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
         }
         if let Some(link) = request.peer_link.filter(|_| request.is_first) {
             match self.links.outlet(link) {
                 Ok(outlet) => self.outlet = Some(outlet),
                 Err(error) => {
-                    return reply(
-                        engine,
+                    return engine.reply(
                         call,
                         Some(Value::Obstacle(obstacle(format!(
                             "its link to the other server has failed: {error}"
@@ -111,7 +106,7 @@ impl Snapshots {
             if let Phase::Reading(parts) = job.phase {
                 self.abandoned.extend(parts.abandon());
             }
-            job.call.inspect(|&call| reply(engine, call, Some(Value::Obstacle(failure.clone()))));
+            job.call.inspect(|&call| engine.reply(call, Some(Value::Obstacle(failure.clone()))));
         }
         // A brief obstacle is found before anything has been planned, so the next try can go on from the same replica.
         if !failure.is_brief {
@@ -128,8 +123,7 @@ impl Snapshots {
         let (end, has_any) =
             (SnapshotPart { is_last: true, ..SnapshotPart::default() }, !self.reads.is_empty());
         for call in self.reads.drain(..) {
-            reply(
-                engine,
+            engine.reply(
                 call,
                 Some(self.failure.clone().map_or(Value::SnapshotPart(end.clone()), Value::Obstacle)),
             );
@@ -167,7 +161,7 @@ impl Snapshots {
                 engine.objects.count_checkpoint();
             }
             self.outlet.iter().for_each(|outlet| outlet.divert(&mut part));
-            reply(engine, call, Some(Value::SnapshotPart(part)));
+            engine.reply(call, Some(Value::SnapshotPart(part)));
         }
         stepped.unwrap_or_else(|failure| {
             self.fail(engine, failure);
@@ -201,7 +195,7 @@ impl Job {
         let journal = journal.as_mut().ok_or_else(|| obstacle("the client cannot move"))?;
         journal.tracks_writes = true;
         let plan = Plan::new((journal, registry), held, replica, self.request.is_ahead)?;
-        self.call.take().inspect(|&call| reply(engine, call, None));
+        self.call.take().inspect(|&call| engine.reply(call, None));
         let packer = Packer::new(self.request.takes_compressed, self.request.cached.take());
         self.phase = Phase::Reading(Parts::new(plan, packer).into());
         Ok(Progress::Moved)
