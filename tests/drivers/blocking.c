@@ -2,7 +2,7 @@
 // buffer with contents or over host memory, and in a launch that has a thousand others ahead of it in its
 // queue. A launch of 1001 items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is
 // named on stderr.
-#include "wrap.h"
+#include "as_gpu.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -50,14 +50,6 @@ static cl_int own_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kerne
     wait_for_kernel("clEnqueueNDRangeKernel");
   }
   return real_clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, count, list, event);
-}
-
-static typeof(clGetDeviceInfo)* real_clGetDeviceInfo;
-static cl_int own_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void* value,
-                                  size_t* out) {
-  const cl_int code = real_clGetDeviceInfo(device, name, size, value, out);
-  if (value && !code && name == CL_DEVICE_TYPE) *(cl_device_type*)value = CL_DEVICE_TYPE_GPU;
-  return code;
 }
 
 static typeof(clCreateBuffer)* real_clCreateBuffer;

@@ -1,5 +1,5 @@
 // Makes a server's CPU driver look like a GPU's, and reports on stderr each 16 MiB that are read from it.
-#include "wrap.h"
+#include "as_gpu.h"
 
 #include <stdio.h>
 
@@ -9,14 +9,6 @@ static void count_read(size_t size) {
   static _Atomic size_t total;
   const size_t after = total += size;
   if (after >> 24 != (after - size) >> 24) fputs("16 MiB have been read\n", stderr);
-}
-
-static typeof(clGetDeviceInfo) *real_clGetDeviceInfo;
-static cl_int own_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void *value,
-                                  size_t *out) {
-  const cl_int code = real_clGetDeviceInfo(device, name, size, value, out);
-  if (value && !code && name == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
-  return code;
 }
 
 static typeof(clEnqueueReadBuffer) *real_clEnqueueReadBuffer;

@@ -1,7 +1,7 @@
 // Makes a server's CPU driver look like a discrete GPU's. It refuses the fills that NVIDIA's driver gets
 // wrong or is slow at, and reports on stderr each context that is freed and each large transfer from unpinned
 // memory.
-#include "wrap.h"
+#include "as_gpu.h"
 
 #include <stdio.h>
 
@@ -35,14 +35,6 @@ static void check_pinned(cl_command_queue queue, const char *host, size_t size) 
 static void CL_CALLBACK report_freed(cl_context context, void *data) {
   (void)context, (void)data;
   fputs("a context was freed\n", stderr);
-}
-
-static typeof(clGetDeviceInfo) *real_clGetDeviceInfo;
-static cl_int own_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void *value,
-                                  size_t *out) {
-  const cl_int code = real_clGetDeviceInfo(device, name, size, value, out);
-  if (value && !code && name == CL_DEVICE_TYPE) *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;
-  return code;
 }
 
 static typeof(clCreateContext) *real_clCreateContext;
