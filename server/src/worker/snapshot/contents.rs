@@ -133,15 +133,14 @@ impl Reader {
         let is_on_gpu = context.devices.len() == 1
             && !context.has_only_cpus()
             && slab.as_ref().is_none_or(|it| it.twin.is_none());
-        let Some(memory) =
-            (is_on_gpu && count >= LEAST_SEARCHED).then(|| whole.readable_argument()).flatten()
+        if !is_on_gpu || count < LEAST_SEARCHED {
+            return Ok(false);
+        }
+        let digester = replica.digesters.entry(context.key).or_insert_with(|| Digester::start(context));
+        let Some(memory) = (is_known && digester.is_ready()).then(|| whole.readable_argument()).flatten()
         else {
             return Ok(false);
         };
-        let digester = replica.digesters.entry(context.key).or_insert_with(|| Digester::start(context));
-        if !is_known || !digester.is_ready() {
-            return Ok(false);
-        }
         let (queue, len) = (self.queue(storage)?, count * size_of::<Digest>());
         let Ok(transfer) = digester.launch(queue, &memory, index, count, room(queue, bulk, len)) else {
             return Ok(false);
