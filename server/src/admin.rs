@@ -4,7 +4,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::control::Move;
@@ -28,9 +29,14 @@ pub enum Request {
     DrainAndMove(Option<Duration>),
     /// Moves the session with this id, or else all. It is answered once each has moved or stayed, however late.
     Move(Option<String>),
+    /// Reads the settings again. Its answer is a `Reloaded`.
+    Reload,
 }
 
-/// The sessions that the request was about.
+/// The keys of the settings that have changed and need a restart, or else why nothing has changed.
+pub type Reloaded = Result<Vec<String>, String>;
+
+/// The usual answer: the sessions that the request was about.
 pub type Answer = Vec<Summary>;
 
 /// A row of `telecld sessions`.
@@ -60,17 +66,27 @@ pub fn socket_folder(state: &StateDir) -> Result<SocketFolder> {
     Ok(SocketFolder::open(&state.folder("admin")?)?)
 }
 
-/// Sends a request to every server of a state directory, and joins their answers. It is `None` if none is running.
-pub fn ask(state: &StateDir, request: &Request) -> Result<Option<Answer>> {
-    let mut all = None;
+/// Sends a request to every server of a state directory, and returns the answer of each.
+pub fn ask_each<T: DeserializeOwned>(state: &StateDir, request: &Request) -> Result<Vec<T>> {
+    let mut answers = Vec::new();
     for mut stream in socket_folder(state)?.connect_to_all()? {
         let mut line = String::new();
         stream.set_read_timeout((!matches!(request, Request::Move(_))).then_some(TIMEOUT))?;
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
         BufReader::new(stream).read_line(&mut line).context("the server does not answer")?;
-        let answer: Answer =
-            serde_json::from_str(&line).context("the server did not understand: is it an older one?")?;
-        all.get_or_insert_with(Vec::new).extend(answer);
+        answers
+            .push(serde_json::from_str(&line).context("the server did not understand: is it an older one?")?);
     }
-    Ok(all)
+    Ok(answers)
+}
+
+/// As `ask_each`, but it fails if no server is running.
+pub fn ask_running<T: DeserializeOwned>(state: &StateDir, request: &Request) -> Result<Vec<T>> {
+    let answers = ask_each(state, request)?;
+    ensure!(
+        !answers.is_empty(),
+        "no server is running with the state directory {}",
+        state.path("").display()
+    );
+    Ok(answers)
 }

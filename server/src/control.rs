@@ -36,17 +36,23 @@ pub struct Assignment {
 pub struct Terms {
     /// The ids of the devices that the session may use, each as its high and its low half.
     pub devices: Vec<(u64, u64)>,
-    /// The memory quota of all of the identity's sessions together.
-    pub memory: Option<u64>,
-    /// The part of that memory which is set aside for this session at first. The worker can ask for more.
+    pub bounds: Bounds,
+    /// The part of the memory quota which is set aside for this session at first. The worker can ask for more.
     pub credit: u64,
-    pub time_limit: Option<Duration>,
     /// See `OpenRequest.can_move`.
     pub can_move: bool,
     /// Whether the driver is given only a few commands at a time, so that the session can leave at short notice.
     pub is_paced: bool,
     /// It is set only for a session that can be parked.
     pub park_after: Option<Duration>,
+}
+
+/// The terms that a reload can change while the session runs.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Bounds {
+    /// The memory quota of all of the identity's sessions together.
+    pub memory: Option<u64>,
+    pub time_limit: Option<Duration>,
 }
 
 /// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is
@@ -67,6 +73,7 @@ pub enum Order {
     Peer((u64, u64)),
     /// The answer to the worker's last `Request`.
     Answer(u64),
+    Bounds(Bounds),
     /// The worker is to ask its client to move the session.
     Move,
     /// The worker is to write its session to the socket that comes with this message. It goes on only if the front then

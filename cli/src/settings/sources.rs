@@ -2,6 +2,7 @@
 //!
 //! Whatever its source, a value is turned into a flag, so that clap's one parser checks it.
 
+use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::ffi::{OsStr, OsString};
 
@@ -46,6 +47,15 @@ impl Sources<'_> {
         }
         let parsed = command.try_get_matches_from(all).and_then(|matches| T::from_arg_matches(&matches));
         parsed.map_err(|error| Error(cause(&error)))
+    }
+
+    /// The text of each of `T`'s settings that any source has, by its key.
+    pub fn texts<T: Args>(&self) -> Result<BTreeMap<String, Vec<OsString>>, Error> {
+        let mut texts = BTreeMap::new();
+        for argument in command::<T>().get_arguments() {
+            texts.extend(self.find(argument)?.map(|given| (argument.get_id().to_string(), given.values)));
+        }
+        Ok(texts)
     }
 
     fn find(&self, argument: &Arg) -> Result<Option<Given>, Error> {

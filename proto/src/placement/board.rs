@@ -101,6 +101,11 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         Self { limits, is_draining: false, sessions, leases, waiting, avoided_by, returning }
     }
 
+    /// Sessions and leases that are over the new limits stay.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
     /// Forgets the leases and waiters that have not been renewed in time. Call it before any other method.
     pub fn expire(&mut self, now: Instant) {
         self.leases.retain(|_, (_, until)| *until > now);

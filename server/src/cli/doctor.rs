@@ -140,8 +140,9 @@ async fn check_devices(checkup: &mut Checkup, settings: &mut Settings) {
 }
 
 async fn check_listeners(checkup: &mut Checkup, settings: &Settings) {
-    if let Ok(Some(sessions)) = admin::ask(&settings.state, &Request::Sessions) {
-        return checkup.pass("server", format_args!("it is running, with {} sessions", sessions.len()));
+    if let Ok(answers) = admin::ask_running::<admin::Answer>(&settings.state, &Request::Sessions) {
+        let sessions = answers.iter().flatten().count();
+        return checkup.pass("server", format_args!("it is running, with {sessions} sessions"));
     }
     checkup.note("server", "it is not running: start it with `telecld serve` or `systemctl start telecld`");
     // Unix sockets are not tried, since a service manager may make their folder only when it starts the server.

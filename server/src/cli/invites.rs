@@ -10,7 +10,7 @@ use telecl_cli::text::table;
 use telecl_proto::invite::{HostPort, Invite};
 
 use super::output::{print, remark};
-use crate::admin::{self, Request};
+use crate::admin::{self, Answer, Request};
 use crate::cache;
 use crate::front::identity::authority::{self, Authority};
 use crate::front::identity::{Identity, Name, clock, deny_list, invites, revocations};
@@ -84,11 +84,11 @@ pub fn revoke(state: &StateDir, deny_list: Option<&Path>, name: &Name, force: bo
         if names.is_empty() { "nobody".into() } else { names.join(", ") }
     );
     let until = invites::revoke(state, name)?;
-    let ended = admin::ask(state, &Request::Recheck)?;
+    let ended =
+        admin::ask_each::<Answer>(state, &Request::Recheck)?.iter().map(Vec::len).reduce(|a, b| a + b);
     let told = deny_list.map(|path| deny_list::add(path, name, until)).transpose();
     told.context("revoked on this server, but not yet on the farm")?;
-    let here =
-        ended.map_or("No server is running here".into(), |ended| format!("Sessions ended: {}", ended.len()));
+    let here = ended.map_or("No server is running here".into(), |ended| format!("Sessions ended: {ended}"));
     let farm =
         deny_list.map_or("There is no deny list".into(), |path| format!("Added to {}", path.display()));
     print(format!("Revoked {name}. {here}. {farm}, for other servers.\n"))

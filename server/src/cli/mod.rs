@@ -112,6 +112,11 @@ enum Command {
         #[command(flatten)]
         paths: Paths,
     },
+    /// Has the running server apply its file's quotas, labels and limits. No session ends. SIGHUP does the same.
+    Reload {
+        #[command(flatten)]
+        paths: Paths,
+    },
     /// Runs one session. Only `serve` starts this.
     #[command(hide = true)]
     Worker,
@@ -134,7 +139,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Serve(_) => {
             let (options, quotas) = Options::load(flags)?;
             log::start(&options)?;
-            front::serve(Settings::new(options, quotas)?)
+            front::serve(Settings::new(options, quotas)?, flags.clone())
         }
         Command::Doctor(_) => {
             let settings = Options::load(flags).and_then(|(options, quotas)| {
@@ -159,6 +164,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Drain { deadline, moves, wait, .. } => {
             sessions::drain(&open_state(flags, false)?.0, deadline, moves, wait)
         }
+        Command::Reload { .. } => sessions::reload(&open_state(flags, false)?.0),
         Command::Worker => worker::run(),
         Command::Describe => worker::describe(),
         Command::Manual { share } => Ok(manual::write(program(), &share)?),

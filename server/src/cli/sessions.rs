@@ -1,19 +1,18 @@
-//! The commands that need a running server: `telecld sessions`, `end`, `move` and `drain`.
+//! The commands that need a running server: `telecld sessions`, `end`, `move`, `drain` and `reload`.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use telecl_cli::text::table;
 
 use super::output::{print, remark};
-use crate::admin::{self, Answer, Request, Summary};
+use crate::admin::{self, Answer, Reloaded, Request, Summary};
 use crate::parked::{Description, Parked};
 use crate::state::StateDir;
 
 fn ask_running(state: &StateDir, request: &Request) -> Result<Answer> {
-    let missing = || format!("no server is running with the state directory {}", state.path("").display());
-    admin::ask(state, request)?.with_context(missing)
+    Ok(admin::ask_running::<Answer>(state, request)?.into_iter().flatten().collect())
 }
 
 /// The running server's sessions, and then the parked ones.
@@ -87,4 +86,12 @@ pub fn drain(state: &StateDir, deadline: Option<Duration>, moves: bool, wait: bo
         std::thread::sleep(Duration::from_millis(100));
     }
     Ok(())
+}
+
+pub fn reload(state: &StateDir) -> Result<()> {
+    for answer in admin::ask_running::<Reloaded>(state, &Request::Reload)? {
+        let unapplied = answer.map_err(|error| anyhow!("nothing has changed: {error}"))?;
+        unapplied.iter().for_each(|key| remark(format_args!("`{key}` has changed, and needs a restart")));
+    }
+    print("Reloaded quotas, labels and limits.\n")
 }

@@ -3,7 +3,7 @@
 //!
 //! `docs/architecture.md` lists its modules, each of which uses only those after it.
 //!
-//! The front's parts share four things, and each part is given only those that it needs: the `Quotas`, the
+//! The front's parts share four things, and each part is given only those that it needs: the `Live` settings, the
 //! `Devices`, the `Sessions` and the `Metrics`.
 
 mod admission;

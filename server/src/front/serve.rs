@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use clap::ArgMatches;
 use telecl_cli::text::printable;
 use telecl_proto::v1::Id;
 use tokio::sync::mpsc;
@@ -12,7 +13,7 @@ use super::devices::Devices;
 use super::identity::authority::Authority;
 use super::identity::certificates::Certificates;
 use super::identity::deny_list;
-use super::management::{AdminSocket, Commands, drain};
+use super::management::{AdminSocket, Commands, Reloader, drain};
 use super::metrics::Metrics;
 use super::monitoring::Monitor;
 use super::network::{Listener, Router};
@@ -21,23 +22,24 @@ use super::peers::Peers;
 use super::process::{self, Spawner, environment};
 use super::rpc::{self, Authenticator, Health, Service};
 use super::sessions::Sessions;
-use super::settings::{Address, Options, Settings, quota_warnings};
+use super::settings::{Address, Live, Options, Policy, Settings, quota_warnings};
 use super::watchdog::Watchdog;
 use super::workers::{Launcher, Spares, Trimmer};
 use crate::cache::Scratch;
 use crate::parked::Parked;
+use crate::sys::signals::Hangups;
 use crate::sys::unix_socket::Access;
 use crate::sys::{cgroup, resource_limits};
 
-/// Serves until the server has been drained. Workers end when the front does.
-pub fn serve(settings: Settings) -> Result<()> {
+/// Serves until the server has been drained. Workers end when the front does. `flags` are read again at a reload.
+pub fn serve(settings: Settings, flags: ArgMatches) -> Result<()> {
     // Each session and each waiting connection takes a few descriptors.
     resource_limits::allow_most_descriptors();
-    process::runtime()?.block_on(run(settings))
+    process::runtime()?.block_on(run(settings.into(), flags))
 }
 
-async fn run(settings: Settings) -> Result<()> {
-    let Settings { options, state, .. } = &settings;
+async fn run(settings: Arc<Settings>, flags: ArgMatches) -> Result<()> {
+    let (Settings { options, state, quotas, .. }, hangups) = (&*settings, Hangups::register()?);
     let uses_tls =
         !options.insecure && options.listen.iter().any(|address| matches!(address, Address::Tcp(_)));
     let authority = uses_tls
@@ -55,6 +57,24 @@ async fn run(settings: Settings) -> Result<()> {
     let devices = Arc::new(find_devices(&settings).await?);
     let sessions = Arc::new(Sessions::new(options.limits()));
     let metrics = Arc::new(Metrics::new()?);
+    let live = Arc::new(Live::new(Policy::new(options, quotas.clone())));
+    let spares = Arc::new(Spares::new(Launcher {
+        spawner: Spawner::new(&settings),
+        live: live.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        metrics: metrics.clone(),
+        trimmer: Trimmer::start(options.cache_size)?,
+    }));
+    let reloader = Arc::new(Reloader {
+        flags,
+        first: settings.clone(),
+        live: live.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        spares: spares.clone(),
+    });
+    tokio::spawn(reloader.clone().on_each(hangups));
 
     let (drains, mut drain_requests) = mpsc::channel(4);
     let usual_drain = drain::Drain { allowed: options.drain_for, moves: options.move_on_drain, parks: true };
@@ -63,6 +83,7 @@ async fn run(settings: Settings) -> Result<()> {
         state: state.clone(),
         devices: devices.clone(),
         sessions: sessions.clone(),
+        reloader,
         drains,
         usual_drain,
     })));
@@ -71,7 +92,7 @@ async fn run(settings: Settings) -> Result<()> {
     }
     let watchdog = Watchdog {
         state: state.clone(),
-        quotas: settings.quotas.clone(),
+        live: live.clone(),
         devices: devices.clone(),
         sessions: sessions.clone(),
     };
@@ -101,7 +122,8 @@ async fn run(settings: Settings) -> Result<()> {
     let monitor = Monitor { devices: devices.clone(), sessions: sessions.clone(), metrics: metrics.clone() };
     listen(options, Arc::new(router), Arc::new(monitor)).await?;
 
-    let service = service(&settings, peers, devices, sessions.clone(), metrics)?;
+    let service =
+        service(&settings, peers, spares, Placement { live, devices, sessions: sessions.clone() }, metrics);
     let health = Health::new().await;
     let drained = async {
         let request = drain_requests.recv().await.unwrap_or_default();
@@ -153,42 +175,32 @@ async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -
 
 /// The `Front` service, with the parts that only it uses.
 fn service(
-    settings: &Settings,
+    Settings { options, state, .. }: &Settings,
     peers: Option<Peers>,
-    devices: Arc<Devices>,
-    sessions: Arc<Sessions>,
+    spares: Arc<Spares>,
+    placement: Placement,
     metrics: Arc<Metrics>,
-) -> Result<Service> {
-    let Settings { options, quotas, state, .. } = settings;
-    let launcher = Launcher {
-        spawner: Spawner::new(settings),
-        quotas: quotas.clone(),
-        devices: devices.clone(),
-        sessions: sessions.clone(),
-        metrics: metrics.clone(),
-        trimmer: Trimmer::start(options.cache_size)?,
-    };
+) -> Service {
+    let Placement { live, devices, sessions } = &placement;
     let admission = Admission {
-        quotas: quotas.clone(),
+        live: live.clone(),
         devices: devices.clone(),
         sessions: sessions.clone(),
         metrics: metrics.clone(),
-        spares: Arc::new(Spares::new(launcher)),
-        max_sessions: options.limits().sessions,
+        spares,
         paces: options.move_on_drain || options.park_after.is_some(),
         park_after: options.park_after,
         warned: Default::default(),
     };
     let authority = peers.as_ref().map(|peers| peers.authority.clone());
-    Ok(Service {
+    Service {
         authenticator: Authenticator { authority, state: state.clone(), metrics },
-        placement: Placement { quotas: quotas.clone(), devices, sessions: sessions.clone() },
         admission: Arc::new(admission),
-        sessions,
+        sessions: sessions.clone(),
+        placement,
         instance: Id::random(),
-        labels: options.labels(),
         resume_for: options.resume_for,
         parked: Parked::new(state.clone()),
         peers,
-    })
+    }
 }

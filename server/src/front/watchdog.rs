@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::devices::Devices;
 use super::identity::REVOCATIONS_UNREADABLE;
 use super::sessions::{Session, Sessions};
-use super::settings::Quotas;
+use super::settings::Live;
 use crate::state::StateDir;
 use crate::sys::process_groups;
 
@@ -27,7 +27,7 @@ const MOST_PROCESSES: usize = 128;
 
 pub struct Watchdog {
     pub state: StateDir,
-    pub quotas: Arc<Quotas>,
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
 }
@@ -47,7 +47,7 @@ impl Watchdog {
         let mut identities: HashSet<_> =
             self.sessions.lock().live.values().map(|session| session.principal.identity.clone()).collect();
         identities.retain(|identity| {
-            let quota = self.quotas.of(identity);
+            let quota = &self.live.quota_of(identity);
             self.devices.allows_native_code(quota) && (even_without_quota || quota.memory.is_some())
         });
         if identities.is_empty() {
@@ -60,7 +60,10 @@ impl Watchdog {
             for session in table.of(identity).filter(|session| used(session).processes > MOST_PROCESSES) {
                 session.worker.fail(format!("its worker started over {MOST_PROCESSES} processes"));
             }
-            let Some(memory) = self.quotas.of(identity).memory else { continue };
+            let Some(memory) = self.live.quota_of(identity).memory else { continue };
+            // Sessions keep what they had when their quota was lowered.
+            let memory =
+                memory.max(table.of(identity).map(|session| session.credit).fold(0, u64::saturating_add));
             let beyond_overhead = |session| used(&session).resident_bytes.saturating_sub(OVERHEAD_BYTES);
             // Twice the quota is allowed, since a worker may keep a second copy of an SVM allocation.
             let is_over = table.of(identity).map(beyond_overhead).sum::<u64>() / 2 > memory;

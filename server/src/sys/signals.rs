@@ -1,4 +1,4 @@
-//! The signals that ask the server to stop.
+//! The signals that ask the server to stop, or to read its settings again.
 //!
 //! tokio's `signal` feature is not used, since a workspace build would turn it on in the client library too.
 
@@ -31,6 +31,20 @@ impl StopSignals {
             _ = self.interrupt.read_u8() => StopSignal::Interrupt,
             _ = self.terminate.read_u8() => StopSignal::Terminate,
         }
+    }
+}
+
+pub struct Hangups(UnixStream);
+
+impl Hangups {
+    /// From now on SIGHUP no longer kills the process.
+    pub fn register() -> io::Result<Self> {
+        stream_of(libc::SIGHUP).map(Self)
+    }
+
+    pub async fn next(&mut self) {
+        // The other end is never closed.
+        let _ = self.0.read_u8().await;
     }
 }
 

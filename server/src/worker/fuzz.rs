@@ -22,7 +22,7 @@ use super::handlers::SessionObjects;
 use super::objects::Registry;
 use super::programs::{self, Program, inspect};
 use super::quota::Account;
-use crate::control::Terms;
+use crate::control::{Bounds, Terms};
 use crate::driver::{self, Context, Slab};
 
 const fn id(low: u64) -> Option<Id> {
@@ -294,7 +294,11 @@ pub fn commands(input: &[u8]) {
         .insert(CONTEXT, context.clone())
         .and(registry.insert(PROGRAM, program.clone()))
         .expect("the ids differ");
-    let terms = Terms { memory: Some(32 << 20), credit: 32 << 20, ..Terms::default() };
+    let terms = Terms {
+        bounds: Bounds { memory: Some(32 << 20), ..Bounds::default() },
+        credit: 32 << 20,
+        ..Terms::default()
+    };
     let mut account = Account::new(&terms, Arc::default(), Box::new(|_| 32 << 20));
     account.claim(&context.devices).expect("nothing is refused");
     let session = SessionObjects::new(registry, account, None, None, None, Waker::noop().clone());

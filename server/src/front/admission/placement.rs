@@ -11,26 +11,26 @@ use crate::front::devices::Devices;
 use crate::front::identity::Identity;
 use crate::front::sessions::departures::LONGEST_LISTING_WAIT;
 use crate::front::sessions::{Session, Sessions};
-use crate::front::settings::Quotas;
+use crate::front::settings::Live;
 
 pub struct Placement {
-    pub quotas: Arc<Quotas>,
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
 }
 
 impl Placement {
     pub fn platforms_for(&self, identity: &Identity) -> Vec<PlatformDescription> {
-        self.devices.platforms_for(self.quotas.of(identity))
+        self.devices.platforms_for(&self.live.quota_of(identity))
     }
 
     /// The loads to list for an identity. This first waits a moment for sessions that are leaving, if they make a
     /// device look full or take from the identity's memory quota.
     pub async fn settled_loads_for(&self, identity: &Identity) -> Vec<DeviceLoad> {
-        let applicant = self.quotas.applicant(identity, None);
+        let applicant = self.live.get().quotas.applicant(identity, None);
         let loads = self.loads_for(&applicant);
         let is_full = loads.iter().any(|load| load.is_full);
-        let has_memory_quota = self.quotas.of(identity).memory.is_some();
+        let has_memory_quota = self.live.quota_of(identity).memory.is_some();
         let is_in_the_way = |session: &Session| {
             (is_full || (has_memory_quota && session.principal.identity == *identity)) && session.is_leaving()
         };
@@ -43,7 +43,7 @@ impl Placement {
 
     /// Takes or renews a lease, or a place in the queue for one. Without a `wish`, it releases either.
     pub fn lease(&self, identity: &Identity, lease: Option<Id>, wish: Option<Wish>) -> LeaseReply {
-        let applicant = &self.quotas.applicant(identity, lease);
+        let applicant = &self.live.get().quotas.applicant(identity, lease);
         let (loads, now, mut is_granted) = (self.loads_for(applicant), Instant::now(), false);
         match wish {
             Some(Wish::Take(take)) => {
@@ -62,7 +62,7 @@ impl Placement {
 
     /// The loads of the devices that an applicant may use, each with the room that there is for this applicant.
     fn loads_for(&self, applicant: &Applicant<Identity>) -> Vec<DeviceLoad> {
-        let (quota, mut table) = (self.quotas.of(&applicant.who), self.sessions.lock());
+        let (quota, mut table) = (&self.live.quota_of(&applicant.who), self.sessions.lock());
         let (mut loads, allowed) = (table.loads(&self.devices), self.devices.ids_allowed_by(quota));
         loads.retain(|load| load.device.is_some_and(|device| allowed.contains(&device)));
         table.board.describe(applicant, &mut loads);

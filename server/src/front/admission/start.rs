@@ -16,17 +16,15 @@ use crate::front::identity::{Identity, Principal};
 use crate::front::metrics::Metrics;
 use crate::front::process::Worker;
 use crate::front::sessions::{Origin, Session, Sessions};
-use crate::front::settings::{Quotas, quota_warnings};
+use crate::front::settings::{Live, quota_warnings};
 use crate::front::workers::{Spares, record_start};
 
 pub struct Admission {
-    pub quotas: Arc<Quotas>,
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
     pub metrics: Arc<Metrics>,
     pub spares: Arc<Spares>,
-    /// The setting of that name, for the message that the server is full.
-    pub max_sessions: usize,
     /// See `Terms::is_paced`.
     pub paces: bool,
     pub park_after: Option<Duration>,
@@ -51,13 +49,13 @@ impl Admission {
     /// its end, or else the session would stay on the board without a worker.
     pub async fn start_session(self: Arc<Self>, new: NewSession) -> Result<Option<u64>> {
         let (id, identity) = (new.id, new.principal.identity.clone());
-        let applicant = || self.quotas.applicant(&identity, new.lease);
+        let applicant = || self.live.get().quotas.applicant(&identity, new.lease);
         if let Err(refusal) = entry::enter(&self.sessions, applicant, id, new.origin.request).await {
-            let (label, error) = entry::explain(refusal, &applicant(), self.max_sessions);
+            let (label, error) = entry::explain(refusal, &applicant(), self.live.get().limits.sessions);
             self.metrics.count_refusal(label);
             return Err(error);
         }
-        if let Some(warning) = quota_warnings::for_identity(&self.quotas, &identity)
+        if let Some(warning) = quota_warnings::for_identity(&self.live.get().quotas, &identity)
             && self.warned.lock().insert(identity.clone())
         {
             tracing::warn!("{warning}");
@@ -78,13 +76,12 @@ impl Admission {
     fn assign(&self, worker: Arc<Worker>, new: NewSession) -> Result<Option<u64>> {
         let NewSession { id, principal, origin, assignment, parked, .. } = new;
         let (identity, mut table) = (&principal.identity, self.sessions.lock());
-        let quota = self.quotas.of(identity);
+        let quota = &self.live.quota_of(identity);
         let credit = quota.memory.map(|memory| headroom(memory).min(table.memory_left(identity, memory)));
         let terms = Terms {
             devices: self.devices.allowed_by(quota).map(|device| (device.id.high, device.id.low)).collect(),
-            memory: quota.memory,
+            bounds: self.live.get().bounds_of(identity),
             credit: credit.unwrap_or(0),
-            time_limit: quota.time_limit,
             can_move: origin.can_move,
             is_paced: self.paces,
             park_after: self.park_after.filter(|_| origin.can_move),
@@ -93,7 +90,10 @@ impl Admission {
         worker.assign(id, Assignment { terms, ..assignment }, parked).inspect_err(|_| worker.discard())?;
         self.metrics.count_start(identity);
         tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
-        table.live.insert(id, Session::new(worker, principal, origin, secret_digest, credit.unwrap_or(0)));
+        let allowed = self.devices.ids_allowed_by(quota);
+        table
+            .live
+            .insert(id, Session::new(worker, principal, origin, secret_digest, allowed, credit.unwrap_or(0)));
         self.sessions.note_started();
         Ok(credit)
     }

@@ -1,4 +1,4 @@
-//! The running server's side of `telecld sessions`, `end`, `move`, `revoke` and `drain`.
+//! The running server's side of `telecld sessions`, `end`, `move`, `revoke`, `drain` and `reload`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::drain::Drain;
 use super::moves;
+use super::reload::Reloader;
 use crate::admin::{self, Answer, Request, Summary, TIMEOUT};
 use crate::front::devices::Devices;
 use crate::front::network::Listener;
@@ -35,6 +36,7 @@ pub struct Commands {
     pub state: StateDir,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
+    pub reloader: Arc<Reloader>,
     pub drains: mpsc::Sender<Drain>,
     /// What the settings say of a drain.
     pub usual_drain: Drain,
@@ -62,28 +64,33 @@ impl Commands {
         let mut line = String::new();
         timeout(TIMEOUT, BufReader::new((&mut stream).take(REQUEST_BYTES)).read_line(&mut line)).await??;
         let answer = self.carry_out(serde_json::from_str(&line)?).await?;
-        Ok(timeout(TIMEOUT, stream.write_all((serde_json::to_string(&answer)? + "\n").as_bytes())).await??)
+        Ok(timeout(TIMEOUT, stream.write_all((answer + "\n").as_bytes())).await??)
     }
 
-    async fn carry_out(&self, request: Request) -> Result<Answer> {
+    /// Returns the answer, as JSON.
+    async fn carry_out(&self, request: Request) -> Result<String> {
         let summaries = self.summaries();
-        match request {
-            Request::Sessions => Ok(summaries),
+        let answer: Answer = match request {
+            Request::Sessions => summaries,
             Request::End(named) => {
                 for (_, session) in self.sessions.lock().live.iter().filter(|(id, _)| id.to_string() == named)
                 {
                     session.worker.fail("the server's operator ended it");
                 }
-                Ok(self.wait_for_ending(summaries).await)
+                self.wait_for_ending(summaries).await
             }
             Request::Recheck => {
                 watchdog::check_credentials(&self.sessions, &self.state);
-                Ok(self.wait_for_ending(summaries).await)
+                self.wait_for_ending(summaries).await
             }
-            Request::Drain(allowed) => self.drain(allowed, self.usual_drain.moves).await.map(|()| summaries),
-            Request::DrainAndMove(allowed) => self.drain(allowed, true).await.map(|()| summaries),
-            Request::Move(named) => Ok(self.move_away(summaries, named).await),
-        }
+            Request::Drain(allowed) => {
+                self.drain(allowed, self.usual_drain.moves).await.map(|()| summaries)?
+            }
+            Request::DrainAndMove(allowed) => self.drain(allowed, true).await.map(|()| summaries)?,
+            Request::Move(named) => self.move_away(summaries, named).await,
+            Request::Reload => return Ok(serde_json::to_string(&self.reloader.reload())?),
+        };
+        Ok(serde_json::to_string(&answer)?)
     }
 
     async fn drain(&self, allowed: Option<Duration>, moves: bool) -> Result<()> {

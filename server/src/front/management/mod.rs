@@ -3,5 +3,7 @@
 mod admin_socket;
 pub mod drain;
 mod moves;
+mod reload;
 
 pub use admin_socket::{AdminSocket, Commands};
+pub use reload::Reloader;

@@ -1,6 +1,5 @@
 //! The `Front` gRPC service: checks who is calling, then lists devices, leases them or opens a session.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +35,6 @@ pub struct Service {
     pub sessions: Arc<Sessions>,
     /// A random id of this run of the server, by which a client recognizes it under several addresses.
     pub instance: Id,
-    pub labels: BTreeMap<String, String>,
     pub resume_for: Duration,
     pub parked: Parked,
     /// A server that uses no TLS has no links to others.
@@ -86,7 +84,7 @@ impl Front for Service {
             platforms: self.placement.platforms_for(&principal.identity),
             loads,
             instance: Some(self.instance),
-            labels: self.labels.clone(),
+            labels: self.placement.live.get().labels.clone(),
             is_draining: self.sessions.is_draining(),
             release: env!("CARGO_PKG_VERSION").into(),
             neighbours: self.neighbours(caller_of(&request, &principal).as_ref()),

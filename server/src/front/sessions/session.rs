@@ -37,6 +37,8 @@ pub struct Session {
     pub origin: Origin,
     pub secret_digest: [u8; 32],
     pub started: Instant,
+    /// The devices that its identity could use when it started.
+    pub allowed: Vec<Id>,
     /// The part of its identity's memory quota that is set aside for this session.
     pub credit: u64,
     pub is_connected: bool,
@@ -62,6 +64,7 @@ impl Session {
         principal: Principal,
         origin: Origin,
         secret_digest: [u8; 32],
+        allowed: Vec<Id>,
         credit: u64,
     ) -> Self {
         let started = Instant::now();
@@ -71,6 +74,7 @@ impl Session {
             origin,
             secret_digest,
             started,
+            allowed,
             credit,
             is_connected: false,
             status: Status::default(),

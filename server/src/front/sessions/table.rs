@@ -69,8 +69,9 @@ impl Table {
     pub fn change_credit(&mut self, id: Id, quota: u64, needed: u64, wanted: u64) -> u64 {
         let left = self.live.get(&id).map(|session| self.memory_left(&session.principal.identity, quota));
         let Some((session, left)) = self.live.get_mut(&id).zip(left) else { return 0 };
-        if needed <= session.credit + left {
-            session.credit = wanted.min(session.credit + left);
+        let most = session.credit.saturating_add(left);
+        if needed <= most {
+            session.credit = wanted.min(most);
         }
         session.credit
     }

@@ -1,8 +1,5 @@
 //! The settings that a server runs with.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::options::Options;
@@ -16,7 +13,7 @@ const DEFAULT_ADDRESS: &str = "0.0.0.0:7463";
 pub struct Settings {
     pub options: Options,
     pub certificates: Option<CertificateFiles>,
-    pub quotas: Arc<Quotas>,
+    pub quotas: Quotas,
     pub state: StateDir,
 }
 
@@ -36,26 +33,10 @@ impl Settings {
             }
             _ => bail!("tls_cert, tls_key and client_ca go together, and not with insecure"),
         };
-        ensure!(
-            options.resume_for >= Duration::from_secs(2),
-            "resume_for must be 2s or more, since a heartbeat comes only every second"
-        );
-        ensure!(
-            options.park_after.is_none_or(|after| after >= Duration::from_millis(100)),
-            "park_after must be 100ms or more: leave it out to park nothing"
-        );
-        ensure!(
-            options.max_device_sessions != Some(0),
-            "max_device_sessions is 0: leave it out for no limit"
-        );
+        options.check()?;
         for path in &mut options.sandbox_read {
             *path = path.canonicalize().with_context(|| format!("sandbox_read: {}", path.display()))?;
         }
-        Ok(Self {
-            state: StateDir::open(&options.paths.state_dir()?)?,
-            options,
-            certificates,
-            quotas: Arc::new(quotas),
-        })
+        Ok(Self { state: StateDir::open(&options.paths.state_dir()?)?, options, certificates, quotas })
     }
 }

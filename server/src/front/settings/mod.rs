@@ -4,6 +4,7 @@
 
 mod address;
 mod checked;
+mod live;
 mod options;
 mod paths;
 mod quota;
@@ -11,6 +12,7 @@ pub mod quota_warnings;
 
 pub use address::Address;
 pub use checked::Settings;
+pub use live::{Live, Policy};
 pub use options::{LogFormat, Options, PREFIX};
 pub use paths::Paths;
 pub use quota::{Quota, Quotas, names_device};

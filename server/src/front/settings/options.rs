@@ -1,10 +1,11 @@
 //! The options of `telecld serve`, and reading them from flags, variables and the configuration file.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgMatches, Args, ValueEnum};
 use telecl_cli::settings::{File, Sources, misspelt_variables, time};
 use telecl_proto::invite::HostPort;
@@ -72,7 +73,7 @@ pub struct Options {
     max_sessions: usize,
     /// The most sessions on one device at once [default: no limit]
     #[arg(long, value_name = "COUNT")]
-    pub(super) max_device_sessions: Option<usize>,
+    max_device_sessions: Option<usize>,
     /// The most disk for one identity's caches of uploads and compiled kernels.
     #[arg(long, value_name = "SIZE", default_value = "8GiB", value_parser = size)]
     pub cache_size: u64,
@@ -110,6 +111,9 @@ pub struct Options {
     quota: Quota,
     #[command(flatten)]
     pub paths: Paths,
+    /// How each setting was given, by its key.
+    #[arg(skip)]
+    pub texts: BTreeMap<String, Vec<OsString>>,
 }
 
 impl Options {
@@ -131,9 +135,23 @@ impl Options {
             sources.files.push(file);
         }
         let (mut options, [named, users]) = (sources.resolve::<Self>()?, particular);
-        options.paths.config = config;
+        (options.paths.config, options.texts) = (config, sources.texts::<Self>()?);
         let quotas = Quotas::new(options.quota.clone(), named, users)?;
         Ok((options, quotas))
+    }
+
+    /// Fails for a value that is well formed, but of no use.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.resume_for >= Duration::from_secs(2),
+            "resume_for must be 2s or more, since a heartbeat comes only every second"
+        );
+        ensure!(
+            self.park_after.is_none_or(|after| after >= Duration::from_millis(100)),
+            "park_after must be 100ms or more: leave it out to park nothing"
+        );
+        ensure!(self.max_device_sessions != Some(0), "max_device_sessions is 0: leave it out for no limit");
+        Ok(())
     }
 
     /// A warning for each environment variable that looks as if it was meant as a setting.

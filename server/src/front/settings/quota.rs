@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
 use telecl_cli::settings::time;
@@ -25,13 +25,19 @@ pub struct Quota {
     #[arg(id = "quota.sessions", long = "quota-sessions", value_name = "COUNT")]
     pub sessions: Option<usize>,
     /// The longest that a kernel or a build may take.
-    #[arg(id = "quota.time_limit", long = "quota-time-limit", value_name = "TIME", value_parser = time)]
+    #[arg(id = "quota.time_limit", long = "quota-time-limit", value_name = "TIME", value_parser = time_limit)]
     pub time_limit: Option<Duration>,
 }
 
 pub(super) fn size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes >= 1 << 20);
     bytes.ok_or_else(|| format!("`{text}` is not a size of 1 MiB or more: give its unit, as in \"4GiB\""))
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    Some(time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("a time limit is 0: leave it out for no limit".into())
 }
 
 impl Quota {
@@ -58,6 +64,7 @@ pub fn names_device(pattern: &str, number: usize, name: &str) -> bool {
 }
 
 /// The quotas of all identities.
+#[derive(Clone)]
 pub struct Quotas {
     /// The table `[quota]`, for each identity that has no table of its own.
     usual: Quota,
@@ -78,12 +85,6 @@ impl Quotas {
                 .ok()
                 .with_context(|| format!("[users.{uid}]: give the number that `id -u` prints"))?;
             particular.insert(Identity::Local(number), quota.or(&usual));
-        }
-        for quota in particular.values().chain([&usual]) {
-            ensure!(
-                quota.time_limit.is_none_or(|time| !time.is_zero()),
-                "a time limit is 0: leave it out for no limit"
-            );
         }
         Ok(Self { usual, particular })
     }

@@ -13,12 +13,12 @@ use crate::front::identity::Identity;
 use crate::front::metrics::Metrics;
 use crate::front::process::{Spawned, Spawner, Worker, reap, relay_log};
 use crate::front::sessions::Sessions;
-use crate::front::settings::Quotas;
+use crate::front::settings::Live;
 use crate::sys::child_process;
 
 pub struct Launcher {
     pub spawner: Spawner,
-    pub quotas: Arc<Quotas>,
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
     pub metrics: Arc<Metrics>,
@@ -28,7 +28,7 @@ pub struct Launcher {
 impl Launcher {
     /// Returns once the process exists, which is before it has loaded the drivers.
     pub async fn launch(&self, identity: &Identity) -> Result<Arc<Worker>> {
-        let quota = self.quotas.of(identity);
+        let quota = &self.live.quota_of(identity);
         // A worker enforces the memory quota itself, unless a kernel can take control of it.
         let memory = quota.memory.filter(|_| self.devices.allows_native_code(quota));
         let Spawned { mut child, control, cache, scratch } = self.spawner.worker(identity, memory).await?;
@@ -48,7 +48,7 @@ impl Launcher {
         tokio::spawn(relay_log(worker.clone(), stderr));
         let reports = Reports {
             worker: worker.clone(),
-            quota: quota.clone(),
+            live: self.live.clone(),
             devices: self.devices.clone(),
             sessions: self.sessions.clone(),
             metrics: self.metrics.clone(),

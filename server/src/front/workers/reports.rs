@@ -14,7 +14,7 @@ use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
 use crate::front::sessions::{Sessions, departures};
-use crate::front::settings::Quota;
+use crate::front::settings::Live;
 use crate::sys::control_socket::AsyncReceiver;
 
 /// How much is kept of the reason that a worker gives for its end.
@@ -22,8 +22,7 @@ const REASON_CHARACTERS: usize = 500;
 
 pub struct Reports {
     pub worker: Arc<Worker>,
-    /// The quota of the worker's identity.
-    pub quota: Quota,
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
     pub metrics: Arc<Metrics>,
@@ -99,8 +98,8 @@ impl Reports {
         if self.worker.start_outcome().is_some() {
             return;
         }
-        let mut is_complete = true;
-        for device in self.devices.allowed_by(&self.quota) {
+        let (quota, mut is_complete) = (self.live.quota_of(&self.worker.identity), true);
+        for device in self.devices.allowed_by(&quota) {
             if !found.contains(&(device.id.high, device.id.low)) {
                 tracing::warn!(worker = self.worker.pid, "a worker lacks {}", printable(device.to_string()));
                 is_complete = false;
@@ -141,10 +140,12 @@ impl Reports {
         let mut table = self.sessions.lock();
         match *request {
             Request::Credit { needed, wanted } => {
-                requests::credit(&mut table, id, self.quota.memory.unwrap_or(0), needed, wanted, can_wait)
+                // The quota may have been removed since the worker asked.
+                let quota = self.live.quota_of(&self.worker.identity).memory.unwrap_or(u64::MAX);
+                requests::credit(&mut table, id, quota, needed, wanted, can_wait)
             }
             Request::Devices(ref indices) => {
-                let allowed = self.devices.ids_allowed_by(&self.quota);
+                let allowed = table.live.get(&id).map_or(&[][..], |session| &session.allowed);
                 let named = indices.iter().filter_map(|&index| Some(self.devices.all().get(index)?.id));
                 let devices: Vec<_> = named.filter(|device| allowed.contains(device)).collect();
                 let is_granted = requests::devices(&mut table, id, &devices, can_wait)?;

@@ -39,6 +39,11 @@ impl Spares {
         }
     }
 
+    /// Kills the spares, whose limits were set when they were launched.
+    pub fn discard_all(&self) {
+        self.ready.lock().values().flatten().for_each(|spare| spare.discard());
+    }
+
     /// Launches a spare for an identity, and kills it if no session has taken it by the end of its lifetime.
     pub async fn replenish(self: Arc<Self>, identity: Identity) {
         // The pause lets the session that has just been opened connect first.

@@ -28,7 +28,7 @@ pub struct SessionObjects {
     pub(super) drafts: FxHashMap<u64, Draft>,
     /// The commands about snapshots that have come, each with its call. The executor passes them on.
     pub snapshot_commands: Vec<(u64, command::Body)>,
-    pub(super) account: Account,
+    pub account: Account,
     pub(super) timer: Option<Arc<Timer>>,
     /// The memory that is shared with a client on this machine.
     pub(super) arena: Option<Arc<Arena>>,

@@ -12,7 +12,7 @@ use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE};
 use parking_lot::Mutex;
 use telecl_proto::{ClResult, ensure};
 
-use crate::control::{Report, Request, Status, Terms, headroom};
+use crate::control::{Bounds, Report, Request, Status, Terms, headroom};
 use crate::driver::{Context, Device};
 use crate::meter::{Charge, Meter};
 use crate::sys::control_socket::Control;
@@ -81,7 +81,7 @@ pub struct Account {
 
 impl Account {
     pub fn new(terms: &Terms, holdings: Arc<Holdings>, ask: Asker) -> Self {
-        let (quota, credit) = (terms.memory, terms.credit);
+        let (quota, credit) = (terms.bounds.memory, terms.credit);
         Self {
             holdings,
             quota,
@@ -89,8 +89,17 @@ impl Account {
             ask,
             credit,
             posted: 0,
-            allowance: credit,
+            allowance: quota.map_or(u64::MAX, |_| credit),
             reviewed: 0,
+        }
+    }
+
+    /// What the session holds stays, even if it is more than the new quota.
+    pub fn set_bounds(&mut self, bounds: Bounds) {
+        if std::mem::replace(&mut self.quota, bounds.memory) != bounds.memory && self.quota.is_some() {
+            let held = self.holdings.bytes();
+            self.credit = (self.ask)(Request::Credit { needed: 0, wanted: held });
+            self.reviewed = u64::MAX;
         }
     }
 
@@ -154,7 +163,10 @@ impl Account {
 
     /// Keeps the credit one headroom ahead of what is held. Returns the allowance, if the client should hear of it.
     pub fn review(&mut self) -> Option<u64> {
-        let (headroom, held) = (headroom(self.quota?), self.holdings.bytes());
+        let Some(quota) = self.quota else {
+            return (std::mem::replace(&mut self.allowance, u64::MAX) != u64::MAX).then_some(u64::MAX);
+        };
+        let (headroom, held) = (headroom(quota), self.holdings.bytes());
         let spare = self.credit.saturating_sub(held);
         if std::mem::replace(&mut self.reviewed, held) != held
             && (spare < headroom / 2 || spare > 2 * headroom)

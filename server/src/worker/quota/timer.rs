@@ -14,7 +14,7 @@ use crate::worker::schedule::Timed;
 const TICK: Duration = Duration::from_millis(20);
 
 pub struct Timer {
-    limit: Duration,
+    limit: Mutex<Duration>,
     /// The supervisor reads this, since no driver can block that thread.
     running: Arc<Mutex<Running>>,
     events: mpsc::Sender<(Id, Probe, Timed)>,
@@ -42,10 +42,16 @@ impl Drop for Timing {
 impl Timer {
     pub fn start(limit: Duration) -> std::io::Result<Arc<Self>> {
         let (events, submitted) = mpsc::channel();
-        let timer = Arc::new(Self { limit, running: Arc::default(), events });
+        let timer = Arc::new(Self { limit: limit.into(), running: Arc::default(), events });
         let watching = timer.clone();
         std::thread::Builder::new().name("timer".into()).spawn(move || watching.watch(&submitted))?;
         Ok(timer)
+    }
+
+    /// A limit is never shortened, since that could end a session which was within it.
+    pub fn extend(&self, limit: Option<Duration>) {
+        let mut own = self.limit.lock();
+        *own = limit.unwrap_or(Duration::MAX).max(*own);
     }
 
     pub fn time(&self, what: &'static str) -> Timing {
@@ -64,9 +70,9 @@ impl Timer {
 
     /// Why the session must end, if it must.
     pub fn verdict(&self) -> Option<String> {
-        let running = self.running.lock();
-        let (what, _) = running.by_number.values().find(|(_, since)| since.elapsed() > self.limit)?;
-        Some(format!("{what} went over the time limit of {}", humantime::format_duration(self.limit)))
+        let (limit, running) = (*self.limit.lock(), self.running.lock());
+        let (what, _) = running.by_number.values().find(|(_, since)| since.elapsed() > limit)?;
+        Some(format!("{what} went over the time limit of {}", humantime::format_duration(limit)))
     }
 
     /// A kernel's time starts when all before it in its queue has finished, and again whenever an earlier kernel

@@ -1,7 +1,7 @@
 //! The worker's main loop. It reads commands for the engine, steps it, and sleeps until there is more to do.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use telecl_proto::link::{Link, Waker, spin};
 use super::cache_watch::CacheWatch;
 use super::connections::Connections;
 use super::handover::Handover;
-use super::supervisor::Session;
+use super::supervisor::{Session, Update};
 use super::transport::{LinkTransport, STREAM};
 use crate::driver::{Platform, release};
 use crate::sys::stdout_capture::Capture;
@@ -45,6 +45,7 @@ pub struct Executor {
     connections: Arc<Connections>,
     handover: Handover,
     holdings: Arc<Holdings>,
+    updates: mpsc::Receiver<Update>,
     parks: bool,
     cache: CacheWatch,
     /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
@@ -60,7 +61,8 @@ impl Executor {
         cache: CacheWatch,
         waker: &'static Waker,
     ) -> Self {
-        let Session { connections, bulk, content, account, timer, terms, wake, handover, holdings } = session;
+        let Session { connections, bulk, content, account, timer, terms, wake, handover, holdings, updates } =
+            session;
         let registry = Registry::new(platforms, &terms.devices);
         let mut objects = SessionObjects::new(
             registry,
@@ -82,6 +84,7 @@ impl Executor {
             connections,
             handover,
             holdings,
+            updates,
             parks: terms.park_after.is_some(),
             cache,
             waker,
@@ -101,6 +104,7 @@ impl Executor {
             if is_readable | self.switch_to_latest_link() {
                 self.read(&mut messages)?;
             }
+            self.take_updates();
             let commands_before = self.engine.commands_taken();
             if self.receive_all(&mut messages)?.is_break()
                 || self.handover.take_commands(&mut self.engine)?.is_break()
@@ -130,6 +134,14 @@ impl Executor {
                 || self.engine.commands_taken() == 0;
             self.holdings.note_activity(has_commands, is_working);
             is_readable = self.sleep(step, snapshot, active.elapsed());
+        }
+    }
+
+    fn take_updates(&mut self) {
+        for update in self.updates.try_iter() {
+            match update {
+                Update::Bounds(bounds) => self.engine.objects.account.set_bounds(bounds),
+            }
         }
     }
 

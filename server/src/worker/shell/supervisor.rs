@@ -20,7 +20,7 @@ use super::connections::Connections;
 use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
-use crate::control::{Order, Report, Status, Terms};
+use crate::control::{Bounds, Order, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
@@ -43,8 +43,14 @@ pub struct Session {
     pub timer: Option<Arc<Timer>>,
     pub terms: Terms,
     pub handover: Channels,
+    pub updates: mpsc::Receiver<Update>,
     /// This wakes the executor.
     pub wake: task::Waker,
+}
+
+/// An order of the front's that changes what the executor may do.
+pub enum Update {
+    Bounds(Bounds),
 }
 
 /// Lets the parts of the worker that do no I/O wake the executor.
@@ -116,10 +122,11 @@ fn watch(
         Arc::new(Bulk::new(wake.clone(), move |count| lanes.wake(count), arena)?.with_cache(content.clone()));
     let (connections, holdings) =
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
-    let (timer, (answered, answers)) = (terms.time_limit.map(Timer::start).transpose()?, mpsc::channel());
+    let (timer, (answered, answers)) =
+        (terms.bounds.time_limit.map(Timer::start).transpose()?, mpsc::channel());
     let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
     let ((wished, wishes), park_after) = (mpsc::channel(), terms.park_after);
-    let peer_links = Arc::<PeerLinks>::default();
+    let (peer_links, (updated, updates)) = (Arc::<PeerLinks>::default(), mpsc::channel());
     let session = Session {
         connections: connections.clone(),
         bulk: bulk.clone(),
@@ -134,6 +141,7 @@ fn watch(
             parked: parked.map(Into::into),
             peer_links: peer_links.clone(),
         },
+        updates,
         wake,
     };
     assigned.send(session).or_else(|_| bail!("the worker is ending"))?;
@@ -141,6 +149,8 @@ fn watch(
     let (mut heard, mut reads) = (Instant::now() + FIRST_PATIENCE.saturating_sub(resume_for), 0);
     let (mut last_heartbeat, mut reported) = (Instant::now(), Status::default());
     let wish = |wish| wished.send(wish).map(|()| waker.wake()).or_else(|_| bail!("the worker is ending"));
+    let update =
+        |update| updated.send(update).map(|()| waker.wake()).or_else(|_| bail!("the worker is ending"));
     let mut used = Instant::now();
     loop {
         let (link, mut has_lapsed) = (connections.current(), false);
@@ -153,6 +163,10 @@ fn watch(
                 (Order::Answer(answer), _) => answered.send(answer)?,
                 (Order::Park, Some(out)) => wish(Wish::Park(out.into()))?,
                 (Order::Move, _) => wish(Wish::Move)?,
+                (Order::Bounds(bounds), _) => {
+                    timer.iter().for_each(|timer| timer.extend(bounds.time_limit));
+                    update(Update::Bounds(bounds))?
+                }
                 _ => {}
             }
         }

@@ -1,0 +1,56 @@
+//! The settings that a reload can change while the server runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use telecl_proto::placement::Limits;
+
+use super::options::Options;
+use super::quota::{Quota, Quotas};
+use crate::control::Bounds;
+use crate::front::identity::Identity;
+
+/// Who may have what.
+pub struct Policy {
+    pub quotas: Quotas,
+    pub labels: BTreeMap<String, String>,
+    pub limits: Limits,
+}
+
+/// The policy that is in force.
+pub struct Live(Mutex<Arc<Policy>>);
+
+impl Policy {
+    pub fn new(options: &Options, quotas: Quotas) -> Self {
+        Self { quotas, labels: options.labels(), limits: options.limits() }
+    }
+
+    pub fn bounds_of(&self, identity: &Identity) -> Bounds {
+        let &Quota { memory, time_limit, .. } = self.quotas.of(identity);
+        Bounds { memory, time_limit }
+    }
+
+    /// Whether the setting with this key is a part of a policy.
+    pub fn has(key: &str) -> bool {
+        key.starts_with("quota.") || ["labels", "max_sessions", "max_device_sessions"].contains(&key)
+    }
+}
+
+impl Live {
+    pub fn new(policy: Policy) -> Self {
+        Self(Mutex::new(policy.into()))
+    }
+
+    pub fn get(&self) -> Arc<Policy> {
+        self.0.lock().clone()
+    }
+
+    pub fn set(&self, policy: Policy) {
+        *self.0.lock() = policy.into();
+    }
+
+    pub fn quota_of(&self, identity: &Identity) -> Quota {
+        self.get().quotas.of(identity).clone()
+    }
+}
