@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +39,48 @@ pub type Reloaded = Result<Vec<String>, String>;
 
 /// The usual answer: the sessions that the request was about.
 pub type Answer = Vec<Summary>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    High,
+}
+
+/// What a session has used since it started.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub device_seconds: f64,
+    /// For how long its work has waited for a turn.
+    pub held_seconds: f64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub errors: u64,
+}
+
+impl Totals {
+    /// Combines each figure with the other's.
+    pub fn zip(self, other: Self, seconds: fn(f64, f64) -> f64, counts: fn(u64, u64) -> u64) -> Self {
+        Self {
+            device_seconds: seconds(self.device_seconds, other.device_seconds),
+            held_seconds: seconds(self.held_seconds, other.held_seconds),
+            bytes_in: counts(self.bytes_in, other.bytes_in),
+            bytes_out: counts(self.bytes_out, other.bytes_out),
+            errors: counts(self.errors, other.errors),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.zip(other, |a, b| a + b, u64::saturating_add)
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        self.zip(earlier, |a, b| (a - b).max(0.0), u64::saturating_sub)
+    }
+}
 
 /// A row of `telecld sessions`.
 #[derive(Serialize, Deserialize)]

@@ -74,11 +74,44 @@ pub enum Order {
     /// The answer to the worker's last `Request`.
     Answer(u64),
     Bounds(Bounds),
+    /// What the session may now do on the device with this index.
+    Access(usize, Access),
     /// The worker is to ask its client to move the session.
     Move,
     /// The worker is to write its session to the socket that comes with this message. It goes on only if the front then
     /// closes that.
     Park,
+}
+
+/// Whether a session may give a device work, which is launches, copies and fills.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Access {
+    /// No other session is using the device. The worker holds nothing back, and reports no `Demand`.
+    #[default]
+    Alone,
+    /// It may, a few milliseconds' worth at a time.
+    Open,
+    Closed,
+}
+
+/// A worker reports this after each `Order::Access`, when it changes, and every `DEMAND_INTERVAL` while it has work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Demand {
+    #[default]
+    Idle,
+    /// The session has work that is ready, and the driver has none of its work.
+    Waiting,
+    Running,
+    /// The driver has had the same work for so long that nobody should wait for its end.
+    RunningLong,
+}
+
+pub const DEMAND_INTERVAL: Duration = Duration::from_millis(100);
+
+impl Demand {
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::RunningLong)
+    }
 }
 
 /// A message from a worker to the front.
@@ -89,6 +122,12 @@ pub enum Report {
     /// This is sent at least every second, so it is also the worker's heartbeat.
     Status(Status),
     Request(Request),
+    /// What the session needs of a contended device, and its `Usage::busy` there.
+    Demand {
+        device: usize,
+        demand: Demand,
+        busy: Duration,
+    },
     /// The client has said goodbye, and the worker is about to exit.
     Closed,
     /// The worker is about to exit with a failure, for this reason.
@@ -145,6 +184,7 @@ pub struct Usage {
     /// The device's index among all of the server's devices.
     pub device: usize,
     pub memory_bytes: u64,
+    /// For how long the driver has had work of the session's.
     pub busy: Duration,
     pub bytes_in: u64,
     pub bytes_out: u64,

@@ -7,7 +7,8 @@ use prometheus::{CounterVec, Opts, Registry};
 
 use super::devices::Device;
 use super::identity::Identity;
-use crate::control::{Move, Usage};
+use crate::admin::Totals;
+use crate::control::Move;
 
 /// The labels of a figure for one device.
 pub const PER_DEVICE: &[&str] = &["device", "model"];
@@ -20,6 +21,7 @@ const REASONS: [&str; 6] = ["credential", "draining", "server_full", "quota", "d
 pub struct Metrics {
     registry: Registry,
     busy: CounterVec,
+    held: CounterVec,
     bytes: CounterVec,
     errors: CounterVec,
     started: CounterVec,
@@ -48,9 +50,10 @@ impl Metrics {
             |name, help, labels| register(&registry, CounterVec::new(Opts::new(name, help), labels));
         let directed = [PER_IDENTITY, &["direction"]].concat();
         let metrics = Self {
-            busy: counter(
-                "telecl_busy_seconds_total",
-                "Time in which sessions had commands on the device.",
+            busy: counter("telecl_busy_seconds_total", "Device time that sessions have had.", PER_IDENTITY)?,
+            held: counter(
+                "telecl_held_seconds_total",
+                "Time for which sessions have waited for a turn.",
                 PER_IDENTITY,
             )?,
             bytes: counter(
@@ -134,10 +137,11 @@ impl Metrics {
     }
 
     /// Adds what a session has used since it last reported.
-    pub fn count_use(&self, device: &Device, identity: &Identity, added: &Usage) {
+    pub fn count_use(&self, device: &Device, identity: &Identity, added: &Totals) {
         let (number, identity) = (device.number.to_string(), identity.name());
         let labels = [number.as_str(), &device.name, &identity];
-        self.busy.with_label_values(&labels).inc_by(added.busy.as_secs_f64());
+        self.busy.with_label_values(&labels).inc_by(added.device_seconds);
+        self.held.with_label_values(&labels).inc_by(added.held_seconds);
         self.errors.with_label_values(&labels).inc_by(added.errors as f64);
         for (direction, bytes) in [("in", added.bytes_in), ("out", added.bytes_out)] {
             self.bytes.with_label_values(&[&labels[..], &[direction]].concat()).inc_by(bytes as f64);

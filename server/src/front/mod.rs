@@ -20,6 +20,7 @@ mod rpc;
 mod serve;
 mod sessions;
 pub mod settings;
+mod shares;
 mod watchdog;
 mod workers;
 

@@ -56,6 +56,7 @@ async fn run(settings: Arc<Settings>, flags: ArgMatches) -> Result<()> {
 
     let devices = Arc::new(find_devices(&settings).await?);
     let sessions = Arc::new(Sessions::new(options.limits()));
+    tokio::spawn(sessions.clone().keep_turns());
     let metrics = Arc::new(Metrics::new()?);
     let live = Arc::new(Live::new(Policy::new(options, quotas.clone())));
     let spares = Arc::new(Spares::new(Launcher {

@@ -46,7 +46,7 @@ impl FakeObjects {
         let queue =
             Queue::new(&self.device, flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0, self.traits);
         let queue = schedule.add_queue(id, queue, flags);
-        schedule.pace(&queue);
+        schedule.adopt(&queue);
         self.queues.insert(id, queue);
     }
 

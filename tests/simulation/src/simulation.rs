@@ -117,6 +117,7 @@ pub fn run_with_moves(seed: u64, shape: Shape, moves: usize) -> Result<Summary> 
 /// A worker that has the program's queues.
 fn new_worker(program: &Program, may_pace: bool, random: &mut Rng) -> Worker {
     let mut worker = Worker::new(random.u64(..));
+    worker.has_neighbours = random.bool();
     if may_pace && random.bool() {
         worker.start_pacing();
     }

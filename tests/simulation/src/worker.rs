@@ -14,7 +14,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Id, Obstacle, Reply, notice, reply};
 use telecld::bulk::{Bulk, ContentCache};
 use telecld::engine::{Engine, Handled, Quiesced, Quiescing, Step, Transport, TransportState};
-use telecld::schedule::Rest;
+use telecld::schedule::{Access, Demand, Rest};
 
 use crate::device::Device;
 use crate::driver::{Event, Traits};
@@ -84,6 +84,8 @@ pub struct Worker {
     bulk: Arc<Bulk>,
     /// What the executor went on to do after its last step.
     after_step: Activity,
+    /// Whether other sessions use its device, so that its work is held at times.
+    pub(crate) has_neighbours: bool,
     woken: Arc<Woken>,
     waker: Waker,
     lane_wake_ups: Arc<AtomicUsize>,
@@ -114,6 +116,7 @@ impl Worker {
             waker,
             lane_wake_ups,
             random,
+            has_neighbours: false,
             quiescing: None,
             snapshot: None,
         }
@@ -223,6 +226,7 @@ impl Worker {
     pub fn step(&mut self) -> bool {
         let (has_napped, frames) = (self.activity() == Activity::Napping, self.queued_frames());
         self.woken.0.store(false, Relaxed);
+        self.change_access();
         let step = self.engine.step(has_napped).expect("the client acknowledges its notices");
         let is_nearer = self.advance_snapshot().expect("a snapshot");
         // The real executor polls for a moment after any activity, unless the machine's cores are busy.
@@ -232,12 +236,22 @@ impl Worker {
         } else if self.engine.prepare_to_sleep(&self.waker)
             || !self.takes_commands()
             || self.quiescing.is_some()
+            || self.engine.schedule.devices.demand(0) == Demand::Waiting
         {
             Activity::Napping
         } else {
             Activity::Asleep
         };
         step != Step::Idle || self.queued_frames() > frames
+    }
+
+    /// Stands for the front, whose order would wake the executor.
+    fn change_access(&mut self) {
+        let is_waiting = self.engine.schedule.devices.demand(0) == Demand::Waiting;
+        if self.has_neighbours && self.random.u8(..if is_waiting { 2 } else { 8 }) == 0 {
+            let choices = [Access::Open, Access::Open, Access::Alone, Access::Closed, Access::Closed];
+            self.engine.schedule.set_access(0, choices[self.random.usize(..if is_waiting { 3 } else { 5 })]);
+        }
     }
 
     pub fn activity(&self) -> Activity {

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use telecl_cli::text::printable;
 
 use crate::front::devices::Devices;
-use crate::front::sessions::Sessions;
+use crate::front::sessions::{Sessions, Table};
 use crate::front::settings::{Live, Options, Policy, Settings, quota_warnings};
 use crate::front::workers::Spares;
 use crate::sys::signals::Hangups;
@@ -74,7 +74,9 @@ impl Reloader {
     fn apply(&self, policy: Policy) {
         let mut table = self.sessions.lock();
         table.board.set_limits(policy.limits);
-        for session in table.live.values_mut() {
+        let Table { live, turns, .. } = &mut *table;
+        for (&id, session) in live {
+            turns.reweigh(id, policy.quotas.of(&session.principal.identity));
             // A session that had no memory quota has asked for no credit.
             session.credit = session.credit.max(session.memory());
             session.worker.change_bounds(policy.bounds_of(&session.principal.identity));

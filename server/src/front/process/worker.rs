@@ -10,7 +10,7 @@ use telecl_proto::v1::{Cause, Id};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use crate::control::{Assignment, Bounds, Move, Order};
+use crate::control::{Access, Assignment, Bounds, Move, Order};
 use crate::front::identity::Identity;
 use crate::sys::child_process;
 use crate::sys::control_socket::Control;
@@ -76,6 +76,10 @@ impl Worker {
     /// Answers the worker's last request.
     pub fn answer(&self, answer: u64) -> io::Result<()> {
         self.control.send(&Order::Answer(answer))
+    }
+
+    pub fn set_access(&self, device: usize, access: Access) -> io::Result<()> {
+        self.control.send(&Order::Access(device, access))
     }
 
     /// A worker that cannot be told has hung, and is soon ended for that.

@@ -10,10 +10,12 @@ use telecl_proto::v1::Id;
 use super::caller::Caller;
 use super::departures::{ABSENCE, EXIT_REPORT_LIFETIME, GOODBYE_DELAY, LONGEST_WAIT};
 use super::usage::DeviceUse;
+use crate::admin::Totals;
 use crate::control::{Status, Usage};
 use crate::front::devices::Device;
 use crate::front::identity::Principal;
 use crate::front::process::Worker;
+use crate::front::shares::Times;
 
 /// Where the call that opened a session came from.
 pub struct Origin {
@@ -98,8 +100,8 @@ impl Session {
     }
 
     /// Records the worker's totals for a device, and returns how much they have grown.
-    pub fn note_usage(&mut self, device: &Device, usage: Usage) -> Usage {
-        self.uses.entry(device.id).or_default().update(usage, self.started.elapsed())
+    pub fn note_usage(&mut self, device: &Device, usage: Usage, times: Times) -> Totals {
+        self.uses.entry(device.id).or_default().update(usage, times, self.started.elapsed())
     }
 
     /// Records the worker's report of whether the client is connected.

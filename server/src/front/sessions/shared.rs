@@ -1,5 +1,6 @@
 //! The table of sessions as the front's tasks share it: behind a lock, with a way to wait for a session to start or end.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -59,6 +60,18 @@ impl Sessions {
     pub fn remove(&self, id: Id, fate: Fate) {
         self.lock().remove(id, fate);
         self.departed.notify_waiters();
+    }
+
+    /// Ends turns on devices when their time is up.
+    pub async fn keep_turns(self: Arc<Self>) {
+        let rescheduled = self.lock().turns.rescheduled.clone();
+        loop {
+            let deadline = self.lock().turns.tick();
+            match deadline {
+                Some(deadline) => _ = tokio::time::timeout_at(deadline.into(), rescheduled.notified()).await,
+                None => rescheduled.notified().await,
+            }
+        }
     }
 
     /// Returns once `must_wait` no longer holds, or after the `longest` time.

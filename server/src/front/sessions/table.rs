@@ -13,6 +13,7 @@ use super::session::Session;
 use crate::admin::Summary;
 use crate::front::devices::{Device, Devices};
 use crate::front::identity::Identity;
+use crate::front::shares::Turns;
 
 /// How many ended sessions are remembered, so that their clients can ask why they ended.
 const REMEMBERED: usize = 4096;
@@ -24,6 +25,7 @@ pub struct Table {
     /// The leases, the waiting clients, and each session's devices. A session is on the board from its admission,
     /// which is before it has a worker and is `live`.
     pub board: Board<Identity>,
+    pub turns: Turns,
     /// The process that holds each lease, by the board's key for the lease.
     pub(super) lease_owners: HashMap<(Identity, Id), Caller>,
 }
@@ -40,6 +42,7 @@ impl Table {
             live: HashMap::new(),
             ended: VecDeque::new(),
             board: Board::new(limits),
+            turns: Turns::new(),
             lease_owners: HashMap::new(),
         }
     }
@@ -122,6 +125,7 @@ impl Table {
         } else {
             self.board.pause(id, Instant::now());
         }
+        self.turns.leave(id);
         if let Some(session) = self.live.remove(&id) {
             self.ended.truncate(REMEMBERED);
             self.ended.push_front(Ended { id, secret_digest: session.secret_digest, fate });

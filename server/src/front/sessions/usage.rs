@@ -2,21 +2,24 @@
 
 use std::time::{Duration, Instant};
 
+use crate::admin::Totals;
 use crate::control::Usage;
+use crate::front::shares::Times;
 
 /// A device's load is a moving average, in which past busy time decays by a factor of e in this time.
 const DECAY_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Default)]
 pub struct DeviceUse {
-    total: Usage,
+    memory: u64,
+    pub totals: Totals,
     /// The decayed seconds of busy time, and when they were computed.
     recent: Option<(f64, Instant)>,
 }
 
 impl DeviceUse {
     pub fn memory(&self) -> u64 {
-        self.total.memory_bytes
+        self.memory
     }
 
     /// The share of the last few seconds in which the session kept the device busy.
@@ -30,24 +33,18 @@ impl DeviceUse {
     }
 
     /// Records a worker's totals, and returns how much they have grown. A worker may lie, so no counter is allowed
-    /// to fall, and the busy time cannot exceed the session's `age`.
-    pub fn update(&mut self, report: Usage, age: Duration) -> Usage {
-        let before = self.total;
-        self.total = Usage {
-            busy: report.busy.min(age).max(before.busy),
-            bytes_in: report.bytes_in.max(before.bytes_in),
-            bytes_out: report.bytes_out.max(before.bytes_out),
-            errors: report.errors.max(before.errors),
-            ..report
-        };
-        let added = Usage {
-            busy: self.total.busy - before.busy,
-            bytes_in: self.total.bytes_in - before.bytes_in,
-            bytes_out: self.total.bytes_out - before.bytes_out,
-            errors: self.total.errors - before.errors,
-            ..report
-        };
-        self.recent = Some((self.recent_seconds() + added.busy.as_secs_f64(), Instant::now()));
+    /// to fall, and the device time cannot exceed the session's `age`.
+    pub fn update(&mut self, report: Usage, times: Times, age: Duration) -> Totals {
+        let (before, Usage { memory_bytes, bytes_in, bytes_out, errors, .. }) = (self.totals, report);
+        let (device_seconds, held_seconds) = (times.used.min(age).as_secs_f64(), times.held.as_secs_f64());
+        self.totals = before.zip(
+            Totals { device_seconds, held_seconds, bytes_in, bytes_out, errors },
+            f64::max,
+            u64::max,
+        );
+        self.memory = memory_bytes;
+        let added = self.totals.since(before);
+        self.recent = Some((self.recent_seconds() + added.device_seconds, Instant::now()));
         added
     }
 }

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use telecl_cli::settings::time;
 use telecl_proto::placement::Applicant;
 use telecl_proto::v1::Id;
 
+use crate::admin::Priority;
 use crate::front::identity::Identity;
 
-/// One identity's limits. Where a field is not set, there is no limit.
+/// One identity's limits. Where a limit is not set, there is none.
 #[derive(Args, Clone)]
 pub struct Quota {
     /// A device that identities may use: a part of its name, or `#N` for the Nth. May be repeated [default: all]
@@ -27,6 +28,22 @@ pub struct Quota {
     /// The longest that a kernel or a build may take.
     #[arg(id = "quota.time_limit", long = "quota-time-limit", value_name = "TIME", value_parser = time_limit)]
     pub time_limit: Option<Duration>,
+    /// Each identity's share of a busy device, in proportion to the others' [default: 1]
+    #[arg(id = "quota.weight", long = "quota-weight", value_name = "NUMBER", value_parser = weight)]
+    weight: Option<f64>,
+    /// On a busy device, a higher priority goes first, and gets ten times the time [default: normal]
+    #[arg(id = "quota.priority", long = "quota-priority", value_name = "PRIORITY", value_parser = priority)]
+    priority: Option<Priority>,
+}
+
+fn weight(text: &str) -> Result<f64, String> {
+    let weight = text.parse().ok().filter(|weight| (0.001..=1000.0).contains(weight));
+    weight.ok_or_else(|| format!("`{text}` is not a weight, which is a number from 0.001 to 1000"))
+}
+
+fn priority(text: &str) -> Result<Priority, String> {
+    Priority::from_str(text, true)
+        .map_err(|_| format!("`{text}` is not a priority: give high, normal or low"))
 }
 
 pub(super) fn size(text: &str) -> Result<u64, String> {
@@ -48,7 +65,17 @@ impl Quota {
             memory: self.memory.or(other.memory),
             sessions: self.sessions.or(other.sessions),
             time_limit: self.time_limit.or(other.time_limit),
+            weight: self.weight.or(other.weight),
+            priority: self.priority.or(other.priority),
         }
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.weight.unwrap_or(1.0)
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.priority.unwrap_or_default()
     }
 
     /// Whether it allows the device with this number and name.

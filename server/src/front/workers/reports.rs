@@ -13,7 +13,7 @@ use crate::control::{Move, Report, Request, Status};
 use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
-use crate::front::sessions::{Sessions, departures};
+use crate::front::sessions::{Sessions, Table, departures};
 use crate::front::settings::Live;
 use crate::sys::control_socket::AsyncReceiver;
 
@@ -68,6 +68,9 @@ impl Reports {
             }
             (Report::Status(status), Some(id)) => self.note_status(id, status),
             (Report::Request(request), Some(_)) => *unanswered = Some((request, Instant::now())),
+            (Report::Demand { device, demand, busy }, Some(id)) => {
+                self.sessions.lock().turns.hear(id, device, Some(demand), busy);
+            }
             (Report::Closed, Some(_)) => self.worker.close(CLOSED),
             (Report::Move(outcome), Some(id)) => self.note_move(id, outcome),
             (_, None) => {}
@@ -113,13 +116,15 @@ impl Reports {
 
     fn note_status(&self, id: Id, mut status: Status) {
         let mut table = self.sessions.lock();
-        let Some(session) = table.live.get_mut(&id) else { return };
+        let Table { live, turns, .. } = &mut *table;
+        let Some(session) = live.get_mut(&id) else { return };
         session.note_connection(status.is_connected);
         let devices = std::mem::take(&mut status.devices);
         session.status = status;
         for usage in devices {
             if let Some(device) = self.devices.all().get(usage.device) {
-                self.metrics.count_use(device, &self.worker.identity, &session.note_usage(device, usage));
+                let added = session.note_usage(device, usage, turns.hear(id, usage.device, None, usage.busy));
+                self.metrics.count_use(device, &self.worker.identity, &added);
             }
         }
     }
@@ -151,8 +156,13 @@ impl Reports {
                 let is_granted = requests::devices(&mut table, id, &devices, can_wait)?;
                 if !is_granted {
                     self.metrics.count_refusal("device_full");
+                    return Some(0);
                 }
-                Some(is_granted.into())
+                let quota = self.live.quota_of(&self.worker.identity);
+                for device in self.devices.all().iter().filter(|device| devices.contains(&device.id)) {
+                    table.turns.join(id, &self.worker, device.number - 1, &quota);
+                }
+                Some(1)
             }
         }
     }

@@ -139,7 +139,13 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     pub fn run(&mut self, call: u64, body: Body) -> Result<Handled> {
         let no_value = |result: ClResult| result.map(|()| None);
         Ok(Handled::Now(match body {
-            Body::Enqueue(command) => no_value(self.enqueue(command, call != 0)),
+            Body::Enqueue(command) if call != 0 && self.may_wait_for_turn(&command) => {
+                match self.enqueue(command, true, Some(call)) {
+                    Ok(()) => return Ok(Handled::Later),
+                    refused => no_value(refused),
+                }
+            }
+            Body::Enqueue(command) => no_value(self.enqueue(command, call != 0, None)),
             Body::Release(command) => no_value(self.release(command.id)),
             Body::Disown(_) => Ok(None),
             Body::Await(command) => no_value(self.schedule.request_report(command.event)),
@@ -177,8 +183,12 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         self.replies.push(body);
     }
 
+    fn may_wait_for_turn(&self, command: &Enqueue) -> bool {
+        self.objects.queue(command.queue).is_ok_and(|queue| queue.is_contended())
+    }
+
     /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
-    fn enqueue(&mut self, command: Enqueue, needs_reply: bool) -> ClResult {
+    fn enqueue(&mut self, command: Enqueue, needs_reply: bool, call: Option<u64>) -> ClResult {
         let original = self.schedule.may_hold().then(|| self.keep(&command)).flatten();
         let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
         let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
@@ -197,6 +207,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
                     writes,
                     observer,
                     needs_reply,
+                    call,
                     original,
                     held: Duration::from_nanos(held_nanos),
                 },

@@ -24,7 +24,7 @@ pub fn create_queue(
     schedule.bulk().pools().into_iter().for_each(|pool| pin_pool(&queue, pool));
     let info = muted(|| Answers::collect(queries::QUEUE, |name| queue.info(name)));
     let queue = objects.add_queue(schedule, id, queue, command.flags);
-    schedule.pace(&queue);
+    schedule.adopt(&queue);
     objects.registry.insert(command.id, queue)?;
     Ok(Some(Value::Answers(info)))
 }

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use opencl_sys::{CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE};
@@ -32,6 +33,12 @@ pub struct Holdings {
 impl Holdings {
     fn bytes(&self) -> u64 {
         self.meters.lock().iter().map(|meter| meter.memory()).sum()
+    }
+
+    /// See `Usage::busy`.
+    pub fn busy(&self, device: usize) -> Duration {
+        let meters = self.meters.lock();
+        meters.iter().find(|meter| meter.device == device).map_or(Duration::ZERO, |meter| meter.read().busy)
     }
 
     pub fn note_activity(&self, has_commands: bool, is_working: bool) {

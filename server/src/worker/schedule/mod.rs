@@ -9,12 +9,14 @@
 mod backlog;
 mod chunked;
 mod dependencies;
+mod devices;
 mod driver;
 mod event;
 mod held;
 mod mirror;
 #[cfg(test)]
 mod mock_driver;
+mod occupancy;
 mod pace;
 mod part;
 mod pending_notices;
@@ -23,6 +25,7 @@ mod queue;
 mod rules;
 mod scheduler;
 mod session_state;
+mod share;
 mod submit;
 mod task;
 #[cfg(test)]
@@ -34,6 +37,7 @@ pub use chunked::{Download, Upload};
 pub use driver::{DriverEvent, DriverLaunch, DriverLocation, DriverQueue, DriverTransfer, Filling, Timed};
 pub use held::{Held, Original, Rest};
 pub use mirror::Mirror;
+pub use occupancy::MARK_DELAY;
 pub use pending_notices::{PendingNotice, Urgency, Written};
 pub use queue::CommandQueue;
 pub use rules::{Observer, Start};
@@ -41,5 +45,6 @@ pub use scheduler::{Preparation, Schedule};
 pub use task::EnqueueArgs;
 pub use work::Work;
 
+pub use crate::control::{Access, Demand};
 pub use crate::driver::{EventArgs, HostMemory};
 pub use crate::meter::Meter;

@@ -1,11 +1,13 @@
 //! A driver's command queue, with what the schedule remembers of it between commands.
 
 use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
 
 use opencl_sys::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE};
 use telecl_proto::v1::Id;
 
 use super::driver::DriverQueue;
+use super::occupancy::Occupancy;
 use super::pace::Pace;
 use super::rules::{EVENT_INTERVAL, GPU_DEPTH, QueueFacts};
 
@@ -13,7 +15,7 @@ use super::rules::{EVENT_INTERVAL, GPU_DEPTH, QueueFacts};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct QueueKey(pub(super) u64);
 
-pub struct CommandQueue<Q> {
+pub struct CommandQueue<Q: DriverQueue> {
     pub id: Id,
     pub driver: Q,
     pub(super) key: QueueKey,
@@ -30,6 +32,8 @@ pub struct CommandQueue<Q> {
     pub(super) last_end: Cell<u64>,
     /// Without one, the driver gets commands as soon as they are ready.
     pub(super) pace: OnceCell<Pace>,
+    /// The worker's own queues have none. Their commands are neither counted nor held.
+    pub(super) occupancy: OnceCell<Occupancy<Q::Event>>,
 }
 
 impl<Q: DriverQueue> CommandQueue<Q> {
@@ -46,6 +50,7 @@ impl<Q: DriverQueue> CommandQueue<Q> {
             last_queued: 0.into(),
             last_end: 0.into(),
             pace: OnceCell::new(),
+            occupancy: OnceCell::new(),
         }
     }
 
@@ -55,15 +60,14 @@ impl<Q: DriverQueue> CommandQueue<Q> {
     }
 
     pub(super) fn facts(&self) -> QueueFacts {
+        let paced = self.pace.get().map_or(EVENT_INTERVAL, Pace::event_interval);
+        let shared = self.occupancy.get().and_then(Occupancy::event_interval).unwrap_or(EVENT_INTERVAL);
         QueueFacts {
             is_in_order: self.is_in_order(),
             is_profiling: self.is_profiling(),
             has_time_limit: self.driver.has_time_limit(),
             since_event: self.since_event.get(),
-            event_interval: self
-                .pace
-                .get()
-                .map_or(EVENT_INTERVAL, |pace| pace.event_interval().min(EVENT_INTERVAL)),
+            event_interval: paced.min(shared).min(EVENT_INTERVAL),
         }
     }
 
@@ -76,6 +80,25 @@ impl<Q: DriverQueue> CommandQueue<Q> {
     pub(super) fn is_deep(&self) -> bool {
         let in_driver = self.in_driver.get();
         self.pace.get().map_or(self.is_gpu && in_driver >= GPU_DEPTH, |pace| pace.is_deep(in_driver))
+    }
+
+    /// Whether the session's share of the device lets the driver have more work of this queue now.
+    pub(super) fn has_access(&self, needs_verdict: bool) -> bool {
+        self.occupancy.get().is_none_or(|occupancy| occupancy.admits(needs_verdict))
+    }
+
+    /// Whether other sessions use its device, so that its work may be held for them.
+    pub fn is_contended(&self) -> bool {
+        self.occupancy.get().is_some_and(Occupancy::is_contended)
+    }
+
+    /// Notes a command that the driver has been given, with its event if it has one.
+    pub(super) fn note_submitted(&self, is_work: bool, event: Option<&Rc<Q::Event>>) {
+        let Some(occupancy) = self.occupancy.get() else { return };
+        if is_work {
+            occupancy.note_work(&self.driver);
+        }
+        event.inspect(|event| occupancy.note_event(event, self.is_in_order()));
     }
 
     pub(super) fn is_in_order(&self) -> bool {

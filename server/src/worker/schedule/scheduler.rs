@@ -15,9 +15,11 @@ use telecl_proto::{ClResult, check, ensure};
 
 use super::backlog::{Backlog, WakeFor};
 use super::dependencies::Dependencies;
+use super::devices::Devices;
 use super::driver::DriverQueue;
 use super::event::EventState;
 use super::held::{Held, Kept, Rest};
+use super::occupancy::Occupancy;
 use super::pace::Pace;
 use super::pending_notices::{PendingNotice, Urgency, Written};
 use super::queue::{CommandQueue, QueueKey};
@@ -26,6 +28,7 @@ use super::session_state::{PASS_TASKS, SessionState};
 use super::task::{EnqueueArgs, Task};
 use super::turn::Turn;
 use super::work::Work;
+use crate::control::Access;
 use crate::driver::EventArgs;
 use crate::worker::bulk::Bulk;
 
@@ -62,6 +65,7 @@ pub struct Schedule<Q: DriverQueue> {
     is_stopped: Option<Rc<Cell<bool>>>,
     /// For each context, the latest command that zeroes new memory, while that may be unfinished.
     zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
+    pub devices: Devices<Q>,
     session: SessionState<Q::Event>,
     explain_limit: fn(usize, &'static str),
 }
@@ -90,6 +94,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             has_gpu: false,
             is_stopped: None,
             zeroing: Vec::new(),
+            devices: Devices::new(),
             session: SessionState::new(bulk),
             explain_limit,
         }
@@ -151,10 +156,11 @@ impl<Q: DriverQueue> Schedule<Q> {
         }
         let backlog = self.backlogs.entry(queue.key).or_insert_with(|| Backlog::new(queue.clone()));
         backlog.activate(&mut self.active);
-        let is_taken = !backlog.tasks.holds_any() && launch();
+        let is_taken = !backlog.tasks.holds_any() && queue.has_access(false) && launch();
         if is_taken {
             backlog.tasks.note_submitted();
             queue.since_event.update(|commands| commands + 1);
+            queue.note_submitted(true, None);
         }
         is_taken
     }
@@ -263,6 +269,7 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// Returns whether anything changed.
     fn pass(&mut self) -> bool {
         self.session.moved = false;
+        self.devices.start_pass();
         for event in std::iter::from_fn(|| self.session.woken.pop()).take(PASS_TASKS) {
             if let Some(backlog) = event.queue.and_then(|queue| self.backlogs.get_mut(&queue)) {
                 backlog.tasks.wake(event.position.get());
@@ -275,6 +282,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             let Entry::Occupied(mut backlog) = self.backlogs.entry(key) else { return false };
             let stays_active = backlog.get_mut().advance(&mut self.session);
             let queue = &backlog.get().queue;
+            self.devices.note_visited(queue);
             if !stays_active && (queue.is_gpu || queue.pace.get().is_some()) && queue.has_forgotten_commands()
             {
                 self.unwatched.insert(key, Rc::downgrade(queue));
@@ -287,7 +295,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             }
             stays_active
         });
-        self.session.moved |= !self.session.woken.is_empty();
+        self.session.moved |= self.devices.end_pass() || !self.session.woken.is_empty();
         self.session.moved
     }
 
@@ -308,7 +316,8 @@ impl<Q: DriverQueue> Schedule<Q> {
         for key in &self.active {
             self.backlogs.entry(*key).and_modify(|backlog| backlog.tasks.request_callbacks(waker, wake_for));
         }
-        self.is_running()
+        self.devices.request_callbacks(waker);
+        self.is_running() || self.devices.are_occupied()
     }
 
     /// Whether the driver has a command whose end the schedule waits for.
@@ -347,8 +356,16 @@ impl<Q: DriverQueue> Schedule<Q> {
     }
 
     /// Notes that a queue is the program's, and not one of the worker's own.
-    pub fn pace(&self, queue: &CommandQueue<Q>) {
+    pub fn adopt(&mut self, queue: &CommandQueue<Q>) {
+        queue
+            .occupancy
+            .get_or_init(|| Occupancy::new(self.devices.share(queue.driver.meter().device).clone()));
         self.is_stopped.as_ref().inspect(|&is_stopped| _ = queue.pace.set(Pace::new(is_stopped.clone())));
+    }
+
+    /// Takes the front's word on the device whose meter has this index.
+    pub fn set_access(&mut self, device: usize, access: Access) {
+        self.devices.share(device).set_access(access);
     }
 
     /// While they are stopped, paced queues give the driver no command that it has not begun.
@@ -367,7 +384,8 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// [`Self::mark_ends`].
     pub fn at_rest(&self, rest: Rest) -> Option<Held> {
         let is_turn_ending = matches!(self.session.turn, Turn::Finished | Turn::Searching);
-        if !self.is_settled() || self.is_running() || self.builds > 0 || is_turn_ending {
+        let will_go_on = self.is_running() || self.builds > 0 || is_turn_ending || self.devices.are_wanted();
+        if !self.is_settled() || will_go_on {
             return None;
         }
         let (mut tasks, mut has_work) = (Vec::new(), false);
@@ -424,7 +442,8 @@ impl<Q: DriverQueue> Schedule<Q> {
     pub fn is_full(&self) -> bool {
         // It may wait only for the device or a build, because any other held command may need a later command to go on.
         (self.session.load > LOAD && self.is_running())
-            || (self.builds > 0 && self.session.load + self.session.tasks > LOAD)
+            || (self.session.load + self.session.tasks > LOAD
+                && (self.builds > 0 || self.devices.are_wanted()))
     }
 
     pub fn has_due_notices(&self) -> bool {

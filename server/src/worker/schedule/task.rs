@@ -8,7 +8,7 @@ use std::time::Duration;
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Enqueue, Failure, Id, Pull, Running, Span};
+use telecl_proto::v1::{Done, Enqueue, Failure, Id, Pull, Reply, Running, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::dependencies::Dependencies;
@@ -41,6 +41,9 @@ pub struct EnqueueArgs {
     /// Whether the client waits to hear if the command is accepted. A launch that has to be held is then checked
     /// as far as it can be without submitting it.
     pub needs_reply: bool,
+    /// The call that the schedule itself is to answer, unless it refuses the command at once. If the command waits
+    /// only for the session's turn, the answer waits too, and so is the driver's own verdict.
+    pub call: Option<u64>,
     pub original: Option<Box<Original>>,
     /// How long earlier workers have held it.
     pub held: Duration,
@@ -50,7 +53,8 @@ pub struct EnqueueArgs {
 /// `Submitted` and its parts and its dependencies have finished.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum State {
-    /// It waits for a user event, for a command that the driver does not have yet, or for room in the driver.
+    /// It waits for a user event, for a command that the driver does not have yet, for room in the driver, or for the
+    /// session's turn.
     Blocked,
     /// The driver has all of its dependencies. Only a transfer in chunks stays here, until its bytes may travel.
     Ready,
@@ -81,6 +85,8 @@ pub struct Task<Q: DriverQueue> {
     is_reported_running: bool,
     /// Its notice, as far as it is known. It has the id of the client's event, if there is one.
     done: Done,
+    /// See [`EnqueueArgs::call`]. It is taken when it is answered.
+    call: Option<u64>,
     pub kept: Option<Box<Kept<Q::Event>>>,
 }
 
@@ -110,6 +116,7 @@ impl<Q: DriverQueue> Task<Q> {
             profile: Profile::after(args.held),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
+            call: args.call,
             kept: None,
         })
     }
@@ -207,8 +214,8 @@ impl<Q: DriverQueue> Task<Q> {
         session: &mut SessionState<Q::Event>,
     ) -> ClResult<bool> {
         // A transfer in chunks could fail halfway, with parts in the driver, so it starts only in the next pass.
-        let submitted =
-            if may_start && !self.work.is_chunked() { self.submit(queue, false, session) } else { Ok(false) };
+        let may_start = may_start && !self.work.is_chunked();
+        let submitted = if may_start { self.submit(queue, false, session) } else { Ok(false) };
         let is_submitted = submitted
             .inspect_err(|_| _ = self.done.ends_patches && session.turn.step(Turn::Running, Turn::Free))?;
         match &self.work {
@@ -218,6 +225,7 @@ impl<Q: DriverQueue> Task<Q> {
         if let Some(id) = self.done.event {
             session.events.insert(id, self.event.clone());
         }
+        self.answer_unless(may_start && self.waits_for_access(queue), session);
         Ok(is_submitted)
     }
 
@@ -228,11 +236,45 @@ impl<Q: DriverQueue> Task<Q> {
         is_next: bool,
         session: &mut SessionState<Q::Event>,
     ) -> bool {
-        self.is_held()
+        let is_submitted = self.is_held()
             && self.submit(queue, is_next, session).unwrap_or_else(|code| {
-                self.report_failure(queue, code, session);
+                match self.call.take() {
+                    Some(call) => self.refuse(queue, call, code, session),
+                    None => self.report_failure(queue, code, session),
+                }
                 true
-            })
+            });
+        self.answer_unless(self.waits_for_access(queue), session);
+        is_submitted
+    }
+
+    /// Whether it has a call to answer, and only the session's share of the device holds it back.
+    fn waits_for_access(&self, queue: &CommandQueue<Q>) -> bool {
+        self.call.is_some()
+            && self.work.occupies_device()
+            && self.could_begin()
+            && !queue.is_deep()
+            && !queue.has_access(true)
+    }
+
+    fn answer_unless(&mut self, must_wait: bool, session: &mut SessionState<Q::Event>) {
+        if let Some(call) = self.call.take_if(|_| !must_wait) {
+            session.notices.push(Body::Reply(Reply { call, code: 0, value: None }), Urgency::Awaited);
+        }
+    }
+
+    /// Fails its call. To the client it has never existed, so it ends without a notice.
+    fn refuse(
+        &mut self,
+        queue: &CommandQueue<Q>,
+        call: u64,
+        code: i32,
+        session: &mut SessionState<Q::Event>,
+    ) {
+        queue.driver.meter().count_error();
+        session.notices.push(Body::Reply(Reply { call, code, value: None }), Urgency::Awaited);
+        self.done.event.take().and_then(|id| session.events.remove(&id));
+        self.give_up(CL_COMPLETE, session);
     }
 
     /// Gives the driver as much as is ready. `is_next` says that all that its queue puts before it has
@@ -248,6 +290,9 @@ impl<Q: DriverQueue> Task<Q> {
             return Ok(false);
         }
         if !self.dependencies.are_submitted() || (self.state == State::Blocked && queue.is_deep()) {
+            return Ok(false);
+        }
+        if self.work.occupies_device() && !queue.has_access(self.call.is_some()) {
             return Ok(false);
         }
         if self.state == State::Blocked && !self.take_turn(session) {
@@ -275,6 +320,10 @@ impl<Q: DriverQueue> Task<Q> {
             }
             Some(TransferStep::Submit) => self.submit_chunks(queue, is_due, session)?,
         };
+        queue.note_submitted(
+            self.work.occupies_device(),
+            self.parts.range(before..).last().map(|part| &part.event),
+        );
         if self.is_running() {
             let commands = queue.since_event.take();
             self.add_load(commands, session);

@@ -54,6 +54,11 @@ impl<Q: DriverQueue> Work<Q> {
         }
     }
 
+    /// Whether it counts as device time, and waits for the session's turn.
+    pub(super) fn occupies_device(&self) -> bool {
+        matches!(self.kind(), Kind::Launch | Kind::CopyOrFill)
+    }
+
     /// The driver keeps a buffer alive for its commands, but not SVM, so the worker must keep this work until it
     /// has finished.
     pub(super) fn uses_svm(&self) -> bool {

@@ -11,6 +11,7 @@ use telecl_proto::link::{Link, Waker, spin};
 
 use super::cache_watch::CacheWatch;
 use super::connections::Connections;
+use super::contention::Contention;
 use super::handover::Handover;
 use super::supervisor::{Session, Update};
 use super::transport::{LinkTransport, STREAM};
@@ -21,6 +22,7 @@ use crate::worker::handlers::{SessionObjects, release_if_due};
 use crate::worker::journal::Journal;
 use crate::worker::objects::Registry;
 use crate::worker::quota::Holdings;
+use crate::worker::schedule::MARK_DELAY;
 use crate::worker::snapshot::Progress;
 
 /// After any activity, a GPU's events are polled for this long, because NVIDIA's callbacks come 50 µs late.
@@ -46,7 +48,7 @@ pub struct Executor {
     handover: Handover,
     holdings: Arc<Holdings>,
     updates: mpsc::Receiver<Update>,
-    parks: bool,
+    contention: Contention,
     cache: CacheWatch,
     /// The executor sleeps on `waker`. Everybody else wakes it through `wake`.
     waker: &'static Waker,
@@ -73,23 +75,14 @@ impl Executor {
             wake.clone(),
         );
         objects.journal = terms.can_move.then(Journal::default);
+        let contention = Contention::new(handover.control.clone());
         let handover = Handover::new(handover, bulk.clone(), content);
         let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed, is_parking: false });
         if terms.can_move && terms.is_paced {
             engine.schedule.start_pacing();
         }
         STREAM.get_or_init(|| engine.stream().clone());
-        Self {
-            engine,
-            connections,
-            handover,
-            holdings,
-            updates,
-            parks: terms.park_after.is_some(),
-            cache,
-            waker,
-            wake,
-        }
+        Self { engine, connections, handover, holdings, updates, contention, cache, waker, wake }
     }
 
     /// Returns when the client has said goodbye, or with the reason if it broke the protocol. The caller ends the
@@ -128,12 +121,15 @@ impl Executor {
             if has_commands || has_mail || step != Step::Idle {
                 active = Instant::now();
             }
+            let next_report = self.contention.report(&self.engine.schedule, &self.holdings);
             let is_working = self.engine.schedule.is_running()
+                || self.engine.schedule.devices.are_occupied()
+                || self.engine.schedule.devices.are_wanted()
                 || self.engine.objects.is_compiling()
                 || self.handover.is_under_way()
                 || self.engine.commands_taken() == 0;
             self.holdings.note_activity(has_commands, is_working);
-            is_readable = self.sleep(step, snapshot, active.elapsed());
+            is_readable = self.sleep(step, snapshot, active.elapsed(), next_report);
         }
     }
 
@@ -141,6 +137,9 @@ impl Executor {
         for update in self.updates.try_iter() {
             match update {
                 Update::Bounds(bounds) => self.engine.objects.account.set_bounds(bounds),
+                Update::Access(device, access) => {
+                    self.contention.set_access(&mut self.engine.schedule, device, access)
+                }
             }
         }
     }
@@ -213,7 +212,7 @@ impl Executor {
     }
 
     /// Waits until there may be something to do, and returns whether the link is ready.
-    fn sleep(&mut self, step: Step, snapshot: Progress, idle: Duration) -> bool {
+    fn sleep(&mut self, step: Step, snapshot: Progress, idle: Duration, longest: Option<Duration>) -> bool {
         let takes_commands = self.engine.takes_commands();
         let (awaits_gpu, has_gpu) = (self.engine.schedule.awaits_gpu(), self.engine.schedule.has_gpu());
         let spin_time = if awaits_gpu { SPIN_FOR_GPU } else { SPIN };
@@ -224,9 +223,6 @@ impl Executor {
         } else if has_gpu && spin::is_warm(idle) {
             // Such naps would take time from a CPU device.
             Some(spin::nap(idle))
-        } else if self.parks && self.engine.schedule.watch_forgotten() {
-            // The session is not idle until those commands have finished.
-            Some(Duration::ZERO)
         } else {
             // The supervisor may clear a blocked write just before the wait, which would then wait for nothing.
             let needs_clock =
@@ -235,6 +231,8 @@ impl Executor {
             let nap = if awaits_gpu { spin::nap(idle) } else { (idle / 4).max(SHORTEST_NAP) };
             needs_clock.then_some(nap.min(LONGEST_NAP))
         };
+        let next_mark = self.engine.schedule.devices.lack_marks().then_some(MARK_DELAY);
+        let timeout = [timeout, longest, next_mark].into_iter().flatten().min();
         let Some(link) = self.link() else {
             self.waker.wait(timeout);
             return false;

@@ -2,6 +2,8 @@
 
 mod cache_watch;
 mod connections;
+mod contention;
+mod demand;
 mod executor;
 mod handover;
 mod start;

@@ -20,7 +20,7 @@ use super::connections::Connections;
 use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
-use crate::control::{Bounds, Order, Report, Status, Terms};
+use crate::control::{Access, Bounds, Order, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
@@ -51,6 +51,7 @@ pub struct Session {
 /// An order of the front's that changes what the executor may do.
 pub enum Update {
     Bounds(Bounds),
+    Access(usize, Access),
 }
 
 /// Lets the parts of the worker that do no I/O wake the executor.
@@ -163,6 +164,7 @@ fn watch(
                 (Order::Answer(answer), _) => answered.send(answer)?,
                 (Order::Park, Some(out)) => wish(Wish::Park(out.into()))?,
                 (Order::Move, _) => wish(Wish::Move)?,
+                (Order::Access(device, access), _) => update(Update::Access(device, access))?,
                 (Order::Bounds(bounds), _) => {
                     timer.iter().for_each(|timer| timer.extend(bounds.time_limit));
                     update(Update::Bounds(bounds))?

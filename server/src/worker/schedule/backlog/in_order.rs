@@ -197,10 +197,6 @@ impl<Q: DriverQueue> Tasks<Q> for InOrder<Q> {
         self.tasks.range(..self.begun()).any(Task::is_running)
     }
 
-    fn is_busy(&self) -> bool {
-        self.tasks.front().is_some_and(Task::is_running)
-    }
-
     fn needs_polling(&self) -> bool {
         self.tasks.front().is_some_and(|task| !task.is_blocked())
     }

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::in_order::InOrder;
 use super::out_of_order::OutOfOrder;
 use super::tasks::Tasks;
-use crate::meter::Busy;
 use crate::worker::schedule::driver::DriverQueue;
 use crate::worker::schedule::queue::{CommandQueue, QueueKey};
 use crate::worker::schedule::session_state::SessionState;
@@ -15,8 +14,6 @@ pub struct Backlog<Q: DriverQueue> {
     pub tasks: Box<dyn Tasks<Q>>,
     /// Whether it is in the list of queues that each pass visits.
     is_active: bool,
-    /// The device's meter counts busy time while this is set.
-    busy: Option<Busy>,
 }
 
 impl<Q: DriverQueue> Backlog<Q> {
@@ -26,7 +23,7 @@ impl<Q: DriverQueue> Backlog<Q> {
         } else {
             Box::new(OutOfOrder::new(queue.clone()))
         };
-        Self { queue, tasks, is_active: false, busy: None }
+        Self { queue, tasks, is_active: false }
     }
 
     /// Adds it to the queues that each pass visits, unless it is among them.
@@ -39,10 +36,6 @@ impl<Q: DriverQueue> Backlog<Q> {
     /// Returns whether the next pass must visit it too.
     pub fn advance(&mut self, session: &mut SessionState<Q::Event>) -> bool {
         self.tasks.advance(session);
-        let is_busy = self.tasks.is_busy();
-        if is_busy != self.busy.is_some() {
-            self.busy = is_busy.then(|| self.queue.driver.meter().busy());
-        }
         self.is_active = self.tasks.needs_polling();
         self.is_active
     }

@@ -38,7 +38,7 @@ pub struct OutOfOrder<Q: DriverQueue> {
     without_callback: BTreeSet<u64>,
     /// The chunked transfers that wait only for the lanes or the device. Every pass polls them all.
     transfers: BTreeSet<u64>,
-    /// The tasks that wait only for room in the driver.
+    /// The tasks that wait only for room in the driver, or for the session's turn.
     lacking_room: BTreeSet<u64>,
     /// Where the rotation goes on, in the search for finished tasks and in the search for started ones.
     finish_cursor: u64,
@@ -175,6 +175,9 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         for _ in 0..PASS_TASKS {
             let Some(&first) = self.lacking_room.first().filter(|_| !self.queue.is_deep()) else { break };
             self.poll(first, session);
+            if self.lacking_room.first() == Some(&first) {
+                break;
+            }
         }
         self.flush();
         session.moved |= !self.due.is_empty();
@@ -213,12 +216,11 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         !self.running.is_empty()
     }
 
-    fn is_busy(&self) -> bool {
-        self.is_running()
-    }
-
     fn needs_polling(&self) -> bool {
-        self.is_running() || !self.transfers.is_empty() || !self.due.is_empty()
+        self.is_running()
+            || !self.transfers.is_empty()
+            || !self.due.is_empty()
+            || !self.lacking_room.is_empty()
     }
 }
 

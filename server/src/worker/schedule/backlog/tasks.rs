@@ -52,9 +52,6 @@ pub trait Tasks<Q: DriverQueue> {
     /// Whether the driver has a part of any task.
     fn is_running(&self) -> bool;
 
-    /// Whether the device may be working on a task now.
-    fn is_busy(&self) -> bool;
-
     /// Whether the device or the lanes can move a task on, without a dependency waking it.
     fn needs_polling(&self) -> bool;
 }
