@@ -127,9 +127,13 @@ pub fn matching<'a>(
 }
 
 pub fn has_memory(conditions: &[Condition], load: &DeviceLoad) -> bool {
-    conditions
-        .iter()
-        .all(|condition| !matches!(condition.test, Test::FreeMemory(bytes) if load.memory_free < bytes))
+    load.memory_free >= memory(conditions)
+}
+
+/// The free memory that the conditions ask of a device.
+pub fn memory(conditions: &[Condition]) -> u64 {
+    let asked = |condition: &Condition| if let Test::FreeMemory(bytes) = condition.test { bytes } else { 0 };
+    conditions.iter().map(asked).max().unwrap_or(0)
 }
 
 /// Writes the message for when no device fits. It names the condition that none meets, and lists the devices.

@@ -189,7 +189,7 @@ fn sessions_memory_and_busy_time_all_count() {
         |server| {
             assert!(server.take(
                 &applicant(99),
-                &Take { devices: vec![id(0)], ceiling: None },
+                &Take { devices: vec![id(0)], ceiling: None, ..Take::default() },
                 Instant::now()
             ))
         },
@@ -207,10 +207,8 @@ fn sessions_memory_and_busy_time_all_count() {
 #[test]
 fn room_goes_to_whoever_has_waited_longest() {
     let (mut server, now) = (Server::new(1, Limits { device_sessions: 1, ..UNLIMITED }), Instant::now());
-    let (take, wait) = (Take { devices: vec![id(0)], ceiling: None }, |since_millis| Wait {
-        devices: vec![id(0)],
-        count: 1,
-        since_millis,
+    let (take, wait) = (Take { devices: vec![id(0)], ceiling: None, ..Take::default() }, |since_millis| {
+        Wait { devices: vec![id(0)], count: 1, since_millis }
     });
     assert!(server.take(&applicant(1), &take, now));
     server.board.wait(&applicant(2), wait(20), now);
@@ -228,7 +226,11 @@ fn room_goes_to_whoever_has_waited_longest() {
 fn a_lease_is_its_identitys_alone_and_outlasts_a_drain() {
     let (mut server, now) = (Server::new(1, Limits { device_sessions: 1, ..UNLIMITED }), Instant::now());
     let other = || Applicant { who: 1, ..applicant(1) };
-    assert!(server.take(&applicant(1), &Take { devices: vec![id(0)], ceiling: None }, now));
+    assert!(server.take(
+        &applicant(1),
+        &Take { devices: vec![id(0)], ceiling: None, ..Take::default() },
+        now
+    ));
     server.board.release(&other());
     assert_eq!(
         server.board.open(other(), id(7)).and(server.board.claim(id(7), &[id(0)])),

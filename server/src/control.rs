@@ -52,7 +52,16 @@ pub struct Terms {
 pub struct Bounds {
     /// The memory quota of all of the identity's sessions together.
     pub memory: Option<u64>,
+    /// Whether the server offers only a part of each device's memory.
+    pub limits_devices: bool,
     pub time_limit: Option<Duration>,
+}
+
+impl Terms {
+    /// See `Opened.allowance`. A session has no room on any device yet.
+    pub fn first_allowance(&self) -> Option<u64> {
+        if self.bounds.limits_devices { Some(0) } else { self.bounds.memory.map(|_| self.credit) }
+    }
 }
 
 /// How much more credit a session is given than it uses, so that its worker need not ask for each allocation. It is
@@ -162,9 +171,14 @@ pub enum Request {
     /// Asks for a credit of `wanted` bytes in all, or as near as the quota allows. If it does not allow even `needed`,
     /// nothing changes. The answer is the credit that the session now has.
     Credit { needed: u64, wanted: u64 },
+    /// Asks for room for `needed` bytes in all on the device with this index. The answer is the room that the session
+    /// now has there. That includes some headroom, or else is what it had before, and too little.
+    Room { device: usize, needed: u64 },
     /// Asks to use the devices with these indices. The answer is 1 if the session may, and 0 if not.
     Devices(BTreeSet<usize>),
 }
+
+pub const REST: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -172,6 +186,8 @@ pub struct Status {
     pub is_connected: bool,
     /// How many checkpoints the client has taken with this worker.
     pub checkpoints: u64,
+    /// Whether the session can be parked, and has been unused for `REST`.
+    pub is_resting: bool,
     /// Whether the session has been unused for `park_after`.
     pub is_idle: bool,
     /// Whether the client has been absent for so long that the session ends unless it can be parked.

@@ -20,10 +20,10 @@ const RELEASE_TIME: Duration = Duration::from_millis(250);
 static HELD: Mutex<Vec<(u32, Front)>> = Mutex::new(Vec::new());
 
 /// Starts renewing a lease that `server` has granted, and returns the server with the lease attached.
-pub fn hold(server: Front, id: Id, devices: Vec<Id>, is_capped: bool) -> Front {
+pub fn hold(server: Front, id: Id, take: Take, is_capped: bool) -> Front {
     let (renewal, is_over) = mpsc::channel();
-    let wish = Wish::Take(Take { devices: devices.clone(), ceiling: None });
-    let lease = Arc::new(Lease::new(id, devices, is_capped, renewal));
+    let wish = Wish::Take(take.clone());
+    let lease = Arc::new(Lease::new(id, take, is_capped, renewal));
     let front = Front { lease: Some(lease), ..server.clone() };
     HELD.lock().push((std::process::id(), front.clone()));
     // If the lease is lost, the session is admitted or refused like any other.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use humantime::format_duration;
 use telecl_proto::placement::{Chooser, MOST_ASKED, SAMPLE, Step, narrow};
 use telecl_proto::v1::lease_request::Wish;
-use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Wait};
+use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Take, Wait};
 use tokio::task::JoinSet;
 
 use super::entry::{Listed, is_capped};
@@ -29,6 +29,7 @@ pub fn place(
     wanted: usize,
     settings: Settings,
 ) -> Result<Vec<Listed>, String> {
+    let memory = condition::memory(&settings.conditions);
     let placed = background::run(async move || {
         let lease = Id::random();
         let mut placer = Placer {
@@ -58,7 +59,12 @@ pub fn place(
     });
     let (lease, granted) = placed.map_err(|error| error.to_string())??;
     let hold = |(front, devices, inventory)| Listed {
-        front: lease_renewal::hold(front, lease, devices, is_capped(&inventory)),
+        front: lease_renewal::hold(
+            front,
+            lease,
+            Take { devices, memory, ..Take::default() },
+            is_capped(&inventory) || memory > 0,
+        ),
         inventory,
     };
     Ok(granted.into_iter().map(hold).collect())
@@ -167,7 +173,9 @@ impl Placer {
                     self.gather(round).await;
                 }
                 Step::Take(server, take) => {
-                    let devices = take.devices.clone();
+                    let (devices, memory) =
+                        (take.devices.clone(), condition::memory(&self.settings.conditions));
+                    let take = Take { memory, ..take };
                     let reply =
                         round.request(server, self.lease, Some(Wish::Take(take))).await.unwrap_or_default();
                     let offers = self.offers(round, server, reply.loads);

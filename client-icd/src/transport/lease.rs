@@ -11,8 +11,9 @@ use crate::lock::Mutex;
 
 pub struct Lease {
     pub id: Id,
-    devices: Vec<Id>,
-    /// Whether the server limits the sessions on a device, so that the place could be lost between two sessions.
+    take: Take,
+    /// Whether the server limits the sessions on a device, or the lease reserves memory, so that something could be
+    /// lost between two sessions.
     pub(super) is_capped: bool,
     /// When the lease was first granted, in milliseconds since the Unix epoch. If the program has to queue again, this
     /// decides its place.
@@ -30,9 +31,9 @@ enum State {
 }
 
 impl Lease {
-    pub fn new(id: Id, devices: Vec<Id>, is_capped: bool, renewal: mpsc::Sender<()>) -> Self {
+    pub fn new(id: Id, take: Take, is_capped: bool, renewal: mpsc::Sender<()>) -> Self {
         let since_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Self { id, devices, is_capped, since_millis, state: State::Renewed { _renewal: renewal }.into() }
+        Self { id, take, is_capped, since_millis, state: State::Renewed { _renewal: renewal }.into() }
     }
 
     pub fn stop_renewing(&self) {
@@ -56,8 +57,8 @@ impl Lease {
     /// the program is sure to be admitted.
     pub(super) fn wishes(&self) -> Option<(Wish, Wish)> {
         let is_sure = !self.is_capped || matches!(*self.state.lock(), State::Renewed { .. });
-        let (devices, since_millis) = (self.devices.clone(), self.since_millis);
-        let wait = Wait { count: devices.len() as u32, devices: devices.clone(), since_millis };
-        (!is_sure).then_some((Wish::Take(Take { devices, ceiling: None }), Wish::Wait(wait)))
+        let (devices, since_millis) = (self.take.devices.clone(), self.since_millis);
+        let wait = Wait { count: devices.len() as u32, devices, since_millis };
+        (!is_sure).then_some((Wish::Take(self.take.clone()), Wish::Wait(wait)))
     }
 }

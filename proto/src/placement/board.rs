@@ -44,17 +44,33 @@ pub struct Board<Who> {
     limits: Limits,
     pub is_draining: bool,
     sessions: HashMap<Id, Holder<Who>>,
-    leases: HashMap<(Who, Id), (Vec<Id>, Instant)>,
+    leases: HashMap<(Who, Id), Lease>,
     waiting: HashMap<(Who, Id), Waiter>,
     avoided_by: HashMap<Who, Instant>,
     /// Programs whose sessions have just ended during a drain, which may be between two contexts.
     returning: HashMap<(Who, Id), Instant>,
 }
 
+struct Lease {
+    devices: Vec<Id>,
+    /// The bytes that are reserved on each of the devices.
+    memory: u64,
+    until: Instant,
+}
+
+/// Memory on one device that is kept for a lease, or for the session that has taken that over.
+pub struct Reservation<'a, Who> {
+    pub who: &'a Who,
+    pub session: Option<Id>,
+    pub bytes: u64,
+}
+
 struct Holder<Who> {
     who: Who,
     lease: Option<Id>,
     devices: Vec<Id>,
+    /// See `Lease::memory`.
+    memory: u64,
     /// Whether the session's devices become a lease again when it ends.
     keeps_place: bool,
 }
@@ -108,7 +124,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
 
     /// Forgets the leases and waiters that have not been renewed in time. Call it before any other method.
     pub fn expire(&mut self, now: Instant) {
-        self.leases.retain(|_, (_, until)| *until > now);
+        self.leases.retain(|_, lease| lease.until > now);
         self.waiting.retain(|_, waiter| waiter.until > now);
         self.avoided_by.retain(|_, until| *until > now);
         self.returning.retain(|_, until| *until > now);
@@ -151,12 +167,31 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.sessions.get(&session).map_or(&[], |holder| &holder.devices)
     }
 
+    pub fn reservations(&self, device: Id) -> impl Iterator<Item = Reservation<'_, Who>> {
+        let of_sessions = self.sessions.iter().map(|(&id, it)| (&it.who, Some(id), it.memory, &it.devices));
+        let of_leases = self.leases.iter().map(|((who, _), it)| (who, None, it.memory, &it.devices));
+        (of_sessions.chain(of_leases))
+            .filter(move |(.., bytes, devices)| *bytes > 0 && devices.contains(&device))
+            .map(|(who, session, bytes, _)| Reservation { who, session, bytes })
+    }
+
+    /// Whether the applicant would be refused even if a device had room.
+    pub fn is_shut_to(&self, applicant: &Applicant<Who>) -> bool {
+        self.is_shut(applicant, &self.tally(applicant.key().as_ref()))
+    }
+
+    fn is_shut(&self, applicant: &Applicant<Who>, tally: &Tally<Who>) -> bool {
+        self.is_draining
+            || self.avoided_by.contains_key(&applicant.who)
+            || tally.check(&applicant.who, applicant.quota).is_err()
+    }
+
     /// Counts everyone but `own`, as if each client that has waited longer than `own` had taken the devices that it
     /// could.
     fn tally(&self, own: Option<&(Who, Id)>) -> Tally<'_, Who> {
         let mut tally = Tally { limits: self.limits, all: 0, of: HashMap::new(), on: HashMap::new() };
         self.sessions.values().for_each(|holder| tally.add(&holder.who, &holder.devices));
-        for (key, (devices, _)) in self.leases.iter().filter(|(key, _)| Some(*key) != own) {
+        for (key, Lease { devices, .. }) in self.leases.iter().filter(|(key, _)| Some(*key) != own) {
             tally.add(&key.0, devices);
         }
         // Every server puts two clients in the same order, so they cannot each wait for the other.
@@ -180,7 +215,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         for load in loads {
             let is_on = |devices: &&Vec<Id>| load.device.is_some_and(|device| devices.contains(&device));
             let sessions = self.sessions.values().map(|holder| &holder.devices).filter(is_on).count();
-            let leases = self.leases.values().map(|(devices, _)| devices).filter(is_on).count();
+            let leases = self.leases.values().map(|lease| &lease.devices).filter(is_on).count();
             (load.sessions, load.leases) = (sessions as u32, leases as u32);
             load.max_sessions = u32::try_from(self.limits.device_sessions).ok();
         }
@@ -190,9 +225,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     pub fn describe(&self, applicant: &Applicant<Who>, loads: &mut [DeviceLoad]) {
         self.count(loads);
         let tally = self.tally(applicant.key().as_ref());
-        let is_shut = self.is_draining
-            || self.avoided_by.contains_key(&applicant.who)
-            || tally.check(&applicant.who, applicant.quota).is_err();
+        let is_shut = self.is_shut(applicant, &tally);
         for load in loads {
             load.is_full = is_shut || !load.device.is_some_and(|device| tally.has_room(device));
         }
@@ -213,16 +246,24 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
             holder.keeps_place |= wish.devices.is_empty();
             return true;
         }
-        let held = self.leases.get(&key).map_or(&[][..], |(devices, _)| devices);
-        let is_good =
-            |load: &DeviceLoad| !load.is_full && wish.ceiling.is_none_or(|most| load.score() <= most);
+        // A lease that asks for more memory than it has is judged as a new one.
+        let held = self
+            .leases
+            .get(&key)
+            .filter(|lease| lease.memory >= wish.memory)
+            .map_or(&[][..], |lease| &lease.devices);
+        let is_good = |load: &DeviceLoad| {
+            !load.is_full
+                && load.memory_free >= wish.memory
+                && wish.ceiling.is_none_or(|most| load.score() <= most)
+        };
         let offered =
             loads.iter().filter_map(|load| load.device.filter(|id| held.contains(id) || is_good(load)));
         let devices: Vec<_> = offered.filter(|device| wish.devices.contains(device)).collect();
         let is_granted = !devices.is_empty() && devices.len() == wish.devices.len();
         if is_granted {
             self.waiting.remove(&key);
-            self.leases.insert(key, (devices, now + LEASE_TIME));
+            self.leases.insert(key, Lease { devices, memory: wish.memory, until: now + LEASE_TIME });
         }
         is_granted
     }
@@ -264,14 +305,14 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
             return Err(Refusal::DeviceFull);
         }
         let is_returning = applicant.key().and_then(|key| self.returning.remove(&key)).is_some();
-        let devices = match applicant.key().and_then(|key| self.leases.remove(&key)) {
-            Some((devices, _)) => devices,
+        let (devices, memory) = match applicant.key().and_then(|key| self.leases.remove(&key)) {
+            Some(lease) => (lease.devices, lease.memory),
             None if self.is_draining && !is_returning => return Err(Refusal::Draining),
-            None => self.tally(None).check(&applicant.who, applicant.quota).map(|()| Vec::new())?,
+            None => self.tally(None).check(&applicant.who, applicant.quota).map(|()| (Vec::new(), 0))?,
         };
         self.sessions.insert(
             session,
-            Holder { who: applicant.who, lease: applicant.lease, devices, keeps_place: false },
+            Holder { who: applicant.who, lease: applicant.lease, devices, memory, keeps_place: false },
         );
         Ok(())
     }
@@ -294,12 +335,13 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
 
     /// Closes a session whose program may be about to open another, and keeps its place if it has asked for that.
     pub fn pause(&mut self, session: Id, now: Instant) {
-        let Some(Holder { who, lease: Some(lease), devices, keeps_place }) = self.sessions.remove(&session)
+        let Some(Holder { who, lease: Some(lease), devices, memory, keeps_place }) =
+            self.sessions.remove(&session)
         else {
             return;
         };
         if keeps_place {
-            self.leases.insert((who, lease), (devices, now + PAUSE_TIME));
+            self.leases.insert((who, lease), Lease { devices, memory, until: now + PAUSE_TIME });
         } else if self.is_draining {
             self.returning.insert((who, lease), now + PAUSE_TIME);
         }

@@ -73,7 +73,7 @@ impl Chooser {
         // refused for ever, so each refusal raises the ceiling.
         let slack = 10 * (self.refusals as u64).pow(2);
         let ceiling = open.get(missing).map(|offer| offer.0 + slack);
-        Step::Take(server, Take { devices, ceiling })
+        Step::Take(server, Take { devices, ceiling, ..Take::default() })
     }
 
     /// Notes the loads of those of a server's devices that fit.

@@ -7,7 +7,7 @@ mod chooser;
 use std::time::Duration;
 
 use crate::v1::{DeviceLoad, Id, PlatformDescription};
-pub use board::{Applicant, Board, Limits, Refusal};
+pub use board::{Applicant, Board, Limits, Refusal, Reservation};
 pub use chooser::{Chooser, MOST_ASKED, SAMPLE, Step};
 
 /// How long a lease, or a place in a queue, lasts unless it is asked for again.

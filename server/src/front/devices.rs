@@ -9,7 +9,7 @@ use telecl_proto::placement::narrow;
 use telecl_proto::prediction::{Digest, Hasher, device_kind};
 use telecl_proto::v1::{DeviceDescription, Id, PlatformDescription};
 
-use super::settings::{Quota, Quotas, names_device};
+use super::settings::{Policy, Quota, Quotas, names_device};
 
 /// The devices as the drivers described them when the server started.
 pub struct Devices {
@@ -72,11 +72,16 @@ impl Devices {
     }
 
     /// The platforms as an identity with this quota sees them: only its devices, with no more than its memory.
-    pub fn platforms_for(&self, quota: &Quota) -> Vec<PlatformDescription> {
+    pub fn platforms_for(&self, quota: &Quota, policy: &Policy) -> Vec<PlatformDescription> {
         let (allowed, mut platforms) = (self.ids_allowed_by(quota), self.platforms.clone());
         narrow(&mut platforms, |device| allowed.contains(&device));
         let devices = platforms.iter_mut().flat_map(|platform| &mut platform.devices);
-        devices.flat_map(|device| &mut device.info).for_each(|info| info.limit_memory(quota.memory));
+        devices.flat_map(|device| &mut device.info).for_each(|info| {
+            info.limit_memory(
+                policy.device_memory.map(|part| part.of(info.number(CL_DEVICE_GLOBAL_MEM_SIZE))),
+            );
+            info.limit_memory(quota.memory)
+        });
         platforms
     }
 

@@ -22,9 +22,6 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// Expired sessions are removed in one round out of this many.
 const ROUNDS_PER_EXPIRY: u64 = 100;
 
-/// How long a session that could not be parked is left alone.
-const RETRY: Duration = Duration::from_secs(300);
-
 /// The longest that a server which is stopping waits for its sessions to be parked.
 const STOPPING_TIME: Duration = Duration::from_secs(120);
 
@@ -44,7 +41,7 @@ pub struct Parking {
 }
 
 impl Parking {
-    /// Parks each session whose worker says that it is due.
+    /// Parks each session whose worker says that it is due, or whose room another needs.
     pub async fn run(self: Arc<Self>) {
         for round in 0u64.. {
             if round % ROUNDS_PER_EXPIRY == 0 {
@@ -68,8 +65,8 @@ impl Parking {
 
     fn start_parking(self: &Arc<Self>, is_forced: bool) {
         for (&id, session) in &mut self.sessions.lock().live {
-            let is_rested = session.failed_to_park.is_none_or(|then| then.elapsed() > RETRY);
-            let is_due = is_forced || session.status.has_lapsed || (session.status.is_idle && is_rested);
+            let is_unneeded = session.status.is_idle && session.can_be_parked();
+            let is_due = is_forced || session.status.has_lapsed || session.is_evicted || is_unneeded;
             if is_due && session.origin.can_move && !session.is_parking && !session.worker.is_ending() {
                 session.is_parking = true;
                 tokio::spawn(self.clone().park(id, session.worker.clone()));
@@ -86,7 +83,8 @@ impl Parking {
         let mut table = self.sessions.lock();
         let Some(session) = table.live.get_mut(&id).filter(|_| !worker.is_ending()) else { return };
         tracing::warn!(session = %id, identity = %worker.identity, "session not parked: {error:#}");
-        (session.is_parking, session.failed_to_park) = (false, Some(Instant::now()));
+        (session.is_parking, session.is_evicted, session.failed_to_park) =
+            (false, false, Some(Instant::now()));
         if session.status.has_lapsed {
             worker.fail_with(Cause::Lost, "the client was absent, and its session could not be parked");
         }

@@ -120,7 +120,12 @@ async fn run(settings: Arc<Settings>, flags: ArgMatches) -> Result<()> {
     let (for_service, incoming) = mpsc::channel(16);
     let router =
         Router { tls, certificates, sessions: sessions.clone(), service: for_service, limit: Arc::default() };
-    let monitor = Monitor { devices: devices.clone(), sessions: sessions.clone(), metrics: metrics.clone() };
+    let monitor = Monitor {
+        live: live.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        metrics: metrics.clone(),
+    };
     listen(options, Arc::new(router), Arc::new(monitor)).await?;
 
     let service =

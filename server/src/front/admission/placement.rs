@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use telecl_proto::placement::Applicant;
 use telecl_proto::v1::lease_request::Wish;
-use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, PlatformDescription};
+use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, PlatformDescription, Wait};
 
 use crate::front::devices::Devices;
 use crate::front::identity::Identity;
 use crate::front::sessions::departures::LONGEST_LISTING_WAIT;
-use crate::front::sessions::{Session, Sessions};
+use crate::front::sessions::{Session, Sessions, eviction};
 use crate::front::settings::Live;
 
 pub struct Placement {
@@ -21,7 +21,7 @@ pub struct Placement {
 
 impl Placement {
     pub fn platforms_for(&self, identity: &Identity) -> Vec<PlatformDescription> {
-        self.devices.platforms_for(&self.live.quota_of(identity))
+        self.devices.platforms_for(&self.live.quota_of(identity), &self.live.get())
     }
 
     /// The loads to list for an identity. This first waits a moment for sessions that are leaving, if they make a
@@ -52,7 +52,8 @@ impl Placement {
             Some(Wish::Wait(mut wait)) => {
                 let allowed = loads.iter().filter_map(|load| load.device);
                 wait.devices = allowed.filter(|id| wait.devices.contains(id)).collect();
-                self.sessions.lock().board.wait(applicant, wait, now);
+                self.sessions.lock().board.wait(applicant, wait.clone(), now);
+                self.make_place(applicant, &wait);
             }
             None => self.sessions.lock().board.release(applicant),
         }
@@ -60,16 +61,41 @@ impl Placement {
         LeaseReply { is_granted, ahead, loads: self.loads_for(applicant) }
     }
 
+    /// Has an idle session parked for the first client in the queue, if only a place on a device is lacking.
+    fn make_place(&self, applicant: &Applicant<Identity>, wait: &Wait) {
+        let (loads, policy, mut table) = (self.loads_for(applicant), self.live.get(), self.sessions.lock());
+        let wished =
+            loads.iter().filter(|load| load.device.is_some_and(|device| wait.devices.contains(&device)));
+        let (full, open): (Vec<&DeviceLoad>, Vec<_>) = wished.partition(|load| load.is_full);
+        if open.len() < wait.count as usize
+            && table.board.ahead_of(applicant) == 0
+            && !table.board.is_shut_to(applicant)
+        {
+            let places =
+                eviction::places_on(&table, &full.iter().filter_map(|load| load.device).collect::<Vec<_>>());
+            eviction::make_room(&mut table, &policy, policy.quotas.of(&applicant.who).priority(), 1, &places);
+        }
+    }
+
     /// The loads of the devices that an applicant may use, each with the room that there is for this applicant.
     fn loads_for(&self, applicant: &Applicant<Identity>) -> Vec<DeviceLoad> {
-        let (quota, mut table) = (&self.live.quota_of(&applicant.who), self.sessions.lock());
-        let (mut loads, allowed) = (table.loads(&self.devices), self.devices.ids_allowed_by(quota));
+        let (who, policy, mut table) = (&applicant.who, self.live.get(), self.sessions.lock());
+        let (quota, mut loads) = (policy.quotas.of(who), table.loads(&self.devices, &policy));
+        let yields =
+            |it: &Session| it.resting_since.is_some() && eviction::yields_to(it, quota.priority(), &policy);
+        let mut own_unused = 0u64;
+        for (device, load) in self.devices.all().iter().zip(&mut loads) {
+            let memory = table.memory_of(device, &policy);
+            let idle = table.live.iter().filter(|(_, session)| yields(session)).map(|(&id, _)| memory.of(id));
+            load.memory_free = memory.offered.saturating_sub(idle.fold(memory.taken(), u64::saturating_sub));
+            own_unused = own_unused.saturating_add(memory.unused_by(who));
+        }
+        let kept = table.of(who).filter(|session| !yields(session)).map(|session| session.credit);
+        let left = kept.chain([own_unused]).fold(quota.memory.unwrap_or(u64::MAX), u64::saturating_sub);
+        loads.iter_mut().for_each(|load| load.memory_free = load.memory_free.min(left));
+        let allowed = self.devices.ids_allowed_by(quota);
         loads.retain(|load| load.device.is_some_and(|device| allowed.contains(&device)));
         table.board.describe(applicant, &mut loads);
-        if let Some(memory) = quota.memory {
-            let left = table.memory_left(&applicant.who, memory);
-            loads.iter_mut().for_each(|load| load.memory_free = load.memory_free.min(left));
-        }
         loads
     }
 }

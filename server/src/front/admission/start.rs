@@ -45,7 +45,7 @@ pub struct NewSession {
 }
 
 impl Admission {
-    /// Returns the session's first credit of memory, if its identity has a memory quota. The future must be run to
+    /// Returns the session's first allowance, if its memory is limited. The future must be run to
     /// its end, or else the session would stay on the board without a worker.
     pub async fn start_session(self: Arc<Self>, new: NewSession) -> Result<Option<u64>> {
         let (id, identity) = (new.id, new.principal.identity.clone());
@@ -86,15 +86,17 @@ impl Admission {
             is_paced: self.paces,
             park_after: self.park_after.filter(|_| origin.can_move),
         };
-        let secret_digest = assignment.secret_digest;
+        let (secret_digest, allowance, may_park) =
+            (assignment.secret_digest, terms.first_allowance(), terms.park_after.is_some());
         worker.assign(id, Assignment { terms, ..assignment }, parked).inspect_err(|_| worker.discard())?;
         self.metrics.count_start(identity);
         tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
         let allowed = self.devices.ids_allowed_by(quota);
-        table
-            .live
-            .insert(id, Session::new(worker, principal, origin, secret_digest, allowed, credit.unwrap_or(0)));
+        let mut session =
+            Session::new(worker, principal, origin, secret_digest, allowed, credit.unwrap_or(0));
+        session.may_park = may_park;
+        table.live.insert(id, session);
         self.sessions.note_started();
-        Ok(credit)
+        Ok(allowance)
     }
 }

@@ -7,14 +7,15 @@ use prometheus::{GaugeVec, Opts, Registry};
 use crate::front::devices::Devices;
 use crate::front::metrics::{PER_DEVICE, PER_IDENTITY, register};
 use crate::front::sessions::Sessions;
+use crate::front::settings::Policy;
 
-pub fn gather(devices: &Devices, sessions: &Sessions) -> Result<Vec<MetricFamily>> {
+pub fn gather(devices: &Devices, sessions: &Sessions, policy: &Policy) -> Result<Vec<MetricFamily>> {
     let registry = Registry::new();
     let gauge = |name, help, labels| register(&registry, GaugeVec::new(Opts::new(name, help), labels));
     let set =
         |name, help, value| gauge(name, help, &[]).map(|it| it.with_label_values::<&str>(&[]).set(value));
     let mut table = sessions.lock();
-    let loads = table.loads(devices);
+    let loads = table.loads(devices, policy);
 
     let release = gauge("telecl_build_info", "The server's release.", &["version"])?;
     release.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
@@ -27,7 +28,11 @@ pub fn gather(devices: &Devices, sessions: &Sessions) -> Result<Vec<MetricFamily
         "Clients that have chosen the device, and have no session yet.",
         PER_DEVICE,
     )?;
-    let size = gauge("telecl_device_memory_capacity_bytes", "The device's memory.", PER_DEVICE)?;
+    let size = gauge(
+        "telecl_device_memory_capacity_bytes",
+        "The device's memory, as far as the server offers it.",
+        PER_DEVICE,
+    )?;
     let busy = gauge(
         "telecl_device_busy_ratio",
         "The share of the last few seconds in which it was busy.",

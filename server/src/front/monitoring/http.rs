@@ -15,11 +15,13 @@ use crate::front::devices::Devices;
 use crate::front::metrics::Metrics;
 use crate::front::network::{Accepted, ConnectionLimit, Listener};
 use crate::front::sessions::Sessions;
+use crate::front::settings::Live;
 
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 const REQUEST_BYTES: usize = 16 << 10;
 
 pub struct Monitor {
+    pub live: Arc<Live>,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
     pub metrics: Arc<Metrics>,
@@ -64,7 +66,9 @@ impl Monitor {
 
     /// All gauges and counters, in Prometheus's text format.
     fn render_metrics(&self) -> Result<String> {
-        let families = [gauges::gather(&self.devices, &self.sessions)?, self.metrics.gather()].concat();
+        let families =
+            [gauges::gather(&self.devices, &self.sessions, &self.live.get())?, self.metrics.gather()]
+                .concat();
         Ok(TextEncoder::new().encode_to_string(&families)?)
     }
 }

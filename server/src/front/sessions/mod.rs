@@ -2,7 +2,9 @@
 
 mod caller;
 pub mod departures;
+pub mod eviction;
 pub mod exits;
+mod memory;
 mod session;
 mod shared;
 mod table;

@@ -2,20 +2,23 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use telecl_proto::limits::HEARTBEAT;
 use telecl_proto::v1::Id;
 
 use super::caller::Caller;
 use super::departures::{ABSENCE, EXIT_REPORT_LIFETIME, GOODBYE_DELAY, LONGEST_WAIT};
-use super::usage::DeviceUse;
+use super::usage::{DeviceUse, Room};
 use crate::admin::Totals;
 use crate::control::{Status, Usage};
 use crate::front::devices::Device;
 use crate::front::identity::Principal;
 use crate::front::process::Worker;
 use crate::front::shares::Times;
+
+/// How long a session that could not be parked is left alone.
+const PARKING_RETRY: Duration = Duration::from_secs(300);
 
 /// Where the call that opened a session came from.
 pub struct Origin {
@@ -46,8 +49,16 @@ pub struct Session {
     pub is_connected: bool,
     /// The worker's latest report, without its devices.
     pub status: Status,
+    /// Whether the server parks sessions, and this one's client can come back from that.
+    pub may_park: bool,
+    /// Since when its worker has reported it as resting.
+    pub resting_since: Option<Instant>,
+    /// Whether it is to be parked because another session needs what it holds.
+    pub is_evicted: bool,
     pub is_parking: bool,
     pub failed_to_park: Option<Instant>,
+    /// When it last gave up waiting for other sessions to be parked.
+    pub gave_up: Option<Instant>,
     /// The serial of the ticket on which another server may make a link to it, and when that was issued.
     pub ticket: Option<(Id, Instant)>,
     /// When the worker last reported the client as connected, or else when the session started.
@@ -80,7 +91,11 @@ impl Session {
             credit,
             is_connected: false,
             status: Status::default(),
+            may_park: false,
+            resting_since: None,
+            is_evicted: false,
             is_parking: false,
+            gave_up: None,
             failed_to_park: None,
             ticket: None,
             last_seen: started,
@@ -92,6 +107,15 @@ impl Session {
 
     pub fn use_of(&self, device: &Device) -> DeviceUse {
         self.uses.get(&device.id).copied().unwrap_or_default()
+    }
+
+    pub fn grant(&mut self, device: &Device, room: Room) {
+        self.uses.entry(device.id).or_default().room = room;
+    }
+
+    /// Whether it is worth trying to park it.
+    pub fn can_be_parked(&self) -> bool {
+        self.may_park && self.failed_to_park.is_none_or(|then| then.elapsed() > PARKING_RETRY)
     }
 
     /// The memory that the session holds on all devices together.

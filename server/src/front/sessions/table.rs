@@ -9,10 +9,12 @@ use telecl_proto::route;
 use telecl_proto::v1::{Cause, DeviceLoad, Fate, Id};
 
 use super::caller::Caller;
+use super::memory::DeviceMemory;
 use super::session::Session;
 use crate::admin::Summary;
 use crate::front::devices::{Device, Devices};
 use crate::front::identity::Identity;
+use crate::front::settings::Policy;
 use crate::front::shares::Turns;
 
 /// How many ended sessions are remembered, so that their clients can ask why they ended.
@@ -79,6 +81,10 @@ impl Table {
         session.credit
     }
 
+    pub fn memory_of(&self, device: &Device, policy: &Policy) -> DeviceMemory<'_> {
+        DeviceMemory::new(&self.live, &self.board, device, policy)
+    }
+
     /// What `telecld sessions` shows of a live session.
     pub fn summary(&self, id: Id, devices: &Devices) -> Option<Summary> {
         let (session, used) = (self.live.get(&id)?, self.board.devices_of(id));
@@ -99,8 +105,10 @@ impl Table {
     }
 
     /// The load of each device, in the devices' order.
-    pub fn loads(&mut self, devices: &Devices) -> Vec<DeviceLoad> {
+    pub fn loads(&mut self, devices: &Devices, policy: &Policy) -> Vec<DeviceLoad> {
+        self.board.expire(Instant::now());
         let load = |device: &Device| {
+            let memory = self.memory_of(device, policy);
             let uses = || self.live.values().map(|session| session.use_of(device));
             let memory_used = uses().fold(0u64, |sum, used| sum.saturating_add(used.memory()));
             let busy_share = uses().map(|used| used.busy_share()).sum::<f64>().min(1.0);
@@ -108,13 +116,12 @@ impl Table {
                 device: Some(device.id),
                 busy_thousandths: (1000.0 * busy_share) as u32,
                 memory_used,
-                memory_size: device.memory_bytes,
-                memory_free: device.memory_bytes.saturating_sub(memory_used),
+                memory_size: memory.offered,
+                memory_free: memory.offered.saturating_sub(memory.taken()),
                 ..DeviceLoad::default()
             }
         };
         let mut loads: Vec<_> = devices.all().iter().map(load).collect();
-        self.board.expire(Instant::now());
         self.board.count(&mut loads);
         loads
     }

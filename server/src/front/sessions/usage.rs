@@ -9,9 +9,17 @@ use crate::front::shares::Times;
 /// A device's load is a moving average, in which past busy time decays by a factor of e in this time.
 const DECAY_TIME: Duration = Duration::from_secs(3);
 
+/// The memory that a session has last asked for on a device, and what it may take there before it asks again.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub needed: u64,
+    pub granted: u64,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct DeviceUse {
     memory: u64,
+    pub room: Room,
     pub totals: Totals,
     /// The decayed seconds of busy time, and when they were computed.
     recent: Option<(f64, Instant)>,

@@ -6,6 +6,7 @@ mod address;
 mod checked;
 mod live;
 mod options;
+mod part;
 mod paths;
 mod quota;
 pub mod quota_warnings;

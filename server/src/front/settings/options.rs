@@ -13,6 +13,7 @@ use telecl_proto::placement::Limits;
 use tracing_subscriber::filter::Targets;
 
 use super::address::Address;
+use super::part::Part;
 use super::paths::Paths;
 use super::quota::{Quota, Quotas, size};
 use crate::sys::files::SERVICE_CONFIG;
@@ -74,6 +75,9 @@ pub struct Options {
     /// The most sessions on one device at once [default: no limit]
     #[arg(long, value_name = "COUNT")]
     max_device_sessions: Option<usize>,
+    /// The most of each device's memory for all sessions together, such as `75%` or `16GiB` [default: all]
+    #[arg(long, value_name = "PART")]
+    pub(super) device_memory: Option<Part>,
     /// The most disk for one identity's caches of uploads and compiled kernels.
     #[arg(long, value_name = "SIZE", default_value = "8GiB", value_parser = size)]
     pub cache_size: u64,

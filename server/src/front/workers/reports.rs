@@ -7,10 +7,10 @@ use telecl_cli::text::printable;
 use telecl_proto::limits::SILENCE;
 use telecl_proto::v1::{Cause, Id};
 
-use super::requests;
+use super::requests::Petition;
 use super::starts::settle_start;
 use crate::control::{Move, Report, Request, Status};
-use crate::front::devices::Devices;
+use crate::front::devices::{Device, Devices};
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker};
 use crate::front::sessions::{Sessions, Table, departures};
@@ -120,6 +120,7 @@ impl Reports {
         let Some(session) = live.get_mut(&id) else { return };
         session.note_connection(status.is_connected);
         let devices = std::mem::take(&mut status.devices);
+        session.resting_since = status.is_resting.then(|| session.resting_since.unwrap_or_else(Instant::now));
         session.status = status;
         for usage in devices {
             if let Some(device) = self.devices.all().get(usage.device) {
@@ -129,10 +130,10 @@ impl Reports {
         }
     }
 
-    /// Returns whether the request has been dealt with. If not, it waits for another session to leave.
+    /// Returns whether the request has been dealt with. If not, it waits for another session to leave or to be parked.
     fn try_to_answer(&self, request: &Request, asked: Instant) -> bool {
         let Some(id) = self.worker.session() else { return true };
-        let Some(answer) = self.decide(id, request, asked.elapsed() < departures::LONGEST_WAIT) else {
+        let Some(answer) = self.decide(id, request, asked.elapsed()) else {
             return false;
         };
         if self.worker.answer(answer).is_err() {
@@ -141,26 +142,30 @@ impl Reports {
         true
     }
 
-    fn decide(&self, id: Id, request: &Request, can_wait: bool) -> Option<u64> {
-        let mut table = self.sessions.lock();
+    fn decide(&self, session: Id, request: &Request, waited: Duration) -> Option<u64> {
+        let (table, policy, identity) = (&mut *self.sessions.lock(), &self.live.get(), &self.worker.identity);
+        let mut petition = Petition { table, policy, session, identity, waited };
         match *request {
-            Request::Credit { needed, wanted } => {
-                // The quota may have been removed since the worker asked.
-                let quota = self.live.quota_of(&self.worker.identity).memory.unwrap_or(u64::MAX);
-                requests::credit(&mut table, id, quota, needed, wanted, can_wait)
+            Request::Credit { needed, wanted } => petition.credit(needed, wanted),
+            Request::Room { device, needed } => {
+                let is_claimed =
+                    |device: &&Device| petition.table.board.devices_of(session).contains(&device.id);
+                self.devices
+                    .all()
+                    .get(device)
+                    .filter(is_claimed)
+                    .map_or(Some(0), |device| petition.room(device, needed))
             }
             Request::Devices(ref indices) => {
-                let allowed = table.live.get(&id).map_or(&[][..], |session| &session.allowed);
-                let named = indices.iter().filter_map(|&index| Some(self.devices.all().get(index)?.id));
-                let devices: Vec<_> = named.filter(|device| allowed.contains(device)).collect();
-                let is_granted = requests::devices(&mut table, id, &devices, can_wait)?;
-                if !is_granted {
+                let allowed = petition.table.live.get(&session).map_or(&[][..], |session| &session.allowed);
+                let named = indices.iter().filter_map(|&index| self.devices.all().get(index));
+                let devices: Vec<_> = named.filter(|device| allowed.contains(&device.id)).collect();
+                if !petition.devices(&devices.iter().map(|device| device.id).collect::<Vec<_>>())? {
                     self.metrics.count_refusal("device_full");
                     return Some(0);
                 }
-                let quota = self.live.quota_of(&self.worker.identity);
-                for device in self.devices.all().iter().filter(|device| devices.contains(&device.id)) {
-                    table.turns.join(id, &self.worker, device.number - 1, &quota);
+                for device in devices {
+                    table.turns.join(session, &self.worker, device.number - 1, policy.quotas.of(identity));
                 }
                 Some(1)
             }

@@ -1,44 +1,102 @@
 //! Deciding whether a session gets the memory or the devices that its worker asks for.
 //!
-//! Each function returns `None` if there is no answer yet. That is so while the request `can_wait`, and what it
-//! asks for is held by another session that may be leaving.
+//! Each method returns `None` if there is no answer yet. That is so while what is asked for is held by another
+//! session that may be leaving, or that is being parked to make room.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use telecl_proto::v1::Id;
 
-use crate::front::sessions::{Session, Table};
+use crate::front::devices::Device;
+use crate::front::identity::Identity;
+use crate::front::sessions::eviction::{self, NOTICE_TIME, Outlook};
+use crate::front::sessions::{Table, departures};
+use crate::front::settings::Policy;
 
-/// Returns the credit that the session has afterwards. `quota` is the memory quota of its identity.
-pub fn credit(
-    table: &mut Table,
-    id: Id,
-    quota: u64,
-    needed: u64,
-    wanted: u64,
-    can_wait: bool,
-) -> Option<u64> {
-    let credit = table.change_credit(id, quota, needed, wanted);
-    let may_come_free = || {
-        let identity = table.live.get(&id).map(|own| &own.principal.identity);
-        leaving_others(table, id).any(|(_, other)| Some(&other.principal.identity) == identity)
-    };
-    let must_wait = can_wait && credit < needed && needed <= quota && may_come_free();
-    (!must_wait).then_some(credit)
+/// A program may probe sizes in a loop, so after one wait in vain it does not wait for busy sessions for this long.
+const DISCOURAGED: Duration = Duration::from_secs(5);
+
+/// One request of a live session's.
+pub struct Petition<'a> {
+    pub table: &'a mut Table,
+    pub policy: &'a Policy,
+    pub session: Id,
+    pub identity: &'a Identity,
+    pub waited: Duration,
 }
 
-/// Returns whether the session may use all of these devices.
-pub fn devices(table: &mut Table, id: Id, devices: &[Id], can_wait: bool) -> Option<bool> {
-    if table.board.claim(id, devices).is_ok() {
-        return Some(true);
+impl Petition<'_> {
+    /// Returns the credit that the session has afterwards.
+    pub fn credit(&mut self, needed: u64, wanted: u64) -> Option<u64> {
+        // The quota may have been removed since the worker asked.
+        let quota = self.policy.quotas.of(self.identity).memory.unwrap_or(u64::MAX);
+        let credit = self.table.change_credit(self.session, quota, needed, wanted);
+        if credit >= needed || needed > quota {
+            return Some(credit);
+        }
+        let own = self
+            .table
+            .live
+            .iter()
+            .filter(|(id, it)| **id != self.session && it.principal.identity == *self.identity);
+        let credits: HashMap<_, _> = own.map(|(&id, session)| (id, session.credit)).collect();
+        let lack = credits.values().copied().fold(needed, u64::saturating_add).saturating_sub(quota);
+        (!self.awaits_parking(lack, &credits) && !self.awaits_departure(&credits)).then_some(credit)
     }
-    let is_in_the_way = |other| table.board.devices_of(other).iter().any(|device| devices.contains(device));
-    let must_wait = can_wait && leaving_others(table, id).any(|(other, _)| is_in_the_way(other));
-    (!must_wait).then_some(false)
-}
 
-/// The other sessions whose programs may have ended before the session `id` started.
-fn leaving_others(table: &Table, id: Id) -> impl Iterator<Item = (Id, &Session)> {
-    let started = table.live.get(&id).map(|own| own.started);
-    let sessions = table.live.iter().map(|(&other, session)| (other, session));
-    sessions
-        .filter(move |&(other, session)| other != id && started.is_some_and(|at| session.may_be_leaving(at)))
+    /// Returns the room that the session has on the device afterwards.
+    pub fn room(&mut self, device: &Device, needed: u64) -> Option<u64> {
+        self.table.board.expire(Instant::now());
+        let granted =
+            self.table.live.get(&self.session).map_or(0, |session| session.use_of(device).room.granted);
+        let memory = self.table.memory_of(device, self.policy);
+        let (lack, room) = (memory.lack(self.session, needed), memory.room_for(self.session, needed));
+        if lack > 0 && needed > granted {
+            let (refuses, could_fit) = (memory.refuses(self.session, needed), needed <= memory.offered);
+            let others = self.table.live.keys().filter(|&&id| id != self.session);
+            let gains: HashMap<_, _> =
+                others.map(|&id| (id, memory.of(id))).filter(|(_, bytes)| *bytes > 0).collect();
+            if could_fit && (self.awaits_parking(lack, &gains) || (refuses && self.awaits_departure(&gains)))
+            {
+                return None;
+            } else if refuses {
+                return Some(granted);
+            }
+        }
+        self.table.live.entry(self.session).and_modify(|session| session.grant(device, room));
+        Some(room.granted)
+    }
+
+    /// Returns whether the session may use all of these devices.
+    pub fn devices(&mut self, devices: &[Id]) -> Option<bool> {
+        if self.table.board.claim(self.session, devices).is_ok() {
+            return Some(true);
+        }
+        let mut places = eviction::places_on(self.table, devices);
+        places.remove(&self.session);
+        (!self.awaits_parking(1, &places) && !self.awaits_departure(&places)).then_some(false)
+    }
+
+    /// Whether any of these sessions may belong to a program that had ended before this one started.
+    fn awaits_departure(&self, others: &HashMap<Id, u64>) -> bool {
+        let Some(own) = self.table.live.get(&self.session) else { return false };
+        let mut others = others.keys().filter_map(|id| self.table.live.get(id));
+        self.waited < departures::LONGEST_WAIT && others.any(|other| other.may_be_leaving(own.started))
+    }
+
+    fn awaits_parking(&mut self, lack: u64, gains: &HashMap<Id, u64>) -> bool {
+        let priority = self.policy.quotas.of(self.identity).priority();
+        let outlook = eviction::make_room(self.table, self.policy, priority, lack, gains);
+        let Some(own) = self.table.live.get_mut(&self.session) else { return false };
+        match outlook {
+            Outlook::Coming => self.waited < eviction::LONGEST_WAIT,
+            Outlook::Busy if own.gave_up.is_some_and(|then| then.elapsed() < DISCOURAGED) => false,
+            Outlook::Busy => {
+                own.gave_up = (self.waited >= NOTICE_TIME).then(Instant::now);
+                own.gave_up.is_none()
+            }
+            Outlook::Hopeless => false,
+        }
+    }
 }

@@ -1,7 +1,9 @@
 //! The identity's quota, as the worker applies it: devices, memory and time.
 
 mod account;
+mod holdings;
 mod timer;
 
-pub use account::{Account, Holdings, ask_front};
+pub use account::{Account, ask_front};
+pub use holdings::Holdings;
 pub use timer::Timer;

@@ -20,7 +20,7 @@ use super::connections::Connections;
 use super::handover::{Channels, Wish};
 use super::transport::send_last_output;
 use crate::cache::ContentStore;
-use crate::control::{Access, Bounds, Order, Report, Status, Terms};
+use crate::control::{Access, Bounds, Order, REST, Report, Status, Terms};
 use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
@@ -125,7 +125,8 @@ fn watch(
         (Connections::new(assignment, bulk.clone(), lane_wakers, waker)?, Arc::new(Holdings::default()));
     let (timer, (answered, answers)) =
         (terms.bounds.time_limit.map(Timer::start).transpose()?, mpsc::channel());
-    let account = Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers));
+    let account =
+        Account::new(&terms, holdings.clone(), ask_front(control.clone(), answers, holdings.clone()));
     let ((wished, wishes), park_after) = (mpsc::channel(), terms.park_after);
     let (peer_links, (updated, updates)) = (Arc::<PeerLinks>::default(), mpsc::channel());
     let session = Session {
@@ -200,7 +201,8 @@ fn watch(
             used = Instant::now();
         }
         let is_idle = park_after.is_some_and(|park_after| used.elapsed() >= park_after);
-        let status = Status { is_idle, has_lapsed, ..holdings.status(link.is_some()) };
+        let is_resting = park_after.is_some() && used.elapsed() >= REST;
+        let status = Status { is_resting, is_idle, has_lapsed, ..holdings.status(link.is_some()) };
         let is_due = last_heartbeat.elapsed() >= HEARTBEAT;
         // If this fails, the front is either slow or gone. The next `receive` finds out if it is gone.
         if (is_due || status != reported) && control.send(&Report::Status(status.clone())).is_ok() {
