@@ -1,6 +1,7 @@
 //! Cutting a driver's answers down to what TeleCL forwards, and to what programs have room for.
 
 use opencl_sys::*;
+use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
 use telecl_proto::queries::{UNIFIED_MEMORY_CAPABILITIES, is_forwarded};
 use telecl_proto::v1::Answers;
@@ -74,8 +75,7 @@ fn limit_free_memory(info: &mut Answers) {
 
 /// Returns as much of `text` as fits in `bytes`, with room for a closing NUL.
 fn fit(text: &str, bytes: usize) -> &str {
-    let end = (0..bytes.min(text.len() + 1)).rev().find(|&end| text.is_char_boundary(end));
-    &text[..end.unwrap_or(0)]
+    cut(text, bytes - 1)
 }
 
 fn set_text(info: &mut Answers, name: u32, text: &str) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Args, ValueEnum};
 use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
 use telecl_cli::sys::user_folder;
+use telecl_proto::limits::JOB_TEXT_BYTES;
 
 use crate::condition::Condition;
 use crate::sys::files::is_null_device;
@@ -29,6 +30,9 @@ pub struct Settings {
     /// How long to wait for a number of devices while all are full, or for a server on which a session can go on.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,
+    /// A tag for this job, which the server shows with its sessions and writes to its log.
+    #[arg(long, value_name = "TAG", value_parser = tag)]
+    pub job: Option<String>,
     /// Takes a checkpoint this often, such as `30s`, so that a session outlives its server [default: never]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub checkpoint: Option<Duration>,
@@ -106,6 +110,11 @@ fn count(text: &str) -> Result<Count, String> {
         _ if text.eq_ignore_ascii_case("all") => Ok(Count::All),
         _ => Err(format!("`{text}` is neither `all` nor a number from 1 up. TELECL_MATCH chooses by name")),
     }
+}
+
+fn tag(text: &str) -> Result<String, String> {
+    let problem = || format!("a job's tag may have {JOB_TEXT_BYTES} bytes, and this one has {}", text.len());
+    (text.len() <= JOB_TEXT_BYTES).then(|| text.into()).ok_or_else(problem)
 }
 
 impl ConfigFile {

@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 use crate::farm::{self, Listed};
 use crate::objects::Platform;
 use crate::settings::{Link, Settings};
-use crate::{guest, host, session, stats, sys, trace};
+use crate::{guest, host, session, stats, sys, trace, transport};
 
 /// Returns the platforms of all servers that answered when the program first asked.
 pub fn platforms() -> &'static [Arc<Platform>] {
@@ -31,6 +31,7 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
         Settings::misspelt_variables().into_iter().for_each(guest::warn);
     }
     host::SCANS.store(settings.scan, Ordering::Relaxed);
+    transport::JOB_TAG.get_or_init(|| settings.job.clone().unwrap_or_default());
     session::LINK.get_or_init(|| if settings.sync { Link::Fast } else { settings.link });
     let offered = |listed: Listed| {
         let round_trips = listed.front.url.round_trips_to_call() + usize::from(listed.front.lease.is_some());

@@ -61,3 +61,6 @@ pub fn useful_lanes() -> usize {
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
+
+/// The most bytes of each text in a `Job`.
+pub const JOB_TEXT_BYTES: usize = 128;

@@ -82,17 +82,30 @@ impl Totals {
     }
 }
 
+/// What a session's client has said of itself, without control characters. A text is empty if it has said nothing.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobLabel {
+    pub host: String,
+    pub program: String,
+    pub job: String,
+}
+
 /// A row of `telecld sessions`.
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub id: String,
     pub identity: String,
     pub source: String,
+    #[serde(flatten)]
+    pub label: JobLabel,
     pub pid: u32,
     pub seconds: u64,
     pub memory_bytes: u64,
     pub devices: Vec<String>,
     pub connected: bool,
+    #[serde(flatten)]
+    pub totals: Totals,
     /// How many checkpoints its client has taken here.
     #[serde(default)]
     pub checkpoints: u64,

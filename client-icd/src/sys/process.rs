@@ -52,6 +52,10 @@ pub fn own() -> Option<ClientProcess> {
     })
 }
 
+pub fn host_name() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim_end().into())
+}
+
 /// Whether a process is certainly dead. It must have the same `scope` as this one: the same boot and namespaces.
 pub fn has_exited(process: &ProcessId) -> bool {
     let Some(pid) = i32::try_from(process.pid).ok().and_then(Pid::from_raw) else { return false };

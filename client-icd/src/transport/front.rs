@@ -27,7 +27,7 @@ use super::dial::Dialled;
 use super::early::EarlyConnection;
 use super::{
     Address, DialStage, Error, Fault, LISTING_TIME, Lease, OPENING_TIME, Target, Url, Worker, background,
-    dial,
+    dial, job,
 };
 use crate::sys::process;
 
@@ -236,6 +236,7 @@ impl FrontConnection {
             request: Some(request),
             can_move: true,
             parked,
+            job: Some(job::describe()),
         };
         let mut has_reported = false;
         let opened = loop {

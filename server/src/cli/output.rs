@@ -14,3 +14,8 @@ pub fn print(text: impl AsRef<str>) -> Result<()> {
 pub fn remark(text: impl std::fmt::Display) {
     eprintln!("telecld: {}", printable(format!("{text:#}")));
 }
+
+/// A cell of a table that is never empty.
+pub fn or_dash(text: String) -> String {
+    if text.is_empty() { "-".into() } else { text }
+}

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use telecl_cli::text::table;
 
-use super::output::{print, remark};
+use super::output::{or_dash, print, remark};
 use crate::admin::{self, Answer, Reloaded, Request, Summary};
 use crate::parked::{Description, Parked};
 use crate::state::StateDir;
@@ -41,9 +41,15 @@ pub fn list(state: &StateDir, json: bool) -> Result<()> {
             _ => "absent",
         };
         let memory = ByteSize(session.memory_bytes).to_string();
-        [session.id, session.identity, session.source, age, link.into(), memory, session.devices.join(", ")]
+        let devices = session.devices.join(", ");
+        let [host, program, job] =
+            [session.label.host, session.label.program, session.label.job].map(or_dash);
+        [session.id, session.identity, session.source, age, link.into(), memory, devices, host, program, job]
     });
-    print(table(["SESSION", "IDENTITY", "FROM", "AGE", "CLIENT", "MEMORY", "DEVICES"], rows))
+    print(table(
+        ["SESSION", "IDENTITY", "FROM", "AGE", "CLIENT", "MEMORY", "DEVICES", "HOST", "PROGRAM", "JOB"],
+        rows,
+    ))
 }
 
 /// The id of the one session whose id has this start.

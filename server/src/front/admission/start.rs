@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use telecl_proto::v1::Id;
 
 use super::entry;
+use crate::admin::JobLabel;
 use crate::control::{Assignment, Terms, headroom};
 use crate::front::devices::Devices;
 use crate::front::identity::{Identity, Principal};
@@ -90,7 +91,8 @@ impl Admission {
             (assignment.secret_digest, terms.first_allowance(), terms.park_after.is_some());
         worker.assign(id, Assignment { terms, ..assignment }, parked).inspect_err(|_| worker.discard())?;
         self.metrics.count_start(identity);
-        tracing::info!(session = %id, %identity, source = %origin.source, worker = worker.pid, "session started");
+        let (source, JobLabel { host, program, job }) = (&origin.source, &origin.label);
+        tracing::info!(session = %id, %identity, %source, host, program, job, worker = worker.pid, "session started");
         let allowed = self.devices.ids_allowed_by(quota);
         let mut session =
             Session::new(worker, principal, origin, secret_digest, allowed, credit.unwrap_or(0));

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
+use telecl_cli::text::{cut, printable};
+use telecl_proto::limits::JOB_TEXT_BYTES;
 use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_server::Front;
 use telecl_proto::v1::{
     Cause, ClientProcess, ConnectPeerRequest, DropParkedReply, Fate, FateRequest, Id, Inventory,
-    IssueTicketRequest, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, ParkedBytes,
+    IssueTicketRequest, Job, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, ParkedBytes,
     ParkedSession, PeerLink, ProcessId, ReadParkedRequest, ReportExitsReply, ReportExitsRequest, Ticket,
     Versions,
 };
@@ -19,6 +21,7 @@ use tonic::{Request, Response, Status};
 
 use super::authenticator::Authenticator;
 use super::{parked, session_keys};
+use crate::admin::JobLabel;
 use crate::control::Assignment;
 use crate::front::admission::{Admission, NewSession, Placement};
 use crate::front::identity::{Identity, Principal};
@@ -56,6 +59,14 @@ fn caller_of<T>(request: &Request<T>, principal: &Principal) -> Option<Caller> {
     let process = ClientProcess::decode(request.metadata().get_bin(PROCESS_HEADER)?.to_bytes().ok()?).ok()?;
     ((1..=256).contains(&process.scope.len()) && process.id.is_some())
         .then(|| Caller { identity: principal.identity.clone(), process })
+}
+
+fn label_of(Job { host, program, tag }: Job) -> Result<JobLabel, Status> {
+    if tag.len() > JOB_TEXT_BYTES {
+        return Err(Status::invalid_argument(format!("a job's tag may have {JOB_TEXT_BYTES} bytes")));
+    }
+    let [host, program, job] = [host, program, tag].map(|text| printable(cut(&text, JOB_TEXT_BYTES)));
+    Ok(JobLabel { host, program, job })
 }
 
 fn negotiate(client: Option<Versions>) -> Result<u32, Status> {
@@ -105,6 +116,7 @@ impl Front for Service {
     async fn open(&self, request: Request<OpenRequest>) -> Result<Response<Opened>, Status> {
         let version = negotiate(request.get_ref().versions)?;
         let ((principal, peer), session) = (self.authenticator.authenticate(&request)?, Id::random());
+        let label = label_of(request.get_ref().job.clone().unwrap_or_default())?;
         let (secret, keys) =
             session_keys::generate(session, matches!(principal.identity, Identity::Named(_)))
                 .map_err(|error| Status::internal(format!("cannot make the session's keys: {error}")))?;
@@ -119,7 +131,7 @@ impl Front for Service {
         let OpenRequest { lease, request, can_move, .. } = *request.get_ref();
         let opening = request.map(route::opening);
         let origin =
-            Origin { source: peer.source.to_string(), caller, request, opening, is_relayed, can_move };
+            Origin { source: peer.source.to_string(), label, caller, request, opening, is_relayed, can_move };
         let new = NewSession { id: session, principal, origin, lease, assignment, parked };
         // tonic drops this future if the client hangs up, so the start has a task of its own.
         let started = tokio::spawn(self.admission.clone().start_session(new)).await;

@@ -10,7 +10,7 @@ use telecl_proto::v1::Id;
 use super::caller::Caller;
 use super::departures::{ABSENCE, EXIT_REPORT_LIFETIME, GOODBYE_DELAY, LONGEST_WAIT};
 use super::usage::{DeviceUse, Room};
-use crate::admin::Totals;
+use crate::admin::{JobLabel, Totals};
 use crate::control::{Status, Usage};
 use crate::front::devices::Device;
 use crate::front::identity::Principal;
@@ -24,6 +24,7 @@ const PARKING_RETRY: Duration = Duration::from_secs(300);
 pub struct Origin {
     /// The client's address, as `telecld sessions` shows it.
     pub source: String,
+    pub label: JobLabel,
     /// The client's process. A client of release 0.1.0 does not name it, nor does one that cannot find it out.
     pub caller: Option<Caller>,
     /// The id by which a repeat of the same call is recognized. See `OpenRequest.request`.
@@ -121,6 +122,10 @@ impl Session {
     /// The memory that the session holds on all devices together.
     pub fn memory(&self) -> u64 {
         self.uses.values().map(DeviceUse::memory).fold(0, u64::saturating_add)
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.uses.values().map(|used| used.totals).fold(Totals::default(), Totals::plus)
     }
 
     /// Records the worker's totals for a device, and returns how much they have grown.

@@ -93,6 +93,8 @@ impl Table {
             id: id.to_string(),
             identity: session.principal.identity.name(),
             source: session.origin.source.clone(),
+            label: session.origin.label.clone(),
+            totals: session.totals(),
             pid: session.worker.pid,
             seconds: session.started.elapsed().as_secs(),
             memory_bytes: session.memory(),

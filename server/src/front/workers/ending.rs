@@ -3,18 +3,29 @@
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 
+use telecl_cli::text::printable;
 use telecl_proto::v1::{Cause, Fate};
 use tokio::task::spawn_blocking;
 
 use super::starts::settle_start;
+use crate::admin::{JobLabel, Summary, Totals};
 use crate::cache;
+use crate::front::devices::Devices;
+use crate::front::identity::Identity;
 use crate::front::metrics::Metrics;
 use crate::front::process::{CLOSED, Worker, reap};
 use crate::front::sessions::Sessions;
 use crate::sys::child_process;
 
 /// Call this once the worker reports no more. `cache` is its identity's cache folder.
-pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &Sessions, metrics: &Metrics) {
+pub async fn conclude(
+    worker: &Worker,
+    child: Child,
+    cache: PathBuf,
+    devices: &Devices,
+    sessions: &Sessions,
+    metrics: &Metrics,
+) {
     // This is `None` if the worker has exited by itself. What it has started may still run, and is killed too.
     let ending = worker.ending();
     worker.discard();
@@ -41,15 +52,30 @@ pub async fn conclude(worker: &Worker, child: Child, cache: PathBuf, sessions: &
     if may_lack_room && spawn_blocking(move || cache::is_full(&cache)).await.unwrap_or(false) {
         reason = format!("{reason}; {}", cache::FULL);
     }
+    let summary = sessions.lock().summary(session, devices);
+    let seconds = sessions.lock().live.get(&session).map_or(0.0, |it| it.started.elapsed().as_secs_f64());
     sessions.remove(session, Fate { ended: Some(reason.clone()), cause: cause.into() });
-    let identity = &worker.identity;
     if is_failure {
-        metrics.count_failure(identity);
-        tracing::warn!(%session, %identity, "session failed: {reason}")
-    } else if reason == CLOSED {
-        tracing::info!(%session, %identity, "session ended")
-    } else {
-        tracing::info!(%session, %identity, "session ended: {reason}")
+        metrics.count_failure(&worker.identity);
+    }
+    summary.inspect(|summary| log_end(summary, &worker.identity, seconds, &reason, is_failure));
+}
+
+/// Writes a session's last line, which is also its record for accounting.
+fn log_end(summary: &Summary, identity: &Identity, seconds: f64, reason: &str, is_failure: bool) {
+    let Summary { id: session, label: JobLabel { host, program, job }, totals, .. } = summary;
+    let (device, Totals { bytes_in, bytes_out, .. }) = (printable(summary.devices.join(", ")), *totals);
+    let [seconds, device_seconds] = [seconds, totals.device_seconds].map(|time| (time * 1e3).round() / 1e3);
+    // The level of a `tracing` event must be a constant.
+    macro_rules! log {
+        ($level:ident, $($message:tt)+) => {
+            tracing::$level!(%session, %identity, host, program, job, device, seconds, device_seconds, bytes_in, bytes_out, $($message)+)
+        };
+    }
+    match reason {
+        _ if is_failure => log!(warn, "session failed: {reason}"),
+        CLOSED => log!(info, "session ended"),
+        _ => log!(info, "session ended: {reason}"),
     }
 }
 

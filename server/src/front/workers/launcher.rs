@@ -56,8 +56,15 @@ impl Launcher {
         let trimmer = self.trimmer.clone();
         tokio::spawn(async move {
             reports.follow(receiver).await;
-            ending::conclude(&reports.worker, child, cache.clone(), &reports.sessions, &reports.metrics)
-                .await;
+            ending::conclude(
+                &reports.worker,
+                child,
+                cache.clone(),
+                &reports.devices,
+                &reports.sessions,
+                &reports.metrics,
+            )
+            .await;
             trimmer.request(cache);
             spawn_blocking(|| drop(scratch));
         });
