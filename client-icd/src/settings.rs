@@ -30,6 +30,12 @@ pub struct Settings {
     /// How long to wait for a number of devices while all are full, or for a server on which a session can go on.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,
+    /// Never runs without its devices: waits for them, and for servers that do not answer, and then exits with 69.
+    #[arg(long)]
+    pub require: bool,
+    /// Says on stderr where the job runs, and in which session.
+    #[arg(long)]
+    pub announce: bool,
     /// A tag for this job, which the server shows with its sessions and writes to its log.
     #[arg(long, value_name = "TAG", value_parser = tag)]
     pub job: Option<String>,

@@ -1,7 +1,7 @@
 //! Contexts.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opencl_sys::*;
 use telecl_proto::queries::CONTEXT_SHOW_DIAGNOSTICS_INTEL;
@@ -12,7 +12,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::properties::pairs;
 use super::{Info, device, info};
-use crate::guest;
+use crate::farm::{Home, report_lack};
 use crate::objects::{Context, Device, Object, Platform, handle};
 use crate::session::{Listener, OnFinish, Prediction};
 use crate::startup::platforms;
@@ -61,7 +61,7 @@ pub fn create(
     context.session.listen(context.handle().id, listener);
     let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
     match platform.capping_server() {
-        Some(server) => once_free(server, create),
+        Some(home) => once_free(&home, create),
         None if is_proven || !command.properties.is_empty() => create(),
         None => create_first(&context, command),
     }?;
@@ -87,10 +87,12 @@ fn create_first(context: &Context, command: CreateContext) -> ClResult {
     }
 }
 
-/// Runs `create`, and tries again for a second if the device is full. A program that has just exited still holds its
-/// device until its worker has gone.
-fn once_free(server: impl std::fmt::Display, create: impl Fn() -> ClResult) -> ClResult {
-    for pause in [20, 80, 300, 600] {
+/// Runs `create`, and tries again for a second if the device is full, or for `wait` if the job requires it. A program
+/// that has just exited still holds its device until its worker has gone.
+fn once_free(home: &Home, create: impl Fn() -> ClResult) -> ClResult {
+    let (started, settings) = (Instant::now(), home.settings());
+    let more = std::iter::repeat(600).take_while(|_| settings.require && started.elapsed() < settings.wait);
+    for pause in [20, 80, 300, 600].into_iter().chain(more) {
         match create() {
             Err(CL_DEVICE_NOT_AVAILABLE) => std::thread::sleep(Duration::from_millis(pause)),
             result => return result,
@@ -98,9 +100,9 @@ fn once_free(server: impl std::fmt::Display, create: impl Fn() -> ClResult) -> C
     }
     create().inspect_err(|&code| {
         if code == CL_DEVICE_NOT_AVAILABLE {
-            guest::warn(format_args!(
-                "{server}: the device is full: set TELECL_DEVICES=1 to get a free one, or to wait"
-            ));
+            let (server, waiting) = (home.front(), home.waiting());
+            let advice = "set TELECL_DEVICES=1 to get a free one, or to wait";
+            report_lack(settings, format_args!("{server}: the device is full{waiting}: {advice}"));
         }
     })
 }

@@ -17,6 +17,11 @@ const TYPES: u64 = CL_DEVICE_TYPE_DEFAULT
     | CL_DEVICE_TYPE_ACCELERATOR
     | CL_DEVICE_TYPE_CUSTOM;
 
+/// PoCL's `CL_DEVICE_REMOTE_SERVER_IP_POCL` and `CL_DEVICE_REMOTE_SERVER_PORT_POCL`. Programs for its remote driver
+/// already tell servers apart by these.
+const SERVER_HOST: u32 = 0x4503;
+const SERVER_PORT: u32 = 0x4504;
+
 pub fn of_type(platform: &Platform, wanted: u64) -> ClResult<Vec<Arc<Device>>> {
     ensure(
         wanted & TYPES != 0 && (wanted & !TYPES == 0 || wanted & CL_DEVICE_TYPE_ALL == CL_DEVICE_TYPE_ALL),
@@ -38,6 +43,8 @@ pub fn info(device: &Device, name: u32, room: usize) -> Info {
         CL_DEVICE_GLOBAL_FREE_MEMORY_AMD if room < 2 * size_of::<usize>() => {
             device.info.get(name).map(|sizes| sizes.slice(..sizes.len().min(size_of::<usize>())))
         }
+        SERVER_HOST => Ok([device.platform.target.host_and_port().0.as_bytes(), &[0]].concat().into()),
+        SERVER_PORT => info::value(u32::from(device.platform.target.host_and_port().1)),
         CL_DEVICE_PLATFORM => info::handle(&device.platform),
         CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
         CL_DEVICE_REFERENCE_COUNT => info::references(device),

@@ -31,6 +31,7 @@ struct Device {
     state: &'static str,
     sessions: u32,
     leases: u32,
+    waiting: u32,
     max_sessions: Option<u32>,
     busy: f64,
     memory_used_bytes: u64,
@@ -74,6 +75,7 @@ fn describe(Listed { front, inventory }: &Listed) -> impl Iterator<Item = Device
             },
             sessions: load.sessions,
             leases: load.leases,
+            waiting: load.waiting,
             max_sessions: load.max_sessions,
             busy: f64::from(load.busy_thousandths) / 1000.0,
             memory_used_bytes: load.memory_used,
@@ -90,7 +92,11 @@ fn table(devices: &[Device]) -> String {
             device.address.clone(),
             device.name.clone(),
             device.kind.into(),
-            device.state.into(),
+            if device.waiting > 0 {
+                format!("{}, {} waiting", device.state, device.waiting)
+            } else {
+                device.state.into()
+            },
             format!("{}{most}", device.sessions.saturating_add(device.leases)),
             format!("{:.0}%", 100.0 * device.busy),
             format!("{} of {}", ByteSize(device.memory_free_bytes), ByteSize(device.memory_bytes)),

@@ -7,13 +7,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, ensure};
 use clap::ArgMatches;
 use prost::Message;
+use telecl::condition;
 use telecl::farm::{self, Entry, Listed};
 use telecl::settings::{PlatformName, Settings};
 use telecl::setup::is_readable_by_others;
 use telecl::transport::{Fault, Url};
 use telecl_cli::checkup::Checkup;
 use telecl_cli::sys::{NO_LOADER, icd_files};
-use telecl_proto::v1::Claims;
+use telecl_proto::v1::{Claims, DeviceLoad};
 
 use crate::output::NO_SERVERS;
 use crate::{install, library, probe, run};
@@ -38,12 +39,25 @@ pub fn run(flags: &ArgMatches) -> ExitCode {
         let entries = checkup.needs("connection", farm::list(&settings)).unwrap_or_default();
         entries.iter().for_each(|entry| check_entry(&mut checkup, entry));
         let mut listed: Vec<_> = entries.into_iter().flat_map(|entry| entry.listed).collect();
+        if let Some(waiting) = waiting_for_full(&listed, &settings) {
+            checkup.note("devices", format_args!("all are full or draining{waiting}, so no kernel is tried: `telecl devices` shows the load"));
+            return checkup.status();
+        }
         let matched = checkup.needs("devices", farm::keep_matching(&mut listed, &settings.conditions));
         if can_run && matched.is_some() && !listed.is_empty() {
             checkup.needs("kernel", run_probe(flags));
         }
     }
     checkup.status()
+}
+
+/// If devices fit, and none of them has room, this says how many programs are waiting.
+fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -> Option<String> {
+    let loads: Vec<_> =
+        listed.iter().flat_map(|one| condition::matching(conditions, &one.inventory)).collect();
+    let is_full =
+        |load: &&DeviceLoad| !load.is_failing && (load.is_full || !condition::has_memory(conditions, load));
+    (!loads.is_empty() && loads.iter().all(is_full)).then(|| farm::waiting(loads))
 }
 
 /// Returns whether a program could load the library.
@@ -171,7 +185,10 @@ fn check_trust(checkup: &mut Checkup, url: &Url) {
 /// Runs `telecl probe` as any program would be run: in a process of its own, through the real loader.
 fn run_probe(flags: &ArgMatches) -> Result<()> {
     let mut command = run::command(std::env::current_exe()?.as_os_str(), flags)?;
-    let status = command.arg("probe").env("TELECL_DEVICES", "1").env("TELECL_WAIT", "0s").status()?;
+    let status = command
+        .arg("probe")
+        .envs([("TELECL_DEVICES", "1"), ("TELECL_WAIT", "0s"), ("TELECL_REQUIRE", "0")])
+        .status()?;
     ensure!(status.code().is_some(), "the test program crashed ({status}): check the loader with clinfo");
     ensure!(status.success(), "no kernel has run: see the lines above, and `telecld doctor` on the server");
     Ok(())

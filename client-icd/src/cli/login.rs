@@ -1,14 +1,18 @@
 //! `telecl login` and `logout`, which edit the URLs in the configuration file and leave the rest of it as it was.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{ErrorKind, IsTerminal, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use telecl::settings::ConfigFile;
+use opencl_sys::CL_DEVICE_NAME;
+use telecl::settings::{ConfigFile, Settings};
 use telecl::setup::{Readers, create_private_folder, replace_file};
 use telecl::transport::{Credentials, Url};
+use telecl::{condition, farm};
 use telecl_cli::settings::{File, unwrapped};
+use telecl_cli::text::printable;
 use toml_edit::{Array, DocumentMut, Item, Value, value};
 
 use crate::output::complain;
@@ -24,19 +28,38 @@ fn shown(saved: &Value) -> Option<String> {
     Some(parse(saved.as_str()?).ok()?.to_string())
 }
 
-pub fn save(given: Option<String>, file: &ConfigFile) -> Result<()> {
+/// Returns the URL as it is saved.
+pub fn save(given: Option<String>, file: &ConfigFile) -> Result<String> {
     let url = parse(&given.map_or_else(read_url, Ok)?)?;
     let text = if let Url::Invited(invite) = &url { invite.to_url() } else { url.to_string() };
     let path = change(file, |servers| {
         let place = servers.iter().position(|saved| shown(saved) == Some(url.to_string()));
         match place {
-            Some(place) => drop(servers.replace(place, text)),
-            None => servers.push(text),
+            Some(place) => drop(servers.replace(place, &text)),
+            None => servers.push(&text),
         }
         Ok(())
     })?;
-    println!("Saved {url} in {}. `telecl doctor` tries it.", path.display());
-    Ok(())
+    println!("Saved {url} in {}.", path.display());
+    Ok(text)
+}
+
+/// Says whether a URL works. One that does not stays saved, since its server may simply not be running yet.
+pub fn try_out(url: String, settings: Result<Settings, impl std::error::Error + Send + Sync + 'static>) {
+    let list = || {
+        let mut settings = settings?;
+        settings.servers = vec![url];
+        let entry = farm::list(&settings)?.pop().context("it leads to no server")?;
+        ensure!(!entry.listed.is_empty(), entry.complaint().unwrap_or_default());
+        let devices = entry.listed.iter().flat_map(|one| condition::devices(&one.inventory));
+        let names: BTreeSet<_> = devices.map(|(_, info, _)| printable(info.text(CL_DEVICE_NAME))).collect();
+        ensure!(!names.is_empty(), "its quota has no device: ask the server's operator");
+        Ok(Vec::from_iter(names).join(", "))
+    };
+    match list() {
+        Ok(devices) => println!("It works, and gives {devices}."),
+        Err(problem) => complain(format_args!("it does not work now: {problem}")),
+    }
 }
 
 pub fn forget(address: Option<&str>, file: &ConfigFile) -> Result<()> {

@@ -47,7 +47,7 @@ enum Command {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Saves an invite in the configuration file, which only this user can read.
+    /// Saves an invite in the configuration file, which only this user can read, and tries it.
     Login {
         /// The invite, or any other URL. Without it, it is read from stdin, and so stays out of the shell's history.
         url: Option<String>,
@@ -100,7 +100,9 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Devices { json, .. } => return devices::list(&settings()?, json),
         Command::Doctor { .. } => return Ok(doctor::run(flags)),
         Command::Probe => return Ok(probe::run()),
-        Command::Login { url, .. } => login::save(url, &ConfigFile::load(Some(flags))?)?,
+        Command::Login { url, .. } => {
+            login::try_out(login::save(url, &ConfigFile::load(Some(flags))?)?, settings())
+        }
         Command::Logout { address, .. } => {
             login::forget(address.as_deref(), &ConfigFile::load(Some(flags))?)?
         }

@@ -1,16 +1,15 @@
-//! Listing the servers of all URLs, and choosing the devices that a program sees.
+//! Listing the servers of all URLs, and keeping the devices that meet the conditions.
 
 use std::collections::HashSet;
 
 use telecl_proto::placement::narrow;
 
 use super::entry::{Entry, Listed};
+use super::names;
 use super::survey::Survey;
-use super::{names, place};
 use crate::condition::{self, Condition};
-use crate::guest;
-use crate::settings::{Count, Settings};
-use crate::transport::{Error, Fault, Url, background};
+use crate::settings::Settings;
+use crate::transport::{Error, Url, background};
 
 /// Asks every server of every URL, all at once and under one deadline.
 pub fn list(settings: &Settings) -> Result<Vec<Entry>, Error> {
@@ -44,37 +43,7 @@ pub fn keep_matching(listed: &mut Vec<Listed>, conditions: &[Condition]) -> Resu
     Ok(())
 }
 
-/// Chooses the devices for this program. Problems are reported on stderr.
-pub(crate) fn choose(settings: &Settings) -> Vec<Listed> {
-    let chosen = match settings.devices {
-        _ if settings.servers.is_empty() => Ok(Vec::new()),
-        Count::All => {
-            list(settings).map_err(|error| error.to_string()).and_then(|entries| usable(entries, settings))
-        }
-        Count::Best(count) => place::place(urls(settings), count, settings.clone()),
-    };
-    chosen.unwrap_or_else(|problem| {
-        guest::warn(problem);
-        Vec::new()
-    })
-}
-
-fn usable(entries: Vec<Entry>, settings: &Settings) -> Result<Vec<Listed>, String> {
-    let mut listed = Vec::new();
-    for mut entry in entries {
-        let draining = entry.listed.extract_if(.., |one| one.inventory.is_draining).map(|one| {
-            Fault::Room
-                .because("the server is draining, and takes no new sessions: try another, or later")
-                .of(one.front)
-        });
-        entry.failures.extend(draining);
-        entry.complaint().inspect(|complaint| guest::warn(complaint));
-        listed.extend(entry.listed);
-    }
-    keep_matching(&mut listed, &settings.conditions).map(|()| listed)
-}
-
-fn urls(settings: &Settings) -> Vec<Result<Url, Error>> {
+pub(super) fn urls(settings: &Settings) -> Vec<Result<Url, Error>> {
     let parse = |(number, url): (usize, &String)| {
         // The URL may hold a secret, so the message gives its position in the list instead.
         Url::parse(url, &settings.credentials())

@@ -1,6 +1,6 @@
 //! What asking the servers behind a URL gives.
 
-use telecl_proto::v1::Inventory;
+use telecl_proto::v1::{DeviceLoad, Inventory};
 
 use crate::transport::{Error, Front};
 
@@ -34,4 +34,13 @@ impl Entry {
 /// Whether a server limits the sessions on a device.
 pub(super) fn is_capped(inventory: &Inventory) -> bool {
     inventory.loads.iter().any(|load| load.max_sessions.is_some())
+}
+
+/// A clause for a sentence that calls these devices full. It is empty if nobody is queuing for them.
+pub fn waiting<'a>(loads: impl IntoIterator<Item = &'a DeviceLoad>) -> String {
+    match loads.into_iter().map(|load| load.waiting).max().unwrap_or(0) {
+        0 => String::new(),
+        1 => ", with 1 program waiting".into(),
+        count => format!(", with {count} programs waiting"),
+    }
 }

@@ -10,7 +10,7 @@ use telecl_proto::placement::SAMPLE;
 use telecl_proto::v1::{Answers, DeviceLoad, Id, Inventory};
 
 use super::choice::list;
-use super::entry::{Listed, is_capped};
+use super::entry::{Listed, is_capped, waiting};
 use super::lease_renewal;
 use crate::lock::Mutex;
 use crate::settings::Settings;
@@ -80,7 +80,25 @@ impl Home {
         is_capped(&self.inventory)
     }
 
-    /// Starts a session. A program that holds a lease waits for room, as it did when it started.
+    /// Asks how many are queuing for the program's devices, and gives that as a clause.
+    pub fn waiting(&self) -> String {
+        let mut listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
+        let own = listed.find(|server| server.front.target == self.front().target);
+        waiting(own.iter().flat_map(|own| condition::matching(&self.settings.conditions, &own.inventory)))
+    }
+
+    /// Says where the job runs, if the settings ask for that.
+    pub fn announce(&self, worker: &Worker) {
+        if self.settings.announce {
+            let job = self.settings.job.as_ref().map_or("this job".into(), |tag| format!("job {tag:?}"));
+            let names: Vec<_> =
+                condition::devices(&self.inventory).map(|(_, info, _)| info.text(CL_DEVICE_NAME)).collect();
+            let (devices, server, session) = (names.join(", "), self.front(), worker.session);
+            guest::warn(format_args!("{job} runs on {devices} of {server}, in session {session}"));
+        }
+    }
+
+    /// Starts a session. A program that holds a lease or requires its devices waits, as it did when it started.
     pub fn open(&self) -> Result<Worker, Error> {
         let (started, mut has_told) = (Instant::now(), false);
         loop {
@@ -101,7 +119,9 @@ impl Home {
                     Err(error) => is_full |= error.fault == Fault::Room,
                 }
             }
-            let may_wait = front.lease.is_some() && (is_full || failure.fault == Fault::Room);
+            let is_required = self.settings.require && failure.fault != Fault::Credentials;
+            let may_wait =
+                is_required || (front.lease.is_some() && (is_full || failure.fault == Fault::Room));
             if !may_wait || started.elapsed() >= self.settings.wait {
                 return Err(failure);
             }

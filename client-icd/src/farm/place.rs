@@ -6,14 +6,15 @@ use fastrand::Rng;
 use humantime::format_duration;
 use telecl_proto::placement::{Chooser, MOST_ASKED, SAMPLE, Step, narrow};
 use telecl_proto::v1::lease_request::Wish;
-use telecl_proto::v1::{DeviceLoad, Id, LeaseReply, Take, Wait};
+use telecl_proto::v1::{DeviceLoad, Id, Inventory, LeaseReply, Take, Wait};
 use tokio::task::JoinSet;
 
-use super::entry::{Listed, is_capped};
+use super::entry::{Listed, is_capped, waiting};
+use super::inheritance::Place;
 use super::lease_renewal;
 use super::survey::Survey;
 use crate::settings::Settings;
-use crate::transport::{Error, Fault, Target, Url, background};
+use crate::transport::{Error, Fault, Front, Target, Url, background};
 use crate::{condition, guest};
 
 /// How often a client that is waiting asks again, give or take a half. Far down a long queue it asks
@@ -24,40 +25,17 @@ const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
 const FULL: &str = "the devices are full, draining or failing";
 
+/// The leases of one server, and what it has said of their devices.
+type Grant = (Front, Vec<Id>, Inventory);
+
+/// Leases devices for this program.
 pub fn place(
     urls: Vec<Result<Url, Error>>,
     wanted: usize,
     settings: Settings,
 ) -> Result<Vec<Listed>, String> {
     let memory = condition::memory(&settings.conditions);
-    let placed = background::run(async move || {
-        let lease = Id::random();
-        let mut placer = Placer {
-            settings,
-            wanted,
-            lease,
-            random: Rng::with_seed(lease.low),
-            since_millis: None,
-            queues: Vec::new(),
-        };
-        let (mut round, outcome) = placer.run(&urls).await;
-        let mut granted = Vec::new();
-        for (server, devices) in round.chooser.taken() {
-            if let Some((connection, mut inventory)) = round.survey.answers.remove(server) {
-                narrow(&mut inventory.platforms, |device| devices.contains(&device));
-                granted.push((connection.front, devices.clone(), inventory));
-            }
-        }
-        let mut leaving = JoinSet::new();
-        for (mut connection, _) in
-            round.queued.iter().filter_map(|server| round.survey.answers.remove(server))
-        {
-            leaving.spawn_local(async move { connection.lease(lease, None).await });
-        }
-        leaving.join_all().await;
-        outcome.map(|()| (lease, granted))
-    });
-    let (lease, granted) = placed.map_err(|error| error.to_string())??;
+    let (Place { lease, .. }, granted) = acquire(urls, wanted, settings, false)?;
     let hold = |(front, devices, inventory)| Listed {
         front: lease_renewal::hold(
             front,
@@ -70,9 +48,64 @@ pub fn place(
     Ok(granted.into_iter().map(hold).collect())
 }
 
+/// Leases devices for a program that is about to start.
+pub fn place_next_program(
+    urls: Vec<Result<Url, Error>>,
+    wanted: usize,
+    settings: Settings,
+) -> Result<Place, String> {
+    acquire(urls, wanted, settings, true).map(|(place, _)| place)
+}
+
+fn acquire(
+    urls: Vec<Result<Url, Error>>,
+    wanted: usize,
+    settings: Settings,
+    is_for_next_program: bool,
+) -> Result<(Place, Vec<Grant>), String> {
+    let placed = background::run(async move || {
+        let (lease, inherited) = (Id::random(), Place::inherited().filter(|_| settings.require));
+        let mut placer = Placer {
+            settings,
+            wanted,
+            is_for_next_program,
+            lease,
+            random: Rng::with_seed(lease.low),
+            since_millis: inherited.as_ref().map(|place| place.since_millis),
+            inherited,
+            queues: Vec::new(),
+        };
+        let (mut round, outcome) = placer.run(&urls).await;
+        let (mut granted, mut servers) = (Vec::new(), Vec::new());
+        for (&server, devices) in round.chooser.taken() {
+            if let Some((connection, mut inventory)) = round.survey.answers.remove(&server) {
+                narrow(&mut inventory.platforms, |device| devices.contains(&device));
+                granted.push((connection.front, devices.clone(), inventory));
+                servers.push(round.survey.servers[server].1.target.to_string());
+            }
+        }
+        let mut leaving = JoinSet::new();
+        for (mut connection, _) in
+            round.queued.iter().filter_map(|server| round.survey.answers.remove(server))
+        {
+            leaving.spawn_local(async move { connection.lease(lease, None).await });
+        }
+        leaving.join_all().await;
+        let since_millis = placer.since_millis.unwrap_or_else(now_millis);
+        outcome.map(|()| (Place { lease, since_millis, servers }, granted))
+    });
+    placed.map_err(|error| error.to_string())?
+}
+
+fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
 struct Placer {
     settings: Settings,
     wanted: usize,
+    is_for_next_program: bool,
+    inherited: Option<Place>,
     lease: Id,
     random: Rng,
     /// When the program began to wait, in milliseconds since the Unix epoch.
@@ -98,44 +131,70 @@ impl Round {
 
 impl Placer {
     async fn run(&mut self, urls: &[Result<Url, Error>]) -> (Round, Result<(), String>) {
-        let started = Instant::now();
+        let (started, mut is_first) = (Instant::now(), true);
         loop {
-            let (mut round, is_first) = (self.begin(Survey::of(urls).await), self.since_millis.is_none());
+            let mut round = self.begin(Survey::of(urls).await);
             let is_placed = self.choose(&mut round).await;
             let (fitting, patience) = (self.fitting(&round), format_duration(self.settings.wait));
             let (entries, is_late) = (round.survey.entries(), started.elapsed() >= self.settings.wait);
-            let is_refused =
-                entries.iter().flat_map(|entry| &entry.failures).all(|it| it.fault == Fault::Credentials);
-            let is_hopeless = round.survey.answers.is_empty() && (is_first || is_refused || is_late);
+            let is_lasting = |error: &Error| matches!(error.fault, Fault::Url | Fault::Credentials);
+            let is_refused = entries.iter().flat_map(|entry| &entry.failures).all(is_lasting);
+            let gives_up_soon = is_first && !self.settings.require;
+            let is_hopeless = round.survey.answers.is_empty() && (gives_up_soon || is_refused || is_late);
             if is_first || is_hopeless {
                 entries.iter().filter_map(|entry| entry.complaint()).for_each(guest::warn);
             }
-            if is_placed || is_hopeless {
+            if is_placed || (is_hopeless && !self.settings.require) {
                 return (round, Ok(()));
-            } else if is_first && fitting.is_empty() {
+            } else if is_hopeless {
+                return (round, Err("no server can be used, and the job requires a device".into()));
+            } else if fitting.is_empty() && (gives_up_soon || (is_late && self.settings.require)) {
                 let problem = self.mismatch(&round);
                 return (round, Err(problem));
-            } else if is_late {
+            }
+            let lack = self.lack(&round, fitting.len());
+            if is_late {
                 let advice = "`telecl devices` shows the load, and TELECL_WAIT sets the time";
-                return (round, Err(format!("{FULL}, and none came free within {patience}: {advice}")));
+                return (round, Err(format!("{lack}, and none came free within {patience}: {advice}")));
             }
             if is_first || self.queues.len() < SAMPLE {
                 self.queue_at(&round, fitting);
             }
             let pause = (POLL + POLL_PER_PLACE * round.ahead.unwrap_or(0)).min(SLOWEST_POLL);
             drop(round);
-            if is_first {
-                guest::warn(format_args!("{FULL}: waiting up to {patience} for a turn"));
-                self.since_millis =
-                    Some(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
+            if std::mem::take(&mut is_first) {
+                guest::warn(format_args!("{lack}: waiting up to {patience} for a turn"));
+                self.since_millis.get_or_insert_with(now_millis);
             } else {
                 tokio::time::sleep(pause.mul_f64(0.5 + self.random.f64())).await;
             }
         }
     }
 
+    /// Says why a round has failed in which so many devices would have fitted.
+    fn lack(&self, round: &Round, fitting: usize) -> String {
+        let inventories = round.survey.answers.values().map(|(_, inventory)| inventory);
+        let mut loads: Vec<_> =
+            inventories.flat_map(|it| condition::matching(&self.settings.conditions, it)).cloned().collect();
+        // The program is in those queues itself.
+        loads.iter_mut().for_each(|load| {
+            load.waiting = round.ahead.map_or(load.waiting, |ahead| ahead.min(load.waiting))
+        });
+        match fitting {
+            _ if round.survey.answers.is_empty() => "no server answers".into(),
+            _ if self.settings.require && fitting < self.wanted => {
+                format!("the servers have {fitting} of the {} devices that the job requires", self.wanted)
+            }
+            _ => format!("{FULL}{}", waiting(&loads)),
+        }
+    }
+
     /// Starts a round. A program that is waiting asks the servers in whose queues it is, and a few others.
     fn begin(&mut self, survey: Survey) -> Round {
+        if let Some(Place { servers, .. }) = self.inherited.as_ref().filter(|_| self.queues.is_empty()) {
+            let all = survey.servers.iter().map(|(entry, front)| (*entry, front.target.clone()));
+            self.queues.extend(all.filter(|(_, target)| servers.contains(&target.to_string())));
+        }
         let (count, seed) = (survey.servers.len(), self.random.u64(..));
         let find = |(entry, target): &(usize, Target)| {
             survey.servers.iter().position(|(other, front)| (other, &front.target) == (entry, target))
@@ -175,7 +234,7 @@ impl Placer {
                 Step::Take(server, take) => {
                     let (devices, memory) =
                         (take.devices.clone(), condition::memory(&self.settings.conditions));
-                    let take = Take { memory, ..take };
+                    let take = Take { memory, is_for_next_program: self.is_for_next_program, ..take };
                     let reply =
                         round.request(server, self.lease, Some(Wish::Take(take))).await.unwrap_or_default();
                     let offers = self.offers(round, server, reply.loads);
@@ -186,7 +245,7 @@ impl Placer {
                 Step::Short => {
                     let is_open = |server: &usize| !round.survey.answers[server].1.is_draining;
                     let existing = self.fitting(round).into_iter().filter(is_open).count();
-                    if !(1..wanted).contains(&existing) {
+                    if self.settings.require || !(1..wanted).contains(&existing) {
                         for server in round.chooser.give_up() {
                             round.request(server, self.lease, None).await;
                         }
@@ -233,8 +292,13 @@ impl Placer {
                     roomy.filter_map(|load| load.device).collect(),
                     self.wanted.try_into().unwrap_or(u32::MAX),
                 );
+                let replaces = self.inherited.as_ref().map(|place| place.lease);
                 let reply = round
-                    .request(server, self.lease, Some(Wish::Wait(Wait { devices, count, since_millis })))
+                    .request(
+                        server,
+                        self.lease,
+                        Some(Wish::Wait(Wait { devices, count, since_millis, replaces })),
+                    )
                     .await;
                 round.ahead = reply.iter().map(|reply| reply.ahead).chain(round.ahead).min();
                 offers = self.offers(round, server, reply.unwrap_or_default().loads);

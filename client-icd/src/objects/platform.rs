@@ -10,11 +10,12 @@ use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescript
 
 use super::handle::{self, object};
 use super::{Handle, Object};
-use crate::farm::{Home, Listed};
+use crate::farm::{Home, Listed, report_lack};
 use crate::lock::{Mutex, rank};
 use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
-use crate::{capabilities, guest, stats};
+use crate::transport::Target;
+use crate::{capabilities, stats};
 
 /// A server, and the session with it while a program needs one. Listing devices needs none.
 struct Server {
@@ -29,6 +30,8 @@ pub struct Platform {
     pub info: Answers,
     /// How its driver finds headers, if the server says.
     pub dialect: Option<Dialect>,
+    /// Where its server was when the program first asked.
+    pub target: Target,
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
 }
@@ -69,6 +72,7 @@ impl Platform {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             server: server.clone(),
             info,
+            target: server.lock().home.front().target,
             dialect: description.dialect,
             default_device: description.default_device,
             devices: OnceLock::new(),
@@ -89,10 +93,9 @@ impl Platform {
         device.id() == self.default_device
     }
 
-    /// The server's name, if it may refuse a device to a session.
-    pub fn capping_server(&self) -> Option<String> {
-        let home = &self.server.lock().home;
-        home.is_capped().then(|| home.front().to_string())
+    /// Its server, if that may refuse a device to a session.
+    pub fn capping_server(&self) -> Option<Home> {
+        Some(self.server.lock().home.clone()).filter(Home::is_capped)
     }
 
     /// The session with its server. After one has ended or is lost, new objects get a new one.
@@ -104,7 +107,7 @@ impl Platform {
         let worker = home.open().map_err(|error| error.to_string());
         let opened = worker.and_then(|worker| SessionGuard::open(home.clone(), worker));
         let opened = opened.map_err(|error| {
-            guest::warn(error);
+            report_lack(home.settings(), error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
         let round_trips = home.front().round_trips_to_open();

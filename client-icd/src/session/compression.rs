@@ -22,7 +22,7 @@ impl Session {
         if self.link_speed() == Speed::Fast || self.keeps_log {
             return body;
         }
-        let worker = self.shell.state.lock().attachment.worker.clone();
+        let worker = self.shell.worker();
         let round_trip_bytes = (worker.handshake_time.as_secs_f64() * BYTES_PER_SECOND) as usize;
         let complete = compressed::compress(body.clone());
         let is_worth_asking = worker.has_content_cache

@@ -126,6 +126,7 @@ impl Failover {
         let (restorer, bytes) = search::find(shell, home, &loss.reason, restore)?;
         let (from, to) = (shell.name(), restorer.name().to_owned());
         restorer.switch(shell, Since::Checkpoint)?;
+        home.announce(&shell.worker());
         (self.is_in_step, self.failure) = (false, None);
         let (size, pause) = (ByteSize(bytes as u64), started.elapsed());
         stats::note_handover(

@@ -49,6 +49,7 @@ impl SessionGuard {
         }
         let cache = settings.cache_folder().filter(|_| !is_synchronous);
         let predictions = cache.and_then(|cache| worker.predictions(&cache));
+        home.announce(&worker);
         let (presence, worker) = (Presence::begin(), Arc::new(worker));
         let failed = |error: std::io::Error| format!("{name}: cannot start a session: {error}");
         let connection = worker
@@ -103,7 +104,7 @@ impl Drop for SessionGuard {
 /// Says goodbye to the worker, and waits for the session's threads.
 fn close(shell: &Shell) {
     if shell.is_open() {
-        let worker = shell.state.lock().attachment.worker.clone();
+        let worker = shell.worker();
         worker.keep_place();
     }
     if shell.update(Machine::close) {

@@ -38,7 +38,10 @@ pub fn run(shell: &Arc<Shell>, home: &Home) {
             _ => Err(setback),
         });
         match moved {
-            Ok(()) => return home.follow(server),
+            Ok(()) => {
+                home.follow(server);
+                return home.announce(&shell.worker());
+            }
             Err(Setback { reason, culprit }) => {
                 failures.push(reason);
                 if culprit == Culprit::Source || !shell.is_attached() {

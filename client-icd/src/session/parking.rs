@@ -108,6 +108,7 @@ fn wake(shell: &Arc<Shell>, home: &Home, gone: &Worker, holder: &mut Front) -> R
     let (restorer, bytes) = search::find(shell, home, "the session is parked", attempt)?;
     let (from, to) = (shell.name(), restorer.name().to_owned());
     restorer.switch(shell, Since::Parking)?;
+    home.announce(&shell.worker());
     let line =
         format!("been parked on {from} and come back on {to}, after a pause of {:.1?}", started.elapsed());
     stats::note_handover(bytes, line);

@@ -235,7 +235,7 @@ pub struct Relay<'a> {
 impl Relay<'_> {
     /// Asks the session's server for a link to the new one. Without that, the contents pass through the client.
     pub fn link_servers(&mut self) -> Option<Id> {
-        let worker = self.shell.state.lock().attachment.worker.clone();
+        let worker = self.shell.worker();
         let linked = worker.link_to(&self.restorer.attachment.worker);
         self.peer_link =
             linked.inspect_err(|error| tracing::info!("the client relays the move: {error}")).ok()?;

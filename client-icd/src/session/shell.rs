@@ -248,6 +248,10 @@ impl Shell {
         self.state.lock().attachment.name.clone()
     }
 
+    pub fn worker(&self) -> Arc<Worker> {
+        self.state.lock().attachment.worker.clone()
+    }
+
     /// Sends the batch, and waits until `is_done` or until the session is over.
     pub fn wait(&self, is_done: impl Fn() -> bool) {
         let is_over = || is_done() || self.state.lock().machine.is_over();

@@ -1,4 +1,4 @@
-//! Running the library's last work when the process exits.
+//! Ending the process, and running the library's last work when it exits.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -33,3 +33,9 @@ static FINISH: extern "C" fn() = {
     }
     finish
 };
+
+/// Ends the process without its exit handlers, which might call OpenCL while the library is starting.
+pub fn at_once(status: u8) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}

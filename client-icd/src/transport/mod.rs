@@ -40,6 +40,17 @@ pub enum Target {
     Host(String, u16),
 }
 
+impl Target {
+    /// For a Unix socket, these are its path and 0.
+    pub fn host_and_port(&self) -> (String, u16) {
+        match self {
+            Self::At(Address::Tcp(address)) => (address.ip().to_string(), address.port()),
+            Self::At(Address::Unix(_)) => (self.to_string(), 0),
+            Self::Host(host, port) => (host.clone(), *port),
+        }
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -26,7 +26,7 @@ use crate::sys::socket;
 pub struct Worker {
     pub(super) url: Url,
     pub(super) address: Address,
-    pub(super) session: Id,
+    pub session: Id,
     pub(super) secret: String,
     pub(super) lease: Option<Arc<Lease>>,
     pub resume_for: Duration,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use super::{LEASE_TIME, PAUSE_TIME};
+use super::{LEASE_TIME, PAUSE_TIME, STARTING_TIME};
 use crate::v1::{DeviceLoad, Id, Take, Wait};
 
 /// The most clients that may have a place in the queue, in all and with one identity. Any others wait without a
@@ -210,13 +210,15 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         tally
     }
 
-    /// Fills in each device's numbers of sessions and leases.
+    /// Fills in each device's numbers of sessions, leases and waiting clients.
     pub fn count(&self, loads: &mut [DeviceLoad]) {
         for load in loads {
             let is_on = |devices: &&Vec<Id>| load.device.is_some_and(|device| devices.contains(&device));
             let sessions = self.sessions.values().map(|holder| &holder.devices).filter(is_on).count();
             let leases = self.leases.values().map(|lease| &lease.devices).filter(is_on).count();
             (load.sessions, load.leases) = (sessions as u32, leases as u32);
+            load.waiting =
+                self.waiting.values().map(|waiter| &waiter.wish.devices).filter(is_on).count() as u32;
             load.max_sessions = u32::try_from(self.limits.device_sessions).ok();
         }
     }
@@ -228,6 +230,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         let is_shut = self.is_shut(applicant, &tally);
         for load in loads {
             load.is_full = is_shut || !load.device.is_some_and(|device| tally.has_room(device));
+            load.is_failing = self.avoided_by.contains_key(&applicant.who);
         }
     }
 
@@ -263,7 +266,8 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         let is_granted = !devices.is_empty() && devices.len() == wish.devices.len();
         if is_granted {
             self.waiting.remove(&key);
-            self.leases.insert(key, Lease { devices, memory: wish.memory, until: now + LEASE_TIME });
+            let until = now + if wish.is_for_next_program { STARTING_TIME } else { LEASE_TIME };
+            self.leases.insert(key, Lease { devices, memory: wish.memory, until });
         }
         is_granted
     }
@@ -272,6 +276,7 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
     pub fn wait(&mut self, applicant: &Applicant<Who>, wish: Wait, now: Instant) {
         let Some(key) = applicant.key() else { return };
         self.release(applicant);
+        wish.replaces.and_then(|lease| self.leases.remove(&(applicant.who.clone(), lease)));
         let own = self.waiting.keys().filter(|(who, _)| *who == applicant.who).count();
         if self.waiting.len() < WAITING && own < WAITING_OF_ONE {
             self.waiting.insert(key, Waiter { wish, quota: applicant.quota, until: now + LEASE_TIME });

@@ -13,6 +13,9 @@ pub use chooser::{Chooser, MOST_ASKED, SAMPLE, Step};
 /// How long a lease, or a place in a queue, lasts unless it is asked for again.
 pub const LEASE_TIME: Duration = Duration::from_secs(5);
 
+/// See `Take.is_for_next_program`.
+pub const STARTING_TIME: Duration = Duration::from_secs(30);
+
 /// How long a program's devices are kept for it after its session has ended, since many programs make one context
 /// after another.
 pub const PAUSE_TIME: Duration = Duration::from_secs(3);

@@ -28,6 +28,8 @@ pub fn gather(devices: &Devices, sessions: &Sessions, policy: &Policy) -> Result
         "Clients that have chosen the device, and have no session yet.",
         PER_DEVICE,
     )?;
+    let waiting =
+        gauge("telecl_device_waiting_clients", "Clients that are queuing for the device.", PER_DEVICE)?;
     let size = gauge(
         "telecl_device_memory_capacity_bytes",
         "The device's memory, as far as the server offers it.",
@@ -42,6 +44,7 @@ pub fn gather(devices: &Devices, sessions: &Sessions, policy: &Policy) -> Result
         let labels = [&device.number.to_string(), &device.name];
         on_device.with_label_values(&labels).set(load.sessions.into());
         leases.with_label_values(&labels).set(load.leases.into());
+        waiting.with_label_values(&labels).set(load.waiting.into());
         size.with_label_values(&labels).set(load.memory_size as f64);
         busy.with_label_values(&labels).set(f64::from(load.busy_thousandths) / 1000.0);
     }
