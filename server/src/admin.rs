@@ -32,6 +32,8 @@ pub enum Request {
     Move(Option<String>),
     /// Reads the settings again. Its answer is a `Reloaded`.
     Reload,
+    /// Its answer is an `Overview`.
+    Overview,
 }
 
 /// The keys of the settings that have changed and need a restart, or else why nothing has changed.
@@ -92,7 +94,7 @@ pub struct JobLabel {
 }
 
 /// A row of `telecld sessions`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Summary {
     pub id: String,
     pub identity: String,
@@ -115,6 +117,37 @@ pub struct Summary {
     /// In the answer to a `Move`: where the session has gone, or why it stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<Result<Move, String>>,
+}
+
+/// The state of a server, for `telecld top`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Overview {
+    /// The TCP ports on which it listens.
+    pub ports: Vec<u16>,
+    pub is_draining: bool,
+    pub devices: Vec<DeviceState>,
+    pub sessions: Vec<Summary>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeviceState {
+    pub number: usize,
+    pub name: String,
+    pub memory_bytes: u64,
+    pub waiting: u32,
+    pub users: Vec<DeviceUser>,
+}
+
+/// One session on one device.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeviceUser {
+    pub session: String,
+    pub weight: f64,
+    pub priority: Priority,
+    /// Its part of the device's time in the last few seconds.
+    pub share: f64,
+    pub memory_bytes: u64,
+    pub totals: Totals,
 }
 
 /// The folder that has a socket for each running server of a state directory.

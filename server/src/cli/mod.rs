@@ -5,6 +5,7 @@ mod invites;
 mod log;
 mod output;
 mod sessions;
+mod top;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -77,6 +78,14 @@ enum Command {
         /// Prints an array with one object for each.
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        paths: Paths,
+    },
+    /// Shows devices, identities and sessions, with their shares, memory and traffic, until Ctrl-C.
+    Top {
+        /// Prints one view and exits, as it does if stdout is not a terminal.
+        #[arg(long)]
+        once: bool,
         #[command(flatten)]
         paths: Paths,
     },
@@ -157,6 +166,7 @@ pub fn run() -> Result<ExitCode> {
             invites::revoke(&state, paths.deny_list.as_deref(), &name, force)
         }
         Command::Sessions { json, .. } => sessions::list(&open_state(flags, false)?.0, json),
+        Command::Top { once, .. } => top::run(&open_state(flags, false)?.0, once),
         Command::End { session, .. } => sessions::end(&open_state(flags, false)?.0, &session),
         Command::Move { session, .. } => {
             sessions::move_away(&open_state(flags, false)?.0, session.as_deref())

@@ -80,14 +80,7 @@ async fn run(settings: Arc<Settings>, flags: ArgMatches) -> Result<()> {
     let (drains, mut drain_requests) = mpsc::channel(4);
     let usual_drain = drain::Drain { allowed: options.drain_for, moves: options.move_on_drain, parks: true };
     drain::request_on_signals(drains.clone(), usual_drain)?;
-    tokio::spawn(AdminSocket::bind(state).await?.serve(Arc::new(Commands {
-        state: state.clone(),
-        devices: devices.clone(),
-        sessions: sessions.clone(),
-        reloader,
-        drains,
-        usual_drain,
-    })));
+    let admin_socket = AdminSocket::bind(state).await?;
     if let Some(path) = &options.paths.deny_list {
         deny_list::follow(path.clone(), state.clone())?;
     }
@@ -126,7 +119,17 @@ async fn run(settings: Arc<Settings>, flags: ArgMatches) -> Result<()> {
         sessions: sessions.clone(),
         metrics: metrics.clone(),
     };
-    listen(options, Arc::new(router), Arc::new(monitor)).await?;
+    let ports = listen(options, Arc::new(router), Arc::new(monitor)).await?;
+    tokio::spawn(admin_socket.serve(Arc::new(Commands {
+        state: state.clone(),
+        devices: devices.clone(),
+        sessions: sessions.clone(),
+        live: live.clone(),
+        ports,
+        reloader,
+        drains,
+        usual_drain,
+    })));
 
     let service =
         service(&settings, peers, spares, Placement { live, devices, sessions: sessions.clone() }, metrics);
@@ -161,8 +164,8 @@ async fn find_devices(settings: &Settings) -> Result<Devices> {
     Ok(devices)
 }
 
-/// Binds every address before it serves any.
-async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -> Result<()> {
+/// Binds every address before it serves any. Returns the TCP ports for clients.
+async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -> Result<Vec<u16>> {
     let mut listeners = Vec::new();
     for address in &options.listen {
         listeners.push(Listener::bind(address, options.socket_access).await?);
@@ -172,11 +175,12 @@ async fn listen(options: &Options, router: Arc<Router>, monitor: Arc<Monitor>) -
         tracing::info!("metrics on {listener}");
         tokio::spawn(monitor.serve(listener));
     }
+    let ports = listeners.iter().filter_map(Listener::port).collect();
     for listener in listeners {
         tracing::info!("listening on {listener}");
         tokio::spawn(router.clone().serve(listener));
     }
-    Ok(())
+    Ok(ports)
 }
 
 /// The `Front` service, with the parts that only it uses.

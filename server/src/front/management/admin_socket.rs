@@ -1,4 +1,4 @@
-//! The running server's side of `telecld sessions`, `end`, `move`, `revoke`, `drain` and `reload`.
+//! The running server's side of `telecld sessions`, `top`, `end`, `move`, `revoke`, `drain` and `reload`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::drain::Drain;
-use super::moves;
 use super::reload::Reloader;
-use crate::admin::{self, Answer, Request, Summary, TIMEOUT};
+use super::{moves, overview};
+use crate::admin::{self, Answer, Overview, Request, Summary, TIMEOUT};
 use crate::front::devices::Devices;
 use crate::front::network::Listener;
 use crate::front::sessions::Sessions;
-use crate::front::settings::Address;
+use crate::front::settings::{Address, Live};
 use crate::front::watchdog;
 use crate::state::StateDir;
 use crate::sys::unix_socket::{Access, SocketFolder};
@@ -36,6 +36,8 @@ pub struct Commands {
     pub state: StateDir,
     pub devices: Arc<Devices>,
     pub sessions: Arc<Sessions>,
+    pub live: Arc<Live>,
+    pub ports: Vec<u16>,
     pub reloader: Arc<Reloader>,
     pub drains: mpsc::Sender<Drain>,
     /// What the settings say of a drain.
@@ -88,6 +90,16 @@ impl Commands {
             }
             Request::DrainAndMove(allowed) => self.drain(allowed, true).await.map(|()| summaries)?,
             Request::Move(named) => self.move_away(summaries, named).await,
+            Request::Overview => {
+                let devices = overview::devices(&mut self.sessions.lock(), &self.devices, &self.live.get());
+                let (ports, is_draining) = (self.ports.clone(), self.sessions.is_draining());
+                return Ok(serde_json::to_string(&Overview {
+                    ports,
+                    is_draining,
+                    devices,
+                    sessions: summaries,
+                })?);
+            }
             Request::Reload => return Ok(serde_json::to_string(&self.reloader.reload())?),
         };
         Ok(serde_json::to_string(&answer)?)

@@ -3,6 +3,7 @@
 mod admin_socket;
 pub mod drain;
 mod moves;
+mod overview;
 mod reload;
 
 pub use admin_socket::{AdminSocket, Commands};

@@ -52,6 +52,11 @@ impl Listener {
         }
     }
 
+    pub fn port(&self) -> Option<u16> {
+        let Self::Tcp(listener) = self else { return None };
+        listener.local_addr().ok().map(|address| address.port())
+    }
+
     /// Waits for the next connection. A failure to accept is logged, and followed by another attempt.
     pub async fn next(&self) -> Accepted {
         loop {
