@@ -1,20 +1,59 @@
 //! The commands that manage credentials: `telecld invite`, `invites` and `revoke`.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use clap::ArgMatches;
 use serde::Serialize;
 use telecl_cli::text::table;
-use telecl_proto::invite::{HostPort, Invite};
+use telecl_proto::invite::{BadAddress, HostPort, Invite};
 
 use super::output::{print, remark};
-use crate::admin::{self, Answer, Request};
+use crate::admin::{self, Answer, Overview, Request};
 use crate::cache;
 use crate::front::identity::authority::{self, Authority};
 use crate::front::identity::{Identity, Name, clock, deny_list, invites, revocations};
+use crate::front::settings::{DEFAULT_PORT, Options};
 use crate::state::StateDir;
+
+/// An address whose port may have been left out.
+#[derive(Clone)]
+pub enum Destination {
+    Whole(HostPort),
+    Host(String),
+}
+
+impl FromStr for Destination {
+    type Err = BadAddress;
+
+    fn from_str(text: &str) -> Result<Self, BadAddress> {
+        let host = if text.parse::<Ipv6Addr>().is_ok() { format!("[{text}]") } else { text.into() };
+        // A bare number is more likely a port than a host.
+        let is_host =
+            format!("{host}:{DEFAULT_PORT}").parse::<HostPort>().is_ok() && text.parse::<u16>().is_err();
+        text.parse().map(Self::Whole).or_else(|error| is_host.then_some(Self::Host(host)).ok_or(error))
+    }
+}
+
+impl Destination {
+    pub fn with_port(self, port: impl FnOnce() -> Result<u16>) -> Result<HostPort> {
+        match self {
+            Self::Whole(address) => Ok(address),
+            Self::Host(host) => Ok(format!("{host}:{}", port()?).parse()?),
+        }
+    }
+}
+
+/// The first port of the running server, or else of the settings.
+pub fn own_port(state: &StateDir, flags: &ArgMatches) -> Result<u16> {
+    // A server of an earlier release does not answer this.
+    let running = admin::ask_each::<Overview>(state, &Request::Overview).unwrap_or_default();
+    let configured = Options::load(flags)?.0.listen.into_iter().filter_map(|address| address.port());
+    Ok(running.into_iter().flat_map(|server| server.ports).chain(configured).next().unwrap_or(DEFAULT_PORT))
+}
 
 pub fn invite(
     state: &StateDir,

@@ -15,8 +15,8 @@ use anyhow::{Result, ensure};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use telecl_cli::manual;
 use telecl_cli::settings::{explain, time};
-use telecl_proto::invite::HostPort;
 
+use self::invites::Destination;
 use crate::front::identity::Name;
 use crate::front::settings::{Options, PREFIX, Paths, Settings};
 use crate::state::{self, StateDir};
@@ -47,9 +47,10 @@ enum Command {
     Invite {
         /// Whose invite it is: letters, digits and `.`, `_`, `-`, `@`.
         name: Name,
-        /// Where the client reaches this server or its farm: `HOST:PORT`, or the name of SRV records.
-        #[arg(long, value_name = "HOST:PORT")]
-        address: HostPort,
+        /// Where the client reaches this server or its farm: `HOST`, `HOST:PORT`, or the name of SRV records. Without a
+        /// port, it is the one on which this server listens.
+        #[arg(long, value_name = "HOST[:PORT]")]
+        address: Destination,
         /// How long the invite lasts, such as `12h` or `30days`.
         #[arg(long, value_name = "TIME", default_value = "1year", value_parser = time)]
         valid_for: Duration,
@@ -158,6 +159,7 @@ pub fn run() -> Result<ExitCode> {
         }
         Command::Invite { name, address, valid_for, .. } => {
             let (state, paths) = open_state(flags, true)?;
+            let address = address.with_port(|| invites::own_port(&state, flags))?;
             invites::invite(&state, paths.authority.as_deref(), &name, address, valid_for)
         }
         Command::Invites { json, .. } => invites::list(&open_state(flags, false)?.0, json),

@@ -6,10 +6,19 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use telecl_proto::invite::HostPort;
 
+pub const DEFAULT_PORT: u16 = 7463;
+
 #[derive(Clone)]
 pub enum Address {
     Tcp(HostPort),
     Unix(PathBuf),
+}
+
+impl Address {
+    pub fn port(&self) -> Option<u16> {
+        let Self::Tcp(address) = self else { return None };
+        address.as_str().rsplit_once(':')?.1.parse().ok()
+    }
 }
 
 impl FromStr for Address {

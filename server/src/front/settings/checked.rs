@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::address::DEFAULT_PORT;
 use super::options::Options;
 use super::quota::Quotas;
 use crate::front::identity::certificates::CertificateFiles;
 use crate::state::StateDir;
-
-const DEFAULT_ADDRESS: &str = "0.0.0.0:7463";
 
 /// The options once they have been checked against each other, and the state directory that they name.
 pub struct Settings {
@@ -24,7 +23,7 @@ impl Settings {
                 !options.insecure,
                 "--insecure has no default address: say where with --listen HOST:PORT"
             );
-            options.listen.push(DEFAULT_ADDRESS.parse()?);
+            options.listen.push(format!("0.0.0.0:{DEFAULT_PORT}").parse()?);
         }
         let certificates = match (options.tls_cert.take(), options.tls_key.take(), options.client_ca.take()) {
             (None, None, None) => None,

@@ -11,7 +11,7 @@ mod paths;
 mod quota;
 pub mod quota_warnings;
 
-pub use address::Address;
+pub use address::{Address, DEFAULT_PORT};
 pub use checked::Settings;
 pub use live::{Live, Policy};
 pub use options::{LogFormat, Options, PREFIX};
