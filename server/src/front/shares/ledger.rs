@@ -11,8 +11,12 @@ use crate::admin::Priority;
 const CREDIT: f64 = 0.1;
 /// A new session starts this far behind the others of its identity, so that a stream of new ones starves none of them.
 const ENTRY_DEBT: f64 = 0.02;
-/// The most seconds for which a party waits because of what it has had.
+/// A debt is forgiven as far as it is over so many seconds of device time, and also takes longer than this to pay off.
+const SMALL_DEBT: f64 = 2.0;
 const LONGEST_DEBT: f64 = 60.0;
+/// How much faster than its parties' mean a floor may rise. So a debt outlasts a short pause of those to whom it is
+/// owed, and fades during a long one.
+const FLOOR_SPEED: f64 = 2.0;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Party {
@@ -44,7 +48,7 @@ impl Claim {
 #[derive(Default)]
 pub struct Ledger {
     accounts: BTreeMap<Party, Account>,
-    /// The least `used` of the active parties, when there last were any.
+    /// It follows the least `used` of the active parties, and never falls. A party that has rested starts from here.
     floor: f64,
 }
 
@@ -53,8 +57,6 @@ struct Account {
     weight: f64,
     /// Its seconds of device time, divided by its weight.
     used: f64,
-    /// How far it was behind the others when it fell idle.
-    owed: f64,
     /// How many of its sessions want the device.
     active: usize,
     inner: Ledger,
@@ -92,13 +94,9 @@ impl Ledger {
 
     fn set_active_at(&mut self, path: Path, is_active: bool) {
         let [(party, _), rest @ ..] = path else { return };
-        let others = self.least_of_others(party).map(|(least, _)| least);
         let Some(account) = self.accounts.get_mut(party) else { return };
         if is_active && account.active == 0 {
-            let credit = account.owed.max(CREDIT / account.weight);
-            account.used = account.used.max(others.unwrap_or(self.floor) - credit);
-        } else if !is_active && account.active == 1 {
-            account.owed = others.map_or(0.0, |least| least - account.used);
+            account.used = account.used.max(self.floor - CREDIT / account.weight);
         }
         account.active = if is_active { account.active + 1 } else { account.active - 1 };
         account.inner.set_active_at(rest, is_active);
@@ -111,18 +109,15 @@ impl Ledger {
 
     fn charge_at(&mut self, path: Path, seconds: f64) {
         let [(party, _), rest @ ..] = path else { return };
-        let others = self.least_of_others(party);
+        let others = self.accounts.iter().filter(|(other, account)| account.active > 0 && *other != party);
+        let (least, weights) =
+            others.fold((f64::MAX, 0.0), |(least, sum), (_, it)| (least.min(it.used), sum + it.weight));
         let Some(account) = self.accounts.get_mut(party) else { return };
-        let most = others.map_or(f64::MAX, |(least, weights)| least + LONGEST_DEBT / weights);
-        account.used = (account.used + seconds / account.weight).min(most.max(account.used));
-        self.floor = others.map_or(account.used, |(least, _)| least.min(account.used));
+        let most = account.used.max(self.floor + (LONGEST_DEBT / weights).max(SMALL_DEBT / account.weight));
+        account.used = most.min(account.used + seconds / account.weight);
+        let highest = self.floor + FLOOR_SPEED * seconds / (weights + account.weight);
+        self.floor = least.min(account.used).clamp(self.floor, highest);
         account.inner.charge_at(rest, seconds);
-    }
-
-    /// The least `used` of the other active parties, and the sum of their weights.
-    fn least_of_others(&self, own: &Party) -> Option<(f64, f64)> {
-        let others = self.accounts.iter().filter(|(party, account)| account.active > 0 && *party != own);
-        others.map(|(_, it)| (it.used, it.weight)).reduce(|a, b| (a.0.min(b.0), a.1 + b.1))
     }
 
     /// The active session that is due next.

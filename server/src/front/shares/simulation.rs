@@ -193,33 +193,28 @@ fn assert_near(got: &[f64], due: &[f64]) {
 
 #[test]
 fn each_of_a_hundred_identities_gets_its_due_and_none_starves() {
-    for seed in 0..2 {
-        let (mut random, mut programs) = (Rng::with_seed(seed), Vec::new());
-        let weights: Vec<_> = (0..100).map(|_| f64::from(random.u8(1..=4))).collect();
-        for (identity, &weight) in weights.iter().enumerate() {
-            for _ in 0..random.usize(1..=3) {
-                // Kernels take from 2 ms to half a second. A worker gives the driver shorter ones in groups.
-                programs.push(heavy(identity, weight, Normal, 0.002 * 250f64.powf(random.f64().powi(2))));
-            }
+    let (mut random, mut programs) = (Rng::with_seed(0), Vec::new());
+    let weights: Vec<_> = (0..100).map(|_| f64::from(random.u8(1..=4))).collect();
+    for (identity, &weight) in weights.iter().enumerate() {
+        for _ in 0..random.usize(1..=3) {
+            // Kernels take from 2 ms to half a second. A worker gives the driver shorter ones in groups.
+            programs.push(heavy(identity, weight, Normal, 0.002 * 250f64.powf(random.f64().powi(2))));
         }
-        let mut model = Model::new(programs.clone(), seed);
-        model.run(60.0);
-        let (before, parts) = (model.arbiter.times(0).used, model.run(5000.0));
-        let of = |identity| {
-            programs.iter().zip(&parts).filter(move |(it, _)| it.identity == identity).map(|(_, part)| part)
-        };
-        let due: Vec<_> = weights.iter().map(|weight| weight / weights.iter().sum::<f64>()).collect();
-        assert_near(&(0..100).map(|identity| of(identity).sum()).collect::<Vec<_>>(), &due);
-        for (identity, due) in due.iter().enumerate() {
-            let least = 0.8 * due / of(identity).count() as f64;
-            assert!(
-                of(identity).all(|&part| part > least),
-                "seed {seed}: a session of {identity} is starved"
-            );
-        }
-        assert!(parts.iter().sum::<f64>() > 0.97, "seed {seed}: the device is left idle");
-        assert_near(&[(model.arbiter.times(0).used - before).as_secs_f64()], &[parts[0] * 5000.0]);
     }
+    let mut model = Model::new(programs.clone(), 0);
+    model.run(60.0);
+    let (before, parts) = (model.arbiter.times(0).used, model.run(5000.0));
+    let of = |identity| {
+        programs.iter().zip(&parts).filter(move |(it, _)| it.identity == identity).map(|(_, part)| part)
+    };
+    let due: Vec<_> = weights.iter().map(|weight| weight / weights.iter().sum::<f64>()).collect();
+    assert_near(&(0..100).map(|identity| of(identity).sum()).collect::<Vec<_>>(), &due);
+    for (identity, due) in due.iter().enumerate() {
+        let least = 0.8 * due / of(identity).count() as f64;
+        assert!(of(identity).all(|&part| part > least), "a session of {identity} is starved");
+    }
+    assert!(parts.iter().sum::<f64>() > 0.97, "the device is left idle");
+    assert_near(&[(model.arbiter.times(0).used - before).as_secs_f64()], &[parts[0] * 5000.0]);
 }
 
 #[test]

@@ -14,6 +14,8 @@ use super::*;
 
 /// The driver refuses a launch with this name.
 pub const INVALID: &str = "invalid";
+/// One with this name passes the checks, and only the driver refuses it.
+pub const TOO_LARGE: &str = "too large";
 
 pub struct Command {
     pub name: &'static str,
@@ -105,6 +107,7 @@ impl DriverQueue for Queue {
     }
 
     fn launch(&self, name: &&'static str, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+        ensure(*name != TOO_LARGE, CL_OUT_OF_RESOURCES)?;
         self.check(name).and_then(|()| self.add(name, args))
     }
 

@@ -148,7 +148,9 @@ impl<E: DriverEvent> Occupancy<E> {
         if run.quiet.0 != self.commands.get() || !self.lacks_mark() {
             run.quiet = (self.commands.get(), now);
         }
-        if now < run.quiet.1 + MARK_DELAY {
+        // Work that is held may be waiting for the end of this.
+        let is_urgent = self.lacks_mark() && self.share.is_wanted() && self.marks.borrow().is_empty();
+        if now < run.quiet.1 + MARK_DELAY && !is_urgent {
             return 0;
         }
         let marker = driver.marker(EventArgs { wait_list: &[], with_event: true });

@@ -11,9 +11,9 @@ use telecl_proto::extent::Extent;
 use telecl_proto::limits::{CHUNK_BYTES, WAIT_LIST};
 use telecl_proto::link::lane::{Encoder, Endpoint};
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Id, Marker, Pull};
+use telecl_proto::v1::{Done, Id, Marker, Pull, Reply};
 
-use super::mock_driver::{INVALID, Mock, Queue};
+use super::mock_driver::{INVALID, Mock, Queue, TOO_LARGE};
 use super::*;
 use crate::worker::bulk::Bulk;
 
@@ -298,4 +298,82 @@ fn a_fence_hides_no_failure_and_one_that_fails_shows_nothing() {
 #[test]
 fn a_profiled_launch_waits_for_its_own_event() {
     assert_eq!(two_busy_queues(CL_QUEUE_PROFILING_ENABLE).0.submitted(), "light* heavy*");
+}
+
+impl Test {
+    fn shared_queue(&mut self, flags: u64, access: Access) -> Rc<CommandQueue<Queue>> {
+        let queue = self.queue(flags);
+        self.schedule.adopt(&queue);
+        self.schedule.set_access(0, access);
+        queue
+    }
+
+    fn demand(&mut self) -> Demand {
+        while self.schedule.advance() {}
+        self.schedule.devices.demand(0)
+    }
+
+    fn pass_millis(&mut self, millis: u64) {
+        self.mock.now.update(|now| now + millis * 1_000_000);
+    }
+}
+
+#[test]
+fn work_waits_for_the_sessions_turn_and_then_goes_a_little_at_a_time() {
+    for flags in [IN_ORDER, OUT_OF_ORDER] {
+        let mut test = Test::new();
+        let queue = test.shared_queue(flags, Access::Closed);
+        ["a", "b", "c"].into_iter().for_each(|name| test.launch(&queue, name, EnqueueArgs::default()));
+        assert_eq!((test.submitted().as_str(), test.demand()), ("", Demand::Waiting));
+        assert!(test.schedule.at_rest(Rest::Gated).is_none());
+        test.schedule.set_access(0, Access::Open);
+        assert_eq!((test.submitted().as_str(), test.demand()), ("a* b*", Demand::Running));
+        test.finish("a", CL_COMPLETE);
+        assert!(test.submitted().starts_with("a* b* c"));
+        test.pass_millis(1);
+        test.demand();
+        ["b", "c", "marker"].into_iter().for_each(|name| test.finish(name, CL_COMPLETE));
+        assert_eq!(test.demand(), Demand::Idle);
+    }
+}
+
+#[test]
+fn the_end_of_a_launch_without_an_event_is_seen_also_ahead_of_a_held_command() {
+    let mut test = Test::new();
+    let queue = test.shared_queue(IN_ORDER, Access::Alone);
+    test.launch(&queue, "a", EnqueueArgs::default());
+    test.launch(&queue, "b", args(1, &[USER_EVENT]));
+    assert_eq!((test.submitted().as_str(), test.demand()), ("a", Demand::Running));
+    test.pass_millis(1);
+    assert_eq!(test.submitted(), "a marker*");
+    test.finish("marker", CL_COMPLETE);
+    assert_eq!(test.demand(), Demand::Idle);
+}
+
+#[test]
+fn a_queue_goes_on_without_a_turn_while_another_is_stuck() {
+    let mut test = Test::new();
+    let [first, second] = [(); 2].map(|()| test.shared_queue(IN_ORDER, Access::Open));
+    test.launch(&first, "a", EnqueueArgs::default());
+    test.schedule.set_access(0, Access::Closed);
+    test.launch(&second, "b", EnqueueArgs::default());
+    test.pass_millis(500);
+    assert_eq!((test.submitted().as_str(), test.demand()), ("a*", Demand::RunningLong));
+    test.pass_millis(600);
+    test.demand();
+    assert_eq!(test.submitted(), "a* b*");
+}
+
+#[test]
+fn a_call_that_waits_for_its_turn_is_answered_with_the_drivers_verdict() {
+    for (name, code) in [("a", 0), (TOO_LARGE, CL_OUT_OF_RESOURCES)] {
+        let mut test = Test::new();
+        let queue = test.shared_queue(IN_ORDER, Access::Closed);
+        test.launch(&queue, name, EnqueueArgs { needs_reply: true, call: Some(7), ..args(1, &[]) });
+        assert_eq!(test.notices(), []);
+        test.schedule.set_access(0, Access::Open);
+        assert_eq!(test.notices(), [Body::Reply(Reply { call: 7, code, value: None })]);
+        test.finish(name, CL_COMPLETE);
+        assert_eq!(test.finished().len(), usize::from(code == 0));
+    }
 }
