@@ -11,6 +11,7 @@ mod neighbours;
 mod peer;
 mod programs;
 mod scale;
+mod shares;
 mod table;
 mod traffic;
 mod usage;
@@ -41,7 +42,7 @@ struct Options {
     /// Draws the real programs' ratios on each link in this SVG file.
     #[arg(long, value_name = "FILE")]
     links_chart: Option<PathBuf>,
-    /// Runs only these rows of links, traffic, neighbours, calls and moves, such as `vision,scene`.
+    /// Runs only these rows of links, traffic, neighbours, shares, calls and moves, such as `vision,scene`.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = row_name)]
     only: Vec<String>,
     /// The ways to measure in links, traffic and neighbours, in place of each part's usual ones.
@@ -118,6 +119,8 @@ enum Part {
     Traffic,
     /// A launch after a rest, alone and beside a busy thread.
     Neighbours,
+    /// Two identities on one busy device.
+    Shares,
     /// TeleCL's own CPU time for a call, on a driver that does nothing.
     Calls,
     /// Small and large calls, one kind at a time.
@@ -141,6 +144,7 @@ impl Part {
             Self::Links => links::names().collect(),
             Self::Traffic => traffic::names().collect(),
             Self::Neighbours => neighbours::names().collect(),
+            Self::Shares => shares::names().collect(),
             Self::Calls => calls::names().collect(),
             Self::Moves => [moves::MOVES, moves::CHECKPOINTS].concat(),
             _ => Vec::new(),
@@ -199,6 +203,7 @@ fn main() -> Result<()> {
             Part::Links => links::measure(&tools, &options),
             Part::Traffic => traffic::measure(&tools, &options),
             Part::Neighbours => neighbours::measure(&tools, &options),
+            Part::Shares => shares::measure(&tools, &options),
             Part::Calls => calls::measure(&tools, &options),
             Part::Clbench => clbench::compare(&tools, &options),
             Part::Programs => programs::compare(&tools),

@@ -22,9 +22,19 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     MODES.into_iter().map(|(name, _)| name)
 }
 
-fn read(run: &Run, &(_, word, place): &Figure) -> Result<f64> {
-    let line = run.output.stdout.lines().find_map(|line| line.strip_prefix(word));
+/// The number at this place after the word that starts one of the program's lines.
+pub fn figure(stdout: &str, word: &str, place: usize) -> Result<f64> {
+    let line = stdout.lines().find_map(|line| line.strip_prefix(word));
     Ok(line.and_then(|line| line.split_whitespace().nth(place)).context("a figure is missing")?.parse()?)
+}
+
+fn read(run: &Run, &(_, word, place): &Figure) -> Result<f64> {
+    figure(&run.output.stdout, word, place)
+}
+
+/// The steps of a heavy kernel, on a device that does so many million a second.
+pub fn heavy_steps(rate: f64) -> String {
+    format!("{:.0}", rate * 1e6 * WAIT_SECONDS / 8.0)
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
@@ -32,7 +42,7 @@ pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
     let site = Site::start(tools, options, &ways)?;
     let trial = |command: &mut Command| _ = command.args(["heavy", "0.3", "100000"]);
     let trials = ways.iter().map(|&way| site.run(way, &neighbours, trial)).collect::<Result<Vec<_>>>()?;
-    let steps = format!("{:.0}", read(&trials[0], &HEAVY[0])? * 1e6 * WAIT_SECONDS / 8.0);
+    let steps = heavy_steps(read(&trials[0], &HEAVY[0])?);
     let names = ways.iter().map(|way| way.name()).chain(options.peer.as_ref().map(|_| peer::NAME));
     let columns: Vec<_> = ["Work"].into_iter().chain(names).collect();
     heading("A launch after a rest, alone and beside a busy thread, and the rate of long kernels", &columns);
