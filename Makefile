@@ -61,7 +61,7 @@ images:
 	$(IMAGE) --target client --tag telecl-client:$(VERSION) .
 	$(IMAGE) --target demo --tag telecl-demo:$(VERSION) .
 
-test: $(PYTHON)/installed $(TOOLS)/promtool
+test: $(PYTHON)/installed $(TOOLS)/prometheus
 	@scripts/install-missing.sh driver headers programs
 	$(CARGO) test --release --locked --workspace --no-fail-fast
 
@@ -139,8 +139,8 @@ $(PYTHON)/installed: tests/programs/requirements.txt
 	$(PYTHON)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-$(TOOLS)/promtool:
-	scripts/unpack-promtool.sh $(TOOLS)
+$(TOOLS)/prometheus:
+	scripts/unpack-prometheus.sh $(TOOLS)
 
 # conda-forge has it ready built. Without micromamba it is compiled, which takes some minutes.
 $(TOOLS)/deny/bin/cargo-deny:

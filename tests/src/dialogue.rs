@@ -40,6 +40,12 @@ impl Dialogue {
         Ok(())
     }
 
+    /// Sends the program a line, and returns its next one.
+    pub fn ask(&mut self, line: &str) -> Result<String> {
+        self.tell(line)?;
+        self.lines.recv_timeout(PATIENCE).with_context(|| format!("the program never answered `{line}`"))
+    }
+
     /// As `expect`, but other lines may come first.
     pub fn skip_to(&mut self, wanted: &str) -> Result<()> {
         let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());

@@ -140,6 +140,17 @@ impl Server {
         run(direct(built("telecld")).args(arguments).arg("--state-dir").arg(&self.state))
     }
 
+    /// Replaces the text of its configuration file.
+    pub fn rewrite_config(&self, config: impl AsRef<[u8]>) -> Result<()> {
+        Ok(fs::write(self.folder.path().join("config.toml"), config)?)
+    }
+
+    /// Has it apply this text as its configuration file.
+    pub fn reload(&self, config: &str) -> Result<Output> {
+        self.rewrite_config(config)?;
+        self.manage(&["reload"])
+    }
+
     /// Fetches a path from the server's `metrics_listen` address, and returns the whole HTTP response.
     pub fn monitor(&self, path: &str) -> Result<String> {
         let log = self.log();

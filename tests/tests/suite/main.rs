@@ -6,6 +6,7 @@ mod bench;
 mod blocking;
 mod commands;
 mod compatibility;
+mod dashboard;
 mod discovery;
 mod drivers;
 mod failover;
@@ -15,6 +16,7 @@ mod gpu;
 mod guest;
 mod headers;
 mod identities;
+mod jobs;
 mod last_output;
 mod lifecycle;
 mod limits;
@@ -29,11 +31,14 @@ mod protocol;
 mod quotas;
 mod random;
 mod real_programs;
+mod reload;
 mod resumption;
+mod room;
 mod round_trips;
 mod sandbox;
 mod scaling;
 mod setup;
+mod shares;
 mod speed;
 mod stats;
 mod traffic;
@@ -212,6 +217,7 @@ fn main() -> Result<ExitCode> {
         blocking::TESTS,
         commands::TESTS,
         compatibility::TESTS,
+        dashboard::TESTS,
         discovery::TESTS,
         drivers::TESTS,
         failover::TESTS,
@@ -221,6 +227,7 @@ fn main() -> Result<ExitCode> {
         guest::TESTS,
         headers::TESTS,
         identities::TESTS,
+        jobs::TESTS,
         last_output::TESTS,
         lifecycle::TESTS,
         limits::TESTS,
@@ -235,11 +242,14 @@ fn main() -> Result<ExitCode> {
         quotas::TESTS,
         random::TESTS,
         real_programs::TESTS,
+        reload::TESTS,
         resumption::TESTS,
+        room::TESTS,
         round_trips::TESTS,
         sandbox::TESTS,
         scaling::TESTS,
         setup::TESTS,
+        shares::TESTS,
         speed::TESTS,
         traffic::TESTS,
         stats::TESTS,

@@ -22,7 +22,7 @@ tests! {
 }
 
 /// A command that runs promtool. If the machine has none, `make test` puts one in `target/tools`.
-fn promtool(arguments: &str) -> std::process::Command {
+pub fn promtool(arguments: &str) -> std::process::Command {
     let mut command = direct("sh");
     command.current_dir(repository()).args([
         "-c",
@@ -33,7 +33,7 @@ fn promtool(arguments: &str) -> std::process::Command {
 }
 
 /// The sum of a metric's series that have all of these labels.
-fn total(metrics: &str, name: &str, labels: &[&str]) -> f64 {
+pub fn total(metrics: &str, name: &str, labels: &[&str]) -> f64 {
     let is_wanted = |line: &&str| {
         line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label))
     };

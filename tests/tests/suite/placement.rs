@@ -44,12 +44,12 @@ fn placed(world: &World, urls: &str, scenario: &str) -> Command {
     command
 }
 
-fn devices(urls: &str) -> Result<Vec<Value>> {
+pub fn devices(urls: &str) -> Result<Vec<Value>> {
     let output = run(direct(built("telecl")).args(["devices", "--json", "--servers", urls]))?.success()?;
     Ok(serde_json::from_str(&output.stdout)?)
 }
 
-fn column(urls: &str, name: &str) -> Result<Vec<u64>> {
+pub fn column(urls: &str, name: &str) -> Result<Vec<u64>> {
     Ok(devices(urls)?.iter().filter_map(|device| device[name].as_u64()).collect())
 }
 

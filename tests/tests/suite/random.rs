@@ -12,7 +12,9 @@ use telecl_tests::{
 };
 
 use crate::drivers::dressed_up;
+use crate::monitoring::total;
 use crate::round_trips::{BYTES_SENT, figure};
+use crate::shares::Heavy;
 use crate::{World, signal, tests};
 
 tests! {
@@ -31,6 +33,7 @@ tests! {
     kills_and_moves_match_the_model_under_load
     direct_moves_and_kills_match_the_model_under_load
     parking_matches_the_model_under_load
+    turns_and_moves_match_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -180,6 +183,24 @@ fn moves_match_the_model_under_load(_: &World) -> Result<()> {
 
 fn moves_of_backlogs_match_the_model_under_load(_: &World) -> Result<()> {
     search_with_moves(11, [Transport::Unix, Transport::Insecure], "move_on_drain = true")
+}
+
+/// The tester has so little weight that it is often held, also when it is asked to move.
+fn turns_and_moves_match_the_model_under_load(world: &World) -> Result<()> {
+    let farm = Farm::start(
+        [Transport::Tls, Transport::Tls],
+        "identities.neighbour.weight = 4\nmetrics_listen = '127.0.0.1:0'",
+    )?;
+    let neighbour = Heavy::start(world, &farm.servers[0].invite("neighbour", &[])?)?;
+    let move_tester = |server: &Server, _: &mut Random| {
+        let own = server.sessions()?.into_iter().find(|session| session["identity"] == "guest");
+        let id = own.as_ref().and_then(|session| session["id"].as_str());
+        id.map_or(Ok(false), |id| Ok(server.manage(&["move", id])?.succeeded()))
+    };
+    farm.keep_disturbing(15, 1500, move_tester, || search(15, 8, |tester| farm.client(tester), |_| ()))?.0?;
+    let held = total(&farm.servers[0].monitor("/metrics")?, "telecl_held_seconds_total", &["guest"]);
+    ensure!(held > 0.0, "the tester was never held");
+    neighbour.stop()
 }
 
 fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::{World, says, telecld, tests};
 
 tests! {
     login_keeps_an_invite_to_its_user_and_the_file_as_it_was
+    login_tries_the_invite
+    an_invite_assumes_the_servers_port
     a_users_installation_needs_no_launcher_and_can_be_undone
     loaders_are_given_a_folder_that_ends_in_a_slash
     a_conda_environment_keeps_its_own_drivers
@@ -277,4 +279,39 @@ fn the_servers_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()>
         "driver",
         "install that driver again",
     )
+}
+
+fn login_tries_the_invite(world: &World) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let login = |url: &str| run(at_home(home.path(), built("telecl")).args(["login", url]))?.success();
+    says(&login(&world.server.invite("late", &["--valid-for", "0s"])?)?, "it does not work now")?;
+    says(&login(&format!("unix://{}/none", home.path().display()))?, "cannot connect")?;
+    let saved = login(&world.server.url)?;
+    ensure!(saved.stdout.contains("It works, and gives ") && saved.stderr.is_empty(), "{saved:?}");
+    Ok(())
+}
+
+fn an_invite_assumes_the_servers_port(world: &World) -> Result<()> {
+    let invited = world.server.manage(&["invite", "ann", "--address", "127.0.0.1"])?.success()?.stdout;
+    ensure!(invited.starts_with(&format!("telecl://{}/", world.server.address)), "{invited}");
+    let state = tempfile::tempdir()?;
+    let invite = |address, listen| {
+        run(telecld()
+            .args(["invite", "ann", "--address", address, "--state-dir"])
+            .arg(state.path().join("state"))
+            .env("TELECLD_LISTEN", listen))
+    };
+    let cases = [
+        ("gpu1", "", "gpu1:7463"),
+        ("::1", "unix:/run/s,0.0.0.0:81", "[::1]:81"),
+        ("gpu1:82", "0.0.0.0:81", "gpu1:82"),
+        ("_telecl._tcp.farm", "", "_telecl._tcp.farm"),
+    ];
+    for (address, listen, whole) in cases {
+        let invited = invite(address, listen)?.success()?.stdout;
+        ensure!(invited.starts_with(&format!("telecl://{whole}/")), "{invited}");
+    }
+    ["gpu1:", "7463", "gpu 1"]
+        .into_iter()
+        .try_for_each(|address| says(&invite(address, "")?, "expected HOST:PORT"))
 }

@@ -1,0 +1,160 @@
+//! Sharing a device's memory and its places: the server's part, reservations, and parking to make room.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use telecl_tests::Transport::{Tls, Unix};
+use telecl_tests::{Dialogue, Server, eventually, run};
+
+use crate::placement::column;
+use crate::round_trips::{ROUND_TRIPS, figure};
+use crate::shares::Heavy;
+use crate::{World, holding, says, tests};
+
+tests! {
+    a_server_offers_only_its_part_of_a_devices_memory
+    a_lease_reserves_the_memory_that_it_asks_for
+    an_idle_session_is_parked_for_one_that_needs_its_memory
+    only_as_many_are_parked_as_needed_and_none_of_a_higher_priority
+    a_busy_session_is_not_parked_to_make_room
+    an_idle_session_is_parked_for_one_that_needs_its_place
+}
+
+pub const GRANTED: &str = "0";
+/// `CL_MEM_OBJECT_ALLOCATION_FAILURE`.
+pub const REFUSED: &str = "-4";
+
+const PARKS: &str = "park_after = '1h'\n";
+
+/// A program that makes a buffer of each number of MiB that it is asked for.
+pub struct Allocator(pub Dialogue);
+
+impl Allocator {
+    pub fn start(world: &World, url: &str) -> Result<Self> {
+        Self::of(world.remote(url, "allocate_on_request"))
+    }
+
+    fn of(mut command: Command) -> Result<Self> {
+        let mut program = Dialogue::start(&mut command)?;
+        program.expect("ready").map(|()| Self(program))
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, mib: u32, code: &str) -> Result<()> {
+        let answer = self.0.ask(&mib.to_string())?;
+        ensure!(answer == code, "{mib} MiB gave {answer} at {}", std::panic::Location::caller());
+        Ok(())
+    }
+
+    /// Has it check its buffers. Returns its stderr.
+    pub fn finish(mut self) -> Result<String> {
+        self.0.resume()?;
+        Ok(self.0.finish()?.success()?.stderr)
+    }
+}
+
+fn parked(server: &Server) -> Result<Vec<String>> {
+    let parked = server.sessions()?.into_iter().filter(|session| session["parked"] == true);
+    Ok(parked.filter_map(|session| session["identity"].as_str().map(Into::into)).collect())
+}
+
+fn a_server_offers_only_its_part_of_a_devices_memory(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, "device_memory = '64MiB'")?;
+    assert_eq!(column(&server.url, "memory_bytes")?[0], 64 << 20);
+    let (mut ann, mut bob) =
+        (Allocator::start(world, &server.url)?, Allocator::start(world, &server.invite("bob", &[])?)?);
+    ann.expect(40, GRANTED)?;
+    bob.expect(30, REFUSED)?;
+    bob.expect(20, GRANTED)?;
+    ann.expect(5, REFUSED)?;
+    ann.finish()?;
+    eventually("ann had gone", || Ok(server.sessions()?.len() == 1))?;
+    bob.expect(44, GRANTED)?;
+    ensure!(bob.finish()?.contains("the device has no room for 30.0 MiB more"));
+
+    let stats =
+        run(world.remote(&server.url, "temporaries").arg("100").env("TELECL_STATS", "1"))?.success()?.stderr;
+    ensure!(figure(&stats, "clCreateBuffer", ROUND_TRIPS)? <= 2, "{stats}");
+    server.reload("")?.success()?;
+    let whole = column(&server.url, "memory_bytes")?[0];
+    server.reload("device_memory = '25 %'")?.success()?;
+    assert_eq!(column(&server.url, "memory_bytes")?[0], whole / 4);
+    Ok(())
+}
+
+fn a_lease_reserves_the_memory_that_it_asks_for(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, "device_memory = '64MiB'\nquota.devices = ['#1']")?;
+    let asking = |condition: &str| {
+        let mut command = world.remote(&server.url, "allocate_on_request");
+        command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", condition), ("TELECL_WAIT", "0s")]);
+        command
+    };
+    let mut first = Allocator::of(asking("memory>=40MiB"))?;
+    assert_eq!(column(&server.url, "memory_free_bytes")?, [24 << 20]);
+    says(&run(&mut asking("memory>=30MiB"))?, "the devices are full")?;
+    let mut other = Allocator::start(world, &server.invite("bob", &[])?)?;
+    other.expect(30, REFUSED)?;
+    other.expect(24, GRANTED)?;
+    first.expect(40, GRANTED)?;
+    first.finish()?;
+    eventually("its reservation had gone", || Ok(column(&server.url, "memory_free_bytes")?[0] > 38 << 20))
+}
+
+fn an_idle_session_is_parked_for_one_that_needs_its_memory(world: &World) -> Result<()> {
+    for (transport, limit) in [(Tls, "device_memory = '64MiB'"), (Unix, "quota.memory = '64MiB'")] {
+        let server = Server::configured(transport, &format!("{PARKS}{limit}"))?;
+        let (mut first, mut second) =
+            (Allocator::start(world, &server.url)?, Allocator::start(world, &server.url)?);
+        first.expect(40, GRANTED)?;
+        eventually("its memory counted as free", || {
+            Ok(column(&server.url, "memory_free_bytes")?[0] > 60 << 20)
+        })?;
+        second.expect(40, GRANTED)?;
+        assert_eq!(parked(&server)?.len(), 1);
+        // Each comes back whole, in the other's place.
+        first.expect(1, GRANTED)?;
+        second.finish()?;
+        first.finish()?;
+    }
+    Ok(())
+}
+
+fn only_as_many_are_parked_as_needed_and_none_of_a_higher_priority(world: &World) -> Result<()> {
+    let priorities = "[identities]\nhigh.priority = 'high'\nlow.priority = 'low'";
+    let server = Server::configured(Tls, &format!("{PARKS}device_memory = '64MiB'\n{priorities}"))?;
+    let mut holders = Vec::new();
+    for name in ["high", "normal", "low"] {
+        let mut holder = Allocator::start(world, &server.invite(name, &[])?)?;
+        holder.expect(20, GRANTED)?;
+        holders.push(holder);
+    }
+    let mut guest = Allocator::start(world, &server.url)?;
+    eventually("two counted as idle", || Ok(column(&server.url, "memory_free_bytes")?[0] > 42 << 20))?;
+    guest.expect(50, REFUSED)?;
+    assert_eq!(parked(&server)?, [""; 0]);
+    guest.expect(15, GRANTED)?;
+    assert_eq!(parked(&server)?, ["low"]);
+    guest.finish()?;
+    holders.into_iter().try_for_each(|holder| holder.finish().map(drop))
+}
+
+fn a_busy_session_is_not_parked_to_make_room(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, &format!("{PARKS}device_memory = '64MiB'"))?;
+    let busy = Heavy::start(world, &server.url)?;
+    Allocator::start(world, &server.url)?.expect(64, REFUSED)?;
+    ensure!(!server.log().contains("parked"), "{}", server.log());
+    busy.stop()
+}
+
+fn an_idle_session_is_parked_for_one_that_needs_its_place(world: &World) -> Result<()> {
+    for devices in ["all", "1"] {
+        let server =
+            Server::configured(Tls, &format!("{PARKS}max_device_sessions = 1\nquota.devices = ['#1']"))?;
+        let mut idle = holding(world, &server.invite("idle", &[])?)?;
+        run(world.remote(&server.url, "be_counted").env("TELECL_DEVICES", devices))?.success()?;
+        assert_eq!(parked(&server)?, ["idle"]);
+        idle.resume()?;
+        idle.finish()?.success()?;
+    }
+    Ok(())
+}
