@@ -17,7 +17,7 @@ spec:
   completionMode: Indexed
   completions: 24
   parallelism: 4
-  # A frame that finds no server to go on with fails, and is rendered again.
+  # A frame that gets no device, or no server to go on with, fails, and is rendered again.
   backoffLimitPerIndex: 4
   template:
     spec:
@@ -37,6 +37,8 @@ spec:
           env:
             - {name: TELECL_SERVERS, valueFrom: {secretKeyRef: {name: telecl-invite, key: url}}}
             - {name: TELECL_DEVICES, value: "1"}
+            - {name: TELECL_REQUIRE, value: "1"}
+            - {name: TELECL_JOB, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: TELECL_CHECKPOINT, value: 10s}
           volumeMounts:
             - {name: frames, mountPath: /frames}

@@ -31,5 +31,5 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- include "telecl.checkKeys" (list "" (omit .Values "global" "enabled") "driver deviceCount deviceResource runtimeClassName supplementalGroups image imagePullSecrets secretName listenAddress drainSeconds maxUnavailable labels settings nodeSocket resources nodeSelector tolerations affinity podAnnotations") }}
 {{- include "telecl.checkKeys" (list "image." .Values.image "repository tag pullPolicy") }}
 {{- include "telecl.checkKeys" (list "nodeSocket." .Values.nodeSocket "enabled hostPath") }}
-{{- include "telecl.checkKeys" (list "settings." .Values.settings "max_sessions max_device_sessions resume_for move_on_drain cache_size socket_access quota identities users log log_format sandbox_read sandbox_env no_sandbox") }}
+{{- include "telecl.checkKeys" (list "settings." .Values.settings "max_sessions max_device_sessions device_memory resume_for move_on_drain cache_size socket_access quota identities users log log_format sandbox_read sandbox_env no_sandbox") }}
 {{- end }}
