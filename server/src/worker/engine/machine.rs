@@ -129,7 +129,13 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             plain => plain,
         };
         let created = created_by(&body);
-        if let Handled::Now(outcome) = self.run(call, body)? {
+        let handled = match body {
+            Body::Enqueue(command) if call != 0 && self.may_wait_for_turn(&command) => self
+                .enqueue(command, true, Some(call))
+                .map_or_else(|code| Handled::Now(Err(code)), |()| Handled::Later),
+            other => self.run(call, other)?,
+        };
+        if let Handled::Now(outcome) = handled {
             self.answer(call, created, outcome);
         }
         Ok(())
@@ -139,12 +145,6 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     pub fn run(&mut self, call: u64, body: Body) -> Result<Handled> {
         let no_value = |result: ClResult| result.map(|()| None);
         Ok(Handled::Now(match body {
-            Body::Enqueue(command) if call != 0 && self.may_wait_for_turn(&command) => {
-                match self.enqueue(command, true, Some(call)) {
-                    Ok(()) => return Ok(Handled::Later),
-                    refused => no_value(refused),
-                }
-            }
             Body::Enqueue(command) => no_value(self.enqueue(command, call != 0, None)),
             Body::Release(command) => no_value(self.release(command.id)),
             Body::Disown(_) => Ok(None),

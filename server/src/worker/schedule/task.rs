@@ -180,6 +180,10 @@ impl<Q: DriverQueue> Task<Q> {
         self.state < State::NeedsEvent
     }
 
+    pub fn has_call(&self) -> bool {
+        self.call.is_some()
+    }
+
     pub fn needs_event(&self) -> bool {
         self.state == State::NeedsEvent
     }

@@ -36,8 +36,9 @@ pub struct OutOfOrder<Q: DriverQueue> {
     /// The tasks that the driver has a part of, and those of them that have no callback yet.
     running: BTreeSet<u64>,
     without_callback: BTreeSet<u64>,
-    /// The chunked transfers that wait only for the lanes or the device. Every pass polls them all.
-    transfers: BTreeSet<u64>,
+    /// Every pass polls these: the chunked transfers that wait only for the lanes or the device, and the tasks that
+    /// have a call to answer.
+    polled: BTreeSet<u64>,
     /// The tasks that wait only for room in the driver, or for the session's turn.
     lacking_room: BTreeSet<u64>,
     /// Where the rotation goes on, in the search for finished tasks and in the search for started ones.
@@ -58,7 +59,7 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
             called_back: Arc::default(),
             running: BTreeSet::new(),
             without_callback: BTreeSet::new(),
-            transfers: BTreeSet::new(),
+            polled: BTreeSet::new(),
             lacking_room: BTreeSet::new(),
             finish_cursor: 0,
             start_cursor: 0,
@@ -86,7 +87,7 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
         };
         update(&mut self.running, Task::is_running);
         update(&mut self.without_callback, Task::lacks_callback);
-        update(&mut self.transfers, |task| task.work.is_chunked() && !task.is_blocked());
+        update(&mut self.polled, |task| task.has_call() || (task.work.is_chunked() && !task.is_blocked()));
         update(&mut self.lacking_room, Task::could_begin);
     }
 
@@ -168,7 +169,7 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         let mut positions = sample(&self.running, rest, &mut self.finish_cursor);
         self.due.extend(self.called_back.lock().drain(..));
         positions.extend(self.due.drain(..self.due.len().min(PASS_TASKS)));
-        positions.extend(&self.transfers);
+        positions.extend(&self.polled);
         for position in positions {
             self.poll(position, session);
         }
@@ -217,10 +218,7 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
     }
 
     fn needs_polling(&self) -> bool {
-        self.is_running()
-            || !self.transfers.is_empty()
-            || !self.due.is_empty()
-            || !self.lacking_room.is_empty()
+        self.is_running() || !self.polled.is_empty() || !self.due.is_empty() || !self.lacking_room.is_empty()
     }
 }
 
