@@ -4,6 +4,8 @@
 //! While the device is contended, one session has the turn, and the others' work is held. There are two exceptions.
 //! A session whose bursts are short runs them beside the one that has the turn, unless it has had more than its due.
 //! And nobody waits long for work that is in the driver already, since OpenCL cannot stop that.
+//!
+//! For the same reason, a short pause of a busy session is not lent to one whose work would far outlast it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,6 +19,10 @@ const TURN: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_millis(100);
 /// A burst of work that ends within this time is a light one.
 const LIGHT: Duration = Duration::from_millis(10);
+/// A pause is lent only to sessions that need less than this many times as long to leave the device.
+const LENDING_RATIO: u32 = 4;
+/// A session is expected back within twice its last pause and this, in which a worker reports its brief bursts.
+const RETURN_MARGIN: Duration = Duration::from_millis(3);
 /// The device is contended while two sessions have each used it within this time.
 const RECENT: Duration = Duration::from_secs(1);
 /// A worker counts as idle if it has not taken its turn within the first time, or has run without a word for the
@@ -41,9 +47,14 @@ struct Member {
     access_changed: Duration,
     demand: Demand,
     heard: Duration,
-    /// When its latest burst began to run, and whether the one before was light.
+    /// When its latest burst began to run.
     started: Duration,
-    is_light: bool,
+    /// How long it last worked and paused, and how long it last went on after its turn had ended.
+    burst: Duration,
+    pause: Duration,
+    overrun: Duration,
+    /// While it pauses, it competes until this time.
+    expected_until: Option<Duration>,
     /// Whether it is active in the ledger, and so competes for turns.
     competes: bool,
     last_used: Option<Duration>,
@@ -77,7 +88,7 @@ impl Member {
     /// Until when it may go on running beside the session whose turn it is.
     fn guest_until(&self) -> Option<Duration> {
         let is_guest =
-            self.demand.is_running() && self.access == Access::Open && self.is_light && !self.competes;
+            self.demand.is_running() && self.access == Access::Open && self.is_light() && !self.competes;
         is_guest.then_some(self.started + LIGHT)
     }
 
@@ -89,6 +100,27 @@ impl Member {
         if std::mem::replace(&mut self.competes, competes) != competes {
             ledger.set_active(&self.claim, competes);
         }
+    }
+
+    /// `added` is its busy time since the last report.
+    fn note_demand(&mut self, demand: Demand, added: Duration, now: Duration) {
+        if self.demand == Demand::Idle {
+            self.pause = (now - self.heard).saturating_sub(added);
+        }
+        match (self.demand.is_running(), demand.is_running()) {
+            (false, true) => self.started = now,
+            (true, false) => self.burst = now - self.started,
+            (false, false) if !added.is_zero() => self.burst = added,
+            _ => {}
+        }
+        if self.demand.is_running() && !demand.is_running() && self.access == Access::Closed {
+            self.overrun = now - self.access_changed.max(self.started);
+        }
+        (self.demand, self.heard, self.expected_until) = (demand, now, None);
+    }
+
+    fn is_light(&self) -> bool {
+        self.burst < LIGHT
     }
 
     fn charge(&mut self, time: Duration, ledger: &mut Ledger) {
@@ -118,7 +150,10 @@ impl Arbiter {
             demand: Demand::Idle,
             heard: now,
             started: now,
-            is_light: true,
+            burst: Duration::ZERO,
+            pause: Duration::ZERO,
+            overrun: TURN,
+            expected_until: None,
             competes: false,
             last_used: None,
             busy: Duration::ZERO,
@@ -152,19 +187,34 @@ impl Arbiter {
         member.busy += added;
         if !added.is_zero() {
             member.last_used = Some(now);
-            member.charge(unseen / (others as u32 + 1), &mut self.ledger);
+            let time = unseen / (others as u32 + 1);
+            // The ledger has been charged for all of a turn.
+            if member.competes && member.demand == Demand::Idle {
+                member.times.used += time;
+            } else {
+                member.charge(time, &mut self.ledger);
+            }
         }
         let demand = demand.filter(|_| member.access != Access::Alone);
-        if let Some(demand) = demand {
-            match (member.demand.is_running(), demand.is_running()) {
-                (false, true) => member.started = now,
-                (true, false) => member.is_light = now < member.started + LIGHT,
-                (false, false) => member.is_light |= !added.is_zero(),
-                (true, true) => {}
-            }
-            (member.demand, member.heard) = (demand, now);
+        demand.inspect(|&demand| member.note_demand(demand, added, now));
+        let has_rested = demand == Some(Demand::Idle);
+        if has_rested && !added.is_zero() {
+            self.consider_waiting_for(session);
         }
-        self.decide((demand == Some(Demand::Idle)).then_some(session));
+        self.decide(has_rested.then_some(session));
+    }
+
+    /// Lets a session go on competing through its pause, if it is due, mostly works, and would otherwise find the device
+    /// taken for much longer.
+    fn consider_waiting_for(&mut self, session: u64) {
+        let own = &self.members[&session];
+        let rivals =
+            || self.members.iter().filter(|(other, it)| **other != session && it.competes).map(|(_, it)| it);
+        let is_worth_it = own.pause <= own.burst
+            && rivals().any(|rival| rival.overrun > LENDING_RATIO * own.pause)
+            && rivals().all(|rival| self.ledger.is_before(&own.claim, &rival.claim));
+        let until = is_worth_it.then(|| self.now + (2 * own.pause + RETURN_MARGIN).min(PATIENCE));
+        self.members.entry(session).and_modify(|member| member.expected_until = until);
     }
 
     /// Call it at the `deadline`.
@@ -179,7 +229,10 @@ impl Arbiter {
             Some(began) => Some(began + TURN).filter(|&end| end > self.now),
             None => self.obstructed_until(holder),
         });
-        let others = self.members.values().flat_map(|member| [member.expiry(), member.guest_until()]);
+        let others = self
+            .members
+            .values()
+            .flat_map(|member| [member.expiry(), member.guest_until(), member.expected_until]);
         others.chain([turn]).flatten().min()
     }
 
@@ -195,12 +248,16 @@ impl Arbiter {
     fn advance(&mut self, now: Duration) {
         let passed = now.saturating_sub(std::mem::replace(&mut self.now, now));
         let running = self.members.values().filter(|member| member.demand.is_running()).count() as u32;
-        for member in self.members.values_mut() {
+        for (&session, member) in &mut self.members {
             if member.demand.is_running() {
                 member.seen += passed;
                 member.charge(passed / running, &mut self.ledger);
             } else if member.demand == Demand::Waiting {
                 member.times.held += passed;
+            } else if member.competes
+                && self.holder.is_some_and(|(holder, began)| holder == session && began.is_some())
+            {
+                self.ledger.charge(&member.claim, passed / (running + 1));
             }
         }
     }
@@ -214,11 +271,14 @@ impl Arbiter {
         }
         self.review_contention();
         for member in self.members.values_mut() {
+            member.expected_until.take_if(|end| *end <= now || member.access == Access::Alone);
             let competes = member.demand != Demand::Idle && member.guest_until().is_none_or(|end| end <= now);
-            member.set_competing(competes, &mut self.ledger);
+            member.set_competing(competes || member.expected_until.is_some(), &mut self.ledger);
         }
         self.pass_turn();
-        if let Some(session) = rested.filter(|session| self.members[session].access != Access::Alone) {
+        if let Some(session) =
+            rested.filter(|it| self.members[it].access != Access::Alone && !self.members[it].competes)
+        {
             self.set_access(
                 session,
                 if self.may_enter_unasked(session) { Access::Open } else { Access::Closed },
@@ -288,7 +348,7 @@ impl Arbiter {
     fn may_enter_unasked(&self, session: u64) -> bool {
         let Some((holder, _)) = self.holder else { return true };
         let (own, holder) = (&self.members[&session], &self.members[&holder].claim);
-        (own.is_light || own.claim.priority > holder.priority) && self.ledger.is_before(&own.claim, holder)
+        (own.is_light() || own.claim.priority > holder.priority) && self.ledger.is_before(&own.claim, holder)
     }
 
     fn set_access(&mut self, session: u64, access: Access) {

@@ -235,6 +235,20 @@ fn each_priority_gets_ten_times_the_next_whatever_the_weights() {
 }
 
 #[test]
+fn short_pauses_do_not_cost_a_session_its_priority() {
+    for (burst, kernel, rest) in [(12, 0.007, 0.003), (1, 0.002, 0.0003)] {
+        for others_kernel in [0.007, 0.08, 0.4] {
+            let pausing = Program { burst, rest, ..heavy(0, 1.0, High, kernel) };
+            let parts = parts(vec![pausing, heavy(1, 1.0, Normal, others_kernel)]);
+            assert!(
+                parts[0] > 0.72 && (0.08..0.16).contains(&parts[1]),
+                "{parts:.3?} with {kernel} and {others_kernel}"
+            );
+        }
+    }
+}
+
+#[test]
 fn idle_time_is_lent() {
     let resting = Program { burst: 4, rest: 0.18, ..heavy(0, 9.0, Normal, 0.005) };
     let parts = parts(vec![resting, heavy(1, 1.0, Normal, 0.005)]);
