@@ -73,8 +73,15 @@ impl Ledger {
         let [(party, weight), rest @ ..] = path else { return };
         let used =
             if rest.is_empty() && !self.accounts.is_empty() { self.floor + ENTRY_DEBT } else { f64::MIN };
-        let account = self.accounts.entry(party.clone()).or_insert(Account { used, ..Account::default() });
-        account.weight = *weight;
+        let account = self.accounts.entry(party.clone()).or_insert(Account {
+            used,
+            weight: *weight,
+            ..Account::default()
+        });
+        // A debt stays the same in device time.
+        let debt = (account.used - self.floor).max(0.0);
+        account.used =
+            account.used.min(self.floor) + debt * std::mem::replace(&mut account.weight, *weight) / weight;
         account.inner.add_at(rest);
     }
 

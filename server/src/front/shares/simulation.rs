@@ -249,6 +249,15 @@ fn short_pauses_do_not_cost_a_session_its_priority() {
 }
 
 #[test]
+fn a_raised_weight_shortens_the_wait_for_an_earlier_debt() {
+    let mut model = Model::new(vec![heavy(0, 0.01, Normal, 1.0), heavy(1, 1.0, Normal, 0.005)], 1);
+    model.run(30.0);
+    model.arbiter.join(0, Claim::new(0, "0", 100.0, Normal), Duration::from_secs_f64(model.now));
+    let parts = model.run(10.0);
+    assert!(parts[0] > 0.9, "{parts:?}");
+}
+
+#[test]
 fn idle_time_is_lent() {
     let resting = Program { burst: 4, rest: 0.18, ..heavy(0, 9.0, Normal, 0.005) };
     let parts = parts(vec![resting, heavy(1, 1.0, Normal, 0.005)]);
