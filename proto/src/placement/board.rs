@@ -167,6 +167,10 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
         self.sessions.get(&session).map_or(&[], |holder| &holder.devices)
     }
 
+    pub fn has_reservation(&self, session: Id) -> bool {
+        self.sessions.get(&session).is_some_and(|holder| holder.memory > 0)
+    }
+
     pub fn reservations(&self, device: Id) -> impl Iterator<Item = Reservation<'_, Who>> {
         let of_sessions = self.sessions.iter().map(|(&id, it)| (&it.who, Some(id), it.memory, &it.devices));
         let of_leases = self.leases.iter().map(|((who, _), it)| (who, None, it.memory, &it.devices));

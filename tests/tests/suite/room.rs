@@ -17,6 +17,8 @@ tests! {
     an_idle_session_is_parked_for_one_that_needs_its_memory
     only_as_many_are_parked_as_needed_and_none_of_a_higher_priority
     a_busy_session_is_not_parked_to_make_room
+    a_reservation_has_idle_sessions_parked_and_is_not_parked_itself
+    a_stopped_client_that_cannot_be_parked_is_not_waited_for
     an_idle_session_is_parked_for_one_that_needs_its_place
 }
 
@@ -157,4 +159,18 @@ fn an_idle_session_is_parked_for_one_that_needs_its_place(world: &World) -> Resu
         idle.finish()?.success()?;
     }
     Ok(())
+}
+
+fn a_reservation_has_idle_sessions_parked_and_is_not_parked_itself(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, &format!("{PARKS}device_memory = '64MiB'\nquota.devices = ['#1']"))?;
+    let mut idle = Allocator::start(world, &server.invite("idle", &[])?)?;
+    idle.expect(40, GRANTED)?;
+    let mut command = world.remote(&server.url, "allocate_on_request");
+    command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", "memory>=40MiB")]);
+    let mut job = Allocator::of(command)?;
+    eventually("the idle one was parked", || Ok(parked(&server)? == ["idle"]))?;
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    Allocator::start(world, &server.url)?.expect(40, REFUSED)?;
+    job.expect(40, GRANTED)?;
+    job.finish().and_then(|_| idle.finish()).map(drop)
 }

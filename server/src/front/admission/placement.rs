@@ -47,7 +47,10 @@ impl Placement {
         let (loads, now, mut is_granted) = (self.loads_for(applicant), Instant::now(), false);
         match wish {
             Some(Wish::Take(take)) => {
-                is_granted = self.sessions.lock().board.take(applicant, &take, &loads, now)
+                is_granted = self.sessions.lock().board.take(applicant, &take, &loads, now);
+                if is_granted && take.memory > 0 {
+                    self.free_reserved_memory(identity, &take.devices);
+                }
             }
             Some(Wish::Wait(mut wait)) => {
                 let allowed = loads.iter().filter_map(|load| load.device);
@@ -59,6 +62,19 @@ impl Placement {
         }
         let ahead = self.sessions.lock().board.ahead_of(applicant) as u32;
         LeaseReply { is_granted, ahead, loads: self.loads_for(applicant) }
+    }
+
+    /// Has the idle sessions parked whose memory a lease has been promised, before they wake.
+    fn free_reserved_memory(&self, identity: &Identity, leased: &[Id]) {
+        let (policy, mut table) = (self.live.get(), self.sessions.lock());
+        for device in self.devices.all().iter().filter(|device| leased.contains(&device.id)) {
+            let memory = table.memory_of(device, &policy);
+            let (lack, gains) = (
+                memory.taken().saturating_sub(memory.offered),
+                table.live.keys().map(|&id| (id, memory.of(id))).collect(),
+            );
+            eviction::make_room(&mut table, &policy, policy.quotas.of(identity).priority(), lack, &gains);
+        }
     }
 
     /// Has an idle session parked for the first client in the queue, if only a place on a device is lacking.
@@ -82,7 +98,7 @@ impl Placement {
         let (who, policy, mut table) = (&applicant.who, self.live.get(), self.sessions.lock());
         let (quota, mut loads) = (policy.quotas.of(who), table.loads(&self.devices, &policy));
         let yields =
-            |it: &Session| it.resting_since.is_some() && eviction::yields_to(it, quota.priority(), &policy);
+            |it: &Session| eviction::is_idle(it) && eviction::yields_to(it, quota.priority(), &policy);
         let mut own_unused = 0u64;
         for (device, load) in self.devices.all().iter().zip(&mut loads) {
             let memory = table.memory_of(device, &policy);

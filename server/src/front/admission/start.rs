@@ -96,7 +96,7 @@ impl Admission {
         let allowed = self.devices.ids_allowed_by(quota);
         let mut session =
             Session::new(worker, principal, origin, secret_digest, allowed, credit.unwrap_or(0));
-        session.may_park = may_park;
+        (session.may_park, session.has_reservation) = (may_park, table.board.has_reservation(id));
         table.live.insert(id, session);
         self.sessions.note_started();
         Ok(allowance)

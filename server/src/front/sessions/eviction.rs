@@ -32,7 +32,13 @@ pub enum Outlook {
 
 /// Whether a session of this priority may have another parked, once that rests.
 pub fn yields_to(session: &Session, priority: Priority, policy: &Policy) -> bool {
-    session.can_be_parked() && policy.quotas.of(&session.principal.identity).priority() <= priority
+    session.can_be_parked()
+        && !session.has_reservation
+        && policy.quotas.of(&session.principal.identity).priority() <= priority
+}
+
+pub fn is_idle(session: &Session) -> bool {
+    session.resting_since.is_some_and(|since| since.elapsed() + REST >= IDLE)
 }
 
 /// Starts parking enough sessions to make up for a `lack`, or none if they would not be enough. `gains` says how much
@@ -54,7 +60,12 @@ pub fn make_room(
         }
     }
     candidates.sort_by_key(|(it, _)| {
-        (it.resting_since.is_none(), policy.quotas.of(&it.principal.identity).priority(), it.resting_since)
+        (
+            it.resting_since.is_none(),
+            !is_idle(it),
+            policy.quotas.of(&it.principal.identity).priority(),
+            it.resting_since,
+        )
     });
     let is_needed = |(_, gain): &&(_, u64)| {
         let before = lack;
@@ -68,10 +79,7 @@ pub fn make_room(
     } else if chosen.iter().any(|(session, _)| session.resting_since.is_none()) {
         return Outlook::Busy;
     }
-    if chosen
-        .iter()
-        .all(|(session, _)| session.resting_since.is_some_and(|since| since.elapsed() + REST >= IDLE))
-    {
+    if chosen.iter().all(|(session, _)| is_idle(session)) {
         chosen.iter_mut().for_each(|(session, _)| session.is_evicted = true);
     }
     Outlook::Coming

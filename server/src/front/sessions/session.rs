@@ -52,6 +52,8 @@ pub struct Session {
     pub status: Status,
     /// Whether the server parks sessions, and this one's client can come back from that.
     pub may_park: bool,
+    /// Whether its lease has reserved memory, which it would lose if it were parked.
+    pub has_reservation: bool,
     /// Since when its worker has reported it as resting.
     pub resting_since: Option<Instant>,
     /// Whether it is to be parked because another session needs what it holds.
@@ -93,6 +95,7 @@ impl Session {
             is_connected: false,
             status: Status::default(),
             may_park: false,
+            has_reservation: false,
             resting_since: None,
             is_evicted: false,
             is_parking: false,
