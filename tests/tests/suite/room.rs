@@ -3,13 +3,14 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use telecl_tests::Transport::{Tls, Unix};
 use telecl_tests::{Dialogue, Server, eventually, run};
 
 use crate::placement::column;
 use crate::round_trips::{ROUND_TRIPS, figure};
 use crate::shares::Heavy;
-use crate::{World, holding, says, tests};
+use crate::{World, holding, says, signal, tests};
 
 tests! {
     a_server_offers_only_its_part_of_a_devices_memory
@@ -173,4 +174,17 @@ fn a_reservation_has_idle_sessions_parked_and_is_not_parked_itself(world: &World
     Allocator::start(world, &server.url)?.expect(40, REFUSED)?;
     job.expect(40, GRANTED)?;
     job.finish().and_then(|_| idle.finish()).map(drop)
+}
+
+fn a_stopped_client_that_cannot_be_parked_is_not_waited_for(world: &World) -> Result<()> {
+    let mut server = Server::configured(Unix, &format!("{PARKS}device_memory = '64MiB'"))?;
+    let (mut stopped, mut other) =
+        (Allocator::start(world, &server.url)?, Allocator::start(world, &server.url)?);
+    stopped.expect(40, GRANTED)?;
+    signal(stopped.0.pid(), Signal::STOP)?;
+    eventually("it counted as idle", || Ok(column(&server.url, "memory_free_bytes")?[0] > 60 << 20))?;
+    other.expect(40, REFUSED)?;
+    server.await_log("shares memory with it, and is stopped")?;
+    signal(stopped.0.pid(), Signal::CONT)?;
+    stopped.finish().map(drop)
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read};
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use telecl_proto::v1::command::Body;
@@ -23,6 +23,9 @@ use crate::worker::snapshot::{PeerLinks, Progress, Snapshots, complete, obstacle
 
 /// A message to the front has a limit, so the client's texts are cut to this many characters.
 const TEXT_CHARACTERS: usize = 500;
+
+/// How long parking waits for a client on this machine to close its windows.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 /// What the supervisor passes on of the front's orders.
 pub enum Wish {
@@ -49,8 +52,8 @@ pub struct Handover {
     is_moving: bool,
     /// Whether a snapshot is being restored, so that the session is not the program's yet.
     is_restoring: bool,
-    /// Where the session is to be parked, and whether the client has yet to close its windows.
-    parking: Option<(File, bool)>,
+    /// Where the session is to be parked, and since when the client has had to close its windows, if it has yet to.
+    parking: Option<(File, Option<Instant>)>,
 }
 
 impl Handover {
@@ -94,9 +97,7 @@ impl Handover {
                     let restored = file.and_then(|file| wake(engine, BufReader::new(file), command));
                     engine.reply(call, restored.err().map(explain).map(Value::Obstacle));
                 }
-                Body::WindowsClosed(_) => {
-                    self.parking.iter_mut().for_each(|(_, has_windows)| *has_windows = false)
-                }
+                Body::WindowsClosed(_) => self.parking.iter_mut().for_each(|(_, asked)| *asked = None),
                 Body::MoveOutcome(outcome) => {
                     self.is_moving = false;
                     self.front.peer_links.close();
@@ -121,9 +122,16 @@ impl Handover {
 
     /// Call it after each step of the engine.
     pub fn advance(&mut self, engine: &mut Engine<SessionObjects, LinkTransport>) -> Progress {
-        if let Some((out, _)) = self.parking.take_if(|(_, has_windows)| !*has_windows) {
+        if let Some((out, _)) = self.parking.take_if(|(_, asked)| asked.is_none()) {
             self.park(engine, &out);
             return Progress::Moved;
+        }
+        if self
+            .parking
+            .take_if(|(_, asked)| asked.is_some_and(|asked| asked.elapsed() > CLOSING_TIME))
+            .is_some()
+        {
+            eprintln!("the session cannot be parked: its program shares memory with it, and is stopped");
         }
         match self.front.wishes.try_recv() {
             Ok(Wish::Move) => {
@@ -138,7 +146,11 @@ impl Handover {
                 if has_windows {
                     engine.notify(notice::Body::CloseWindows(CloseWindows {}));
                 }
-                self.parking = Some((out, has_windows));
+                self.parking = Some((out, has_windows.then(Instant::now)));
+            }
+            Err(_) if self.parking.is_some() => {
+                let has_moved = self.snapshots.advance(engine) == Progress::Moved;
+                return if has_moved { Progress::Moved } else { Progress::Waiting };
             }
             Err(_) => return self.snapshots.advance(engine),
         }
