@@ -156,6 +156,20 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Whether `require` is set, or itself has a mistake, in settings that cannot be loaded.
+    pub fn may_require() -> bool {
+        #[derive(Args)]
+        struct Requirement {
+            #[arg(long)]
+            require: bool,
+        }
+        let paths = ConfigFile::load(None).map(|file| file.paths()).unwrap_or_default();
+        let files = paths.iter().filter_map(|path| File::read(path).ok()).collect();
+        Sources { flags: None, prefix: Some(PREFIX), files }
+            .resolve_some()
+            .map_or(true, |it: Requirement| it.require)
+    }
+
     pub fn misspelt_variables() -> Vec<String> {
         misspelt_variables::<Self>(PREFIX)
     }

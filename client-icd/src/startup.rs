@@ -18,7 +18,7 @@ pub fn platforms() -> &'static [Arc<Platform>] {
     PLATFORMS.get_or_init(|| match std::env::var_os(INSIDE_SERVER).is_none().then(|| Settings::load(None)) {
         Some(Ok(settings)) => discover(&settings),
         Some(Err(error)) => {
-            guest::warn(error);
+            farm::report_lack(Settings::may_require(), error);
             Vec::new()
         }
         None => Vec::new(),

@@ -32,9 +32,15 @@ struct Given {
 impl Sources<'_> {
     /// Reads each of `T`'s settings from the first source that has it.
     pub fn resolve<T: Args + FromArgMatches>(&self) -> Result<T, Error> {
+        let arguments: Vec<_> = command::<T>().get_arguments().cloned().collect();
+        self.files.iter().try_for_each(|file| file.check_keys(&arguments))?;
+        self.resolve_some()
+    }
+
+    /// As `resolve`, but the files may have other keys too.
+    pub fn resolve_some<T: Args + FromArgMatches>(&self) -> Result<T, Error> {
         let mut command = command::<T>();
         let arguments: Vec<_> = command.get_arguments().cloned().collect();
-        self.files.iter().try_for_each(|file| file.check_keys(&arguments))?;
         let mut all = Vec::new();
         for argument in &arguments {
             let Some(Given { origin, values }) = self.find(argument)? else { continue };

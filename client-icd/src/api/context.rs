@@ -102,7 +102,7 @@ fn once_free(home: &Home, create: impl Fn() -> ClResult) -> ClResult {
         if code == CL_DEVICE_NOT_AVAILABLE {
             let (server, waiting) = (home.front(), home.waiting());
             let advice = "set TELECL_DEVICES=1 to get a free one, or to wait";
-            report_lack(settings, format_args!("{server}: the device is full{waiting}: {advice}"));
+            report_lack(settings.require, format_args!("{server}: the device is full{waiting}: {advice}"));
         }
     })
 }

@@ -24,9 +24,9 @@ pub fn await_devices(settings: &Settings) -> Result<Option<Place>, String> {
 }
 
 /// Says why a program cannot have a device. If it requires one, it is ended, since many would go on without.
-pub(crate) fn report_lack(settings: &Settings, problem: impl std::fmt::Display) {
+pub(crate) fn report_lack(is_required: bool, problem: impl std::fmt::Display) {
     guest::warn(problem);
-    if settings.require {
+    if is_required {
         lease_renewal::release_leases();
         sys::exit::at_once(UNAVAILABLE);
     }

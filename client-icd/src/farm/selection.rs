@@ -21,7 +21,7 @@ pub(crate) fn choose(settings: &Settings) -> Vec<Listed> {
         _ => all(settings),
     };
     chosen.unwrap_or_else(|problem| {
-        report_lack(settings, problem);
+        report_lack(settings.require, problem);
         Vec::new()
     })
 }

@@ -107,7 +107,7 @@ impl Platform {
         let worker = home.open().map_err(|error| error.to_string());
         let opened = worker.and_then(|worker| SessionGuard::open(home.clone(), worker));
         let opened = opened.map_err(|error| {
-            report_lack(home.settings(), error);
+            report_lack(home.settings().require, error);
             CL_DEVICE_NOT_AVAILABLE
         })?;
         let round_trips = home.front().round_trips_to_open();

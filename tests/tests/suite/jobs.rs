@@ -120,6 +120,11 @@ fn a_program_that_requires_a_device_is_ended_without_one(world: &World) -> Resul
     run(&mut command)?.success()?;
     assert_eq!(run(command.env("TELECL_REQUIRE", "1"))?.status.and_then(|status| status.code()), UNAVAILABLE);
 
+    assert_eq!(
+        run(command.env("TELECL_DEVICES", "one"))?.status.and_then(|status| status.code()),
+        UNAVAILABLE
+    );
+
     // Its device is taken after it has been started.
     let server = Server::configured(Tls, ONE_PLACE)?;
     let mut late = Dialogue::start(
