@@ -155,9 +155,11 @@ impl Home {
     /// The servers that take sessions and have the program's devices or their equivalents, the least loaded first.
     fn fitting(&self) -> Vec<Replacement> {
         let listed = list(&self.settings).unwrap_or_default().into_iter().flat_map(|entry| entry.listed);
+        let own = self.front().target;
         let open = listed.filter(|server| !server.inventory.is_draining);
-        let mut rated: Vec<_> =
-            open.filter_map(|server| Some((self.load_of(&server.inventory)?, server))).collect();
+        let mut rated: Vec<_> = open
+            .filter_map(|server| Some((self.load_of(&server.inventory, server.front.target == own)?, server)))
+            .collect();
         // All programs of a server that has gone look for another at once, so ties are broken at random.
         fastrand::Rng::with_seed(Id::random().low).shuffle(&mut rated);
         rated.sort_by_key(|(load, _)| *load);
@@ -171,11 +173,14 @@ impl Home {
 
     /// Says whether the equivalents of the program's devices on another server are full, and how busy they are.
     /// Returns `None` if that server lacks any of them.
-    fn load_of(&self, other: &Inventory) -> Option<(bool, u64)> {
+    /// The program's own server counts even if a reload has lowered the memory that it shows.
+    fn load_of(&self, other: &Inventory, is_own: bool) -> Option<(bool, u64)> {
         let fitting: Vec<_> = condition::matching(&self.settings.conditions, other).collect();
         let like = |(_, own, wanted): (_, &Answers, &DeviceLoad)| {
             let is_wanted = |load: &DeviceLoad| load.device == wanted.device && fitting.contains(&load);
-            condition::devices(other).find(|(_, info, load)| is_wanted(load) && is_like(info, own))
+            condition::devices(other).find(|(_, info, load)| {
+                is_wanted(load) && is_like(info, own) && (is_own || is_as_large(info, own))
+            })
         };
         condition::devices(&self.inventory).map(like).try_fold((false, 0), |(is_full, score), found| {
             found.map(|(.., load)| (is_full || load.is_full, score + load.score()))
@@ -186,5 +191,8 @@ impl Home {
 fn is_like(other: &Answers, own: &Answers) -> bool {
     EQUAL.iter().all(|&name| other.get(name) == own.get(name))
         && LIMITS.iter().all(|&name| other.number(name) >= own.number(name))
-        && MEMORY_SIZES.iter().all(|&name| other.number(name) >= own.number(name) / 100 * 99)
+}
+
+fn is_as_large(other: &Answers, own: &Answers) -> bool {
+    MEMORY_SIZES.iter().all(|&name| other.number(name) >= own.number(name) / 100 * 99)
 }

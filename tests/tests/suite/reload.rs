@@ -14,6 +14,7 @@ tests! {
     a_hangup_applies_labels_and_limits_and_ends_no_session
     a_file_with_a_mistake_changes_nothing_and_says_where
     a_setting_that_needs_a_restart_is_named
+    a_parked_session_comes_back_under_a_lowered_quota
 }
 
 fn a_running_sessions_memory_quota_is_set_raised_lowered_and_lifted(world: &World) -> Result<()> {
@@ -83,4 +84,14 @@ fn a_setting_that_needs_a_restart_is_named(_: &World) -> Result<()> {
     ensure!(server.log().contains("`park_after` has changed, and needs a restart"));
     assert_eq!(devices(&server.url)?[0]["labels"]["zone"], "west");
     Ok(())
+}
+
+fn a_parked_session_comes_back_under_a_lowered_quota(world: &World) -> Result<()> {
+    let mut server = Server::configured(Tls, "park_after = '300ms'")?;
+    let mut program = Allocator::start(world, &server.url)?;
+    program.expect(20, GRANTED)?;
+    server.await_log("it has been parked")?;
+    server.reload("park_after = '300ms'\nquota.memory = '64MiB'")?.success()?;
+    program.expect(20, GRANTED)?;
+    program.finish().map(drop)
 }
