@@ -310,14 +310,15 @@ impl<Q: DriverQueue> Schedule<Q> {
         }
     }
 
-    /// Has the driver wake `waker` when there is next something to do. Returns whether any command is running.
+    /// Has the driver wake `waker` when there is next something to do. Returns whether any command is running, or
+    /// waits for a turn.
     pub fn request_callbacks(&mut self, waker: &Waker) -> bool {
         let wake_for = if self.is_full() { WakeFor::AnyTask } else { WakeFor::AwaitedTask };
         for key in &self.active {
             self.backlogs.entry(*key).and_modify(|backlog| backlog.tasks.request_callbacks(waker, wake_for));
         }
         self.devices.request_callbacks(waker);
-        self.is_running() || self.devices.are_occupied()
+        self.is_running() || self.devices.are_occupied() || self.devices.are_wanted()
     }
 
     /// Whether the driver has a command whose end the schedule waits for.

@@ -28,6 +28,9 @@ use super::work::Work;
 use crate::driver::{EventArgs, HostMemory};
 use crate::worker::bulk::Priority;
 
+/// The longest that a call waits for its session's turn. It is then answered by the specification's checks alone.
+const VERDICT_PATIENCE: Duration = Duration::from_millis(250);
+
 /// What the client has said of a command besides its work.
 #[derive(Default)]
 pub struct EnqueueArgs {
@@ -85,8 +88,8 @@ pub struct Task<Q: DriverQueue> {
     is_reported_running: bool,
     /// Its notice, as far as it is known. It has the id of the client's event, if there is one.
     done: Done,
-    /// See [`EnqueueArgs::call`]. It is taken when it is answered.
-    call: Option<u64>,
+    /// See [`EnqueueArgs::call`]. It is taken when it is answered, which is at this time at the latest.
+    call: Option<(u64, Duration)>,
     pub kept: Option<Box<Kept<Q::Event>>>,
 }
 
@@ -116,7 +119,7 @@ impl<Q: DriverQueue> Task<Q> {
             profile: Profile::after(args.held),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
-            call: args.call,
+            call: args.call.map(|call| (call, queue.driver.host_time() + VERDICT_PATIENCE)),
             kept: None,
         })
     }
@@ -243,7 +246,7 @@ impl<Q: DriverQueue> Task<Q> {
         let is_submitted = self.is_held()
             && self.submit(queue, is_next, session).unwrap_or_else(|code| {
                 match self.call.take() {
-                    Some(call) => self.refuse(queue, call, code, session),
+                    Some((call, _)) => self.refuse(queue, call, code, session),
                     None => self.report_failure(queue, code, session),
                 }
                 true
@@ -254,7 +257,7 @@ impl<Q: DriverQueue> Task<Q> {
 
     /// Whether it has a call to answer, and only the session's share of the device holds it back.
     fn waits_for_access(&self, queue: &CommandQueue<Q>) -> bool {
-        self.call.is_some()
+        self.call.is_some_and(|(_, deadline)| queue.driver.host_time() < deadline)
             && self.work.occupies_device()
             && self.could_begin()
             && !queue.is_deep()
@@ -262,7 +265,7 @@ impl<Q: DriverQueue> Task<Q> {
     }
 
     fn answer_unless(&mut self, must_wait: bool, session: &mut SessionState<Q::Event>) {
-        if let Some(call) = self.call.take_if(|_| !must_wait) {
+        if let Some((call, _)) = self.call.take_if(|_| !must_wait) {
             session.notices.push(Body::Reply(Reply { call, code: 0, value: None }), Urgency::Awaited);
         }
     }

@@ -377,3 +377,21 @@ fn a_call_that_waits_for_its_turn_is_answered_with_the_drivers_verdict() {
         assert_eq!(test.finished().len(), usize::from(code == 0));
     }
 }
+
+#[test]
+fn a_call_waits_for_its_turn_only_for_a_moment_and_not_in_a_stopped_queue() {
+    for (flags, stops) in [(IN_ORDER, false), (IN_ORDER, true), (OUT_OF_ORDER, false), (OUT_OF_ORDER, true)] {
+        let mut test = Test::new();
+        test.schedule.start_pacing();
+        let queue = test.shared_queue(flags, Access::Closed);
+        test.launch(&queue, "a", EnqueueArgs { needs_reply: true, call: Some(7), ..args(1, &[]) });
+        assert_eq!(test.notices(), []);
+        if stops {
+            test.schedule.stop_queues(true)
+        } else {
+            test.pass_millis(300)
+        }
+        assert_eq!(test.notices(), [Body::Reply(Reply { call: 7, code: 0, value: None })]);
+        assert_eq!(test.submitted(), "");
+    }
+}
