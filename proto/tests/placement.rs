@@ -208,7 +208,7 @@ fn sessions_memory_and_busy_time_all_count() {
 fn room_goes_to_whoever_has_waited_longest() {
     let (mut server, now) = (Server::new(1, Limits { device_sessions: 1, ..UNLIMITED }), Instant::now());
     let (take, wait) = (Take { devices: vec![id(0)], ceiling: None, ..Take::default() }, |since_millis| {
-        Wait { devices: vec![id(0)], count: 1, since_millis, replaces: None }
+        Wait { devices: vec![id(0)], count: 1, since_millis, ..Wait::default() }
     });
     assert!(server.take(&applicant(1), &take, now));
     server.board.wait(&applicant(2), wait(20), now);

@@ -286,25 +286,39 @@ impl Placer {
             round.survey.answers.insert(server, (connection, inventory));
             let mut offers = self.offers(round, server, loads);
             if let Some(since_millis) = self.since_millis.filter(|_| round.queued.contains(&server)) {
-                let roomy =
-                    offers.iter().filter(|load| condition::has_memory(&self.settings.conditions, load));
-                let (devices, count) = (
-                    roomy.filter_map(|load| load.device).collect(),
-                    self.wanted.try_into().unwrap_or(u32::MAX),
-                );
-                let replaces = self.inherited.as_ref().map(|place| place.lease);
-                let reply = round
-                    .request(
-                        server,
-                        self.lease,
-                        Some(Wish::Wait(Wait { devices, count, since_millis, replaces })),
-                    )
-                    .await;
+                let reply = self.wait_at(round, server, &offers, since_millis).await;
                 round.ahead = reply.iter().map(|reply| reply.ahead).chain(round.ahead).min();
                 offers = self.offers(round, server, reply.unwrap_or_default().loads);
             }
             round.chooser.hear(server, offers);
         }
+    }
+
+    /// Takes or keeps a place in a server's queue.
+    async fn wait_at(
+        &self,
+        round: &mut Round,
+        server: usize,
+        offers: &[DeviceLoad],
+        since_millis: u64,
+    ) -> Option<LeaseReply> {
+        let with_memory = |has: bool| {
+            let loads =
+                offers.iter().filter(|load| condition::has_memory(&self.settings.conditions, load) == has);
+            loads.filter_map(|load| load.device).collect()
+        };
+        let wait = Wait {
+            devices: with_memory(true),
+            short_of_memory: with_memory(false),
+            count: self.wanted.try_into().unwrap_or(u32::MAX),
+            since_millis,
+            replaces: self.inherited.as_ref().map(|place| place.lease),
+        };
+        // That release does not know `replaces`.
+        if let Some(replaced) = wait.replaces.filter(|_| round.survey.answers[&server].1.release == "0.1.0") {
+            round.request(server, replaced, None).await;
+        }
+        round.request(server, self.lease, Some(Wish::Wait(wait))).await
     }
 
     /// Keeps the loads of the devices that meet the conditions. A device with too little free memory counts as full.

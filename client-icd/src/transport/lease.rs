@@ -58,7 +58,7 @@ impl Lease {
     pub(super) fn wishes(&self) -> Option<(Wish, Wish)> {
         let is_sure = !self.is_capped || matches!(*self.state.lock(), State::Renewed { .. });
         let (devices, since_millis) = (self.take.devices.clone(), self.since_millis);
-        let wait = Wait { count: devices.len() as u32, devices, since_millis, replaces: None };
+        let wait = Wait { count: devices.len() as u32, devices, since_millis, ..Wait::default() };
         (!is_sure).then_some((Wish::Take(self.take.clone()), Wish::Wait(wait)))
     }
 }

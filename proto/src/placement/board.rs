@@ -221,8 +221,8 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
             let sessions = self.sessions.values().map(|holder| &holder.devices).filter(is_on).count();
             let leases = self.leases.values().map(|lease| &lease.devices).filter(is_on).count();
             (load.sessions, load.leases) = (sessions as u32, leases as u32);
-            load.waiting =
-                self.waiting.values().map(|waiter| &waiter.wish.devices).filter(is_on).count() as u32;
+            let wants = |wish: &&Wait| is_on(&&wish.devices) || is_on(&&wish.short_of_memory);
+            load.waiting = self.waiting.values().map(|waiter| &waiter.wish).filter(wants).count() as u32;
             load.max_sessions = u32::try_from(self.limits.device_sessions).ok();
         }
     }

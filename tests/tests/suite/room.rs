@@ -95,6 +95,9 @@ fn a_lease_reserves_the_memory_that_it_asks_for(world: &World) -> Result<()> {
     let mut first = Allocator::of(asking("memory>=40MiB"))?;
     assert_eq!(column(&server.url, "memory_free_bytes")?, [24 << 20]);
     says(&run(&mut asking("memory>=30MiB"))?, "the devices are full")?;
+    let queuing = Dialogue::start(asking("memory>=60MiB").env("TELECL_WAIT", "2min"))?;
+    eventually("it counted as waiting", || Ok(column(&server.url, "waiting")? == [1]))?;
+    drop(queuing);
     let mut other = Allocator::start(world, &server.invite("bob", &[])?)?;
     other.expect(30, REFUSED)?;
     other.expect(24, GRANTED)?;
