@@ -192,6 +192,27 @@ static void fork_between_jobs(void) {
   work();
 }
 
+// Works on a sub-device that outlasts its sessions, if the driver can make one.
+static void keep_a_sub_device(void) {
+  cl_device_id parts[1024];
+  cl_uint count;
+  list_devices();
+  const cl_device_partition_property equally[] = {CL_DEVICE_PARTITION_EQUALLY, 1, 0};
+  if (clCreateSubDevices(device, equally, COUNT(parts), parts, &count)) parts[0] = device, count = 1;
+  while (--count) OK(clReleaseDevice(parts[count]));
+  for (int job = 0; job < 2; job++) {
+    int status = -1;
+    work_with_own_files();
+    if (!fork()) OK(clReleaseContext(MAKE(clCreateContext, NULL, 1, parts, NULL, NULL))), _exit(0);
+    REQUIRE(wait(&status) > 0 && !status);
+    context = MAKE(clCreateContext, NULL, 1, parts, NULL, NULL);
+    queue = MAKE(clCreateCommandQueue, context, parts[0], 0);
+    move_a_large_buffer();
+    stop();
+  }
+  OK(clReleaseDevice(parts[0]));
+}
+
 static void reopen_the_standard_streams(void) {
   for (int fd = 0; fd < 3; fd++) close(fd);
   start();
@@ -277,6 +298,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(hold_nothing_between_jobs);
   RUN_IF_NAMED(close_descriptors_between_jobs);
   RUN_IF_NAMED(fork_between_jobs);
+  RUN_IF_NAMED(keep_a_sub_device);
   RUN_IF_NAMED(reopen_the_standard_streams);
   RUN_IF_NAMED(print_around_a_kernel);
   RUN_IF_NAMED(print_into_a_full_pipe);

@@ -50,7 +50,9 @@ pub fn create(
         }
     }
     let ids: Vec<_> = devices.iter().filter_map(|device| device.id()).collect();
-    let context = Context::new(platform.session()?, devices, properties);
+    let session = platform.session()?;
+    devices.iter().try_for_each(|device| device.make_in(&session))?;
+    let context = Context::new(session, devices, properties);
     let is_proven = forwarded.is_empty() && context.guard.proven_contexts.lock().contains(&ids);
     let command = CreateContext {
         id: context.id(),

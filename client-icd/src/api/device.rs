@@ -8,7 +8,7 @@ use telecl_proto::v1::{Id, PartitionDevice, ReadTimers, SubDevices, Timers, repl
 use telecl_proto::{ClResult, ensure, queries};
 
 use super::{Info, info};
-use crate::objects::{Device, Object, Platform};
+use crate::objects::{Device, Object, Partition, Platform};
 use crate::session::LOST;
 
 const TYPES: u64 = CL_DEVICE_TYPE_DEFAULT
@@ -64,16 +64,16 @@ pub fn partition(
     properties: Vec<i64>,
     room: usize,
 ) -> ClResult<(u32, Vec<Arc<Device>>)> {
-    let session = device.platform.session()?;
+    let session = device.session()?;
     let ids: Vec<_> =
         (0..room.min(device.number(CL_DEVICE_MAX_COMPUTE_UNITS) as usize)).map(|_| Id::mint()).collect();
     let command = PartitionDevice { device: device.id(), properties, ids };
     let Some(reply::Value::SubDevices(SubDevices { count, devices })) =
-        session.call(Body::PartitionDevice(command))?
+        session.call(Body::PartitionDevice(command.clone()))?
     else {
         return Err(LOST);
     };
-    let parent = Some((device.clone(), session));
+    let parent = Some((device.clone(), Partition::new(command, &session)));
     Ok((
         count,
         devices
@@ -88,7 +88,7 @@ pub fn partition(
 pub fn timers(device: &Device, host_only: bool, has_room: bool) -> ClResult<Timers> {
     ensure(device.platform.info.number(CL_PLATFORM_HOST_TIMER_RESOLUTION) != 0, CL_INVALID_OPERATION)?;
     ensure(has_room, CL_INVALID_VALUE)?;
-    match device.platform.session()?.call(Body::ReadTimers(ReadTimers { device: device.id(), host_only }))? {
+    match device.session()?.call(Body::ReadTimers(ReadTimers { device: device.id(), host_only }))? {
         Some(reply::Value::Timers(timers)) => Ok(timers),
         _ => Err(LOST),
     }

@@ -23,7 +23,7 @@ pub static DISPATCH: OnceLock<usize> = OnceLock::new();
 
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 
-/// How many objects the program has references to.
+/// How many objects that keep a session the program has references to.
 static HELD: AtomicUsize = AtomicUsize::new(0);
 
 /// An object of any kind. A context lists some of its objects so, since they depend on it and not the other way round.
@@ -32,6 +32,8 @@ pub type WeakObject = Weak<dyn Any + Send + Sync>;
 pub trait Object: Any + Send + Sync {
     /// The error for a handle that is not one of these. It also serves as the kind's number.
     const INVALID: i32;
+    /// Whether a session stays open for as long as it lives.
+    const KEEPS_SESSION: bool = true;
 
     fn handle(&self) -> &Handle;
 
@@ -133,19 +135,13 @@ pub fn publish<T: Object>(object: Arc<T>) -> usize {
         references: 0,
     });
     entry.references = entry.references.saturating_add(1);
-    if entry.held.replace(object).is_none() {
+    if entry.held.replace(object).is_none() && T::KEEPS_SESSION {
         HELD.fetch_add(1, Relaxed);
     }
     address
 }
 
-/// As `publish`, for a platform or a root device, which no program releases.
-pub fn publish_permanently<T: Object>(object: Arc<T>) {
-    publish(object);
-    HELD.fetch_sub(1, Relaxed);
-}
-
-/// Whether the program holds nothing but platforms and root devices.
+/// Whether the program holds nothing but platforms and devices.
 pub fn are_all_released() -> bool {
     HELD.load(Relaxed) == 0
 }
@@ -169,7 +165,7 @@ pub fn release<T: Object>(address: usize) -> ClResult {
     entry.references -= 1;
     if entry.references == 0 {
         entry.held = None;
-        HELD.fetch_sub(1, Relaxed);
+        HELD.fetch_sub(T::KEEPS_SESSION.into(), Relaxed);
         drop(table);
         object.on_last_release();
     }

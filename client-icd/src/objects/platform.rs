@@ -9,6 +9,7 @@ use telecl_proto::prediction::{Digest, device_kind};
 use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescription};
 
 use super::handle::{self, object};
+use super::partition::Partition;
 use super::{Handle, Object};
 use crate::farm::{Home, Listed, report_lack};
 use crate::lock::{Mutex, rank};
@@ -35,7 +36,7 @@ pub struct Platform {
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
 }
-object!(Platform, CL_INVALID_PLATFORM);
+object!(Platform, CL_INVALID_PLATFORM, const KEEPS_SESSION: bool = false;);
 
 pub struct Device {
     handle: Handle,
@@ -44,10 +45,10 @@ pub struct Device {
     pub address_bits: u64,
     pub info: Answers,
     extensions: FxHashSet<String>,
-    /// For a sub-device: its parent, and the session in which it exists.
-    pub parent: Option<(Arc<Device>, Arc<SessionGuard>)>,
+    /// For a sub-device: its parent, and the partition that it is a part of.
+    pub parent: Option<(Arc<Device>, Arc<Partition>)>,
 }
-object!(Device, CL_INVALID_DEVICE);
+object!(Device, CL_INVALID_DEVICE, const KEEPS_SESSION: bool = false;);
 
 impl Platform {
     /// Makes the platforms of one server.
@@ -79,9 +80,9 @@ impl Platform {
         });
         let devices = description.devices.into_iter().map(|device| Device::new(&platform, device, None));
         for device in platform.devices.get_or_init(|| devices.collect()) {
-            handle::publish_permanently(device.clone());
+            handle::publish(device.clone());
         }
-        handle::publish_permanently(platform.clone());
+        handle::publish(platform.clone());
         platform
     }
 
@@ -121,7 +122,7 @@ impl Device {
     pub fn new(
         platform: &Arc<Platform>,
         description: DeviceDescription,
-        parent: Option<(Arc<Self>, Arc<SessionGuard>)>,
+        parent: Option<(Arc<Self>, Arc<Partition>)>,
     ) -> Arc<Self> {
         let info = capabilities::device(description.info.unwrap_or_default());
         Arc::new(Self {
@@ -132,6 +133,18 @@ impl Device {
             info,
             parent,
         })
+    }
+
+    /// Makes sure that a session has it, if it is a sub-device.
+    pub fn make_in(&self, session: &Arc<SessionGuard>) -> ClResult {
+        let Some((parent, partition)) = &self.parent else { return Ok(()) };
+        parent.make_in(session).and_then(|()| partition.make_in(session))
+    }
+
+    /// The session with its server, which has it.
+    pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
+        let session = self.platform.session()?;
+        self.make_in(&session).map(|()| session)
     }
 
     pub fn number(&self, name: u32) -> u64 {
@@ -152,8 +165,8 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if let Some((_, session)) = &self.parent {
-            session.release(self.handle.id);
+        if let Some((_, partition)) = &self.parent {
+            partition.release(self.handle.id);
         }
     }
 }

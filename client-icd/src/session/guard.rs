@@ -1,4 +1,4 @@
-//! A session's beginning and end. It lasts for as long as the program has a context or a sub-device in it.
+//! A session's beginning and end. It lasts for as long as the program has a context in it.
 
 use std::ops::Deref;
 use std::sync::{Arc, Weak};

@@ -19,6 +19,7 @@ tests! {
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
     a_child_that_is_forked_between_jobs_can_work
+    sub_devices_keep_no_session_open
     closed_standard_streams_are_left_free
     a_kernels_output_keeps_its_place_among_the_programs
     a_full_pipe_does_not_cost_the_session
@@ -114,6 +115,13 @@ fn a_program_may_close_its_descriptors_between_jobs(world: &World) -> Result<()>
 
 fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {
     assert_eq!(printed(&mut guest(world, &world.server.url, "fork_between_jobs"))?, WORKED.repeat(3));
+    Ok(())
+}
+
+fn sub_devices_keep_no_session_open(world: &World) -> Result<()> {
+    for url in [&world.server.url, &world.local.url] {
+        assert_eq!(printed(&mut guest(world, url, "keep_a_sub_device"))?, WORKED.repeat(2));
+    }
     Ok(())
 }
 
