@@ -213,6 +213,25 @@ static void keep_a_sub_device(void) {
   OK(clReleaseDevice(parts[0]));
 }
 
+static void fork_with_a_buffer_mapped(void) {
+  int status = -1, written[2];
+  start();
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_ALLOC_HOST_PTR, 8 * MIB, NULL);
+  volatile int *words = MAKE(clEnqueueMapBuffer, queue, buffer, CL_TRUE, CL_MAP_WRITE, 0, 8 * MIB, ALONE);
+  words[0] = words[MIB] = 1;
+  OK(pipe(written));
+  if (!fork()) {
+    REQUIRE(read(written[0], &status, 1) == 1);
+    words[0] = 9;
+    _exit(words[MIB] != 1);
+  }
+  words[MIB] = 2;
+  REQUIRE(write(written[1], "", 1) == 1 && wait(&status) > 0);
+  EXPECT(status, 0);
+  OK(clEnqueueUnmapMemObject(queue, buffer, (void *)words, ALONE));
+  EXPECT(first_word(buffer), 1);
+}
+
 static void reopen_the_standard_streams(void) {
   for (int fd = 0; fd < 3; fd++) close(fd);
   start();
@@ -299,6 +318,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(close_descriptors_between_jobs);
   RUN_IF_NAMED(fork_between_jobs);
   RUN_IF_NAMED(keep_a_sub_device);
+  RUN_IF_NAMED(fork_with_a_buffer_mapped);
   RUN_IF_NAMED(reopen_the_standard_streams);
   RUN_IF_NAMED(print_around_a_kernel);
   RUN_IF_NAMED(print_into_a_full_pipe);

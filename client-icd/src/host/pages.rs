@@ -14,6 +14,7 @@ use telecl_proto::shared::{Arena, WINDOWS};
 use crate::lock::Mutex;
 use crate::sys::files;
 use crate::sys::memory::MappedPages;
+use crate::sys::shared_pages::CopiedOnFork;
 
 /// Set by `TELECL_SCAN`: changes are found by comparing every page, without asking the kernel which were written.
 pub static SCANS: AtomicBool = AtomicBool::new(false);
@@ -50,7 +51,13 @@ impl Pages {
     /// Maps a window: a part of the memory that is shared with a worker.
     pub fn shared(arena: &Arena, offset: usize, len: usize, on_close: OnClose) -> Option<Arc<Self>> {
         assert!(WINDOWS.contains(&offset) && len <= WINDOWS.end - offset, "the range is not a window");
-        Some(Self::new(MappedPages::shared(arena, offset, len)?, Some(on_close)))
+        let mapping = MappedPages::shared(arena, offset, len)?;
+        let copied_on_fork = CopiedOnFork::new(&mapping);
+        let close = move |address| {
+            drop(copied_on_fork);
+            on_close(address)
+        };
+        Some(Self::new(mapping, Some(Box::new(close))))
     }
 
     pub fn anywhere(len: usize) -> ClResult<Arc<Self>> {

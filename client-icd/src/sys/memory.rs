@@ -47,6 +47,18 @@ impl MappedPages {
         Some(Self { address: mapped.ok()? as usize, len })
     }
 
+    /// Puts these pages in place of those at `address`, for good. If the kernel refuses, nothing changes there.
+    ///
+    /// # Safety
+    /// The pages that are replaced must be of the same length, and their owner must not mind.
+    pub unsafe fn move_to(self, address: usize) {
+        let (from, flags) = (self.address as _, mm::MremapFlags::MAYMOVE);
+        // SAFETY: this value owns the pages that move, and the caller vouches for their new place.
+        if unsafe { mm::mremap_fixed(from, self.len, self.len, flags, address as _) }.is_ok() {
+            std::mem::forget(self);
+        }
+    }
+
     pub fn addresses(&self) -> Range<usize> {
         self.address..self.address + self.len
     }

@@ -7,6 +7,7 @@ pub mod memory;
 pub mod poller;
 pub mod process;
 pub mod setup;
+pub mod shared_pages;
 pub mod socket;
 pub mod stdio;
 pub mod thread;

@@ -20,6 +20,7 @@ tests! {
     a_program_may_close_its_descriptors_between_jobs
     a_child_that_is_forked_between_jobs_can_work
     sub_devices_keep_no_session_open
+    a_forked_child_has_its_own_copy_of_a_mapping
     closed_standard_streams_are_left_free
     a_kernels_output_keeps_its_place_among_the_programs
     a_full_pipe_does_not_cost_the_session
@@ -123,6 +124,10 @@ fn sub_devices_keep_no_session_open(world: &World) -> Result<()> {
         assert_eq!(printed(&mut guest(world, url, "keep_a_sub_device"))?, WORKED.repeat(2));
     }
     Ok(())
+}
+
+fn a_forked_child_has_its_own_copy_of_a_mapping(world: &World) -> Result<()> {
+    printed(&mut guest(world, &world.local.url, "fork_with_a_buffer_mapped")).map(drop)
 }
 
 fn closed_standard_streams_are_left_free(world: &World) -> Result<()> {
