@@ -232,6 +232,14 @@ static void fork_with_a_buffer_mapped(void) {
   EXPECT(first_word(buffer), 1);
 }
 
+static void start_again_by_exec(void) {
+  start();
+  move_a_large_buffer();
+  if (getenv("HAS_STARTED")) return;
+  OK(setenv("HAS_STARTED", "1", 1));
+  OK(execl("/proc/self/exe", "guest", "start_again_by_exec", NULL));
+}
+
 static void reopen_the_standard_streams(void) {
   for (int fd = 0; fd < 3; fd++) close(fd);
   start();
@@ -319,6 +327,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(fork_between_jobs);
   RUN_IF_NAMED(keep_a_sub_device);
   RUN_IF_NAMED(fork_with_a_buffer_mapped);
+  RUN_IF_NAMED(start_again_by_exec);
   RUN_IF_NAMED(reopen_the_standard_streams);
   RUN_IF_NAMED(print_around_a_kernel);
   RUN_IF_NAMED(print_into_a_full_pipe);

@@ -8,6 +8,8 @@ use std::fs;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
+use telecl_proto::answers::number;
+use telecl_proto::route::fingerprint;
 use telecl_proto::v1::{ClientProcess, ProcessId};
 
 /// The parts of `/proc/PID/stat` that show whether a process lives.
@@ -48,19 +50,28 @@ pub fn own() -> Option<ClientProcess> {
     let (pids, time) = (namespace("pid")?, namespace("time").unwrap_or_default());
     Some(ClientProcess {
         scope: format!("{} {} {}", boot.trim(), pids.display(), time.display()),
-        id: Some(ProcessId { pid, started: Stat::of("self")?.started }),
+        id: Some(ProcessId { pid, started: Stat::of("self")?.started, image: image() }),
     })
+}
+
+/// A hash of the random bytes that Linux gives each program as it starts. They also guard its stack, so are kept secret.
+fn image() -> u64 {
+    // SAFETY: the call has no preconditions.
+    let address = unsafe { libc::getauxval(libc::AT_RANDOM) } as *const [u8; 16];
+    // SAFETY: unless it is null, it points to 16 bytes that last as long as the program.
+    unsafe { address.as_ref() }.map_or(0, |bytes| number(&fingerprint(bytes)))
 }
 
 pub fn host_name() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim_end().into())
 }
 
-/// Whether a process is certainly dead. It must have the same `scope` as this one: the same boot and namespaces.
+/// Whether a process is certainly dead, or was an earlier program of this one. It must have the same `scope` as this one: the same boot and namespaces.
 pub fn has_exited(process: &ProcessId) -> bool {
     let Some(pid) = i32::try_from(process.pid).ok().and_then(Pid::from_raw) else { return false };
     // `/proc` may hide other users' processes, so only this call can show that there is none. It sends no signal.
     test_kill_process(pid) == Err(Errno::SRCH)
+        || (process.pid == std::process::id() && ![0, image()].contains(&process.image))
         || Stat::of(&process.pid.to_string())
             .is_some_and(|now| now.is_zombie || now.started != process.started)
 }

@@ -21,6 +21,7 @@ tests! {
     a_child_that_is_forked_between_jobs_can_work
     sub_devices_keep_no_session_open
     a_forked_child_has_its_own_copy_of_a_mapping
+    a_program_that_replaces_itself_frees_its_session
     closed_standard_streams_are_left_free
     a_kernels_output_keeps_its_place_among_the_programs
     a_full_pipe_does_not_cost_the_session
@@ -128,6 +129,11 @@ fn sub_devices_keep_no_session_open(world: &World) -> Result<()> {
 
 fn a_forked_child_has_its_own_copy_of_a_mapping(world: &World) -> Result<()> {
     printed(&mut guest(world, &world.local.url, "fork_with_a_buffer_mapped")).map(drop)
+}
+
+fn a_program_that_replaces_itself_frees_its_session(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "quota.sessions = 1\nresume_for = '1h'")?;
+    printed(&mut guest(world, &server.url, "start_again_by_exec")).map(drop)
 }
 
 fn closed_standard_streams_are_left_free(world: &World) -> Result<()> {

@@ -9,6 +9,7 @@ use telecl_cli::text::{cut, printable};
 use telecl_proto::limits::JOB_TEXT_BYTES;
 use telecl_proto::placement::PROCESS_HEADER;
 use telecl_proto::v1::front_server::Front;
+use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
     Cause, ClientProcess, ConnectPeerRequest, DropParkedReply, Fate, FateRequest, Id, Inventory,
     IssueTicketRequest, Job, LeaseReply, LeaseRequest, ListRequest, OpenRequest, Opened, ParkedBytes,
@@ -106,8 +107,10 @@ impl Front for Service {
     async fn lease(&self, request: Request<LeaseRequest>) -> Result<Response<LeaseReply>, Status> {
         let (principal, _) = self.authenticator.authenticate(&request)?;
         let (caller, LeaseRequest { lease, wish }) = (caller_of(&request, &principal), request.into_inner());
+        let is_for_next_program = matches!(&wish, Some(Wish::Take(take)) if take.is_for_next_program);
         let reply = self.placement.lease(&principal.identity, lease, wish);
-        if let Some((caller, lease)) = caller.zip(lease) {
+        if let Some((mut caller, lease)) = caller.zip(lease) {
+            caller.process.id.iter_mut().filter(|_| is_for_next_program).for_each(|id| id.image = 0);
             exits::note_lease(&mut self.sessions.lock(), caller, lease);
         }
         Ok(Response::new(reply))
