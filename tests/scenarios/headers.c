@@ -323,6 +323,10 @@ SCENARIO(headers_are_named_by_predefined_numbers) {
   save_marker("0.h", 1);
   EXPECT(marker_of(JOIN "#include T(J(bits, CHAR_BIT).h)", "-I lib"), 8);
   SAME(marker_of(STRING "#include T(__COUNTER__.h)", ""));
+  save_marker("lib/bits64.h", 64);
+  SAME(marker_of(JOIN "#ifndef POCL_DEVICE_ADDRESS_BITS\n#define POCL_DEVICE_ADDRESS_BITS 8\n#endif\n"
+                      "#include T(J(bits, POCL_DEVICE_ADDRESS_BITS).h)",
+                 "-I lib"));
 }
 
 SCENARIO(headers_behind_links_are_read_once_if_a_macro_says_so) {

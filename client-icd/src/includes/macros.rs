@@ -184,9 +184,9 @@ impl Choice<'_> {
     }
 }
 
-/// Whether the driver may define this name: it is reserved, or OpenCL C defines it as a number.
+/// Whether the driver may define this name: it is reserved, OpenCL C defines it as a number, or it starts as PoCL's own do.
 fn may_be_predefined(name: &[u8]) -> bool {
-    let starts = ["__", "CL_", "CLK_", "FLT_", "DBL_", "FP_ILOGB", "FP_FAST_FMA"];
+    let starts = ["__", "CL_", "CLK_", "FLT_", "DBL_", "FP_ILOGB", "FP_FAST_FMA", "POCL_", "LLVM_", "CLANG_"];
     let types = ["CHAR", "SCHAR", "UCHAR", "SHRT", "USHRT", "INT", "UINT", "LONG", "ULONG", "HALF"];
     let limits = ["_BIT", "_MAX", "_MIN", "_DIG", "_MANT_DIG", "_RADIX", "_MAX_EXP", "_MAX_10_EXP"];
     let is_limit = |rest: &[u8]| limits.iter().any(|limit| limit.as_bytes() == rest);
