@@ -16,7 +16,7 @@ pub use dialogue::Dialogue;
 pub use farm::Farm;
 pub use link::{Carried, Link, Shape};
 pub use namespace::Namespace;
-pub use product::{built, compile, empty_driver, repository, scenario_sources};
+pub use product::{built, compile, compile_scenarios, empty_driver, repository};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
 pub use server::{Server, Transport, client, direct};

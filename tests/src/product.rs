@@ -1,5 +1,7 @@
 //! Finds the files that cargo has built, and compiles the C programs that test them.
 
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -45,8 +47,27 @@ pub fn empty_driver(parent: &Path) -> anyhow::Result<PathBuf> {
     Ok(folder)
 }
 
+/// Compiles the scenarios, or copies what an earlier run has made of the same sources. That takes several seconds, and
+/// the suite is started many times over.
+pub fn compile_scenarios(out: &Path) -> anyhow::Result<()> {
+    let files = std::fs::read_dir(repository().join("tests/scenarios"))?;
+    let texts = files.map(|file| std::fs::read(file?.path())).collect::<Result<BTreeSet<_>, _>>()?;
+    // Another Debian root has another compiler and C library.
+    let compiler = crate::run(std::process::Command::new("cc").arg("--version"))?.success()?.stdout;
+    let kept = built(&format!(
+        "scenarios-{:x}",
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((texts, compiler))
+    ));
+    if !kept.exists() {
+        let draft = kept.with_extension(std::process::id().to_string());
+        compile(&scenario_sources()?, &draft)?;
+        std::fs::rename(draft, &kept)?;
+    }
+    Ok(std::fs::copy(kept, out).map(drop)?)
+}
+
 /// The sources of the program that holds every scenario.
-pub fn scenario_sources() -> anyhow::Result<Vec<PathBuf>> {
+fn scenario_sources() -> anyhow::Result<Vec<PathBuf>> {
     let files =
         std::fs::read_dir(repository().join("tests/scenarios"))?.map(|entry| entry.map(|entry| entry.path()));
     let mut sources = files.collect::<Result<Vec<_>, _>>()?;

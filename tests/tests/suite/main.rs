@@ -51,7 +51,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Pid, Signal, kill_process};
-use telecl_tests::{Output, Server, Transport, built, compile, direct, repository, run, scenario_sources};
+use telecl_tests::{Output, Server, Transport, built, compile, compile_scenarios, direct, repository, run};
 use tempfile::TempDir;
 
 /// What the tests share.
@@ -88,7 +88,7 @@ impl World {
         let server = Server::start(Transport::Tls)
             .context("the tests need an OpenCL driver, which `make test` installs")?;
         let world = Self { server, local: Server::start(Transport::Unix)?, folder: tempfile::tempdir()? };
-        compile(&scenario_sources()?, &world.scenarios())?;
+        compile_scenarios(&world.scenarios())?;
         Ok(world)
     }
 

@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
-use telecl_tests::{Server, Transport, compile, direct, repository, run, scenario_sources};
+use telecl_tests::{Server, Transport, compile, compile_scenarios, direct, repository, run};
 
 use crate::ways::Way;
 
@@ -167,10 +167,11 @@ impl Tools {
     fn build(&self, name: &str) -> Result<PathBuf> {
         let (out, source) = (self.folder().join(name), repository().join("tests/bench").join(name));
         if !out.exists() {
-            compile(
-                &if name == "scenarios" { scenario_sources()? } else { vec![source.with_extension("c")] },
-                &out,
-            )?;
+            if name == "scenarios" {
+                compile_scenarios(&out)
+            } else {
+                compile(&[source.with_extension("c")], &out)
+            }?;
         }
         Ok(out)
     }
