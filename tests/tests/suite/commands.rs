@@ -177,7 +177,7 @@ fn wrong_arguments_and_files_are_named(world: &World) -> Result<()> {
         Ok(())
     };
     refuses(&["invite", "../a", "--address", "a:1"], "letters, digits")?;
-    refuses(&["invite", "a", "--address", "a"], "HOST:PORT")?;
+    refuses(&["invite", "a", "--address", "a:b"], "HOST:PORT")?;
     refuses(&["serve", "--listen", "7463"], "unix:PATH")?;
     refuses(&["serve", "--insecure"], "--listen")?;
     refuses(&["serve", "--listen", &world.server.address], "cannot listen on")?;

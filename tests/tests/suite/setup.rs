@@ -209,7 +209,9 @@ fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
             anyhow::Ok(tonic::transport::Server::builder().serve_with_incoming(service, incoming).await?)
         })
     });
-    let (full, vendors) = (Server::configured(Transport::Tls, "max_sessions = 0")?, tempfile::tempdir()?);
+    // The probe's buffer does not fit.
+    let (small, vendors) =
+        (Server::configured(Transport::Tls, "device_memory = '0.000000001%'")?, tempfile::tempdir()?);
     for (url, check, advice) in [
         (String::new(), "settings", "`telecl login`"),
         ("gpu1".into(), "settings", "expected an invite"),
@@ -217,7 +219,7 @@ fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
         (format!("tcp://{other}"), "versions", "upgrade the server"),
         (Invite { pin: [0; 32], ..good }.to_url(), "trust", "ask its operator"),
         (world.server.invite("late", &["--valid-for", "0s"])?, "credentials", "ask the server's operator"),
-        (full.url.clone(), "kernel", "gives no device"),
+        (small.url.clone(), "kernel", "no kernel has run"),
     ] {
         fails(&run(&mut doctor(&url))?, check, advice)?;
     }
