@@ -46,6 +46,12 @@ says "ok    sandbox" podman exec server telecld doctor
 if podman exec server journalctl --unit telecld | grep WARN; then fail "the service warns"; fi
 podman exec server systemd-analyze security telecld | tail -1
 
+step "systemctl reload applies the file, and fails on a mistake"
+podman exec server sh -ec 'echo "labels.zone = \"west\"" >>/etc/telecl/telecld.toml; systemctl reload telecld'
+says "settings reloaded" podman exec server journalctl --unit telecld
+podman exec server sh -ec 'echo "quota.weight = 0" >>/etc/telecl/telecld.toml; if systemctl reload telecld; then exit 1; fi
+  sed -i /quota.weight/d /etc/telecl/telecld.toml; systemctl is-active telecld'
+
 step "A restart keeps the socket's folder for a container that has mounted it"
 podman exec server sh -ec 'mkdir /mnt/telecl; mount --bind /run/telecl /mnt/telecl; systemctl restart telecld'
 eventually podman exec server test -S /mnt/telecl/telecld.sock
