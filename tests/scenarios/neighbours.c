@@ -61,7 +61,7 @@ PROGRAM(allocate_on_request) {
     count += !code;
     printf("%d\n", code);
   }
-  while (count--) EXPECT(first_word(buffers[count]), count);
+  for (cl_uint i = 0; i < count; i++) EXPECT(first_word(buffers[i]), i);
 }
 
 PROGRAM(show_the_servers) {

@@ -78,7 +78,7 @@ fn a_job_that_requires_a_device_waits_for_its_server(world: &World) -> Result<()
         Dialogue::start(requiring(&url, "2min", script).arg(world.scenarios()).env("TELECL_DEVICES", devices))
     };
     let mut jobs = [start("all")?, start("1")?];
-    jobs.iter_mut().try_for_each(|job| job.expect_silence(std::time::Duration::from_millis(500)))?;
+    jobs.iter_mut().try_for_each(|job| job.expect_silence(std::time::Duration::from_millis(1500)))?;
     let _server = Server::start_on(&address, Tls, Some(state.path()), telecld())?;
     for mut job in jobs {
         job.skip_to("connected")?;

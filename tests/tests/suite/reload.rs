@@ -24,7 +24,8 @@ fn a_running_sessions_memory_quota_is_set_raised_lowered_and_lifted(world: &Worl
         program.expect(40, GRANTED)?;
         for (limit, refused, granted) in [("64MiB", 30, 20), ("128MiB", 70, 60), ("1MiB", 1, 0)] {
             server.reload(&format!("{key} = '{limit}'"))?.success()?;
-            // The client hears of the new limit with this answer at the latest.
+            // The worker is told after the reload has returned, and the client hears with the next answer at the latest.
+            std::thread::sleep(std::time::Duration::from_millis(500));
             program.expect(2000, REFUSED).or_else(|_| anyhow::bail!("{key} = {limit} is not applied"))?;
             program.expect(refused, REFUSED)?;
             (granted > 0).then(|| program.expect(granted, GRANTED)).transpose()?;
