@@ -1,6 +1,8 @@
 // Large transfers beside other work, and mapped memory as the host's side of a transfer.
 #include "scenario.h"
 
+#include <sys/mman.h>
+
 // Behind an endless kernel, several queues each have a write that is larger than all staging memory.
 PROGRAM(transfer_beside_a_stuck_queue) {
   const size_t size = 80 * MIB;
@@ -38,6 +40,27 @@ SCENARIO(mapped_memory_can_be_the_host_side_of_a_transfer) {
   }
   OK(clReleaseMemObject(pinned));
   free(host);
+}
+
+// A ring buffer has its pages mapped twice, so that no record wraps round.
+SCENARIO(a_write_follows_a_read_into_another_mapping_of_its_pages) {
+  for (size_t size = 4 * KIB; size <= 4 * MIB; size *= 32) {
+    int file = memfd_create("ring", 0);
+    OK(ftruncate(file, (off_t)size));
+    void *first = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *second = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    unsigned char *bytes = random_bytes(size);
+    cl_mem from = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, bytes), to = zeroed(size);
+    cl_kernel add = adder();
+    SET(add, 0, from);
+    SET(add, 1, 1);
+    OK(launch(queue, add, 1, ALONE));
+    OK(clEnqueueReadBuffer(queue, from, CL_FALSE, 0, size, first, ALONE));
+    OK(clEnqueueWriteBuffer(queue, to, CL_FALSE, 0, size, second, ALONE));
+    EXPECT(contents(to), contents(from));
+    OK(munmap(first, size) || munmap(second, size) || close(file));
+    free(bytes);
+  }
 }
 
 // Events that the program lets go of at once, with waits within and across queues.

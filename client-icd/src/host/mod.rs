@@ -5,5 +5,5 @@ mod region;
 mod tracking;
 
 pub use pages::{Pages, SCANS};
-pub use region::{HostPtr, HostRegion};
+pub use region::{HostPtr, HostRegion, may_have_alias};
 pub use tracking::Tracking;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -77,6 +78,18 @@ pub fn is_mapped(range: Range<usize>) -> bool {
     // SAFETY: with this flag, the call only looks the range up.
     let looked_up = unsafe { mm::msync(start as _, range.end - start, mm::MsyncFlags::ASYNC) };
     looked_up != Err(Errno::NOMEM)
+}
+
+/// Whether the page at this address belongs to a file or to shared memory. It is `false` if the kernel does not say.
+pub fn is_shareable(address: usize) -> bool {
+    const FILE_OR_SHARED: u64 = 1 << 61;
+    let (mut byte, mut entry) = (0u8, [0; 8]);
+    // SAFETY: the target is that one byte. The page is read because the kernel describes only those that are present.
+    unsafe { copy_while_mapped(address, &raw mut byte as usize, 1) };
+    let offset = (address / page_size() * entry.len()) as u64;
+    let read =
+        std::fs::File::open("/proc/self/pagemap").and_then(|map| map.read_exact_at(&mut entry, offset));
+    read.is_ok() && u64::from_ne_bytes(entry) & FILE_OR_SHARED != 0
 }
 
 /// Has the kernel copy `len` bytes, and stop without a fault at the first address of the source that is not mapped.

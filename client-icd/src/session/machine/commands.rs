@@ -1,12 +1,11 @@
 //! The commands and user events that have not finished, and the host memory that they use.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use telecl_proto::v1::Id;
 
+use super::reads::Reads;
 use super::transfer::{Direction, Transfer};
 
 /// A command whose `Done` has not come, or a user event that has not been set.
@@ -42,9 +41,7 @@ pub struct Commands<T> {
     /// The transfers of commands that have finished, and are being run again.
     pub(super) stand_ins: FxHashMap<Id, Arc<Transfer>>,
     pub(super) deferred_writes: FxHashMap<Id, DeferredWrite>,
-    /// The end address of each unfinished read, by its start address and its event.
-    reads: BTreeMap<(usize, u64, u64), usize>,
-    longest_read: usize,
+    pub(super) reads: Reads,
     unset_user_events: usize,
     user_epoch: u64,
     inserted: u64,
@@ -56,8 +53,7 @@ impl<T> Default for Commands<T> {
             by_event: FxHashMap::default(),
             stand_ins: FxHashMap::default(),
             deferred_writes: FxHashMap::default(),
-            reads: BTreeMap::new(),
-            longest_read: 0,
+            reads: Reads::default(),
             unset_user_events: 0,
             user_epoch: 0,
             inserted: 0,
@@ -84,8 +80,7 @@ impl<T> Commands<T> {
     pub(super) fn insert(&mut self, event: Id, tracked: Tracked<T>) {
         match tracked.transfer.as_deref() {
             Some(Transfer { direction: Direction::Read, addresses, .. }) => {
-                self.longest_read = self.longest_read.max(addresses.len());
-                self.reads.insert((addresses.start, event.high, event.low), addresses.end);
+                self.reads.insert(event, addresses)
             }
             Some(Transfer { direction: Direction::DeferredWrite, .. }) => {
                 self.deferred_writes.insert(event, DeferredWrite::FromProgram);
@@ -100,10 +95,7 @@ impl<T> Commands<T> {
         let (tracked, _) = self.by_event.remove(&event)?;
         if let Some(transfer) = &tracked.transfer {
             self.deferred_writes.remove(&event);
-            self.reads.remove(&(transfer.addresses.start, event.high, event.low));
-            if self.reads.is_empty() {
-                self.longest_read = 0;
-            }
+            self.reads.remove(event, &transfer.addresses);
         }
         Some(tracked)
     }
@@ -140,19 +132,13 @@ impl<T> Commands<T> {
         self.stand_ins.remove(&event)
     }
 
-    /// Whether an unfinished read may still store bytes at any of these addresses.
-    pub(super) fn is_being_read_into(&self, addresses: Range<usize>) -> bool {
-        let from = (addresses.start.saturating_sub(self.longest_read), 0, 0);
-        self.reads.range(from..(addresses.end, 0, 0)).any(|(_, &end)| end > addresses.start)
-    }
-
     /// Notes that the program may be about to free the memory that a write takes its bytes from. Returns the write if
     /// it must be [detached](Transfer::detach) from that memory now.
     pub fn orphan_write(&mut self, event: Id) -> Option<Arc<Transfer>> {
         let (Tracked { transfer, gate, .. }, _) = self.by_event.get(&event)?;
         let write = transfer.clone()?;
         // Until the worker asks, the program or an earlier read may still be putting the write's bytes there.
-        let is_too_soon = *gate == Some(self.user_epoch) || self.is_being_read_into(write.addresses.clone());
+        let is_too_soon = *gate == Some(self.user_epoch) || self.reads.may_reach(write.addresses.clone());
         match self.deferred_writes.get_mut(&event) {
             Some(deferred) if is_too_soon => {
                 *deferred = DeferredWrite::Orphaned;

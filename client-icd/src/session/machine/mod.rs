@@ -17,6 +17,7 @@ mod outbox;
 mod pause;
 mod paused;
 mod progress;
+mod reads;
 pub mod reconnect;
 mod repeats;
 mod replay;
@@ -263,18 +264,18 @@ impl<T> Machine<T> {
     /// How a write from this memory travels. A *deferred* one leaves only when the worker asks for it, which is when
     /// all that it waits for has finished. `is_gated` says that it may wait for a user event, until which the program
     /// may still change the memory.
-    pub fn write_direction(&self, from: &HostRegion, is_gated: bool) -> Direction {
+    pub fn write_direction(&mut self, from: &HostRegion, is_gated: bool) -> Direction {
         // Chunks sent ahead of a deferred write that they wait for could take all the slots that it needs.
         let could_starve = from.extent().bytes() > INLINE_BYTES
             && (!self.commands.deferred_writes.is_empty() || self.uploads.is_crowded());
-        let is_deferred = is_gated || could_starve || self.commands.is_being_read_into(from.addresses());
+        let is_deferred = is_gated || could_starve || self.commands.reads.may_reach(from.addresses());
         if is_deferred { Direction::DeferredWrite } else { Direction::Write }
     }
 
     /// Whether a read's chunks could be stored before those of an earlier read into the same memory. A small read's
     /// bytes cannot: they come in order, with its `Done`.
-    pub fn must_defer_read(&self, to: &HostRegion) -> bool {
-        to.extent().bytes() > INLINE_BYTES && self.commands.is_being_read_into(to.addresses())
+    pub fn must_defer_read(&mut self, to: &HostRegion) -> bool {
+        to.extent().bytes() > INLINE_BYTES && self.commands.reads.may_reach(to.addresses())
     }
 
     /// Takes these bytes from the allowance, if a buffer of that size may be made without asking the server.
