@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -109,6 +110,22 @@ static void work_as_a_thread_and_the_program_end(void) {
   OK(pthread_join(thread, NULL));
   OK(atexit(work));
   start();
+}
+
+static void *work_with_a_kernel(void *unused) {
+  work();
+  start();
+  run_kernel("kernel void k() {}", 1);
+  stop();
+  return unused;
+}
+
+static void work_on_the_smallest_stack(void) {
+  pthread_t thread;
+  pthread_attr_t attributes;
+  OK(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN));
+  OK(pthread_create(&thread, &attributes, work_with_a_kernel, NULL));
+  OK(pthread_join(thread, NULL));
 }
 
 static void *transfer_until_the_end(void *unused) {
@@ -321,6 +338,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(work_in_a_destructor);
   RUN_IF_NAMED(work_after_the_librarys_destructors);
   RUN_IF_NAMED(work_as_a_thread_and_the_program_end);
+  RUN_IF_NAMED(work_on_the_smallest_stack);
   RUN_IF_NAMED(exit_beside_a_first_transfer);
   RUN_IF_NAMED(hold_nothing_between_jobs);
   RUN_IF_NAMED(close_descriptors_between_jobs);

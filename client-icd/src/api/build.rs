@@ -110,7 +110,7 @@ fn command(
         dialect: program.devices.first().and_then(|device| device.platform.dialect.as_ref()),
         current: Path::new("."),
     };
-    let prepared = includes::prepare(build).map_err(|error| {
+    let prepared = guest::on_large_stack(|| includes::prepare(build)).map_err(|error| {
         guest::warn(error);
         CL_OUT_OF_HOST_MEMORY
     })?;

@@ -29,7 +29,9 @@ pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClRes
             }
             result
         };
-        catch_unwind(AssertUnwindSafe(|| stats::within(name, call))).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+        let call = || stats::within(name, call);
+        let call = || if guest::lacks_stack() { guest::on_large_stack(call) } else { call() };
+        catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
     })
 }
 

@@ -8,4 +8,4 @@ mod threads;
 pub use presence::Presence;
 pub use serial::{CALLBACKS, OUTPUT};
 pub use streams::{print, warn};
-pub use threads::{as_outermost, is_loader_locked, join, spawn};
+pub use threads::{as_outermost, is_loader_locked, join, lacks_stack, on_large_stack, spawn};

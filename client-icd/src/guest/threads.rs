@@ -21,6 +21,16 @@ pub fn as_outermost<T>(run: impl FnOnce(bool) -> T) -> T {
     result
 }
 
+/// Runs library code on a stack of its own, for work that needs more than a program's thread may have left.
+pub fn on_large_stack<T>(run: impl FnOnce() -> T) -> T {
+    stacker::grow(1 << 20, run)
+}
+
+/// Whether this thread has too little stack left for a call. A coroutine's stack is unknown, and reads as none left.
+pub fn lacks_stack() -> bool {
+    stacker::remaining_stack().is_some_and(|left| (1..64 << 10).contains(&left))
+}
+
 /// Starts a thread that receives none of the program's signals.
 pub fn spawn<T: Send + 'static>(
     name: &str,

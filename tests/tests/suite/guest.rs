@@ -15,6 +15,7 @@ tests! {
     every_call_works_while_a_plug_in_is_loaded_or_unloaded
     a_name_is_resolved_inside_a_constructor_in_a_namespace
     logging_works_in_exit_handlers_and_thread_destructors
+    a_thread_with_the_smallest_stack_can_work
     an_exit_beside_a_first_transfer_keeps_its_status
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
@@ -123,6 +124,13 @@ fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {
 fn sub_devices_keep_no_session_open(world: &World) -> Result<()> {
     for url in [&world.server.url, &world.local.url] {
         assert_eq!(printed(&mut guest(world, url, "keep_a_sub_device"))?, WORKED.repeat(2));
+    }
+    Ok(())
+}
+
+fn a_thread_with_the_smallest_stack_can_work(world: &World) -> Result<()> {
+    for server in [&world.server, &world.local] {
+        assert_eq!(printed(&mut guest(world, &server.url, "work_on_the_smallest_stack"))?, WORKED);
     }
     Ok(())
 }
