@@ -318,6 +318,13 @@ SCENARIO(headers_have_their_include_levels_and_a_source_includes_itself) {
   SAME(marker_of("#ifndef AGAIN\n#define AGAIN\n#include __FILE__\n#else\n#error marker_1\n#endif", ""));
 }
 
+SCENARIO(a_header_includes_itself_by_its_last_name) {
+  save_text("lib/twice.h",
+            "#if defined AGAIN || !defined __FILE_NAME__\n+ 10\n#else\n#define AGAIN\n+ 1\n"
+            "#include __FILE_NAME__\n#endif\n");
+  SAME(result_of(kernel_of(STORE("0\n#include <lib/twice.h>\n"), "-I .")));
+}
+
 SCENARIO(headers_are_named_by_predefined_numbers) {
   save_marker("lib/bits8.h", 8);
   save_marker("0.h", 1);

@@ -158,6 +158,9 @@ impl Choice<'_> {
         let object = |body: &[u8]| Definition::parse(&[name, b" ", body].concat()).map(Rc::new);
         if let (b"__FILE__", Some(file)) = (name, self.file) {
             return object(file);
+        } else if let (b"__FILE_NAME__", Some(file)) = (name, self.file) {
+            let last_part = file[1..].rsplit(|&byte| byte == b'/').next()?;
+            return object(&[b"\"", last_part].concat());
         } else if Test::named(name).is_some() {
             // A program defines this name only for a compiler that lacks the test, which then asks about no file.
             return None;
