@@ -1,5 +1,8 @@
 //! One command of the client's, from its arrival until it finishes. It may take several of the driver's commands.
 
+mod rest;
+mod verdict;
+
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,13 +11,14 @@ use std::time::Duration;
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Enqueue, Failure, Id, Pull, Reply, Running, Span};
+use telecl_proto::v1::{Done, Failure, Id, Pull, Running, Span};
 use telecl_proto::{ClResult, ensure};
 
+use self::verdict::Call;
 use super::dependencies::Dependencies;
 use super::driver::{DriverEvent, DriverLaunch, DriverQueue, DriverTransfer, Timed};
 use super::event::EventState;
-use super::held::{Kept, Original, Rest};
+use super::held::{Kept, Original};
 use super::mirror::Mirror;
 use super::part::{Part, Parts};
 use super::pending_notices::{Urgency, Written};
@@ -27,9 +31,6 @@ use super::turn::Turn;
 use super::work::Work;
 use crate::driver::{EventArgs, HostMemory};
 use crate::worker::bulk::Priority;
-
-/// The longest that a call waits for its session's turn. It is then answered by the specification's checks alone.
-const VERDICT_PATIENCE: Duration = Duration::from_millis(250);
 
 /// What the client has said of a command besides its work.
 #[derive(Default)]
@@ -88,8 +89,8 @@ pub struct Task<Q: DriverQueue> {
     is_reported_running: bool,
     /// Its notice, as far as it is known. It has the id of the client's event, if there is one.
     done: Done,
-    /// See [`EnqueueArgs::call`]. It is taken when it is answered, which is at this time at the latest.
-    call: Option<(u64, Duration)>,
+    /// See [`EnqueueArgs::call`]. It is taken when it is answered.
+    call: Option<Call>,
     pub kept: Option<Box<Kept<Q::Event>>>,
 }
 
@@ -119,7 +120,7 @@ impl<Q: DriverQueue> Task<Q> {
             profile: Profile::after(args.held),
             is_reported_running: false,
             done: Done { event: args.event, ..Done::default() },
-            call: args.call.map(|call| (call, queue.driver.host_time() + VERDICT_PATIENCE)),
+            call: args.call.map(|number| Call::new(number, queue.driver.host_time())),
             kept: None,
         })
     }
@@ -142,37 +143,6 @@ impl<Q: DriverQueue> Task<Q> {
             && !self.dependencies.are_submitted()
     }
 
-    /// Whether it is a marker of the worker's own that has not begun, which another worker would not need.
-    pub fn is_own_held_marker(&self) -> bool {
-        self.observer == Observer::Worker
-            && self.state == State::Blocked
-            && matches!(self.work, Work::Marker(_))
-    }
-
-    /// The command that would take its place on another worker, unless it can still move on here.
-    pub fn at_rest(&self, queue: &CommandQueue<Q>, rest: Rest) -> Option<(&Kept<Q::Event>, Enqueue)> {
-        let is_waiting = match rest {
-            Rest::Gated => self.state == State::Blocked,
-            Rest::WithoutClient => self.is_held(),
-        };
-        let kept = self.kept.as_deref().filter(|_| (is_waiting || self.is_doomed()) && !self.is_running())?;
-        let quiet = self.event.urgency.get() == Urgency::Quiet;
-        let held_nanos = self.profile.held_for(queue).as_nanos() as u64;
-        Some((kept, Enqueue { quiet, held_nanos, ..kept.original.command.clone() }))
-    }
-
-    /// Whether it has been given up because a command that it waits for has failed. It finishes only after that one.
-    pub fn is_doomed(&self) -> bool {
-        self.event.has_failed_wait.get() && self.done.status < 0
-    }
-
-    /// Whether it has begun, and the driver has nothing of it left to do.
-    pub fn has_stalled(&self) -> bool {
-        self.state != State::Blocked
-            && !self.is_doomed()
-            && self.parts.iter().all(|part| part.status() <= CL_COMPLETE)
-    }
-
     /// Whether it has not begun, although nothing that it depends on holds it back.
     pub fn could_begin(&self) -> bool {
         self.state == State::Blocked && !self.is_blocked()
@@ -181,10 +151,6 @@ impl<Q: DriverQueue> Task<Q> {
     /// Whether the driver has yet to be given some of it.
     pub fn is_held(&self) -> bool {
         self.state < State::NeedsEvent
-    }
-
-    pub fn has_call(&self) -> bool {
-        self.call.is_some()
     }
 
     pub fn needs_event(&self) -> bool {
@@ -246,42 +212,13 @@ impl<Q: DriverQueue> Task<Q> {
         let is_submitted = self.is_held()
             && self.submit(queue, is_next, session).unwrap_or_else(|code| {
                 match self.call.take() {
-                    Some((call, _)) => self.refuse(queue, call, code, session),
+                    Some(call) => self.refuse(queue, call, code, session),
                     None => self.report_failure(queue, code, session),
                 }
                 true
             });
         self.answer_unless(self.waits_for_access(queue), session);
         is_submitted
-    }
-
-    /// Whether it has a call to answer, and only the session's share of the device holds it back.
-    fn waits_for_access(&self, queue: &CommandQueue<Q>) -> bool {
-        self.call.is_some_and(|(_, deadline)| queue.driver.host_time() < deadline)
-            && self.work.occupies_device()
-            && self.could_begin()
-            && !queue.is_deep()
-            && !queue.has_access(true)
-    }
-
-    fn answer_unless(&mut self, must_wait: bool, session: &mut SessionState<Q::Event>) {
-        if let Some((call, _)) = self.call.take_if(|_| !must_wait) {
-            session.notices.push(Body::Reply(Reply { call, code: 0, value: None }), Urgency::Awaited);
-        }
-    }
-
-    /// Fails its call. To the client it has never existed, so it ends without a notice.
-    fn refuse(
-        &mut self,
-        queue: &CommandQueue<Q>,
-        call: u64,
-        code: i32,
-        session: &mut SessionState<Q::Event>,
-    ) {
-        queue.driver.meter().count_error();
-        session.notices.push(Body::Reply(Reply { call, code, value: None }), Urgency::Awaited);
-        self.done.event.take().and_then(|id| session.events.remove(&id));
-        self.give_up(CL_COMPLETE, session);
     }
 
     /// Gives the driver as much as is ready. `is_next` says that all that its queue puts before it has
