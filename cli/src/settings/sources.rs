@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::ffi::{OsStr, OsString};
 
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
 
 use super::arguments::{command, flag_values, is_list, may_be_bare, variable};
 use super::error::Error;
@@ -32,14 +32,18 @@ struct Given {
 impl Sources<'_> {
     /// Reads each of `T`'s settings from the first source that has it.
     pub fn resolve<T: Args + FromArgMatches>(&self) -> Result<T, Error> {
-        let arguments: Vec<_> = command::<T>().get_arguments().cloned().collect();
+        let command = command::<T>();
+        let arguments: Vec<_> = command.get_arguments().cloned().collect();
         self.files.iter().try_for_each(|file| file.check_keys(&arguments))?;
-        self.resolve_some()
+        self.parse(command)
     }
 
     /// As `resolve`, but the files may have other keys too.
     pub fn resolve_some<T: Args + FromArgMatches>(&self) -> Result<T, Error> {
-        let mut command = command::<T>();
+        self.parse(command::<T>())
+    }
+
+    fn parse<T: FromArgMatches>(&self, mut command: Command) -> Result<T, Error> {
         let arguments: Vec<_> = command.get_arguments().cloned().collect();
         let mut all = Vec::new();
         for argument in &arguments {
