@@ -1,6 +1,6 @@
 //! `TELECL_DEVICES=N`: carries out the chooser's steps over the network, and queues if the farm is full.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use humantime::format_duration;
@@ -14,7 +14,7 @@ use super::inheritance::Place;
 use super::lease_renewal;
 use super::survey::Survey;
 use crate::settings::Settings;
-use crate::transport::{Error, Fault, Front, Target, Url, background};
+use crate::transport::{Error, Fault, Front, Target, Url, background, now_millis};
 use crate::{condition, guest};
 
 /// How often a client that is waiting asks again, give or take a half. Far down a long queue it asks
@@ -95,10 +95,6 @@ fn acquire(
         outcome.map(|()| (Place { lease, since_millis, servers }, granted))
     });
     placed.map_err(|error| error.to_string())?
-}
-
-fn now_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 struct Placer {

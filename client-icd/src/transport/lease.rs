@@ -30,9 +30,14 @@ enum State {
     Ended,
 }
 
+/// The time by which leases are dated.
+pub fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
 impl Lease {
     pub fn new(id: Id, take: Take, is_capped: bool, renewal: mpsc::Sender<()>) -> Self {
-        let since_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let since_millis = now_millis();
         Self { id, take, is_capped, since_millis, state: State::Renewed { _renewal: renewal }.into() }
     }
 

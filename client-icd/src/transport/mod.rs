@@ -18,7 +18,7 @@ pub use dial::DialStage;
 pub use error::{Error, Fault};
 pub use front::{Front, FrontConnection};
 pub(crate) use job::JOB_TAG;
-pub use lease::Lease;
+pub use lease::{Lease, now_millis};
 pub use tls::Credentials;
 pub use url::Url;
 pub use worker::{Connection, Worker};
