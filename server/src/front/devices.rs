@@ -77,9 +77,7 @@ impl Devices {
         narrow(&mut platforms, |device| allowed.contains(&device));
         let devices = platforms.iter_mut().flat_map(|platform| &mut platform.devices);
         devices.flat_map(|device| &mut device.info).for_each(|info| {
-            info.limit_memory(
-                policy.device_memory.map(|part| part.of(info.number(CL_DEVICE_GLOBAL_MEM_SIZE))),
-            );
+            info.limit_memory(Some(policy.offered(info.number(CL_DEVICE_GLOBAL_MEM_SIZE))));
             info.limit_memory(quota.memory)
         });
         platforms
