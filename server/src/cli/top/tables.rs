@@ -112,15 +112,15 @@ fn identities(rows: &[Row]) -> Table {
             format!("#{device}"),
             share,
             memory,
-            weight,
             priority,
+            weight,
             written,
             read,
             load.sessions.to_string(),
         ]
     };
     Table {
-        heading: &["IDENTITY", "ON", "SHARE", "MEMORY", "WEIGHT", "PRIORITY", "IN/S", "OUT/S", "SESSIONS"],
+        heading: &["IDENTITY", "ON", "SHARE", "MEMORY", "PRIORITY", "WEIGHT", "IN/S", "OUT/S", "SESSIONS"],
         rows: groups.into_iter().map(row).collect(),
     }
 }
