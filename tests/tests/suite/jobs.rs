@@ -194,7 +194,8 @@ fn the_operator_sees_who_has_what_and_the_log_accounts_for_it(world: &World) -> 
     assert_eq!([&last["message"], &last["device"]], [&"session ended".into(), &session["devices"][0]]);
     assert_eq!([&last["bytes_in"], &last["bytes_out"]], [3_000_000, 1000]);
     ensure!(
-        last["seconds"].as_f64() > last["device_seconds"].as_f64() && last["device_seconds"].is_f64(),
+        last["seconds"].as_f64() > last["device_seconds"].as_f64()
+            && last["device_seconds"].as_f64() > Some(0.0),
         "{last}"
     );
     Ok(())

@@ -338,6 +338,18 @@ fn work_waits_for_the_sessions_turn_and_then_goes_a_little_at_a_time() {
 }
 
 #[test]
+fn a_contended_queue_of_slow_launches_gets_one_more_for_each_that_ends() {
+    let mut test = Test::new();
+    let (queue, names) = (test.shared_queue(IN_ORDER, Access::Open), ["a", "b", "c", "d", "e", "f"]);
+    names.into_iter().for_each(|name| test.launch(&queue, name, EnqueueArgs::default()));
+    for (finished, name) in names.into_iter().enumerate().take(4) {
+        assert_eq!(test.submitted().split(' ').count(), finished + 2);
+        test.pass_millis(5);
+        test.finish(name, CL_COMPLETE);
+    }
+}
+
+#[test]
 fn the_end_of_a_launch_without_an_event_is_seen_also_ahead_of_a_held_command() {
     let mut test = Test::new();
     let queue = test.shared_queue(IN_ORDER, Access::Alone);

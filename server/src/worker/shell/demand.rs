@@ -101,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn a_session_keeps_its_turn_through_short_gaps_only() {
+    fn only_a_gap_that_is_long_for_its_burst_is_reported() {
         assert_eq!(reports(5000, 200, 10), [Demand::Running]);
         assert_eq!(reports(5000, 2000, 10), [Demand::Running, Demand::Idle].repeat(10));
         assert_eq!(reports(1000, 500, 10), [Demand::Running, Demand::Idle].repeat(10));
