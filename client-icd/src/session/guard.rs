@@ -152,7 +152,7 @@ pub fn end_all() {
         if state.machine.close() {
             state.machine.abandon();
         }
-        let parked = state.is_parked.then(|| state.attachment.worker.clone());
+        let parked = state.parked_by.take();
         shell.carry_out(state);
         // If this fails, the file expires.
         parked.inspect(|worker| _ = worker.front().drop_parked(worker.parked()));

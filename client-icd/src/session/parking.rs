@@ -64,9 +64,9 @@ impl Read for RemoteFile {
 }
 
 /// Waits until the program needs its session, and brings that back. The error says why it cannot be.
-pub fn await_use(shell: &Arc<Shell>, home: &Home, gone: &Worker) -> Result<(), String> {
+pub fn await_use(shell: &Arc<Shell>, home: &Home, gone: &Arc<Worker>) -> Result<(), String> {
     tracing::info!("the session with {} has been parked", shell.name());
-    shell.state.lock().is_parked = true;
+    shell.state.lock().parked_by = Some(gone.clone());
     let mut holder = gone.front();
     // The client cannot tell by itself which commands have finished, or are waiting only for a user event.
     let remains = open(&holder, &gone.parked()).and_then(|mut file| take_remains(shell, &mut file));
@@ -78,6 +78,7 @@ pub fn await_use(shell: &Arc<Shell>, home: &Home, gone: &Worker) -> Result<(), S
     // A program that has closed its session has no more use for it either. If this fails, the file expires.
     if woken.is_ok() {
         let _ = holder.drop_parked(gone.parked());
+        shell.state.lock().parked_by = None;
     }
     woken
 }

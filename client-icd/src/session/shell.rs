@@ -56,8 +56,8 @@ pub struct State {
     pub is_move_due: bool,
     /// Whether the attachment's worker is gone, and another is being sought.
     pub is_stranded: bool,
-    /// Whether that worker has left the session on its server's disk.
-    pub is_parked: bool,
+    /// The worker that has left the session on its server's disk, until that file has been removed.
+    pub parked_by: Option<Arc<Worker>>,
 }
 
 pub struct Shell {
@@ -94,7 +94,7 @@ impl Shell {
             background,
             is_move_due: false,
             is_stranded: false,
-            is_parked: false,
+            parked_by: None,
         }
         .into();
         let shell = Arc::new_cyclic(|this| {
@@ -220,7 +220,7 @@ impl Shell {
         new.connection.iter().try_for_each(|connection| self.poller.add(connection.link.socket()))?;
         self.takes_packed_launches.store(new.worker.takes_packed_launches, Relaxed);
         let old = std::mem::replace(&mut state.attachment, new);
-        (state.is_move_due, state.is_stranded, state.is_parked) = (false, false, false);
+        (state.is_move_due, state.is_stranded) = (false, false);
         old.connection.as_ref().inspect(|connection| self.poller.remove(connection.link.socket()));
         let sequencer = state.machine.change_worker(successor, since, Instant::now())?;
         self.carry_out(state);
