@@ -11,7 +11,7 @@ use super::connect::Loss;
 use super::machine::{Machine, Since};
 use super::pending::Pending;
 use super::restorer::Restorer;
-use super::search;
+use super::search::{self, Situation};
 use super::shell::Shell;
 use super::snapshots;
 use crate::farm::Home;
@@ -123,7 +123,7 @@ impl Failover {
                 Restorer::open(shell, front, None)?.load(shell, |sink| self.checkpoint.restore(sink));
             Ok(loaded?)
         };
-        let (restorer, bytes) = search::find(shell, home, &loss.reason, restore)?;
+        let (restorer, bytes) = search::find(shell, home, Situation::Lost(&loss.reason), restore)?;
         let (from, to) = (shell.name(), restorer.name().to_owned());
         restorer.switch(shell, Since::Checkpoint)?;
         home.announce(&shell.worker());

@@ -67,8 +67,7 @@ pub fn refuse(shell: &Shell, reason: String) {
 
 /// The shortcuts are a link between the two servers, and the new one's cache.
 fn try_server(shell: &Arc<Shell>, server: &Replacement, takes_shortcuts: bool) -> Result<(), Setback> {
-    let blame = |culprit| move |reason| Setback { reason, culprit };
-    let restorer = Restorer::open(shell, &server.front, None).map_err(blame(Culprit::Destination))?;
+    let restorer = Restorer::open(shell, &server.front, None)?;
     let mut first = TakeSnapshot { is_first: true, is_ahead: true, ..TakeSnapshot::default() };
     let (restorer, (bytes, at_rest)) = restorer.load(shell, |relay| {
         if takes_shortcuts {
@@ -77,7 +76,9 @@ fn try_server(shell: &Arc<Shell>, server: &Replacement, takes_shortcuts: bool) -
         copy(shell, relay, first.clone()).inspect_err(|_| snapshots::cancel(shell))
     })?;
     let (destination, is_direct) = (restorer.name().to_owned(), first.peer_link.is_some());
-    let (old, stream) = restorer.switch(shell, Since::Pause).map_err(blame(Culprit::Source))?;
+    let (old, stream) = restorer
+        .switch(shell, Since::Pause)
+        .map_err(|reason| Setback { reason, culprit: Culprit::Source })?;
     let (pause, way) = (at_rest.elapsed(), if is_direct { "directly " } else { "" });
     stats::note_handover(
         bytes,

@@ -14,7 +14,7 @@ use telecl_proto::v1::{Chunk, ParkedPart, ParkedSession, RestoreParked};
 use super::lanes;
 use super::machine::{Fatal, Machine, Since};
 use super::restorer::{Relay, Restorer};
-use super::search::{self, Failure};
+use super::search::{self, Failure, Situation};
 use super::shell::Shell;
 use super::snapshots::Sink;
 use crate::farm::Home;
@@ -106,7 +106,7 @@ fn wake(shell: &Arc<Shell>, home: &Home, gone: &Worker, holder: &mut Front) -> R
         });
         loaded.map_err(|setback| lasting.unwrap_or(setback.into()))
     };
-    let (restorer, bytes) = search::find(shell, home, "the session is parked", attempt)?;
+    let (restorer, bytes) = search::find(shell, home, Situation::Parked, attempt)?;
     let (from, to) = (shell.name(), restorer.name().to_owned());
     restorer.switch(shell, Since::Parking)?;
     home.announce(&shell.worker());

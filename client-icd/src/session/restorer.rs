@@ -20,7 +20,7 @@ use super::lanes;
 use super::machine::{Since, Successor};
 use super::shell::Shell;
 use super::snapshots::{self, Sink, parts_ahead};
-use crate::transport::{Connection, Front, Worker};
+use crate::transport::{Connection, Fault, Front, Worker};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -36,6 +36,8 @@ pub enum Culprit {
     Source,
     /// The new worker, so another may do better.
     Destination,
+    /// The new worker's server has no place or no memory for it now.
+    Room,
     /// The peer link or the cache, so a try without them may succeed.
     Shortcut,
     /// The snapshot is damaged.
@@ -89,8 +91,16 @@ impl Stream {
 
 impl Restorer {
     /// Starts a new session on that server, to take the place of the shell's, which may be `parked` there.
-    pub fn open(shell: &Shell, front: &Front, parked: Option<ParkedSession>) -> Result<Self, String> {
-        let worker = Arc::new(front.open_for(parked).map_err(|error| error.to_string())?);
+    pub fn open(shell: &Shell, front: &Front, parked: Option<ParkedSession>) -> Result<Self, Setback> {
+        let worker = front.open_for(parked).map_err(|error| Setback {
+            reason: error.to_string(),
+            culprit: if error.fault == Fault::Room { Culprit::Room } else { Culprit::Destination },
+        })?;
+        Self::connect(shell, front, worker.into())
+            .map_err(|reason| Setback { reason, culprit: Culprit::Destination })
+    }
+
+    fn connect(shell: &Shell, front: &Front, worker: Arc<Worker>) -> Result<Self, String> {
         if !worker.takes_snapshots {
             return Err(format!("{front}: the server is too old to take over a session"));
         }
@@ -187,6 +197,7 @@ impl Restorer {
                     self.culprit = match obstacle {
                         Obstacle { is_damaged: true, .. } => Culprit::Snapshot,
                         Obstacle { is_brief: true, .. } => Culprit::Shortcut,
+                        Obstacle { lacks_room: true, .. } => Culprit::Room,
                         _ => Culprit::Destination,
                     };
                     let cause = |notice: &_| {

@@ -73,7 +73,7 @@ fn a_parked_session_gives_up_its_place_and_waits_for_it(world: &World) -> Result
     first.resume()?;
     eventually("it has been refused", || Ok(server.log().contains("the server is full")))?;
     finish(second)?;
-    says(&first.finish()?.success()?, "the session is parked: waiting up to 2m for a server")
+    says(&first.finish()?.success()?, "the session is parked: waiting for room")
 }
 
 fn a_parked_session_comes_back_on_another_server(world: &World) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Sharing a device's memory and its places: the server's part, reservations, and parking to make room.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
@@ -18,6 +19,7 @@ tests! {
     an_idle_session_is_parked_for_one_that_needs_its_memory
     only_as_many_are_parked_as_needed_and_none_of_a_higher_priority
     a_busy_session_is_not_parked_to_make_room
+    a_parked_session_waits_for_room_beyond_its_wait
     a_reservation_has_idle_sessions_parked_and_is_not_parked_itself
     a_stopped_client_that_cannot_be_parked_is_not_waited_for
     an_idle_session_is_parked_for_one_that_needs_its_place
@@ -28,6 +30,9 @@ pub const GRANTED: &str = "0";
 pub const REFUSED: &str = "-4";
 
 const PARKS: &str = "park_after = '1h'\n";
+
+/// A session that has made no call for this long counts as idle.
+const IDLE: Duration = Duration::from_millis(1500);
 
 /// A program that makes a buffer of each number of MiB that it is asked for.
 pub struct Allocator(pub Dialogue);
@@ -152,6 +157,26 @@ fn a_busy_session_is_not_parked_to_make_room(world: &World) -> Result<()> {
     busy.stop()
 }
 
+fn a_parked_session_waits_for_room_beyond_its_wait(world: &World) -> Result<()> {
+    for limit in ["device_memory = '64MiB'", "max_device_sessions = 1\nquota.devices = ['#1']"] {
+        let server = Server::configured(Tls, &format!("{PARKS}{limit}\nidentities.owner.priority = 'high'"))?;
+        let mut command = world.remote(&server.url, "allocate_on_request");
+        command.env("TELECL_WAIT", "1s");
+        let mut colleague = Allocator::of(command)?;
+        colleague.expect(40, GRANTED)?;
+        std::thread::sleep(IDLE);
+        let mut owner = Allocator::start(world, &server.invite("owner", &[])?)?;
+        owner.expect(40, GRANTED)?;
+        colleague.0.resume()?;
+        colleague.0.expect_silence(Duration::from_secs(4))?;
+        owner.finish()?;
+        says(&colleague.0.finish()?.success()?, "waiting for room")?;
+        // The program has ended straight after its return.
+        assert_eq!(parked(&server)?, [""; 0]);
+    }
+    Ok(())
+}
+
 fn an_idle_session_is_parked_for_one_that_needs_its_place(world: &World) -> Result<()> {
     for devices in ["all", "1"] {
         let server =
@@ -173,7 +198,7 @@ fn a_reservation_has_idle_sessions_parked_and_is_not_parked_itself(world: &World
     command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", "memory>=40MiB")]);
     let mut job = Allocator::of(command)?;
     eventually("the idle one was parked", || Ok(parked(&server)? == ["idle"]))?;
-    std::thread::sleep(std::time::Duration::from_millis(1500));
+    std::thread::sleep(IDLE);
     Allocator::start(world, &server.url)?.expect(40, REFUSED)?;
     job.expect(40, GRANTED)?;
     job.finish().and_then(|_| idle.finish()).map(drop)

@@ -19,7 +19,9 @@ use crate::sys::control_socket::Control;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::Engine;
 use crate::worker::handlers::SessionObjects;
-use crate::worker::snapshot::{PeerLinks, Progress, Snapshots, complete, obstacle, park, restore, wake};
+use crate::worker::snapshot::{
+    PeerLinks, Progress, Refused, Snapshots, complete, obstacle, park, restore, wake,
+};
 
 /// A message to the front has a limit, so the client's texts are cut to this many characters.
 const TEXT_CHARACTERS: usize = 500;
@@ -175,7 +177,8 @@ impl Handover {
 fn explain(error: anyhow::Error) -> Obstacle {
     let is_damaged =
         error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData);
-    Obstacle { is_damaged, ..obstacle(error.to_string()) }
+    let lacks_room = error.downcast_ref().is_some_and(Refused::lacks_room);
+    Obstacle { is_damaged, lacks_room, ..obstacle(error.to_string()) }
 }
 
 fn convert(

@@ -17,5 +17,5 @@ pub use park::{park, wake};
 pub use parts::Progress;
 pub use peer::PeerLinks;
 pub use plan::obstacle;
-pub use restore::{complete, restore};
+pub use restore::{Refused, complete, restore};
 pub use take::Snapshots;

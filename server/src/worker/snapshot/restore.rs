@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use opencl_sys::{CL_INVALID_MEM_OBJECT, CL_INVALID_VALUE};
+use opencl_sys::{
+    CL_DEVICE_NOT_AVAILABLE, CL_INVALID_MEM_OBJECT, CL_INVALID_VALUE, CL_MEM_OBJECT_ALLOCATION_FAILURE,
+};
 use prost::Message;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::v1::command::Body;
@@ -27,6 +29,20 @@ const CALL: u64 = u64::MAX;
 const POLL: Duration = Duration::from_micros(100);
 
 static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
+
+/// A command of the snapshot has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{what} (error {code})")]
+pub struct Refused {
+    what: &'static str,
+    code: i32,
+}
+
+impl Refused {
+    pub fn lacks_room(&self) -> bool {
+        [CL_DEVICE_NOT_AVAILABLE, CL_MEM_OBJECT_ALLOCATION_FAILURE].contains(&self.code)
+    }
+}
 
 /// Gives a part the contents that have not come with it: those on the peer link, and those in the cache.
 pub fn complete(command: &mut Restore, links: &PeerLinks, cache: &dyn ContentCache) -> Result<(), Obstacle> {
@@ -52,7 +68,7 @@ pub fn restore(
     }
     part.objects.into_iter().try_for_each(|command| run(engine, command, age_nanos))?;
     write_all(engine, part.contents)
-        .map_err(|code| anyhow!("the driver cannot write its memory (error {code})"))?;
+        .map_err(|code| Refused { what: "the driver cannot write its memory", code })?;
     let set = |clock| clock::set(&engine.objects.registry, clock, age_nanos);
     part.clocks.into_iter().try_for_each(set).map_err(|_| anyhow!("the snapshot is damaged"))?;
     part.held.into_iter().try_for_each(|command| run(engine, command, age_nanos))
@@ -88,7 +104,7 @@ fn run(engine: &mut Engine<SessionObjects, impl Transport>, command: Bytes, age_
         Handled::Now(outcome) => outcome.map(drop),
         Handled::Later => await_compiler(engine),
     };
-    result.err().zip(failure).map_or(Ok(()), |(code, failure)| bail!("{failure} (error {code})"))
+    result.err().zip(failure).map_or(Ok(()), |(code, what)| Err(Refused { what, code }.into()))
 }
 
 fn await_compiler(engine: &mut Engine<SessionObjects, impl Transport>) -> ClResult {
