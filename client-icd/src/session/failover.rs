@@ -61,7 +61,8 @@ impl Failover {
     /// If that fails, the last checkpoint and its log stay.
     pub fn take_checkpoint(&mut self, shell: &Shell) {
         let (started, taken) = (Instant::now(), self.try_checkpoint(shell));
-        let rest = if taken.is_ok() {
+        // After a loss, only a checkpoint shows that the commands of that time have got through.
+        let rest = if taken.is_ok() || self.losses > 0 {
             self.interval
         } else {
             self.interval.max(REST_PER_FAILURE * started.elapsed())
