@@ -19,7 +19,7 @@ use crate::sys::control_socket::Control;
 pub const CLOSED: &str = "it was closed";
 
 /// Why a move has failed if the session has ended first.
-pub const ENDED: &str = "the session has ended";
+pub const ENDED: &str = "the session has ended, or is parked";
 
 pub struct Worker {
     pub pid: u32,

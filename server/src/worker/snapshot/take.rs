@@ -188,7 +188,9 @@ impl Job {
             Quiesced::Nearer => return Ok(Progress::Moved),
             Quiesced::NotYet if self.started.elapsed() < PATIENCE => return Ok(Progress::Waiting),
             Quiesced::NotYet => {
-                return Err(obstacle(format!("its commands or builds are still running after {PATIENCE:?}")));
+                return Err(obstacle(format!(
+                    "its commands or builds are still running, or waiting for their turns, after {PATIENCE:?}"
+                )));
             }
         };
         let SessionObjects { journal, registry, .. } = &mut engine.objects;
