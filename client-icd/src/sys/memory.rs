@@ -1,5 +1,7 @@
 //! Mapping memory, and asking the kernel about addresses that may not be mapped.
 
+use std::cell::OnceCell;
+use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
@@ -7,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 pub use rustix::param::page_size;
+use telecl_proto::sys::descriptor::above_stdio;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -80,16 +83,22 @@ pub fn is_mapped(range: Range<usize>) -> bool {
     looked_up != Err(Errno::NOMEM)
 }
 
-/// Whether the page at this address belongs to a file or to shared memory. It is `false` if the kernel does not say.
-pub fn is_shareable(address: usize) -> bool {
-    const FILE_OR_SHARED: u64 = 1 << 61;
-    let (mut byte, mut entry) = (0u8, [0; 8]);
-    // SAFETY: the target is that one byte. The page is read because the kernel describes only those that are present.
-    unsafe { copy_while_mapped(address, &raw mut byte as usize, 1) };
-    let offset = (address / page_size() * entry.len()) as u64;
-    let read =
-        std::fs::File::open("/proc/self/pagemap").and_then(|map| map.read_exact_at(&mut entry, offset));
-    read.is_ok() && u64::from_ne_bytes(entry) & FILE_OR_SHARED != 0
+/// The kernel's table of the process's pages. It is opened when it is first needed.
+#[derive(Default)]
+pub struct Pagemap(OnceCell<Option<File>>);
+
+impl Pagemap {
+    /// Whether the page at this address belongs to a file or to shared memory. It is `false` if the kernel does not say.
+    pub fn is_shareable(&self, address: usize) -> bool {
+        const FILE_OR_SHARED: u64 = 1 << 61;
+        let open = || above_stdio(File::open("/proc/self/pagemap").ok()?.into()).ok().map(File::from);
+        let Some(file) = self.0.get_or_init(open) else { return false };
+        let (mut byte, mut entry) = (0u8, [0; 8]);
+        // SAFETY: the target is that one byte. The page is read because the kernel describes only those that are present.
+        unsafe { copy_while_mapped(address, &raw mut byte as usize, 1) };
+        let offset = (address / page_size() * entry.len()) as u64;
+        file.read_exact_at(&mut entry, offset).is_ok() && u64::from_ne_bytes(entry) & FILE_OR_SHARED != 0
+    }
 }
 
 /// Has the kernel copy `len` bytes, and stop without a fault at the first address of the source that is not mapped.

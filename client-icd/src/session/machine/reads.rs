@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::v1::Id;
 
 use crate::host::may_have_alias;
+use crate::sys::memory::Pagemap;
 
 #[derive(Default)]
 pub(super) struct Reads {
@@ -17,6 +18,7 @@ pub(super) struct Reads {
     /// is done only if another transfer could collide with them.
     unchecked: FxHashMap<Id, usize>,
     with_aliases: FxHashSet<Id>,
+    pagemap: Pagemap,
 }
 
 impl Reads {
@@ -43,9 +45,9 @@ impl Reads {
             return true;
         }
         if !self.unchecked.is_empty() {
-            let found = self.unchecked.drain().filter(|&(_, start)| may_have_alias(start));
+            let found = self.unchecked.drain().filter(|&(_, start)| may_have_alias(start, &self.pagemap));
             self.with_aliases.extend(found.map(|(event, _)| event));
         }
-        !self.with_aliases.is_empty() && may_have_alias(addresses.start)
+        !self.with_aliases.is_empty() && may_have_alias(addresses.start, &self.pagemap)
     }
 }
