@@ -49,6 +49,20 @@ static void count_callback(cl_event event, cl_int status, void *counter) {
   (void)event, (void)status, ++*(atomic_int *)counter;
 }
 
+// The read stays unfinished until the write has been enqueued.
+static void write_beside_a_read(void) {
+  cl_uint read, written = 1;
+  cl_mem buffer = zeroed(4);
+  cl_event gate = MAKE(clCreateUserEvent, context);
+  OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 4, &read, 1, &gate, NULL));
+  cl_command_queue other = queue_with(0);
+  cl_mem target = zeroed(4);
+  OK(clEnqueueWriteBuffer(other, target, CL_FALSE, 0, 4, &written, ALONE));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE) || clFinish(queue) || clFinish(other));
+  OK(clReleaseEvent(gate) || clReleaseMemObject(buffer) || clReleaseMemObject(target));
+  OK(clReleaseCommandQueue(other));
+}
+
 // One job that needs every kind of thread and descriptor that the library has.
 static void work(void) {
   atomic_int called = 0;
@@ -60,6 +74,7 @@ static void work(void) {
   await_count(&called, 1);
   OK(clReleaseEvent(marker));
   move_a_large_buffer();
+  write_beside_a_read();
   if (has_svm()) clSVMFree(context, clSVMAlloc(context, CL_MEM_READ_WRITE, MIB, 0));
   run_kernel("kernel void k() { printf(\"worked %d\\n\", 1); }", 1);
   stop();
@@ -126,6 +141,25 @@ static void work_on_the_smallest_stack(void) {
   OK(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN));
   OK(pthread_create(&thread, &attributes, work_with_a_kernel, NULL));
   OK(pthread_join(thread, NULL));
+}
+
+static void *work_while_cancelled(void *has_worked) {
+  OK(pthread_cancel(pthread_self()));
+  start();
+  write_beside_a_read();
+  stop();
+  *(bool *)has_worked = true;
+  pthread_testcancel();
+  return NULL;
+}
+
+static void cancel_a_thread(void) {
+  pthread_t thread;
+  bool has_worked = false;
+  void *result;
+  OK(pthread_create(&thread, NULL, work_while_cancelled, &has_worked));
+  OK(pthread_join(thread, &result));
+  REQUIRE(has_worked && result == PTHREAD_CANCELED);
 }
 
 static void *transfer_until_the_end(void *unused) {
@@ -339,6 +373,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(work_after_the_librarys_destructors);
   RUN_IF_NAMED(work_as_a_thread_and_the_program_end);
   RUN_IF_NAMED(work_on_the_smallest_stack);
+  RUN_IF_NAMED(cancel_a_thread);
   RUN_IF_NAMED(exit_beside_a_first_transfer);
   RUN_IF_NAMED(hold_nothing_between_jobs);
   RUN_IF_NAMED(close_descriptors_between_jobs);

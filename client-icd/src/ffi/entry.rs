@@ -12,6 +12,7 @@ use crate::{guest, session, stats, sys};
 /// Runs the body of an entry point. It refuses a call in a forked child, and turns a panic into an error code. After
 /// the release of the program's last object, it waits until the sessions have ended.
 pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClResult<T> {
+    let _uncancellable = sys::thread::Uncancellable::begin();
     if sys::fork::is_forked() {
         static TOLD: AtomicBool = AtomicBool::new(false);
         if !name.starts_with("clRelease") && !TOLD.swap(true, Ordering::Relaxed) {

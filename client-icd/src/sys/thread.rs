@@ -1,4 +1,4 @@
-//! What a thread has apart from the others: its id, its signal mask and its table of descriptors.
+//! What a thread has apart from the others: its id, its signal mask, its cancellation and its table of descriptors.
 
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::ptr::null_mut;
@@ -25,6 +25,31 @@ pub fn with_signals_blocked<T>(run: impl FnOnce() -> T) -> T {
     // SAFETY: `before` holds the mask that this thread had.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut()) };
     result
+}
+
+/// Keeps `pthread_cancel` from ending this thread until it is dropped. Unwinding through the library would abort the
+/// process.
+pub struct Uncancellable(libc::c_int);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: libc::c_int, before: *mut libc::c_int) -> libc::c_int;
+}
+
+impl Uncancellable {
+    pub fn begin() -> Self {
+        const DISABLE: libc::c_int = 1;
+        let mut before = 0;
+        // SAFETY: the call only writes to `before`.
+        unsafe { pthread_setcancelstate(DISABLE, &mut before) };
+        Self(before)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: this is the state that the thread had. A deferred request waits for the program's next cancellation point.
+        unsafe { pthread_setcancelstate(self.0, null_mut()) };
+    }
 }
 
 /// Returns as soon as this thread has been able to take the dynamic loader's lock.

@@ -16,6 +16,7 @@ tests! {
     a_name_is_resolved_inside_a_constructor_in_a_namespace
     logging_works_in_exit_handlers_and_thread_destructors
     a_thread_with_the_smallest_stack_can_work
+    a_thread_is_cancelled_only_outside_calls
     an_exit_beside_a_first_transfer_keeps_its_status
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
@@ -133,6 +134,10 @@ fn a_thread_with_the_smallest_stack_can_work(world: &World) -> Result<()> {
         assert_eq!(printed(&mut guest(world, &server.url, "work_on_the_smallest_stack"))?, WORKED);
     }
     Ok(())
+}
+
+fn a_thread_is_cancelled_only_outside_calls(world: &World) -> Result<()> {
+    printed(&mut guest(world, &world.server.url, "cancel_a_thread")).map(drop)
 }
 
 fn a_forked_child_has_its_own_copy_of_a_mapping(world: &World) -> Result<()> {
