@@ -7,6 +7,7 @@
 //! [`DriverQueue`]. `rules.rs` decides what a command waits for, and `task.rs` has a command's states.
 
 mod backlog;
+mod call;
 mod chunked;
 mod dependencies;
 mod devices;

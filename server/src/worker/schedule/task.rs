@@ -14,7 +14,7 @@ use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Failure, Id, Pull, Running, Span};
 use telecl_proto::{ClResult, ensure};
 
-use self::verdict::Call;
+use super::call::Call;
 use super::dependencies::Dependencies;
 use super::driver::{DriverEvent, DriverLaunch, DriverQueue, DriverTransfer, Timed};
 use super::event::EventState;

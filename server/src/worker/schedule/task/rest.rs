@@ -4,7 +4,7 @@ use opencl_sys::CL_COMPLETE;
 use telecl_proto::v1::Enqueue;
 
 use super::{CommandQueue, DriverQueue, Kept, Observer, State, Task, Urgency, Work};
-use crate::worker::schedule::Rest;
+use crate::worker::schedule::held::Rest;
 
 impl<Q: DriverQueue> Task<Q> {
     /// Whether it is a marker of the worker's own that has not begun, which another worker would not need.

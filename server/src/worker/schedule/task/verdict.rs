@@ -1,31 +1,8 @@
 //! Answering the call of a command that waits for its session's turn, so that the answer is the driver's own verdict.
 
-use std::time::Duration;
-
 use opencl_sys::CL_COMPLETE;
-use telecl_proto::v1::Reply;
-use telecl_proto::v1::notice::Body;
 
-use super::{CommandQueue, DriverQueue, SessionState, Task, Urgency};
-
-/// The longest that a call waits for its session's turn. It is then answered by the specification's checks alone.
-const PATIENCE: Duration = Duration::from_millis(250);
-
-/// A call that has not been answered.
-pub(super) struct Call {
-    number: u64,
-    deadline: Duration,
-}
-
-impl Call {
-    pub(super) fn new(number: u64, now: Duration) -> Self {
-        Self { number, deadline: now + PATIENCE }
-    }
-
-    fn answer<E>(self, code: i32, session: &mut SessionState<E>) {
-        session.notices.push(Body::Reply(Reply { call: self.number, code, value: None }), Urgency::Awaited);
-    }
-}
+use super::{Call, CommandQueue, DriverQueue, SessionState, Task};
 
 impl<Q: DriverQueue> Task<Q> {
     pub fn has_call(&self) -> bool {
