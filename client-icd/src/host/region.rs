@@ -14,7 +14,7 @@ use telecl_proto::extent::{Extent, Layout, Piece, range_within};
 use telecl_proto::raw::{RawBytes, RawBytesMut, Sink};
 
 use super::pages::Pages;
-use crate::sys::memory::{Pagemap, copy_while_mapped, is_mapped, page_size};
+use crate::sys::memory::{copy_while_mapped, is_mapped, page_size};
 
 /// The start of memory that a transfer may use.
 #[derive(Clone)]
@@ -158,11 +158,6 @@ impl HostRegion {
         }
         Ok(copy)
     }
-}
-
-/// Whether the program may have the page at this address mapped at another address too, as a ring buffer's are.
-pub fn may_have_alias(address: usize, pagemap: &Pagemap) -> bool {
-    Pages::holding(address).is_none() && pagemap.is_shareable(address)
 }
 
 /// Copies `source` to `target`, which is at `address`, but does not write to a page that already has the right bytes.

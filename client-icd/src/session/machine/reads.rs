@@ -6,8 +6,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::v1::Id;
 
-use crate::host::may_have_alias;
-use crate::sys::memory::Pagemap;
+use crate::host::Aliases;
 
 #[derive(Default)]
 pub(super) struct Reads {
@@ -18,7 +17,7 @@ pub(super) struct Reads {
     /// is done only if another transfer could collide with them.
     unchecked: FxHashMap<Id, usize>,
     with_aliases: FxHashSet<Id>,
-    pagemap: Pagemap,
+    aliases: Aliases,
 }
 
 impl Reads {
@@ -45,9 +44,9 @@ impl Reads {
             return true;
         }
         if !self.unchecked.is_empty() {
-            let found = self.unchecked.drain().filter(|&(_, start)| may_have_alias(start, &self.pagemap));
+            let found = self.unchecked.drain().filter(|&(_, start)| self.aliases.may_exist_for(start));
             self.with_aliases.extend(found.map(|(event, _)| event));
         }
-        !self.with_aliases.is_empty() && may_have_alias(addresses.start, &self.pagemap)
+        !self.with_aliases.is_empty() && self.aliases.may_exist_for(addresses.start)
     }
 }
