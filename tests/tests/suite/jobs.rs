@@ -182,7 +182,7 @@ fn the_operator_sees_who_has_what_and_the_log_accounts_for_it(world: &World) -> 
     let top = server.manage(&["top"])?.success()?.stdout;
     let id = &session["id"].as_str().context("no id")?[..8];
     for row in
-        ["guest #1 0% 48.0 MiB 2.5 low ".into(), format!("{id} guest #1 0% 48.0 MiB scenarios shot-7 ")]
+        ["guest #1 0% 48.0 MiB low 2.5 ".into(), format!("{id} guest #1 0% 48.0 MiB scenarios shot-7 ")]
     {
         ensure!(top.lines().any(|line| words(line).starts_with(&row)), "no `{row}` in:\n{top}");
     }
