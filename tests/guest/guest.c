@@ -157,6 +157,8 @@ static void cancel_a_thread(void) {
   pthread_t thread;
   bool has_worked = false;
   void *result;
+  // The loader has cancellation points of its own as it starts.
+  list_devices();
   OK(pthread_create(&thread, NULL, work_while_cancelled, &has_worked));
   OK(pthread_join(thread, &result));
   REQUIRE(has_worked && result == PTHREAD_CANCELED);
