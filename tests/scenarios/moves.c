@@ -257,11 +257,14 @@ PROGRAM(run_a_backlog) {
   cl_uint launches = 0;
   cl_event last;
   SET(kernel, 0, buffer);
-  for (cl_ulong steps = 1000, nanos = 0; nanos < 20000000; steps *= 2, launches++) {
-    SET(kernel, 1, (cl_uint)steps);
+  // A busy machine can make a short kernel look long, so it must be long three times in a row.
+  for (cl_uint steps = 1000, long_runs = 0; long_runs < 3; launches++) {
+    SET(kernel, 1, steps);
     OK(launch(timed, kernel, 1, 0, NULL, &last));
     OK(clFinish(timed));
-    nanos = time_of(last, CL_PROFILING_COMMAND_END) - time_of(last, CL_PROFILING_COMMAND_START);
+    cl_ulong nanos = time_of(last, CL_PROFILING_COMMAND_END) - time_of(last, CL_PROFILING_COMMAND_START);
+    long_runs = nanos < 20000000 ? 0 : long_runs + 1;
+    if (!long_runs) steps *= 2;
   }
   cl_event gate = MAKE(clCreateUserEvent, context);
   MAKE(clCreateUserEvent, context);
