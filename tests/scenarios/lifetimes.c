@@ -172,6 +172,29 @@ SCENARIO(a_late_destructor_callback_follows_the_objects_last_command) {
   }
 }
 
+static atomic_int endings;
+
+static void count_event(cl_event event, cl_int status, void *place) {
+  (void)event, (void)status, *(atomic_int *)place = ++endings;
+}
+
+static void count_destruction(cl_mem buffer, void *place) { (void)buffer, *(atomic_int *)place = ++endings; }
+
+// The order of the two callbacks shows whether a destructor's could find the last command unfinished.
+SCENARIO(a_destructor_callback_comes_after_the_end_of_the_last_command) {
+  static atomic_int ended, destroyed;
+  cl_mem buffer = zeroed(4);
+  cl_event gate = MAKE(clCreateUserEvent, context), last;
+  OK(clSetMemObjectDestructorCallback(buffer, count_destruction, &destroyed));
+  OK(clEnqueueFillBuffer(queue, buffer, "a", 1, 0, 4, 1, &gate, &last));
+  OK(clSetEventCallback(last, CL_COMPLETE, count_event, &ended));
+  OK(clReleaseMemObject(buffer));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(queue));
+  if (remote) await_count(&endings, 2);
+  SPECIFIED(ended, 1);
+}
+
 SCENARIO(a_late_destructor_callback_does_not_wait_for_later_commands) {
   cl_mem first = zeroed(4), second = zeroed(4);
   cl_event held = user_event();

@@ -1,6 +1,6 @@
 //! Running the program's callbacks, outside all of the library's locks.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use crate::{guest, lock};
 
@@ -8,6 +8,8 @@ pub type Callback = Box<dyn FnOnce() + Send>;
 
 thread_local! {
     static DEFERRING: Cell<bool> = const { Cell::new(false) };
+    /// The destructors' callbacks that `drop_holding_destructors` has collected, while it runs.
+    static HELD: RefCell<Option<Vec<Callback>>> = const { RefCell::new(None) };
 }
 
 /// Runs a callback on the thread that is kept for them, after those given before it.
@@ -23,7 +25,20 @@ pub(super) fn is_deferring() -> bool {
 /// Runs a destructor's callback: within the call that released the object, as drivers do, unless
 /// the last reference was one that the library held for a command.
 pub fn on_destruction(callback: Callback) {
-    if DEFERRING.get() { later(callback) } else { run(callback) }
+    if !DEFERRING.get() {
+        return run(callback);
+    }
+    HELD.with_borrow_mut(|held| match held {
+        Some(held) => held.push(callback),
+        None => later(callback),
+    });
+}
+
+/// Drops objects, and returns the destructors' callbacks that would have gone to the callbacks' thread.
+pub(super) fn drop_holding_destructors<T>(objects: T) -> Vec<Callback> {
+    let outer = HELD.replace(Some(Vec::new()));
+    drop(objects);
+    HELD.replace(outer).unwrap_or_default()
 }
 
 fn run(callback: Callback) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use opencl_sys::CL_COMPLETE;
 
-use super::callbacks::Callback;
+use super::callbacks::{self, Callback};
 use super::machine::Tracked;
 use crate::trace;
 
@@ -36,7 +36,7 @@ pub fn finish(command: Tracked<Pending>, status: i32, times: Vec<u64>) {
         transfer.revoke();
     }
     let OnFinish { kept, on_success, traced } = command.data.on_finish;
-    drop(kept);
+    let destructors = callbacks::drop_holding_destructors(kept);
     if let Some(traced) = traced {
         traced.end(&times);
     }
@@ -44,4 +44,6 @@ pub fn finish(command: Tracked<Pending>, status: i32, times: Vec<u64>) {
         work();
     }
     command.data.status.advance(status.min(CL_COMPLETE), times);
+    // A destructor's callback tells the program that the object's commands have finished.
+    destructors.into_iter().for_each(callbacks::later);
 }
