@@ -11,7 +11,13 @@ use crate::{guest, session, stats, sys};
 
 /// Runs the body of an entry point. It refuses a call in a forked child, and turns a panic into an error code. After
 /// the release of the program's last object, it waits until the sessions have ended.
-pub fn guard<T>(name: &'static str, call: impl FnOnce() -> ClResult<T>) -> ClResult<T> {
+pub fn guard<T: Default>(name: &'static str, mut call: impl FnMut() -> ClResult<T>) -> ClResult<T> {
+    let mut value = T::default();
+    run_guarded(name, &mut || call().map(|given| value = given)).map(|()| value)
+}
+
+/// It is not generic, so that the library has one copy of it and not one for each entry point.
+fn run_guarded(name: &'static str, call: &mut dyn FnMut() -> ClResult) -> ClResult {
     let _uncancellable = sys::thread::Uncancellable::begin();
     if sys::fork::is_forked() {
         static TOLD: AtomicBool = AtomicBool::new(false);
