@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 pub use rustix::param::page_size;
-use telecl_proto::sys::descriptor::above_stdio;
+use telecl_proto::sys::open_pagemap;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -91,8 +91,7 @@ impl Pagemap {
     /// Whether the page at this address belongs to a file or to shared memory. It is `false` if the kernel does not say.
     pub fn is_shareable(&self, address: usize) -> bool {
         const FILE_OR_SHARED: u64 = 1 << 61;
-        let open = || above_stdio(File::open("/proc/self/pagemap").ok()?.into()).ok().map(File::from);
-        let Some(file) = self.0.get_or_init(open) else { return false };
+        let Some(file) = self.0.get_or_init(open_pagemap) else { return false };
         let (mut byte, mut entry) = (0u8, [0; 8]);
         // SAFETY: the target is that one byte. The page is read because the kernel describes only those that are present.
         unsafe { copy_while_mapped(address, &raw mut byte as usize, 1) };

@@ -11,3 +11,4 @@ pub use std::os::unix::net::UnixStream;
 
 pub use waker::Waker;
 pub(crate) use written_pages::WriteTracker;
+pub use written_pages::open_pagemap;

@@ -46,10 +46,15 @@ struct Scan {
     returned: u64,
 }
 
+/// Opens the kernel's table of this process's pages.
+pub fn open_pagemap() -> Option<File> {
+    above_stdio(File::open("/proc/self/pagemap").ok()?.into()).ok().map(File::from)
+}
+
 /// The two descriptors through which the kernel tracks writes to this process's memory.
 pub struct WriteTracker {
     faults: OwnedFd,
-    pagemap: OwnedFd,
+    pagemap: File,
     /// The process that opened them. In a forked child, they still refer to the parent's memory.
     pid: u32,
 }
@@ -74,8 +79,7 @@ impl WriteTracker {
         if unsafe { libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &raw mut api) } != 0 {
             return None;
         }
-        let pagemap = above_stdio(File::open("/proc/self/pagemap").ok()?.into()).ok()?;
-        Some(Self { faults, pagemap, pid: std::process::id() })
+        Some(Self { faults, pagemap: open_pagemap()?, pid: std::process::id() })
     }
 
     fn is_own(&self) -> bool {
