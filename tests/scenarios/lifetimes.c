@@ -193,6 +193,7 @@ SCENARIO(a_destructor_callback_comes_after_the_end_of_the_last_command) {
   OK(clFinish(queue));
   if (remote) await_count(&endings, 2);
   SPECIFIED(ended, 1);
+  SPECIFIED(destroyed, 2);
 }
 
 SCENARIO(a_late_destructor_callback_does_not_wait_for_later_commands) {
