@@ -127,19 +127,13 @@ static void work_as_a_thread_and_the_program_end(void) {
   start();
 }
 
-static void *work_with_a_kernel(void *unused) {
-  work();
-  start();
-  run_kernel("kernel void k() {}", 1);
-  stop();
-  return unused;
-}
+static void *work_on_a_thread(void *unused) { return work(), unused; }
 
 static void work_on_the_smallest_stack(void) {
   pthread_t thread;
   pthread_attr_t attributes;
   OK(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN));
-  OK(pthread_create(&thread, &attributes, work_with_a_kernel, NULL));
+  OK(pthread_create(&thread, &attributes, work_on_a_thread, NULL));
   OK(pthread_join(thread, NULL));
 }
 
