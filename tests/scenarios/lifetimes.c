@@ -196,6 +196,31 @@ SCENARIO(a_destructor_callback_comes_after_the_end_of_the_last_command) {
   SPECIFIED(destroyed, 2);
 }
 
+static void dawdle(cl_event event, cl_int status, void *data) { (void)event, (void)status, (void)data, usleep(200000); }
+
+static void count_context(cl_context gone, void *place) { (void)gone, *(atomic_int *)place = ++endings; }
+
+// The event's slow callback holds up the sub-buffer's, which the releases of its owners must not overtake.
+SCENARIO(a_destructor_callback_comes_before_those_of_the_parent_and_the_context) {
+  static atomic_int of_part, of_parent, of_context;
+  if (!remote) return;
+  cl_context own = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  cl_command_queue own_queue = MAKE(clCreateCommandQueue, own, device, 0);
+  cl_mem parent = MAKE(clCreateBuffer, own, 0, 4 * KIB, NULL), part = part_of(parent, 0, 4);
+  cl_event gate = MAKE(clCreateUserEvent, own);
+  OK(clSetMemObjectDestructorCallback(part, count_destruction, &of_part));
+  OK(clEnqueueFillBuffer(own_queue, part, "a", 1, 0, 4, 1, &gate, NULL));
+  OK(clReleaseMemObject(part));
+  OK(clSetEventCallback(gate, CL_COMPLETE, dawdle, NULL));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(own_queue));
+  OK(clSetMemObjectDestructorCallback(parent, count_destruction, &of_parent));
+  OK(clSetContextDestructorCallback(own, count_context, &of_context));
+  OK(clReleaseMemObject(parent) || clReleaseEvent(gate) || clReleaseCommandQueue(own_queue) || clReleaseContext(own));
+  await_count(&endings, 3);
+  REQUIRE(of_part == 1 && of_parent == 2 && of_context == 3);
+}
+
 SCENARIO(a_late_destructor_callback_does_not_wait_for_later_commands) {
   cl_mem first = zeroed(4), second = zeroed(4);
   cl_event held = user_event();

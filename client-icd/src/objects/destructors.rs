@@ -1,23 +1,42 @@
 //! Destructor callbacks, of memory objects and of contexts.
 
+use std::sync::{Arc, OnceLock};
+
 use crate::lock::Mutex;
 use crate::session::callbacks::{self, Callback};
 
-/// Callbacks that run when their owner is destroyed, the last one added first.
+/// Callbacks that run when their object is destroyed, the last one added first. Most objects have none.
 #[derive(Default)]
-pub struct Destructors(Mutex<Vec<Callback>>);
+pub struct Destructors(OnceLock<Arc<List>>);
+
+#[derive(Default)]
+struct List(Mutex<Vec<Callback>>);
 
 impl Destructors {
     pub fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
+        self.0.get().is_none_or(|list| list.0.lock().is_empty())
     }
 
     pub fn add(&self, callback: Callback) {
-        self.0.lock().push(callback);
+        self.list().0.lock().push(callback);
+    }
+
+    /// Adds a callback that all of the `owners`' callbacks follow. It may be left to the callbacks' thread, where the
+    /// program's release of an owner would otherwise overtake it.
+    pub fn add_before<'a>(&self, owners: impl Iterator<Item = &'a Self>, callback: Callback) {
+        let owners: Vec<_> = owners.map(|owner| owner.list().clone()).collect();
+        self.add(Box::new(|| {
+            callback();
+            drop(owners);
+        }));
+    }
+
+    fn list(&self) -> &Arc<List> {
+        self.0.get_or_init(Arc::default)
     }
 }
 
-impl Drop for Destructors {
+impl Drop for List {
     fn drop(&mut self) {
         self.0.get_mut().drain(..).rev().for_each(callbacks::on_destruction);
     }

@@ -45,7 +45,6 @@ pub struct Memory {
     pub(super) usage: MemoryUsage,
     /// The unmaps that are sending bytes from the program's memory.
     unmaps: Mutex<Unfinished, rank::Object>,
-    // Fields drop in order: its own callbacks come before its parent's, and those before the context's.
     pub destructors: Destructors,
     /// The object whose storage it shares, and where in it.
     pub parent: Option<(Arc<Memory>, usize)>,
@@ -153,7 +152,8 @@ impl Memory {
     pub fn add_destructor(self: &Arc<Self>, callback: Callback) {
         let no_commands = self.context.early_writes.lock();
         let was_kept = self.program_memory().is_some() || !self.destructors.is_empty();
-        self.destructors.add(callback);
+        let parents = self.lineage().skip(1).map(|parent| &parent.destructors);
+        self.destructors.add_before(parents.chain([&self.context.destructors]), callback);
         let commands = if was_kept { Vec::new() } else { self.usage.unfinished_commands() };
         drop(no_commands);
         commands.iter().for_each(|command| command.keep(self.clone()));
