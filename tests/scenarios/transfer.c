@@ -43,12 +43,12 @@ SCENARIO(mapped_memory_can_be_the_host_side_of_a_transfer) {
 }
 
 // A ring buffer has its pages mapped twice, so that no record wraps round.
-SCENARIO(a_write_follows_a_read_into_another_mapping_of_its_pages) {
+static void read_and_write_through_two_mappings(int first_access, int second_access) {
   for (size_t size = 4 * KIB; size <= 4 * MIB; size *= 32) {
     int file = memfd_create("ring", 0);
     OK(ftruncate(file, (off_t)size));
-    void *first = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    void *second = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *first = mmap(NULL, size, first_access, MAP_SHARED, file, 0);
+    void *second = mmap(NULL, size, second_access, MAP_SHARED, file, 0);
     unsigned char *bytes = random_bytes(size);
     cl_mem from = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, bytes), to = zeroed(size);
     cl_kernel add = adder();
@@ -61,6 +61,11 @@ SCENARIO(a_write_follows_a_read_into_another_mapping_of_its_pages) {
     OK(munmap(first, size) || munmap(second, size) || close(file));
     free(bytes);
   }
+}
+
+SCENARIO(a_write_follows_a_read_into_another_mapping_of_its_pages) {
+  read_and_write_through_two_mappings(PROT_READ | PROT_WRITE, PROT_READ | PROT_WRITE);
+  read_and_write_through_two_mappings(PROT_WRITE, PROT_READ);
 }
 
 // Events that the program lets go of at once, with waits within and across queues.

@@ -88,15 +88,20 @@ pub fn is_mapped(range: Range<usize>) -> bool {
 pub struct Pagemap(OnceCell<Option<File>>);
 
 impl Pagemap {
-    /// Whether the page at this address belongs to a file or to shared memory. It is `false` if the kernel does not say.
+    /// Whether the page at this address belongs to a file or to shared memory. It is `true` if the kernel does not say,
+    /// as of a page that can only be written.
     pub fn is_shareable(&self, address: usize) -> bool {
         const FILE_OR_SHARED: u64 = 1 << 61;
-        let Some(file) = self.0.get_or_init(open_pagemap) else { return false };
+        const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+        let Some(file) = self.0.get_or_init(open_pagemap) else { return true };
         let (mut byte, mut entry) = (0u8, [0; 8]);
         // SAFETY: the target is that one byte. The page is read because the kernel describes only those that are present.
         unsafe { copy_while_mapped(address, &raw mut byte as usize, 1) };
         let offset = (address / page_size() * entry.len()) as u64;
-        file.read_exact_at(&mut entry, offset).is_ok() && u64::from_ne_bytes(entry) & FILE_OR_SHARED != 0
+        match file.read_exact_at(&mut entry, offset).map(|()| u64::from_ne_bytes(entry)) {
+            Ok(entry) if entry & PRESENT_OR_SWAPPED != 0 => entry & FILE_OR_SHARED != 0,
+            _ => is_mapped(address..address + 1),
+        }
     }
 }
 
