@@ -158,6 +158,12 @@ static void cancel_a_thread(void) {
   REQUIRE(has_worked && result == PTHREAD_CANCELED);
 }
 
+static void exit_while_cancelled(void) {
+  start();
+  OK(pthread_cancel(pthread_self()));
+  exit(42);
+}
+
 static void *transfer_until_the_end(void *unused) {
   static char bytes[MIB];
   cl_mem buffer = clCreateBuffer(context, 0, MIB, NULL, NULL);
@@ -370,6 +376,7 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(work_as_a_thread_and_the_program_end);
   RUN_IF_NAMED(work_on_the_smallest_stack);
   RUN_IF_NAMED(cancel_a_thread);
+  RUN_IF_NAMED(exit_while_cancelled);
   RUN_IF_NAMED(exit_beside_a_first_transfer);
   RUN_IF_NAMED(hold_nothing_between_jobs);
   RUN_IF_NAMED(close_descriptors_between_jobs);

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use super::fork::is_forked;
+use super::thread::Uncancellable;
 
 static HOOK: OnceLock<fn()> = OnceLock::new();
 
@@ -21,6 +22,7 @@ static FINISH: extern "C" fn() = {
     }
     extern "C" fn last(_: *mut c_void) {
         if let Some(hook) = HOOK.get().filter(|_| !is_forked()) {
+            let _uncancellable = Uncancellable::begin();
             // A panic must not change the program's exit status.
             let _ = std::panic::catch_unwind(hook);
         }

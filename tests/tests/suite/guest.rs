@@ -17,6 +17,7 @@ tests! {
     logging_works_in_exit_handlers_and_thread_destructors
     a_thread_with_the_smallest_stack_can_work
     a_thread_is_cancelled_only_outside_calls
+    an_exit_from_a_cancelled_thread_keeps_its_status
     an_exit_beside_a_first_transfer_keeps_its_status
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
@@ -138,6 +139,13 @@ fn a_thread_with_the_smallest_stack_can_work(world: &World) -> Result<()> {
 
 fn a_thread_is_cancelled_only_outside_calls(world: &World) -> Result<()> {
     printed(&mut guest(world, &world.server.url, "cancel_a_thread")).map(drop)
+}
+
+/// The library writes its log as the program exits, and a write is a cancellation point.
+fn an_exit_from_a_cancelled_thread_keeps_its_status(world: &World) -> Result<()> {
+    let output = run(guest(world, &world.server.url, "exit_while_cancelled").env("TELECL_LOG", "debug"))?;
+    assert_eq!(output.status.and_then(|status| status.code()), Some(42), "{}", output.stderr);
+    Ok(())
 }
 
 fn a_forked_child_has_its_own_copy_of_a_mapping(world: &World) -> Result<()> {
