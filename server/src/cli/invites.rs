@@ -17,6 +17,7 @@ use crate::cache;
 use crate::front::identity::authority::{self, Authority};
 use crate::front::identity::{Identity, Name, clock, deny_list, invites, revocations};
 use crate::front::settings::{DEFAULT_PORT, Options};
+use crate::parked::Parked;
 use crate::state::StateDir;
 
 /// An address whose port may have been left out.
@@ -125,9 +126,13 @@ pub fn revoke(state: &StateDir, deny_list: Option<&Path>, name: &Name, force: bo
     let until = invites::revoke(state, name)?;
     let ended =
         admin::ask_each::<Answer>(state, &Request::Recheck)?.iter().map(Vec::len).reduce(|a, b| a + b);
+    let parked = Parked::new(state.clone());
+    let own = parked.list().into_iter().filter(|found| found.session.identity == name.to_string());
+    let removed = own.map(|found| parked.remove(&found.session.id)).count();
     let told = deny_list.map(|path| deny_list::add(path, name, until)).transpose();
     told.context("revoked on this server, but not yet on the farm")?;
-    let here = ended.map_or("No server is running here".into(), |ended| format!("Sessions ended: {ended}"));
+    let here = ended
+        .map_or("No server is running here".into(), |ended| format!("Sessions ended: {}", ended + removed));
     let farm =
         deny_list.map_or("There is no deny list".into(), |path| format!("Added to {}", path.display()));
     print(format!("Revoked {name}. {here}. {farm}, for other servers.\n"))

@@ -21,6 +21,7 @@ tests! {
     a_damaged_or_foreign_snapshot_is_refused
     parked_sessions_have_limits_of_disk_and_age
     a_parked_session_is_removed_with_its_program_or_by_its_operator
+    revoking_a_name_removes_only_its_parked_sessions
 }
 
 const PARKS: &str = "park_after = '300ms'\n";
@@ -191,4 +192,13 @@ fn a_parked_session_is_removed_with_its_program_or_by_its_operator(world: &World
     await_parked(&server, 1)?;
     server.manage(&["end", server.sessions()?[0]["id"].as_str().context("no id")?])?.success()?;
     is_lost(program, "it is no longer parked")
+}
+
+fn revoking_a_name_removes_only_its_parked_sessions(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, PARKS)?;
+    let (kept, _revoked) = (holding(world, &server.url)?, holding(world, &server.invite("bob", &[])?)?);
+    await_parked(&server, 2)?;
+    server.manage(&["revoke", "bob"])?.success()?;
+    assert_eq!(snapshots(server.state())?.len(), 1);
+    finish(kept).map(drop)
 }
