@@ -20,8 +20,8 @@ use crate::{guest, stats};
 /// If the program has sent more than this since the last checkpoint, a snapshot goes ahead of the next.
 const AHEAD_BYTES: usize = 8 << 20;
 
-/// How many workers may be lost before the commands that were running have got through. One of those may be the cause,
-/// and must not go round the farm. A server that stops is less likely to be its doing than a worker that crashes.
+/// How many workers may be lost before a checkpoint shows that the running commands have got through. One of those may be
+/// the cause, and must not go round the farm. A server that stops is less likely to be its doing than a worker that crashes.
 const MOST_CRASHES: u32 = 1;
 const MOST_LOSSES: u32 = 3;
 
@@ -115,13 +115,13 @@ impl Failover {
         (self.crashes, self.losses) =
             (self.crashes + u32::from(loss.cause == Some(Cause::Crashed)), self.losses + 1);
         if self.crashes > MOST_CRASHES || self.losses > MOST_LOSSES {
-            return Err("the same commands were running when an earlier worker was lost".into());
+            return Err("no checkpoint has been taken since an earlier worker was lost, so the same commands may be the cause".into());
         }
         shell.state.lock().machine.check_log()?;
         let started = Instant::now();
         let restore = |front: &_| {
-            let loaded =
-                Restorer::open(shell, front, None)?.load(shell, |sink| self.checkpoint.restore(sink));
+            let loaded = Restorer::open(shell, front, None)?
+                .load(shell, |sink| self.checkpoint.restore(sink));
             Ok(loaded?)
         };
         let (restorer, bytes) = search::find(shell, home, Situation::Lost(&loss.reason), restore)?;

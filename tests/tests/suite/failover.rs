@@ -140,7 +140,7 @@ fn kernels_that_are_not_repeatable_end_the_session(world: &World) -> Result<()> 
 fn a_kernel_that_kills_its_worker_is_tried_once_more(world: &World) -> Result<()> {
     let farm = Farm::start([Tls, Tls], "")?;
     let output = run(&mut with_checkpoints(world.remote(&farm.urls(), "crash_behind_a_backlog"), "10ms"))?;
-    says(&output, "the same commands were running when an earlier worker was lost")?;
+    says(&output, "the same commands may be the cause")?;
     assert_eq!(output.stdout, "it finishes with -5\n");
     assert_eq!(farm.servers.each_ref().map(|server| server.workers().len()), [2, 0]);
     Ok(())
