@@ -24,6 +24,9 @@ pub struct Description {
     pub session: Summary,
     /// The SHA-256 of the session's secret.
     pub secret_digest: [u8; 32],
+    /// The bytes that it held on each device, by the two halves of the device's id.
+    #[serde(default)]
+    pub memory: Vec<((u64, u64), u64)>,
     pub parked: SystemTime,
     pub expires: SystemTime,
 }

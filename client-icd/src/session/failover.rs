@@ -120,7 +120,7 @@ impl Failover {
         shell.state.lock().machine.check_log()?;
         let started = Instant::now();
         let restore = |front: &_| {
-            let loaded = Restorer::open(shell, front, None)?
+            let loaded = Restorer::open(shell, front, Default::default())?
                 .load(shell, |sink| self.checkpoint.restore(sink));
             Ok(loaded?)
         };

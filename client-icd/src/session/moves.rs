@@ -67,7 +67,7 @@ pub fn refuse(shell: &Shell, reason: String) {
 
 /// The shortcuts are a link between the two servers, and the new one's cache.
 fn try_server(shell: &Arc<Shell>, server: &Replacement, takes_shortcuts: bool) -> Result<(), Setback> {
-    let restorer = Restorer::open(shell, &server.front, None)?;
+    let restorer = Restorer::open(shell, &server.front, Default::default())?;
     let mut first = TakeSnapshot { is_first: true, is_ahead: true, ..TakeSnapshot::default() };
     let (restorer, (bytes, at_rest)) = restorer.load(shell, |relay| {
         if takes_shortcuts {

@@ -9,7 +9,7 @@ use prost::Message;
 use telecl_proto::batch::Batch;
 use telecl_proto::parked::{READ_BYTES, Reader};
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Chunk, ParkedPart, ParkedSession, RestoreParked};
+use telecl_proto::v1::{Chunk, MemoryNeed, ParkedPart, ParkedSession, RestoreParked};
 
 use super::lanes;
 use super::machine::{Fatal, Machine, Since};
@@ -19,7 +19,7 @@ use super::shell::Shell;
 use super::snapshots::Sink;
 use crate::farm::Home;
 use crate::stats;
-use crate::transport::{Front, Worker};
+use crate::transport::{Front, Return, Worker};
 
 /// What the client lacks is usually little, so the first read is short. Each later one is four times as long.
 const FIRST_READ_BYTES: usize = 16 << 10;
@@ -38,6 +38,7 @@ struct RemoteFile {
     rest: Bytes,
     /// How long the session had been parked at the latest read, and when that was.
     age: (Duration, Instant),
+    needs: Vec<MemoryNeed>,
 }
 
 impl RemoteFile {
@@ -53,7 +54,7 @@ impl Read for RemoteFile {
                 self.front.read_parked(&self.parked, self.offset, self.length).map_err(io::Error::other)?;
             self.rest =
                 read.data.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it is no longer parked"))?;
-            self.age = (Duration::from_nanos(read.age_nanos), Instant::now());
+            (self.age, self.needs) = ((Duration::from_nanos(read.age_nanos), Instant::now()), read.needs);
             (self.offset, self.length) =
                 (self.offset + self.rest.len() as u64, READ_BYTES.min(4 * self.length));
         }
@@ -93,7 +94,9 @@ fn wake(shell: &Arc<Shell>, home: &Home, gone: &Worker, holder: &mut Front) -> R
         })?;
         take_remains(shell, &mut file)?;
         let is_holder = front.target == holder.target;
-        let restorer = Restorer::open(shell, front, is_holder.then(|| parked.clone()))?;
+        let returning =
+            Return { parked: is_holder.then(|| parked.clone()), needs: file.source().needs.clone() };
+        let restorer = Restorer::open(shell, front, returning)?;
         let mut lasting = None;
         let loaded = restorer.load(shell, |relay| {
             if is_holder {
@@ -133,6 +136,7 @@ fn open(front: &Front, parked: &ParkedSession) -> Result<Reader<RemoteFile>, Fai
         length: FIRST_READ_BYTES,
         rest: Bytes::new(),
         age,
+        needs: Vec::new(),
     };
     Reader::new(file, session).map_err(failure)
 }

@@ -10,8 +10,8 @@ use telecl_proto::link::Link;
 use telecl_proto::sequence::Sequencer;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{
-    CacheListing, Command, ExpectCheckpoints, Goodbye, Id, ListCache, Notice, Obstacle, ParkedSession,
-    Restore, SnapshotPart, notice, reply,
+    CacheListing, Command, ExpectCheckpoints, Goodbye, Id, ListCache, Notice, Obstacle, Restore,
+    SnapshotPart, notice, reply,
 };
 
 use super::attachment::Attachment;
@@ -20,7 +20,7 @@ use super::lanes;
 use super::machine::{Since, Successor};
 use super::shell::Shell;
 use super::snapshots::{self, Sink, parts_ahead};
-use crate::transport::{Connection, Fault, Front, Worker};
+use crate::transport::{Connection, Fault, Front, Return, Worker};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -90,9 +90,9 @@ impl Stream {
 }
 
 impl Restorer {
-    /// Starts a new session on that server, to take the place of the shell's, which may be `parked` there.
-    pub fn open(shell: &Shell, front: &Front, parked: Option<ParkedSession>) -> Result<Self, Setback> {
-        let worker = front.open_for(parked).map_err(|error| Setback {
+    /// Starts a new session on that server, to take the place of the shell's.
+    pub fn open(shell: &Shell, front: &Front, returning: Return) -> Result<Self, Setback> {
+        let worker = front.open_for(returning).map_err(|error| Setback {
             reason: error.to_string(),
             culprit: if error.fault == Fault::Room { Culprit::Room } else { Culprit::Destination },
         })?;

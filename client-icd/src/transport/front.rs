@@ -14,8 +14,8 @@ use telecl_proto::v1::front_client::FrontClient;
 use telecl_proto::v1::lease_request::Wish;
 use telecl_proto::v1::{
     ConnectPeerRequest, Fate, FateRequest, Id, Inventory, IssueTicketRequest, LeaseReply, LeaseRequest,
-    ListRequest, OpenRequest, ParkedBytes, ParkedSession, ProcessId, ReadParkedRequest, ReportExitsRequest,
-    Take, Versions,
+    ListRequest, MemoryNeed, OpenRequest, ParkedBytes, ParkedSession, ProcessId, ReadParkedRequest,
+    ReportExitsRequest, Take, Versions,
 };
 use telecl_proto::version::{SPOKEN, negotiate};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -59,6 +59,14 @@ pub struct FrontConnection {
     client: Option<Dialled>,
 }
 
+/// What a server is told of a session that comes back from parking.
+#[derive(Default)]
+pub struct Return {
+    /// It is set if that server has the session's file.
+    pub parked: Option<ParkedSession>,
+    pub needs: Vec<MemoryNeed>,
+}
+
 impl Front {
     pub fn new(url: Url, target: Target) -> Self {
         Self { url, target, lease: None, takes_early_connections: false, handshake_time: None }
@@ -66,15 +74,16 @@ impl Front {
 
     /// Starts a session, and returns what is needed to connect to its worker.
     pub fn open(&self) -> Result<Worker, Error> {
-        self.open_for(None)
+        self.open_for(Return::default())
     }
 
-    /// As `open`, with a worker that can restore a session which is `parked` on this server.
-    pub fn open_for(&self, parked: Option<ParkedSession>) -> Result<Worker, Error> {
+    /// As `open`, for a session that may have been parked.
+    pub fn open_for(&self, returning: Return) -> Result<Worker, Error> {
         let (front, request) = (self.clone(), Id::random());
         // Without it, the worker is connected in the ordinary way.
         let early = self.early_address().and_then(|address| EarlyConnection::start(address, request).ok());
-        let opened = background::run(async move || FrontConnection::new(front).open(request, parked).await);
+        let opened =
+            background::run(async move || FrontConnection::new(front).open(request, returning).await);
         let worker = opened.and_then(|opened| opened).map_err(|error| error.of(self))?;
         *worker.early.lock() = early;
         Ok(worker)
@@ -215,7 +224,7 @@ impl FrontConnection {
         reply.inspect_err(|_| self.hang_up())
     }
 
-    async fn open(mut self, request: Id, parked: Option<ParkedSession>) -> Result<Worker, Error> {
+    async fn open(mut self, request: Id, Return { parked, needs }: Return) -> Result<Worker, Error> {
         static PROGRAM: LazyLock<Id> = LazyLock::new(Id::random);
         let Front { target, lease, .. } = self.front.clone();
         if let Some(lease) = &lease
@@ -236,6 +245,7 @@ impl FrontConnection {
             request: Some(request),
             can_move: true,
             parked,
+            needs,
             job: Some(job::describe()),
         };
         let mut has_reported = false;

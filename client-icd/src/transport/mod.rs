@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use dial::DialStage;
 pub use error::{Error, Fault};
-pub use front::{Front, FrontConnection};
+pub use front::{Front, FrontConnection, Return};
 pub(crate) use job::JOB_TAG;
 pub use lease::{Lease, now_millis};
 pub use tls::Credentials;

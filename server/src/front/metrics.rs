@@ -16,7 +16,8 @@ pub const PER_DEVICE: &[&str] = &["device", "model"];
 pub const PER_IDENTITY: &[&str] = &["device", "model", "identity"];
 
 /// Why a client can be refused, for `telecl_refusals_total`.
-const REASONS: [&str; 6] = ["credential", "draining", "server_full", "quota", "device_full", "worker"];
+const REASONS: [&str; 7] =
+    ["credential", "draining", "server_full", "quota", "device_full", "memory", "worker"];
 
 pub struct Metrics {
     registry: Registry,

@@ -10,7 +10,7 @@ use telecl_proto::parked::{Reader, Writer};
 use telecl_proto::v1::{Cause, Id};
 use tokio::task::spawn_blocking;
 
-use super::devices::Devices;
+use super::devices::{Device, Devices};
 use super::metrics::Metrics;
 use super::process::Worker;
 use super::sessions::Sessions;
@@ -128,10 +128,12 @@ impl Parking {
 
     fn describe(&self, id: Id) -> Option<Description> {
         let (table, parked) = (self.sessions.lock(), SystemTime::now());
-        let secret_digest = table.live.get(&id)?.secret_digest;
+        let session = table.live.get(&id)?;
+        let held = |device: &Device| ((device.id.high, device.id.low), session.use_of(device).memory());
         Some(Description {
             session: table.summary(id, &self.devices)?,
-            secret_digest,
+            secret_digest: session.secret_digest,
+            memory: self.devices.all().iter().map(held).filter(|&(_, bytes)| bytes > 0).collect(),
             parked,
             expires: parked + self.lifetime,
         })

@@ -20,6 +20,7 @@ tests! {
     only_as_many_are_parked_as_needed_and_none_of_a_higher_priority
     a_busy_session_is_not_parked_to_make_room
     a_parked_session_waits_for_room_beyond_its_wait
+    a_parked_session_that_waits_takes_nothing_from_others
     a_reservation_has_idle_sessions_parked_and_is_not_parked_itself
     a_stopped_client_that_cannot_be_parked_is_not_waited_for
     an_idle_session_is_parked_for_one_that_needs_its_place
@@ -175,6 +176,27 @@ fn a_parked_session_waits_for_room_beyond_its_wait(world: &World) -> Result<()> 
         assert_eq!(parked(&server)?, [""; 0]);
     }
     Ok(())
+}
+
+fn a_parked_session_that_waits_takes_nothing_from_others(world: &World) -> Result<()> {
+    let server = Server::configured(
+        Tls,
+        &format!("{PARKS}device_memory = '64MiB'\nidentities.owner.priority = 'high'"),
+    )?;
+    let mut waiter = Allocator::start(world, &server.url)?;
+    (0..4).try_for_each(|_| waiter.expect(10, GRANTED))?;
+    std::thread::sleep(IDLE);
+    let mut owner = Allocator::start(world, &server.invite("owner", &[])?)?;
+    owner.expect(40, GRANTED)?;
+    let mut bystander = Allocator::start(world, &server.invite("bystander", &[])?)?;
+    bystander.expect(10, GRANTED)?;
+    waiter.0.resume()?;
+    waiter.0.expect_silence(Duration::from_secs(4))?;
+    assert_eq!(parked(&server)?, ["guest"]);
+    assert_eq!(server.log().matches("session started").count(), 3, "{}", server.log());
+    owner.finish()?;
+    waiter.0.finish()?.success()?;
+    bystander.finish().map(drop)
 }
 
 fn an_idle_session_is_parked_for_one_that_needs_its_place(world: &World) -> Result<()> {

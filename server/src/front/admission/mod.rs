@@ -2,6 +2,7 @@
 
 mod entry;
 mod placement;
+mod room;
 mod start;
 
 pub use placement::Placement;

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
-use telecl_proto::v1::Id;
+use telecl_proto::v1::{Id, MemoryNeed};
 
-use super::entry;
+use super::{entry, room};
 use crate::admin::JobLabel;
 use crate::control::{Assignment, Terms, headroom};
 use crate::front::devices::Devices;
@@ -43,6 +43,8 @@ pub struct NewSession {
     pub assignment: Assignment,
     /// The file of the parked session that it is to take over.
     pub parked: Option<File>,
+    /// See `OpenRequest.needs`.
+    pub needs: Vec<MemoryNeed>,
 }
 
 impl Admission {
@@ -55,6 +57,18 @@ impl Admission {
             let (label, error) = entry::explain(refusal, &applicant(), self.live.get().limits.sessions);
             self.metrics.count_refusal(label);
             return Err(error);
+        }
+        if !room::make_for(
+            &mut self.sessions.lock(),
+            &self.devices,
+            &self.live.get(),
+            &identity,
+            id,
+            &new.needs,
+        ) {
+            self.sessions.lock().board.close(id);
+            self.metrics.count_refusal("memory");
+            bail!("the server has no room for the session's memory");
         }
         if let Some(warning) = quota_warnings::for_identity(&self.live.get().quotas, &identity)
             && self.warned.lock().insert(identity.clone())

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use telecl_proto::parked::READ_BYTES;
 use telecl_proto::route;
-use telecl_proto::v1::{Id, ParkedBytes, ParkedSession, ReadParkedRequest};
+use telecl_proto::v1::{Id, MemoryNeed, ParkedBytes, ParkedSession, ReadParkedRequest};
 
 use crate::front::identity::Identity;
 use crate::parked::{Description, Parked};
@@ -33,7 +33,9 @@ pub fn read(parked: &Parked, identity: &Identity, request: ReadParkedRequest) ->
     let (mut file, mut data) = (parked.open(&found.session.id)?, Vec::new());
     file.seek(SeekFrom::Start(request.offset))?;
     file.take(u64::from(request.length).min(READ_BYTES as u64)).read_to_end(&mut data)?;
+    let need = |((high, low), bytes)| MemoryNeed { device: Some(Id { high, low }), bytes };
     Ok(ParkedBytes {
+        needs: found.memory.into_iter().map(need).collect(),
         data: Some(data.into()),
         age_nanos: found.parked.elapsed().unwrap_or_default().as_nanos() as u64,
     })

@@ -131,11 +131,11 @@ impl Front for Service {
         let neighbours = self.neighbours(caller.as_ref());
         let open = |named| parked::open(&self.parked, &principal.identity, named);
         let parked = request.get_ref().parked.as_ref().and_then(open);
-        let OpenRequest { lease, request, can_move, .. } = *request.get_ref();
+        let OpenRequest { lease, request, can_move, needs, .. } = request.get_ref().clone();
         let opening = request.map(route::opening);
         let origin =
             Origin { source: peer.source.to_string(), label, caller, request, opening, is_relayed, can_move };
-        let new = NewSession { id: session, principal, origin, lease, assignment, parked };
+        let new = NewSession { id: session, principal, origin, lease, assignment, parked, needs };
         // tonic drops this future if the client hangs up, so the start has a task of its own.
         let started = tokio::spawn(self.admission.clone().start_session(new)).await;
         let allowance = started.unwrap_or_else(|error| Err(error.into())).map_err(|error| {

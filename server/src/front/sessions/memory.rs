@@ -68,6 +68,12 @@ impl<'a> DeviceMemory<'a> {
         sum(self.claims.get(&Some(session)).into_iter().flatten().map(Claim::bytes))
     }
 
+    /// The same for each other session that has any.
+    pub fn of_others(&self, session: Id) -> HashMap<Id, u64> {
+        let others = self.claims.keys().flatten().filter(|&&other| other != session);
+        others.map(|&other| (other, self.of(other))).filter(|&(_, bytes)| bytes > 0).collect()
+    }
+
     /// What all hold or have reserved. It can be more than is offered.
     pub fn taken(&self) -> u64 {
         sum(self.claims.values().flatten().map(Claim::bytes))

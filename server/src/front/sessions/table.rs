@@ -69,6 +69,21 @@ impl Table {
         self.of(identity).fold(quota, |left, session| left.saturating_sub(session.credit))
     }
 
+    /// By how much a memory `quota` is too small for a session to have `needed` bytes, and the credit of each of its
+    /// identity's other sessions.
+    pub fn credit_lack(
+        &self,
+        identity: &Identity,
+        session: Id,
+        needed: u64,
+        quota: u64,
+    ) -> (u64, HashMap<Id, u64>) {
+        let others =
+            self.live.iter().filter(|(id, it)| **id != session && it.principal.identity == *identity);
+        let credits: HashMap<_, _> = others.map(|(&id, other)| (id, other.credit)).collect();
+        (credits.values().copied().fold(needed, u64::saturating_add).saturating_sub(quota), credits)
+    }
+
     /// Changes a session's credit to `wanted`, or as near as the memory `quota` allows. If the quota does not allow
     /// even `needed`, nothing changes. Returns the credit that the session now has.
     pub fn change_credit(&mut self, id: Id, quota: u64, needed: u64, wanted: u64) -> u64 {

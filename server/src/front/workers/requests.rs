@@ -35,13 +35,7 @@ impl Petition<'_> {
         if credit >= needed || needed > quota {
             return Some(credit);
         }
-        let own = self
-            .table
-            .live
-            .iter()
-            .filter(|(id, it)| **id != self.session && it.principal.identity == *self.identity);
-        let credits: HashMap<_, _> = own.map(|(&id, session)| (id, session.credit)).collect();
-        let lack = credits.values().copied().fold(needed, u64::saturating_add).saturating_sub(quota);
+        let (lack, credits) = self.table.credit_lack(self.identity, self.session, needed, quota);
         (!self.awaits_parking(lack, &credits) && !self.awaits_departure(&credits)).then_some(credit)
     }
 
@@ -54,9 +48,7 @@ impl Petition<'_> {
         let (lack, room) = (memory.lack(self.session, needed), memory.room_for(self.session, needed));
         if lack > 0 && needed > granted {
             let (refuses, could_fit) = (memory.refuses(self.session, needed), needed <= memory.offered);
-            let others = self.table.live.keys().filter(|&&id| id != self.session);
-            let gains: HashMap<_, _> =
-                others.map(|&id| (id, memory.of(id))).filter(|(_, bytes)| *bytes > 0).collect();
+            let gains = memory.of_others(self.session);
             if could_fit && (self.awaits_parking(lack, &gains) || (refuses && self.awaits_departure(&gains)))
             {
                 return None;
