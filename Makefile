@@ -112,7 +112,7 @@ test-intel-image: stage
 	tests/deploy/intel-image.sh
 
 test-packages: packages
-	@scripts/install-missing.sh containers
+	@scripts/install-missing.sh headers containers
 	tests/deploy/packages.sh
 
 test-images: stage

@@ -19,6 +19,7 @@ if [ "${1:-}" != inside ]; then
   on server "$install systemd-sysv pocl-opencl-icd; $install /packages/telecl-server_*.deb" >"$roots/log" 2>&1
   on client "$install clinfo /packages/telecl-client_*.deb" >>"$roots/log" 2>&1
   on tarball "$install clinfo; tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+  cc -pthread tests/scenarios/*.c -lOpenCL -o "$roots/client/opt/scenarios"
   cp -a "$roots/server" "$roots/by-hand"
   on by-hand "dpkg --purge telecl-server; userdel telecl; rm -r /var/lib/telecl
     tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
@@ -89,9 +90,19 @@ for root in client tarball source; do
   cmp "$roots"/{client,$root}/home/ann/picture.png
 done
 
-step "An upgrade keeps the invites good, and removal stops the service"
+step "An upgrade keeps the invites good, and parks a session that cannot move"
+# The program makes a buffer for each number, and checks them all at an empty line.
+exec {program}> >(on client 'su --login ann -c "/opt/scenarios allocate_on_request" && echo intact' >"$roots/held")
+printf '1\n2\n' >&"$program"
+has_both_buffers() { [ "$(grep -cx 0 "$roots/held")" = 2 ]; }
+eventually has_both_buffers
 podman exec server sh -c 'dpkg --install /packages/telecl-server_*.deb' >/dev/null
 eventually on client 'su --login ann -c "telecl devices"'
+says " parked " podman exec server telecld sessions
+echo >&"$program"
+eventually grep -qx intact "$roots/held"
+
+step "Removal stops the service"
 podman exec server dpkg --purge telecl-server >/dev/null
 says "cannot connect" on client 'su --login ann -c "telecl devices"'
 podman exec server test -s /var/lib/telecl/authority.pem
