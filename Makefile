@@ -159,4 +159,4 @@ $(TOOLS)/compose:
 $(TOOLS)/cluster:
 	$(CONDA) $(CURDIR)/$@ kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns
 
-include tests/drivers/drivers.mk tests/programs/programs.mk tests/fuzz/fuzz.mk
+include tests/drivers/drivers.mk tests/programs/programs.mk tests/fuzz/fuzz.mk tests/releases.mk

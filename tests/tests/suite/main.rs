@@ -42,6 +42,7 @@ mod shares;
 mod speed;
 mod stats;
 mod traffic;
+mod with_release;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -253,12 +254,18 @@ fn main() -> Result<ExitCode> {
         speed::TESTS,
         traffic::TESTS,
         stats::TESTS,
+        with_release::TESTS,
     ];
     for &(name, test) in modules.into_iter().flatten() {
         let world = world.clone();
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
-        let reasons_to_ignore =
-            [faults::is_forbidden, programs::is_left_out, real_programs::is_left_out, needs_what_is_missing];
+        let reasons_to_ignore = [
+            faults::is_forbidden,
+            programs::is_left_out,
+            real_programs::is_left_out,
+            with_release::is_left_out,
+            needs_what_is_missing,
+        ];
         let is_ignored = reasons_to_ignore.iter().any(|applies| applies(name));
         trials.push(Trial::test(name.trim_start_matches("suite::"), test).with_ignored_flag(is_ignored));
     }

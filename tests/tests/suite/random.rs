@@ -43,7 +43,7 @@ tests! {
 const SEEDS_PER_RUN: u64 = 1_000_000;
 
 /// The tester, which is compiled once. It is kept beside the product, so that a failure can be repeated.
-fn tester() -> Result<PathBuf> {
+pub fn tester() -> Result<PathBuf> {
     static IS_COMPILED: Mutex<bool> = Mutex::new(false);
     let (path, mut is_compiled) = (built("random"), IS_COMPILED.lock().expect("no thread panics with it"));
     if !*is_compiled {

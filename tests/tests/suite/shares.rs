@@ -1,5 +1,6 @@
 //! Sharing a device's time. How near the shares are to their due is for the benchmark and the policy's simulation.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +24,11 @@ pub struct Heavy(Dialogue);
 
 impl Heavy {
     pub fn start(world: &World, url: &str) -> Result<Self> {
-        let mut heavy = Self(Dialogue::start(&mut world.remote(url, "count_launches"))?);
+        Self::of(world.remote(url, "count_launches"))
+    }
+
+    fn of(mut command: Command) -> Result<Self> {
+        let mut heavy = Self(Dialogue::start(&mut command)?);
         heavy.launches().map(|_| heavy)
     }
 
@@ -49,10 +54,15 @@ fn total(server: &Server, identity: &str, figure: &str) -> Result<f64> {
 }
 
 fn weights_and_priorities_outweigh_more_sessions(world: &World) -> Result<()> {
+    weigh_one_session_against_three(|url| world.remote(url, "count_launches"))
+}
+
+/// `heavy` makes the command that runs `count_launches` as a client of a URL.
+pub fn weigh_one_session_against_three(heavy: impl Fn(&str) -> Command) -> Result<()> {
     let server = Server::configured(Tls, "identities.alice.weight = 6")?;
-    let mut alice = Heavy::start(world, &server.invite("alice", &[])?)?;
+    let mut alice = Heavy::of(heavy(&server.invite("alice", &[])?))?;
     let bob = server.invite("bob", &[])?;
-    let mut bobs = (0..3).map(|_| Heavy::start(world, &bob)).collect::<Result<Vec<_>>>()?;
+    let mut bobs = (0..3).map(|_| Heavy::of(heavy(&bob))).collect::<Result<Vec<_>>>()?;
     let started = Instant::now();
     let used =
         || anyhow::Ok(total(&server, "alice", "device_seconds")? + total(&server, "bob", "device_seconds")?);

@@ -1,0 +1,105 @@
+//! Tests with the programs of release 0.1.0 on one side or on both.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use telecl_tests::Transport::{Tls, Unix};
+use telecl_tests::{Dialogue, Farm, Server, Transport, direct, eventually, run};
+
+use crate::moves::{finish, stays};
+use crate::random::tester;
+use crate::shares::weigh_one_session_against_three;
+use crate::{World, same_lines, tests};
+
+tests! {
+    its_client_works_with_this_server
+    its_server_works_with_this_client
+    its_clients_get_their_shares
+    its_client_is_not_moved_and_drains
+    the_tester_finds_its_stale_bytes
+}
+
+/// It has every kind of object, and waits at one point for its stdin to end.
+const SCENARIO: &str = "hold_everything";
+
+const MOST_FINDINGS: usize = 100;
+
+/// These tests need a second build, so only `make test-release` runs them.
+pub fn is_left_out(test: &str) -> bool {
+    test.contains("with_release::") && std::env::var_os("RELEASE_BUILD").is_none()
+}
+
+fn released(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("RELEASE_BUILD").unwrap_or_default()).join(name)
+}
+
+fn released_server(transport: Transport) -> Result<Server> {
+    Server::start_with(transport, None, direct(released("telecld")))
+}
+
+fn released_client(urls: &str, program: impl AsRef<OsStr>) -> Command {
+    let mut command = direct(released("telecl"));
+    command.args(["run", "--"]).arg(program).env("TELECL_SERVERS", urls).env_remove("TELECL_CACHE_DIR");
+    command
+}
+
+fn released_scenario(world: &World, urls: &str, scenario: &str) -> Command {
+    let mut command = released_client(urls, world.scenarios());
+    command.arg(scenario);
+    command
+}
+
+fn matches_the_driver(world: &World, mut remote: Command) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let local = run(direct(world.scenarios()).arg(SCENARIO).current_dir(&folder))?.success()?;
+    same_lines(&local, &run(remote.current_dir(&folder))?.success()?)
+}
+
+fn its_client_works_with_this_server(world: &World) -> Result<()> {
+    [&world.server, &world.local]
+        .into_iter()
+        .try_for_each(|server| matches_the_driver(world, released_scenario(world, &server.url, SCENARIO)))
+}
+
+fn its_server_works_with_this_client(world: &World) -> Result<()> {
+    [Tls, Unix].into_iter().try_for_each(|transport| {
+        matches_the_driver(world, world.remote(&released_server(transport)?.url, SCENARIO))
+    })
+}
+
+fn its_clients_get_their_shares(world: &World) -> Result<()> {
+    weigh_one_session_against_three(|url| released_scenario(world, url, "count_launches"))
+}
+
+fn its_client_is_not_moved_and_drains(world: &World) -> Result<()> {
+    let mut farm = Farm::start([Tls, Tls], "move_on_drain = true")?;
+    let mut program = Dialogue::start(&mut released_scenario(world, &farm.urls(), "hold_a_session"))?;
+    program.expect("connected")?;
+    let [first, second] = &mut farm.servers;
+    stays(first, "its client is too old to move")?;
+    first.manage(&["drain"])?.success()?;
+    finish(program)?;
+    eventually("the server has stopped", || Ok(first.has_stopped()))?;
+    ensure!(second.workers().is_empty(), "{}", second.log());
+    Ok(())
+}
+
+/// In that release, a command that was already waiting could overtake another queue's blocking write. The search goes on
+/// past the release's other faults.
+fn the_tester_finds_its_stale_bytes(_: &World) -> Result<()> {
+    let (server, tester, mut seed) = (released_server(Tls)?, tester()?, 0u64);
+    for _ in 0..MOST_FINDINGS {
+        let options = ["--seeds", &format!("{}-", seed + 1), "--seconds", "60", "--shrink", "5"];
+        let report = run(released_client(&server.url, &tester).args(options))?.stdout;
+        let failed = report.split_once("Seed ").and_then(|(_, rest)| rest.split_once(" fails"));
+        seed = failed.with_context(|| format!("it has found nothing more: {report}"))?.0.parse()?;
+        let has_write = report.lines().any(|step| step.contains(" write") && step.contains("BLOCKING"));
+        println!("{report}");
+        if report.contains("wrong bytes") && has_write {
+            return Ok(());
+        }
+    }
+    bail!("it has found only other faults")
+}
