@@ -7,6 +7,8 @@ use rustix::process::Signal;
 use telecl_tests::Transport::{Insecure, Tls, Unix};
 use telecl_tests::{Dialogue, Farm, Output, Relay, Server, client, direct, eventually, run};
 
+use crate::placement::column;
+use crate::room::{Allocator, GRANTED, REFUSED};
 use crate::{World, await_end, holding, says, signal, tests};
 
 tests! {
@@ -15,6 +17,8 @@ tests! {
     the_destinations_cache_spares_what_it_has
     a_session_with_nowhere_to_go_stays
     a_destination_without_room_is_passed_over
+    a_lease_at_the_destination_keeps_its_place
+    a_reservation_moves_with_its_session
     a_destination_that_dies_midway_costs_nothing
     a_link_that_drops_midway_costs_nothing
     what_cannot_be_carried_is_refused_by_name
@@ -156,6 +160,36 @@ fn a_destination_without_room_is_passed_over(world: &World) -> Result<()> {
     stays(first, "would exceed the memory quota")?;
     eventually("the new session has gone", || Ok(second.sessions()?.len() == 1))?;
     finish(other).and(finish(program)).map(drop)
+}
+
+fn a_lease_at_the_destination_keeps_its_place(world: &World) -> Result<()> {
+    let farm = Farm::start([Tls, Tls], "max_device_sessions = 1\nquota.devices = ['#1']")?;
+    let [first, second] = &farm.servers;
+    let program = holding(world, &farm.urls())?;
+    let mut lessee = Dialogue::start(world.remote(&second.url, "--hold").env("TELECL_DEVICES", "1"))?;
+    lessee.expect("1 platforms")?;
+    stays(first, "has not moved")?;
+    finish(lessee)?;
+    eventually("it has moved", || Ok(move_all(first)?.succeeded()))?;
+    assert_eq!(column(&farm.urls(), "sessions")?, [0, 1]);
+    finish(program).map(drop)
+}
+
+fn a_reservation_moves_with_its_session(world: &World) -> Result<()> {
+    let farm = Farm::start([Tls, Tls], "device_memory = '64MiB'\nquota.devices = ['#1']")?;
+    let [first, second] = &farm.servers;
+    let mut occupant = Allocator::start(world, &second.url)?;
+    occupant.expect(30, GRANTED)?;
+    let mut command = world.remote(&farm.urls(), "allocate_on_request");
+    command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", "memory>=40MiB")]);
+    let mut job = Allocator::of(command)?;
+    // The job holds no memory yet, so only its reservation does not fit.
+    stays(first, "has not moved")?;
+    occupant.finish()?;
+    eventually("it has moved", || Ok(move_all(first)?.succeeded()))?;
+    Allocator::start(world, &second.url)?.expect(30, REFUSED)?;
+    job.expect(40, GRANTED)?;
+    job.finish().map(drop)
 }
 
 /// Starts a move whose destination is behind a slow link, and calls `disturb` once a part of it has arrived.

@@ -43,7 +43,7 @@ impl Allocator {
         Self::of(world.remote(url, "allocate_on_request"))
     }
 
-    fn of(mut command: Command) -> Result<Self> {
+    pub fn of(mut command: Command) -> Result<Self> {
         let mut program = Dialogue::start(&mut command)?;
         program.expect("ready").map(|()| Self(program))
     }
