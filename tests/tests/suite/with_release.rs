@@ -95,9 +95,9 @@ fn the_tester_finds_its_stale_bytes(_: &World) -> Result<()> {
         let report = run(released_client(&server.url, &tester).args(options))?.stdout;
         let failed = report.split_once("Seed ").and_then(|(_, rest)| rest.split_once(" fails"));
         seed = failed.with_context(|| format!("it has found nothing more: {report}"))?.0.parse()?;
-        let has_write = report.lines().any(|step| step.contains(" write") && step.contains("BLOCKING"));
-        println!("{report}");
-        if report.contains("wrong bytes") && has_write {
+        let signs = ["wrong bytes", "Shrunk from", " user_event ", " after=user", " write_new "];
+        if signs.iter().all(|sign| report.contains(sign)) && report.matches(" queue makes=").count() > 1 {
+            println!("{report}");
             return Ok(());
         }
     }
