@@ -36,10 +36,12 @@ double seconds_now(void) {
 static _Noreturn void serve(int parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   CL(clGetPlatformIDs, 1, &platform, NULL);
-  CL(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL, 1, &device_id, NULL);
-  describe_device(platform, device_id, ignores_table);
+  cl_uint found;
+  CL(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL, device.count, device_ids, &found);
+  if (found < device.count) fail("it has %u of the %u devices", found, device.count);
+  describe_device(platform, device_ids[0], ignores_table);
   shared->device = device;
-  context = MAKE(clCreateContext, NULL, 1, &device_id, NULL, NULL);
+  context = MAKE(clCreateContext, NULL, device.count, device_ids, NULL, NULL);
   build_kernels();
   for (char byte = 0; write(parent, &byte, 1) == 1 && read(parent, &byte, 1) == 1;) {
     if (!plan_program(&shared->program)) give_up("the tester tried to run a program that is not valid");
@@ -102,7 +104,7 @@ static void start_child(int tries) {
   channel = ends[0];
   Outcome outcome = await_child(START_PATIENCE);
   if (!child && tries > 1) start_child(tries - 1);
-  if (!child) give_up("cannot use the first device of the first platform: %s", outcome.message);
+  if (!child) give_up("cannot use the first platform: %s", outcome.message);
 }
 
 void open_device(bool ignores) {

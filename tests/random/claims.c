@@ -22,10 +22,18 @@ static bool parties_conflict(Party a, Party b) {
   }
 }
 
+static bool share_bytes(const Claim *a, const Claim *b) {
+  const Object *one = object(model.nodes[a->node].queue), *other = object(model.nodes[b->node].queue);
+  if (a->whole && b->whole && one->device != other->device &&
+      overlap(&object(a->whole)->view, &object(b->whole)->view))
+    return true;
+  return a->start < b->end && b->start < a->end;
+}
+
 static bool conflict(const Claim *a, const Claim *b) {
   if (a->access == FREES || b->access == FREES) return true;
   if (a->access == KEEPS || b->access == KEEPS) return false;
-  return (a->access == WRITES || b->access == WRITES) && a->start < b->end && b->start < a->end &&
+  return (a->access == WRITES || b->access == WRITES) && share_bytes(a, b) &&
          parties_conflict(a->party, b->party);
 }
 

@@ -2,7 +2,7 @@
 
 #include "model.h"
 
-Device device;
+Device device = {.count = 1};
 
 #define POCL "The pocl project"
 #define POCL_3 POCL " 3."
@@ -96,6 +96,8 @@ void describe_device(cl_platform_id platform, cl_device_id id, bool ignores_tabl
   needs(has_usm && ask(id, CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL), USM_HOST);
   needs(has_usm && ask(id, CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL), USM_SHARED);
   needs(has_usm && ask(id, CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL), USM_DEVICE);
+  // These two belong to one device.
+  needs(device.count == 1, USM_SHARED | USM_DEVICE);
 
   for (size_t i = 0; i < COUNT(left_out) && !ignores_table; i++)
     if (strstr(device.driver, left_out[i].driver)) leave_out(left_out[i].name);

@@ -41,7 +41,8 @@ static Claim claim_on(Id id, const Region *region, Access access) {
                  .space = map ? map : region->storage,
                  .start = region->offset,
                  .end = end_of(region),
-                 .through = map};
+                 .through = map,
+                 .whole = in->kind & (MEM | COARSE) ? id : 0};
 }
 
 void touch(Id id, const Region *region, Access access) {

@@ -1,4 +1,4 @@
-// Runs seeded random programs on the first device of the first platform, and checks them against a model.
+// Runs seeded random programs on the first platform, and checks them against a model.
 #include <getopt.h>
 #include <inttypes.h>
 
@@ -10,6 +10,7 @@ static const char USAGE[] =
     "Usage: random [OPTION]...\n"
     "  --seeds FIRST[-[LAST]]  The programs to run. By default, from 1 on\n"
     "  --seconds N             Starts no program after this time. By default 60, if the seeds have no end\n"
+    "  --devices N             Puts the first N devices in the context, and spreads the queues over them\n"
     "  --replay FILE           Runs a program as it was printed, in place of seeds\n"
     "  --repeat N              Runs each program this often\n"
     "  --without NAME,...      Leaves out operations, flags or liberties\n"
@@ -49,7 +50,7 @@ static void parse_options(int count, char **words) {
                                         {"without", 1, NULL, 'w'}, {"ignore-table", 0, NULL, 'i'},
                                         {"shrink", 1, NULL, 'k'},  {"patience", 1, NULL, 'h'},
                                         {"print", 0, NULL, 'p'},   {"naps", 1, NULL, 'n'},
-                                        {NULL, 0, NULL, 0}};
+                                        {"devices", 1, NULL, 'd'}, {NULL, 0, NULL, 0}};
   for (int option; (option = getopt_long(count, words, "", known, NULL)) != -1;) {
     switch (option) {
       case 's':
@@ -57,6 +58,10 @@ static void parse_options(int count, char **words) {
         break;
       case 't':
         options.seconds = parse_number(optarg);
+        break;
+      case 'd':
+        device.count = parse_number(optarg);
+        if (device.count < 1 || device.count > MAX_DEVICES) give_up("use 1 to %d devices", MAX_DEVICES);
         break;
       case 'f':
         options.replay = optarg;
@@ -115,7 +120,8 @@ static void report(const char *command, uint64_t seed, Program *program, Outcome
     printf("%s fails on %s: %s\n", options.replay, device.driver, outcome.message);
   } else {
     printf("Seed %" PRIu64 " fails on %s: %s\n", seed, device.driver, outcome.message);
-    printf("To repeat it: %s --seeds %" PRIu64 " --repeat 1000%s%s%s\n", command, seed,
+    printf("To repeat it: %s --seeds %" PRIu64 " --devices %u --repeat 1000%s%s%s\n", command, seed,
+           device.count,
            options.without ? " --without " : "", options.without ? options.without : "",
            options.ignores_table ? " --ignore-table" : "");
   }

@@ -80,6 +80,9 @@ typedef struct {
   Id through;
   // The map whose unmap will set `until`.
   Id map;
+  // The memory object or coarse-grained allocation that is used. Two devices cannot share one of those, even at
+  // different addresses, while either writes to it.
+  Id whole;
 } Claim;
 
 void claim(Claim claim);
@@ -142,8 +145,9 @@ typedef struct {
   // The end of the call that made it, and of each call or callback that has named it.
   Node made;
   Nodes users;
-  // A queue's commands.
+  // A queue's commands, and the index of its device.
   Nodes commands;
+  cl_uint device;
   // The end of the latest call that mapped or unmapped any of this allocation.
   Node last_map;
   bool is_set, is_lent, is_constant, is_overwritten;

@@ -40,7 +40,8 @@ static void plan_map(const Step *step) {
                 .space = region.storage,
                 .start = region.offset,
                 .end = end_of(&region),
-                .map = step->made};
+                .map = step->made,
+                .whole = step->from.id};
   claim(held);
   held.party = BY_MAPPED_OBJECT;
   if (from->kind & MEM || !allows(DISJOINT_RANGES)) held.start = 0, held.end = SIZE_MAX;

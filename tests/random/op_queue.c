@@ -1,16 +1,21 @@
 // Queues, and the commands that only give order.
 #include "operation.h"
 
+// `value` is the index of its device.
 static void pick_queue(Step *step) {
   pick_new(step, QUEUE);
   step->flags = some_of(OUT_OF_ORDER, 3) | some_of(PROFILING, 6);
+  if (device.count > 1) step->value = below(device.count);
 }
-static void plan_queue(const Step *step) { make(step->made, QUEUE, step->flags); }
+static void plan_queue(const Step *step) {
+  require(step->value < device.count);
+  make(step->made, QUEUE, step->flags)->device = step->value;
+}
 static void run_queue(const Step *step) {
   cl_command_queue_properties flags =
       (step->flags & OUT_OF_ORDER ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0) |
       (step->flags & PROFILING ? CL_QUEUE_PROFILING_ENABLE : 0);
-  handles[step->made].queue = MAKE(clCreateCommandQueue, context, device_id, flags);
+  handles[step->made].queue = MAKE(clCreateCommandQueue, context, device_ids[step->value], flags);
 }
 OPERATION(queue, 20, BASIC)
 

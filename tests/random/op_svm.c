@@ -19,9 +19,9 @@ static void run_allocate(const Step *step) {
   if (step->flags & USM_HOST)
     bytes = MAKE(INTEL(HostMemAlloc), context, NULL, size, 0);
   else if (step->flags & USM_SHARED)
-    bytes = MAKE(INTEL(SharedMemAlloc), context, device_id, NULL, size, 0);
+    bytes = MAKE(INTEL(SharedMemAlloc), context, device_ids[0], NULL, size, 0);
   else if (step->flags & USM_DEVICE)
-    bytes = MAKE(INTEL(DeviceMemAlloc), context, device_id, NULL, size, 0);
+    bytes = MAKE(INTEL(DeviceMemAlloc), context, device_ids[0], NULL, size, 0);
   else
     bytes = clSVMAlloc(
         context, CL_MEM_READ_WRITE | (step->flags & SVM_FINE ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0), size, 0);

@@ -19,6 +19,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 enum { MAX_STEPS = 320, MAX_OBJECTS = 128, MAX_THREADS = 3, MAX_WAITS = 3, MAX_OPERATIONS = 128 };
+enum { MAX_DEVICES = 8 };
 
 // clang-format off
 // The flags of a step. Those of a memory object come first, and have OpenCL's own values. IN_DESTRUCTOR,

@@ -10,7 +10,7 @@
 Progress *progress;
 Handle handles[MAX_OBJECTS];
 cl_platform_id platform;
-cl_device_id device_id;
+cl_device_id device_ids[MAX_DEVICES];
 cl_context context;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

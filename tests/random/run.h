@@ -31,7 +31,7 @@ typedef struct {
 extern Progress *progress;
 extern Handle handles[MAX_OBJECTS];
 extern cl_platform_id platform;
-extern cl_device_id device_id;
+extern cl_device_id device_ids[MAX_DEVICES];
 extern cl_context context;
 
 // Runs the program that the model holds.

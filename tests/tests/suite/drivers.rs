@@ -1,5 +1,7 @@
 //! The traits of vendors' drivers, which are simulated by libraries that wrap the tests' driver.
 
+use std::process::Command;
+
 use anyhow::Result;
 use telecl_tests::{Server, Transport, compile, repository, run};
 
@@ -17,6 +19,12 @@ pub fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
     let mut command = telecld();
     command.env("LD_PRELOAD", library);
     Server::launch("127.0.0.1:0", Transport::Tls, None, command, config)
+}
+
+/// Has PoCL list the CPU as so many devices.
+pub fn with_devices(count: usize, mut command: Command) -> Command {
+    command.env("POCL_DEVICES", vec!["pthread"; count].join(" "));
+    command
 }
 
 fn a_driver_is_asked_about_kernels_only_where_there_is_an_executable(world: &World) -> Result<()> {

@@ -11,11 +11,11 @@ use telecl_tests::{
     Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
 };
 
-use crate::drivers::dressed_up;
+use crate::drivers::{dressed_up, with_devices};
 use crate::monitoring::total;
 use crate::round_trips::{BYTES_SENT, figure};
 use crate::shares::Heavy;
-use crate::{World, signal, tests};
+use crate::{World, signal, telecld, tests};
 
 tests! {
     the_driver_matches_the_model_under_load
@@ -34,9 +34,12 @@ tests! {
     direct_moves_and_kills_match_the_model_under_load
     parking_matches_the_model_under_load
     turns_and_moves_match_the_model_under_load
+    three_devices_of_the_driver_match_the_model_under_load_on_a_cpu
+    three_devices_match_the_model_under_load_on_a_cpu
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
+    two_devices_never_share_an_object_that_one_writes_on_a_cpu
 }
 
 /// The distance between the first seeds of two runs. No run gets through this many seeds.
@@ -165,10 +168,12 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
     search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
+fn move_all(server: &Server, _: &mut Random) -> Result<bool> {
+    Ok(server.manage(&["move", "--all"])?.stdout.contains("has moved"))
+}
+
 fn search_with_moves(number: u64, transports: [Transport; 2], config: &str) -> Result<()> {
     let farm = Farm::start(transports, config)?;
-    let move_all =
-        |server: &Server, _: &mut Random| Ok(server.manage(&["move", "--all"])?.stdout.contains("has moved"));
     let (searched, moves) = farm
         .keep_disturbing(number, 150, move_all, || search(number, 7, |tester| farm.client(tester), |_| ()))?;
     searched?;
@@ -254,6 +259,26 @@ fn parking_matches_the_model_under_load(_: &World) -> Result<()> {
     Ok(())
 }
 
+fn three_devices_of_the_driver_match_the_model_under_load_on_a_cpu(_: &World) -> Result<()> {
+    search(16, 3, |tester| on_devices(3, with_devices(3, direct(tester))), |_| ())
+}
+
+/// The context's devices are all on one server, and the session moves to and fro.
+fn three_devices_match_the_model_under_load_on_a_cpu(_: &World) -> Result<()> {
+    let start = |transport| Server::start_with(transport, None, with_devices(3, telecld()));
+    let farm = Farm { servers: [start(Transport::Tls)?, start(Transport::Unix)?] };
+    let command = |tester: &Path| on_devices(3, farm.client(tester));
+    let (searched, moves) = farm.keep_disturbing(17, 1000, move_all, || search(17, 7, command, |_| ()))?;
+    searched?;
+    ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
+    Ok(())
+}
+
+fn on_devices(count: usize, mut tester: Command) -> Command {
+    tester.args(["--devices", &count.to_string()]);
+    tester
+}
+
 fn the_testers_uploads_are_compressed_and_found_in_the_cache(_: &World) -> Result<()> {
     let server = Server::start(Transport::Tls)?;
     let written = |link| {
@@ -298,7 +323,6 @@ fn only_programs_without_races_are_run(_: &World) -> Result<()> {
     let write = "t0 write on=queue2 to=buffer3 from=host6 size=64";
     let (set, finish) = ("t0 set to=user5", "t0 finish on=queue1 BLOCKING");
     let (blocking_write, check) = (&format!("{write} BLOCKING")[..], "t0 check from=host4 size=64");
-    let file = tempfile::NamedTempFile::new()?;
     for (steps, is_valid) in [
         (&[blocking_write, set, finish, check][..], true),
         (&[write, set, finish, check], false),
@@ -308,10 +332,37 @@ fn only_programs_without_races_are_run(_: &World) -> Result<()> {
         (&["t1 finish on=queue1 BLOCKING", set], true),
         (&["t0 free to=host4", set], false),
     ] {
-        std::fs::write(&file, format!("{start}\nt0 host makes=host6 size=64 key=2\n{}", steps.join("\n")))?;
-        let output = run(direct(tester()?).arg("--replay").arg(file.path()))?;
-        let was_refused = output.stderr.contains("could race or hang");
-        ensure!(output.succeeded() == is_valid && was_refused != is_valid, "{steps:?}: {output:?}");
+        let program = format!("{start}\nt0 host makes=host6 size=64 key=2\n{}", steps.join("\n"));
+        runs_only_if(is_valid, direct(tester()?), &program)?;
     }
+    Ok(())
+}
+
+fn two_devices_never_share_an_object_that_one_writes_on_a_cpu(_: &World) -> Result<()> {
+    let start = "t0 queue makes=queue1
+                 t0 queue makes=queue2
+                 t0 queue makes=queue3 value=1
+                 t0 buffer makes=buffer4 size=8192
+                 t0 sub_buffer makes=buffer5 from=buffer4 size=4096 SUB_BUFFER
+                 t0 sub_buffer makes=buffer6 from=buffer4[4096] size=4096 SUB_BUFFER
+                 t0 fill on=queue1 to=buffer5 size=64 value=4 key=1";
+    for (second, is_valid) in [
+        ("on=queue2 to=buffer5[64]", true),
+        ("on=queue3 to=buffer5[64]", false),
+        ("on=queue3 to=buffer4[4096]", false),
+        ("on=queue3 to=buffer6", true),
+    ] {
+        let program = format!("{start}\nt0 fill {second} size=64 value=4 key=2");
+        runs_only_if(is_valid, on_devices(2, with_devices(2, direct(tester()?))), &program)?;
+    }
+    Ok(())
+}
+
+fn runs_only_if(is_valid: bool, mut tester: Command, program: &str) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, program)?;
+    let output = run(tester.arg("--replay").arg(file.path()))?;
+    let was_refused = output.stderr.contains("could race or hang");
+    ensure!(output.succeeded() == is_valid && was_refused != is_valid, "{program}: {output:?}");
     Ok(())
 }
