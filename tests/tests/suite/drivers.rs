@@ -21,9 +21,13 @@ pub fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
     Server::launch("127.0.0.1:0", Transport::Tls, None, command, config)
 }
 
-/// Has PoCL list the CPU as so many devices.
+/// The variable that has PoCL list the CPU as so many devices.
+pub fn pocl_devices(count: usize) -> (&'static str, String) {
+    ("POCL_DEVICES", vec!["pthread"; count].join(" "))
+}
+
 pub fn with_devices(count: usize, mut command: Command) -> Command {
-    command.env("POCL_DEVICES", vec!["pthread"; count].join(" "));
+    command.envs([pocl_devices(count)]);
     command
 }
 

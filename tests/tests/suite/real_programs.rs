@@ -5,12 +5,14 @@ mod ways;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use telecl_tests::{Farm, Random, Server, Transport, View, direct, repository, run};
 
 use self::ways::{Way, both_ways, while_moving};
-use crate::{World, tests};
+use crate::drivers::{pocl_devices, with_devices};
+use crate::{World, telecld, tests};
 
 tests! {
     hashcat_recovers_a_password
@@ -19,9 +21,11 @@ tests! {
     pyfai_integrates_the_same_rings
     openmm_gives_the_same_energies
     openmm_is_moved_as_it_runs
+    openmm_gives_the_same_energies_on_two_devices_on_a_cpu
     tinygrad_learns_with_the_same_losses
     opencv_finds_the_same_edges
     pyopencl_converges_by_the_same_steps
+    pyopencl_exchanges_edges_between_two_devices_on_a_cpu
     darktable_develops_the_same_picture
     gegl_filters_to_the_same_picture
     clblast_passes_its_own_tests
@@ -42,8 +46,13 @@ fn prefix() -> Result<PathBuf> {
 /// Starts a new server, so that its caches are empty. It cannot see the folders in which the programs keep their
 /// kernels.
 fn server() -> Result<Server> {
+    server_by(telecld())
+}
+
+fn server_by(command: Command) -> Result<Server> {
     let folders = [prefix()?, "/usr/share/hashcat".into(), DARKTABLE_KERNELS.into()];
-    let server = Server::seeing(&folders.iter().fold(View::default(), View::hide), Transport::Tls, "")?;
+    let view = folders.iter().fold(View::default(), View::hide);
+    let server = Server::launch_seeing(&view, "127.0.0.1:0", Transport::Tls, None, command, "")?;
     for folder in folders {
         let seen = fs::read_dir(format!("/proc/{}/root{}", server.pid(), folder.display()));
         ensure!(seen.into_iter().flatten().next().is_none(), "the server has files in {}", folder.display());
@@ -139,6 +148,20 @@ fn openmm_is_moved_as_it_runs(_: &World) -> Result<()> {
     while_moving(&farm()?, |way| script(way, "dynamics.py", &[]), within(1e-4))
 }
 
+fn on_two_devices(
+    name: &str,
+    kernels: &[&str],
+    agree: impl Fn(&Numbers, &Numbers) -> Result<()>,
+) -> Result<()> {
+    let (variable, value) = pocl_devices(2);
+    let job = |way: &Way| script(way, name, &[(variable, &value)]);
+    both_ways(&server_by(with_devices(2, telecld()))?, 2, kernels, job, agree)
+}
+
+fn openmm_gives_the_same_energies_on_two_devices_on_a_cpu(_: &World) -> Result<()> {
+    on_two_devices("split_dynamics.py", &["computeNonbonded", "integrateVerlet"], within(1e-4))
+}
+
 /// tinygrad names a kernel by its shape, with the prefix `r_` if it reduces and `E_` if it does not.
 fn tinygrad_learns_with_the_same_losses(_: &World) -> Result<()> {
     both_ways(&server()?, 2, &["r_", "E_"], |way| script(way, "training.py", &[]), identical)
@@ -154,6 +177,10 @@ fn opencv_finds_the_same_edges(_: &World) -> Result<()> {
 fn pyopencl_converges_by_the_same_steps(_: &World) -> Result<()> {
     let kernels = ["stencil", "axpbyz", "reduce_kernel"];
     both_ways(&server()?, 2, &kernels, |way| script(way, "solver.py", &[]), identical)
+}
+
+fn pyopencl_exchanges_edges_between_two_devices_on_a_cpu(_: &World) -> Result<()> {
+    on_two_devices("strips.py", &["spread"], identical)
 }
 
 /// Calls `edit` with a noisy picture and the path at which to write the result. Returns the result's bytes.
