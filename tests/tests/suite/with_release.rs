@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use telecl_tests::Transport::{Tls, Unix};
 use telecl_tests::{Dialogue, Farm, Server, Transport, direct, eventually, run};
 
-use crate::moves::{finish, stays};
+use crate::moves::{finish, hold_everything, stays};
 use crate::random::tester;
 use crate::shares::weigh_one_session_against_three;
-use crate::{World, same_lines, tests};
+use crate::{World, tests};
 
 tests! {
     its_client_works_with_this_server
@@ -20,9 +20,6 @@ tests! {
     its_client_is_not_moved_and_drains
     the_tester_finds_its_stale_bytes
 }
-
-/// It has every kind of object, and waits at one point for its stdin to end.
-const SCENARIO: &str = "hold_everything";
 
 const MOST_FINDINGS: usize = 100;
 
@@ -51,22 +48,19 @@ fn released_scenario(world: &World, urls: &str, scenario: &str) -> Command {
     command
 }
 
-fn matches_the_driver(world: &World, mut remote: Command) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let local = run(direct(world.scenarios()).arg(SCENARIO).current_dir(&folder))?.success()?;
-    same_lines(&local, &run(remote.current_dir(&folder))?.success()?)
-}
-
 fn its_client_works_with_this_server(world: &World) -> Result<()> {
-    [&world.server, &world.local]
-        .into_iter()
-        .try_for_each(|server| matches_the_driver(world, released_scenario(world, &server.url, SCENARIO)))
+    for server in [&world.server, &world.local] {
+        hold_everything(world, released_scenario(world, &server.url, "hold_everything"), |_| Ok(()))?;
+    }
+    Ok(())
 }
 
 fn its_server_works_with_this_client(world: &World) -> Result<()> {
-    [Tls, Unix].into_iter().try_for_each(|transport| {
-        matches_the_driver(world, world.remote(&released_server(transport)?.url, SCENARIO))
-    })
+    for transport in [Tls, Unix] {
+        let server = released_server(transport)?;
+        hold_everything(world, world.remote(&server.url, "hold_everything"), |_| Ok(()))?;
+    }
+    Ok(())
 }
 
 fn its_clients_get_their_shares(world: &World) -> Result<()> {
