@@ -13,6 +13,7 @@ use telecl_tests::{
 
 use crate::drivers::{dressed_up, with_devices};
 use crate::monitoring::total;
+use crate::moves::move_all;
 use crate::round_trips::{BYTES_SENT, figure};
 use crate::shares::Heavy;
 use crate::{World, signal, telecld, tests};
@@ -168,14 +169,12 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
     search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
-fn move_all(server: &Server, _: &mut Random) -> Result<bool> {
-    Ok(server.manage(&["move", "--all"])?.stdout.contains("has moved"))
-}
-
-fn search_with_moves(number: u64, transports: [Transport; 2], config: &str) -> Result<()> {
-    let farm = Farm::start(transports, config)?;
-    let (searched, moves) = farm
-        .keep_disturbing(number, 150, move_all, || search(number, 7, |tester| farm.client(tester), |_| ()))?;
+/// Moves the tester's session to and fro, after rests of up to `rest_millis`.
+fn search_with_moves(number: u64, farm: &Farm, devices: usize, rest_millis: u64) -> Result<()> {
+    let command = |tester: &Path| on_devices(devices, farm.client(tester));
+    let move_it = |server: &Server, _: &mut Random| Ok(move_all(server)?.stdout.contains("has moved"));
+    let (searched, moves) =
+        farm.keep_disturbing(number, rest_millis, move_it, || search(number, 7, command, |_| ()))?;
     searched?;
     println!("{moves} moves");
     ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
@@ -183,11 +182,16 @@ fn search_with_moves(number: u64, transports: [Transport; 2], config: &str) -> R
 }
 
 fn moves_match_the_model_under_load(_: &World) -> Result<()> {
-    search_with_moves(10, [Transport::Tls, Transport::Unix], "")
+    search_with_moves(10, &Farm::start([Transport::Tls, Transport::Unix], "")?, 1, 150)
 }
 
 fn moves_of_backlogs_match_the_model_under_load(_: &World) -> Result<()> {
-    search_with_moves(11, [Transport::Unix, Transport::Insecure], "move_on_drain = true")
+    search_with_moves(
+        11,
+        &Farm::start([Transport::Unix, Transport::Insecure], "move_on_drain = true")?,
+        1,
+        150,
+    )
 }
 
 /// The tester has so little weight that it is often held, also when it is asked to move.
@@ -267,11 +271,7 @@ fn three_devices_of_the_driver_match_the_model_under_load_on_a_cpu(_: &World) ->
 fn three_devices_match_the_model_under_load_on_a_cpu(_: &World) -> Result<()> {
     let start = |transport| Server::start_with(transport, None, with_devices(3, telecld()));
     let farm = Farm { servers: [start(Transport::Tls)?, start(Transport::Unix)?] };
-    let command = |tester: &Path| on_devices(3, farm.client(tester));
-    let (searched, moves) = farm.keep_disturbing(17, 1000, move_all, || search(17, 7, command, |_| ()))?;
-    searched?;
-    ensure!(moves > 0, "no session has moved: {}", farm.servers[0].log());
-    Ok(())
+    search_with_moves(17, &farm, 3, 1000)
 }
 
 fn on_devices(count: usize, mut tester: Command) -> Command {
