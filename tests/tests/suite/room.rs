@@ -21,6 +21,7 @@ tests! {
     a_busy_session_is_not_parked_to_make_room
     a_parked_session_waits_for_room_beyond_its_wait
     a_parked_session_that_waits_takes_nothing_from_others
+    nobody_is_parked_for_a_session_that_its_quota_keeps_out
     a_reservation_has_idle_sessions_parked_and_is_not_parked_itself
     a_stopped_client_that_cannot_be_parked_is_not_waited_for
     an_idle_session_is_parked_for_one_that_needs_its_place
@@ -195,6 +196,23 @@ fn a_parked_session_that_waits_takes_nothing_from_others(world: &World) -> Resul
     assert_eq!(parked(&server)?, ["guest"]);
     assert_eq!(server.log().matches("session started").count(), 3, "{}", server.log());
     owner.finish()?;
+    waiter.0.finish()?.success()?;
+    bystander.finish().map(drop)
+}
+
+fn nobody_is_parked_for_a_session_that_its_quota_keeps_out(world: &World) -> Result<()> {
+    let config = format!("{PARKS}device_memory = '64MiB'\n");
+    let server = Server::configured(Tls, &config)?;
+    let mut waiter = Allocator::start(world, &server.url)?;
+    waiter.expect(40, GRANTED)?;
+    std::thread::sleep(IDLE);
+    let mut bystander = Allocator::start(world, &server.invite("bystander", &[])?)?;
+    bystander.expect(40, GRANTED)?;
+    server.reload(&format!("{config}identities.guest.memory = '16MiB'"))?.success()?;
+    waiter.0.resume()?;
+    waiter.0.expect_silence(Duration::from_secs(4))?;
+    assert_eq!(parked(&server)?, ["guest"]);
+    server.reload(&config)?.success()?;
     waiter.0.finish()?.success()?;
     bystander.finish().map(drop)
 }

@@ -33,7 +33,14 @@ pub fn make_for(
     lacks.extend(
         quota.memory.filter(|_| total > 0).map(|most| table.credit_lack(identity, session, total, most)),
     );
-    lacks.iter().all(|(lack, gains)| {
-        eviction::make_room(table, policy, quota.priority(), *lack, gains) == Outlook::Coming
-    })
+    // Nobody is parked for one lack unless all can be made up for.
+    let can_be_met = lacks.iter().all(|(lack, gains)| {
+        eviction::choose(table, policy, quota.priority(), *lack, gains).0 == Outlook::Coming
+    });
+    if can_be_met {
+        for (lack, gains) in &lacks {
+            eviction::make_room(table, policy, quota.priority(), *lack, gains);
+        }
+    }
+    can_be_met
 }

@@ -42,24 +42,38 @@ pub fn is_idle(session: &Session) -> bool {
 }
 
 /// Starts parking enough sessions to make up for a `lack`, or none if they would not be enough. `gains` says how much
-/// each session would free. The lowest priority goes first, and within that the longest idle.
+/// each session would free.
 pub fn make_room(
     table: &mut Table,
     policy: &Policy,
     priority: Priority,
-    mut lack: u64,
+    lack: u64,
     gains: &HashMap<Id, u64>,
 ) -> Outlook {
+    let (outlook, chosen) = choose(table, policy, priority, lack, gains);
+    table.live.iter_mut().for_each(|(id, session)| session.is_evicted |= chosen.contains(id));
+    outlook
+}
+
+/// Returns what `make_room` would, and whom it would start to park. The lowest priority goes first, and within that the
+/// longest idle.
+pub fn choose(
+    table: &Table,
+    policy: &Policy,
+    priority: Priority,
+    mut lack: u64,
+    gains: &HashMap<Id, u64>,
+) -> (Outlook, Vec<Id>) {
     let mut candidates = Vec::new();
-    for (id, session) in &mut table.live {
-        let Some(&gain) = gains.get(id).filter(|&&gain| gain > 0) else { continue };
+    for (&id, session) in &table.live {
+        let Some(&gain) = gains.get(&id).filter(|&&gain| gain > 0) else { continue };
         if session.is_evicted || session.is_parking || (session.may_park && session.is_leaving()) {
             lack = lack.saturating_sub(gain);
         } else if yields_to(session, priority, policy) && !session.worker.is_ending() {
-            candidates.push((session, gain));
+            candidates.push((id, session, gain));
         }
     }
-    candidates.sort_by_key(|(it, _)| {
+    candidates.sort_by_key(|(_, it, _)| {
         (
             it.resting_since.is_none(),
             !is_idle(it),
@@ -67,22 +81,20 @@ pub fn make_room(
             it.resting_since,
         )
     });
-    let is_needed = |(_, gain): &&(_, u64)| {
+    candidates.retain(|&(.., gain)| {
         let before = lack;
-        lack = lack.saturating_sub(*gain);
+        lack = lack.saturating_sub(gain);
         before > 0
-    };
-    let count = candidates.iter().take_while(is_needed).count();
-    let chosen = &mut candidates[..count];
+    });
     if lack > 0 {
-        return Outlook::Hopeless;
-    } else if chosen.iter().any(|(session, _)| session.resting_since.is_none()) {
-        return Outlook::Busy;
+        (Outlook::Hopeless, Vec::new())
+    } else if candidates.iter().any(|(_, session, _)| session.resting_since.is_none()) {
+        (Outlook::Busy, Vec::new())
+    } else if candidates.iter().all(|(_, session, _)| is_idle(session)) {
+        (Outlook::Coming, candidates.into_iter().map(|(id, ..)| id).collect())
+    } else {
+        (Outlook::Coming, Vec::new())
     }
-    if chosen.iter().all(|(session, _)| is_idle(session)) {
-        chosen.iter_mut().for_each(|(session, _)| session.is_evicted = true);
-    }
-    Outlook::Coming
 }
 
 /// One for each session that has a place on any of these devices.
