@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 
 /// If a yield takes this long, another thread had real work for the core, and sleeping would have been quicker.
 const CROWDED: Duration = Duration::from_millis(1);
-/// How long all polling stops after such a yield. The pause grows while the cores stay busy, since each such yield
-/// delays a result by a whole time slice.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(3200);
+/// How long all polling stops after such a yield.
+const PAUSE: Duration = Duration::from_millis(50);
 
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 /// Naps go on for this long, which covers the rests of a program that draws frames or serves a stream of requests.
@@ -21,20 +19,14 @@ const WARM: Duration = Duration::from_millis(100);
 pub fn yield_core() -> bool {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     static PAUSED_UNTIL: AtomicU64 = AtomicU64::new(0);
-    static PAUSE: AtomicU64 = AtomicU64::new(0);
-    let load = |micros: &AtomicU64| Duration::from_micros(micros.load(Relaxed));
-    let (before, paused_until) = (START.elapsed(), load(&PAUSED_UNTIL));
-    if before < paused_until {
+    let before = START.elapsed();
+    if before < Duration::from_micros(PAUSED_UNTIL.load(Relaxed)) {
         return false;
     }
     std::thread::yield_now();
     let after = START.elapsed();
     if after - before > CROWDED {
-        let is_still_crowded = before < paused_until + SHORTEST_PAUSE;
-        let grown = if is_still_crowded { 4 * load(&PAUSE) } else { Duration::ZERO };
-        let pause = grown.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        PAUSE.store(pause.as_micros() as u64, Relaxed);
-        PAUSED_UNTIL.store((after + pause).as_micros() as u64, Relaxed);
+        PAUSED_UNTIL.store((after + PAUSE).as_micros() as u64, Relaxed);
     }
     true
 }
