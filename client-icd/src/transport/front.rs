@@ -233,7 +233,7 @@ impl FrontConnection {
         {
             self.lease(lease.id, Some(wait)).await?;
             return Err(
-                Fault::Room.because("the program's device has gone to another since its last context")
+                Fault::Room.because("others have the place or the memory that the program's lease needs")
             );
         }
         let dialled =

@@ -168,7 +168,7 @@ fn a_lease_at_the_destination_keeps_its_place(world: &World) -> Result<()> {
     let program = holding(world, &farm.urls())?;
     let mut lessee = Dialogue::start(world.remote(&second.url, "--hold").env("TELECL_DEVICES", "1"))?;
     lessee.expect("1 platforms")?;
-    stays(first, "has not moved")?;
+    stays(first, "its device cannot be had")?;
     finish(lessee)?;
     eventually("it has moved", || Ok(move_all(first)?.succeeded()))?;
     assert_eq!(column(&farm.urls(), "sessions")?, [0, 1]);
@@ -184,7 +184,7 @@ fn a_reservation_moves_with_its_session(world: &World) -> Result<()> {
     command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", "memory>=40MiB")]);
     let mut job = Allocator::of(command)?;
     // The job holds no memory yet, so only its reservation does not fit.
-    stays(first, "has not moved")?;
+    stays(first, "the memory that the program's lease needs")?;
     occupant.finish()?;
     eventually("it has moved", || Ok(move_all(first)?.succeeded()))?;
     Allocator::start(world, &second.url)?.expect(30, REFUSED)?;
