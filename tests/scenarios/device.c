@@ -170,14 +170,32 @@ static bool has_sub_devices(void) {
   return INFO(clGetDeviceInfo, device, CL_DEVICE_PARTITION_MAX_SUB_DEVICES) > 1;
 }
 
+static const cl_device_partition_property TWO_CORES[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1,
+                                                         CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
+
+SCENARIO_IF(has_sub_devices, a_program_is_built_for_one_of_two_sub_devices) {
+  const char *source = "kernel void k(global uint *v) { *v = 7; }";
+  cl_device_id parts[2];
+  OK(clCreateSubDevices(device, TWO_CORES, 2, parts, NULL));
+  context = MAKE(clCreateContext, NULL, 2, parts, NULL, NULL);
+  for (size_t i = 0; i < 2; i++) {
+    cl_program program = MAKE(clCreateProgramWithSource, context, 1, &source, NULL);
+    OK(clBuildProgram(program, 1, &parts[i], "", NULL, NULL));
+    cl_kernel kernel = MAKE(clCreateKernel, program, "k");
+    cl_mem result = zeroed(4);
+    SET(kernel, 0, result);
+    queue = MAKE(clCreateCommandQueueWithProperties, context, parts[i], NULL);
+    OK(launch(queue, kernel, 1, ALONE));
+    EXPECT(first_word(result), 7);
+  }
+}
+
 SCENARIO_IF(has_sub_devices, sub_devices_share_a_context_and_work_as_any_device) {
-  const cl_device_partition_property counts[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1,
-                                                 CL_DEVICE_PARTITION_BY_COUNTS_LIST_END, 0};
   cl_device_id parts[2];
   cl_uint count = 0;
-  OK(clCreateSubDevices(device, counts, 0, NULL, &count));
+  OK(clCreateSubDevices(device, TWO_CORES, 0, NULL, &count));
   EXPECT(count, 2);
-  OK(clCreateSubDevices(device, counts, 2, parts, NULL));
+  OK(clCreateSubDevices(device, TWO_CORES, 2, parts, NULL));
   EXPECT(INFO(clGetDeviceInfo, parts[1], CL_DEVICE_PARENT_DEVICE), device);
   SAME(INFO(clGetDeviceInfo, parts[1], CL_DEVICE_MAX_COMPUTE_UNITS));
   SPECIFIED(CODE(clCreateCommandQueue, context, parts[0], 0), CL_INVALID_DEVICE);

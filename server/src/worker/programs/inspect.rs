@@ -51,12 +51,15 @@ pub fn inspect(program: &Arc<Program>, context: &Context, state: &mut ProgramSta
             _ => program.info(name),
         }
     });
+    let is_partial = builds.iter().any(|build| !build.is_executable);
+    let goes_by_name =
+        driver.quirks.lists_broken_kernels || (is_partial && driver.quirks.lists_only_whole_builds);
     let kernels = match &names {
         _ if info.get(CL_PROGRAM_NUM_KERNELS) == Err(CL_INVALID_PROGRAM_EXECUTABLE) => {
             Err(CL_INVALID_PROGRAM_EXECUTABLE)
         }
         Some(names) => names.iter().map(|name| Kernel::new(program, name.as_bytes())).collect(),
-        None if driver.quirks.lists_broken_kernels => info.get(CL_PROGRAM_KERNEL_NAMES).map(|names| {
+        None if goes_by_name => info.get(CL_PROGRAM_KERNEL_NAMES).map(|names| {
             split(&names).iter().filter_map(|name| Kernel::new(program, name.as_bytes()).ok()).collect()
         }),
         None => Kernel::all(program),
