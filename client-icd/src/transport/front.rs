@@ -232,9 +232,8 @@ impl FrontConnection {
             && !self.lease(lease.id, Some(take)).await?.is_granted
         {
             self.lease(lease.id, Some(wait)).await?;
-            return Err(
-                Fault::Room.because("others have the place or the memory that the program's lease needs")
-            );
+            return Err(Fault::Room
+                .because("the server cannot give the place or the memory that the program's lease needs"));
         }
         let dialled =
             if let Target::At(Address::Tcp(address)) = target { address.to_string() } else { String::new() };
