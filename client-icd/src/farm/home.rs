@@ -147,6 +147,13 @@ impl Home {
         servers.into_iter().take(SAMPLE + 1).collect()
     }
 
+    /// Returns the reason if every server refuses the program's credentials, since waiting would not help then.
+    pub fn refusal(&self) -> Option<Error> {
+        let entries = list(&self.settings).ok().filter(|all| all.iter().all(|it| it.listed.is_empty()))?;
+        let failures: Vec<_> = entries.into_iter().flat_map(|entry| entry.failures).collect();
+        failures.first().filter(|_| failures.iter().all(|it| it.fault == Fault::Credentials)).cloned()
+    }
+
     fn is_own(&self, other: &Replacement) -> bool {
         let own = self.server.lock();
         other.front.target == own.front.target || (own.instance.is_some() && other.instance == own.instance)

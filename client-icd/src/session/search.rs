@@ -63,8 +63,11 @@ pub fn find<T>(
     let (started, wait, mut told) = (Instant::now(), home.settings().wait, None);
     let (mut since, mut failure) = (started, "none that has its devices takes sessions".to_owned());
     while shell.is_open() {
-        let mut lacks_room = false;
-        for server in home.candidates() {
+        let (candidates, mut lacks_room) = (home.candidates(), false);
+        if let Some(refusal) = candidates.is_empty().then(|| home.refusal()).flatten() {
+            return Err(refusal.to_string());
+        }
+        for server in candidates {
             match attempt(&server.front) {
                 Ok(found) => return Ok(found).inspect(|_| home.follow(server)),
                 Err(Failure::Room(reason)) => (failure, lacks_room) = (reason, true),

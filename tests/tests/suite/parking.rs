@@ -196,9 +196,10 @@ fn a_parked_session_is_removed_with_its_program_or_by_its_operator(world: &World
 
 fn revoking_a_name_removes_only_its_parked_sessions(world: &World) -> Result<()> {
     let server = Server::configured(Tls, PARKS)?;
-    let (kept, _revoked) = (holding(world, &server.url)?, holding(world, &server.invite("bob", &[])?)?);
+    let (kept, revoked) = (holding(world, &server.url)?, holding(world, &server.invite("bob", &[])?)?);
     await_parked(&server, 2)?;
     server.manage(&["revoke", "bob"])?.success()?;
     assert_eq!(snapshots(server.state())?.len(), 1);
+    is_lost(revoked, "has been revoked")?;
     finish(kept).map(drop)
 }
