@@ -109,6 +109,11 @@ impl<E> EventState<E> {
         self.driver_events.borrow().clone()
     }
 
+    /// Has commands that are submitted from now on wait for a later event of the same in-order queue.
+    pub fn stand_behind(&self, later: Rc<E>) {
+        self.driver_events.replace(vec![later]);
+    }
+
     pub fn add_dependent(&self, dependent: &Rc<Self>, reason: Reason) {
         if self.is_finished() {
             return;

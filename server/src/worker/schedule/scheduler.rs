@@ -17,7 +17,7 @@ use super::backlog::{Backlog, WakeFor};
 use super::dependencies::Dependencies;
 use super::devices::Devices;
 use super::driver::DriverQueue;
-use super::event::EventState;
+use super::event::{EventPhase, EventState};
 use super::held::{Held, Kept, Rest};
 use super::occupancy::Occupancy;
 use super::pace::Pace;
@@ -140,7 +140,9 @@ impl<Q: DriverQueue> Schedule<Q> {
         let mut task = Task::new(&queue, work, args, dependencies)?;
         task.expect_turn(&self.session);
         task.kept = kept;
-        task.follow(self.unfinished_zeroing(queue.driver.context()));
+        let zeroing = self.unfinished_zeroing(queue.driver.context());
+        zeroing.iter().for_each(|zeroing| self.fence_zeroing(zeroing, queue.key));
+        task.follow(zeroing);
         self.add(queue, task, needs_reply)
     }
 
@@ -179,6 +181,19 @@ impl<Q: DriverQueue> Schedule<Q> {
     fn unfinished_zeroing(&mut self, context: u64) -> Option<Rc<EventState<Q::Event>>> {
         self.zeroing.retain(|(_, event)| !event.is_finished());
         self.zeroing.iter().find(|(other, _)| *other == context).map(|(_, event)| event.clone())
+    }
+
+    /// Has a command of `queue` wait for a fence, where a third queue's kernels could hold up the zeroing's own events.
+    fn fence_zeroing(&self, zeroing: &EventState<Q::Event>, queue: QueueKey) {
+        let mut busy = self.active.iter().chain(self.unwatched.keys());
+        if zeroing.phase() == EventPhase::Submitted
+            && busy.any(|&key| key != queue && Some(key) != zeroing.queue)
+            && let Some(backlog) = zeroing.queue.and_then(|own| self.backlogs.get(&own))
+            && let Some(fence) = backlog.queue.driver.fence()
+        {
+            zeroing.stand_behind(fence.into());
+            backlog.queue.flush();
+        }
     }
 
     fn add(&mut self, queue: Rc<CommandQueue<Q>>, task: Task<Q>, needs_reply: bool) -> ClResult {
