@@ -18,7 +18,7 @@ pub struct Part<Q: DriverQueue> {
     pub bytes: Range<usize>,
     /// Whether the driver has been asked to call back when it finishes.
     pub has_callback: bool,
-    /// Whether a later command of its in-order queue has completed, so that it has too, whatever its event says.
+    /// Whether a fence behind it has completed, so that it has too, whatever its event says.
     pub is_overtaken: bool,
 }
 

@@ -313,6 +313,18 @@ fn a_command_waits_for_new_memorys_fence_only_while_a_third_queue_is_busy() {
 }
 
 #[test]
+fn an_out_of_order_queue_gets_a_fence_only_when_the_program_has_it_run_dry() {
+    let (mut test, light) = two_busy_queues(OUT_OF_ORDER);
+    assert_eq!(test.submitted(), "light* heavy*");
+    test.schedule.enqueue(light.clone(), Work::Finish, args(3, &[])).unwrap();
+    assert!(test.submitted().ends_with(" fence*"));
+    test.launch(&light, "later", args(4, &[]));
+    assert_eq!(test.finished(), []);
+    test.finish("fence", CL_COMPLETE);
+    assert_eq!(test.finished(), [(1, CL_COMPLETE), (3, CL_COMPLETE)]);
+}
+
+#[test]
 fn a_profiled_launch_waits_for_its_own_event() {
     assert_eq!(two_busy_queues(CL_QUEUE_PROFILING_ENABLE).0.submitted(), "light* heavy*");
 }

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
+use opencl_sys::CL_COMPLETE;
 use parking_lot::Mutex;
 use telecl_proto::ClResult;
 use telecl_proto::v1::Marker;
 
 use super::tasks::{Tasks, WakeFor};
-use crate::worker::schedule::driver::DriverQueue;
+use crate::worker::schedule::driver::{DriverEvent, DriverQueue};
 use crate::worker::schedule::event::EventState;
 use crate::worker::schedule::queue::CommandQueue;
 use crate::worker::schedule::rules::{self, Predecessors};
@@ -45,6 +46,11 @@ pub struct OutOfOrder<Q: DriverQueue> {
     finish_cursor: u64,
     start_cursor: u64,
     needs_flush: bool,
+    /// The latest `clFinish` or barrier for all earlier commands, until it has a fence. A fence also holds back later
+    /// commands, so the queue gets one only where the program has it run dry anyway.
+    drain: Option<u64>,
+    /// Shows when these tasks have finished, where other queues could hold up their own events.
+    fence: Option<(Q::Event, Vec<u64>)>,
 }
 
 impl<Q: DriverQueue> OutOfOrder<Q> {
@@ -64,6 +70,8 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
             finish_cursor: 0,
             start_cursor: 0,
             needs_flush: false,
+            drain: None,
+            fence: None,
         }
     }
 
@@ -103,6 +111,29 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
             next = position + 1;
         }
         next
+    }
+
+    /// Lets a fence that has completed stand for the events before it, and places the next if one is needed.
+    fn follow_fence(&mut self, session: &SessionState<Q::Event>) {
+        if let Some((event, positions)) = self.fence.take_if(|(event, _)| event.status() <= CL_COMPLETE)
+            && event.status() == CL_COMPLETE
+        {
+            for position in positions {
+                self.tasks.entry(position).and_modify(|task| task.note_overtaken(&self.queue));
+                self.due.push_back(position);
+            }
+        }
+        let is_submitted = |position: &mut u64| self.tasks.get(position).is_none_or(|task| !task.is_held());
+        if self.fence.is_none()
+            && session.has_several_busy_queues
+            && let Some(drain) = self.drain.take_if(is_submitted)
+        {
+            let takes_fence = |position: &u64| self.tasks[position].takes_fence(&self.queue);
+            let positions: Vec<_> = self.running.range(..=drain).copied().filter(takes_fence).collect();
+            let event = (!positions.is_empty()).then(|| self.queue.driver.fence()).flatten();
+            self.needs_flush |= event.is_some();
+            self.fence = event.map(|event| (event, positions));
+        }
     }
 
     fn flush(&mut self) {
@@ -145,6 +176,9 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         if marker.after_all {
             self.latest_marker = position;
         }
+        if matches!(task.work, Work::Finish) || (marker.after_all && marker.barrier) {
+            self.drain = Some(position);
+        }
         if marker.barrier {
             self.barrier = Some(task.event.clone());
         }
@@ -180,6 +214,7 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
                 break;
             }
         }
+        self.follow_fence(session);
         self.flush();
         session.moved |= !self.due.is_empty();
     }
