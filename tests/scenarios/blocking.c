@@ -41,6 +41,22 @@ PROGRAM(release_beside_a_long_kernel) {
   pause_at("worked");
 }
 
+// The server has pinned memory for both contexts.
+PROGRAM(free_a_context_beside_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  OK(clReleaseCommandQueue(MAKE(clCreateCommandQueueWithProperties, other, device, NULL)));
+  cl_mem sum = zeroed(4 * KIB);
+  start_long_kernel(add, sum, 0);
+  OK(clReleaseContext(other));
+  for (int round = 0; round < 2; round++) work(add);
+  pause_at("worked");
+  start_long_kernel(add, sum, 0);
+  work(add);
+  pause_at("worked");
+}
+
 // It needs a quota of 64 MiB.
 PROGRAM(allocate_beside_a_long_kernel) {
   cl_kernel add = adder();

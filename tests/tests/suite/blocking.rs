@@ -10,6 +10,7 @@ use crate::{World, signal, tests};
 tests! {
     releases_wait_for_an_idle_device_and_hold_up_no_command_on_a_cpu
     released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu
+    a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu
     the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
     a_queues_backlog_holds_up_no_other_queue
     a_full_stdout_holds_up_no_enqueue_on_a_cpu
@@ -59,6 +60,21 @@ fn released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu(wo
     let output = client.finish()?.success()?;
     ensure!(output.stderr.is_empty(), "{}", output.stderr);
     Ok(())
+}
+
+fn a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "blocking", "")?;
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "free_a_context_beside_a_long_kernel"))?;
+    client.expect("worked")?;
+    let before = server.log().len();
+    end_long_kernel(&server)?;
+    eventually("both pools were pinned again", || {
+        Ok(server.log()[before..].matches("clCreateBuffer runs").count() == 2)
+    })?;
+    client.resume()?;
+    client.expect("worked")?;
+    client.resume()?;
+    client.finish()?.success().map(drop)
 }
 
 fn the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu(world: &World) -> Result<()> {
