@@ -57,6 +57,22 @@ PROGRAM(free_a_context_beside_a_long_kernel) {
   pause_at("worked");
 }
 
+// On a Unix socket, the mapping lies in a window.
+PROGRAM(map_beside_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  cl_mem large = MAKE(clCreateBuffer, context, CL_MEM_ALLOC_HOST_PTR, 4 * MIB, NULL);
+  start_long_kernel(add, zeroed(4 * KIB), 0);
+  for (cl_uint word = 1; word <= 2; word++) {
+    OK(clEnqueueFillBuffer(queue, large, &word, sizeof word, 0, 4 * MIB, ALONE));
+    cl_uint *words = MAKE(clEnqueueMapBuffer, queue, large, CL_TRUE, CL_MAP_READ, 0, 4 * MIB, ALONE);
+    EXPECT(words[0] + words[MIB - 1], 2 * word);
+    OK(clEnqueueUnmapMemObject(queue, large, words, ALONE));
+    OK(clFinish(queue));
+    pause_at("mapped");
+  }
+}
+
 // It needs a quota of 64 MiB.
 PROGRAM(allocate_beside_a_long_kernel) {
   cl_kernel add = adder();

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use telecl_tests::{Dialogue, Server, Transport, eventually, run};
 
-use crate::drivers::dressed_up;
+use crate::drivers::{dressed_up, dressed_up_on};
 use crate::{World, signal, tests};
 
 tests! {
     releases_wait_for_an_idle_device_and_hold_up_no_command_on_a_cpu
     released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu
     a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu
+    a_window_is_pinned_only_on_an_idle_device_on_a_cpu
     the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
     a_queues_backlog_holds_up_no_other_queue
     a_full_stdout_holds_up_no_enqueue_on_a_cpu
@@ -73,6 +74,19 @@ fn a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu(world
     })?;
     client.resume()?;
     client.expect("worked")?;
+    client.resume()?;
+    client.finish()?.success().map(drop)
+}
+
+fn a_window_is_pinned_only_on_an_idle_device_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up_on(Transport::Unix, world, "blocking", "")?;
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "map_beside_a_long_kernel"))?;
+    client.expect("mapped")?;
+    let before = server.log().len();
+    end_long_kernel(&server)?;
+    eventually("the window was pinned", || Ok(server.log()[before..].contains("clCreateBuffer runs")))?;
+    client.resume()?;
+    client.expect("mapped")?;
     client.resume()?;
     client.finish()?.success().map(drop)
 }

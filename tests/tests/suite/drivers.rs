@@ -14,11 +14,15 @@ tests! {
 
 /// A server whose driver is changed by the library that `tests/drivers/NAME.c` makes.
 pub fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
+    dressed_up_on(Transport::Tls, world, name, config)
+}
+
+pub fn dressed_up_on(transport: Transport, world: &World, name: &str, config: &str) -> Result<Server> {
     let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{name}.so"));
     compile(&[repository().join(format!("tests/drivers/{name}.c"))], &library)?;
     let mut command = telecld();
     command.env("LD_PRELOAD", library);
-    Server::launch("127.0.0.1:0", Transport::Tls, None, command, config)
+    Server::launch("127.0.0.1:0", transport, None, command, config)
 }
 
 /// The variable that has PoCL list the CPU as so many devices.

@@ -120,7 +120,7 @@ fn handle(
         Body::CreateQueue(command) => queue::create_queue(objects, schedule, command),
         Body::SetDefaultDeviceQueue(command) => queue::set_default_device_queue(objects, command),
         Body::CreateSubBuffer(command) => memory::create_sub_buffer(objects, command),
-        Body::CreateWindow(command) => memory::create_window(objects, command),
+        Body::CreateWindow(command) => memory::create_window(objects, schedule, command),
         Body::ListImageFormats(command) => image::list_image_formats(objects, command),
         Body::CreateSampler(command) => image::create_sampler(objects, command),
         Body::Patch(command) => svm::patch(objects, command),

@@ -70,13 +70,22 @@ pub fn create_pipe(objects: &mut SessionObjects, command: CreatePipe) -> Outcome
     objects.registry.insert(command.id, pipe).map(|()| Some(Value::Answers(info)))
 }
 
-pub fn create_window(objects: &mut SessionObjects, command: CreateWindow) -> Outcome {
+pub fn create_window(
+    objects: &mut SessionObjects,
+    schedule: &NativeSchedule,
+    command: CreateWindow,
+) -> Outcome {
     let arena =
         objects.arena.clone().filter(|_| objects.windows_made < WINDOW_COUNT).ok_or(CL_INVALID_OPERATION)?;
     objects.windows_made += 1;
     let range = command.offset as usize..command.offset.saturating_add(command.size) as usize;
-    let window = Window::new(arena, &objects.registry.get(command.context)?, range)?;
-    objects.registry.insert(command.id, Arc::new(window)).map(|()| None)
+    let (context, window) = (objects.registry.get(command.context)?, Arc::new(Window::new(arena, range)?));
+    if schedule.is_idle() {
+        window.pin(&context);
+    } else {
+        window.pin_later(&context);
+    }
+    objects.registry.insert(command.id, window).map(|()| None)
 }
 
 pub fn migrate(registry: &Registry, migrate: Migrate) -> ClResult<Work<NativeQueue>> {
