@@ -1,7 +1,7 @@
 // Makes a server's CPU driver block as NVIDIA's does while a long kernel runs: in a release, in making a
 // buffer with contents or over host memory, and in a launch that has a thousand others ahead of it in its
 // queue. A launch of 1001 items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is
-// named on stderr.
+// named on stderr. Making a context takes as long as a launch of 1002 items, which is otherwise the same.
 #include "as_gpu.h"
 
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static atomic_bool is_running;
+static atomic_bool is_running, has_slow_contexts;
 static cl_command_queue stuck;
 static int launches_behind;
 
@@ -35,7 +35,7 @@ static typeof(clEnqueueNDRangeKernel)* real_clEnqueueNDRangeKernel;
 static cl_int own_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
                                          const size_t* offset, const size_t* global, const size_t* local,
                                          cl_uint count, const cl_event* list, cl_event* event) {
-  if (global && *global == 1001) {
+  if (global && (*global == 1001 || *global == 1002)) {
     cl_context context;
     pthread_t thread;
     clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
@@ -43,6 +43,7 @@ static cl_int own_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kerne
     clEnqueueBarrierWithWaitList(queue, 1, &gate, NULL);
     stuck = queue;
     launches_behind = 0;
+    has_slow_contexts = *global == 1002;
     is_running = true;
     signal(SIGUSR2, note_end);
     pthread_create(&thread, NULL, open_at_end, gate);
@@ -57,6 +58,15 @@ static cl_mem own_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t 
                                  cl_int* code) {
   if (flags & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR)) wait_for_kernel("clCreateBuffer");
   return real_clCreateBuffer(context, flags, size, host, code);
+}
+
+static typeof(clCreateContext)* real_clCreateContext;
+static cl_context own_clCreateContext(const cl_context_properties* properties, cl_uint count,
+                                      const cl_device_id* devices,
+                                      void (*notify)(const char*, const void*, size_t, void*), void* data,
+                                      cl_int* code) {
+  if (has_slow_contexts) wait_for_kernel("clCreateContext");
+  return real_clCreateContext(properties, count, devices, notify, data, code);
 }
 
 static typeof(clSVMFree)* real_clSVMFree;
@@ -80,6 +90,7 @@ static void* wrap(const char* name, void* found) {
   WRAP(clEnqueueNDRangeKernel, real_clEnqueueNDRangeKernel, own_clEnqueueNDRangeKernel);
   WRAP(clGetDeviceInfo, real_clGetDeviceInfo, own_clGetDeviceInfo);
   WRAP(clCreateBuffer, real_clCreateBuffer, own_clCreateBuffer);
+  WRAP(clCreateContext, real_clCreateContext, own_clCreateContext);
   WRAP(clSVMFree, real_clSVMFree, own_clSVMFree);
   WRAP(clReleaseMemObject, real_clReleaseMemObject, own_clReleaseMemObject);
   WRAP(clReleaseProgram, real_clReleaseProgram, own_clReleaseProgram);

@@ -73,6 +73,26 @@ PROGRAM(map_beside_a_long_kernel) {
   }
 }
 
+static void *use_a_new_context(void *unused) {
+  cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  OK(clFinish(MAKE(clCreateCommandQueueWithProperties, other, device, NULL)));
+  return unused;
+}
+
+PROGRAM(work_while_a_context_is_made) {
+  cl_kernel add = adder();
+  work(add);
+  cl_mem sum = zeroed(4 * KIB);
+  SET(add, 0, sum);
+  OK(launch(queue_with(0), add, 1002, ALONE));
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, use_a_new_context, NULL), 0);
+  pause_at("asked");
+  work(add);
+  puts("worked");
+  EXPECT(pthread_join(thread, NULL), 0);
+}
+
 // It needs a quota of 64 MiB.
 PROGRAM(allocate_beside_a_long_kernel) {
   cl_kernel add = adder();

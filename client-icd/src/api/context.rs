@@ -53,7 +53,9 @@ pub fn create(
     let session = platform.session()?;
     devices.iter().try_for_each(|device| device.make_in(&session))?;
     let context = Context::new(session, devices, properties);
-    let is_proven = forwarded.is_empty() && context.guard.proven_contexts.lock().contains(&ids);
+    // A GPU's driver is slow to make a context. If this call waits, the worker lets other queues go on meanwhile.
+    let must_wait = !forwarded.is_empty() || context.session.has_gpu();
+    let is_proven = !must_wait && context.guard.proven_contexts.lock().contains(&ids);
     let command = CreateContext {
         id: context.id(),
         devices: ids.clone(),
@@ -64,7 +66,7 @@ pub fn create(
     let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
     match platform.capping_server() {
         Some(home) => once_free(&home, create),
-        None if is_proven || !command.properties.is_empty() => create(),
+        None if is_proven || must_wait => create(),
         None => create_first(&context, command),
     }?;
     context.guard.proven_contexts.lock().insert(ids);

@@ -183,6 +183,11 @@ impl Session {
         self.shell.has_gpu.store(true, Relaxed);
     }
 
+    /// Whether a queue has been made on a device other than a CPU.
+    pub fn has_gpu(&self) -> bool {
+        self.shell.has_gpu.load(Relaxed)
+    }
+
     pub fn wait_for_room(&self) -> ClResult {
         self.wait(|| self.shell.has_room())
     }

@@ -12,6 +12,7 @@ tests! {
     released_memory_counts_until_it_is_freed_and_is_freed_when_needed_on_a_cpu
     a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu
     a_window_is_pinned_only_on_an_idle_device_on_a_cpu
+    making_a_context_holds_up_no_command_on_a_cpu
     the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
     a_queues_backlog_holds_up_no_other_queue
     a_full_stdout_holds_up_no_enqueue_on_a_cpu
@@ -88,6 +89,17 @@ fn a_window_is_pinned_only_on_an_idle_device_on_a_cpu(world: &World) -> Result<(
     client.resume()?;
     client.expect("mapped")?;
     client.resume()?;
+    client.finish()?.success().map(drop)
+}
+
+fn making_a_context_holds_up_no_command_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "blocking", "")?;
+    let mut client = Dialogue::start(&mut world.remote(&server.url, "work_while_a_context_is_made"))?;
+    client.expect("asked")?;
+    eventually("the driver was asked", || Ok(server.log().contains("clCreateContext waits")))?;
+    client.resume()?;
+    client.expect("worked")?;
+    end_long_kernel(&server)?;
     client.finish()?.success().map(drop)
 }
 

@@ -43,6 +43,12 @@ fn release_all(objects: &mut SessionObjects) {
     release::run_all();
 }
 
+/// An earlier context may have been released in this very batch, and each takes much of a GPU's memory.
+pub fn free_earlier_contexts(objects: &mut SessionObjects, schedule: &NativeSchedule) {
+    objects.free_released_contexts();
+    release_if_due(objects, schedule);
+}
+
 /// Runs a command that takes memory. If that fails, it is tried again with the memory of released objects.
 pub fn allocate(
     objects: &mut SessionObjects,
@@ -52,11 +58,7 @@ pub fn allocate(
 ) -> Outcome {
     match &body {
         Body::CreateBuffer(command) if call == 0 => objects.account.note_posted(memory::cost(command)),
-        // An earlier context may have been released in this very batch, and each takes much of a GPU's memory.
-        Body::CreateContext(_) => {
-            objects.free_released_contexts();
-            release_if_due(objects, schedule);
-        }
+        Body::CreateContext(_) => free_earlier_contexts(objects, schedule),
         _ => {}
     }
     if let Some(backlog) = release::backlog() {

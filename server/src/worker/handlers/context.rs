@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use telecl_proto::v1::{ContextMessage, CreateContext};
+use telecl_proto::ClResult;
+use telecl_proto::v1::{ContextMessage, CreateContext, Id, Reply};
 
-use super::mailbox::Mail;
+use super::mailbox::{Mail, Mailbox};
 use super::session_objects::SessionObjects;
 use crate::driver::{Context, Listener, release};
 use crate::worker::engine::Outcome;
@@ -24,8 +25,48 @@ pub fn muted<T>(calls: impl FnOnce() -> T) -> T {
 }
 
 pub fn create_context(objects: &mut SessionObjects, command: CreateContext) -> Outcome {
-    let (mailbox, context) = (objects.mailbox.clone(), command.id);
-    let listener: Listener = Box::new(move |text, private_info| {
+    let (id, create) = (command.id, creating(objects, command)?);
+    objects.registry.insert(id, create()?).map(|()| None)
+}
+
+/// Makes a context on a thread of its own. NVIDIA's driver takes 0.2 s for one, in which other queues can go on.
+pub fn start_context(objects: &mut SessionObjects, call: u64, command: CreateContext) -> ClResult {
+    let (id, create) = (objects.registry.vacant(command.id)?, creating(objects, command)?);
+    objects.compilers.run(None, move || {
+        let created = create();
+        Mail::CompilerFinished(Box::new(move |registry| {
+            // The driver may have lacked only the memory of objects that the program has released.
+            let created = created.or_else(|code| {
+                release::backlog().ok_or(code)?;
+                release::run_all();
+                create()
+            });
+            let code = created.and_then(|context| registry.insert(Some(id), context)).err().unwrap_or(0);
+            Reply { call, code, value: None }
+        }))
+    })
+}
+
+/// Claims the devices, and returns the work that is left to the driver.
+fn creating(
+    objects: &mut SessionObjects,
+    command: CreateContext,
+) -> ClResult<impl Fn() -> ClResult<Arc<Context>> + Send + use<>> {
+    let devices = objects.registry.get_all(&command.devices)?;
+    objects.account.claim(&devices)?;
+    let (mailbox, released) = (objects.mailbox.clone(), objects.context_released.clone());
+    Ok(move || {
+        let listener = command.wants_messages.then(|| listener(mailbox.clone(), command.id));
+        let context = Context::new(devices.clone(), &command.properties, listener, released.clone())?;
+        if !context.has_only_cpus() {
+            release::start_deferring();
+        }
+        Ok(Arc::new(context))
+    })
+}
+
+fn listener(mailbox: Mailbox, context: Option<Id>) -> Listener {
+    Box::new(move |text, private_info| {
         if !MUTED.get() {
             let message = ContextMessage {
                 context,
@@ -34,13 +75,5 @@ pub fn create_context(objects: &mut SessionObjects, command: CreateContext) -> O
             };
             mailbox.post(Mail::ContextMessage(message));
         }
-    });
-    let devices = objects.registry.get_all(&command.devices)?;
-    objects.account.claim(&devices)?;
-    let (listener, released) = (command.wants_messages.then_some(listener), objects.context_released.clone());
-    let context = Context::new(devices, &command.properties, listener, released)?;
-    if !context.has_only_cpus() {
-        release::start_deferring();
-    }
-    objects.registry.insert(command.id, Arc::new(context)).map(|()| None)
+    })
 }

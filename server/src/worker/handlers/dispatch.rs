@@ -12,7 +12,7 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
-use super::{allocation, device, image, kernel, memory, prediction, program, queue, recall, svm};
+use super::{allocation, context, device, image, kernel, memory, prediction, program, queue, recall, svm};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
 use crate::worker::journal::Draft;
@@ -112,6 +112,10 @@ fn handle(
     Ok(Handled::Now(match body {
         Body::PartitionDevice(command) => device::partition_device(objects, command),
         Body::ReadTimers(command) => device::read_timers(objects, command),
+        Body::CreateContext(command) if call != 0 && schedule.has_gpu() => {
+            allocation::free_earlier_contexts(objects, schedule);
+            return start(call, || context::start_context(objects, call, command));
+        }
         Body::CreateContext(_)
         | Body::CreateBuffer(_)
         | Body::CreatePipe(_)
@@ -169,7 +173,7 @@ fn handle(
     }))
 }
 
-/// Starts a job that may run a compiler or wait for the disk. The job's thread posts the reply.
+/// Starts a job that may run a compiler, wait for the disk, or keep the driver for long. The job's thread posts the reply.
 fn start(call: u64, job: impl FnOnce() -> ClResult) -> anyhow::Result<Handled> {
     ensure!(call != 0, "the client started a job without asking for its reply");
     Ok(job().map_or_else(|code| Handled::Now(Err(code)), |()| Handled::Later))
