@@ -120,13 +120,10 @@ impl Snapshots {
 
     /// Answers the reads of a snapshot that is over. Returns whether there were any.
     fn answer_late_reads(&mut self, engine: &mut Engine<SessionObjects, impl Transport>) -> bool {
-        let (end, has_any) =
-            (SnapshotPart { is_last: true, ..SnapshotPart::default() }, !self.reads.is_empty());
-        for call in self.reads.drain(..) {
-            engine.reply(
-                call,
-                Some(self.failure.clone().map_or(Value::SnapshotPart(end.clone()), Value::Obstacle)),
-            );
+        let has_any = !self.reads.is_empty();
+        while let Some(call) = self.reads.pop_front() {
+            let end = SnapshotPart { is_last: true, ..SnapshotPart::default() };
+            engine.reply(call, Some(self.failure.clone().map_or(Value::SnapshotPart(end), Value::Obstacle)));
         }
         has_any
     }
