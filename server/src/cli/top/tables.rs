@@ -1,5 +1,6 @@
 //! What `telecld top` shows.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -30,6 +31,11 @@ impl Load {
             memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
             traffic: [0, 1].map(|way| self.traffic[way] + other.traffic[way]),
         }
+    }
+
+    /// The busiest come first. Whole tenths keep rows of about the same share from changing places all the time.
+    fn rank(self) -> Reverse<u8> {
+        Reverse((10.0 * self.share).round() as u8)
     }
 
     /// The share, the memory, and the traffic each way.
@@ -70,10 +76,7 @@ pub fn of(server: &Overview, earlier: &[Overview], age: Duration) -> [Table; 3] 
             rows.push(Row { device, user, session, load });
         }
     }
-    // Whole tenths keep rows of about the same share from changing places all the time.
-    rows.sort_by_key(|row| {
-        (std::cmp::Reverse((10.0 * row.load.share).round() as u8), &row.session.identity, &row.session.id)
-    });
+    rows.sort_by_key(|row| (row.load.rank(), &row.session.identity, &row.session.id));
     [devices(server, &rows), identities(&rows), sessions(&rows)]
 }
 
@@ -119,6 +122,8 @@ fn identities(rows: &[Row]) -> Table {
             load.sessions.to_string(),
         ]
     };
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, (_, load))| load.rank());
     Table {
         heading: &["IDENTITY", "ON", "SHARE", "MEMORY", "PRIORITY", "WEIGHT", "IN/S", "OUT/S", "SESSIONS"],
         rows: groups.into_iter().map(row).collect(),
