@@ -23,10 +23,12 @@ case $TEST_DRIVER in
     export RUSTICL_ENABLE=llvmpipe
     ;;
   intel-gpu)
-    # Two simulated devices, whose commands are written to a file in place of being run.
+    # Two simulated devices, whose commands are written to a file in place of being run. So reads and writes move
+    # bytes only if the driver does them on the CPU, which by default it does only for blocking ones.
     use intel-gpu
     export NEOReadDebugKeys=1 SetCommandStreamReceiver=1 UseAubStream=0 AUBDumpCaptureFileName=/dev/null \
-      ProductFamilyOverride="${INTEL_GPU:-tgllp}" CreateMultipleRootDevices=2
+      ProductFamilyOverride="${INTEL_GPU:-tgllp}" CreateMultipleRootDevices=2 \
+      DoCpuCopyOnReadBuffer=1 DoCpuCopyOnWriteBuffer=1
     ;;
   nvidia-loader) export LD_LIBRARY_PATH=$drivers/nvidia-loader/nvidia/cuda_opencl/lib ;;
   rocm | rusticl-25)
