@@ -271,8 +271,11 @@ pub fn wait_for_all(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
     let state = queue.state.lock();
     let (last, had_finished) = (state.awaitable_tail(), state.has_finished());
     drop(state);
+    // On a GPU, the worker must hear that an out-of-order queue is to run dry, since its events can be late otherwise.
+    let needs_finish =
+        queue.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 && context.session.has_gpu();
     // The last command's own report will do, unless it fails, which it can do ahead of earlier commands.
-    let has_finished = match last {
+    let has_finished = match last.filter(|_| !needs_finish) {
         Some(last) => context.session.wait(|| last.has_finished()).map(|()| last.has_completed())?,
         None => had_finished,
     };
