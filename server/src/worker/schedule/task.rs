@@ -11,7 +11,7 @@ use std::time::Duration;
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Failure, Id, Pull, Running, Span};
+use telecl_proto::v1::{Done, Failure, Id, Marker, Pull, Running, Span};
 use telecl_proto::{ClResult, ensure};
 
 use super::call::Call;
@@ -316,6 +316,15 @@ impl<Q: DriverQueue> Task<Q> {
 
     /// Submits work that is not in chunks, and returns the next state.
     fn submit_whole(&mut self, queue: &CommandQueue<Q>, session: &SessionState<Q::Event>) -> ClResult<State> {
+        // A marker that waited for the earlier commands' events would be as late as those can be.
+        if matches!(self.work, Work::Marker(Marker { after_all: true, barrier: true }))
+            && !queue.is_in_order()
+            && !self.is_profiled(queue)
+            && let Some(fence) = queue.driver.fence()
+        {
+            self.parts.push_back(Part::of_event(fence));
+            return Ok(State::Submitted);
+        }
         let is_tracked = self.done.event.is_some()
             || self.dependencies.wait_list().next().is_some()
             || !self.written.is_empty()

@@ -325,6 +325,17 @@ fn an_out_of_order_queue_gets_a_fence_only_when_the_program_has_it_run_dry() {
 }
 
 #[test]
+fn an_out_of_order_queues_barrier_waits_for_no_late_event() {
+    let (mut test, light) = two_busy_queues(OUT_OF_ORDER);
+    let barrier = Work::Marker(Marker { after_all: true, barrier: true });
+    test.schedule.enqueue(light.clone(), barrier, args(3, &[])).unwrap();
+    test.launch(&light, "later", args(4, &[]));
+    assert_eq!(test.submitted(), "light* heavy* fence* later*[fence] fence*");
+    test.finish("fence", CL_COMPLETE);
+    assert_eq!(test.finished(), [(1, CL_COMPLETE), (3, CL_COMPLETE)]);
+}
+
+#[test]
 fn a_profiled_launch_waits_for_its_own_event() {
     assert_eq!(two_busy_queues(CL_QUEUE_PROFILING_ENABLE).0.submitted(), "light* heavy*");
 }
