@@ -12,6 +12,7 @@ use telecl_tests::{Dialogue, Farm, Server, built, client, direct, eventually, ru
 
 use crate::placement::column;
 use crate::protocol::connect;
+use crate::shares::Heavy;
 use crate::{World, holding, says, telecld, tests, vendors_with_telecl};
 
 tests! {
@@ -21,6 +22,7 @@ tests! {
     a_program_that_requires_a_device_is_ended_without_one
     a_job_says_where_it_runs
     the_operator_sees_who_has_what_and_the_log_accounts_for_it
+    top_lists_the_busiest_identity_first
     a_clients_words_stay_text
     a_program_can_tell_its_devices_servers_apart
     whoever_finds_a_device_full_learns_how_many_wait
@@ -199,6 +201,17 @@ fn the_operator_sees_who_has_what_and_the_log_accounts_for_it(world: &World) -> 
         "{last}"
     );
     Ok(())
+}
+
+fn top_lists_the_busiest_identity_first(world: &World) -> Result<()> {
+    let server = Server::start(Tls)?;
+    let _idle = holding(world, &server.invite("ann", &[])?)?;
+    let busy = Heavy::start(world, &server.invite("zoe", &[])?)?;
+    eventually("zoe came first", || {
+        let top = server.manage(&["top"])?.success()?.stdout;
+        Ok(top.find("\nzoe ").zip(top.find("\nann ")).is_some_and(|(zoe, ann)| zoe < ann))
+    })?;
+    busy.stop()
 }
 
 fn a_clients_words_stay_text(world: &World) -> Result<()> {
