@@ -2,6 +2,7 @@
 // buffer with contents or over host memory, and in a launch that has a thousand others ahead of it in its
 // queue. A launch of 1001 items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is
 // named on stderr. Making a context takes as long as a launch of 1002 items, which is otherwise the same.
+// It has room for two contexts.
 #include "as_gpu.h"
 
 #include <pthread.h>
@@ -60,13 +61,23 @@ static cl_mem own_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t 
   return real_clCreateBuffer(context, flags, size, host, code);
 }
 
+static atomic_int contexts;
+
+static void note_freed(cl_context context, void* data) {
+  (void)context, (void)data;
+  contexts--;
+}
+
 static typeof(clCreateContext)* real_clCreateContext;
 static cl_context own_clCreateContext(const cl_context_properties* properties, cl_uint count,
                                       const cl_device_id* devices,
                                       void (*notify)(const char*, const void*, size_t, void*), void* data,
                                       cl_int* code) {
   if (has_slow_contexts) wait_for_kernel("clCreateContext");
-  return real_clCreateContext(properties, count, devices, notify, data, code);
+  if (contexts == 2) return *code = CL_OUT_OF_RESOURCES, NULL;
+  cl_context context = real_clCreateContext(properties, count, devices, notify, data, code);
+  if (context) contexts++, clSetContextDestructorCallback(context, note_freed, NULL);
+  return context;
 }
 
 static typeof(clSVMFree)* real_clSVMFree;

@@ -93,6 +93,22 @@ PROGRAM(work_while_a_context_is_made) {
   EXPECT(pthread_join(thread, NULL), 0);
 }
 
+// The slab keeps its context, and so do the pins that the context's queue has brought.
+PROGRAM(replace_a_context_beside_a_long_kernel) {
+  cl_kernel add = adder();
+  work(add);
+  cl_context other = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+  cl_command_queue its = MAKE(clCreateCommandQueueWithProperties, other, device, NULL);
+  void *memory = clSVMAlloc(other, 0, 64 * MIB, 0);
+  OK(clEnqueueSVMMemFill(its, memory, "", 1, 4, ALONE));
+  OK(clFinish(its));
+  OK(clReleaseCommandQueue(its));
+  start_long_kernel(add, zeroed(4 * KIB), 0);
+  clSVMFree(other, memory);
+  OK(clReleaseContext(other));
+  use_a_new_context(NULL);
+}
+
 // It needs a quota of 64 MiB.
 PROGRAM(allocate_beside_a_long_kernel) {
   cl_kernel add = adder();

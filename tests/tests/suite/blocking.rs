@@ -13,6 +13,7 @@ tests! {
     a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu
     a_window_is_pinned_only_on_an_idle_device_on_a_cpu
     making_a_context_holds_up_no_command_on_a_cpu
+    a_new_context_gets_the_room_of_a_released_one_on_a_cpu
     the_driver_gets_no_more_launches_than_it_has_room_for_on_a_cpu
     a_queues_backlog_holds_up_no_other_queue
     a_full_stdout_holds_up_no_enqueue_on_a_cpu
@@ -99,6 +100,14 @@ fn making_a_context_holds_up_no_command_on_a_cpu(world: &World) -> Result<()> {
     eventually("the driver was asked", || Ok(server.log().contains("clCreateContext waits")))?;
     client.resume()?;
     client.expect("worked")?;
+    end_long_kernel(&server)?;
+    client.finish()?.success().map(drop)
+}
+
+fn a_new_context_gets_the_room_of_a_released_one_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "blocking", "")?;
+    let client = Dialogue::start(&mut world.remote(&server.url, "replace_a_context_beside_a_long_kernel"))?;
+    eventually("the context needed the releases", || Ok(server.log().contains(" waits")))?;
     end_long_kernel(&server)?;
     client.finish()?.success().map(drop)
 }

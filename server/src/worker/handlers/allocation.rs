@@ -36,7 +36,11 @@ pub fn release_if_due(objects: &mut SessionObjects, schedule: &NativeSchedule) -
     is_due
 }
 
-fn release_all(objects: &mut SessionObjects) {
+pub fn is_for_lack_of_memory(code: i32) -> bool {
+    matches!(code, CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)
+}
+
+pub fn release_all(objects: &mut SessionObjects) {
     // A slab keeps its context until it is freed.
     release::run_all();
     objects.free_released_contexts();
@@ -66,10 +70,7 @@ pub fn allocate(
             objects.account.explains_refusals = false;
             let outcome = create(objects, schedule, body.clone());
             objects.account.explains_refusals = true;
-            if !matches!(
-                outcome,
-                Err(CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)
-            ) {
+            if !matches!(outcome, Err(code) if is_for_lack_of_memory(code)) {
                 return outcome;
             }
         }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{ContextMessage, CreateContext, Id, Reply};
 
+use super::allocation::{is_for_lack_of_memory, release_all};
 use super::mailbox::{Mail, Mailbox};
 use super::session_objects::SessionObjects;
 use crate::driver::{Context, Listener, release};
@@ -34,14 +35,16 @@ pub fn start_context(objects: &mut SessionObjects, call: u64, command: CreateCon
     let (id, create) = (objects.registry.vacant(command.id)?, creating(objects, command)?);
     objects.compilers.run(None, move || {
         let created = create();
-        Mail::CompilerFinished(Box::new(move |registry| {
-            // The driver may have lacked only the memory of objects that the program has released.
-            let created = created.or_else(|code| {
-                release::backlog().ok_or(code)?;
-                release::run_all();
-                create()
-            });
-            let code = created.and_then(|context| registry.insert(Some(id), context)).err().unwrap_or(0);
+        Mail::CompilerFinished(Box::new(move |objects| {
+            let created = match created {
+                Err(code) if is_for_lack_of_memory(code) && release::backlog().is_some() => {
+                    release_all(objects);
+                    create()
+                }
+                other => other,
+            };
+            let code =
+                created.and_then(|context| objects.registry.insert(Some(id), context)).err().unwrap_or(0);
             Reply { call, code, value: None }
         }))
     })

@@ -6,11 +6,11 @@ use std::task::Waker;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{ContextMessage, Id, Reply};
 
-use crate::worker::objects::Registry;
+use super::session_objects::SessionObjects;
 use crate::worker::programs::Function;
 
 /// The last step of a compiler's job, which runs on the executor's thread and gives the job's reply.
-pub type Conclusion = Box<dyn FnOnce(&mut Registry) -> Reply + Send>;
+pub type Conclusion = Box<dyn FnOnce(&mut SessionObjects) -> Reply + Send>;
 
 pub enum Mail {
     ContextMessage(ContextMessage),

@@ -84,9 +84,9 @@ impl SessionObjects {
 
     /// Deals with what other threads have posted, and returns the notices that come of it.
     pub fn take_mail(&mut self, schedule: &mut NativeSchedule) -> Vec<notice::Body> {
-        let verdict = |event, result: ClResult| {
+        let verdict = |account: &Account, event, result: ClResult| {
             if result.is_err() {
-                self.account.count_error();
+                account.count_error();
             }
             notice::Body::Done(Done {
                 event: Some(event),
@@ -94,11 +94,12 @@ impl SessionObjects {
                 ..Done::default()
             })
         };
+        let mails: Vec<_> = self.mail.try_iter().collect();
         let open = |mail| match mail {
             Mail::ContextMessage(message) => notice::Body::ContextMessage(message),
             Mail::CompilerFinished(conclude) => {
                 self.compilers.note_finished(None);
-                let reply = conclude(&mut self.registry);
+                let reply = conclude(self);
                 // A build that the driver has refused has left its program as it was.
                 let has_run = matches!(
                     reply.code,
@@ -115,11 +116,11 @@ impl SessionObjects {
                 let result = Function::settle(self.predicted.remove(&event).unwrap_or_default(), functions);
                 schedule.finish_build(event);
                 self.compilers.note_finished(Some(thread));
-                verdict(event, result)
+                verdict(&self.account, event, result)
             }
-            Mail::Verdict(event, result) => verdict(event, result),
+            Mail::Verdict(event, result) => verdict(&self.account, event, result),
         };
-        self.mail.try_iter().map(open).collect()
+        mails.into_iter().map(open).collect()
     }
 
     pub fn count_checkpoint(&self) {
