@@ -56,6 +56,7 @@ pub struct EventState<E> {
     status: Cell<i32>,
     /// While the command is `Submitted`, the driver's events that together stand for it.
     driver_events: RefCell<Vec<Rc<E>>>,
+    has_fence: Cell<bool>,
     dependents: RefCell<Vec<(Weak<Self>, Reason)>>,
     is_woken: Cell<bool>,
 }
@@ -71,6 +72,7 @@ impl<E> EventState<E> {
             phase: phase.into(),
             status: status.into(),
             driver_events: RefCell::default(),
+            has_fence: false.into(),
             dependents: RefCell::default(),
             is_woken: false.into(),
         })
@@ -109,9 +111,15 @@ impl<E> EventState<E> {
         self.driver_events.borrow().clone()
     }
 
-    /// Has commands that are submitted from now on wait for a later event of the same in-order queue.
-    pub fn stand_behind(&self, later: Rc<E>) {
-        self.driver_events.replace(vec![later]);
+    /// Whether the driver has all of the command, and its own events stand for it.
+    pub fn lacks_fence(&self) -> bool {
+        self.phase() == EventPhase::Submitted && !self.has_fence.get()
+    }
+
+    /// Has commands that are submitted from now on wait for a fence behind it, in place of its own events.
+    pub fn set_fence(&self, fence: Rc<E>) {
+        self.has_fence.set(true);
+        self.driver_events.replace(vec![fence]);
     }
 
     pub fn add_dependent(&self, dependent: &Rc<Self>, reason: Reason) {

@@ -17,7 +17,7 @@ use super::backlog::{Backlog, WakeFor};
 use super::dependencies::Dependencies;
 use super::devices::Devices;
 use super::driver::DriverQueue;
-use super::event::{EventPhase, EventState};
+use super::event::EventState;
 use super::held::{Held, Kept, Rest};
 use super::occupancy::Occupancy;
 use super::pace::Pace;
@@ -186,12 +186,12 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// Has a command of `queue` wait for a fence, where a third queue's kernels could hold up the zeroing's own events.
     fn fence_zeroing(&self, zeroing: &EventState<Q::Event>, queue: QueueKey) {
         let mut busy = self.active.iter().chain(self.unwatched.keys());
-        if zeroing.phase() == EventPhase::Submitted
+        if zeroing.lacks_fence()
             && busy.any(|&key| key != queue && Some(key) != zeroing.queue)
             && let Some(backlog) = zeroing.queue.and_then(|own| self.backlogs.get(&own))
             && let Some(fence) = backlog.queue.driver.fence()
         {
-            zeroing.stand_behind(fence.into());
+            zeroing.set_fence(fence.into());
             backlog.queue.flush();
         }
     }

@@ -297,7 +297,9 @@ fn a_fence_hides_no_failure_and_one_that_fails_shows_nothing() {
 
 #[test]
 fn a_command_waits_for_new_memorys_fence_only_while_a_third_queue_is_busy() {
-    for (is_busy, expected) in [(false, "fill* light*[fill]"), (true, "heavy* fill* fence* light*[fence]")] {
+    for (is_busy, expected) in
+        [(false, "fill* a*[fill] b*[fill]"), (true, "heavy* fill* fence* a*[fence] b*[fence]")]
+    {
         let mut test = Test::new();
         test.mock.has_late_events.set(true);
         let (own, light, heavy) = (test.queue(IN_ORDER), test.queue(IN_ORDER), test.queue(IN_ORDER));
@@ -306,7 +308,8 @@ fn a_command_waits_for_new_memorys_fence_only_while_a_third_queue_is_busy() {
         }
         let fill = Work::Fill { to: Extent::linear(4).unwrap(), pattern: Bytes::from_static(&[0]) };
         test.schedule.zero(own, fill).unwrap();
-        test.launch(&light, "light", args(1, &[]));
+        test.launch(&light, "a", args(1, &[]));
+        test.launch(&light, "b", args(3, &[]));
         let submitted = test.submitted();
         assert!(submitted.starts_with(expected), "{submitted}");
     }
