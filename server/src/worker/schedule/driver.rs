@@ -44,7 +44,7 @@ pub trait DriverQueue: Sized + 'static {
     fn flush(&self) -> ClResult;
     fn marker(&self, args: EventArgs<Self::Event>) -> ClResult<Option<Self::Event>>;
     /// A driver whose events can be held up by other queues' kernels enqueues a command here whose event cannot.
-    /// It is asked only of an in-order queue.
+    /// That command is a barrier for all earlier ones.
     fn fence(&self) -> Option<Self::Event>;
     fn launch(&self, launch: &Self::Launch, args: EventArgs<Self::Event>) -> ClResult<Option<Self::Event>>;
     /// Makes the specification's checks of a launch that cannot be given to the driver yet.

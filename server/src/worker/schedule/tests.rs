@@ -332,10 +332,18 @@ fn an_out_of_order_queues_barrier_waits_for_no_late_event() {
     let (mut test, light) = two_busy_queues(OUT_OF_ORDER);
     let barrier = Work::Marker(Marker { after_all: true, barrier: true });
     test.schedule.enqueue(light.clone(), barrier, args(3, &[])).unwrap();
-    test.launch(&light, "later", args(4, &[]));
-    assert_eq!(test.submitted(), "light* heavy* fence* later*[fence] fence*");
+    assert_eq!(test.submitted(), "light* heavy* fence* fence*");
     test.finish("fence", CL_COMPLETE);
     assert_eq!(test.finished(), [(1, CL_COMPLETE), (3, CL_COMPLETE)]);
+}
+
+#[test]
+fn no_fence_lands_between_two_commands_that_follow_a_barrier() {
+    let (mut test, light) = two_busy_queues(OUT_OF_ORDER);
+    let barrier = Work::Marker(Marker { after_all: true, barrier: true });
+    test.schedule.enqueue(light.clone(), barrier, args(3, &[])).unwrap();
+    test.launch(&light, "later", args(4, &[]));
+    assert_eq!(test.submitted(), "light* heavy* fence* later*[fence]");
 }
 
 #[test]

@@ -46,8 +46,8 @@ pub struct OutOfOrder<Q: DriverQueue> {
     finish_cursor: u64,
     start_cursor: u64,
     needs_flush: bool,
-    /// The latest `clFinish` or barrier for all earlier commands, until it has a fence. A fence also holds back later
-    /// commands, so the queue gets one only where the program has it run dry anyway.
+    /// The latest task, if it is a `clFinish` or a barrier for all earlier commands, and has no fence yet. A fence also
+    /// holds back later commands, so the queue gets one only where the program has it run dry anyway.
     drain: Option<u64>,
     /// Shows when these tasks have finished, where other queues could hold up their own events.
     fence: Option<(Q::Event, Vec<u64>)>,
@@ -126,10 +126,10 @@ impl<Q: DriverQueue> OutOfOrder<Q> {
         let is_submitted = |position: &mut u64| self.tasks.get(position).is_none_or(|task| !task.is_held());
         if self.fence.is_none()
             && session.has_several_busy_queues
-            && let Some(drain) = self.drain.take_if(is_submitted)
+            && self.drain.take_if(is_submitted).is_some()
         {
             let takes_fence = |position: &u64| self.tasks[position].takes_fence(&self.queue);
-            let positions: Vec<_> = self.running.range(..=drain).copied().filter(takes_fence).collect();
+            let positions: Vec<_> = self.running.iter().copied().filter(takes_fence).collect();
             let event = (!positions.is_empty()).then(|| self.queue.driver.fence()).flatten();
             self.needs_flush |= event.is_some();
             self.fence = event.map(|event| (event, positions));
@@ -176,9 +176,8 @@ impl<Q: DriverQueue> Tasks<Q> for OutOfOrder<Q> {
         if marker.after_all {
             self.latest_marker = position;
         }
-        if matches!(task.work, Work::Finish) || (marker.after_all && marker.barrier) {
-            self.drain = Some(position);
-        }
+        self.drain =
+            (matches!(task.work, Work::Finish) || (marker.after_all && marker.barrier)).then_some(position);
         if marker.barrier {
             self.barrier = Some(task.event.clone());
         }
