@@ -21,6 +21,9 @@ pub struct Quirks {
     /// On NVIDIA's driver, the event of a launch, a fill or a marker may not complete until the running kernels of
     /// other queues have ended. That of a barrier or a transfer completes at once, but a barrier's has no profiling times.
     pub completes_events_late: bool,
+    /// On NVIDIA's driver, pinning waits for all running kernels, and the calls of every other thread wait with it. It
+    /// leaves the memory's bytes alone, so it can be put off until after the memory has come into use.
+    pub pins_after_kernels: bool,
     /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
     /// worker always adds that option, so it hides the info where the program would have had none.
     pub withholds_argument_info: bool,
@@ -54,6 +57,7 @@ impl Quirks {
                 understates_work_group_size: true,
                 rounds_rectangles_up: true,
                 completes_events_late: true,
+                pins_after_kernels: true,
                 svm_address_unit: Some(32 << 20),
                 offers_unbuilt_binaries: true,
                 ..base

@@ -33,7 +33,6 @@ impl Window {
         Ok(Self { address, range, arena, pin: OnceLock::new() })
     }
 
-    /// On NVIDIA's driver this waits for all running kernels, and the calls of every other thread wait with it.
     pub fn pin(&self, context: &Arc<Context>) {
         // SAFETY: the memory stays mapped for ever.
         let pin = || unsafe { Pin::new(context, self.address..self.address + self.size()) }.ok();

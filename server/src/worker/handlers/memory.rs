@@ -79,11 +79,12 @@ pub fn create_window(
         objects.arena.clone().filter(|_| objects.windows_made < WINDOW_COUNT).ok_or(CL_INVALID_OPERATION)?;
     objects.windows_made += 1;
     let range = command.offset as usize..command.offset.saturating_add(command.size) as usize;
-    let (context, window) = (objects.registry.get(command.context)?, Arc::new(Window::new(arena, range)?));
-    if schedule.is_idle() {
-        window.pin(&context);
-    } else {
+    let context: Arc<Context> = objects.registry.get(command.context)?;
+    let window = Arc::new(Window::new(arena, range)?);
+    if context.device().quirks.pins_after_kernels && !schedule.is_idle() {
         window.pin_later(&context);
+    } else {
+        window.pin(&context);
     }
     objects.registry.insert(command.id, window).map(|()| None)
 }
