@@ -11,7 +11,7 @@ use telecl_tests::{
     Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
 };
 
-use crate::drivers::{dressed_up, with_devices};
+use crate::drivers::{dressed_up, dressed_up_on, with_devices};
 use crate::monitoring::total;
 use crate::moves::move_all;
 use crate::round_trips::{BYTES_SENT, figure};
@@ -26,6 +26,7 @@ tests! {
     tls_with_drops_matches_the_model_under_load
     plain_tcp_with_drops_matches_the_model_under_load
     sync_matches_the_model_under_load
+    fences_match_the_model_under_load_on_a_cpu
     scan_matches_the_model_under_load
     every_shortcut_matches_the_model_under_load
     every_shortcut_with_drops_matches_the_model_under_load
@@ -151,6 +152,12 @@ fn tls_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
 
 fn plain_tcp_with_drops_matches_the_model_under_load(_: &World) -> Result<()> {
     search_with_drops(5, 7, Transport::Insecure, "fast")
+}
+
+fn fences_match_the_model_under_load_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up_on(Transport::Unix, world, "late", "")?;
+    search(19, 6, |tester| server.client(tester), |_| ())
+        .with_context(|| format!("the server's log:\n{}", server.log()))
 }
 
 fn sync_matches_the_model_under_load(_: &World) -> Result<()> {
