@@ -1,7 +1,8 @@
 // For a library that is preloaded into a server, and that has the worker treat its CPU driver as NVIDIA's.
-#include <string.h>
-
 #include "as_gpu.h"
+
+// After the header that asks for GNU's functions.
+#include <string.h>
 
 static cl_int nvidias_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void *value,
                                       size_t *out) {

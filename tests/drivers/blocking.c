@@ -76,7 +76,7 @@ static cl_context own_clCreateContext(const cl_context_properties* properties, c
   if (has_slow_contexts) wait_for_kernel("clCreateContext");
   if (contexts == 2) return *code = CL_OUT_OF_RESOURCES, NULL;
   cl_context context = real_clCreateContext(properties, count, devices, notify, data, code);
-  if (context) contexts++, clSetContextDestructorCallback(context, note_freed, NULL);
+  if (context && !clSetContextDestructorCallback(context, note_freed, NULL)) contexts++;
   return context;
 }
 
