@@ -179,6 +179,15 @@ impl<Who: Clone + Eq + Hash> Board<Who> {
             .map(|(who, session, bytes, _)| Reservation { who, session, bytes })
     }
 
+    /// What an identity has reserved on all devices together, for each of its sessions and leases. A lease has no session.
+    pub fn reserved_by(&self, who: &Who) -> impl Iterator<Item = (Option<Id>, u64)> {
+        let of_sessions = self.sessions.iter().map(|(&id, it)| (&it.who, Some(id), it.memory, &it.devices));
+        let of_leases = self.leases.iter().map(|((who, _), it)| (who, None, it.memory, &it.devices));
+        (of_sessions.chain(of_leases))
+            .filter(move |(owner, _, bytes, _)| *owner == who && *bytes > 0)
+            .map(|(_, session, bytes, devices)| (session, bytes.saturating_mul(devices.len() as u64)))
+    }
+
     /// Whether the applicant would be refused even if a device had room.
     pub fn is_shut_to(&self, applicant: &Applicant<Who>) -> bool {
         self.is_shut(applicant, &self.tally(applicant.key().as_ref()))

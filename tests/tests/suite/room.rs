@@ -16,6 +16,7 @@ use crate::{World, holding, says, signal, tests};
 tests! {
     a_server_offers_only_its_part_of_a_devices_memory
     a_lease_reserves_the_memory_that_it_asks_for
+    a_reservation_holds_against_its_own_identitys_quota
     an_idle_session_is_parked_for_one_that_needs_its_memory
     only_as_many_are_parked_as_needed_and_none_of_a_higher_priority
     a_busy_session_is_not_parked_to_make_room
@@ -111,6 +112,18 @@ fn a_lease_reserves_the_memory_that_it_asks_for(world: &World) -> Result<()> {
     first.expect(40, GRANTED)?;
     first.finish()?;
     eventually("its reservation had gone", || Ok(column(&server.url, "memory_free_bytes")?[0] > 38 << 20))
+}
+
+fn a_reservation_holds_against_its_own_identitys_quota(world: &World) -> Result<()> {
+    let server = Server::configured(Tls, "quota.memory = '64MiB'")?;
+    let mut command = world.remote(&server.url, "allocate_on_request");
+    command.envs([("TELECL_DEVICES", "1"), ("TELECL_MATCH", "memory>=48MiB")]);
+    let (mut reserving, mut other) = (Allocator::of(command)?, Allocator::start(world, &server.url)?);
+    other.expect(20, REFUSED)?;
+    other.expect(16, GRANTED)?;
+    reserving.expect(48, GRANTED)?;
+    reserving.finish()?;
+    other.expect(40, GRANTED)
 }
 
 fn an_idle_session_is_parked_for_one_that_needs_its_memory(world: &World) -> Result<()> {

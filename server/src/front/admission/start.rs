@@ -92,7 +92,7 @@ impl Admission {
         let NewSession { id, principal, origin, assignment, parked, .. } = new;
         let (identity, mut table) = (&principal.identity, self.sessions.lock());
         let quota = &self.live.quota_of(identity);
-        let credit = quota.memory.map(|memory| headroom(memory).min(table.memory_left(identity, memory)));
+        let credit = quota.memory.map(|memory| headroom(memory).min(table.most_credit(identity, id, memory)));
         let terms = Terms {
             devices: self.devices.allowed_by(quota).map(|device| (device.id.high, device.id.low)).collect(),
             bounds: self.live.get().bounds_of(identity),

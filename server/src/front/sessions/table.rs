@@ -64,9 +64,26 @@ impl Table {
             .context("the caller has no such session")
     }
 
-    /// The part of an identity's memory `quota` that none of its sessions has as credit.
-    pub fn memory_left(&self, identity: &Identity, quota: u64) -> u64 {
-        self.of(identity).fold(quota, |left, session| left.saturating_sub(session.credit))
+    /// The most credit that a memory `quota` leaves for one session, beside its identity's other sessions and leases.
+    /// Their reservations yield to its own, since a quota that has been lowered may not cover them all.
+    pub fn most_credit(&self, identity: &Identity, session: Id, quota: u64) -> u64 {
+        let (mut own, mut unused) = (0, 0u64);
+        for (holder, bytes) in self.board.reserved_by(identity) {
+            if holder == Some(session) {
+                own = bytes;
+            } else {
+                let credit = holder.and_then(|id| self.live.get(&id)).map_or(0, |other| other.credit);
+                unused = unused.saturating_add(bytes.saturating_sub(credit));
+            }
+        }
+        let left = self.credits_beside(identity, session).into_values().fold(quota, u64::saturating_sub);
+        left.saturating_sub(unused).max(own.min(left))
+    }
+
+    fn credits_beside(&self, identity: &Identity, session: Id) -> HashMap<Id, u64> {
+        let others =
+            self.live.iter().filter(|(id, it)| **id != session && it.principal.identity == *identity);
+        others.map(|(&id, other)| (id, other.credit)).collect()
     }
 
     /// By how much a memory `quota` is too small for a session to have `needed` bytes, and the credit of each of its
@@ -78,18 +95,18 @@ impl Table {
         needed: u64,
         quota: u64,
     ) -> (u64, HashMap<Id, u64>) {
-        let others =
-            self.live.iter().filter(|(id, it)| **id != session && it.principal.identity == *identity);
-        let credits: HashMap<_, _> = others.map(|(&id, other)| (id, other.credit)).collect();
-        (credits.values().copied().fold(needed, u64::saturating_add).saturating_sub(quota), credits)
+        let credits = self.credits_beside(identity, session);
+        // Under a quota that has been lowered, the others may have more than all of it.
+        let excess = credits.values().copied().fold(0, u64::saturating_add).saturating_sub(quota);
+        (needed.saturating_sub(self.most_credit(identity, session, quota)).saturating_add(excess), credits)
     }
 
     /// Changes a session's credit to `wanted`, or as near as the memory `quota` allows. If the quota does not allow
     /// even `needed`, nothing changes. Returns the credit that the session now has.
     pub fn change_credit(&mut self, id: Id, quota: u64, needed: u64, wanted: u64) -> u64 {
-        let left = self.live.get(&id).map(|session| self.memory_left(&session.principal.identity, quota));
-        let Some((session, left)) = self.live.get_mut(&id).zip(left) else { return 0 };
-        let most = session.credit.saturating_add(left);
+        let most = self.live.get(&id).map(|session| self.most_credit(&session.principal.identity, id, quota));
+        let Some((session, most)) = self.live.get_mut(&id).zip(most) else { return 0 };
+        let most = most.max(session.credit);
         if needed <= most {
             session.credit = wanted.min(most);
         }

@@ -31,6 +31,7 @@ impl Petition<'_> {
     pub fn credit(&mut self, needed: u64, wanted: u64) -> Option<u64> {
         // The quota may have been removed since the worker asked.
         let quota = self.policy.quotas.of(self.identity).memory.unwrap_or(u64::MAX);
+        self.table.board.expire(Instant::now());
         let credit = self.table.change_credit(self.session, quota, needed, wanted);
         if credit >= needed || needed > quota {
             return Some(credit);
