@@ -55,8 +55,8 @@ pub fn run(flags: &ArgMatches) -> ExitCode {
 fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -> Option<String> {
     let loads: Vec<_> =
         listed.iter().flat_map(|one| condition::matching(conditions, &one.inventory)).collect();
-    let is_full =
-        |load: &&DeviceLoad| !load.is_failing && (load.is_full || !condition::has_memory(conditions, load));
+    let needed = condition::memory(conditions).max(probe::BULK_BYTES);
+    let is_full = |load: &&DeviceLoad| !load.is_failing && (load.is_full || load.memory_free < needed);
     (!loads.is_empty() && loads.iter().all(is_full)).then(|| farm::waiting(loads))
 }
 

@@ -18,7 +18,7 @@ const SOURCE: &str = "kernel void triple(global uint *v) { v[get_global_id(0)] *
 
 /// How long each figure is measured for, at least.
 const MEASURING: Duration = Duration::from_millis(200);
-const BULK_BYTES: u64 = 16 << 20;
+pub const BULK_BYTES: u64 = 16 << 20;
 
 pub fn has_loader() -> bool {
     // SAFETY: a loader runs nothing until it is first called.

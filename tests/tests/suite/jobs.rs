@@ -12,6 +12,7 @@ use telecl_tests::{Dialogue, Farm, Server, built, client, direct, eventually, ru
 
 use crate::placement::column;
 use crate::protocol::connect;
+use crate::room::{Allocator, GRANTED};
 use crate::shares::Heavy;
 use crate::{World, holding, says, telecld, tests, vendors_with_telecl};
 
@@ -26,6 +27,7 @@ tests! {
     a_clients_words_stay_text
     a_program_can_tell_its_devices_servers_apart
     whoever_finds_a_device_full_learns_how_many_wait
+    the_doctor_calls_a_device_without_free_memory_full
 }
 
 const UNAVAILABLE: Option<i32> = Some(69);
@@ -272,4 +274,16 @@ fn whoever_finds_a_device_full_learns_how_many_wait(world: &World) -> Result<()>
         "the device is full, with 2 programs waiting",
     )?;
     says(&run(&mut placed("1s"))?, "with 2 programs waiting, and none came free")
+}
+
+fn the_doctor_calls_a_device_without_free_memory_full(world: &World) -> Result<()> {
+    for limit in ["device_memory", "quota.memory"] {
+        let server = Server::configured(Tls, &format!("{limit} = '64MiB'\nquota.devices = ['#1']"))?;
+        let mut holder = Allocator::start(world, &server.url)?;
+        holder.expect(60, GRANTED)?;
+        let doctor =
+            run(direct(built("telecl")).args(["doctor", "--servers", &server.url]))?.success()?.stdout;
+        ensure!(doctor.contains("all are full") && !doctor.contains("FAIL"), "{doctor}");
+    }
+    Ok(())
 }
