@@ -36,7 +36,7 @@ pub enum Request {
     Overview,
 }
 
-/// The keys of the settings that have changed and need a restart, or else why nothing has changed.
+/// Warnings, such as of settings that have changed and need a restart, or else why nothing has changed.
 pub type Reloaded = Result<Vec<String>, String>;
 
 /// The usual answer: the sessions that the request was about.

@@ -96,8 +96,8 @@ pub fn drain(state: &StateDir, deadline: Option<Duration>, moves: bool, wait: bo
 
 pub fn reload(state: &StateDir) -> Result<()> {
     for answer in admin::ask_running::<Reloaded>(state, &Request::Reload)? {
-        let unapplied = answer.map_err(|error| anyhow!("nothing has changed: {error}"))?;
-        unapplied.iter().for_each(|key| remark(format_args!("`{key}` has changed, and needs a restart")));
+        let warnings = answer.map_err(|error| anyhow!("nothing has changed: {error}"))?;
+        warnings.iter().for_each(remark);
     }
     print("Reloaded quotas, labels and limits.\n")
 }

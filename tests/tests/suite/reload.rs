@@ -14,6 +14,7 @@ tests! {
     a_hangup_applies_labels_and_limits_and_ends_no_session
     a_file_with_a_mistake_changes_nothing_and_says_where
     a_setting_that_needs_a_restart_is_named
+    a_misspelt_identity_is_pointed_out
     a_parked_session_comes_back_under_a_lowered_quota
 }
 
@@ -85,6 +86,11 @@ fn a_setting_that_needs_a_restart_is_named(_: &World) -> Result<()> {
     ensure!(server.log().contains("`park_after` has changed, and needs a restart"));
     assert_eq!(devices(&server.url)?[0]["labels"]["zone"], "west");
     Ok(())
+}
+
+fn a_misspelt_identity_is_pointed_out(_: &World) -> Result<()> {
+    let server = Server::start(Tls)?;
+    says(&server.reload("identities.guests.weight = 2")?.success()?, "did you mean guest")
 }
 
 fn a_parked_session_comes_back_under_a_lowered_quota(world: &World) -> Result<()> {

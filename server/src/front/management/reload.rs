@@ -24,19 +24,21 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    /// Returns the keys of the settings that have changed and need a restart. After an error, nothing has changed.
+    /// Returns warnings, such as of settings that have changed and need a restart. After an error, nothing has changed.
     pub fn reload(&self) -> Result<Vec<String>, String> {
         let (policy, unapplied) = self
             .read()
             .map_err(|error| printable(format!("{error:#}")))
             .inspect_err(|error| tracing::error!("settings not reloaded: {error}"))?;
-        for warning in quota_warnings::for_uninvited_names(&policy.quotas, &self.first.state) {
-            tracing::warn!("{}", printable(warning));
-        }
+        let names =
+            quota_warnings::for_uninvited_names(&policy.quotas, &self.first.state).into_iter().map(printable);
+        let warnings: Vec<_> = names
+            .chain(unapplied.iter().map(|key| format!("`{key}` has changed, and needs a restart")))
+            .collect();
         self.apply(policy);
-        unapplied.iter().for_each(|key| tracing::warn!("`{key}` has changed, and needs a restart"));
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("settings reloaded");
-        Ok(unapplied)
+        Ok(warnings)
     }
 
     pub async fn on_each(self: Arc<Self>, mut hangups: Hangups) {
