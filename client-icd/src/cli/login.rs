@@ -5,11 +5,11 @@ use std::fs;
 use std::io::{ErrorKind, IsTerminal, Read};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use opencl_sys::CL_DEVICE_NAME;
 use telecl::settings::{ConfigFile, Settings};
 use telecl::setup::{Readers, create_private_folder, replace_file};
-use telecl::transport::{Credentials, Url};
+use telecl::transport::{Credentials, Fault, Url};
 use telecl::{condition, farm};
 use telecl_cli::settings::{File, unwrapped};
 use telecl_cli::text::printable;
@@ -28,20 +28,33 @@ fn shown(saved: &Value) -> Option<String> {
     Some(parse(saved.as_str()?).ok()?.to_string())
 }
 
-/// Returns the URL as it is saved.
-pub fn save(given: Option<String>, file: &ConfigFile) -> Result<String> {
+/// Returns the URL as it is saved. An invite that its server refuses does not take the place of another.
+pub fn save(given: Option<String>, file: &ConfigFile, settings: Option<Settings>) -> Result<String> {
     let url = parse(&given.map_or_else(read_url, Ok)?)?;
     let text = if let Url::Invited(invite) = &url { invite.to_url() } else { url.to_string() };
     let path = change(file, |servers| {
         let place = servers.iter().position(|saved| shown(saved) == Some(url.to_string()));
         match place {
-            Some(place) => drop(servers.replace(place, &text)),
+            Some(place) => {
+                if let Some(refusal) = settings.and_then(|settings| refusal(&text, settings)) {
+                    bail!("{refusal}. The invite that is saved for {url} stays");
+                }
+                servers.replace(place, &text);
+            }
             None => servers.push(&text),
         }
         Ok(())
     })?;
     println!("Saved {url} in {}.", path.display());
     Ok(text)
+}
+
+fn refusal(url: &str, mut settings: Settings) -> Option<String> {
+    settings.servers = vec![url.into()];
+    let entry = farm::list(&settings).ok()?.pop()?;
+    let is_refused =
+        entry.listed.is_empty() && entry.failures.iter().all(|it| it.fault == Fault::Credentials);
+    entry.complaint().filter(|_| is_refused)
 }
 
 /// Says whether a URL works. One that does not stays saved, since its server may simply not be running yet.

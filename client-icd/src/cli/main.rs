@@ -101,7 +101,7 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Doctor { .. } => return Ok(doctor::run(flags)),
         Command::Probe => return Ok(probe::run()),
         Command::Login { url, .. } => {
-            login::try_out(login::save(url, &ConfigFile::load(Some(flags))?)?, settings())
+            login::try_out(login::save(url, &ConfigFile::load(Some(flags))?, settings().ok())?, settings())
         }
         Command::Logout { address, .. } => {
             login::forget(address.as_deref(), &ConfigFile::load(Some(flags))?)?

@@ -15,6 +15,7 @@ use crate::{World, says, telecld, tests};
 tests! {
     login_keeps_an_invite_to_its_user_and_the_file_as_it_was
     login_tries_the_invite
+    login_keeps_an_invite_in_place_of_a_revoked_one
     an_invite_assumes_the_servers_port
     a_users_installation_needs_no_launcher_and_can_be_undone
     loaders_are_given_a_folder_that_ends_in_a_slash
@@ -291,6 +292,16 @@ fn login_tries_the_invite(world: &World) -> Result<()> {
     let saved = login(&world.server.url)?;
     ensure!(saved.stdout.contains("It works, and gives ") && saved.stderr.is_empty(), "{saved:?}");
     Ok(())
+}
+
+fn login_keeps_an_invite_in_place_of_a_revoked_one(_: &World) -> Result<()> {
+    let (home, server) = (tempfile::tempdir()?, Server::start(Transport::Tls)?);
+    let telecl = |arguments: &[&str]| run(at_home(home.path(), built("telecl")).args(arguments));
+    let revoked = server.invite("ann", &[])?;
+    server.manage(&["revoke", "ann"])?.success()?;
+    telecl(&["login", &server.url])?.success()?;
+    says(&telecl(&["login", &revoked])?, "stays")?;
+    telecl(&["devices"])?.success().map(drop)
 }
 
 fn an_invite_assumes_the_servers_port(world: &World) -> Result<()> {
