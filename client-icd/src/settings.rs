@@ -37,7 +37,7 @@ pub struct Settings {
     #[arg(long)]
     pub announce: bool,
     /// A tag for this job, which the server shows with its sessions and writes to its log.
-    #[arg(long, value_name = "TAG", value_parser = tag)]
+    #[arg(long, value_name = "TAG", value_hint = clap::ValueHint::Other, value_parser = tag)]
     pub job: Option<String>,
     /// Takes a checkpoint this often, such as `30s`, so that a session outlives its server [default: never]
     #[arg(long, value_name = "TIME", value_parser = time)]

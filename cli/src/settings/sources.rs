@@ -95,16 +95,24 @@ impl Sources<'_> {
 }
 
 /// Unwraps each value and drops the empty ones. With `splits`, or if the argument has a delimiter, values are first
-/// split at commas and line breaks.
+/// split at commas and line breaks. An argument whose hint is `Other` is free text.
 fn tidy(argument: &Arg, values: Vec<OsString>, splits: bool) -> Vec<OsString> {
     let splits = splits || argument.get_value_delimiter().is_some();
     let parts = |value: OsString| match value.to_str() {
+        Some(text) if argument.get_value_hint() == ValueHint::Other => vec![unquoted(text).into()],
         Some(text) => {
             text.split(|c| splits && ",\n".contains(c)).map(|part| unwrapped(part).into()).collect()
         }
         None => vec![value],
     };
     values.into_iter().flat_map(parts).filter(|value: &OsString| !value.is_empty()).collect()
+}
+
+/// Free text may begin or end with a quote of its own, so only a pair around all of it is dropped.
+fn unquoted(text: &str) -> &str {
+    let inside =
+        |quote| text.trim().strip_prefix(quote)?.strip_suffix(quote).filter(|it| !it.contains(quote));
+    ['"', '\''].into_iter().find_map(inside).unwrap_or(text.trim())
 }
 
 /// The flags that would give these values on a command line.

@@ -24,6 +24,7 @@ tests! {
     a_job_says_where_it_runs
     the_operator_sees_who_has_what_and_the_log_accounts_for_it
     top_lists_the_busiest_identity_first
+    a_tag_keeps_its_own_quotes
     a_clients_words_stay_text
     a_program_can_tell_its_devices_servers_apart
     whoever_finds_a_device_full_learns_how_many_wait
@@ -214,6 +215,16 @@ fn top_lists_the_busiest_identity_first(world: &World) -> Result<()> {
         Ok(top.find("\nzoe ").zip(top.find("\nann ")).is_some_and(|(zoe, ann)| zoe < ann))
     })?;
     busy.stop()
+}
+
+fn a_tag_keeps_its_own_quotes(world: &World) -> Result<()> {
+    let server = Server::start(Tls)?;
+    for (given, tag) in [("shot \"7\"", "shot \"7\""), ("<a>", "<a>"), (" 'shot 8' ", "shot 8")] {
+        let mut job = Dialogue::start(world.remote(&server.url, "hold_a_session").env("TELECL_JOB", given))?;
+        job.expect("connected")?;
+        ensure!(server.sessions()?.iter().any(|session| session["job"] == tag), "no `{tag}`");
+    }
+    Ok(())
 }
 
 fn a_clients_words_stay_text(world: &World) -> Result<()> {
