@@ -100,9 +100,10 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Devices { json, .. } => return devices::list(&settings()?, json),
         Command::Doctor { .. } => return Ok(doctor::run(flags)),
         Command::Probe => return Ok(probe::run()),
-        Command::Login { url, .. } => {
-            login::try_out(login::save(url, &ConfigFile::load(Some(flags))?, settings().ok())?, settings())
-        }
+        Command::Login { url, .. } => login::try_out(
+            login::save(url, &ConfigFile::load(Some(flags))?, Settings::load(Some(flags)).ok())?,
+            settings(),
+        ),
         Command::Logout { address, .. } => {
             login::forget(address.as_deref(), &ConfigFile::load(Some(flags))?)?
         }
