@@ -3,7 +3,7 @@
 // queue. A launch of 1001 items is that kernel, and runs until the worker gets SIGUSR2. Each of those calls is
 // named on stderr. Making a context takes as long as a launch of 1002 items, which is otherwise the same.
 // It has room for two contexts.
-#include "as_nvidia.h"
+#include "as_gpu.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -99,7 +99,7 @@ BLOCKING(clReleaseContext, cl_context)
 
 static void* wrap(const char* name, void* found) {
   WRAP(clEnqueueNDRangeKernel, real_clEnqueueNDRangeKernel, own_clEnqueueNDRangeKernel);
-  WRAP(clGetDeviceInfo, real_clGetDeviceInfo, nvidias_clGetDeviceInfo);
+  WRAP(clGetDeviceInfo, real_clGetDeviceInfo, own_clGetDeviceInfo);
   WRAP(clCreateBuffer, real_clCreateBuffer, own_clCreateBuffer);
   WRAP(clCreateContext, real_clCreateContext, own_clCreateContext);
   WRAP(clSVMFree, real_clSVMFree, own_clSVMFree);

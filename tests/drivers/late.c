@@ -1,8 +1,10 @@
 // Makes a server's CPU driver complete events late, as NVIDIA's does, so that the worker relies on its fences. The
 // event of a launch, a fill or a marker mostly denies that it has completed.
-#include <stdatomic.h>
+#define AS_NVIDIA
+#include "as_gpu.h"
 
-#include "as_nvidia.h"
+// After the header that asks for GNU's functions.
+#include <stdatomic.h>
 
 enum { QUERIES_FOR_THE_TRUTH = 7 };
 
@@ -19,8 +21,30 @@ static cl_int own_clGetEventInfo(cl_event event, cl_event_info name, size_t size
   return code;
 }
 
+// The worker gives NVIDIA's driver origins whose bytes go beyond a row, which PoCL takes for an overlap.
+static void carry(const size_t *origin, size_t row, size_t slice, size_t *plain) {
+  const size_t offset = origin[0] + origin[1] * row + origin[2] * slice;
+  plain[0] = offset % slice % row;
+  plain[1] = offset % slice / row;
+  plain[2] = offset / slice;
+}
+
+static typeof(clEnqueueCopyBufferRect) *real_clEnqueueCopyBufferRect;
+static cl_int own_clEnqueueCopyBufferRect(cl_command_queue queue, cl_mem from, cl_mem to,
+                                          const size_t *from_origin, const size_t *to_origin,
+                                          const size_t *region, size_t from_row, size_t from_slice,
+                                          size_t to_row, size_t to_slice, cl_uint count,
+                                          const cl_event *list, cl_event *event) {
+  size_t source[3], target[3];
+  carry(from_origin, from_row, from_slice, source);
+  carry(to_origin, to_row, to_slice, target);
+  return real_clEnqueueCopyBufferRect(queue, from, to, source, target, region, from_row, from_slice, to_row,
+                                      to_slice, count, list, event);
+}
+
 static void *wrap(const char *name, void *found) {
-  WRAP(clGetDeviceInfo, real_clGetDeviceInfo, nvidias_clGetDeviceInfo);
+  WRAP(clGetDeviceInfo, real_clGetDeviceInfo, own_clGetDeviceInfo);
   WRAP(clGetEventInfo, real_clGetEventInfo, own_clGetEventInfo);
+  WRAP(clEnqueueCopyBufferRect, real_clEnqueueCopyBufferRect, own_clEnqueueCopyBufferRect);
   return found;
 }

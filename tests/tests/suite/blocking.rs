@@ -81,7 +81,7 @@ fn a_freed_context_has_memory_pinned_again_only_on_an_idle_device_on_a_cpu(world
 }
 
 fn a_window_is_pinned_only_on_an_idle_device_on_a_cpu(world: &World) -> Result<()> {
-    let server = dressed_up_on(Transport::Unix, world, "blocking", "")?;
+    let server = dressed_up_on(Transport::Unix, world, "blocking_nvidia", "")?;
     let mut client = Dialogue::start(&mut world.remote(&server.url, "map_beside_a_long_kernel"))?;
     client.expect("mapped")?;
     let before = server.log().len();
