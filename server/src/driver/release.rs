@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use opencl_sys::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
 use parking_lot::Mutex;
 
 use crate::meter::Charge;
@@ -45,6 +46,11 @@ pub fn start_deferring() {
 pub fn backlog() -> Option<Backlog> {
     let deferred = DEFERRED.lock();
     deferred.since.map(|since| Backlog { count: deferred.calls.len(), bytes: deferred.bytes, since })
+}
+
+/// Whether a call that has failed with this code may have lacked only the memory of releases that have been put off.
+pub fn could_help(code: i32) -> bool {
+    matches!(code, CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)
 }
 
 /// Runs the releases that have been put off, and those that come of them. This may wait for the device.

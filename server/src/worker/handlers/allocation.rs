@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use opencl_sys::*;
+use opencl_sys::CL_INVALID_OPERATION;
 use telecl_proto::v1::command::Body;
 
 use super::session_objects::SessionObjects;
@@ -31,20 +31,9 @@ pub fn release_if_due(objects: &mut SessionObjects, schedule: &NativeSchedule) -
     };
     let is_due = release::backlog().is_some_and(|backlog| schedule.is_idle() || is_overdue(backlog));
     if is_due {
-        release_all(objects);
+        objects.release_all();
     }
     is_due
-}
-
-pub fn is_for_lack_of_memory(code: i32) -> bool {
-    matches!(code, CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)
-}
-
-pub fn release_all(objects: &mut SessionObjects) {
-    // A slab keeps its context until it is freed.
-    release::run_all();
-    objects.free_released_contexts();
-    release::run_all();
 }
 
 /// An earlier context may have been released in this very batch, and each takes much of a GPU's memory.
@@ -70,11 +59,11 @@ pub fn allocate(
             objects.account.explains_refusals = false;
             let outcome = create(objects, schedule, body.clone());
             objects.account.explains_refusals = true;
-            if !matches!(outcome, Err(code) if is_for_lack_of_memory(code)) {
+            if !matches!(outcome, Err(code) if release::could_help(code)) {
                 return outcome;
             }
         }
-        release_all(objects);
+        objects.release_all();
     }
     create(objects, schedule, body)
 }

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{ContextMessage, CreateContext, Id, Reply};
 
-use super::allocation::{is_for_lack_of_memory, release_all};
 use super::mailbox::{Mail, Mailbox};
 use super::session_objects::SessionObjects;
 use crate::driver::{Context, Listener, release};
 use crate::worker::engine::Outcome;
+use crate::worker::objects::Registry;
 
 thread_local! {
     static MUTED: Cell<bool> = const { Cell::new(false) };
@@ -33,20 +33,15 @@ pub fn create_context(objects: &mut SessionObjects, command: CreateContext) -> O
 /// Makes a context on a thread of its own. NVIDIA's driver takes 0.2 s for one, in which other queues can go on.
 pub fn start_context(objects: &mut SessionObjects, call: u64, command: CreateContext) -> ClResult {
     let (id, create) = (objects.registry.vacant(command.id)?, creating(objects, command)?);
-    objects.compilers.run(None, move || {
-        let created = create();
-        Mail::CompilerFinished(Box::new(move |objects| {
-            let created = match created {
-                Err(code) if is_for_lack_of_memory(code) && release::backlog().is_some() => {
-                    release_all(objects);
-                    create()
-                }
-                other => other,
-            };
-            let code =
-                created.and_then(|context| objects.registry.insert(Some(id), context)).err().unwrap_or(0);
-            Reply { call, code, value: None }
-        }))
+    let conclude = move |registry: &mut Registry, created: ClResult<Arc<Context>>| {
+        let code = created.and_then(|context| registry.insert(Some(id), context)).err().unwrap_or(0);
+        Reply { call, code, value: None }
+    };
+    objects.compilers.run(None, move || match create() {
+        Err(code) if release::could_help(code) => {
+            Mail::LackedMemory(Box::new(move |registry| conclude(registry, create())))
+        }
+        created => Mail::CompilerFinished(Box::new(move |registry| conclude(registry, created))),
     })
 }
 

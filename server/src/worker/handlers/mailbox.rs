@@ -6,15 +6,17 @@ use std::task::Waker;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{ContextMessage, Id, Reply};
 
-use super::session_objects::SessionObjects;
+use crate::worker::objects::Registry;
 use crate::worker::programs::Function;
 
 /// The last step of a compiler's job, which runs on the executor's thread and gives the job's reply.
-pub type Conclusion = Box<dyn FnOnce(&mut SessionObjects) -> Reply + Send>;
+pub type Conclusion = Box<dyn FnOnce(&mut Registry) -> Reply + Send>;
 
 pub enum Mail {
     ContextMessage(ContextMessage),
     CompilerFinished(Conclusion),
+    /// The same for a job that has lacked memory, and tries again once released objects have been freed.
+    LackedMemory(Conclusion),
     /// The program's real functions, or the error if it is not as the client predicted.
     PredictedJobFinished {
         event: Id,

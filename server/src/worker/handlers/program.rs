@@ -178,7 +178,7 @@ fn driver_of(registry: &Registry, id: Option<Id>) -> ClResult<Arc<driver::Progra
 fn make(objects: &mut SessionObjects, call: u64, id: Id, context: Arc<Context>, job: Job) -> ClResult {
     objects.compilers.run(None, move || {
         let Described { program, result, mut state } = job(&context).describe(&context);
-        Mail::CompilerFinished(Box::new(move |SessionObjects { registry, .. }| {
+        Mail::CompilerFinished(Box::new(move |registry| {
             if let Some((driver, functions)) = program {
                 registry.remove(id);
                 state.exists = registry.insert(Some(id), Program::new(driver, context, functions)).is_ok();

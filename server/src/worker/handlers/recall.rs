@@ -35,8 +35,8 @@ pub fn recall(objects: &mut SessionObjects, call: u64, Recall { id, content_hash
         };
         let chunks: Vec<_> = hashes.into_iter().map(look_up).collect();
         let is_cached = chunks.iter().map(|chunk| chunk.data.is_some()).collect();
-        Mail::CompilerFinished(Box::new(move |objects| {
-            let code = objects.registry.insert(id, Rc::<[_]>::from(chunks)).err().unwrap_or(0);
+        Mail::CompilerFinished(Box::new(move |registry| {
+            let code = registry.insert(id, Rc::<[_]>::from(chunks)).err().unwrap_or(0);
             Reply { call, code, value: Some(Value::Recalled(Recalled { is_cached })) }
         }))
     })

@@ -13,7 +13,7 @@ use telecl_proto::v1::{Done, Id, command, notice};
 use super::compilers::Compilers;
 use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
-use crate::driver::{self, Queue};
+use crate::driver::{self, Queue, release};
 use crate::worker::bulk::ContentCache;
 use crate::worker::journal::{Draft, Journal};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
@@ -95,11 +95,14 @@ impl SessionObjects {
             })
         };
         let mails: Vec<_> = self.mail.try_iter().collect();
+        if mails.iter().any(|mail| matches!(mail, Mail::LackedMemory(_))) {
+            self.release_all();
+        }
         let open = |mail| match mail {
             Mail::ContextMessage(message) => notice::Body::ContextMessage(message),
-            Mail::CompilerFinished(conclude) => {
+            Mail::CompilerFinished(conclude) | Mail::LackedMemory(conclude) => {
                 self.compilers.note_finished(None);
-                let reply = conclude(self);
+                let reply = conclude(&mut self.registry);
                 // A build that the driver has refused has left its program as it was.
                 let has_run = matches!(
                     reply.code,
@@ -140,6 +143,14 @@ impl SessionObjects {
             driver::note_context_released(key);
         }
         driver::unpin_released_contexts();
+    }
+
+    /// Runs the releases that have been put off. This may wait for the device.
+    pub(super) fn release_all(&mut self) {
+        // A slab keeps its context until it is freed.
+        release::run_all();
+        self.free_released_contexts();
+        release::run_all();
     }
 
     pub(super) fn add_queue(
