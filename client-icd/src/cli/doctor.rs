@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ArgMatches;
+use opencl_sys::CL_DEVICE_MAX_MEM_ALLOC_SIZE;
 use prost::Message;
 use telecl::condition;
 use telecl::farm::{self, Entry, Listed};
@@ -55,7 +56,9 @@ pub fn run(flags: &ArgMatches) -> ExitCode {
 fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -> Option<String> {
     let loads: Vec<_> =
         listed.iter().flat_map(|one| condition::matching(conditions, &one.inventory)).collect();
-    let needed = condition::memory(conditions).max(probe::BULK_BYTES);
+    let devices = listed.iter().flat_map(|one| condition::devices(&one.inventory));
+    let largest = devices.map(|(_, info, _)| info.number(CL_DEVICE_MAX_MEM_ALLOC_SIZE)).min().unwrap_or(0);
+    let needed = condition::memory(conditions).max(probe::bytes_needed(largest));
     let is_full = |load: &&DeviceLoad| !load.is_failing && (load.is_full || load.memory_free < needed);
     (!loads.is_empty() && loads.iter().all(is_full)).then(|| farm::waiting(loads))
 }

@@ -18,7 +18,12 @@ const SOURCE: &str = "kernel void triple(global uint *v) { v[get_global_id(0)] *
 
 /// How long each figure is measured for, at least.
 const MEASURING: Duration = Duration::from_millis(200);
-pub const BULK_BYTES: u64 = 16 << 20;
+const BULK_BYTES: u64 = 16 << 20;
+
+/// The memory that it takes on a device whose largest buffer has this size.
+pub fn bytes_needed(largest: u64) -> u64 {
+    BULK_BYTES.min(largest / 2)
+}
 
 pub fn has_loader() -> bool {
     // SAFETY: a loader runs nothing until it is first called.
@@ -43,7 +48,7 @@ fn measure(checkup: &mut Checkup) -> Result<()> {
     let kernel =
         Kernel::create(&program.map_err(|log| anyhow!("the server's compiler failed: {log}"))?, "triple")?;
 
-    let sent: Vec<u32> = (0..BULK_BYTES.min(device.max_mem_alloc_size()? / 2) as u32 / 4).collect();
+    let sent: Vec<u32> = (0..bytes_needed(device.max_mem_alloc_size()?) as u32 / 4).collect();
     let mut got = vec![0; sent.len()];
     // SAFETY: there is no host pointer.
     let mut buffer =
