@@ -2,9 +2,9 @@
 # tests/scenarios/left_out.c says which scenarios a driver cannot run, and why.
 
 # `make test-on-rusticl` runs the scenarios on one of these, and ONLY=TEXT those whose names start so.
-IN_CI := pocl intel rusticl oclgrind intel-gpu
+IN_OWN_ROOT := pocl intel rusticl oclgrind intel-gpu
 IN_DEBIAN_13 := rocm rusticl-25
-ON_EACH := $(addprefix test-on-,$(IN_CI) $(IN_DEBIAN_13))
+ON_EACH := $(addprefix test-on-,$(IN_OWN_ROOT) $(IN_DEBIAN_13))
 
 .PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-more-moves test-nvidia-loader $(ON_EACH)
 
@@ -15,7 +15,7 @@ suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/dri
 # It needs micromamba. Three of the drivers are Debian 12's, which other systems lack or have in other versions.
 NOT_HERE := $(if $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release),,rusticl oclgrind intel-gpu)
 
-test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_CI))) test-two-drivers test-new-usm \
+test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_OWN_ROOT))) test-two-drivers test-new-usm \
   test-more-moves test-nvidia-loader
 	@$(if $(NOT_HERE),echo "Not run since this is not Debian 12: $(NOT_HERE)." >&2)
 
