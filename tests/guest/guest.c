@@ -235,6 +235,90 @@ static void close_descriptors_between_jobs(void) {
   work_with_own_files();
 }
 
+static atomic_int callback_state;
+enum { CALLBACK_STARTED = 1, MAY_RETURN, CALLBACK_RETURNED };
+
+static void return_when_told(cl_event event, cl_int status, void *data) {
+  (void)data;
+  callback_state = CALLBACK_STARTED;
+  await_count(&callback_state, MAY_RETURN);
+  EXPECT(status_of(event), status);
+  callback_state = CALLBACK_RETURNED;
+}
+
+static void must_not_run(cl_event event, cl_int status, void *data) {
+  (void)event, (void)status, (void)data;
+  abort();
+}
+
+// The library must have left no descriptor open, and must not touch those that take their numbers.
+static void outlast_the_session(int descriptors) {
+  struct stat file;
+  EXPECT(entries_in("/proc/self/fd"), descriptors);
+  closefrom(3);
+  for (int fd = 3; fd < 30; fd++) EXPECT(memfd_create("own", 0), fd);
+  if (callback_state) callback_state = MAY_RETURN, await_count(&callback_state, CALLBACK_RETURNED);
+  usleep(300000);
+  work();
+  for (int fd = 3; fd < 30; fd++) REQUIRE(!fstat(fd, &file) && S_ISREG(file.st_mode) && !file.st_size);
+}
+
+static void leave_a_callback_running(void) {
+  int descriptors = entries_in("/proc/self/fd");
+  cl_event marker;
+  start();
+  move_a_large_buffer();
+  if (has_svm()) clSVMFree(context, clSVMAlloc(context, CL_MEM_READ_WRITE, MIB / 2, 0));
+  OK(clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, return_when_told, NULL));
+  OK(clReleaseEvent(marker));
+  await_count(&callback_state, CALLBACK_STARTED);
+  stop();
+  outlast_the_session(descriptors);
+}
+
+static void leave_a_command_waiting(void) {
+  int descriptors = entries_in("/proc/self/fd");
+  cl_event marker;
+  start();
+  cl_event never = MAKE(clCreateUserEvent, context);
+  OK(clEnqueueMarkerWithWaitList(queue, 1, &never, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, must_not_run, NULL));
+  OK(clReleaseEvent(marker));
+  OK(clReleaseEvent(never));
+  stop();
+  outlast_the_session(descriptors);
+}
+
+static void leave_a_kernel_running(void) {
+  int descriptors = entries_in("/proc/self/fd");
+  start();
+  cl_mem flag = zeroed(4);
+  cl_kernel kernel = kernel_of("kernel void spin(volatile global int *flag) { while (!*flag); }", NULL);
+  SET(kernel, 0, flag);
+  OK(launch(queue, kernel, 1, ALONE));
+  OK(clReleaseProgram((cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM)));
+  OK(clReleaseKernel(kernel));
+  OK(clReleaseMemObject(flag));
+  stop();
+  outlast_the_session(descriptors);
+}
+
+// The test holds the link back for longer than the last release waits for a kernel.
+static void leave_a_read_unfinished(void) {
+  int descriptors = entries_in("/proc/self/fd");
+  cl_uint word = 1;
+  start();
+  cl_mem buffer = zeroed(4);
+  OK(clFinish(queue));
+  pause_at("ready");
+  OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, sizeof word, &word, ALONE));
+  OK(clReleaseMemObject(buffer));
+  stop();
+  EXPECT(word, 0);
+  outlast_the_session(descriptors);
+}
+
 static void fork_between_jobs(void) {
   int status = -1;
   work();
@@ -380,6 +464,10 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(exit_beside_a_first_transfer);
   RUN_IF_NAMED(hold_nothing_between_jobs);
   RUN_IF_NAMED(close_descriptors_between_jobs);
+  RUN_IF_NAMED(leave_a_callback_running);
+  RUN_IF_NAMED(leave_a_command_waiting);
+  RUN_IF_NAMED(leave_a_kernel_running);
+  RUN_IF_NAMED(leave_a_read_unfinished);
   RUN_IF_NAMED(fork_between_jobs);
   RUN_IF_NAMED(keep_a_sub_device);
   RUN_IF_NAMED(fork_with_a_buffer_mapped);

@@ -8,6 +8,7 @@ use telecl_proto::v1::{Id, PartitionDevice, ReadTimers, SubDevices, Timers, repl
 use telecl_proto::{ClResult, ensure, queries};
 
 use super::{Info, info};
+use crate::objects::handle::Claim;
 use crate::objects::{Device, Object, Partition, Platform};
 use crate::session::LOST;
 
@@ -64,6 +65,7 @@ pub fn partition(
     properties: Vec<i64>,
     room: usize,
 ) -> ClResult<(u32, Vec<Arc<Device>>)> {
+    let _claim = Claim::begin();
     let session = device.session()?;
     let ids: Vec<_> =
         (0..room.min(device.number(CL_DEVICE_MAX_COMPUTE_UNITS) as usize)).map(|_| Id::mint()).collect();
@@ -88,6 +90,7 @@ pub fn partition(
 pub fn timers(device: &Device, host_only: bool, has_room: bool) -> ClResult<Timers> {
     ensure(device.platform.info.number(CL_PLATFORM_HOST_TIMER_RESOLUTION) != 0, CL_INVALID_OPERATION)?;
     ensure(has_room, CL_INVALID_VALUE)?;
+    let _claim = Claim::begin();
     match device.session()?.call(Body::ReadTimers(ReadTimers { device: device.id(), host_only }))? {
         Some(reply::Value::Timers(timers)) => Ok(timers),
         _ => Err(LOST),

@@ -10,7 +10,7 @@ use super::args::*;
 use super::callbacks::{MessageFn, Notify, ObjectFn};
 use super::pointers::*;
 use crate::api::context;
-use crate::objects::handle::publish;
+use crate::objects::handle::{Claim, publish};
 use crate::objects::{Context, Object};
 use crate::session::Listener;
 
@@ -30,6 +30,7 @@ creations!(
         #[Notify(data)] notify: Option<MessageFn>,
         data: *mut c_void,
     ) {
+        let _claim = Claim::begin();
         context::create(given.to_vec(), some_objects(devices)?, listener(notify)?).map(publish)
     }
 
@@ -39,6 +40,7 @@ creations!(
         #[Notify(data)] notify: Option<MessageFn>,
         data: *mut c_void,
     ) {
+        let _claim = Claim::begin();
         context::create_from_type(given.to_vec(), wanted, listener(notify)?).map(publish)
     }
 );

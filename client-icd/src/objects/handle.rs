@@ -146,6 +146,22 @@ pub fn are_all_released() -> bool {
     HELD.load(Relaxed) == 0
 }
 
+/// Counts as an object that the program holds, during a call that needs a session and is given none.
+pub struct Claim(());
+
+impl Claim {
+    pub fn begin() -> Self {
+        HELD.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Relaxed);
+    }
+}
+
 pub fn get<T: Object>(address: usize) -> ClResult<Arc<T>> {
     // An object's destructor takes the lock, so none may be dropped under it.
     let object = TABLE.lock().entries.get(&address).and_then(|entry| entry.object.upgrade());

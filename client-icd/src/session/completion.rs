@@ -155,6 +155,15 @@ impl Status for Completion {
             callbacks::later(Box::new(move || watcher(if status < 0 { status } else { wanted })));
         }
     }
+
+    fn is_watched(&self) -> bool {
+        !self.details.lock().watchers.is_empty()
+    }
+
+    fn forget_watchers(&self) {
+        let watchers = std::mem::take(&mut self.details.lock().watchers);
+        drop(watchers);
+    }
 }
 
 impl Drop for Completion {

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use telecl_proto::link::Link;
+use telecl_proto::sys::WriteTracker;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{ExpectCheckpoints, Id};
 
 use super::attachment::Attachment;
 use super::connect::connect;
 use super::interface::Session;
-use super::machine::Machine;
+use super::machine::{Direction, Machine, Tracked};
+use super::pending::Pending;
 use super::shell::{CLOSING_TIME, Shell};
 use super::{background, callbacks};
 use crate::farm::Home;
@@ -22,7 +24,7 @@ use crate::stats::file::Keeper;
 use crate::sys::fork::has_sessions;
 use crate::transport::Worker;
 
-/// The longest that a program's last release waits for its commands. A kernel may never end.
+/// The longest that a program's last release waits for commands whose end it cannot notice. A kernel may never end.
 const FINISHING_TIME: Duration = Duration::from_secs(10);
 
 static SESSIONS: Mutex<Vec<Weak<Shell>>> = Mutex::new(Vec::new());
@@ -103,11 +105,20 @@ impl Drop for SessionGuard {
 
 /// Says goodbye to the worker, and waits for the session's threads.
 fn close(shell: &Shell) {
+    keep_place(shell);
+    finish_closing(shell, shell.update(Machine::close));
+}
+
+fn keep_place(shell: &Shell) {
     if shell.is_open() {
-        let worker = shell.worker();
-        worker.keep_place();
+        shell.worker().keep_place();
     }
-    if shell.update(Machine::close) {
+}
+
+/// `has_stopped_it` says that the caller has just stopped the machine. No descriptor of the session is open afterwards,
+/// however long its objects last.
+fn finish_closing(shell: &Shell, has_stopped_it: bool) {
+    if has_stopped_it {
         let is_sent = |link: &Link| !link.is_write_blocked() || link.flush().is_err();
         poll_until(CLOSING_TIME, || shell.connection().is_none_or(|connection| is_sent(&connection.link)));
         shell.tear_down();
@@ -117,6 +128,11 @@ fn close(shell: &Shell) {
     shell.lanes().join();
     let background = shell.state.lock().background.take();
     guest::join(background);
+    shell.poller.close();
+    shell.waiters.close();
+    let mut state = shell.state.lock();
+    state.attachment.arena = None;
+    state.machine.commands.close();
 }
 
 fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
@@ -128,18 +144,58 @@ fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
     }
 }
 
+fn shells() -> Vec<Arc<Shell>> {
+    SESSIONS.lock().iter().filter_map(Weak::upgrade).collect()
+}
+
+/// Whether any open session has such a command, among those that do not wait for a user event.
+fn has_any(is_wanted: impl Fn(&Machine<Pending>, &Tracked<Pending>) -> bool) -> bool {
+    let has_one = |machine: &mut Machine<Pending>| {
+        machine.is_open() && machine.commands.ungated().any(|command| is_wanted(machine, command))
+    };
+    shells().iter().any(|shell| shell.update(has_one))
+}
+
+/// Whether the program will notice the command's end. It may be the reader of its own stdout, so nothing counts that
+/// waits for that.
+fn is_expected(machine: &Machine<Pending>, command: &Tracked<Pending>) -> bool {
+    let is_read = command.transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Read);
+    (is_read || command.data.status.is_watched()) && !machine.has_unwritten_output()
+}
+
 /// For a program that has released everything, and so may close every descriptor or fork next: waits for the
-/// unfinished commands and callbacks that keep its sessions open, unless the program `has_resumed`.
+/// unfinished commands and callbacks that keep its sessions open, and then ends the sessions that are left. It gives up
+/// as soon as the program `has_resumed`.
 pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
     let is_over = || !has_sessions() || has_resumed();
-    let has_work = || {
-        let shells: Vec<_> = SESSIONS.lock().iter().filter_map(Weak::upgrade).collect();
-        shells
-            .iter()
-            .any(|shell| shell.update(|machine| machine.is_open() && machine.commands.has_any_ungated()))
+    poll_until(FINISHING_TIME, || is_over() || !has_any(|_, _| true));
+    loop {
+        poll_until(Duration::MAX, || is_over() || !has_any(is_expected));
+        // A callback may enqueue more.
+        poll_until(CLOSING_TIME, is_over);
+        if is_over() {
+            return;
+        } else if !has_any(is_expected) {
+            break;
+        }
+    }
+    shells().iter().for_each(|shell| abandon(shell, &has_resumed));
+    if !has_resumed() {
+        WriteTracker::close_shared();
+    }
+}
+
+/// Closes a session that the program has left. Its commands never finish, as far as callbacks can tell.
+fn abandon(shell: &Shell, has_resumed: impl Fn() -> bool) {
+    keep_place(shell);
+    // A thread that is about to use the session looks under the same lock whether that is open.
+    let Some(has_stopped_it) = shell.update(|machine| (!has_resumed()).then(|| machine.close())) else {
+        return;
     };
-    poll_until(FINISHING_TIME, || is_over() || !has_work());
-    poll_until(CLOSING_TIME, is_over);
+    let unfinished: Vec<_> =
+        shell.state.lock().machine.commands.all().map(|it| it.data.status.clone()).collect();
+    callbacks::deferring(|| unfinished.iter().for_each(|status| status.forget_watchers()));
+    finish_closing(shell, has_stopped_it);
 }
 
 /// For a program that is exiting. No event fails: the program is past hearing of it.

@@ -13,6 +13,14 @@ use crate::trace;
 pub trait Status: Send + Sync {
     /// Moves the status on. It never moves back, and never changes once the command has finished.
     fn advance(&self, status: i32, times: Vec<u64>);
+
+    /// Whether a callback of the program's waits for it.
+    fn is_watched(&self) -> bool {
+        false
+    }
+
+    /// Drops those callbacks without calling them.
+    fn forget_watchers(&self) {}
 }
 
 /// What must happen when a command finishes.

@@ -2,6 +2,7 @@
 //! reply over from another thread. The others sleep until it has read something.
 
 use std::io;
+use std::sync::Arc;
 
 use parking_lot::Condvar;
 use telecl_proto::link::Waker;
@@ -12,13 +13,20 @@ pub struct Waiters {
     /// The thread that is reading.
     reader: Mutex<Option<usize>, rank::Waiters>,
     changed: Condvar,
-    /// Wakes the reader for what another thread has done.
-    reader_waker: Waker,
+    /// Wakes the reader for what another thread has done. A closed session has none.
+    reader_waker: Mutex<Option<Arc<Waker>>>,
 }
 
 impl Waiters {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { reader: Mutex::new(None), changed: Condvar::new(), reader_waker: Waker::new()? })
+        let reader_waker = Some(Arc::new(Waker::new()?)).into();
+        Ok(Self { reader: Mutex::new(None), changed: Condvar::new(), reader_waker })
+    }
+
+    /// Call it once the session is over. Nobody waits after that.
+    pub fn close(&self) {
+        self.wake();
+        *self.reader_waker.lock() = None;
     }
 
     /// Returns once `is_over`. If this thread becomes the reader, it calls `read`, which must return only then too.
@@ -35,7 +43,8 @@ impl Waiters {
             if reader.is_none() {
                 *reader = Some(this_thread());
                 drop(reader);
-                read(&self.reader_waker);
+                let waker = self.reader_waker.lock().clone();
+                waker.inspect(|waker| read(waker));
                 *self.reader.lock() = None;
                 self.changed.notify_all();
                 return;
@@ -53,7 +62,7 @@ impl Waiters {
     /// Has every waiter look again at what it waits for.
     pub fn wake(&self) {
         if self.reader.lock().is_some_and(|reader| reader != this_thread()) {
-            self.reader_waker.wake();
+            self.reader_waker.lock().iter().for_each(|waker| waker.wake());
         }
         self.changed.notify_all();
     }

@@ -10,5 +10,4 @@ pub use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 pub use std::os::unix::net::UnixStream;
 
 pub use waker::Waker;
-pub(crate) use written_pages::WriteTracker;
-pub use written_pages::open_pagemap;
+pub use written_pages::{WriteTracker, open_pagemap};

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::descriptor::above_stdio;
 
@@ -53,20 +53,32 @@ pub fn open_pagemap() -> Option<File> {
 
 /// The two descriptors through which the kernel tracks writes to this process's memory.
 pub struct WriteTracker {
-    faults: OwnedFd,
-    pagemap: File,
+    /// It is `None` once they have been closed.
+    descriptors: RwLock<Option<Descriptors>>,
     /// The process that opened them. In a forked child, they still refer to the parent's memory.
     pid: u32,
 }
 
+struct Descriptors {
+    faults: OwnedFd,
+    pagemap: File,
+}
+
+static OPEN: Mutex<Weak<WriteTracker>> = Mutex::new(Weak::new());
+
 impl WriteTracker {
     /// All callers share one tracker, which is closed when the last of them drops it.
     pub fn shared() -> Option<Arc<Self>> {
-        static OPEN: Mutex<Weak<WriteTracker>> = Mutex::new(Weak::new());
         let mut open = OPEN.lock();
         let tracker = open.upgrade().filter(|open| open.is_own()).or_else(|| Self::open().map(Arc::new))?;
         *open = Arc::downgrade(&tracker);
         Some(tracker)
+    }
+
+    /// Closes the shared tracker's descriptors now. Those who still have it find every page written.
+    pub fn close_shared() {
+        let tracker = std::mem::take(&mut *OPEN.lock()).upgrade();
+        tracker.inspect(|tracker| *tracker.descriptors.write() = None);
     }
 
     fn open() -> Option<Self> {
@@ -79,26 +91,31 @@ impl WriteTracker {
         if unsafe { libc::ioctl(faults.as_raw_fd(), UFFDIO_API, &raw mut api) } != 0 {
             return None;
         }
-        Some(Self { faults, pagemap: open_pagemap()?, pid: std::process::id() })
+        let descriptors = Some(Descriptors { faults, pagemap: open_pagemap()? }).into();
+        Some(Self { descriptors, pid: std::process::id() })
     }
 
     fn is_own(&self) -> bool {
         self.pid == std::process::id()
     }
 
+    /// Gives what `request` gives, or -1 if the descriptors are closed or are another process's.
+    fn ask(&self, request: impl FnOnce(&Descriptors) -> libc::c_int) -> libc::c_int {
+        if self.is_own() { self.descriptors.read().as_ref().map_or(-1, request) } else { -1 }
+    }
+
     /// Starts tracking these addresses, and returns whether the kernel agreed.
     pub fn register(&self, range: &Range<usize>) -> bool {
         let mut register = [range.start as u64, range.len() as u64, REGISTER_MODE_WP, 0];
         // SAFETY: the request reads and writes four words, and this mode changes nothing that a program can see.
-        unsafe { libc::ioctl(self.faults.as_raw_fd(), UFFDIO_REGISTER, &raw mut register) == 0 }
+        self.ask(|open| unsafe { libc::ioctl(open.faults.as_raw_fd(), UFFDIO_REGISTER, &raw mut register) })
+            == 0
     }
 
     pub fn unregister(&self, range: &Range<usize>) {
         let range = [range.start as u64, range.len() as u64];
-        if self.is_own() {
-            // SAFETY: the request reads two words. If it fails, the kernel merely goes on tracking the range.
-            unsafe { libc::ioctl(self.faults.as_raw_fd(), UFFDIO_UNREGISTER, &raw const range) };
-        }
+        // SAFETY: the request reads two words. If it fails, the kernel merely goes on tracking the range.
+        self.ask(|open| unsafe { libc::ioctl(open.faults.as_raw_fd(), UFFDIO_UNREGISTER, &raw const range) });
     }
 
     /// Reports which of the pages around these addresses have been written since they were last protected, and
@@ -121,9 +138,11 @@ impl WriteTracker {
                 returned: PAGE_IS_WRITTEN,
                 ..Scan::default()
             };
-            // SAFETY: `scan` is the structure that the request takes, and `regions` has the room that it states.
-            let mut ask = || unsafe { libc::ioctl(self.pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut scan) };
-            let Ok(count) = usize::try_from(if self.is_own() { ask() } else { -1 }) else {
+            let request = |open: &Descriptors| {
+                // SAFETY: `scan` is the structure that the request takes, and `regions` has the room that it states.
+                unsafe { libc::ioctl(open.pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut scan) }
+            };
+            let Ok(count) = usize::try_from(self.ask(request)) else {
                 return report(start..end);
             };
             regions[..count].iter().for_each(|&[from, to, _]| report(from as usize..to as usize));

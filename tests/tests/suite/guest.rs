@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use telecl_tests::{
-    Namespace, Relay, Server, Transport, built, client, compile, direct, eventually, repository, run,
+    Dialogue, Namespace, Relay, Server, Transport, built, client, compile, direct, eventually, repository,
+    run,
 };
 
 use crate::{World, tests};
@@ -21,6 +23,8 @@ tests! {
     an_exit_beside_a_first_transfer_keeps_its_status
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
+    work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu
+    the_last_release_waits_for_a_read_however_long_it_takes
     a_child_that_is_forked_between_jobs_can_work
     sub_devices_keep_no_session_open
     a_forked_child_has_its_own_copy_of_a_mapping
@@ -116,6 +120,30 @@ fn a_program_may_close_its_descriptors_between_jobs(world: &World) -> Result<()>
     let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(trace)?)?;
     assert_eq!(events.iter().filter(|event| event["name"] == "clCreateContext").count(), 3);
     Ok(())
+}
+
+fn work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu(world: &World) -> Result<()> {
+    for (server, name) in [
+        (&world.server, "leave_a_callback_running"),
+        (&world.local, "leave_a_callback_running"),
+        (&world.server, "leave_a_command_waiting"),
+        (&world.local, "leave_a_kernel_running"),
+    ] {
+        assert_eq!(printed(&mut guest(world, &server.url, name)).context(name)?, WORKED);
+    }
+    Ok(())
+}
+
+fn the_last_release_waits_for_a_read_however_long_it_takes(world: &World) -> Result<()> {
+    let server = Server::configured(Transport::Tls, "resume_for = '1min'")?;
+    let relay = Relay::to(&server)?;
+    let mut program = Dialogue::start(&mut guest(world, &relay.url, "leave_a_read_unfinished"))?;
+    program.expect("ready")?;
+    relay.stall(true);
+    program.resume()?;
+    std::thread::sleep(Duration::from_secs(12));
+    relay.stall(false);
+    program.finish()?.success().map(drop)
 }
 
 fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {

@@ -172,6 +172,19 @@ impl<T> Commands<T> {
 
     /// Whether any command is unfinished that does not wait for a user event.
     pub fn has_any_ungated(&self) -> bool {
-        self.by_event.values().any(|(tracked, _)| tracked.gate != Some(self.user_epoch))
+        self.ungated().next().is_some()
+    }
+
+    pub fn ungated(&self) -> impl Iterator<Item = &Tracked<T>> {
+        self.all().filter(|tracked| tracked.gate != Some(self.user_epoch))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Tracked<T>> {
+        self.by_event.values().map(|(tracked, _)| tracked)
+    }
+
+    /// Closes the descriptor by which reads are checked. Call it once no command is left.
+    pub fn close(&mut self) {
+        self.reads = Reads::default();
     }
 }
