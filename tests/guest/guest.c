@@ -294,7 +294,7 @@ static void leave_a_kernel_running(void) {
   int descriptors = entries_in("/proc/self/fd");
   start();
   cl_mem flag = zeroed(4);
-  cl_kernel kernel = kernel_of("kernel void spin(volatile global int *flag) { while (!*flag); }", NULL);
+  cl_kernel kernel = kernel_of("kernel void k(volatile global int *flag) { while (!*flag); }", NULL);
   SET(kernel, 0, flag);
   OK(launch(queue, kernel, 1, ALONE));
   OK(clReleaseProgram((cl_program)INFO(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM)));
@@ -311,6 +311,7 @@ static void leave_a_read_unfinished(void) {
   start();
   cl_mem buffer = zeroed(4);
   OK(clFinish(queue));
+  setvbuf(stdout, NULL, _IOLBF, 0);
   pause_at("ready");
   OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, sizeof word, &word, ALONE));
   OK(clReleaseMemObject(buffer));
