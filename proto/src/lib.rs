@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod batch;
+pub mod blocks;
 pub mod compressed;
 pub mod content;
 pub mod extent;
