@@ -158,7 +158,7 @@ impl Worker {
 
     /// Has its server make a link to that of another worker. Returns the link's id.
     pub fn link_to(&self, other: &Self) -> Result<Option<Id>, Error> {
-        if !self.url.uses_tls() || !other.url.uses_tls() {
+        if !self.uses_tls() || !other.uses_tls() {
             return Ok(None);
         }
         let (session, secret) = (Some(other.session), other.secret.clone());

@@ -37,6 +37,7 @@ pub struct Worker {
     pub has_content_cache: bool,
     pub takes_packed_launches: bool,
     pub takes_snapshots: bool,
+    pub takes_exchanges: bool,
     pub may_park: bool,
     prediction_scope: Bytes,
     /// The fingerprint of its certificate.
@@ -46,7 +47,7 @@ pub struct Worker {
     /// See `Front::handshake_time`.
     pub handshake_time: Duration,
     /// The most lanes that the worker wants.
-    lanes: usize,
+    pub lanes: usize,
     /// How long the latest TCP connection took to make, handshakes included.
     pub connecting_time: Mutex<Option<Duration>>,
 }
@@ -93,6 +94,7 @@ impl Worker {
             has_content_cache: opened.has_content_cache,
             takes_packed_launches: opened.takes_packed_launches,
             takes_snapshots: opened.takes_snapshots,
+            takes_exchanges: opened.takes_exchanges,
             may_park: opened.may_park,
             address,
             lease,
@@ -106,6 +108,10 @@ impl Worker {
             lanes: (opened.lanes as usize).max(1),
             connecting_time: Mutex::default(),
         })
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.url.uses_tls()
     }
 
     /// The predictions in `cache` that hold for this worker. A server of release 0.1.0 cannot check any.

@@ -24,10 +24,11 @@ use uuid::Uuid;
 use super::identity::Identity;
 use super::identity::authority::Authority;
 use super::process::Worker;
-use super::sessions::Sessions;
+use super::sessions::{IssuedTicket, Sessions};
 use crate::sys::unix_socket;
 
 const TICKET_LIFETIME: Duration = Duration::from_secs(30);
+const TICKETS: usize = 1024;
 
 /// How long the other server has to prove itself and take the ticket. The client then relays instead.
 const DIALLING_TIME: Duration = Duration::from_secs(2);
@@ -53,7 +54,12 @@ impl Peers {
     ) -> Result<Ticket> {
         let address = self.address.as_ref().map(HostPort::to_string).or(reached_at.map(|it| it.to_string()));
         let (address, serial) = (address.context("the server has no peer_address")?, Id::random());
-        self.sessions.lock().own(identity, session, &secret)?.ticket = Some((serial, Instant::now()));
+        let mut sessions = self.sessions.lock();
+        let tickets = &mut sessions.own(identity, session, &secret)?.tickets;
+        tickets.retain(|it| it.from_session != from_session && it.issued.elapsed() < TICKET_LIFETIME);
+        ensure!(tickets.len() < TICKETS, "a session may have {TICKETS} unused tickets at most");
+        tickets.push(IssuedTicket { serial, from_session, issued: Instant::now() });
+        drop(sessions);
         self.authority.sign_ticket(&TicketClaims {
             serial: Some(serial),
             identity: identity.name(),
@@ -102,8 +108,8 @@ pub async fn accept(sessions: &Sessions, mut stream: impl Io) -> Result<()> {
     let id = |digits| Uuid::try_parse_ascii(digits).map(Id::from);
     let (session, link) = (id(&digits[..ID_DIGITS])?, id(&digits[ID_DIGITS..])?);
     let worker = sessions.lock().live.get_mut(&session).and_then(|session| {
-        let (_, issued) = session.ticket.take_if(|(serial, _)| *serial == link)?;
-        (issued.elapsed() < TICKET_LIFETIME).then(|| session.worker.clone())
+        let ticket = session.tickets.extract_if(.., |ticket| ticket.serial == link).next()?;
+        (ticket.issued.elapsed() < TICKET_LIFETIME).then(|| session.worker.clone())
     });
     let worker = worker.context("it has no good ticket")?;
     stream.write_u8(0).await?;

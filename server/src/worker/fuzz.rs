@@ -132,7 +132,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let works = [
         Work::Launch(launch.clone()),
         Work::Read(Read { from: image, region: small, ..Default::default() }),
-        Work::Read(Read { from: svm, region: large, mirror: 64, deferred: true }),
+        Work::Read(Read { from: svm, region: large, mirror: 64, deferred: true, is_digested: false }),
+        Work::Read(Read { from: buffer, region: large, is_digested: true, ..Default::default() }),
         Work::Write(Write { to: buffer, region: small, data: Some(data.clone()), ..Default::default() }),
         Work::Write(Write { to: svm, region: large, sparse: true, mirror: 64, ..Default::default() }),
         Work::Copy(Copy { from: image, to: buffer, region: small }),

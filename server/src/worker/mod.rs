@@ -5,12 +5,14 @@
 
 pub mod bulk;
 pub mod engine;
+mod exchange;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod handlers;
 mod includes;
 mod journal;
 mod objects;
+mod peer_links;
 mod programs;
 mod quota;
 mod refusals;

@@ -228,7 +228,8 @@ impl<'a> Client<'a> {
                 (_, Some(host)) => {
                     let deferred = self.machine.get_mut().must_defer_read(&host);
                     self.deferred_transfers += usize::from(deferred);
-                    let read = v1::Read { from: place(from), region: size(from), deferred, mirror: 0 };
+                    let read =
+                        v1::Read { from: place(from), region: size(from), deferred, ..Default::default() };
                     (Work::Read(read), payload(Direction::Read, host))
                 }
                 _ => (Work::Copy(v1::Copy { from: place(from), to: place(to), region: size(to) }), None),

@@ -27,6 +27,8 @@ pub enum Action<T> {
     LateFailure(i32),
     /// A quota or a limit has refused something, for this reason.
     Refusal(String),
+    /// The worker has given up on setting this proxy.
+    Unreceived(Id),
     /// The server's operator wants the session to move.
     Move,
     /// The worker is about to park the session.

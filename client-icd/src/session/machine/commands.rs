@@ -24,6 +24,8 @@ pub(super) struct Order {
     pub queue: Option<Id>,
     /// The other queues that have a command which waits for it.
     pub followers: Vec<Id>,
+    /// Whether its end is held back for something outside this session.
+    pub is_held: bool,
     /// How many commands had been tracked before it.
     pub number: u64,
 }
@@ -133,12 +135,14 @@ impl<T> Commands<T> {
     }
 
     /// Notes that the program may be about to free the memory that a write takes its bytes from. Returns the write if
-    /// it must be [detached](Transfer::detach) from that memory now.
-    pub fn orphan_write(&mut self, event: Id) -> Option<Arc<Transfer>> {
+    /// it must be [detached](Transfer::detach) from that memory now. `is_being_filled` says that another session's read may reach it.
+    pub fn orphan_write(&mut self, event: Id, is_being_filled: bool) -> Option<Arc<Transfer>> {
         let (Tracked { transfer, gate, .. }, _) = self.by_event.get(&event)?;
         let write = transfer.clone()?;
         // Until the worker asks, the program or an earlier read may still be putting the write's bytes there.
-        let is_too_soon = *gate == Some(self.user_epoch) || self.reads.may_reach(write.addresses.clone());
+        let is_too_soon = is_being_filled
+            || *gate == Some(self.user_epoch)
+            || self.reads.may_reach(write.addresses.clone());
         match self.deferred_writes.get_mut(&event) {
             Some(deferred) if is_too_soon => {
                 *deferred = DeferredWrite::Orphaned;

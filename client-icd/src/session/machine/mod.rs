@@ -268,20 +268,34 @@ impl<T> Machine<T> {
         // Chunks sent ahead of a deferred write that they wait for could take all the slots that it needs.
         let could_starve = from.extent().bytes() > INLINE_BYTES
             && (!self.commands.deferred_writes.is_empty() || self.uploads.is_crowded());
-        let is_deferred = is_gated || could_starve || self.commands.reads.may_reach(from.addresses());
+        let is_deferred = is_gated || could_starve || self.may_fill(from);
         if is_deferred { Direction::DeferredWrite } else { Direction::Write }
     }
 
     /// Whether a read's chunks could be stored before those of an earlier read into the same memory. A small read's
     /// bytes cannot: they come in order, with its `Done`.
     pub fn must_defer_read(&mut self, to: &HostRegion) -> bool {
-        to.extent().bytes() > INLINE_BYTES && self.commands.reads.may_reach(to.addresses())
+        to.extent().bytes() > INLINE_BYTES && self.may_fill(to)
     }
 
     /// Takes these bytes from the allowance, if a buffer of that size may be made without asking the server.
     pub fn take_allowance(&mut self, bytes: u64) -> bool {
         let used = self.allowance_used.checked_add(bytes).filter(|&used| used <= self.allowance);
         used.map(|used| self.allowance_used = used).is_some()
+    }
+
+    /// Says whether a command's end is to be held back, with all that follows it, although the worker has reported it.
+    pub fn hold_end(&mut self, event: Id, is_held: bool) {
+        self.progress.hold_end(event, is_held, &mut self.commands);
+    }
+
+    /// Whether an unfinished read may still store bytes in this memory.
+    pub fn may_fill(&mut self, region: &HostRegion) -> bool {
+        self.commands.reads.may_reach(region.addresses())
+    }
+
+    pub fn note_late_failure(&mut self, queue: Option<Id>, code: i32) {
+        self.late_failures.entry(queue).or_insert(code.min(-1));
     }
 
     /// Reports, once, a command of this queue that failed after its call had returned.
@@ -406,7 +420,7 @@ impl<T> Machine<T> {
             Body::Freed(freed) => self.uploads.free(&freed.slots),
             Body::Missing(missing) => self.uploads.repeat_missing(missing.slot as usize, missing.turn),
             Body::Failure(failure) => {
-                self.late_failures.entry(failure.queue).or_insert(failure.code.min(-1));
+                self.note_late_failure(failure.queue, failure.code);
                 self.ask(Action::LateFailure(failure.code));
             }
             Body::Patch(patch) => self.ask(Action::Patch(patch)),
@@ -419,6 +433,9 @@ impl<T> Machine<T> {
             }
             Body::ContextMessage(message) => self.ask(Action::ContextMessage(message)),
             Body::Refusal(cause) => self.ask(Action::Refusal(cause)),
+            Body::Unreceived(unreceived) => {
+                self.ask(Action::Unreceived(unreceived.proxy.unwrap_or_default()))
+            }
             Body::MoveRequest(_) => self.ask(Action::Move),
             Body::CloseWindows(_) => self.ask(Action::CloseWindows),
             Body::Ended(reason) => return Err(format!("the server ended it: {reason}").into()),

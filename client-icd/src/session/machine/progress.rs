@@ -2,6 +2,7 @@
 //!
 //! The worker sends them in such an order, but a large read's `Done` may come before its chunks. It is then held,
 //! with the notices of its own queue and of every queue that waits for a held command. Other queues go on.
+//! The same happens to a proxy's `Done` that comes before the program can see the end of what it stands for.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -36,6 +37,9 @@ pub(super) struct ProgressQueue {
     held_queues: FxHashSet<Id>,
     /// The reads whose chunks the held notices wait for.
     reads: Vec<Arc<Transfer>>,
+    /// The events whose `Done` is held for something outside the session, and whether any has been let go since.
+    held_ends: FxHashSet<Id>,
+    has_let_go: bool,
 }
 
 impl ProgressQueue {
@@ -45,6 +49,11 @@ impl ProgressQueue {
 
     pub fn is_empty(&self) -> bool {
         self.notices.is_empty() && self.held.is_empty()
+    }
+
+    pub fn hold_end<T>(&mut self, event: Id, is_held: bool, commands: &mut Commands<T>) {
+        commands.order(event).into_iter().for_each(|order| order.is_held = is_held);
+        self.has_let_go |= !is_held && self.held_ends.contains(&event);
     }
 
     /// Puts back the notice that `pop` has just given.
@@ -73,10 +82,11 @@ impl ProgressQueue {
 
     /// The oldest notice that waits neither for output that came before it nor for a read's chunks.
     pub fn pop<T>(&mut self, output_written: u64, commands: &mut Commands<T>) -> Option<Progress> {
-        if self.reads.iter().any(|read| read.has_all_chunks()) {
+        if std::mem::take(&mut self.has_let_go) || self.reads.iter().any(|read| read.has_all_chunks()) {
             self.held.drain(..).rev().for_each(|notice| self.notices.push_front((notice, 0)));
             self.held_queues.clear();
             self.reads.clear();
+            self.held_ends.clear();
         }
         while self.notices.front()?.1 <= output_written {
             let (notice, _) = self.notices.pop_front()?;
@@ -92,10 +102,16 @@ impl ProgressQueue {
     }
 
     fn must_hold<T>(&mut self, notice: &Progress, commands: &mut Commands<T>) -> bool {
-        if !self.reads.is_empty()
+        if !self.held.is_empty()
             && let Some(order) = notice.event().and_then(|event| commands.order(event))
             && order.queue.is_none_or(|queue| self.held_queues.contains(&queue))
         {
+            return true;
+        }
+        if let Progress::Done(Done { event: Some(event), .. }) = *notice
+            && commands.order(event).is_some_and(|order| order.is_held)
+        {
+            self.held_ends.insert(event);
             return true;
         }
         let Progress::Done(Done { event, status: CL_COMPLETE, chunks, .. }) = notice else { return false };

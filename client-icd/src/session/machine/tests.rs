@@ -245,7 +245,7 @@ fn a_write_from_memory_that_is_being_read_into_waits_to_be_asked_for() {
     assert_eq!(it.machine.write_direction(&host, false), Direction::DeferredWrite);
     it.track(2, Some((Direction::DeferredWrite, host)));
     // Its memory is about to be freed, but the read has yet to put its bytes there.
-    assert!(it.machine.commands.orphan_write(event(2)).is_none());
+    assert!(it.machine.commands.orphan_write(event(2), false).is_none());
     assert!(it.machine.uploads.next_chunk(Cuts::Regular).is_none());
     let read_done = Done { event: Some(event(1)), data: vec![7; 16].into(), ..Done::default() };
     it.receive([notice::Body::Done(read_done), notice::Body::Pull(Pull { event: Some(event(2)) })]).unwrap();

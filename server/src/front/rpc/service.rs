@@ -157,6 +157,7 @@ impl Front for Service {
             prediction_scope: self.placement.devices.prediction_scope().to_vec().into(),
             takes_packed_launches: true,
             takes_snapshots: can_move,
+            takes_exchanges: true,
             may_park: can_move && self.admission.park_after.is_some(),
         }))
     }

@@ -11,6 +11,6 @@ mod table;
 mod usage;
 
 pub use caller::Caller;
-pub use session::{Origin, Session};
+pub use session::{IssuedTicket, Origin, Session};
 pub use shared::Sessions;
 pub use table::Table;

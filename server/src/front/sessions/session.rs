@@ -37,6 +37,12 @@ pub struct Origin {
     pub can_move: bool,
 }
 
+pub struct IssuedTicket {
+    pub serial: Id,
+    pub from_session: Option<Id>,
+    pub issued: Instant,
+}
+
 pub struct Session {
     pub worker: Arc<Worker>,
     pub principal: Principal,
@@ -62,8 +68,8 @@ pub struct Session {
     pub failed_to_park: Option<Instant>,
     /// When it last gave up waiting for other sessions to be parked.
     pub gave_up: Option<Instant>,
-    /// The serial of the ticket on which another server may make a link to it, and when that was issued.
-    pub ticket: Option<(Id, Instant)>,
+    /// The tickets on which other servers may make links to it, oldest first.
+    pub tickets: Vec<IssuedTicket>,
     /// When the worker last reported the client as connected, or else when the session started.
     last_seen: Instant,
     /// When the client's connection was lost. A new connection clears it.
@@ -101,7 +107,7 @@ impl Session {
             is_parking: false,
             gave_up: None,
             failed_to_park: None,
-            ticket: None,
+            tickets: Vec::new(),
             last_seen: started,
             hung_up: None,
             exit_reported: None,

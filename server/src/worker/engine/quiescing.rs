@@ -32,9 +32,9 @@ impl<E: DriverEvent> Quiescing<E> {
         &mut self,
         engine: &mut Engine<impl Objects<Queue: DriverQueue<Event = E>>, impl Transport>,
         rest: Rest,
-        is_compiling: bool,
+        is_busy: bool,
     ) -> ClResult<Quiesced> {
-        let at_rest = || engine.schedule.at_rest(rest).filter(|_| !is_compiling);
+        let at_rest = || engine.schedule.at_rest(rest).filter(|_| !is_busy);
         *self = match self {
             Self::Draining if at_rest().is_some() => Self::Ending(engine.schedule.mark_ends()?),
             Self::Draining if engine.schedule.is_stuck_behind_failure() => return Ok(Quiesced::Stuck),

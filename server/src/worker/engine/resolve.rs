@@ -2,13 +2,13 @@
 
 use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout};
-use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::limits::{CHUNK_BYTES, INLINE_BYTES};
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::{Copy, Place, Read, Triple, Write, enqueue, place};
 use telecl_proto::{ClResult, ensure, packed_launch};
 
 use super::objects::Objects;
-use crate::worker::schedule::{Download, DriverLocation, DriverQueue, Mirror, Start, Upload, Work};
+use crate::worker::schedule::{Answer, Download, DriverLocation, DriverQueue, Mirror, Start, Upload, Work};
 
 type Location<O> = <<O as Objects>::Queue as DriverQueue>::Location;
 
@@ -32,8 +32,11 @@ pub fn work<O: Objects>(objects: &O, work: enqueue::Work) -> ClResult<Work<O::Qu
 fn read<O: Objects>(objects: &O, read: Read) -> ClResult<Work<O::Queue>> {
     let from = locate(objects, read.from, read.region, 1)?;
     let mirror = mirror(objects, read.mirror, &from)?;
-    Ok(if from.extent().bytes() <= INLINE_BYTES {
-        Work::Read { from, mirror }
+    Ok(if read.is_digested {
+        ensure(from.extent().bytes() <= CHUNK_BYTES && mirror.is_none(), CL_INVALID_VALUE)?;
+        Work::Read { from, answer: Answer::Digests }
+    } else if from.extent().bytes() <= INLINE_BYTES {
+        Work::Read { from, answer: mirror.map_or(Answer::Bytes, Answer::Changes) }
     } else {
         Work::Download(Download::new(from, mirror, start(read.deferred)))
     })

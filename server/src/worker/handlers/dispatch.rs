@@ -12,7 +12,9 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
-use super::{allocation, context, device, image, kernel, memory, prediction, program, queue, recall, svm};
+use super::{
+    allocation, context, device, exchange, image, kernel, memory, prediction, program, queue, recall, svm,
+};
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
 use crate::worker::journal::Draft;
@@ -71,6 +73,7 @@ impl Objects for SessionObjects {
 
     fn release(&mut self, id: Id) {
         self.journal.iter_mut().for_each(|journal| journal.release(id, &self.registry));
+        self.exchange.close(id);
         self.registry.remove(id);
     }
 
@@ -147,6 +150,9 @@ fn handle(
             schedule.start_turns();
             Ok(None)
         }
+        Body::AdoptLink(command) => exchange::adopt_link(objects, schedule, command),
+        Body::Offer(command) => exchange::offer(objects, schedule, command),
+        Body::Receive(command) => exchange::receive(objects, schedule, command),
         Body::OrderKernels(command) => program::order_kernels(objects, command),
         Body::TakeSnapshot(_)
         | Body::ReadSnapshot(_)

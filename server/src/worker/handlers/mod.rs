@@ -7,6 +7,7 @@ mod compilers;
 mod context;
 mod device;
 mod dispatch;
+mod exchange;
 mod image;
 mod kernel;
 mod mailbox;

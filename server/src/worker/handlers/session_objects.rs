@@ -15,6 +15,7 @@ use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue, release};
 use crate::worker::bulk::ContentCache;
+use crate::worker::exchange::Exchange;
 use crate::worker::journal::{Draft, Journal};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
 use crate::worker::programs::Function;
@@ -28,6 +29,7 @@ pub struct SessionObjects {
     pub(super) drafts: FxHashMap<u64, Draft>,
     /// The commands about snapshots that have come, each with its call. The executor passes them on.
     pub snapshot_commands: Vec<(u64, command::Body)>,
+    pub exchange: Exchange,
     pub account: Account,
     pub(super) timer: Option<Arc<Timer>>,
     /// The memory that is shared with a client on this machine.
@@ -61,6 +63,7 @@ impl SessionObjects {
         let ((sender, mail), (context_released, released_contexts)) = (mpsc::channel(), mpsc::channel());
         let mailbox = Mailbox { sender, waker };
         Self {
+            exchange: Exchange::new(Arc::default(), mailbox.waker.clone()),
             compilers: Compilers::new(mailbox.clone(), timer.clone()),
             predicted: FxHashMap::default(),
             registry,
@@ -133,6 +136,11 @@ impl SessionObjects {
     /// Whether a compiler's job has yet to report back.
     pub fn is_compiling(&self) -> bool {
         self.compilers.is_busy()
+    }
+
+    /// Whether anything outside the schedule may still change the session's objects.
+    pub fn is_busy(&self) -> bool {
+        self.is_compiling() || self.exchange.is_under_way()
     }
 
     /// Drops what the worker has made for itself in contexts that have no other user left. A context can lose its last

@@ -163,6 +163,9 @@ impl Journal {
             }
             Some(Body::Enqueue(command)) => Uses::of(command, registry),
             Some(Body::Patch(patch)) => Uses { written: Vec::from_iter(patch.slab), ..Uses::default() },
+            Some(Body::Receive(receive)) => {
+                Uses::of_writing(receive.party.as_ref().and_then(|it| it.place), registry)
+            }
             _ => return,
         };
         uses.written.iter().filter_map(|id| self.creations.get(id)).for_each(|record| record.note_written());

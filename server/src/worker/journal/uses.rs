@@ -36,18 +36,27 @@ impl Uses {
             Some(Work::Migrate(migrate)) => return Self { written: migrate.memory.clone(), ..uses },
             Some(Work::Marker(_) | Work::Finish(_)) | None => (None, None),
         };
-        let mut object = |place: Option<Place>| match place?.memory? {
-            Memory::Buffer(id) | Memory::Image(id) => Some(id),
-            Memory::Svm(address) => registry.slab_at(address).ok().map(|slab| slab.id),
-            Memory::Window(_) => {
-                uses.has_window = true;
-                None
-            }
-        };
-        let (from, to) = (object(from), object(to));
+        let (from, to) = (uses.object_at(from, registry), uses.object_at(to, registry));
         uses.others.extend(from);
         uses.written.extend(to);
         uses
+    }
+
+    pub fn of_writing(to: Option<Place>, registry: &Registry) -> Self {
+        let mut uses = Self::default();
+        uses.written = Vec::from_iter(uses.object_at(to, registry));
+        uses
+    }
+
+    fn object_at(&mut self, place: Option<Place>, registry: &Registry) -> Option<Id> {
+        match place?.memory? {
+            Memory::Buffer(id) | Memory::Image(id) => Some(id),
+            Memory::Svm(address) => registry.slab_at(address).ok().map(|slab| slab.id),
+            Memory::Window(_) => {
+                self.has_window = true;
+                None
+            }
+        }
     }
 
     /// A kernel's slabs are left out, since the client keeps those until the launch has finished.

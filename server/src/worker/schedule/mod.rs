@@ -32,6 +32,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod watches;
 mod work;
 
 pub use chunked::{Download, Upload};
@@ -44,7 +45,8 @@ pub use queue::CommandQueue;
 pub use rules::{Observer, Start};
 pub use scheduler::{Preparation, Schedule};
 pub use task::EnqueueArgs;
-pub use work::Work;
+pub use watches::Watch;
+pub use work::{Answer, Work};
 
 pub use crate::control::{Access, Demand};
 pub use crate::driver::{EventArgs, HostMemory};

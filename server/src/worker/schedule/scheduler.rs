@@ -1,5 +1,7 @@
 //! The schedule of a whole session: its queues, its events, and the passes that move them on.
 
+mod proxies;
+
 use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::rc::{Rc, Weak};
@@ -27,6 +29,7 @@ use super::rules::{self, CommandFacts, EventNeed, Kind, Observer};
 use super::session_state::{PASS_TASKS, SessionState};
 use super::task::{EnqueueArgs, Task};
 use super::turn::Turn;
+use super::watches::Watches;
 use super::work::Work;
 use crate::control::Access;
 use crate::driver::EventArgs;
@@ -66,6 +69,7 @@ pub struct Schedule<Q: DriverQueue> {
     /// For each context, the latest command that zeroes new memory, while that may be unfinished.
     zeroing: Vec<(u64, Rc<EventState<Q::Event>>)>,
     pub devices: Devices<Q>,
+    watches: Watches<Q::Event>,
     session: SessionState<Q::Event>,
     explain_limit: fn(usize, &'static str),
 }
@@ -95,6 +99,7 @@ impl<Q: DriverQueue> Schedule<Q> {
             is_stopped: None,
             zeroing: Vec::new(),
             devices: Devices::new(),
+            watches: Watches::new(),
             session: SessionState::new(bulk),
             explain_limit,
         }
@@ -289,6 +294,8 @@ impl<Q: DriverQueue> Schedule<Q> {
             if let Some(backlog) = event.queue.and_then(|queue| self.backlogs.get_mut(&queue)) {
                 backlog.tasks.wake(event.position.get());
                 backlog.activate(&mut self.active);
+            } else if event.queue.is_none() {
+                self.watches.review(event.position.get());
             }
         }
         self.session.has_several_busy_queues =
@@ -440,7 +447,7 @@ impl<Q: DriverQueue> Schedule<Q> {
         self.session.notices.request_report();
     }
 
-    pub fn bulk(&self) -> &Bulk {
+    pub fn bulk(&self) -> &Arc<Bulk> {
         &self.session.bulk
     }
 

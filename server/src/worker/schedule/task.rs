@@ -12,7 +12,7 @@ use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
 use telecl_proto::v1::{Done, Failure, Id, Marker, Pull, Running, Span};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, blocks, ensure};
 
 use super::call::Call;
 use super::dependencies::Dependencies;
@@ -28,7 +28,7 @@ use super::rules::{self, CommandFacts, Direction, EventNeed, Observer, TransferF
 use super::session_state::SessionState;
 use super::submit;
 use super::turn::Turn;
-use super::work::Work;
+use super::work::{Answer, Work};
 use crate::driver::{EventArgs, HostMemory};
 use crate::worker::bulk::Priority;
 
@@ -475,6 +475,9 @@ impl<Q: DriverQueue> Task<Q> {
     fn deliver(&mut self, bytes: Range<usize>, memory: HostMemory, session: &SessionState<Q::Event>) {
         match &mut self.work {
             _ if self.done.status < 0 => {}
+            Work::Read { answer: Answer::Digests, .. } => {
+                self.done.data = blocks::digests(memory.bytes().slice(bytes))
+            }
             Work::Read { .. } => self.done.data = memory.to_bytes(bytes.len()),
             Work::Download(download) => download.send(&session.bulk, bytes, memory),
             _ => {}
@@ -530,7 +533,7 @@ impl<Q: DriverQueue> Task<Q> {
         match &self.work {
             work if self.done.status < 0 => work.mirror().into_iter().for_each(Mirror::forget),
             Work::Download(download) => self.done.chunks = download.complete(),
-            Work::Read { mirror: Some(mirror), .. } => {
+            Work::Read { answer: Answer::Changes(mirror), .. } => {
                 let (diff, whole) = (mirror.diff(), std::mem::take(&mut self.done.data));
                 let changes = diff.changes(0, &whole);
                 diff.commit();

@@ -29,7 +29,7 @@ pub enum Work<Q: DriverQueue> {
     /// A small read, whose bytes go back in its `Done` notice.
     Read {
         from: Q::Location,
-        mirror: Option<Mirror>,
+        answer: Answer,
     },
     /// A small write, whose bytes came with the command. It is sparse if it has `runs`.
     Write {
@@ -40,6 +40,14 @@ pub enum Work<Q: DriverQueue> {
     },
     Download(Download<Q::Location>),
     Upload(Upload<Q::Location>),
+}
+
+/// What the `Done` notice of a small read has.
+pub enum Answer {
+    Bytes,
+    /// Those that the client's copy lacks.
+    Changes(Mirror),
+    Digests,
 }
 
 impl<Q: DriverQueue> Work<Q> {
@@ -78,6 +86,7 @@ impl<Q: DriverQueue> Work<Q> {
     /// A sparse transfer in chunks counts as its whole range.
     pub(super) fn count_bytes(&self, meter: &Meter) {
         match self {
+            Self::Read { answer: Answer::Digests, .. } => {}
             Self::Read { from, .. } | Self::Download(Download { from, .. }) => {
                 meter.count_out(from.extent().bytes())
             }
@@ -103,8 +112,8 @@ impl<Q: DriverQueue> Work<Q> {
 
     pub(super) fn mirror(&self) -> Option<&Mirror> {
         match self {
-            Self::Read { mirror, .. }
-            | Self::Write { mirror, .. }
+            Self::Read { answer: Answer::Changes(mirror), .. } => Some(mirror),
+            Self::Write { mirror, .. }
             | Self::Download(Download { mirror, .. })
             | Self::Upload(Upload { mirror, .. }) => mirror.as_ref(),
             _ => None,

@@ -18,6 +18,7 @@ use super::transport::{LinkTransport, STREAM};
 use crate::driver::{Platform, release};
 use crate::sys::stdout_capture::Capture;
 use crate::worker::engine::{Engine, Step};
+use crate::worker::exchange::Exchange;
 use crate::worker::handlers::{SessionObjects, release_if_due};
 use crate::worker::journal::Journal;
 use crate::worker::objects::Registry;
@@ -39,8 +40,8 @@ const STEP_INTERVAL: Duration = Duration::from_micros(20);
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// How often the device is polled for a snapshot.
-const SNAPSHOT_NAP: Duration = Duration::from_micros(500);
+/// How often the device is polled for the copies of a snapshot or of the exchange.
+const COPY_NAP: Duration = Duration::from_micros(500);
 
 pub struct Executor {
     engine: Engine<SessionObjects, LinkTransport>,
@@ -75,6 +76,7 @@ impl Executor {
             wake.clone(),
         );
         objects.journal = terms.can_move.then(Journal::default);
+        objects.exchange = Exchange::new(handover.peer_links.clone(), wake.clone());
         let contention = Contention::new(handover.control.clone());
         let handover = Handover::new(handover, bulk.clone(), content);
         let mut engine = Engine::new(objects, bulk, LinkTransport { link: None, printed, is_parking: false });
@@ -113,7 +115,8 @@ impl Executor {
             let mut step = self.engine.step(has_napped)?;
             self.engine.objects.free_released_contexts();
             let snapshot = self.handover.advance(&mut self.engine);
-            if self.pursue_releases(active) || snapshot == Progress::Moved {
+            let has_exchanged = self.engine.objects.exchange.advance(&mut self.engine.schedule);
+            if self.pursue_releases(active) || snapshot == Progress::Moved || has_exchanged {
                 step = Step::HasMore;
             }
             let is_overflowing = has_napped && self.engine.stream().lock().transport.printed.is_overflowing();
@@ -126,6 +129,7 @@ impl Executor {
                 || self.engine.schedule.devices.are_occupied()
                 || self.engine.schedule.devices.are_wanted()
                 || self.engine.objects.is_compiling()
+                || self.engine.objects.exchange.is_under_way()
                 || self.handover.is_under_way()
                 || self.engine.commands_taken() == 0;
             self.holdings.note_activity(has_commands, is_working);
@@ -219,7 +223,7 @@ impl Executor {
         let timeout = if step == Step::HasMore || (idle < spin_time && spin::yield_core()) {
             Some(Duration::ZERO)
         } else if snapshot == Progress::Waiting {
-            Some(SNAPSHOT_NAP)
+            Some(COPY_NAP)
         } else if has_gpu && spin::is_warm(idle) {
             // Such naps would take time from a CPU device.
             Some(spin::nap(idle))
@@ -232,7 +236,8 @@ impl Executor {
             needs_clock.then_some(nap.min(LONGEST_NAP))
         };
         let next_mark = self.engine.schedule.devices.lack_marks().then_some(MARK_DELAY);
-        let timeout = [timeout, longest, next_mark].into_iter().flatten().min();
+        let next_look = self.engine.objects.exchange.prepare_to_sleep().then_some(COPY_NAP);
+        let timeout = [timeout, longest, next_mark, next_look].into_iter().flatten().min();
         let Some(link) = self.link() else {
             self.waker.wait(timeout);
             return false;

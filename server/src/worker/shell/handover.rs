@@ -19,9 +19,8 @@ use crate::sys::control_socket::Control;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::Engine;
 use crate::worker::handlers::SessionObjects;
-use crate::worker::snapshot::{
-    PeerLinks, Progress, Refused, Snapshots, complete, obstacle, park, restore, wake,
-};
+use crate::worker::peer_links::PeerLinks;
+use crate::worker::snapshot::{Progress, Refused, Snapshots, complete, obstacle, park, restore, wake};
 
 /// A message to the front has a limit, so the client's texts are cut to this many characters.
 const TEXT_CHARACTERS: usize = 500;
@@ -84,7 +83,10 @@ impl Handover {
         for (call, body) in std::mem::take(&mut engine.objects.snapshot_commands) {
             self.is_restoring |= matches!(body, Body::Restore(_) | Body::RestoreParked(_));
             match body {
-                Body::TakeSnapshot(request) => self.snapshots.start(engine, call, request),
+                Body::TakeSnapshot(request) => {
+                    engine.objects.exchange.interrupt(&mut engine.schedule);
+                    self.snapshots.start(engine, call, request)
+                }
                 Body::ReadSnapshot(_) => self.snapshots.read(call)?,
                 Body::ListCache(_) => {
                     engine.reply(call, Some(Value::CacheListing(CacheListing { keys: self.cache.keys() })))

@@ -25,8 +25,8 @@ use crate::sys::control_socket::Control;
 use crate::sys::tcp_state::is_unanswered;
 use crate::sys::worker_process::{exit, wait_for_front};
 use crate::worker::bulk::{Bulk, ContentCache};
+use crate::worker::peer_links::PeerLinks;
 use crate::worker::quota::{Account, Holdings, Timer, ask_front};
-use crate::worker::snapshot::PeerLinks;
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -160,7 +160,7 @@ fn watch(
             match control.receive()? {
                 (Order::Connect, Some(connection)) => connections.admit(connection),
                 (Order::Peer((high, low)), Some(socket)) => {
-                    peer_links.replace(v1::Id { high, low }, socket.into())
+                    peer_links.add(v1::Id { high, low }, socket.into())
                 }
                 (Order::Answer(answer), _) => answered.send(answer)?,
                 (Order::Park, Some(out)) => wish(Wish::Park(out.into()))?,

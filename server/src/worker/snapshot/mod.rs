@@ -15,7 +15,6 @@ mod variables;
 
 pub use park::{park, wake};
 pub use parts::Progress;
-pub use peer::PeerLinks;
 pub use plan::obstacle;
 pub use restore::{Refused, complete, restore};
 pub use take::Snapshots;

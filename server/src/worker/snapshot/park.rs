@@ -64,15 +64,17 @@ pub fn park(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk, ou
 /// Returns once all that has finished has been reported, and all else is held.
 fn come_to_rest(engine: &mut Engine<SessionObjects, impl Transport>, bulk: &Bulk) -> Result<Held> {
     let (started, mut quiescing, mut held_before) = (Instant::now(), Quiescing::Draining, None);
+    engine.objects.exchange.interrupt(&mut engine.schedule);
     while started.elapsed() < PATIENCE {
         std::thread::sleep(POLL);
         engine.objects.take_mail(&mut engine.schedule).into_iter().for_each(|notice| engine.notify(notice));
+        engine.objects.exchange.advance(&mut engine.schedule);
         bulk.pack_queued();
         engine.step(true)?;
         if matches!(quiescing, Quiescing::Draining) {
             held_before = engine.schedule.at_rest(Rest::WithoutClient).map(|held| held.objects.len());
         }
-        let quiesced = quiescing.advance(engine, Rest::WithoutClient, engine.objects.is_compiling());
+        let quiesced = quiescing.advance(engine, Rest::WithoutClient, engine.objects.is_busy());
         match quiesced.map_err(|code| anyhow!("the driver has failed (error {code})"))? {
             Quiesced::Wholly(Some(held)) if Some(held.objects.len()) == held_before => return Ok(held),
             // A transfer whose last chunk has come meanwhile has let more happen.

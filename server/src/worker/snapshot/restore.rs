@@ -15,12 +15,13 @@ use telecl_proto::{ClResult, check, compressed, ensure};
 
 use super::clock;
 use super::packing::fill_from_cache;
-use super::peer::PeerLinks;
+use super::peer;
 use super::plan::brief_obstacle;
 use crate::driver::Event;
 use crate::worker::bulk::ContentCache;
 use crate::worker::engine::{Engine, Handled, Transport};
 use crate::worker::handlers::{SessionObjects, own_queue};
+use crate::worker::peer_links::PeerLinks;
 use crate::worker::schedule::{Preparation, Work};
 
 /// The call under which the snapshot's commands run. Their replies go to no client.
@@ -48,7 +49,7 @@ impl Refused {
 pub fn complete(command: &mut Restore, links: &PeerLinks, cache: &dyn ContentCache) -> Result<(), Obstacle> {
     let Some(part) = &mut command.part else { return Ok(()) };
     if part.peer_bytes > 0 {
-        let received = links.receive(command.peer_link.unwrap_or_default(), part);
+        let received = peer::receive(links, command.peer_link.unwrap_or_default(), part);
         received
             .map_err(|error| brief_obstacle(format!("the link from the other server has failed: {error}")))?;
     }

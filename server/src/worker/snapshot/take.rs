@@ -11,12 +11,13 @@ use telecl_proto::v1::{Obstacle, SnapshotPart, TakeSnapshot};
 use super::contents::Read;
 use super::packing::Packer;
 use super::parts::{PATIENCE, Parts, Progress, driver_failed};
-use super::peer::{Outlet, PeerLinks};
+use super::peer::Outlet;
 use super::plan::{Plan, Replica, STUCK, brief_obstacle, obstacle};
 use crate::driver::Event;
 use crate::worker::bulk::Bulk;
 use crate::worker::engine::{Engine, Quiesced, Quiescing, Transport};
 use crate::worker::handlers::SessionObjects;
+use crate::worker::peer_links::PeerLinks;
 use crate::worker::schedule::Rest;
 
 const UNANSWERED_READS: usize = 64;
@@ -69,7 +70,7 @@ impl Snapshots {
             return engine.reply(call, Some(Value::Obstacle(obstacle("there is no earlier snapshot"))));
         }
         if let Some(link) = request.peer_link.filter(|_| request.is_first) {
-            match self.links.outlet(link) {
+            match Outlet::new(&self.links, link) {
                 Ok(outlet) => self.outlet = Some(outlet),
                 Err(error) => {
                     return engine.reply(
@@ -142,7 +143,7 @@ impl Snapshots {
             }
             Phase::Reading(parts) => parts.fill(replica, &self.bulk),
             Phase::Quiescing(quiescing) => {
-                let quiesced = quiescing.advance(engine, Rest::Gated, engine.objects.is_compiling());
+                let quiesced = quiescing.advance(engine, Rest::Gated, engine.objects.is_busy());
                 quiesced.map_err(driver_failed).and_then(|quiesced| job.plan(engine, replica, quiesced))
             }
         };
