@@ -3,7 +3,7 @@
 use opencl_sys::*;
 use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
-use telecl_proto::queries::{UNIFIED_MEMORY_CAPABILITIES, is_forwarded};
+use telecl_proto::queries::{DEVICE_ADDRESS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded};
 use telecl_proto::v1::Answers;
 
 /// The newest OpenCL that the library implements.
@@ -25,7 +25,32 @@ const NAME_SUFFIX: &str = " (TeleCL)";
 /// The size of a `cl_name_version`: a 32-bit version, then the name.
 const NAME_VERSION_BYTES: usize = 68;
 
-pub fn platform(mut info: Answers) -> Answers {
+/// How many servers a platform's devices are on, as far as that limits what they can do together.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spread {
+    OneServer,
+    Merged,
+    /// One of the servers is of release 0.1.0, which cannot choose where its SVM lies.
+    MergedWithOld,
+}
+
+impl Spread {
+    /// Memory that a program uses without a command, or by a driver's own address, cannot follow it to another server.
+    fn allows(self, extension: &str) -> bool {
+        is_forwarded(extension)
+            && (self == Self::OneServer || ![UNIFIED_MEMORY, DEVICE_ADDRESS].contains(&extension))
+    }
+
+    fn svm_kinds(self) -> u64 {
+        match self {
+            Self::OneServer => CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER,
+            Self::Merged => CL_DEVICE_SVM_COARSE_GRAIN_BUFFER,
+            Self::MergedWithOld => 0,
+        }
+    }
+}
+
+pub fn platform(mut info: Answers, spread: Spread) -> Answers {
     let name = info.text(CL_PLATFORM_NAME);
     set_text(
         &mut info,
@@ -35,11 +60,11 @@ pub fn platform(mut info: Answers) -> Answers {
     set_text(&mut info, CL_PLATFORM_ICD_SUFFIX_KHR, "TELECL");
     limit_version(&mut info, CL_PLATFORM_VERSION, NAME_BYTES);
     edit_number(&mut info, CL_PLATFORM_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
-    limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION);
+    limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION, spread);
     info
 }
 
-pub fn device(mut info: Answers) -> Answers {
+pub fn device(mut info: Answers, spread: Spread) -> Answers {
     let name = info.text(CL_DEVICE_NAME);
     set_text(&mut info, CL_DEVICE_NAME, fit(&name, NAME_BYTES));
     limit_version(&mut info, CL_DEVICE_VERSION, DEVICE_VERSION_BYTES);
@@ -48,13 +73,12 @@ pub fn device(mut info: Answers) -> Answers {
     edit_entries(&mut info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, |version, _| {
         (u64::from(version) >> 12 <= NUMERIC_VERSION >> 12).then_some(version)
     });
-    limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
-    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| {
-        kinds & (CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER)
-    });
+    limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION, spread);
+    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds & spread.svm_kinds());
     // TeleCL makes memory consistent only at synchronisation points, and only memory that it has allocated.
     for name in UNIFIED_MEMORY_CAPABILITIES {
-        let kept = if name == CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL { 0 } else { UNIFIED_ACCESS };
+        let is_kept = name != CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL && spread.allows(UNIFIED_MEMORY);
+        let kept = if is_kept { UNIFIED_ACCESS } else { 0 };
         edit_number(&mut info, name, |access| access & kept);
     }
     edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
@@ -110,16 +134,16 @@ fn limit_version(info: &mut Answers, name: u32, bytes: usize) {
     set_text(info, name, fit(&text, bytes));
 }
 
-fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32) {
+fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32, spread: Spread) {
     let text = info.text(names);
     set_text(
         info,
         names,
-        &text.split_whitespace().filter(|name| is_forwarded(name)).collect::<Vec<_>>().join(" "),
+        &text.split_whitespace().filter(|name| spread.allows(name)).collect::<Vec<_>>().join(" "),
     );
     edit_entries(info, with_versions, |version, name| match str::from_utf8(name).ok()? {
         "cl_khr_icd" => Some(version.min(ICD_VERSION)),
-        name => is_forwarded(name).then_some(version),
+        name => spread.allows(name).then_some(version),
     });
 }
 
@@ -141,7 +165,7 @@ mod tests {
     fn shown_version(version: &str) -> String {
         let mut info = Answers::default();
         set_text(&mut info, CL_PLATFORM_VERSION, version);
-        platform(info).text(CL_PLATFORM_VERSION)
+        platform(info, Spread::OneServer).text(CL_PLATFORM_VERSION)
     }
 
     #[test]

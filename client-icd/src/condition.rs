@@ -100,7 +100,9 @@ impl Condition {
         let is = |choice: &String| match property {
             Property::Name => info.text(CL_DEVICE_NAME).to_lowercase().contains(&choice.to_lowercase()),
             Property::Kind => kind_of(info).eq_ignore_ascii_case(choice),
-            Property::Extension => capabilities::device(info.clone()).has_extension(choice),
+            Property::Extension => {
+                capabilities::device(info.clone(), capabilities::Spread::OneServer).has_extension(choice)
+            }
             Property::Label(key) => labels.get(key) == Some(choice),
         };
         choices.iter().any(is) == wanted
@@ -151,8 +153,13 @@ pub fn mismatch(conditions: &[Condition], inventories: &[&Inventory]) -> String 
             inventory.labels.iter().map(|(key, value)| format!(", label.{key}={value}")).collect();
         for (_, info, load) in devices(inventory) {
             let (name, free) = (info.text(CL_DEVICE_NAME), ByteSize(load.memory_free));
-            let extensions = shows_extensions
-                .then(|| format!(", {}", capabilities::device(info.clone()).text(CL_DEVICE_EXTENSIONS)));
+            let extensions = shows_extensions.then(|| {
+                format!(
+                    ", {}",
+                    capabilities::device(info.clone(), capabilities::Spread::OneServer)
+                        .text(CL_DEVICE_EXTENSIONS)
+                )
+            });
             *kinds
                 .entry(format!(
                     "{name} ({}, {free} free{labels}{})",

@@ -13,6 +13,7 @@ mod guest;
 mod host;
 mod includes;
 mod lock;
+mod merge;
 mod objects;
 mod ordering;
 mod predictions;

@@ -27,6 +27,9 @@ pub struct Settings {
     /// What a device must be, such as `type=gpu,memory>=8GiB,label.zone=west`.
     #[arg(id = "match", long = "match", value_name = "CONDITIONS", value_delimiter = ',')]
     pub conditions: Vec<Condition>,
+    /// The devices of like drivers on all servers form one platform, and a context may hold any of them.
+    #[arg(long)]
+    pub merge: bool,
     /// How long to wait for a number of devices while all are full, or for a server on which a session can go on.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,

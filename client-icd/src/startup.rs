@@ -33,12 +33,12 @@ fn discover(settings: &Settings) -> Vec<Arc<Platform>> {
     host::SCANS.store(settings.scan, Ordering::Relaxed);
     transport::JOB_TAG.get_or_init(|| settings.job.clone().unwrap_or_default());
     session::LINK.get_or_init(|| if settings.sync { Link::Fast } else { settings.link });
-    let offered = |listed: Listed| {
-        let round_trips = listed.front.url.round_trips_to_call() + usize::from(listed.front.lease.is_some());
+    let servers = farm::choose(settings);
+    for Listed { front, .. } in &servers {
+        let round_trips = front.url.round_trips_to_call() + usize::from(front.lease.is_some());
         stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
-        Platform::all_of(listed, settings)
-    };
-    farm::choose(settings).into_iter().flat_map(offered).collect()
+    }
+    Platform::all_of(servers, settings)
 }
 
 /// Starts the log, the statistics and the trace that the settings ask for, and registers the work for the exit.

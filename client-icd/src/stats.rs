@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-pub use self::cost::{CHECKPOINTS, CONNECTING, Cost, DEFERRED, MOVES, PATCHES};
+pub use self::cost::{CHECKPOINTS, CONNECTING, CROSSINGS, Cost, DEFERRED, MOVES, PATCHES};
 use crate::lock::Mutex;
 
 static COSTS: OnceLock<Mutex<BTreeMap<&'static str, Cost>>> = OnceLock::new();
@@ -27,8 +27,14 @@ pub fn enable() {
 
 /// Runs one OpenCL call, to which all that this thread spends meanwhile is charged.
 pub fn within<T>(call: &'static str, run: impl FnOnce() -> T) -> T {
-    let (outer, _span) = (CALL.replace(call), crate::trace::call(call));
-    add(|cost| cost.calls += 1);
+    let _span = crate::trace::call(call);
+    add_to(call, |cost| cost.calls += 1);
+    charging(call, run)
+}
+
+/// Charges to `call` all that this thread spends in `run`.
+pub fn charging<T>(call: &'static str, run: impl FnOnce() -> T) -> T {
+    let outer = CALL.replace(call);
     let result = run();
     CALL.set(outer);
     result

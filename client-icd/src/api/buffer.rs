@@ -16,9 +16,9 @@ use telecl_proto::{ClResult, ensure};
 use super::enqueue::{copying, nothing};
 use super::properties::pairs;
 use super::{EnqueueArgs, Enqueued, flags, size, transfer};
-use crate::host::HostPtr;
+use crate::host::{HostPtr, HostRegion};
 use crate::objects::{Context, Holders, Initially, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
-use crate::session::LOST;
+use crate::session::{LOST, Session};
 
 pub fn create(
     context: Arc<Context>,
@@ -52,7 +52,7 @@ pub fn create(
         buffer.allocation = Some(allocation);
         (command.svm_address, contents) = (address as u64, None);
     }
-    if buffer.allocation.is_none() && !with_address && !context.session.is_synchronous {
+    if buffer.allocation.is_none() && !with_address && !context.is_synchronous() {
         let initially = match (&buffer.host, &contents) {
             (Some(_), _) => Initially::OnHost,
             (_, Some(_)) => Initially::OnServer,
@@ -63,32 +63,46 @@ pub fn create(
         let keeps_on_host = flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR) != 0
             && initially != Initially::OnServer
             && size > INLINE_BYTES
-            && !context.session.is_local();
+            && !context.is_local();
         contents.take_if(|_| keeps_on_host);
         buffer.holders = Holders::new(size, initially, keeps_on_host);
     }
-    if size <= INLINE_BYTES
-        && contents.as_ref().map_or(Ok(true), |host| transfer::is_on_host(&context, host))?
-    {
-        command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
-    } else if size > INLINE_BYTES {
-        context.session.start_lanes();
-    }
-    if with_address {
-        let Some(reply::Value::Answer(answer)) = context.session.call(Body::CreateBuffer(command))? else {
-            return Err(LOST);
-        };
-        buffer.addresses = answer.into_result()?.chunks_exact(8).map(number).collect();
-    } else {
-        // Loading the contents waits for the driver anyway.
-        let is_large = size >= LARGE_BYTES && contents.is_none();
-        let waits = is_large || (buffer.allocation.is_none() && !context.session.take_allowance(size as u64));
-        context.session.post_or_call(Body::CreateBuffer(command), waits)?;
+    match context.sole_session() {
+        Some(session) => make(session, &mut buffer, command, &mut contents)?,
+        None => buffer.make_later(Body::CreateBuffer(command)),
     }
     let buffer = Arc::new(buffer);
     contents.map_or(Ok(()), |contents| transfer::load(&buffer, contents))?;
     buffer.register_addresses();
     Ok(buffer)
+}
+
+/// Has the server make a buffer. Its `contents` are taken if they can go with that command.
+fn make(
+    session: &Session,
+    buffer: &mut Memory,
+    mut command: CreateBuffer,
+    contents: &mut Option<HostRegion>,
+) -> ClResult {
+    let size = buffer.size;
+    if size <= INLINE_BYTES
+        && contents.as_ref().map_or(Ok(true), |host| transfer::is_on_host(&buffer.context, host))?
+    {
+        command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();
+    } else if size > INLINE_BYTES {
+        session.start_lanes();
+    }
+    if command.with_address {
+        let Some(reply::Value::Answer(answer)) = session.call(Body::CreateBuffer(command))? else {
+            return Err(LOST);
+        };
+        buffer.addresses = answer.into_result()?.chunks_exact(8).map(number).collect();
+        return Ok(());
+    }
+    // Loading the contents waits for the driver anyway.
+    let is_large = size >= LARGE_BYTES && contents.is_none();
+    let waits = is_large || (buffer.allocation.is_none() && !session.take_allowance(size as u64));
+    session.post_or_call(Body::CreateBuffer(command), waits)
 }
 
 /// Reads a buffer's properties. The only one that is supported belongs to `cl_ext_buffer_device_address`.
@@ -125,7 +139,10 @@ pub fn create_sub_buffer(
         size: size as u64,
     };
     buffer.place_within(parent, origin)?;
-    context.session.post(Body::CreateSubBuffer(command))?;
+    match context.sole_session() {
+        Some(session) => session.post(Body::CreateSubBuffer(command))?,
+        None => buffer.make_later(Body::CreateSubBuffer(command)),
+    }
     Ok(Arc::new(buffer))
 }
 

@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::program::{Update, update, with_devices};
 use crate::includes::Names;
-use crate::objects::{Context, Device, Object, Origin, Program};
+use crate::objects::{Context, Device, Object, Origin, Part, Program, on_each};
 use crate::{guest, includes};
 
 /// The arguments that building, compiling and linking share. An empty list of devices means all of them.
@@ -25,19 +25,15 @@ pub struct Request {
 }
 
 impl Request {
-    fn device_ids(&self) -> Vec<Id> {
-        self.devices.iter().filter_map(|device| device.id()).collect()
-    }
-
-    fn remember_options(&self, program: &Program) {
-        let devices = if self.devices.is_empty() { &program.devices } else { &self.devices };
+    fn remember_options(&self, part: &Part) {
+        let devices = if self.devices.is_empty() { part.devices.clone() } else { part.own(&self.devices) };
         let options = self.options.clone().unwrap_or_default();
-        program
-            .state
-            .lock()
-            .options
-            .extend(devices.iter().map(|device| (device.handle().id, options.to_vec())));
+        part.state.lock().options.extend(devices.iter().map(|device| (device.handle().id, options.to_vec())));
     }
+}
+
+fn ids(devices: &[Arc<Device>]) -> Vec<Id> {
+    devices.iter().filter_map(|device| device.id()).collect()
 }
 
 /// Whether the compiler ran, which is when a callback is due.
@@ -56,41 +52,45 @@ pub fn build(
 ) -> ClResult {
     ensure(request.devices.iter().all(|device| program.has_device(device)), CL_INVALID_DEVICE)?;
     ensure(program.kernels.load(SeqCst) == 0, CL_INVALID_OPERATION)?;
-    ensure(!std::mem::replace(&mut program.state.lock().is_building, true), CL_INVALID_OPERATION)?;
+    ensure(!program.is_building.swap(true, SeqCst), CL_INVALID_OPERATION)?;
+    let parts = program.live_parts(&request.devices);
     let result = command(program, &request, headers).and_then(|(command, names)| {
-        let entry = program.context.session.prediction_entry(|| hash(program, &request, &command));
-        program.state.lock().has_history = true;
-        update(program, Update::Build(command), entry, |build| restore_log(program, &request, &names, build))
-            .0
+        let built = on_each(&parts, |part| {
+            let devices = part.own(&request.devices);
+            let command = BuildProgram { devices: ids(&devices), ..command.clone() };
+            let entry = part.site.session.prediction_entry(|| hash(program, part, &devices, &command));
+            part.state.lock().has_history = true;
+            update(part, Update::Build(command), entry, |build| restore_log(part, &devices, &names, build)).0
+        });
+        built.into_iter().collect()
     });
-    request.remember_options(program);
-    program.state.lock().is_building = false;
+    parts.iter().for_each(|part| request.remember_options(part));
+    program.is_building.store(false, SeqCst);
     result
 }
 
-/// Hashes all that the outcome of a build depends on, if it is one that can be predicted.
-fn hash(program: &Program, request: &Request, command: &BuildProgram) -> Option<Hasher> {
-    let (context, state) = (&program.context, program.state.lock());
+/// Hashes all that the outcome of a build for these devices depends on, if it is one that can be predicted.
+fn hash(program: &Program, part: &Part, devices: &[Arc<Device>], command: &BuildProgram) -> Option<Hasher> {
+    let (site, state) = (&part.site, part.state.lock());
     let (is_first_build, created_as) = (command.step.is_none() && !state.has_history, state.created_as);
     drop(state);
     let hasher = match &program.origin {
         _ if !is_first_build => return None,
-        Origin::Source(source) => context.hasher("build from source")?.with(source),
-        _ => context.hasher("build")?.with(created_as?),
+        Origin::Source(source) => site.hasher("build from source")?.with(source),
+        _ => site.hasher("build")?.with(created_as?),
     };
     let without_ids = BuildProgram { program: None, devices: Vec::new(), ..command.clone() };
-    Some(with_devices(hasher, context, &request.devices).with(without_ids.encode_to_vec()))
+    Some(with_devices(hasher, site, devices).with(without_ids.encode_to_vec()))
 }
 
-/// Makes the build's command, and the table that leads from the names of the headers on the server back to the
+/// Makes the build's command without its devices, and the table that leads from the names of the headers on the server back to the
 /// client's.
 fn command(
     program: &Arc<Program>,
     request: &Request,
     headers: Option<Vec<(Bytes, Arc<Program>)>>,
 ) -> ClResult<(BuildProgram, Names)> {
-    let mut command =
-        BuildProgram { program: program.id(), devices: request.device_ids(), ..Default::default() };
+    let mut command = BuildProgram { program: program.id(), ..Default::default() };
     let (is_compile, mut embedded, mut others) = (headers.is_some(), Vec::new(), Vec::new());
     for (name, header) in headers.into_iter().flatten() {
         match &header.origin {
@@ -123,14 +123,13 @@ fn command(
 
 /// Puts the client's own file names back into a build log. A device that this build left out keeps the log of its
 /// earlier build.
-fn restore_log(program: &Program, request: &Request, names: &Names, build: &mut BuildState) {
-    let device = build.device.and_then(|place| program.context.devices.get(place as usize));
+fn restore_log(part: &Part, devices: &[Arc<Device>], names: &Names, build: &mut BuildState) {
+    let device = build.device.and_then(|place| part.site.devices.get(place as usize));
     let is_left_out = |device: &&Arc<Device>| {
-        !request.devices.is_empty()
-            && !request.devices.iter().any(|built| Program::share_builds(built, device))
+        !devices.is_empty() && !devices.iter().any(|built| Program::share_builds(built, device))
     };
-    let earlier = program.built().zip(device.filter(is_left_out)).and_then(|(built, device)| {
-        built.builds[built.index_of(&program.context, device)?].info.as_ref()?.get(CL_PROGRAM_BUILD_LOG).ok()
+    let earlier = part.built().zip(device.filter(is_left_out)).and_then(|(built, device)| {
+        built.builds[built.index_of(&part.site, device)?].info.as_ref()?.get(CL_PROGRAM_BUILD_LOG).ok()
     });
     if let Some(info) = &mut build.info
         && let Ok(log) = info.get(CL_PROGRAM_BUILD_LOG)
@@ -155,12 +154,20 @@ pub fn link(
     let link = Link { context: context.id(), inputs: inputs.iter().filter_map(|input| input.id()).collect() };
     let command = BuildProgram {
         program: program.id(),
-        devices: request.device_ids(),
         options: request.options.clone(),
         step: Some(Step::Link(link)),
         ..Default::default()
     };
-    let (result, _) = update(&program, Update::Build(command), None, |_| ());
-    request.remember_options(&program);
-    (program.built().map(|_| program), result)
+    // As for a device, no link is made on a server for which none of the inputs has been compiled.
+    let has_input = |part: &&Part| {
+        inputs.iter().any(|input| input.part_for(&part.devices[0]).and_then(Part::built).is_some())
+    };
+    let (with_inputs, without): (Vec<_>, Vec<_>) = program.live_parts(&[]).into_iter().partition(has_input);
+    let linked = on_each(if with_inputs.is_empty() { &without } else { &with_inputs }, |part| {
+        let command = BuildProgram { devices: ids(&part.own(&request.devices)), ..command.clone() };
+        request.remember_options(part);
+        update(part, Update::Build(command), None, |_| ()).0
+    });
+    let exists = program.parts.iter().any(|part| part.built().is_some());
+    (exists.then_some(program), linked.into_iter().collect())
 }

@@ -13,7 +13,7 @@ use telecl_proto::{ClResult, ensure};
 use super::properties::pairs;
 use super::{Info, device, info};
 use crate::farm::{Home, report_lack};
-use crate::objects::{Context, Device, Object, Platform, handle};
+use crate::objects::{Context, Device, Object, Platform, Site, handle, on_each};
 use crate::session::{Listener, OnFinish, Prediction};
 use crate::startup::platforms;
 
@@ -49,37 +49,52 @@ pub fn create(
             devices.push(device);
         }
     }
-    let ids: Vec<_> = devices.iter().filter_map(|device| device.id()).collect();
-    let session = platform.session()?;
-    devices.iter().try_for_each(|device| device.make_in(&session))?;
-    let context = Context::new(session, devices, properties);
+    let mut by_server = Vec::<Vec<Arc<Device>>>::new();
+    for device in &devices {
+        match by_server.iter_mut().find(|others| Arc::ptr_eq(&others[0].server, &device.server)) {
+            Some(others) => others.push(device.clone()),
+            None => by_server.push(vec![device.clone()]),
+        }
+    }
+    let sessions = on_each(&by_server, |devices| {
+        let session = devices[0].server.session()?;
+        devices.iter().try_for_each(|device| device.make_in(&session)).map(|()| session)
+    });
+    let sessions = sessions.into_iter().collect::<ClResult<Vec<_>>>()?;
+    let context = Context::new(sessions.into_iter().zip(by_server).collect(), devices, properties);
+    let made = on_each(&context.sites, |site| create_on(site, forwarded.clone(), listener.clone()));
+    made.into_iter().collect::<ClResult>().map(|()| context)
+}
+
+fn create_on(site: &Site, forwarded: Vec<i64>, listener: Option<Listener>) -> ClResult {
+    let ids: Vec<_> = site.devices.iter().filter_map(|device| device.id()).collect();
     // A GPU's driver is slow to make a context. If this call waits, the worker lets other queues go on meanwhile.
-    let must_wait = !forwarded.is_empty() || context.session.has_gpu();
-    let is_proven = !must_wait && context.guard.proven_contexts.lock().contains(&ids);
+    let must_wait = !forwarded.is_empty() || site.session.has_gpu();
+    let is_proven = !must_wait && site.guard.proven_contexts.lock().contains(&ids);
     let command = CreateContext {
-        id: context.id(),
+        id: Some(site.context),
         devices: ids.clone(),
         properties: forwarded,
         wants_messages: listener.is_some(),
     };
-    context.session.listen(context.handle().id, listener);
-    let create = || context.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
-    match platform.capping_server() {
-        Some(home) => once_free(&home, create),
+    site.session.listen(site.context, listener);
+    let create = || site.session.post_or_call(Body::CreateContext(command.clone()), !is_proven);
+    match site.devices[0].server.capping() {
+        Some(home) => once_free(home, create),
         None if is_proven || must_wait => create(),
-        None => create_first(&context, command),
+        None => create_first(site, command),
     }?;
-    context.guard.proven_contexts.lock().insert(ids);
-    Ok(context)
+    site.guard.proven_contexts.lock().insert(ids);
+    Ok(())
 }
 
 /// Makes a session's first context on these devices. It waits for the driver unless an earlier run has made one.
-fn create_first(context: &Context, command: CreateContext) -> ClResult {
-    let (session, no_program) = (&context.session, ProgramState::default());
-    match session.prediction_entry(|| context.hasher("context")) {
+fn create_first(site: &Site, command: CreateContext) -> ClResult {
+    let (session, no_program) = (&site.session, ProgramState::default());
+    match session.prediction_entry(|| site.hasher("context")) {
         Some(entry) if entry.read().is_some() => {
             // The session outlasts the creation, or a program's short-lived contexts could pile up on a device.
-            let on_finish = OnFinish { kept: vec![Box::new(context.guard.clone())], ..OnFinish::default() };
+            let on_finish = OnFinish { kept: vec![Box::new(site.guard.clone())], ..OnFinish::default() };
             Prediction::send(session, Command::CreateContext(command), entry, &no_program, on_finish)
                 .map(drop)
         }

@@ -44,8 +44,8 @@ pub fn info(device: &Device, name: u32, room: usize) -> Info {
         CL_DEVICE_GLOBAL_FREE_MEMORY_AMD if room < 2 * size_of::<usize>() => {
             device.info.get(name).map(|sizes| sizes.slice(..sizes.len().min(size_of::<usize>())))
         }
-        SERVER_HOST => Ok([device.platform.target.host_and_port().0.as_bytes(), &[0]].concat().into()),
-        SERVER_PORT => info::value(u32::from(device.platform.target.host_and_port().1)),
+        SERVER_HOST => Ok([device.server.target.host_and_port().0.as_bytes(), &[0]].concat().into()),
+        SERVER_PORT => info::value(u32::from(device.server.target.host_and_port().1)),
         CL_DEVICE_PLATFORM => info::handle(&device.platform),
         CL_DEVICE_PARENT_DEVICE => info::handle_or_null(device.parent.as_ref().map(|(parent, _)| parent)),
         CL_DEVICE_REFERENCE_COUNT => info::references(device),
@@ -81,7 +81,7 @@ pub fn partition(
         devices
             .into_iter()
             .take(room)
-            .map(|made| Device::new(&device.platform, made, parent.clone()))
+            .map(|made| Device::new(&device.platform, &device.server, made, parent.clone()))
             .collect(),
     ))
 }

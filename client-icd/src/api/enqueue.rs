@@ -11,7 +11,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Kernel, Memory, Queue, Sizes, Submission};
+use crate::objects::{Context, Event, Kernel, Memory, Queue, Sizes, Submission, Variant};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -48,7 +48,9 @@ impl EnqueueArgs {
             // An image's reported size may leave out the gaps that its pitches make, so it may reach to the
             // allocation's end.
             let end = if memory.is_buffer() { host.address() + memory.size } else { allocation.range.end };
-            self.reaches(allocation, host.address()..end, true);
+            let is_written = allocation.kind().is_twinned()
+                || (memory.flags & CL_MEM_READ_ONLY == 0 && !allocation.is_read_only);
+            self.reaches(allocation, host.address()..end, is_written);
         }
         Ok(())
     }
@@ -61,7 +63,7 @@ impl EnqueueArgs {
     /// Does as `bind` for a whole launch, if that can travel in the packed form.
     pub fn pack(&self, kernel: &Kernel, header: &Header) -> Option<(Vec<u8>, Sizes)> {
         let mut memory = Vec::new();
-        let can_pack = self.context().session.takes_packed_launches();
+        let can_pack = self.queue.site.session.takes_packed_launches();
         let packed = can_pack.then(|| kernel.pack(header, &mut memory)).flatten()?;
         self.memory.replace(memory);
         Some(packed)
@@ -76,9 +78,10 @@ impl EnqueueArgs {
     }
 
     /// Returns the kernel with all of its arguments, and notes that the command uses their memory.
-    pub fn bind(&self, kernel: &Kernel) -> ClResult<BoundKernel> {
+    pub fn bind(&self, kernel: &Kernel, variant: &Variant) -> ClResult<BoundKernel> {
         let mut over_svm = Vec::new();
         let bound = kernel.bind(
+            variant,
             |_| true,
             &mut self.reach.borrow_mut(),
             |memory| {

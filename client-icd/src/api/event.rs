@@ -6,37 +6,52 @@ use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
 use super::{Info, info};
+use crate::merge::Planner;
 use crate::objects::{Context, Event, Object};
-use crate::session::Completion;
 
 pub fn create_user(context: Arc<Context>) -> ClResult<Arc<Event>> {
-    let completion = Completion::of_user(&context.session)?;
+    let completion = context.make_user_event()?;
     Ok(Event::new(context, None, CL_COMMAND_USER, completion))
 }
 
 pub fn set_user_status(event: &Event, status: i32) -> ClResult {
     ensure(event.queue.is_none(), CL_INVALID_EVENT)?;
     ensure(status <= CL_COMPLETE, CL_INVALID_VALUE)?;
-    // The commands that this event releases must see what the host has written until now.
-    event.context.shadow.publish_for_gated()?;
-    event.completion.set_by_user(status)
+    event.context.set_user_event(&event.completion, status)
 }
 
 pub fn wait(events: &[Arc<Event>]) -> ClResult {
     let context = &events.first().ok_or(CL_INVALID_VALUE)?.context;
     events.iter().try_for_each(|event| context.check_same(&event.context))?;
-    // Each check starts where the last one stopped, so a long list is not read again and again.
-    let ended = std::cell::Cell::new(0);
-    context.session.wait(|| {
-        ended.update(|count| {
-            count + events[count..].iter().take_while(|event| event.completion.has_finished()).count()
-        });
-        ended.get() == events.len()
-    })?;
+    match &context.planner {
+        Some(planner) => wait_on_servers(context, planner, events)?,
+        None => {
+            // Each check starts where the last one stopped, so a long list is not read again and again.
+            let ended = std::cell::Cell::new(0);
+            context.sites[0].session.wait(|| {
+                ended.update(|count| {
+                    count + events[count..].iter().take_while(|event| event.completion.has_finished()).count()
+                });
+                ended.get() == events.len()
+            })?
+        }
+    }
     ensure(
         events.iter().all(|event| event.completion.has_completed()),
         CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST,
     )
+}
+
+/// The last events tend to finish last, so waiting for them first leaves little to wait for.
+fn wait_on_servers(context: &Context, planner: &Planner, events: &[Arc<Event>]) -> ClResult {
+    context.sites.iter().for_each(|site| site.session.flush());
+    events.iter().rev().try_for_each(|event| match &event.queue {
+        Some(queue) => queue.site.session.wait(|| event.completion.has_finished()),
+        None => {
+            planner.await_user_event(&event.completion);
+            Ok(())
+        }
+    })
 }
 
 /// The callback gets the event's handle, which stays valid until it has returned.
@@ -53,9 +68,9 @@ pub fn set_callback(
 /// A program that polls with a time limit has not allowed for a build whose call has returned long ago. So a poll first
 /// waits for the predicted builds that launches are waiting for.
 fn polled_status(event: &Event) -> i32 {
-    if event.queue.is_some() && !event.completion.has_finished() {
-        let builds = event.context.awaited_builds.lock().clone();
-        event.context.session.wait_for_device(|| builds.iter().all(|build| build.completion.has_finished()));
+    if let Some(queue) = event.queue.as_ref().filter(|_| !event.completion.has_finished()) {
+        let builds = queue.site.awaited_builds.lock().clone();
+        queue.site.session.wait_for_device(|| builds.iter().all(|build| build.completion.has_finished()));
     }
     event.completion.status()
 }

@@ -11,7 +11,7 @@ use telecl_proto::v1::{Answers, CreateImage, Fill, Id, ImageFormat, ListImageFor
 use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::copying;
-use super::{EnqueueArgs, Enqueued, Info, flags, info, transfer};
+use super::{EnqueueArgs, Enqueued, Info, flags, info, memory, transfer};
 use crate::host::HostPtr;
 use crate::objects::{Context, Image, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
 use crate::session::LOST;
@@ -128,7 +128,7 @@ pub fn create(
         parent: parent.as_ref().and_then(|parent| parent.id()),
         row_pitch: if parent.is_some() { row_pitch as u64 } else { 0 },
     };
-    let mut answers = make(&context, id, command)?;
+    let mut answers = make(&context, id, command, parent.as_deref())?;
     // An image that shares another image's storage has that image's row pitch.
     let row_pitch = parent
         .as_ref()
@@ -138,7 +138,7 @@ pub fn create(
     let layout =
         Extent::new(sides, element).and_then(|extent| host_layout(kind, extent, row_pitch, slice_pitch));
     let Some(given) = layout.ok().filter(|_| row_pitch.is_multiple_of(element)) else {
-        context.session.release(id);
+        context.sole_session().inspect(|session| session.release(id));
         return Err(CL_INVALID_IMAGE_DESCRIPTOR);
     };
 
@@ -170,18 +170,32 @@ pub fn create(
         Some(parent) => image.place_within(parent, 0)?,
         None => image.host = host.filter(|_| is_used),
     }
+    if context.is_merged() {
+        image.make_later(Body::CreateImage(CreateImage { id: Some(id), ..command }));
+    }
     let image = Arc::new(image);
     contents.map_or(Ok(()), |contents| transfer::load(&image, contents)).map(|()| image)
 }
 
-/// Has the driver make an image, and waits only if it has not made one like it before.
-fn make(context: &Arc<Context>, id: Id, description: CreateImage) -> ClResult<Answers> {
+/// Has the driver make an image, and waits only if it has not made one like it before. In a merged context that is only
+/// for the driver's answers, so no server has the image afterwards.
+fn make(
+    context: &Arc<Context>,
+    id: Id,
+    description: CreateImage,
+    parent: Option<&Memory>,
+) -> ClResult<Answers> {
     let command = Body::CreateImage(CreateImage { id: Some(id), ..description });
     let proven = context.proven_images.lock().get(&description).cloned();
-    if let Some(answers) = proven.filter(|_| !context.session.has_quota()) {
-        return context.session.post(command).map(|()| answers);
-    }
-    let Some(reply::Value::Answers(answers)) = context.session.call(command)? else { return Err(LOST) };
+    let reply = match (context.sole_session(), proven) {
+        (Some(session), Some(answers)) if !session.has_quota() => {
+            return session.post(command).map(|()| answers);
+        }
+        (Some(session), _) => session.call(command),
+        (None, Some(answers)) => return Ok(answers),
+        (None, None) => memory::try_out(context, id, &command, parent),
+    };
+    let Some(reply::Value::Answers(answers)) = reply? else { return Err(LOST) };
     let mut proven = context.proven_images.lock();
     if (answers.number(CL_MEM_SIZE) as usize) < LARGE_BYTES
         && description.parent.is_none()
@@ -197,7 +211,8 @@ pub fn supported_formats(context: &Context, flags: u64, image_type: u32) -> ClRe
         return Ok(formats.clone());
     }
     let command = ListImageFormats { context: context.id(), flags, image_type };
-    let Some(reply::Value::ImageFormats(list)) = context.session.call(Body::ListImageFormats(command))?
+    let Some(reply::Value::ImageFormats(list)) =
+        context.any_site().session.call(Body::ListImageFormats(command))?
     else {
         return Err(LOST);
     };

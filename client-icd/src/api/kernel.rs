@@ -1,10 +1,12 @@
 //! Kernels: making them, their arguments, and their queries.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use opencl_sys::*;
 use prost::Message;
+use telecl_proto::prediction::signature;
 use telecl_proto::raw::RawBytes;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::query_kernel::Query;
@@ -13,35 +15,61 @@ use telecl_proto::{ClResult, ensure, queries};
 
 use super::{Info, info};
 use crate::objects::{
-    Argument, Built, Device, Function, Kernel, Memory, MemoryKind, Object, Program, Queue, Sampler, handle,
+    Argument, Device, Kernel, Memory, MemoryKind, Object, Part, Program, Queue, Sampler, Variant, handle,
 };
 use crate::session::LOST;
 
 /// The most answers that are remembered for one function.
 const REMEMBERED_ANSWERS: usize = 4096;
 
-fn functions(program: &Program) -> ClResult<(Arc<Built>, Vec<Arc<Function>>)> {
-    let state = program.state.lock();
-    let built = state.built.clone().filter(|_| !state.is_building).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
-    Ok((built.clone(), built.functions.clone()?))
+/// Each server's functions of a program, if it has built any. Without one, the error is the first server's.
+fn functions(program: &Program) -> ClResult<Vec<Vec<Variant>>> {
+    ensure(!program.is_building.load(SeqCst), CL_INVALID_PROGRAM_EXECUTABLE)?;
+    let of_part = |part: &Part| {
+        let built = part.built().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
+        let variant = |function| Variant { site: part.site.clone(), built: built.clone(), function };
+        Ok(built.functions.clone()?.into_iter().map(variant).collect())
+    };
+    let mut all: Vec<ClResult<_>> = program.parts.iter().map(of_part).collect();
+    if all.iter().any(Result::is_ok) {
+        all.retain(Result::is_ok);
+    }
+    all.into_iter().collect()
+}
+
+/// Picks one function from those of each server. They must all have it, with the same parameters.
+fn variants(functions: &[Vec<Variant>], name: &[u8]) -> ClResult<Vec<Variant>> {
+    let is_named = |variant: &&Variant| variant.function.description.name == name;
+    let found: Vec<_> = functions.iter().filter_map(|all| all.iter().find(is_named)).cloned().collect();
+    let [first, others @ ..] = &found[..] else { return Err(CL_INVALID_KERNEL_NAME) };
+    let is_alike =
+        |other: &Variant| signature(&other.function.description) == signature(&first.function.description);
+    ensure(found.len() == functions.len() && others.iter().all(is_alike), CL_INVALID_KERNEL_DEFINITION)
+        .map(|()| found)
 }
 
 pub fn create(program: Arc<Program>, name: Option<&[u8]>) -> ClResult<Arc<Kernel>> {
-    let (name, (built, functions)) = (name.ok_or(CL_INVALID_VALUE)?, functions(&program)?);
-    let function = functions
-        .into_iter()
-        .find(|function| function.description.name == name)
-        .ok_or(CL_INVALID_KERNEL_NAME)?;
-    Ok(Kernel::new(program, built, function))
+    let name = name.ok_or(CL_INVALID_VALUE)?;
+    let variants = variants(&functions(&program)?, name)?;
+    Ok(Kernel::new(program, variants))
 }
 
+/// Leaves out the functions that differ between servers, as the specification says for devices.
 pub fn create_all(program: &Arc<Program>) -> ClResult<Vec<Arc<Kernel>>> {
-    let (built, functions) = functions(program)?;
-    Ok(functions.into_iter().map(|function| Kernel::new(program.clone(), built.clone(), function)).collect())
+    let functions = functions(program)?;
+    let variants_of = |first: &Variant| match functions.len() {
+        1 => Some(vec![first.clone()]),
+        _ => variants(&functions, &first.function.description.name).ok(),
+    };
+    Ok(functions[0]
+        .iter()
+        .filter_map(variants_of)
+        .map(|variants| Kernel::new(program.clone(), variants))
+        .collect())
 }
 
 pub fn clone(kernel: &Kernel) -> Arc<Kernel> {
-    let copy = Kernel::new(kernel.program.clone(), kernel.built.clone(), kernel.function.clone());
+    let copy = Kernel::new(kernel.program.clone(), kernel.variants.clone());
     let arguments = kernel.arguments.lock().clone();
     *copy.arguments.lock() = arguments;
     let indirect = kernel.indirect.lock().clone();
@@ -50,7 +78,7 @@ pub fn clone(kernel: &Kernel) -> Arc<Kernel> {
 }
 
 pub(super) fn parameter(kernel: &Kernel, index: u32) -> ClResult<&Parameter> {
-    kernel.function.description.parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)
+    kernel.description().parameters.get(index as usize).ok_or(CL_INVALID_ARG_INDEX)
 }
 
 /// `value` is `None` for a null pointer. It is read only once `size` is known to be right.
@@ -150,7 +178,7 @@ pub fn info(kernel: &Kernel, name: u32) -> Info {
         CL_KERNEL_REFERENCE_COUNT => info::references(kernel),
         CL_KERNEL_CONTEXT => info::handle(&kernel.program.context),
         CL_KERNEL_PROGRAM => info::handle(&kernel.program),
-        _ => kernel.function.description.info.as_ref().ok_or(CL_INVALID_VALUE)?.get(name),
+        _ => kernel.description().info.as_ref().ok_or(CL_INVALID_VALUE)?.get(name),
     }
 }
 
@@ -171,10 +199,9 @@ pub fn work_group_info(kernel: &Kernel, device: Option<Arc<Device>>, name: u32) 
     let device = subject(kernel, device)?;
     let has_local =
         || kernel.arguments.lock().iter().flatten().any(|argument| matches!(argument, Argument::Local(_)));
-    let known = kernel
-        .built
-        .index_of(&kernel.program.context, &device)
-        .and_then(|index| kernel.function.description.work_group_info.get(index));
+    let Variant { site, built, function } = kernel.variant_for(&device)?;
+    let known =
+        built.index_of(site, &device).and_then(|index| function.description.work_group_info.get(index));
     match known {
         Some(known)
             if queries::WORK_GROUP.contains(&name) && !(name == CL_KERNEL_LOCAL_MEM_SIZE && has_local()) =>
@@ -203,24 +230,24 @@ pub fn sub_group_info(
 pub(super) fn ask(kernel: &Kernel, device: &Device, query: Query) -> Info {
     // Only a suggested local size depends on all of the arguments. The other queries depend on the local ones alone.
     let is_launch = matches!(query, Query::SuggestedLocalSize(_));
-    let mut memory = Vec::new();
+    let (mut memory, variant) = (Vec::new(), kernel.variant_for(device)?);
     let bound = kernel.bind(
+        variant,
         |argument| is_launch || matches!(argument, Argument::Local(_)),
         &mut Default::default(),
         |object| memory.push(object),
     )?;
     let command = QueryKernel { kernel: Some(bound), device: device.id(), query: Some(query) };
     let key = command.encode_to_vec();
-    if let Some(answer) = kernel.function.answers.lock().get(&key) {
+    if let Some(answer) = variant.function.answers.lock().get(&key) {
         return answer.clone().into_result();
     }
-    kernel.built.await_confirmation()?;
-    let Some(reply::Value::Answer(answer)) =
-        kernel.program.context.session.call(Body::QueryKernel(command))?
-    else {
+    variant.built.await_confirmation()?;
+    memory.iter().try_for_each(|object| object.make_on(&variant.site))?;
+    let Some(reply::Value::Answer(answer)) = variant.site.session.call(Body::QueryKernel(command))? else {
         return Err(LOST);
     };
-    let mut answers = kernel.function.answers.lock();
+    let mut answers = variant.function.answers.lock();
     if answers.len() >= REMEMBERED_ANSWERS {
         answers.clear();
     }

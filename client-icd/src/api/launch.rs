@@ -11,7 +11,7 @@ use telecl_proto::v1::{Launch, LocalSizeQuery};
 use telecl_proto::{ClResult, ensure};
 
 use super::{EnqueueArgs, Enqueued, Info, kernel};
-use crate::objects::{Kernel, Object, Queue, Shape, Sizes, Submission};
+use crate::objects::{Kernel, Object, Queue, Shape, Sizes, Submission, Variant};
 use crate::trace;
 
 /// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
@@ -37,9 +37,9 @@ impl Range {
         )
     }
 
-    fn shape(&self, queue: &Queue, kernel: &Kernel, value_sizes: u64) -> Shape {
+    fn shape(&self, queue: &Queue, variant: &Variant, value_sizes: u64) -> Shape {
         let global = &self.global.unwrap_or_default()[..self.dimensions];
-        let local = self.local.or(kernel.function.required_group).unwrap_or_default();
+        let local = self.local.or(variant.function.required_group).unwrap_or_default();
         // Grids have limits of about 2^31 items along the first axis, and of 2^16 groups along the others.
         let magnitude = |axis: usize, ordinary: u32| {
             global.get(axis).map_or(0, |side| side.ilog2().saturating_sub(ordinary))
@@ -62,13 +62,14 @@ enum Form {
     Nested(Box<Launch>),
 }
 
-fn form(args: &EnqueueArgs, kernel: &Kernel, range: &Range) -> ClResult<(Form, Sizes)> {
-    let (program, index) = (kernel.program.handle().id, kernel.function.index);
+fn form(args: &EnqueueArgs, kernel: &Kernel, variant: &Variant, range: &Range) -> ClResult<(Form, Sizes)> {
+    let (program, index) = (kernel.program.handle().id, variant.function.index);
     let (dimensions, ranges) = (range.dimensions, [range.offset, range.global, range.local]);
     if let Some((packed, sizes)) = args.pack(kernel, &Header { program, index, dimensions, ranges }) {
         return Ok((Form::Packed(packed), sizes));
     }
-    let (bound, [offset, global, local]) = (args.bind(kernel)?, ranges.map(|range| range.map(Into::into)));
+    let (bound, [offset, global, local]) =
+        (args.bind(kernel, variant)?, ranges.map(|range| range.map(Into::into)));
     let sizes = Sizes::of(&bound)?;
     let launch = Launch { kernel: Some(bound), dimensions: dimensions as u32, offset, global, local };
     Ok((Form::Nested(launch.into()), sizes))
@@ -78,8 +79,9 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     args.context().check_same(&kernel.program.context)?;
     let range = range?;
     range.check(&args.queue)?;
-    let (form, Sizes { local_bytes, values: value_sizes }) = form(&args, &kernel, &range)?;
-    let shape = range.shape(&args.queue, &kernel, value_sizes);
+    let variant = kernel.variant_for(&args.queue.device)?;
+    let (form, Sizes { local_bytes, values: value_sizes }) = form(&args, &kernel, variant, &range)?;
+    let shape = range.shape(&args.queue, variant, value_sizes);
     // The worker cannot get this error from the driver in time if it has to hold the launch back, so the client
     // checks it.
     ensure(
@@ -88,8 +90,8 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
             && kernel.program.needs_uniform_groups(&args.queue.device)),
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
-    let needs_reply = !kernel.is_proven(&shape, &args.queue.device, local_bytes);
-    let build = kernel.unfinished_build(needs_reply)?;
+    let needs_reply = !variant.is_proven(&shape, &args.queue.device, local_bytes);
+    let build = variant.unfinished_build(needs_reply)?;
     let work = match form {
         Form::Packed(packed) if !needs_reply && build.is_none() && args.submit_plain(&packed)? => {
             return Ok(None);
@@ -98,12 +100,11 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
         Form::Nested(launch) => Work::Launch(*launch),
     };
     let (waits, device) = (Vec::from_iter(build), needs_reply.then(|| args.queue.device.clone()));
-    let label =
-        trace::is_on().then(|| String::from_utf8_lossy(&kernel.function.description.name).into_owned());
+    let label = trace::is_on().then(|| String::from_utf8_lossy(&kernel.description().name).into_owned());
     let event =
         args.submit(command_type, Submission { needs_reply, waits, label, ..Submission::of(work) })?;
     if let Some(device) = device {
-        kernel.note_proven(shape, &device, local_bytes);
+        variant.note_proven(shape, &device, local_bytes);
     }
     Ok(event)
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::extent::{Layout, range_within};
+use telecl_proto::limits::INLINE_BYTES;
+use telecl_proto::mirror::Digests;
 use telecl_proto::v1::{Place, place};
 use telecl_proto::{ClResult, ensure};
 
@@ -13,7 +15,7 @@ use super::enqueue::nothing;
 use super::image::{Area, pitches};
 use super::{EnqueueArgs, Enqueued, flags};
 use crate::host::{HostRegion, Tracking};
-use crate::objects::{Event, Memory, Operation, Purpose, Submission, run_internally};
+use crate::objects::{Event, Memory, Operation, Purpose, Site, Submission, run_internally};
 use crate::session::Direction;
 use crate::shadow::{Allocation, Mapping};
 
@@ -44,10 +46,11 @@ pub(super) fn begin(
         }
         None => None,
     };
-    let own = || {
-        buffer
-            .filter(|buffer| buffer.is_buffer() && under.is_none() && is_written && !discards)?
-            .digests_for(addresses.len())
+    // In a merged context SVM has no lasting digests, since each server would need its own.
+    let own = || match under {
+        _ if !is_written || discards || matches!(place.memory, Some(place::Memory::Image(_))) => None,
+        Some(_) => (addresses.len() > INLINE_BYTES).then(|| Digests::new(addresses.len(), None)),
+        None => buffer?.digests_for(addresses.len()),
     };
     let tracking =
         tracking.or_else(|| Some(Tracking { digests: own()?, offset: 0, mirror: None, is_stale: false }));
@@ -73,7 +76,7 @@ fn range_of(place: &Place, region: &HostRegion) -> Range<usize> {
 
 /// Whether a command moves no bytes and would complete at once, with no event to show for it.
 fn is_needless(args: &EnqueueArgs, submission: &Submission) -> bool {
-    let session = &args.context().session;
+    let session = &args.queue.site.session;
     submission.operation.is_marker()
         && !args.wants_event
         && args.is_due()
@@ -82,13 +85,13 @@ fn is_needless(args: &EnqueueArgs, submission: &Submission) -> bool {
 }
 
 /// Finishes a map that has fetched nothing, once the commands before it have completed.
-fn complete_on_host(buffer: &Arc<Memory>, mapping: &mut Mapping, is_blocking: bool) -> ClResult {
+fn complete_on_host(buffer: &Arc<Memory>, site: &Site, mapping: &mut Mapping, is_blocking: bool) -> ClResult {
     let Mapping { place, region, is_written, tracking, .. } = mapping;
     let (holders, range) = buffer.holders(range_of(place, region));
     if is_blocking && !holders.is_on_host(&range) {
         // Another thread has enqueued a write meanwhile, which may have run first.
         let read = Submission::new(Operation::Read(*place, region.clone(), None));
-        return run_internally(&buffer.context, Submission { memory: vec![buffer.clone()], ..read });
+        return run_internally(&buffer.context, site, Submission { memory: vec![buffer.clone()], ..read });
     }
     // Many programs change their own memory without mapping it, so that is always sent whole.
     if *is_written
@@ -111,7 +114,7 @@ fn map(
     place: Place,
     region: HostRegion,
 ) -> Mapped {
-    let address = region.addresses().start;
+    let (address, site) = (region.addresses().start, args.queue.site.clone());
     // The client has no copy of device USM, so a buffer over it cannot be mapped.
     memory.allocation.iter().try_for_each(|under| under.shadow(address).map(drop))?;
     let (holders, range) = memory.holders(range_of(&place, &region));
@@ -151,7 +154,7 @@ fn map(
         (args.submit(command_type, submission)?, None)
     };
     if is_on_host {
-        complete_on_host(memory, &mut mapping, is_blocking)?;
+        complete_on_host(memory, &site, &mut mapping, is_blocking)?;
     }
     if let Some(under) = &memory.allocation {
         memory.context.shadow.with_mappings(under, |list| list.add(Mapping { made_by, ..mapping.clone() }));
@@ -197,8 +200,9 @@ pub fn unmap(args: EnqueueArgs, memory: Arc<Memory>, address: usize) -> Enqueued
     args.uses(&memory)?;
     let mapping = memory.mappings.lock().take(address).ok_or(CL_INVALID_VALUE)?;
     let (holders, range) = memory.holders(range_of(&mapping.place, &mapping.region));
-    let has_final_bytes =
-        || memory.context.session.write_direction(&mapping.region, args.is_gated()) == Direction::Write;
+    let session = &args.queue.site.session;
+    let must_wait = || args.is_gated() || memory.context.may_others_fill(session, &mapping.region);
+    let has_final_bytes = || session.write_direction(&mapping.region, must_wait()) == Direction::Write;
     let stays_on_host =
         mapping.is_written && memory.is_buffer() && has_final_bytes() && holders.keep_on_host(range);
     let purpose = if memory.is_buffer() { Purpose::Unmap } else { Purpose::Ordinary };

@@ -8,6 +8,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{CreatePipe, Id, Migrate, reply};
 use telecl_proto::{ClResult, ensure};
 
+use super::enqueue::nothing;
 use super::{EnqueueArgs, Enqueued, Info, info};
 use crate::objects::{Context, Memory, MemoryKind, Object, Pipe, Submission};
 use crate::session::LOST;
@@ -42,8 +43,32 @@ pub fn info(memory: &Memory, name: u32) -> Info {
 pub fn migrate(args: EnqueueArgs, objects: &[Arc<Memory>], flags: u64) -> Enqueued {
     objects.iter().try_for_each(|memory| args.uses(memory))?;
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
+    // The host is no nearer to one server than to another.
+    if args.context().is_merged() && flags & CL_MIGRATE_MEM_OBJECT_HOST != 0 {
+        return args.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, nothing());
+    }
     let migrate = Migrate { memory: objects.iter().filter_map(|memory| memory.id()).collect(), flags };
     args.submit(CL_COMMAND_MIGRATE_MEM_OBJECTS, Submission::of(Work::Migrate(migrate)))
+}
+
+/// Has one of a merged context's servers make an object and forget it again, for the driver's answers. A server that has
+/// no room is passed over.
+pub(super) fn try_out(
+    context: &Context,
+    id: Id,
+    command: &Body,
+    parent: Option<&Memory>,
+) -> ClResult<Option<reply::Value>> {
+    let mut outcome = Err(LOST);
+    for site in context.live_sites() {
+        let made = parent.map_or(Ok(()), |parent| parent.make_on(site));
+        outcome =
+            made.and_then(|()| site.session.call(command.clone())).inspect(|_| site.session.release(id));
+        if !matches!(outcome, Err(CL_MEM_OBJECT_ALLOCATION_FAILURE | LOST)) {
+            break;
+        }
+    }
+    outcome
 }
 
 pub fn create_pipe(
@@ -56,14 +81,19 @@ pub fn create_pipe(
     ensure(context.largest(CL_DEVICE_MAX_PIPE_ARGS) > 0, CL_INVALID_OPERATION)?;
     ensure(properties.len() <= 1, CL_INVALID_VALUE)?;
     let id = Id::mint();
-    let command = CreatePipe { id: Some(id), context: context.id(), flags, packet_size, max_packets };
-    let Some(reply::Value::Answers(answers)) = context.session.call(Body::CreatePipe(command))? else {
-        return Err(LOST);
-    };
+    let command =
+        Body::CreatePipe(CreatePipe { id: Some(id), context: context.id(), flags, packet_size, max_packets });
+    let reply = context
+        .sole_session()
+        .map_or_else(|| try_out(&context, id, &command, None), |it| it.call(command.clone()));
+    let Some(reply::Value::Answers(answers)) = reply? else { return Err(LOST) };
     let kind = MemoryKind::Pipe(Pipe { packet_size, max_packets });
     let mut pipe =
         Memory::new(&context, id, kind, answers.number(CL_MEM_FLAGS), answers.number(CL_MEM_SIZE) as usize);
     pipe.properties = properties;
+    if context.is_merged() {
+        pipe.make_later(command);
+    }
     Ok(Arc::new(pipe))
 }
 

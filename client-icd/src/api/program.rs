@@ -1,6 +1,7 @@
 //! Making programs, and asking about them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use opencl_sys::*;
@@ -18,33 +19,39 @@ use telecl_proto::{ClResult, check, ensure};
 
 use super::{Info, info};
 use crate::includes;
-use crate::objects::{Built, Context, Device, Object, Origin, Program};
+use crate::objects::{Built, Context, Device, Object, Origin, Part, Program, Site, on_each};
 use crate::predictions::Entry;
 use crate::session::{LOST, OnFinish, Prediction, Session};
 
-fn creation(program: &Program, origin: Wire) -> CreateProgram {
-    let devices = program.devices.iter().filter_map(|device| device.id()).collect();
+fn creation(program: &Program, part: &Part, origin: Wire) -> CreateProgram {
+    let devices = part.devices.iter().filter_map(|device| device.id()).collect();
     CreateProgram { id: program.id(), context: program.context.id(), devices, origin: Some(origin) }
 }
 
-/// Adds the places of these devices in their context to the hash of a command.
-pub(super) fn with_devices(hasher: Hasher, context: &Context, devices: &[Arc<Device>]) -> Hasher {
-    hasher.with_all(devices.iter().filter_map(|device| context.place_of(device)).map(u32::to_le_bytes))
+/// Adds the places of these devices on their site to the hash of a command.
+pub(super) fn with_devices(hasher: Hasher, site: &Site, devices: &[Arc<Device>]) -> Hasher {
+    hasher.with_all(devices.iter().filter_map(|device| site.place_of(device)).map(u32::to_le_bytes))
 }
 
 /// Creates a program whose state only the driver knows. Also returns the status of each binary.
-fn create(program: &Program, origin: Wire) -> (ClResult, Vec<i32>) {
-    let context = &program.context;
-    let entry = context.session.prediction_entry(|| {
+fn create(program: &Program, part: &Part, origin: Wire) -> (ClResult, Vec<i32>) {
+    let site = &part.site;
+    let entry = site.session.prediction_entry(|| {
         let hasher = match &origin {
-            Wire::Binaries(all) => context.hasher("binaries")?.with_all(&all.binaries),
-            Wire::Il(il) => context.hasher("IL")?.with(il),
+            Wire::Binaries(all) => site.hasher("binaries")?.with_all(&all.binaries),
+            Wire::Il(il) => site.hasher("IL")?.with(il),
             Wire::Source(_) | Wire::BuiltInKernels(_) => return None,
         };
-        Some(with_devices(hasher, context, &program.devices))
+        Some(with_devices(hasher, site, &part.devices))
     });
-    program.state.lock().created_as = entry.as_ref().map(|entry| entry.key);
-    update(program, Update::Create(creation(program, origin)), entry, |_| ())
+    part.state.lock().created_as = entry.as_ref().map(|entry| entry.key);
+    update(part, Update::Create(creation(program, part, origin)), entry, |_| ())
+}
+
+/// The same on all of its servers.
+fn create_everywhere(program: Arc<Program>, origin: Wire) -> ClResult<Arc<Program>> {
+    let made = on_each(&program.live_parts(&[]), |part| create(&program, part, origin.clone()).0);
+    made.into_iter().collect::<ClResult>().map(|()| program)
 }
 
 /// A command whose reply is the program's state.
@@ -56,15 +63,14 @@ pub(super) enum Update {
 /// Sends the command and stores the program's new state, after `edit` has changed each device's build. If `entry`
 /// holds that state from an earlier run, this does not wait. Also returns the status of each binary.
 pub(super) fn update(
-    program: &Program,
+    part: &Part,
     command: Update,
     entry: Option<Arc<Entry>>,
     edit: impl FnMut(&mut BuildState),
 ) -> (ClResult, Vec<i32>) {
-    let session = &program.context.session;
+    let session = &part.site.session;
     let known = entry.clone().and_then(|entry| Some((entry.read()?, entry)));
-    if let Some(earlier) =
-        program.built().filter(|built| known.is_none() || !built.can_be_followed(&program.context))
+    if let Some(earlier) = part.built().filter(|built| known.is_none() || !built.can_be_followed(&part.site))
     {
         // If that prediction was wrong, this command gets an answer of its own.
         let _ = earlier.await_confirmation();
@@ -86,7 +92,7 @@ pub(super) fn update(
         state.builds.iter_mut().for_each(edit);
         let built = Built::new(state, entry, predicted);
         // The state that it replaces is dropped after the lock.
-        let _replaced = program.state.lock().built.replace(built);
+        let _replaced = part.state.lock().built.replace(built);
     }
     (result, binary_status)
 }
@@ -118,8 +124,11 @@ fn ask(session: &Session, command: Update) -> ClResult<(ClResult, ProgramState)>
 
 pub fn from_source(context: Arc<Context>, source: Bytes) -> ClResult<Arc<Program>> {
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Source(source.clone()));
-    let command = Body::CreateProgram(creation(&program, Wire::Source(includes::rewrite(&source))));
-    context.session.post(context.session.compress(command))?;
+    let rewritten = includes::rewrite(&source);
+    for part in program.live_parts(&[]) {
+        let command = Body::CreateProgram(creation(&program, part, Wire::Source(rewritten.clone())));
+        part.site.session.post(part.site.session.compress(command))?;
+    }
     Ok(program)
 }
 
@@ -130,7 +139,7 @@ pub fn from_il(context: Arc<Context>, il: ClResult<Bytes>) -> ClResult<Arc<Progr
     )?;
     let il = il?;
     let program = Program::new(context.clone(), context.devices.clone(), Origin::Il(il.clone()));
-    create(&program, Wire::Il(il)).0.map(|()| program)
+    create_everywhere(program, Wire::Il(il))
 }
 
 /// A binary is `None` where the program gave none. `report` takes each binary's status.
@@ -151,10 +160,20 @@ pub fn from_binaries(
         return Err(CL_INVALID_VALUE);
     }
     let program = Program::new(context, devices, Origin::Binaries);
-    let (result, status) =
-        create(&program, Wire::Binaries(Binaries { binaries: binaries.into_iter().flatten().collect() }));
-    report(&status[..status.len().min(program.devices.len())]);
-    result.map(|()| program)
+    let outcomes = on_each(&program.live_parts(&[]), |part| {
+        let places: Vec<_> =
+            (0..binaries.len()).filter(|&place| part.site.hosts(&program.devices[place])).collect();
+        let binaries = places.iter().filter_map(|&place| binaries[place].clone()).collect();
+        let (result, status) = create(&program, part, Wire::Binaries(Binaries { binaries }));
+        (result, places.into_iter().zip(status).collect::<Vec<_>>())
+    });
+    let mut status = Vec::new();
+    for &(place, code) in outcomes.iter().flat_map(|(_, status)| status) {
+        status.resize(status.len().max(place + 1), CL_SUCCESS);
+        status[place] = code;
+    }
+    report(&status);
+    outcomes.into_iter().try_for_each(|(result, _)| result).map(|()| program)
 }
 
 pub fn from_built_in_kernels(
@@ -164,7 +183,7 @@ pub fn from_built_in_kernels(
 ) -> ClResult<Arc<Program>> {
     devices.iter().try_for_each(|device| context.check_device(device))?;
     let program = Program::new(context, devices, Origin::BuiltInKernels);
-    create(&program, Wire::BuiltInKernels(names)).0.map(|()| program)
+    create_everywhere(program, Wire::BuiltInKernels(names))
 }
 
 pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> ClResult {
@@ -172,20 +191,31 @@ pub fn specialize(program: &Program, constant: u32, value: ClResult<Bytes>) -> C
     ensure(program.devices.iter().any(has_il), CL_INVALID_OPERATION)?;
     ensure(matches!(program.origin, Origin::Il(_)), CL_INVALID_PROGRAM)?;
     let command = SetSpecializationConstant { program: program.id(), constant, value: value? };
-    program.state.lock().has_history = true;
     program.await_confirmation()?;
-    program.context.session.call(Body::SetSpecializationConstant(command)).map(drop)
+    program.live_parts(&[]).into_iter().try_for_each(|part| {
+        part.state.lock().has_history = true;
+        part.site.session.call(Body::SetSpecializationConstant(command.clone())).map(drop)
+    })
 }
 
-/// Returns the driver's binary for each of the program's devices.
+/// Returns the driver's binary for each of the program's devices. A lost server's devices have none.
 pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
-    let Some(built) = program.built() else { return Ok(vec![Bytes::new(); program.devices.len()]) };
+    let parts = program.live_parts(&[]);
+    let of_device = |device: &Arc<Device>| match parts.iter().find(|part| part.site.hosts(device)) {
+        Some(part) => binary(program, part, device),
+        None => Ok(Bytes::new()),
+    };
+    program.devices.iter().map(of_device).collect()
+}
+
+fn binary(program: &Program, part: &Part, device: &Arc<Device>) -> ClResult<Bytes> {
+    let Some(built) = part.built() else { return Ok(Bytes::new()) };
     built.await_confirmation()?;
     let mut fetched = built.binaries.lock();
     let all = match &mut *fetched {
         Some(all) => all,
         unfetched => {
-            let session = &program.context.session;
+            let session = &part.site.session;
             let command =
                 GetBinaries { program: program.id(), takes_compressed: session.link_speed() != Speed::Fast };
             unfetched.insert(
@@ -193,10 +223,7 @@ pub fn binaries(program: &Program) -> ClResult<Vec<Bytes>> {
             )
         }
     };
-    let of_device = |device| {
-        built.index_of(&program.context, device).and_then(|index| all.get(index).cloned()).unwrap_or_default()
-    };
-    Ok(program.devices.iter().map(of_device).collect())
+    Ok(built.index_of(&part.site, device).and_then(|index| all.get(index).cloned()).unwrap_or_default())
 }
 
 pub fn info(program: &Program, name: u32) -> Info {
@@ -211,24 +238,27 @@ pub fn info(program: &Program, name: u32) -> Info {
         (CL_PROGRAM_IL, _) => Ok(Bytes::new()),
         (CL_PROGRAM_BINARY_SIZES, _) => info::list(binaries(program)?.iter().map(Bytes::len)),
         _ if telecl_proto::queries::PROGRAM.contains(&name) => {
-            program.built().ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?.info.get(name)
+            let answers = program.parts.iter().filter_map(Part::built).map(|built| built.info.get(name));
+            answers
+                .reduce(|first, next| first.or_else(|code| next.map_err(|_| code)))
+                .ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?
         }
         _ => Err(CL_INVALID_VALUE),
     }
 }
 
 pub fn build_info(program: &Program, device: &Arc<Device>, name: u32) -> Info {
-    ensure(program.has_device(device), CL_INVALID_DEVICE)?;
-    let state = program.state.lock();
+    let part = program.part_for(device).filter(|_| program.has_device(device)).ok_or(CL_INVALID_DEVICE)?;
+    let state = part.state.lock();
     let build = state
         .built
         .as_ref()
-        .and_then(|built| built.builds[built.index_of(&program.context, device)?].info.as_ref());
+        .and_then(|built| built.builds[built.index_of(&part.site, device)?].info.as_ref());
     match (name, build) {
         (CL_PROGRAM_BUILD_OPTIONS, _) => {
             info::text(state.options.get(&device.handle().id).map_or(&[], Vec::as_slice))
         }
-        (CL_PROGRAM_BUILD_STATUS, _) if state.is_building => info::value(CL_BUILD_IN_PROGRESS),
+        (CL_PROGRAM_BUILD_STATUS, _) if program.is_building.load(SeqCst) => info::value(CL_BUILD_IN_PROGRESS),
         (_, Some(answers)) => answers.get(name),
         (CL_PROGRAM_BUILD_STATUS, None) => info::value(CL_BUILD_NONE),
         (CL_PROGRAM_BUILD_LOG, None) => info::text(b""),

@@ -94,9 +94,9 @@ fn make(
         properties: forwarded,
     });
     if !on_device {
-        return context.session.post_or_call(command, !is_plain).map(|()| queue);
+        return queue.site.session.post_or_call(command, !is_plain).map(|()| queue);
     }
-    let Some(reply::Value::Answers(answers)) = context.session.call(command)? else { return Err(LOST) };
+    let Some(reply::Value::Answers(answers)) = queue.site.session.call(command)? else { return Err(LOST) };
     queue.size.get_or_init(|| answers.number(CL_QUEUE_SIZE) as u32);
     if is_default {
         queue.make_default();
@@ -112,7 +112,7 @@ pub fn set_default(context: Arc<Context>, device: Arc<Device>, queue: ClResult<A
         queue.is_on_device() && Arc::ptr_eq(&queue.device, &device) && Arc::ptr_eq(&queue.context, &context),
         CL_INVALID_COMMAND_QUEUE,
     )?;
-    context.session.call(Body::SetDefaultDeviceQueue(SetDefaultDeviceQueue { queue: queue.id() }))?;
+    queue.site.session.call(Body::SetDefaultDeviceQueue(SetDefaultDeviceQueue { queue: queue.id() }))?;
     queue.make_default();
     Ok(())
 }
@@ -146,8 +146,8 @@ pub fn set_property(queue: &Queue, flags: u64, enable: bool) -> ClResult {
 
 pub fn flush(queue: &Queue) -> ClResult {
     ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
-    queue.context.session.flush();
-    ensure(!queue.context.session.is_lost(), LOST)
+    queue.site.session.flush();
+    ensure(!queue.site.session.is_lost(), LOST)
 }
 
 pub fn finish(queue: &Queue) -> ClResult {

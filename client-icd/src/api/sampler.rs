@@ -54,7 +54,9 @@ fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
         addressing_mode,
         filter_mode,
     };
-    context.session.post_or_call(Body::CreateSampler(command), is_doubtful)?;
+    for site in context.live_sites() {
+        site.session.post_or_call(Body::CreateSampler(command), is_doubtful)?;
+    }
     Ok(Arc::new(sampler))
 }
 

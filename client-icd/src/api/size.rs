@@ -17,7 +17,10 @@ pub fn check(context: &Context, size: usize, most: u64) -> ClResult {
     let size = size as u64;
     // Normally a device's largest allocation is only a part of its memory. If the two are equal, the quota has cut
     // both down.
-    if size > most && context.session.has_quota() && most == context.largest(CL_DEVICE_GLOBAL_MEM_SIZE) {
+    if size > most
+        && context.sites.iter().any(|site| site.session.has_quota())
+        && most == context.largest(CL_DEVICE_GLOBAL_MEM_SIZE)
+    {
         let [size, quota] = [size, most].map(ByteSize);
         EXPLAINED.call_once(|| guest::warn(format_args!("{size} would exceed the memory quota of {quota}")));
     }

@@ -19,7 +19,8 @@ use super::memory::MIGRATION_FLAGS;
 use super::transfer::{allocation_of, on_device, place, place_of};
 use super::{EnqueueArgs, Enqueued, event, flags, map};
 use crate::host::{HostPtr, HostRegion};
-use crate::objects::{Context, Device, Operation, Submission, run_internally};
+use crate::merge::Planner;
+use crate::objects::{Context, Device, Operation, Purpose, Queue, Submission, run_internally};
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Class, Mapping, Reach, cover};
 
@@ -41,7 +42,7 @@ pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> C
     ensure(access & !flags::KERNEL_ACCESS == 0 && access.count_ones() <= 1, CL_INVALID_VALUE)?;
     super::size::check(context, size, context.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     check_alignment(alignment)?;
-    context.allocate(Class { kind, ..Class::default() }, size, alignment as usize)
+    context.allocate(Class { kind, ..Class::default() }, size, alignment as usize, flags == CL_MEM_READ_ONLY)
 }
 
 pub fn check_support(args: &EnqueueArgs) -> ClResult {
@@ -58,6 +59,10 @@ pub fn map(args: EnqueueArgs, is_blocking: bool, flags: u64, address: usize, siz
     check_support(&args)?;
     let (allocation, context) = (holder(&args, address, size)?, args.context().clone());
     let region = allocation.shadow(address)?.bytes(size)?;
+    // A merged context knows where nothing has been written, so mapping that to fill it need fetch nothing.
+    let is_blank = |planner: &Planner| !args.is_gated() && planner.svm.is_undefined(&region.addresses());
+    let discards = flags & !CL_MAP_READ == CL_MAP_WRITE && context.planner.as_ref().is_some_and(is_blank);
+    let flags = if discards { CL_MAP_WRITE_INVALIDATE_REGION } else { flags };
     let (submission, mapping) = map::begin(flags, place(address), region, Some(&allocation), None)?;
     if allocation.kind().is_twinned() {
         return args.submit(CL_COMMAND_SVM_MAP, submission.blocking(is_blocking));
@@ -102,8 +107,8 @@ pub fn copy(
             (Operand::new(args.context(), to.clone())?, Operand::new(args.context(), from.clone())?);
         // Which side has the valid copy depends on the order in which the program sets its user events.
         if !(to.mappings.is_empty() && from.mappings.is_empty()) {
-            let context = args.context().clone();
-            return on_host(args, command_type, is_blocking, move || copy_now(&context, to, from));
+            let queue = args.queue.clone();
+            return on_host(args, command_type, is_blocking, move || copy_now(&queue, to, from));
         }
     }
     let (target, source) =
@@ -173,12 +178,12 @@ impl Operand {
     }
 }
 
-fn copy_now(context: &Context, to: Operand, from: Operand) -> ClResult {
+fn copy_now(queue: &Queue, to: Operand, from: Operand) -> ClResult {
     let mut reach = Reach::default();
     match copy_job(to.side(), from.side(), |allocation, range, is_written| {
         reach.add(allocation, range, is_written)
     }) {
-        Some(submission) => run_internally(context, Submission { reach, ..submission })?,
+        Some(submission) => run_internally(&queue.context, &queue.site, Submission { reach, ..submission })?,
         None => to.region.copy_from(&from.region),
     }
     Ok(())
@@ -219,12 +224,18 @@ pub fn fill(
 }
 
 /// Migration is only a hint, and the driver would move a whole slab with its other allocations. So the command only
-/// keeps its place in the queue's order.
+/// keeps its place in the queue's order, and in a merged context brings the bytes to its server.
 pub fn migrate(args: EnqueueArgs, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
     check_support(&args)?;
-    ranges?.into_iter().try_for_each(|(address, size)| holder(&args, address, size).map(drop))?;
+    for (address, size) in ranges? {
+        let allocation = holder(&args, address, size)?;
+        if flags == 0 && args.context().is_merged() {
+            let range = if size == 0 { allocation.range.clone() } else { address..address + size };
+            args.reaches(allocation, range, false);
+        }
+    }
     ensure(flags & !MIGRATION_FLAGS == 0, CL_INVALID_VALUE)?;
-    args.submit(CL_COMMAND_SVM_MIGRATE_MEM, nothing())
+    args.submit(CL_COMMAND_SVM_MIGRATE_MEM, Submission { purpose: Purpose::Prefetch, ..nothing() })
 }
 
 /// Frees the allocations once the queue reaches this command. If there is a `callback`, it runs instead and must free

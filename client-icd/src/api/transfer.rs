@@ -81,11 +81,15 @@ pub(super) fn is_on_host(context: &Context, host: &HostRegion) -> ClResult<bool>
 
 /// Gives a new object its first contents.
 pub(super) fn load(object: &Arc<Memory>, from: HostRegion) -> ClResult {
-    let to = object.place([0; 3]);
-    let Some(allocation) = on_device(&object.context, &from, false, || false)? else {
-        return give_contents(object, Submission::new(Operation::Write(to, from, None)));
-    };
-    let mut reach = Reach::default();
-    reach.add(allocation, from.addresses(), false);
-    give_contents(object, Submission { reach, ..copying(place_of(&from), to, from.extent()) })
+    let (to, site) = (object.place([0; 3]), object.context.any_site());
+    let allocation = on_device(&object.context, &from, false, || false)?;
+    match allocation {
+        None if object.keep_first_contents(&from)? => Ok(()),
+        None => give_contents(object, site, Submission::new(Operation::Write(to, from, None))),
+        Some(allocation) => {
+            let mut reach = Reach::default();
+            reach.add(allocation, from.addresses(), false);
+            give_contents(object, site, Submission { reach, ..copying(place_of(&from), to, from.extent()) })
+        }
+    }
 }

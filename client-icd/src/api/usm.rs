@@ -63,7 +63,7 @@ pub fn allocate(
     let class =
         Class { kind, device: device.and_then(|device| device.id()), flags: flags_in(properties, kind)? };
     super::size::check(context, size, most)?;
-    context.allocate(class, size, alignment as usize)
+    context.allocate(class, size, alignment as usize, false)
 }
 
 pub fn free(context: &Context, address: usize, is_blocking: bool) -> ClResult {
@@ -74,7 +74,7 @@ pub fn free(context: &Context, address: usize, is_blocking: bool) -> ClResult {
     if let Some(allocation) =
         context.shadow.find(address).filter(|found| is_blocking && found.range.start == address)
     {
-        context.shadow.await_uses(&context.session, &allocation)?;
+        context.shadow.await_uses(&allocation)?;
     }
     context.shadow.remove(address, true).map(drop).ok_or(CL_INVALID_VALUE)
 }

@@ -6,6 +6,8 @@ mod streams;
 mod threads;
 
 pub use presence::Presence;
-pub use serial::{CALLBACKS, OUTPUT};
+pub use serial::{CALLBACKS, COURIER, OUTPUT};
 pub use streams::{print, warn};
-pub use threads::{as_outermost, is_loader_locked, join, lacks_stack, on_large_stack, spawn};
+pub use threads::{
+    as_outermost, caller, in_parallel, is_loader_locked, join, lacks_stack, on_large_stack, spawn,
+};

@@ -1,6 +1,6 @@
 //! Counting the sessions that exist.
 
-use super::serial::{CALLBACKS, OUTPUT};
+use super::serial::{CALLBACKS, COURIER, OUTPUT};
 use crate::sys::fork;
 
 /// Each session holds one of these. While none exists, the library has no thread and no descriptor in the program,
@@ -18,6 +18,7 @@ impl Drop for Presence {
     fn drop(&mut self) {
         fork::count_session(-1);
         CALLBACKS.dismiss();
+        COURIER.dismiss();
         OUTPUT.dismiss();
     }
 }

@@ -14,6 +14,9 @@ pub type Job = Box<dyn FnOnce() + Send>;
 /// Runs the program's callbacks.
 pub static CALLBACKS: Serial = Serial::new("callback");
 
+/// Does the library's own work for commands that have finished, which is how a merged context moves things between servers.
+pub static COURIER: Serial = Serial::new("courier");
+
 /// Writes what kernels have printed.
 pub static OUTPUT: Serial = Serial::new("output");
 

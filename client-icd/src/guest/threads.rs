@@ -1,6 +1,8 @@
 //! The library's own threads.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -11,6 +13,16 @@ use crate::sys;
 thread_local! {
     /// Whether the library is somewhere on this thread's stack.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static CALLER: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A number for the program's thread that has made the current call, which no other has.
+pub fn caller() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(0);
+    if CALLER.get() == 0 {
+        CALLER.set(THREADS.fetch_add(1, Relaxed) + 1);
+    }
+    CALLER.get()
 }
 
 /// Runs library code. `run` gets `true` if the program has called the library directly, and not from a callback.
@@ -36,9 +48,35 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    sys::thread::with_signals_blocked(|| builder(name).spawn(|| as_outermost(|_| run())))
+}
+
+fn builder(name: &str) -> thread::Builder {
     // A program's callback may need as much stack as a thread made by C would have.
-    let builder = thread::Builder::new().name(format!("telecl-{name}")).stack_size(8 << 20);
-    sys::thread::with_signals_blocked(|| builder.spawn(|| as_outermost(|_| run())))
+    thread::Builder::new().name(format!("telecl-{name}")).stack_size(8 << 20)
+}
+
+/// Runs `work` for all items at once, as a part of the current call. A single item needs no thread.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    if items.len() < 2 {
+        return items.iter().map(work).collect();
+    }
+    let (caller, work) = (caller(), &work);
+    thread::scope(|scope| {
+        let start = |item| {
+            let help = move || {
+                CALLER.set(caller);
+                as_outermost(|_| work(item))
+            };
+            (item, sys::thread::with_signals_blocked(|| builder("helper").spawn_scoped(scope, help)))
+        };
+        let helpers: Vec<_> = items.iter().map(start).collect();
+        let finish = |(item, helper): (_, io::Result<thread::ScopedJoinHandle<R>>)| match helper {
+            Ok(helper) => helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => work(item),
+        };
+        helpers.into_iter().map(finish).collect()
+    })
 }
 
 /// Whether another thread would have to wait to load a library, as it does while a library's constructor runs.

@@ -141,8 +141,12 @@ impl HostRegion {
 
     /// Copies the region without its gaps, for a log to keep.
     pub fn copy_for_log(&self) -> ClResult<Self> {
-        let layout = Layout::packed(self.extent());
-        let copy = HostPtr::of_pages(Pages::for_log(layout.span())?).region(0, layout)?;
+        self.copy_to(Pages::for_log(self.extent().bytes())?)
+    }
+
+    /// Copies the region without its gaps, into pages that have room for it.
+    pub fn copy_to(&self, pages: Arc<Pages>) -> ClResult<Self> {
+        let copy = HostPtr::of_pages(pages).region(0, Layout::packed(self.extent()))?;
         self.gather(self.extent().whole(), &mut copy.span());
         Ok(copy)
     }

@@ -6,67 +6,72 @@ use std::sync::Arc;
 use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::prediction::Hasher;
-use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Answers, CreateImage, CreateQueue, Id, ImageFormat};
+use telecl_proto::v1::{Answers, CreateImage, Id, ImageFormat};
 use telecl_proto::{ClResult, ensure};
 
 use super::destructors::Destructors;
 use super::handle::{WeakObject, object};
-use super::{Device, Handle, Object};
+use super::{Device, Handle, Site};
+use crate::host::HostRegion;
 use crate::lock::{Mutex, rank};
-use crate::ordering::{EarlyWrites, RemoteQueue, Unfinished};
-use crate::session::{Prediction, Session, SessionGuard};
-use crate::shadow::{Class, Shadow};
+use crate::merge::Planner;
+use crate::ordering::{EarlyWrites, Unfinished};
+use crate::session::{Completion, Session, SessionGuard};
+use crate::shadow::{Class, Request, Shadow};
 
 pub struct Context {
     handle: Handle,
-    pub session: Arc<Session>,
     /// There is at least one.
     pub devices: Vec<Arc<Device>>,
     /// As the program gave them, with the closing 0.
     pub properties: Vec<isize>,
     pub shadow: Shadow,
+    /// Only a *merged* context has one, which is one with devices on several servers.
+    pub planner: Option<Planner>,
     /// Buffers by their fixed device addresses.
     pub(super) addressed: Mutex<BTreeMap<u64, WeakObject>>,
     /// Its lock is held while any command of the context is being posted.
     pub(super) early_writes: Mutex<EarlyWrites, rank::Submit>,
     /// The last command of each queue that was released before it had finished.
     pub(super) released_queues: Mutex<Unfinished, rank::Object>,
-    /// A queue of the library's own, for the contents of new objects.
-    internal_queue: Mutex<Option<Arc<RemoteQueue>>, rank::Request>,
-    /// Each device's default device-side queue.
-    pub(super) default_queues: Mutex<FxHashMap<Id, WeakObject>>,
+    /// Each device's default device-side queue, by the device's handle.
+    pub(super) default_queues: Mutex<FxHashMap<usize, WeakObject>>,
     /// The formats that the driver has listed, by flags and image type.
     pub image_formats: Mutex<FxHashMap<(u64, u32), Vec<ImageFormat>>>,
     /// The driver's answers for images that it has made, by their description without an id.
     pub proven_images: Mutex<FxHashMap<CreateImage, Answers>>,
-    /// The predicted builds for which launches may be waiting on the worker.
-    pub awaited_builds: Mutex<Vec<Prediction>, rank::Object>,
     pub destructors: Destructors,
-    // Fields drop in order, and this must outlast all that use the session.
-    pub guard: Arc<SessionGuard>,
+    // Fields drop in order, and these must outlast all that use the sessions.
+    pub sites: Vec<Arc<Site>>,
 }
+
 object!(Context, CL_INVALID_CONTEXT);
 
 impl Context {
-    pub fn new(guard: Arc<SessionGuard>, devices: Vec<Arc<Device>>, properties: Vec<isize>) -> Arc<Self> {
+    /// `servers` has each server's session, with those of the `devices` that are there.
+    pub fn new(
+        servers: Vec<(Arc<SessionGuard>, Vec<Arc<Device>>)>,
+        devices: Vec<Arc<Device>>,
+        properties: Vec<isize>,
+    ) -> Arc<Self> {
+        let id = Id::mint();
+        let sites: Vec<_> =
+            (0..).zip(servers).map(|(number, (guard, own))| Site::new(number, id, guard, own)).collect();
+        let sessions: Vec<_> = sites.iter().map(|site| site.session.clone()).collect();
         Arc::new(Self {
-            handle: Handle::new::<Self>(Id::mint()),
-            session: Arc::clone(&guard),
+            handle: Handle::new::<Self>(id),
             devices,
             properties,
-            shadow: Shadow::default(),
+            shadow: Shadow::new(id, sessions.clone()),
+            planner: (sites.len() > 1).then(|| Planner::new(id, sessions)),
             addressed: Mutex::default(),
             early_writes: Mutex::default(),
             released_queues: Mutex::default(),
-            internal_queue: Mutex::default(),
             default_queues: Mutex::default(),
             image_formats: Mutex::default(),
             proven_images: Mutex::default(),
-            awaited_builds: Mutex::default(),
             destructors: Destructors::default(),
-            guard,
+            sites,
         })
     }
 
@@ -78,15 +83,45 @@ impl Context {
         ensure(Arc::ptr_eq(self, other), CL_INVALID_CONTEXT)
     }
 
-    /// Starts the hash under which the answer to a command in this context is predicted.
-    pub fn hasher(&self, command: &str) -> Option<Hasher> {
-        let kinds = self.devices.iter().map(|device| device.kind()).collect::<Option<Vec<_>>>()?;
-        Some(Hasher::new(command).with_all(kinds))
+    pub fn is_merged(&self) -> bool {
+        self.planner.is_some()
     }
 
-    /// A device's index among its own. Unlike an id, that is the same on every server.
-    pub fn place_of(&self, device: &Arc<Device>) -> Option<u32> {
-        self.devices.iter().position(|own| Arc::ptr_eq(own, device)).map(|place| place as u32)
+    /// Its only session, unless it is merged.
+    pub fn sole_session(&self) -> Option<&Arc<Session>> {
+        (!self.is_merged()).then(|| &self.sites[0].session)
+    }
+
+    /// The site of one of its devices.
+    pub fn site_of(&self, device: &Device) -> &Arc<Site> {
+        self.sites.iter().find(|site| site.hosts(device)).unwrap_or(&self.sites[0])
+    }
+
+    /// The sites whose servers have not been lost, or else the first, whose calls then report its loss.
+    pub fn live_sites(&self) -> Vec<&Arc<Site>> {
+        let live: Vec<_> =
+            self.sites.iter().filter(|site| !self.is_merged() || !site.session.is_lost()).collect();
+        if live.is_empty() { vec![&self.sites[0]] } else { live }
+    }
+
+    /// A site that can answer for all.
+    pub fn any_site(&self) -> &Arc<Site> {
+        self.live_sites()[0]
+    }
+
+    /// Whether each command waits for its server's verdict.
+    pub fn is_synchronous(&self) -> bool {
+        self.sites[0].session.is_synchronous
+    }
+
+    /// Whether it shares memory with its only worker.
+    pub fn is_local(&self) -> bool {
+        self.sole_session().is_some_and(|session| session.is_local())
+    }
+
+    /// Whether an unfinished read from a server other than this session's may still store bytes in this memory.
+    pub fn may_others_fill(&self, own: &Arc<Session>, region: &HostRegion) -> bool {
+        self.sites.iter().any(|site| !Arc::ptr_eq(&site.session, own) && site.session.may_fill(region))
     }
 
     /// The largest of its devices' answers to a numeric query.
@@ -102,50 +137,50 @@ impl Context {
         self.devices.iter().any(|device| device.has_extension(name))
     }
 
-    /// Allocates SVM or USM.
-    pub fn allocate(&self, class: Class, size: usize, alignment: usize) -> ClResult<usize> {
+    /// Allocates SVM or USM. `is_read_only` says that no kernel writes it.
+    pub fn allocate(
+        &self,
+        class: Class,
+        size: usize,
+        alignment: usize,
+        is_read_only: bool,
+    ) -> ClResult<usize> {
         if size > INLINE_BYTES && !class.kind.is_twinned() {
-            self.session.start_lanes();
+            self.sole_session().inspect(|session| session.start_lanes());
         }
-        self.shadow.allocate(
-            &self.session,
-            self.handle.id,
-            class,
-            (size, alignment),
-            self.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize,
-        )
+        let most = self.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize;
+        let address = self.shadow.allocate(class, Request { size, alignment, most, is_read_only })?;
+        self.planner.iter().for_each(|planner| planner.svm.discard(address..address + size));
+        Ok(address)
     }
 
-    /// The library's own queue, on a device that has images if any has.
-    pub(super) fn internal_queue(&self) -> ClResult<Arc<RemoteQueue>> {
-        let mut made = self.internal_queue.lock();
-        if let Some(queue) = &*made {
-            return Ok(queue.clone());
+    pub fn make_user_event(&self) -> ClResult<Arc<Completion>> {
+        match &self.planner {
+            Some(planner) => Ok(planner.make_user_event()),
+            None => Completion::of_user(&self.sites[0].session),
         }
-        let device = self
-            .devices
-            .iter()
-            .find(|device| device.number(CL_DEVICE_IMAGE_SUPPORT) != 0)
-            .unwrap_or(&self.devices[0]);
-        let queue = RemoteQueue::new(self.session.clone(), 0);
-        let command = CreateQueue {
-            id: Some(queue.id),
-            context: self.id(),
-            device: device.id(),
-            ..CreateQueue::default()
+    }
+
+    pub fn set_user_event(&self, event: &Completion, status: i32) -> ClResult {
+        let Some(planner) = &self.planner else {
+            // The commands that this event releases must see what the host has written until now.
+            return self.shadow.publish_for_gated().and_then(|()| event.set_by_user(status));
         };
-        self.session.post(Body::CreateQueue(command))?;
-        Ok(made.insert(queue).clone())
+        let _no_commands = self.early_writes.lock();
+        planner.set_user_event(event, status)
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.session.listen(self.handle.id, None);
-        self.session.release(self.handle.id);
+        for site in &self.sites {
+            site.session.listen(self.handle.id, None);
+            site.session.release(self.handle.id);
+        }
         // A driver keeps a context until its queues have finished.
         let unfinished = self.released_queues.get_mut().completions();
-        let remains = Arc::new((std::mem::take(&mut self.destructors), self.guard.clone()));
+        let guards: Vec<_> = self.sites.iter().map(|site| site.guard.clone()).collect();
+        let remains = Arc::new((std::mem::take(&mut self.destructors), guards));
         unfinished.iter().for_each(|last| last.keep(remains.clone()));
     }
 }

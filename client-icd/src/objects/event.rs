@@ -37,6 +37,10 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if self.queue.is_none() { self.completion.abandon_by_user() } else { self.completion.disown() }
+        match (&self.queue, &self.context.planner) {
+            (Some(_), _) => self.completion.disown(),
+            (None, Some(planner)) => planner.forget_user_event(&self.completion),
+            (None, None) => self.completion.abandon_by_user(),
+        }
     }
 }

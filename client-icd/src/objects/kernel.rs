@@ -8,10 +8,10 @@ use opencl_sys::*;
 use telecl_proto::ClResult;
 use telecl_proto::packed_launch::{self, Header};
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{self, BoundKernel, Id};
+use telecl_proto::v1::{self, BoundKernel, Id, KernelDescription};
 
 use super::handle::object;
-use super::{Built, Function, Handle, Memory, Object, Program, Queue, Sampler};
+use super::{Built, Device, Function, Handle, Memory, Object, Program, Queue, Sampler, Site};
 use crate::lock::{Mutex, rank};
 use crate::shadow::{Listed, Reach};
 
@@ -90,10 +90,18 @@ impl Sizes {
     }
 }
 
+/// A kernel's function as one server has built it.
+#[derive(Clone)]
+pub struct Variant {
+    pub site: Arc<Site>,
+    pub built: Arc<Built>,
+    pub function: Arc<Function>,
+}
+
 pub struct Kernel {
     handle: Handle,
-    pub function: Arc<Function>,
-    pub built: Arc<Built>,
+    /// There is at least one, and all have the same parameters.
+    pub variants: Vec<Variant>,
     pub arguments: Mutex<Vec<Option<Argument>>, rank::Arguments>,
     pub indirect: Mutex<Indirect, rank::Arguments>,
     pub program: Arc<Program>,
@@ -101,17 +109,24 @@ pub struct Kernel {
 object!(Kernel, CL_INVALID_KERNEL);
 
 impl Kernel {
-    pub fn new(program: Arc<Program>, built: Arc<Built>, function: Arc<Function>) -> Arc<Self> {
+    pub fn new(program: Arc<Program>, variants: Vec<Variant>) -> Arc<Self> {
         program.kernels.fetch_add(1, SeqCst);
-        let arguments = vec![None; function.description.parameters.len()].into();
+        let arguments = vec![None; variants[0].function.description.parameters.len()].into();
         Arc::new(Self {
             handle: Handle::new::<Self>(Id::mint()),
-            function,
-            built,
+            variants,
             arguments,
             indirect: Mutex::default(),
             program,
         })
+    }
+
+    pub fn description(&self) -> &KernelDescription {
+        &self.variants[0].function.description
+    }
+
+    pub fn variant_for(&self, device: &Device) -> ClResult<&Variant> {
+        self.variants.iter().find(|variant| variant.site.hosts(device)).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)
     }
 
     /// A launch in its packed form, if the kernel's arguments are all set and of the kinds that can be packed. Their
@@ -144,16 +159,22 @@ impl Kernel {
     /// are added to `reach`, and each memory object is given to `uses`.
     pub fn bind(
         &self,
+        variant: &Variant,
         wanted: impl Fn(&Argument) -> bool,
         reach: &mut Reach,
         mut uses: impl FnMut(Arc<Memory>),
     ) -> ClResult<BoundKernel> {
         let context = &self.program.context;
         let mut bound =
-            BoundKernel { program: self.program.id(), index: self.function.index, ..Default::default() };
+            BoundKernel { program: self.program.id(), index: variant.function.index, ..Default::default() };
         let mut points_to = |address: usize| {
             let found = context.shadow.find_for_kernel(address);
-            found.map(|allocation| reach.add(allocation.clone(), allocation.range.clone(), true)).count() > 0
+            found
+                .map(|allocation| {
+                    reach.add(allocation.clone(), allocation.range.clone(), !allocation.is_read_only)
+                })
+                .count()
+                > 0
         };
         let mut addressed = Vec::new();
         let mut value = |argument: &Argument| {

@@ -8,14 +8,16 @@ use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::limits::INLINE_BYTES;
 use telecl_proto::mirror::Digests;
+use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Answers, Id, ImageFormat, Place, place};
 
 use super::destructors::Destructors;
 use super::handle::object;
 use super::holders::Holders;
 use super::{Context, Handle, Object};
-use crate::host::{HostPtr, Pages};
+use crate::host::{HostPtr, HostRegion, Pages};
 use crate::lock::{Mutex, rank};
+use crate::merge::Storage;
 use crate::ordering::{MemoryUsage, Tracker, Unfinished};
 use crate::session::Completion;
 use crate::session::callbacks::Callback;
@@ -46,6 +48,8 @@ pub struct Memory {
     /// The unmaps that are sending bytes from the program's memory.
     unmaps: Mutex<Unfinished, rank::Object>,
     pub destructors: Destructors,
+    /// It has this only in a merged context.
+    pub(super) spread: Option<Box<Spread>>,
     /// The object whose storage it shares, and where in it.
     pub parent: Option<(Arc<Memory>, usize)>,
     pub context: Arc<Context>,
@@ -56,7 +60,11 @@ object!(
     // An unmap does not need the program's memory on a local driver, so programs free it at once.
     fn on_last_release(&self) {
         let unmaps = std::mem::take(&mut *self.unmaps.lock());
-        unmaps.completions().iter().for_each(|unmap| _ = self.context.session.orphan_write(unmap.id));
+        let backing = self.program_memory().and_then(|host| host.bytes(self.span()).ok());
+        for unmap in unmaps.completions() {
+            let is_being_filled = backing.iter().any(|all| self.context.may_others_fill(&unmap.session, all));
+            unmap.session.orphan_write(unmap.id, is_being_filled);
+        }
     }
 );
 
@@ -78,6 +86,17 @@ pub struct Image {
 pub struct Pipe {
     pub packet_size: u32,
     pub max_packets: u32,
+}
+
+/// What an object of a merged context needs to be on any of its servers. See `spread.rs`.
+pub(super) struct Spread {
+    pub creation: Body,
+    /// The sites on which it has been made.
+    pub sites: Mutex<Vec<usize>, rank::Request>,
+    /// A copy of the contents that it was made with, until a server needs them.
+    pub first_contents: Mutex<Option<HostRegion>, rank::FirstUse>,
+    /// Only that of its `storage` counts.
+    pub copies: Storage,
 }
 
 /// The pages through which an object without host memory is mapped. All of its mappings share them.
@@ -110,6 +129,7 @@ impl Memory {
             usage: MemoryUsage::default(),
             unmaps: Mutex::default(),
             destructors: Destructors::default(),
+            spread: None,
             parent: None,
             context: context.clone(),
         }
@@ -173,9 +193,13 @@ impl Memory {
 
     /// Whether this address is in the program's memory that backs it.
     pub(super) fn is_backed_at(&self, address: usize) -> bool {
-        let len = self.image().map_or(self.size, |image| image.layout.span());
         let offset = self.program_memory().and_then(|host| address.checked_sub(host.address()));
-        offset.is_some_and(|offset| offset < len)
+        offset.is_some_and(|offset| offset < self.span())
+    }
+
+    /// The bytes from its first to its last, in linear memory.
+    pub(super) fn span(&self) -> usize {
+        self.image().map_or(self.size, |image| image.layout.span())
     }
 
     /// Notes an unmap that takes its bytes from that memory.
@@ -223,7 +247,7 @@ impl Memory {
 
     /// Digests for a mapping of `len` bytes, if finding its changes is likely to cost less than sending it.
     pub fn digests_for(&self, len: usize) -> Option<Arc<Digests>> {
-        if len <= INLINE_BYTES || self.context.session.is_local() {
+        if len <= INLINE_BYTES || self.context.is_local() {
             return None;
         }
         let mut view = self.view.lock();
@@ -243,7 +267,8 @@ impl Memory {
         let mut view = self.view.lock();
         let is_kept =
             std::mem::replace(&mut view.was_mapped, true) || self.flags & CL_MEM_ALLOC_HOST_PTR != 0;
-        let window = || is_kept.then(|| self.context.session.open_window(self.context.handle().id, len))?;
+        let window =
+            || is_kept.then(|| self.context.sole_session()?.open_window(self.context.handle().id, len))?;
         let pages = match view.pages.upgrade() {
             Some(pages) => pages,
             None => {
@@ -265,6 +290,13 @@ impl Drop for Memory {
                 addressed.remove(address);
             }
         }
-        self.context.session.release(self.handle.id);
+        match &mut self.spread {
+            Some(spread) => spread
+                .sites
+                .get_mut()
+                .iter()
+                .for_each(|&site| self.context.sites[site].session.release(self.handle.id)),
+            None => self.context.sites[0].session.release(self.handle.id),
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! Platforms and devices: one platform for each driver of each server.
+//! Platforms and devices. Each driver of each server is a platform, unless `merge` joins the like ones.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
 use rustc_hash::FxHashSet;
@@ -10,37 +10,50 @@ use telecl_proto::v1::{Answers, DeviceDescription, Dialect, Id, PlatformDescript
 
 use super::handle::{self, object};
 use super::partition::Partition;
+use super::server::Server;
 use super::{Handle, Object};
-use crate::farm::{Home, Listed, report_lack};
-use crate::lock::{Mutex, rank};
+use crate::capabilities::{self, Spread};
+use crate::farm::Listed;
 use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
-use crate::transport::Target;
-use crate::{capabilities, stats};
 
-/// A server, and the session with it while a program needs one. Listing devices needs none.
-struct Server {
-    home: Home,
-    session: Weak<SessionGuard>,
+/// Drivers that give the same answers to these are alike.
+const LIKENESS: [u32; 3] = [CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION];
+
+/// One driver of one server.
+struct Driver {
+    server: Arc<Server>,
+    description: PlatformDescription,
+    is_old: bool,
+}
+
+impl Driver {
+    fn can_join(&self, other: &Self) -> bool {
+        let answers =
+            |driver: &Self| driver.description.info.as_ref().map(|info| LIKENESS.map(|name| info.get(name)));
+        !Arc::ptr_eq(&self.server, &other.server) && answers(self) == answers(other)
+    }
 }
 
 /// A platform lives as long as the process.
 pub struct Platform {
     handle: Handle,
-    server: Arc<Mutex<Server, rank::Request>>,
     pub info: Answers,
-    /// How its driver finds headers, if the server says.
+    /// How its driver finds headers, if a server says.
     pub dialect: Option<Dialect>,
-    /// Where its server was when the program first asked.
-    pub target: Target,
+    spread: Spread,
+    /// One of its first server's devices.
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
 }
+
 object!(Platform, CL_INVALID_PLATFORM, const KEEPS_SESSION: bool = false;);
 
 pub struct Device {
     handle: Handle,
     pub platform: Arc<Platform>,
+    /// Its id tells it apart only from this server's other devices.
+    pub server: Arc<Server>,
     /// One of its answers, which every launch needs.
     pub address_bits: u64,
     pub info: Answers,
@@ -51,35 +64,54 @@ pub struct Device {
 object!(Device, CL_INVALID_DEVICE, const KEEPS_SESSION: bool = false;);
 
 impl Platform {
-    /// Makes the platforms of one server.
-    pub fn all_of(listed: Listed, settings: &Settings) -> Vec<Arc<Self>> {
-        let platforms = listed.inventory.platforms.clone();
-        let home = Home::new(listed, settings.clone());
-        let server = Arc::new(Server { home, session: Weak::new() }.into());
-        platforms.into_iter().map(|description| Self::new(&server, description, settings)).collect()
+    /// Makes the platforms of these servers. Platforms and devices keep the servers' order.
+    pub fn all_of(servers: Vec<Listed>, settings: &Settings) -> Vec<Arc<Self>> {
+        let mut platforms = Vec::<Vec<Driver>>::new();
+        for listed in servers {
+            let (descriptions, is_old) =
+                (listed.inventory.platforms.clone(), listed.inventory.release == "0.1.0");
+            let server = Server::new(listed, settings);
+            for description in descriptions {
+                let driver = Driver { server: server.clone(), description, is_old };
+                let takes_it = |drivers: &&mut Vec<Driver>| {
+                    settings.merge && drivers.iter().all(|it| it.can_join(&driver))
+                };
+                match platforms.iter_mut().find(takes_it) {
+                    Some(drivers) => drivers.push(driver),
+                    None => platforms.push(vec![driver]),
+                }
+            }
+        }
+        platforms.into_iter().map(|drivers| Self::new(drivers, settings)).collect()
     }
 
-    fn new(
-        server: &Arc<Mutex<Server, rank::Request>>,
-        description: PlatformDescription,
-        settings: &Settings,
-    ) -> Arc<Self> {
-        let drivers = description.info.unwrap_or_default();
-        let mut info = capabilities::platform(drivers.clone());
-        if let (PlatformName::Driver, Ok(name)) = (settings.platform_name, drivers.get(CL_PLATFORM_NAME)) {
+    fn new(drivers: Vec<Driver>, settings: &Settings) -> Arc<Self> {
+        let spread = match drivers.len() {
+            1 => Spread::OneServer,
+            _ if drivers.iter().any(|driver| driver.is_old) => Spread::MergedWithOld,
+            _ => Spread::Merged,
+        };
+        let first = &drivers[0].description;
+        let own = first.info.clone().unwrap_or_default();
+        let mut info = capabilities::platform(own.clone(), spread);
+        if let (PlatformName::Driver, Ok(name)) = (settings.platform_name, own.get(CL_PLATFORM_NAME)) {
             info.set(CL_PLATFORM_NAME, name);
         }
         let platform = Arc::new(Self {
-            handle: Handle::new::<Self>(description.id.unwrap_or_default()),
-            server: server.clone(),
+            handle: Handle::new::<Self>(first.id.unwrap_or_default()),
             info,
-            target: server.lock().home.front().target,
-            dialect: description.dialect,
-            default_device: description.default_device,
+            dialect: drivers.iter().find_map(|driver| driver.description.dialect.clone()),
+            spread,
+            default_device: first.default_device,
             devices: OnceLock::new(),
         });
-        let devices = description.devices.into_iter().map(|device| Device::new(&platform, device, None));
-        for device in platform.devices.get_or_init(|| devices.collect()) {
+        let mut devices = Vec::new();
+        for Driver { server, description, .. } in drivers {
+            devices.extend(
+                description.devices.into_iter().map(|device| Device::new(&platform, &server, device, None)),
+            );
+        }
+        for device in platform.devices.get_or_init(|| devices) {
             handle::publish(device.clone());
         }
         handle::publish(platform.clone());
@@ -92,42 +124,22 @@ impl Platform {
 
     pub fn is_default(&self, device: &Device) -> bool {
         device.id() == self.default_device
-    }
-
-    /// Its server, if that may refuse a device to a session.
-    pub fn capping_server(&self) -> Option<Home> {
-        Some(self.server.lock().home.clone()).filter(Home::is_capped)
-    }
-
-    /// The session with its server. After one has ended or is lost, new objects get a new one.
-    pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
-        let Server { home, session: current } = &mut *self.server.lock();
-        if let Some(session) = current.upgrade().filter(|session| !session.is_lost()) {
-            return Ok(session);
-        }
-        let worker = home.open().map_err(|error| error.to_string());
-        let opened = worker.and_then(|worker| SessionGuard::open(home.clone(), worker));
-        let opened = opened.map_err(|error| {
-            report_lack(home.settings().require, error);
-            CL_DEVICE_NOT_AVAILABLE
-        })?;
-        let round_trips = home.front().round_trips_to_open();
-        stats::add_to(stats::CONNECTING, |cost| cost.round_trips += round_trips);
-        *current = Arc::downgrade(&opened);
-        Ok(opened)
+            && self.devices().first().is_some_and(|first| Arc::ptr_eq(&first.server, &device.server))
     }
 }
 
 impl Device {
     pub fn new(
         platform: &Arc<Platform>,
+        server: &Arc<Server>,
         description: DeviceDescription,
         parent: Option<(Arc<Self>, Arc<Partition>)>,
     ) -> Arc<Self> {
-        let info = capabilities::device(description.info.unwrap_or_default());
+        let info = capabilities::device(description.info.unwrap_or_default(), platform.spread);
         Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             platform: platform.clone(),
+            server: server.clone(),
             extensions: info.text(CL_DEVICE_EXTENSIONS).split_whitespace().map(String::from).collect(),
             address_bits: info.number(CL_DEVICE_ADDRESS_BITS),
             info,
@@ -143,7 +155,7 @@ impl Device {
 
     /// The session with its server, which has it.
     pub fn session(&self) -> ClResult<Arc<SessionGuard>> {
-        let session = self.platform.session()?;
+        let session = self.server.session()?;
         self.make_in(&session).map(|()| session)
     }
 

@@ -1,7 +1,7 @@
 //! Programs.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bytes::Bytes;
 use opencl_sys::*;
@@ -11,7 +11,7 @@ use telecl_proto::prediction::Digest;
 use telecl_proto::v1::{Answers, BuildState, Id, ProgramState};
 
 use super::handle::object;
-use super::{Context, Device, Function, Handle, Object};
+use super::{Context, Device, Function, Handle, Object, Site};
 use crate::lock::{Mutex, rank};
 use crate::predictions::{Entry, ProvenLaunch};
 use crate::session::Prediction;
@@ -20,12 +20,21 @@ pub struct Program {
     handle: Handle,
     pub devices: Vec<Arc<Device>>,
     pub origin: Origin,
-    pub state: Mutex<State>,
+    /// One for each server that has any of its devices.
+    pub parts: Vec<Part>,
+    pub is_building: AtomicBool,
     /// How many kernel objects it has.
     pub kernels: AtomicUsize,
     pub context: Arc<Context>,
 }
 object!(Program, CL_INVALID_PROGRAM);
+
+/// A program on one server.
+pub struct Part {
+    pub site: Arc<Site>,
+    pub devices: Vec<Arc<Device>>,
+    pub state: Mutex<State>,
+}
 
 pub enum Origin {
     Source(Bytes),
@@ -39,7 +48,6 @@ pub enum Origin {
 pub struct State {
     /// `None` for a program from source that has never been built.
     pub built: Option<Arc<Built>>,
-    pub is_building: bool,
     /// The key of the entry for its creation, if it was made from binaries or IL.
     pub created_as: Option<Digest>,
     /// Whether it has been built, compiled or specialized. Its next build may depend on that, and is not predicted.
@@ -94,19 +102,19 @@ impl Built {
 
     /// Whether the calling thread may send a predicted build without waiting for that. The worker keeps only one
     /// thread's jobs in order, and a driver does not build a program while a launch waits with a kernel of it.
-    pub fn can_be_followed(&self, context: &Context) -> bool {
+    pub fn can_be_followed(&self, site: &Site) -> bool {
         self.prediction.as_ref().is_none_or(|own| {
             let is_own = |build: &Prediction| build.completion.id == own.completion.id;
-            own.is_of_this_thread() && !context.awaited_builds.lock().iter().any(is_own)
+            own.is_of_this_thread() && !site.awaited_builds.lock().iter().any(is_own)
         })
     }
 
     /// The place of a device among the builds.
-    pub fn index_of(&self, context: &Context, device: &Arc<Device>) -> Option<usize> {
-        let place = context.place_of(device)?;
+    pub fn index_of(&self, site: &Site, device: &Arc<Device>) -> Option<usize> {
+        let place = site.place_of(device)?;
         let find = |wanted| self.builds.iter().position(|build| build.device == wanted);
         let sibling = |build: &BuildState| {
-            let other = build.device.and_then(|place| context.devices.get(place as usize));
+            let other = build.device.and_then(|place| site.devices.get(place as usize));
             other.is_none_or(|other| Program::share_builds(other, device))
         };
         find(Some(place)).or_else(|| self.builds.iter().position(sibling))
@@ -119,11 +127,16 @@ fn root(device: &Arc<Device>) -> &Arc<Device> {
 
 impl Program {
     pub fn new(context: Arc<Context>, devices: Vec<Arc<Device>>, origin: Origin) -> Arc<Self> {
+        let part = |site: &Arc<Site>| {
+            let devices: Vec<_> = devices.iter().filter(|device| site.hosts(device)).cloned().collect();
+            (!devices.is_empty()).then(|| Part { site: site.clone(), devices, state: Mutex::default() })
+        };
         Arc::new(Self {
             handle: Handle::new::<Self>(Id::mint()),
+            parts: context.sites.iter().filter_map(part).collect(),
             devices,
             origin,
-            state: Mutex::default(),
+            is_building: false.into(),
             kernels: 0.into(),
             context,
         })
@@ -134,18 +147,32 @@ impl Program {
         Arc::ptr_eq(root(one), root(other))
     }
 
-    pub fn built(&self) -> Option<Arc<Built>> {
-        self.state.lock().built.clone()
+    /// Its part on a device's server.
+    pub fn part_for(&self, device: &Device) -> Option<&Part> {
+        self.parts.iter().find(|part| part.site.hosts(device))
+    }
+
+    /// The parts that have any of these devices, or with none all parts. Those on lost servers are left out, unless
+    /// that leaves none.
+    pub fn live_parts(&self, devices: &[Arc<Device>]) -> Vec<&Part> {
+        let is_meant =
+            |part: &&Part| devices.is_empty() || devices.iter().any(|device| part.site.hosts(device));
+        let (lost, live): (Vec<_>, Vec<_>) =
+            self.parts.iter().filter(is_meant).partition(|part| part.site.session.is_lost());
+        if live.is_empty() { lost } else { live }
     }
 
     /// See [`Built::await_confirmation`].
     pub fn await_confirmation(&self) -> ClResult {
-        self.built().map_or(Ok(()), |built| built.await_confirmation())
+        self.live_parts(&[])
+            .into_iter()
+            .filter_map(Part::built)
+            .try_for_each(|built| built.await_confirmation())
     }
 
     /// Whether its options are known to rule out work-groups that do not divide the global size.
     pub fn needs_uniform_groups(&self, device: &Device) -> bool {
-        let state = self.state.lock();
+        let Some(state) = self.part_for(device).map(|part| part.state.lock()) else { return false };
         let options = state
             .options
             .get(&device.handle().id)
@@ -161,8 +188,19 @@ impl Program {
     }
 }
 
+impl Part {
+    pub fn built(&self) -> Option<Arc<Built>> {
+        self.state.lock().built.clone()
+    }
+
+    /// Those of these devices that are its server's.
+    pub fn own(&self, devices: &[Arc<Device>]) -> Vec<Arc<Device>> {
+        devices.iter().filter(|device| self.site.hosts(device)).cloned().collect()
+    }
+}
+
 impl Drop for Program {
     fn drop(&mut self) {
-        self.context.session.release(self.handle.id);
+        self.parts.iter().for_each(|part| part.site.session.release(self.handle.id));
     }
 }

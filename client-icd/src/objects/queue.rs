@@ -10,14 +10,16 @@ use telecl_proto::v1::command::Body;
 use super::handle::object;
 use super::holders::Version;
 use super::memory::Memory;
+use super::site::SiteQueue;
 use super::submit;
-use super::{Context, Device, Handle, Object, Submission};
-use crate::ordering::{RemoteQueue, Tracker};
+use super::{Context, Device, Handle, Object, Site, Submission};
+use crate::ordering::Tracker;
 use crate::session::Completion;
 
 pub struct Queue {
     handle: Handle,
-    remote: Arc<RemoteQueue>,
+    on_site: SiteQueue,
+    pub site: Arc<Site>,
     pub context: Arc<Context>,
     pub device: Arc<Device>,
     /// As the program gave them, with the closing 0.
@@ -29,13 +31,15 @@ object!(Queue, CL_INVALID_COMMAND_QUEUE);
 
 impl Queue {
     pub fn new(context: &Arc<Context>, device: Arc<Device>, flags: u64, properties: Vec<u64>) -> Arc<Self> {
+        let site = context.site_of(&device).clone();
         if device.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU == 0 {
-            context.session.note_gpu();
+            site.session.note_gpu();
         }
-        let remote = RemoteQueue::new(context.session.clone(), flags);
+        let on_site = site.new_queue(&device, flags);
         Arc::new(Self {
-            handle: Handle::new::<Self>(remote.id),
-            remote,
+            handle: Handle::new::<Self>(on_site.remote.id),
+            on_site,
+            site,
             context: context.clone(),
             device,
             properties,
@@ -45,19 +49,19 @@ impl Queue {
 
     /// `CL_QUEUE_PROPERTIES`.
     pub fn flags(&self) -> u64 {
-        self.remote.flags()
+        self.on_site.remote.flags()
     }
 
     pub fn server_flags(&self) -> u64 {
-        self.remote.server_flags()
+        self.on_site.remote.server_flags()
     }
 
     /// Puts a queue with other flags in its place on the server, once its commands have finished.
     pub fn change_flags(&self, flags: u64) -> ClResult {
         self.finish()?;
         let _no_commands = self.context.early_writes.lock();
-        self.remote.set_flags(flags);
-        self.context.session.release(self.remote.id);
+        self.on_site.remote.set_flags(flags);
+        self.site.session.release(self.on_site.remote.id);
         let command = CreateQueue {
             id: self.id(),
             context: self.context.id(),
@@ -65,17 +69,17 @@ impl Queue {
             flags: self.server_flags(),
             properties: Vec::new(),
         };
-        self.context.session.post(Body::CreateQueue(command))
+        self.site.session.post(Body::CreateQueue(command))
     }
 
     /// A device's default device-side queue.
     pub fn default_of(context: &Context, device: &Device) -> Option<Arc<Self>> {
-        let queue = context.default_queues.lock().get(&device.handle().id)?.upgrade();
+        let queue = context.default_queues.lock().get(&device.address())?.upgrade();
         queue?.downcast().ok()
     }
 
     pub fn make_default(self: &Arc<Self>) {
-        self.context.default_queues.lock().insert(self.device.handle().id, Arc::downgrade(self) as _);
+        self.context.default_queues.lock().insert(self.device.address(), Arc::downgrade(self) as _);
     }
 
     pub fn is_on_device(&self) -> bool {
@@ -83,38 +87,38 @@ impl Queue {
     }
 
     pub fn submit(&self, command: Submission) -> ClResult<Option<Arc<Completion>>> {
-        submit::submit(&self.remote, &self.context, command)
+        submit::submit(&self.on_site, &self.context, command)
     }
 
     /// See [`submit::submit_plain`].
     pub fn submit_plain(&self, packed: &[u8], memory: &[Arc<Memory>]) -> ClResult<bool> {
-        submit::submit_plain(&self.remote, &self.context, packed, memory)
+        submit::submit_plain(&self.on_site, &self.context, packed, memory)
     }
 
     /// Whether a command that waits for nothing would start at once.
     pub fn is_idle(&self) -> bool {
         let must_follow_write = self.context.early_writes.lock().has_any_to_addressable_memory();
-        !must_follow_write && self.remote.state.lock().is_idle()
+        !must_follow_write && self.on_site.remote.state.lock().is_idle()
     }
 
     /// For a map that is about to be enqueued here. It is `None` if a command that uses the buffer could run after it.
     pub fn begin_fetch(&self, buffer: &Memory) -> Option<Version> {
         let (_no_commands, storage) = (self.context.early_writes.lock(), buffer.storage());
-        storage.usage.precedes(self.remote.in_order_id()).then(|| storage.holders.begin_fetch())?
+        storage.usage.precedes(self.on_site.remote.in_order_id()).then(|| storage.holders.begin_fetch())?
     }
 
     pub fn is_gated(&self) -> bool {
-        self.remote.is_gated()
+        self.on_site.remote.is_gated()
     }
 
     pub fn finish(&self) -> ClResult {
-        submit::wait_for_all(&self.remote, &self.context)
+        submit::wait_for_all(&self.on_site, &self.context)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if let Some(last) = self.remote.retire() {
+        if let Some(last) = self.on_site.remote.retire() {
             self.context.released_queues.lock().add(None, &Tracker::Own(last));
         }
     }

@@ -35,6 +35,6 @@ impl Sampler {
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        self.context.session.release(self.handle.id);
+        self.context.sites.iter().for_each(|site| site.session.release(self.handle.id));
     }
 }

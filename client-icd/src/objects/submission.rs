@@ -25,7 +25,7 @@ pub enum Operation {
     Write(Place, HostRegion, Option<Tracking>),
 }
 
-/// What a write is for, where that matters to who holds the newest bytes.
+/// What a command is for, where that matters to who holds the newest bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Ordinary,
@@ -33,6 +33,8 @@ pub enum Purpose {
     Unmap,
     /// It gives the server an object's first contents, which the object's table has counted already.
     FirstContents,
+    /// It is a marker that brings the SVM in its reach to its server.
+    Prefetch,
 }
 
 pub struct Submission {
@@ -118,8 +120,14 @@ impl Operation {
         }
     }
 
-    /// The command for the server, and the host memory that it still needs after the call.
-    pub(super) fn pack(mut self, session: &Session, is_gated: bool) -> (Work, Option<Payload>) {
+    /// The command for the server, and the host memory that it still needs after the call. `must_defer` says that its
+    /// bytes must wait for something that the session cannot see.
+    pub(super) fn pack(
+        mut self,
+        session: &Session,
+        is_gated: bool,
+        must_defer: bool,
+    ) -> (Work, Option<Payload>) {
         if let (Self::Read(.., tracking) | Self::Write(.., tracking), true) = (&mut self, session.keeps_log) {
             *tracking = None;
         }
@@ -145,8 +153,10 @@ impl Operation {
                 let read = Read {
                     from: Some(from),
                     region: Some(region.extent().region().into()),
-                    deferred: session.must_defer_read(&region),
+                    deferred: (must_defer && region.extent().bytes() > INLINE_BYTES)
+                        || session.must_defer_read(&region),
                     mirror: mirror(&tracking),
+                    is_digested: false,
                 };
                 (Work::Read(read), Some(Payload { direction: Direction::Read, region, tracking, diff: None }))
             }
@@ -154,7 +164,8 @@ impl Operation {
                 if let Some(from) = session.in_window(&region) {
                     return copy(from, to, &region);
                 }
-                let (extent, direction) = (region.extent(), session.write_direction(&region, is_gated));
+                let (extent, direction) =
+                    (region.extent(), session.write_direction(&region, is_gated || must_defer));
                 let deferred = direction == Direction::DeferredWrite;
                 let write = Write {
                     to: Some(to),

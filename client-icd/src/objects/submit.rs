@@ -4,18 +4,21 @@ use std::any::Any;
 use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::limits::WAIT_LIST;
+use telecl_proto::limits::{INLINE_BYTES, WAIT_LIST};
 use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Enqueue, Finish, Span};
+use telecl_proto::v1::{Enqueue, Finish, Id, Span};
 use telecl_proto::{ClResult, check};
 
+use super::accesses;
 use super::context::Context;
 use super::memory::{LARGE_BYTES, Memory};
+use super::site::{Site, SiteQueue};
 use super::submission::{Operation, Purpose, Submission, note_launch_writes};
+use crate::merge::{self, Order};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{MemoryUsage, RemoteQueue, Tracker, WriteTarget};
-use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session, WaitsFor};
+use crate::session::{Accepted, Completion, Direction, LOST, OnFinish, Payload, Session, WaitsFor};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
 
@@ -31,16 +34,25 @@ struct Posted {
 }
 
 /// Enqueues a command, and returns when its call may. Gives its completion if the program gets an event.
-pub fn submit(
-    queue: &Arc<RemoteQueue>,
+pub(super) fn submit(
+    on_site: &SiteQueue,
     context: &Context,
     mut command: Submission,
 ) -> ClResult<Option<Arc<Completion>>> {
-    let (session, has_event) = (&context.session, command.has_event);
+    let (queue, site) = (&on_site.remote, &context.sites[on_site.member.site]);
+    let (session, has_event) = (&site.session, command.has_event);
     session.wait_for_room()?;
-    if !command.operation.is_marker() && command.purpose != Purpose::FirstContents {
-        command.memory.iter().try_for_each(send_unsent)?;
+    if context.is_merged() {
+        // A command that can no longer run must not take any memory with it.
+        session.wait(|| !session.is_lost())?;
     }
+    if !command.operation.is_marker() {
+        command.memory.iter().try_for_each(|memory| memory.make_on(site))?;
+        if command.purpose != Purpose::FirstContents {
+            command.memory.iter().try_for_each(|memory| send_unsent(memory, site))?;
+        }
+    }
+    let to_plan = for_planner(on_site, context, &command);
     // The host's changes to the SVM that it reaches go ahead of it.
     let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
     let writes = reach.writes();
@@ -53,15 +65,22 @@ pub fn submit(
     command.operation.protect_backing_memory(&memory);
 
     let Posted { accepted, completion, needs_copy, returns, overdue } =
-        post(queue, context, command, &memory, svm, writes);
+        post(queue, context, command, &memory, (svm, writes), to_plan);
     let accepted = session.await_acceptance(accepted);
     overdue.inspect(|earlier| session.wait_for_device(|| earlier.has_finished()));
     let Some(completion) = completion else { return accepted.map(|()| None) };
-    accepted.inspect_err(|&code| session.finish_locally(completion.id, code))?;
+    accepted.inspect_err(|&code| {
+        if let Some(planner) = &context.planner {
+            completion.note_cancelled();
+            let _no_commands = context.early_writes.lock();
+            planner.note_refused(&completion);
+        }
+        session.finish_locally(completion.id, code)
+    })?;
     match returns {
         Returns::AtOnce => {}
         Returns::Early => {
-            if needs_copy && !session.orphan_write(completion.id) {
+            if needs_copy && !session.orphan_write(completion.id, false) {
                 session.wait_for_reply(|| completion.has_finished())?;
             }
             session.take_late_failure(queue.id)?;
@@ -75,21 +94,38 @@ pub fn submit(
     Ok(has_event.then_some(completion))
 }
 
+/// What a merged context's planner must know of a command. Nothing can depend on a `clFinish`, so that is left out.
+fn for_planner(queue: &SiteQueue, context: &Context, command: &Submission) -> Option<merge::Command> {
+    let planner = context.planner.as_ref()?;
+    let (after_all, is_barrier) = match &command.operation {
+        Operation::Device(Work::Finish(_)) => return None,
+        _ if queue.remote.in_order_id().is_some() => (true, true),
+        Operation::Device(Work::Marker(marker)) => (marker.after_all, marker.barrier),
+        _ => (false, false),
+    };
+    Some(merge::Command {
+        member: queue.member,
+        order: Order { queue: queue.remote.id, after_all, is_barrier },
+        accesses: accesses::of(command, &planner.svm),
+        may_be_refused: command.needs_reply || context.is_synchronous(),
+    })
+}
+
 /// Does as `submit` with less work, for a launch that has no event, no wait list and no SVM, of a shape that the driver
 /// has accepted before. Returns `false`, and submits nothing, if the launch must follow an early write of another queue
 /// or the library must learn of its end all the same.
-pub fn submit_plain(
-    queue: &Arc<RemoteQueue>,
+pub(super) fn submit_plain(
+    queue: &SiteQueue,
     context: &Context,
     packed: &[u8],
     memory: &[Arc<Memory>],
 ) -> ClResult<bool> {
-    let session = &context.session;
-    if session.is_synchronous || trace::is_on() {
+    let (queue, session) = (&queue.remote, &queue.remote.session);
+    if session.is_synchronous || trace::is_on() || context.is_merged() {
         return Ok(false);
     }
     session.wait_for_room()?;
-    memory.iter().try_for_each(send_unsent)?;
+    memory.iter().try_for_each(|memory| send_unsent(memory, &context.sites[0]))?;
 
     let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
     let is_queue_idle = state.is_idle();
@@ -118,23 +154,31 @@ fn usages(memory: &[Arc<Memory>]) -> impl Iterator<Item = &MemoryUsage> {
     memory.iter().flat_map(|memory| memory.lineage()).map(|memory| &memory.usage)
 }
 
-/// Gives the server the bytes that an object's storage has kept on the host while the device had no use for it.
-fn send_unsent(object: &Arc<Memory>) -> ClResult {
+/// Gives a server the bytes that an object's storage has kept on the host while no device had a use for it.
+fn send_unsent(object: &Arc<Memory>, site: &Site) -> ClResult {
     let storage = object.storage();
-    storage.holders.send_unsent(|range| {
-        let from = storage.view()?.advance(range.start)?.bytes(range.len())?;
+    let send = |start, from| {
         give_contents(
             object,
-            Submission::new(Operation::Write(storage.place([range.start, 0, 0]), from, None)),
+            site,
+            Submission::new(Operation::Write(storage.place([start, 0, 0]), from, None)),
         )
-    })
+    };
+    if let Some(spread) = &storage.spread {
+        let mut contents = spread.first_contents.lock();
+        contents.iter().try_for_each(|from| send(0, from.clone()))?;
+        *contents = None;
+    }
+    storage
+        .holders
+        .send_unsent(|range| send(range.start, storage.view()?.advance(range.start)?.bytes(range.len())?))
 }
 
 /// Runs a command that gives an object's storage its first contents.
-pub fn give_contents(object: &Arc<Memory>, command: Submission) -> ClResult {
+pub fn give_contents(object: &Arc<Memory>, site: &Site, command: Submission) -> ClResult {
     // Naming an object that has an address would make the write wait for all of the context's commands.
     let memory = Vec::from_iter((!object.has_address()).then(|| object.clone()));
-    run_internally(&object.context, Submission { memory, purpose: Purpose::FirstContents, ..command })
+    run_internally(&object.context, site, Submission { memory, purpose: Purpose::FirstContents, ..command })
 }
 
 /// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits.
@@ -143,25 +187,40 @@ fn post(
     context: &Context,
     command: Submission,
     memory: &[Arc<Memory>],
-    svm: Option<Arc<Use>>,
-    writes: Vec<Span>,
+    (svm, writes): (Option<Arc<Use>>, Vec<Span>),
+    to_plan: Option<merge::Command>,
 ) -> Posted {
     let Submission {
-        operation, waits, has_event, is_blocking, needs_reply, purpose, on_success, label, ..
+        operation,
+        mut waits,
+        has_event,
+        is_blocking,
+        needs_reply,
+        purpose,
+        on_success,
+        label,
+        ..
     } = command;
-    let (session, in_order) = (&context.session, queue.in_order_id());
+    let (session, in_order) = (&queue.session, queue.in_order_id());
     let is_finish = matches!(operation, Operation::Device(Work::Finish(_)));
     let label = || label.unwrap_or_else(|| stats::current().into());
     let traced = trace::Command::new(queue.id, label).filter(|_| !is_finish);
 
-    let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
+    let mut early_writes = context.early_writes.lock();
+    let admitted = context
+        .planner
+        .as_ref()
+        .zip(to_plan)
+        .map(|(planner, command)| (planner, planner.admit(command, &mut waits)));
+    let mut state = queue.state.lock();
     let is_queue_idle = state.is_idle();
     let gate = queue.begin_command(&mut state, is_queue_idle, &waits);
     if purpose != Purpose::FirstContents {
         // An unmap that waits for an event may fail with it, and leave the device with other bytes than the host.
         operation.note_writes(memory, purpose == Purpose::Unmap && waits.is_empty());
     }
-    let (work, payload) = operation.pack(session, gate.is_some());
+    let must_defer = admitted.is_some() && waits_for_other_servers(&operation, session, context);
+    let (work, payload) = operation.pack(session, gate.is_some(), must_defer);
     let mut kept = must_outlive_command(memory);
     let target = target_of(memory, svm.is_some());
     let copyable_bytes = payload.as_ref().filter(|_| is_blocking).and_then(|payload| {
@@ -177,10 +236,11 @@ fn post(
         is_queue_idle,
         is_wait_list_complete: waits.is_empty(),
         is_profiled: queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0,
-        has_visible_end: !kept.is_empty() || on_success.is_some(),
+        // Another server may come to wait for any command of a merged context.
+        has_visible_end: !kept.is_empty() || on_success.is_some() || admitted.is_some(),
         needs_cleanup: payload.is_some() || svm.is_some() || gate.is_some() || traced.is_some(),
     };
-    let returns = rules::returns(facts, || early_writes.is_unused(target));
+    let returns = rules::returns(facts, || early_writes.is_unused(target, session));
     let copied_bytes = copyable_bytes.filter(|_| returns == Returns::Early);
     let reporting = rules::reporting(facts, returns);
 
@@ -210,7 +270,9 @@ fn post(
             svm.completion.get_or_init(|| completion.clone());
             kept.push(Box::new(svm));
         }
-        completion.tracked(payload.map(|payload| (queue.id, payload)), OnFinish { kept, on_success, traced })
+        let on_failure = admitted.is_some().then(|| report_inherited_failure(completion, queue.id));
+        let on_finish = OnFinish { kept, on_success, on_failure, traced, retry: None };
+        completion.tracked(payload.map(|payload| (queue.id, payload)), on_finish)
     });
     state.backlog.add(&command, is_queue_idle);
     let waits_for = match returns {
@@ -220,6 +282,9 @@ fn post(
     };
     let accepted = session.enqueue(command, tracked, waits_for);
 
+    if let Some(((planner, admission), completion)) = admitted.zip(completion.as_ref()) {
+        planner.note_sent(admission, completion);
+    }
     let follows_all = in_order.is_some() || is_finish;
     // A command that the driver may refuse would then finish ahead of the earlier ones.
     if let Some(last) = completion.as_ref().filter(|_| follows_all && !facts.needs_reply) {
@@ -240,6 +305,28 @@ fn post(
     Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns, overdue }
 }
 
+/// Whether a transfer's bytes must not travel until its turn comes, for the sake of the context's other servers.
+fn waits_for_other_servers(operation: &Operation, session: &Arc<Session>, context: &Context) -> bool {
+    match operation {
+        // Its chunks could take all the slots, which a relay needs to set the proxy that it waits for.
+        Operation::Write(_, from, _) if from.extent().bytes() > INLINE_BYTES && session.has_proxies() => true,
+        Operation::Write(_, region, _) | Operation::Read(_, region, _) => {
+            context.may_others_fill(session, region)
+        }
+        Operation::Device(_) => false,
+    }
+}
+
+/// A command can fail with a proxy that the program has never seen, so its queue's next blocking call reports that.
+fn report_inherited_failure(command: &Arc<Completion>, queue: Id) -> Box<dyn FnOnce(i32) + Send> {
+    let command = command.clone();
+    Box::new(move |status| {
+        if status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST && !command.is_cancelled() {
+            command.session.note_late_failure(queue, LOST);
+        }
+    })
+}
+
 /// The size of the copy from which a write could go on, if making one costs less than waiting.
 fn copyable_bytes(payload: &Payload, purpose: Purpose, session: &Session) -> Option<usize> {
     let (bytes, has_gaps) = (payload.region.extent().bytes(), !payload.region.layout().is_contiguous());
@@ -249,10 +336,11 @@ fn copyable_bytes(payload: &Payload, purpose: Purpose, session: &Session) -> Opt
     (is_plain_write && !may_not_fit && bytes <= rules::largest_copy(session.link_speed())).then_some(bytes)
 }
 
+/// A crossing that is started again needs its objects, so a merged context keeps them all.
 fn must_outlive_command(memory: &[Arc<Memory>]) -> Vec<Box<dyn Any + Send>> {
     memory
         .iter()
-        .filter(|memory| memory.has_visible_end())
+        .filter(|memory| memory.has_visible_end() || memory.spread.is_some())
         .map(|memory| Box::new(memory.clone()) as _)
         .collect()
 }
@@ -267,25 +355,25 @@ fn target_of(memory: &[Arc<Memory>], reaches_svm: bool) -> WriteTarget<'_> {
 }
 
 /// Waits for all commands of a queue.
-pub fn wait_for_all(queue: &Arc<RemoteQueue>, context: &Context) -> ClResult {
+pub(super) fn wait_for_all(on_site: &SiteQueue, context: &Context) -> ClResult {
+    let (queue, session) = (&on_site.remote, &on_site.remote.session);
     let state = queue.state.lock();
     let (last, had_finished) = (state.awaitable_tail(), state.has_finished());
     drop(state);
     // On a GPU, the worker must hear that an out-of-order queue is to run dry, since its events can be late otherwise.
-    let needs_finish =
-        queue.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 && context.session.has_gpu();
+    let needs_finish = queue.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 && session.has_gpu();
     // The last command's own report will do, unless it fails, which it can do ahead of earlier commands.
     let has_finished = match last.filter(|_| !needs_finish) {
-        Some(last) => context.session.wait(|| last.has_finished()).map(|()| last.has_completed())?,
+        Some(last) => session.wait(|| last.has_finished()).map(|()| last.has_completed())?,
         None => had_finished,
     };
     if has_finished {
-        return context.session.take_late_failure(queue.id);
+        return session.take_late_failure(queue.id);
     }
-    submit(queue, context, Submission::of(Work::Finish(Finish {})).blocking(true)).map(drop)
+    submit(on_site, context, Submission::of(Work::Finish(Finish {})).blocking(true)).map(drop)
 }
 
 /// Runs a command on the library's own queue and waits for it.
-pub fn run_internally(context: &Context, command: Submission) -> ClResult {
-    submit(&context.internal_queue()?, context, command.blocking(true)).map(drop)
+pub fn run_internally(context: &Context, site: &Site, command: Submission) -> ClResult {
+    submit(&site.internal_queue()?, context, command.blocking(true)).map(drop)
 }

@@ -11,7 +11,7 @@ use telecl_proto::v1::Id;
 use super::rules::COPIED_BYTES;
 use super::unfinished::{Tracker, Unfinished};
 use crate::lock::{Mutex, rank};
-use crate::session::Completion;
+use crate::session::{Completion, Session};
 
 /// The commands that can touch some memory.
 #[derive(Default)]
@@ -26,6 +26,15 @@ impl Usage {
     fn unfinished_early_write(&mut self) -> Option<(Id, Option<Id>)> {
         self.early_write.take_if(|(write, _)| write.has_finished());
         self.early_write.as_ref().map(|(write, in_order_queue)| (write.id, *in_order_queue))
+    }
+
+    /// Whether nothing unfinished is in the way of an early write of this session. Another session's early write is,
+    /// since the new one could not wait for it.
+    fn is_unused(&mut self, session: &Arc<Session>) -> bool {
+        let is_in_the_way = |(write, _): &(Arc<Completion>, _)| {
+            !write.has_finished() && !Arc::ptr_eq(&write.session, session)
+        };
+        self.commands.have_all_finished() && !self.early_write.as_ref().is_some_and(is_in_the_way)
     }
 
     /// The early write that a command of `queue` must wait for, unless the queue's own order sees to that.
@@ -99,11 +108,11 @@ impl EarlyWrites {
         self.addressable.commands.add(in_order_queue, command);
     }
 
-    /// Whether no unfinished command can touch the target, early writes aside.
-    pub fn is_unused(&mut self, target: WriteTarget) -> bool {
+    /// Whether no unfinished command can touch the target, this session's early writes aside.
+    pub fn is_unused(&mut self, target: WriteTarget, session: &Arc<Session>) -> bool {
         match target {
-            WriteTarget::Object(usage) => usage.0.lock().commands.have_all_finished(),
-            WriteTarget::Addressable => self.addressable.commands.have_all_finished(),
+            WriteTarget::Object(usage) => usage.0.lock().is_unused(session),
+            WriteTarget::Addressable => self.addressable.is_unused(session),
             WriteTarget::NewObject => true,
         }
     }

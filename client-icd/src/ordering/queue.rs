@@ -12,12 +12,12 @@ use super::backlog::Backlog;
 use super::rules::{self, Reporting};
 use super::unfinished::{Group, Tracker};
 use crate::lock::{Mutex, rank};
-use crate::session::{Completion, OnFinish, Session, WaitsFor};
+use crate::session::{Completion, OnFinish, Payload, Session, WaitsFor};
 use crate::trace;
 
 pub struct RemoteQueue {
     pub id: Id,
-    session: Arc<Session>,
+    pub session: Arc<Session>,
     flags: AtomicU64,
     pub state: Mutex<QueueState, rank::Queue>,
 }
@@ -167,6 +167,18 @@ impl RemoteQueue {
 
     /// Enqueues a command of the library's own, which the program cannot see.
     fn post(&self, work: Work, gate: Option<u64>) -> Arc<Completion> {
+        self.post_with(work, None, gate)
+    }
+
+    /// Sends a read or a write of the library's own at once, on a queue that has no command of the program's.
+    pub fn transfer(&self, work: Work, payload: Option<Payload>) -> Arc<Completion> {
+        let completion = self.post_with(work, payload, None);
+        self.session.flush();
+        completion.fail_if_lost();
+        completion
+    }
+
+    fn post_with(&self, work: Work, payload: Option<Payload>, gate: Option<u64>) -> Arc<Completion> {
         let completion = Completion::new(&self.session, CL_QUEUED, gate);
         let command = Enqueue {
             queue: Some(self.id),
@@ -177,7 +189,7 @@ impl RemoteQueue {
         // A lost session has no command left to wait for.
         drop(self.session.enqueue(
             command,
-            Some(completion.tracked(None, OnFinish::default())),
+            Some(completion.tracked(payload.map(|payload| (self.id, payload)), OnFinish::default())),
             WaitsFor::Nothing,
         ));
         completion

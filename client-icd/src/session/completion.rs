@@ -10,20 +10,24 @@ use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Await, CreateUserEvent, Disown, Id, SetUserEvent};
 use telecl_proto::{ClResult, ensure};
 
-use super::callbacks;
+use super::callbacks::{self, Callback};
 use super::interface::Session;
 use super::machine::{LOST, Payload, Tracked, Transfer};
 use super::pending::{OnFinish, Pending, Status};
+use crate::guest::COURIER;
 use crate::lock::Mutex;
 
 /// An event callback. It is given the status that it waited for, or the error.
 type Watcher = Box<dyn FnOnce(i32) + Send>;
 
+/// The gate of a user event that no server knows. It lasts until that very event is set.
+const OWN_GATE: u64 = u64::MAX;
+
 pub struct Completion {
     pub id: Id,
     /// If it is *gated*, which is to depend on a user event: the [`Session::user_epoch`] in which it did.
     pub gate: Option<u64>,
-    session: Arc<Session>,
+    pub session: Arc<Session>,
     status: AtomicI32,
     details: Mutex<Details>,
 }
@@ -32,6 +36,10 @@ pub struct Completion {
 struct Details {
     times: Vec<u64>,
     watchers: Vec<(i32, Watcher)>,
+    /// The library's own work for when it has finished.
+    jobs: Vec<Callback>,
+    /// Whether the program has kept it from running, by failing a user event.
+    is_cancelled: bool,
     /// Whether the program has given this user event its status.
     is_set: bool,
     /// The program can tell when it finishes even without its event.
@@ -57,6 +65,40 @@ impl Completion {
         let tracked = completion.tracked(None, OnFinish::default());
         ensure(session.shell.update(|machine| machine.track(completion.id, tracked)).is_none(), LOST)?;
         Ok(completion)
+    }
+
+    /// A user event of a merged context. It does not depend on the session, which need only be one of that context's.
+    pub fn of_user_alone(session: &Arc<Session>) -> Arc<Self> {
+        Self::new(session, CL_SUBMITTED, Some(OWN_GATE))
+    }
+
+    pub fn is_of_user_alone(&self) -> bool {
+        self.gate == Some(OWN_GATE)
+    }
+
+    /// Gives such an event its status.
+    pub fn set_alone(&self, status: i32) -> ClResult {
+        ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
+        if status < CL_COMPLETE {
+            self.note_cancelled();
+        }
+        self.advance(status, Vec::new());
+        Ok(())
+    }
+
+    pub fn note_cancelled(&self) {
+        self.details.lock().is_cancelled = true;
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.details.lock().is_cancelled
+    }
+
+    /// Call it after a command of the library's own has been enqueued, since a session that has stopped does not track it.
+    pub fn fail_if_lost(&self) {
+        if self.session.is_lost() {
+            self.advance(LOST, Vec::new());
+        }
     }
 
     /// What the session keeps until it has finished. A payload comes with the id of its queue.
@@ -90,7 +132,10 @@ impl Completion {
 
     /// Whether it may still be waiting for the program to set a user event.
     pub fn is_gated(&self) -> bool {
-        self.gate.is_some_and(|epoch| epoch == self.session.user_epoch())
+        match self.gate {
+            Some(OWN_GATE) => !self.has_finished(),
+            gate => gate.is_some_and(|epoch| epoch == self.session.user_epoch()),
+        }
     }
 
     /// Notes that its end sets off something, such as a destructor's callback.
@@ -129,6 +174,10 @@ impl Completion {
         self.status() == CL_COMPLETE
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.status() < CL_COMPLETE
+    }
+
     /// Profiling time `index`, counted from the one for being queued.
     pub fn time(&self, index: usize) -> Option<u64> {
         self.details.lock().times.get(index).copied()
@@ -141,6 +190,17 @@ impl Completion {
     }
 }
 
+/// Has the courier run `job` once all of these have finished.
+pub fn when_all_finished(mut all: Vec<Arc<Completion>>, job: Callback) {
+    let Some(last) = all.pop() else { return COURIER.run(job) };
+    let go_on = move || {
+        while all.pop_if(|next| next.has_finished()).is_some() {}
+        if all.is_empty() { job() } else { when_all_finished(all, job) }
+    };
+    last.details.lock().jobs.push(Box::new(go_on));
+    last.advance(CL_QUEUED, Vec::new());
+}
+
 impl Status for Completion {
     fn advance(&self, status: i32, times: Vec<u64>) {
         let mut details = self.details.lock();
@@ -149,6 +209,9 @@ impl Status for Completion {
             self.status.store(status, SeqCst);
         }
         let status = self.status();
+        if status <= CL_COMPLETE {
+            details.jobs.drain(..).for_each(|job| COURIER.run(job));
+        }
         let mut due: Vec<_> = details.watchers.extract_if(.., |(wanted, _)| status <= *wanted).collect();
         due.sort_by_key(|(wanted, _)| -wanted);
         for (wanted, watcher) in due {

@@ -14,6 +14,7 @@ use telecl_proto::v1::*;
 
 use super::chunks::{Chunks, Owner};
 use super::machine::{Action, Direction, Machine, Medium, Payload, Tracked, Transfer};
+use crate::capabilities::{self, Spread};
 use crate::host::{HostPtr, Pages, Tracking};
 
 const SIZE: usize = 1 << 19;
@@ -125,9 +126,10 @@ pub fn notices(input: &[u8]) {
     let _ = chunks.into_iter().try_for_each(|chunk| Chunks(session).deliver(chunk));
     while Chunks(session).next_chunk(&mut Encoder::default()).is_some() {}
     match session.with_machine(|machine| machine.take_reply(request)).and_then(|reply| reply.value) {
-        Some(reply::Value::Answers(info)) => {
-            drop((crate::capabilities::platform(info.clone()), crate::capabilities::device(info)))
-        }
+        Some(reply::Value::Answers(info)) => drop((
+            capabilities::platform(info.clone(), Spread::OneServer),
+            capabilities::device(info, Spread::OneServer),
+        )),
         Some(reply::Value::Program(state)) => drop(crate::objects::Built::new(state, None, None)),
         _ => {}
     }

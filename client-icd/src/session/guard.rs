@@ -68,8 +68,13 @@ impl SessionGuard {
             shell.update(|machine| machine.post_own(Body::ExpectCheckpoints(ExpectCheckpoints {})));
             shell.update(Machine::start_log);
         }
-        let session =
-            Arc::new(Session { shell: shell.clone(), is_synchronous, keeps_log, unconfirmed: 0.into() });
+        let session = Arc::new(Session {
+            shell: shell.clone(),
+            is_synchronous,
+            keeps_log,
+            unconfirmed: 0.into(),
+            proxies: Arc::default(),
+        });
         let guard = Arc::new(Self { _stats: Keeper::start(), session, proven_contexts: Mutex::default() });
         let driven = shell.clone();
         let background = guest::spawn("session", move || background::run(&driven, home)).map_err(failed)?;

@@ -34,6 +34,8 @@ pub struct Session {
     pub keeps_log: bool,
     /// How many predicted commands the worker has yet to confirm.
     pub(super) unconfirmed: AtomicUsize,
+    /// Each proxy that has not been set has a clone of this.
+    pub(super) proxies: Arc<()>,
 }
 
 /// What the call that enqueues a command waits for next.
@@ -56,6 +58,11 @@ impl Session {
 
     pub fn is_lost(&self) -> bool {
         !self.shell.is_open()
+    }
+
+    /// Its server, for messages.
+    pub fn name(&self) -> String {
+        self.shell.name()
     }
 
     /// Servers of release 0.1.0 do not.
@@ -239,6 +246,11 @@ impl Session {
         self.machine(|machine| machine.take_late_failure(queue))
     }
 
+    /// Has the queue's next blocking call fail.
+    pub fn note_late_failure(&self, queue: Id, code: i32) {
+        self.machine(|machine| machine.note_late_failure(Some(queue), code));
+    }
+
     /// A number that goes up whenever the last unset user event is set.
     pub fn user_epoch(&self) -> u64 {
         self.machine(|machine| machine.commands.user_epoch())
@@ -261,10 +273,16 @@ impl Session {
         self.machine(|machine| machine.must_defer_read(to))
     }
 
+    /// See [`Machine::may_fill`].
+    pub fn may_fill(&self, region: &HostRegion) -> bool {
+        self.machine(|machine| machine.may_fill(region))
+    }
+
     /// Makes a write independent of the program's memory, which may be about to be freed or changed. Returns `false`
-    /// if there is no room for a copy.
-    pub fn orphan_write(&self, event: Id) -> bool {
-        self.machine(|machine| machine.commands.orphan_write(event)).is_none_or(|write| write.detach())
+    /// if there is no room for a copy. `is_being_filled` says that another session's read may reach that memory.
+    pub fn orphan_write(&self, event: Id, is_being_filled: bool) -> bool {
+        self.machine(|machine| machine.commands.orphan_write(event, is_being_filled))
+            .is_none_or(|write| write.detach())
     }
 
     /// How fast the link carries the client's chunks.

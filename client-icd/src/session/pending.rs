@@ -30,7 +30,11 @@ pub struct OnFinish {
     pub kept: Vec<Box<dyn Any + Send>>,
     /// The library's own work, done just before the program can see that the command has completed.
     pub on_success: Option<Callback>,
+    /// The same for a command that has failed, with its status.
+    pub on_failure: Option<Box<dyn FnOnce(i32) + Send>>,
     pub traced: Option<trace::Command>,
+    /// For a proxy: what the courier does if the worker gives up on setting it.
+    pub retry: Option<Callback>,
 }
 
 pub struct Pending {
@@ -43,13 +47,16 @@ pub fn finish(command: Tracked<Pending>, status: i32, times: Vec<u64>) {
     if let Some(transfer) = command.transfer {
         transfer.revoke();
     }
-    let OnFinish { kept, on_success, traced } = command.data.on_finish;
+    let OnFinish { kept, on_success, on_failure, traced, .. } = command.data.on_finish;
     let destructors = callbacks::drop_holding_destructors(kept);
     if let Some(traced) = traced {
         traced.end(&times);
     }
     if let Some(work) = on_success.filter(|_| status == CL_COMPLETE) {
         work();
+    }
+    if let Some(work) = on_failure.filter(|_| status < CL_COMPLETE) {
+        work(status);
     }
     command.data.status.advance(status.min(CL_COMPLETE), times);
     // A destructor's callback tells the program that the object's commands have finished.

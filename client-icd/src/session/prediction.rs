@@ -1,9 +1,7 @@
 //! Sending a command whose outcome is known from an earlier run, and hearing whether it has come true.
 
-use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use opencl_sys::{CL_COMPLETE, CL_QUEUED};
 use telecl_proto::prediction::{self, Hasher, UNCONFIRMED};
@@ -30,16 +28,6 @@ pub struct Prediction {
     subject: &'static str,
 }
 
-/// A number for the calling thread, which no other has.
-fn this_thread() -> u64 {
-    static THREADS: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
-    if NUMBER.get() == 0 {
-        NUMBER.set(THREADS.fetch_add(1, Relaxed) + 1);
-    }
-    NUMBER.get()
-}
-
 impl Session {
     /// The place for the answer to a command, if this session predicts. `describe` hashes what the answer depends on.
     pub fn prediction_entry(&self, describe: impl FnOnce() -> Option<Hasher>) -> Option<Arc<Entry>> {
@@ -59,7 +47,7 @@ impl Prediction {
     ) -> ClResult<Self> {
         session.wait(|| session.unconfirmed.load(SeqCst) < UNCONFIRMED)?;
         let subject = if matches!(command, Command::CreateContext(_)) { "context" } else { "program" };
-        let (completion, thread) = (Completion::new(session, CL_QUEUED, None), this_thread());
+        let (completion, thread) = (Completion::new(session, CL_QUEUED, None), guest::caller());
         let prediction = Self { completion, session: session.clone(), entry, thread, subject };
         let event = prediction.completion.id;
         let mut tracked = prediction.completion.tracked(None, OnFinish::default());
@@ -81,7 +69,7 @@ impl Prediction {
 
     /// Whether the worker will run a predicted command of the calling thread after this one.
     pub fn is_of_this_thread(&self) -> bool {
-        self.thread == this_thread()
+        self.thread == guest::caller()
     }
 
     /// Waits for the worker's verdict.

@@ -377,6 +377,11 @@ impl Shell {
                 )
             }
             Action::Refusal(cause) => guest::warn(format_args!("{}: {cause}", self.name())),
+            Action::Unreceived(proxy) => {
+                let retry =
+                    self.state.lock().machine.commands.data(proxy).and_then(|it| it.on_finish.retry.take());
+                retry.into_iter().for_each(|retry| guest::COURIER.run(retry));
+            }
             Action::Move => {
                 self.state.lock().is_move_due = true;
                 self.poller.wake();

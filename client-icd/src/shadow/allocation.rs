@@ -22,6 +22,8 @@ pub(super) fn with_padding(size: usize) -> usize {
 pub struct Allocation {
     pub(super) slab: Arc<Slab>,
     pub range: Range<usize>,
+    /// Whether it is coarse-grained, and no kernel writes it.
+    pub is_read_only: bool,
 }
 
 impl Allocation {
@@ -53,7 +55,7 @@ impl Allocation {
     pub fn forget(&self, range: &Range<usize>) {
         if let Some(digests) = &self.slab.digests {
             digests.forget(self.slab.offsets(range));
-            self.slab.session.tell(Body::Forget(span(range)));
+            self.slab.session().tell(Body::Forget(span(range)));
         }
     }
 

@@ -31,14 +31,14 @@ use gated::{Gated, WeakList};
 pub use mappings::{Mapping, Mappings, cover};
 pub use reach::{Listed, Reach, Use};
 pub use slab::Class;
-use slab::{ALIGNMENT, Pool, Slab};
+use slab::{ALIGNMENT, Owner, Pool, Slab};
 
 /// From this size on, an allocation starts on a page, and shares none of its first with another.
 const PAGED_BYTES: usize = 16 * PAGE;
 
 /// One context's SVM and USM.
-#[derive(Default)]
 pub struct Shadow {
+    owner: Arc<Owner>,
     /// Held while asking the server, so that threads which run short together make one slab.
     pools: Mutex<FxHashMap<Class, Pool>, rank::Request>,
     /// The slabs and the allocations, each by its start address.
@@ -55,22 +55,32 @@ struct Uses {
     gated: Gated,
 }
 
+pub struct Request {
+    pub size: usize,
+    pub alignment: usize,
+    /// The size of the largest allocation that the driver makes, which `size` is within.
+    pub most: usize,
+    pub is_read_only: bool,
+}
+
 impl Shadow {
-    /// `size` is at most `most`, the size of the largest allocation that the driver makes.
+    /// There is a session for each of the context's servers.
+    pub fn new(context: Id, sessions: Vec<Arc<Session>>) -> Self {
+        let (pools, slabs, allocations, mappings, uses) = Default::default();
+        Self { owner: Arc::new(Owner { context, sessions }), pools, slabs, allocations, mappings, uses }
+    }
+
     pub fn allocate(
         &self,
-        session: &Arc<Session>,
-        context: Id,
         class: Class,
-        (size, alignment): (usize, usize),
-        most: usize,
+        Request { size, alignment, most, is_read_only }: Request,
     ) -> ClResult<usize> {
         let len = with_padding(size).min(most.next_multiple_of(ALIGNMENT));
         let alignment =
             alignment.max(if size < PAGED_BYTES || !slab::has_slack(len, most) { ALIGNMENT } else { PAGE });
         let take = |slab: Arc<Slab>| {
             let start = slab.free.lock().take(len, alignment)?.start;
-            Some(Arc::new(Allocation { slab, range: start..start + size }))
+            Some(Arc::new(Allocation { slab, range: start..start + size, is_read_only }))
         };
         let mut pools = self.pools.lock();
         let pool = pools.entry(class).or_default();
@@ -79,7 +89,7 @@ impl Shadow {
             Some(allocation) => allocation,
             None => {
                 let slab =
-                    pool.grow(session, context, class, len + alignment.saturating_sub(SLAB_ALIGNMENT), most)?;
+                    pool.grow(&self.owner, class, len + alignment.saturating_sub(SLAB_ALIGNMENT), most)?;
                 let mut slabs = self.slabs.lock();
                 slabs.retain(|_, slab| slab.strong_count() > 0);
                 slabs.insert(slab.range.start, Arc::downgrade(&slab));
@@ -181,11 +191,11 @@ impl Shadow {
     }
 
     /// Waits for the commands that can reach an allocation.
-    pub fn await_uses(&self, session: &Session, allocation: &Allocation) -> ClResult {
+    pub fn await_uses(&self, allocation: &Allocation) -> ClResult {
         let uses = self.unfinished().into_iter().filter(|using| using.reach.includes(allocation));
         let commands: Vec<_> = uses.filter_map(|using| using.completion.get().cloned()).collect();
         commands.iter().for_each(|command| command.request_report());
-        commands.iter().rev().try_for_each(|command| session.wait(|| command.has_finished()))
+        commands.iter().rev().try_for_each(|command| command.session.wait(|| command.has_finished()))
     }
 
     fn unfinished(&self) -> Vec<Arc<Use>> {

@@ -14,21 +14,27 @@ use crate::session::Completion;
 /// The most spans that a command names in one slab.
 const SPANS: usize = 1024;
 
-/// The allocations that a program has listed for a kernel, as runs of addresses in each slab.
+/// The allocations that a program has listed for a kernel, as runs of addresses in each slab. Those that are
+/// read-only have runs of their own.
 #[derive(Clone, Default)]
-pub struct Listed(Vec<(Weak<Slab>, Ranges)>);
+pub struct Listed(Vec<(Weak<Slab>, Ranges, bool)>);
 
 pub(super) type Ranges = Arc<[Range<usize>]>;
 
 impl Listed {
     pub fn new(mut allocations: Vec<Arc<Allocation>>) -> Self {
-        allocations.sort_unstable_by_key(|allocation| allocation.range.start);
+        allocations.sort_unstable_by_key(|allocation| (allocation.is_read_only, allocation.range.start));
         let of_slab = |group: &[Arc<Allocation>]| {
             let mut ranges = Runs::new();
             group.iter().for_each(|allocation| runs::push(&mut ranges, allocation.padded()));
-            (Arc::downgrade(&group[0].slab), ranges.into())
+            (Arc::downgrade(&group[0].slab), ranges.into(), group[0].is_read_only)
         };
-        Self(allocations.chunk_by(|a, b| Arc::ptr_eq(&a.slab, &b.slab)).map(of_slab).collect())
+        Self(
+            allocations
+                .chunk_by(|a, b| Arc::ptr_eq(&a.slab, &b.slab) && a.is_read_only == b.is_read_only)
+                .map(of_slab)
+                .collect(),
+        )
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,15 +70,20 @@ impl Reach {
 
     /// Adds listed allocations. `slabs` gets an address in each of their slabs, since the driver knows only slabs.
     pub fn add_listed(&mut self, listed: &Listed, slabs: &mut Vec<u64>) {
-        for (slab, ranges) in &listed.0 {
+        for (slab, ranges, is_read_only) in &listed.0 {
             let Some(slab) = slab.upgrade() else { continue };
             slabs.push(slab.range.start as u64);
-            self.areas.push(Area { slab, ranges: ranges.clone(), is_written: true });
+            self.areas.push(Area { slab, ranges: ranges.clone(), is_written: !is_read_only });
         }
     }
 
     pub fn add_kinds(&mut self, kinds: u32) {
         self.kinds |= kinds;
+    }
+
+    /// The addresses that it names, and whether it may write them.
+    pub fn ranges(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
+        self.areas.iter().flat_map(|area| area.ranges.iter().map(|range| (range.clone(), area.is_written)))
     }
 
     /// The twinned memory that the command may write. Kinds of USM that it reaches as a whole are left out.

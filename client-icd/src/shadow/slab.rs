@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use bytesize::ByteSize;
 use opencl_sys::*;
-use telecl_proto::ClResult;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{CreateSlab, Id, Patch, SlabKind, reply};
+use telecl_proto::{ClResult, ensure};
 
 use super::ranges::FreeRanges;
+use crate::guest;
 use crate::host::{HostPtr, Pages};
 use crate::lock::{Held, Mutex, rank};
 use crate::session::{LOST, Session};
@@ -39,48 +41,88 @@ pub struct Class {
     pub flags: u64,
 }
 
+/// A context, whose slabs lie at the same addresses on all of its servers.
+pub(super) struct Owner {
+    pub context: Id,
+    pub sessions: Vec<Arc<Session>>,
+}
+
+impl Owner {
+    /// Has each server that has not been lost allocate a slab, where the first has put it. Returns that address, or
+    /// `None` if another could not have it.
+    fn create(&self, mut command: CreateSlab) -> ClResult<Option<usize>> {
+        for session in self.sessions.iter().filter(|session| self.sessions.len() == 1 || !session.is_lost()) {
+            match session.call(Body::CreateSlab(command)) {
+                Ok(Some(reply::Value::Slab(slab))) => {
+                    (command.address, command.collisions) = (slab.address, 0)
+                }
+                Err(CL_OUT_OF_RESOURCES) if command.address != 0 => return Ok(None),
+                answer => return answer.and(Err(LOST)),
+            }
+        }
+        ensure(command.address != 0, LOST).map(|()| Some(command.address as usize))
+    }
+
+    fn release(&self, slab: Id) {
+        self.sessions.iter().for_each(|session| session.release(slab));
+    }
+}
+
 pub struct Slab {
-    pub session: Arc<Session>,
+    owner: Arc<Owner>,
     pub id: Id,
     pub class: Class,
     pub range: Range<usize>,
     /// The client's pages at the same addresses. USM on the device has them only so that no host pointer gets such an address.
     pub shadow: Option<HostPtr>,
-    /// For coarse-grained memory: what each page held when it last travelled.
+    /// For coarse-grained memory on one server: what each page held when it last travelled.
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
     pub free: Mutex<FreeRanges>,
 }
 
 impl Slab {
-    fn new(session: &Arc<Session>, context: Id, class: Class, size: usize) -> ClResult<Arc<Self>> {
+    fn new(owner: &Arc<Owner>, class: Class, size: usize) -> ClResult<Arc<Self>> {
         // A slab whose address is taken here is released only after the last attempt, or the driver would offer it again.
         let mut refused = Vec::new();
         let mut attempt = |collisions| {
             let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
             let command = CreateSlab {
                 id: Some(id),
-                context: Some(context),
+                context: Some(owner.context),
                 size: size as u64,
                 collisions,
                 kind: class.kind.into(),
                 device: class.device,
                 address: 0,
             };
-            let Some(reply::Value::Slab(slab)) = session.call(Body::CreateSlab(command))? else {
-                return Err(LOST);
-            };
-            let slab = Self::adopt(session, id, class, slab.address as usize, size);
+            let address = owner.create(command).inspect_err(|_| owner.release(id))?;
+            let slab = address.and_then(|address| Self::adopt(owner, id, class, address, size));
             refused.extend(slab.is_none().then_some(id));
             Ok(slab)
         };
-        let slab = (0..ATTEMPTS).find_map(|collisions| attempt(collisions).transpose());
-        refused.into_iter().for_each(|id| session.release(id));
-        slab.unwrap_or(Err(CL_OUT_OF_HOST_MEMORY))
+        // After two collisions a worker leaves the address to its driver, and no other worker could have that.
+        let attempts = if owner.sessions.len() == 1 { ATTEMPTS } else { 2 };
+        let slab = (0..attempts).find_map(|collisions| attempt(collisions).transpose());
+        refused.into_iter().for_each(|id| owner.release(id));
+        slab.unwrap_or_else(|| {
+            if owner.sessions.len() > 1 {
+                guest::warn(format_args!(
+                    "{} of SVM cannot be had at the same address on all servers",
+                    ByteSize(size as u64)
+                ));
+            }
+            Err(CL_OUT_OF_HOST_MEMORY)
+        })
+    }
+
+    /// The only session of a slab that has digests or a twin.
+    pub fn session(&self) -> &Session {
+        &self.owner.sessions[0]
     }
 
     /// Maps the client's side of a slab. Returns `None` if its address is taken in this process.
-    fn adopt(session: &Arc<Session>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
+    fn adopt(owner: &Arc<Owner>, id: Id, class: Class, address: usize, size: usize) -> Option<Arc<Self>> {
         let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(ALIGNMENT))?;
         let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
         let pages = if is_remote { None } else { Some(Pages::around(range.clone())?) };
@@ -92,15 +134,15 @@ impl Slab {
             .ok()?;
         let digests = pages
             .as_ref()
-            .filter(|_| class.kind == SlabKind::Coarse)
+            .filter(|_| class.kind == SlabKind::Coarse && owner.sessions.len() == 1)
             .map(|pages| pages.digests(range.clone()));
-        session.receive_patches(id, twin.as_ref());
+        owner.sessions[0].receive_patches(id, twin.as_ref());
         let mut free = FreeRanges::default();
         free.give(range.clone());
         let shadow =
             pages.map(HostPtr::of_pages).and_then(|start| start.advance(address - start.address()).ok());
         Some(Arc::new(Self {
-            session: session.clone(),
+            owner: owner.clone(),
             id,
             class,
             range,
@@ -116,11 +158,11 @@ impl Slab {
         let Some(twin) = &self.twin else { return Ok(()) };
         let mut rest = twin.look(self.offsets(range));
         while !rest.is_empty() {
-            self.session.wait_for_room()?;
+            self.session().wait_for_room()?;
             // The twin has a lock of its own, under which the patch is posted.
             let _twin = Held::<rank::Object>::enter();
             twin.next_patch(&mut rest, |offset, lines| {
-                self.session.tell(Body::Patch(Patch {
+                self.session().tell(Body::Patch(Patch {
                     slab: Some(self.id),
                     offset: offset as u64,
                     lines: lines.into(),
@@ -138,8 +180,8 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        self.session.receive_patches(self.id, None);
-        self.session.release(self.id);
+        self.session().receive_patches(self.id, None);
+        self.owner.release(self.id);
     }
 }
 
@@ -165,8 +207,7 @@ impl Pool {
 
     pub fn grow(
         &mut self,
-        session: &Arc<Session>,
-        context: Id,
+        owner: &Arc<Owner>,
         class: Class,
         needed: usize,
         most: usize,
@@ -181,11 +222,12 @@ impl Pool {
         );
         let size = if exact > usual / 2 { exact } else { usual };
         // A device that is nearly full may still have room for what was asked.
-        let make = |size| Slab::new(session, context, class, size);
+        let make = |size| Slab::new(owner, class, size);
         let slab = make(size).or_else(|code| if size > exact { make(exact) } else { Err(code) })?;
         self.all.push(Arc::downgrade(&slab));
         // An empty slab counts against a quota, so under one only the smallest is kept.
-        if slab.range.len() <= if session.has_quota() { SLAB_BYTES.start } else { SLAB_BYTES.end } {
+        let has_quota = owner.sessions.iter().any(|session| session.has_quota());
+        if slab.range.len() <= if has_quota { SLAB_BYTES.start } else { SLAB_BYTES.end } {
             self.latest = Some(slab.clone());
         }
         Ok(slab)

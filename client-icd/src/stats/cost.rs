@@ -18,3 +18,5 @@ pub const PATCHES: &str = "(patches)";
 pub const MOVES: &str = "(moves)";
 /// Snapshots that the client keeps for fail-over.
 pub const CHECKPOINTS: &str = "(checkpoints)";
+/// What a merged context has sent to arrange transfers between its servers, and what the client has relayed.
+pub const CROSSINGS: &str = "(crossings)";
