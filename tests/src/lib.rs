@@ -1,6 +1,7 @@
 //! The tests' harness. It starts the built servers, and runs programs either as their clients or directly on the
 //! driver.
 
+mod cluster;
 mod dialogue;
 mod farm;
 mod link;
@@ -12,6 +13,7 @@ mod server;
 mod unix_relay;
 mod view;
 
+pub use cluster::Cluster;
 pub use dialogue::Dialogue;
 pub use farm::Farm;
 pub use link::{Carried, Link, Shape};
@@ -19,6 +21,6 @@ pub use namespace::Namespace;
 pub use product::{built, compile, compile_scenarios, empty_driver, repository};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
-pub use server::{Server, Transport, client, direct};
+pub use server::{Server, Transport, client, direct, pocl_devices, with_devices};
 pub use unix_relay::UnixRelay;
 pub use view::View;

@@ -26,6 +26,7 @@ pub struct Relay {
     /// The URL that reaches the server through the relay.
     pub url: String,
     pub address: SocketAddr,
+    listener: TcpListener,
     state: Arc<State>,
 }
 
@@ -51,14 +52,24 @@ struct State {
 
 impl Relay {
     pub fn to(server: &Server) -> Result<Self> {
-        let (listener, target) = (TcpListener::bind("127.0.0.1:0")?, server.address.parse::<SocketAddr>()?);
-        let (address, state) = (listener.local_addr()?, Arc::<State>::default());
-        let url = server.url.replace(&server.address, &address.to_string());
-        let shared = state.clone();
+        let mut relay = Self::new()?;
+        relay.lead_to(server).map(|()| relay)
+    }
+
+    /// A relay that has an address, and leads nowhere yet.
+    pub fn new() -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        Ok(Self { url: String::new(), address: listener.local_addr()?, listener, state: Arc::default() })
+    }
+
+    pub fn lead_to(&mut self, server: &Server) -> Result<()> {
+        let (listener, state, target) =
+            (self.listener.try_clone()?, self.state.clone(), server.address.parse()?);
+        self.url = server.url.replace(&server.address, &self.address.to_string());
         std::thread::spawn(move || {
-            listener.incoming().flatten().for_each(|near| drop(shared.join(near, target)))
+            listener.incoming().flatten().for_each(|near| drop(state.join(near, target)))
         });
-        Ok(Self { url, address, state })
+        Ok(())
     }
 
     /// From now on, each connection is cut after a seeded random number of bytes.

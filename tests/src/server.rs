@@ -51,6 +51,16 @@ pub fn client(urls: &str, program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The variable that has PoCL list the CPU as so many devices.
+pub fn pocl_devices(count: usize) -> (&'static str, String) {
+    ("POCL_DEVICES", vec!["pthread"; count].join(" "))
+}
+
+pub fn with_devices(count: usize, mut command: Command) -> Command {
+    command.envs([pocl_devices(count)]);
+    command
+}
+
 impl Server {
     pub fn start(transport: Transport) -> Result<Self> {
         Self::start_with(transport, None, direct(built("telecld")))
@@ -179,8 +189,12 @@ impl Server {
     /// A command that sees only this server's devices. All such commands share their predictions.
     pub fn client(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = client(&self.url, program);
-        command.env("TELECL_CACHE_DIR", self.folder.path().join("client-cache"));
+        command.env("TELECL_CACHE_DIR", self.client_cache());
         command
+    }
+
+    pub(crate) fn client_cache(&self) -> PathBuf {
+        self.folder.path().join("client-cache")
     }
 
     pub fn pid(&self) -> u32 {

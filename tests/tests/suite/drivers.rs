@@ -1,7 +1,5 @@
 //! The traits of vendors' drivers, which are simulated by libraries that wrap the tests' driver.
 
-use std::process::Command;
-
 use anyhow::Result;
 use telecl_tests::{Server, Transport, compile, repository, run};
 
@@ -23,16 +21,6 @@ pub fn dressed_up_on(transport: Transport, world: &World, name: &str, config: &s
     let mut command = telecld();
     command.env("LD_PRELOAD", library);
     Server::launch("127.0.0.1:0", transport, None, command, config)
-}
-
-/// The variable that has PoCL list the CPU as so many devices.
-pub fn pocl_devices(count: usize) -> (&'static str, String) {
-    ("POCL_DEVICES", vec!["pthread"; count].join(" "))
-}
-
-pub fn with_devices(count: usize, mut command: Command) -> Command {
-    command.envs([pocl_devices(count)]);
-    command
 }
 
 fn a_driver_is_asked_about_kernels_only_where_there_is_an_executable(world: &World) -> Result<()> {

@@ -22,7 +22,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::moves::{counting, finish, hold_everything, move_all, stays};
 use crate::protocol::with_secret;
-use crate::{World, says, signal, telecld, tests};
+use crate::{World, says, signal, tests};
 
 tests! {
     contents_go_from_server_to_server
@@ -72,12 +72,10 @@ fn the_client_relays_where_no_link_can_be_made(world: &World) -> Result<()> {
 
 fn a_peer_link_that_breaks_midway_costs_nothing(world: &World) -> Result<()> {
     for fault in ["cut", "stalled", "killed"] {
-        // This server is started only to find a free address for the relay to lead to.
-        let (first, placeholder) = (Server::start(Tls)?, Server::start(Tls)?);
-        let (relay, address) = (Relay::to(&placeholder)?, placeholder.address.clone());
-        drop(placeholder);
+        let (first, mut relay) = (Server::start(Tls)?, Relay::new()?);
         let config = format!("{}peer_address = '{}'", first.authority_setting(), relay.address);
-        let second = Server::launch(&address, Tls, None, telecld(), &config)?;
+        let second = Server::configured(Tls, &config)?;
+        relay.lead_to(&second)?;
         let program = counting(world.remote(&format!("{},{}", first.url, second.url), "keep_counting"), 64)?;
         relay.limit_rate(4 << 20);
         std::thread::scope(|scope| {

@@ -8,10 +8,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use telecl_tests::{
-    Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
+    Cluster, Dialogue, Farm, Random, Relay, Server, Transport, built, compile, direct, repository, run,
+    with_devices,
 };
 
-use crate::drivers::{dressed_up, dressed_up_on, with_devices};
+use crate::drivers::{dressed_up, dressed_up_on};
 use crate::monitoring::total;
 use crate::moves::move_all;
 use crate::round_trips::{BYTES_SENT, figure};
@@ -38,6 +39,10 @@ tests! {
     turns_and_moves_match_the_model_under_load
     three_devices_of_the_driver_match_the_model_under_load_on_a_cpu
     three_devices_match_the_model_under_load_on_a_cpu
+    three_linked_servers_match_the_model_under_load
+    three_linked_servers_with_drops_match_the_model_under_load
+    three_relayed_servers_with_drops_match_the_model_under_load
+    three_servers_that_park_and_move_match_the_model_under_load
     the_testers_uploads_are_compressed_and_found_in_the_cache
     a_faulty_driver_is_caught_with_a_short_program
     only_programs_without_races_are_run
@@ -90,7 +95,8 @@ fn search(
         let output = tester.finish()?.success()?;
         while_ready(false);
         ready?;
-        ensure!(!output.stderr.contains("telecl"), "TeleCL wrote to stderr: {}", output.stderr);
+        let is_news = |line: &str| line.contains("telecl") && !line.contains("the client relays between");
+        ensure!(!output.stderr.lines().any(is_news), "TeleCL wrote to stderr: {}", output.stderr);
         if is_soak {
             println!(
                 "RANDOM_SEED={base}, seeds {seeds}: {}",
@@ -279,6 +285,71 @@ fn three_devices_match_the_model_under_load_on_a_cpu(_: &World) -> Result<()> {
     let start = |transport| Server::start_with(transport, None, with_devices(3, telecld()));
     let farm = Farm { servers: [start(Transport::Tls)?, start(Transport::Unix)?] };
     search_with_moves(17, &farm, 3, 1000)
+}
+
+/// Each of the context's devices is on a server of its own.
+fn search_across(number: u64, cluster: &Cluster, link: &str, while_ready: impl Fn(bool)) -> Result<()> {
+    let command = |tester: &Path| {
+        let mut command = on_devices(3, cluster.client(tester));
+        command.env("TELECL_LINK", link);
+        command
+    };
+    search(number, 8, command, while_ready).with_context(|| cluster.logs())
+}
+
+/// Searches until each group of relays has dropped a connection.
+fn search_across_with_drops(number: u64, cluster: &Cluster, groups: &[&[Relay]]) -> Result<()> {
+    for _ in 0..10 {
+        let drop_all = |is_on| groups.iter().copied().flatten().for_each(|relay| relay.drop_at_random(is_on));
+        search_across(number, cluster, "auto", drop_all)?;
+        if groups.iter().all(|relays| relays.iter().any(|relay| relay.drops() > 0)) {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("no connection was dropped")
+}
+
+fn three_linked_servers_match_the_model_under_load(_: &World) -> Result<()> {
+    let cluster = Cluster::watched(3, "")?;
+    search_across(20, &cluster, "slow", |_| ())?;
+    ensure!(cluster.carried()[1] > 1 << 20, "the servers have exchanged too little");
+    Ok(())
+}
+
+fn three_linked_servers_with_drops_match_the_model_under_load(_: &World) -> Result<()> {
+    let cluster = Cluster::watched(3, "")?;
+    search_across_with_drops(21, &cluster, &[&cluster.from_client, &cluster.from_peers])
+}
+
+/// No two of the servers can be linked.
+fn three_relayed_servers_with_drops_match_the_model_under_load(_: &World) -> Result<()> {
+    let servers = [Transport::Tls, Transport::Insecure, Transport::Unix].map(Server::start);
+    let mut cluster = Cluster::of(servers.into_iter().collect::<Result<_>>()?);
+    cluster.from_client = cluster.servers[..2].iter().map(Relay::to).collect::<Result<_>>()?;
+    search_across_with_drops(22, &cluster, &[&cluster.from_client])
+}
+
+fn three_servers_that_park_and_move_match_the_model_under_load(_: &World) -> Result<()> {
+    let farm = Farm::linked("park_after = '100ms'")?;
+    let config = format!("{}park_after = '100ms'", farm.servers[0].authority_setting());
+    let third = Server::configured(Transport::Tls, &config)?;
+    let command = |tester: &Path| {
+        let mut command =
+            on_devices(3, telecl_tests::client(&format!("{},{}", farm.urls(), third.url), tester));
+        command.args(["--naps", "700"]).env("TELECL_MERGE", "1");
+        command
+    };
+    let move_some = |server: &Server, _: &mut Random| Ok(server.manage(&["move", "--all"])?.succeeded());
+    for _ in 0..10 {
+        farm.keep_disturbing(23, 2000, move_some, || search(23, 10, command, |_| ()))?.0?;
+        if let [moves @ (1..), parks @ (1..)] =
+            ["it has moved", "has been parked"].map(|text| logged(&farm, text))
+        {
+            println!("{moves} moves and {parks} parkings");
+            return Ok(());
+        }
+    }
+    anyhow::bail!("no session has both moved and been parked: {}", farm.servers[0].log())
 }
 
 fn on_devices(count: usize, mut tester: Command) -> Command {

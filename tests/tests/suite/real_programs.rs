@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use telecl_tests::{Farm, Random, Server, Transport, View, direct, repository, run};
+use telecl_tests::{
+    Farm, Random, Server, Transport, View, direct, pocl_devices, repository, run, with_devices,
+};
 
 use self::ways::{Way, both_ways, while_moving};
-use crate::drivers::{pocl_devices, with_devices};
 use crate::{World, telecld, tests};
 
 tests! {
