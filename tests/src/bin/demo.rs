@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use telecl_tests::{Server, Transport, built, client, direct, eventually, run};
+use telecl_tests::{Cluster, Server, Transport, built, client, direct, eventually, run};
 
 /// Renders one picture through a TeleCL server and directly, and compares the two.
 #[derive(Parser)]
@@ -13,6 +13,9 @@ struct Options {
     /// Starts a second server. In mid-frame, the session is moved there, and that server is then killed.
     #[arg(long)]
     disturb: bool,
+    /// Starts this many servers, and merges their devices into one context.
+    #[arg(long, conflicts_with = "disturb", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
+    servers: u8,
     /// The PNG file to write.
     out: PathBuf,
     /// Options for the ray tracer, such as `--width 1920 --samples 256`.
@@ -55,19 +58,20 @@ fn render_disturbed(first: &Server, options: &Options) -> Result<f64> {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let server = Server::start(Transport::Tls)?;
-    println!("Started a server on {} and invited a client, which sees:\n", server.address);
+    let cluster = Cluster::linked(options.servers.into(), "")?;
+    cluster.servers.iter().for_each(|server| println!("Started a server on {}", server.address));
+    println!("Invited a client, which sees:\n");
     let devices =
-        run(direct(built("telecl")).arg("devices").env("TELECL_SERVERS", &server.url))?.success()?;
+        run(direct(built("telecl")).arg("devices").env("TELECL_SERVERS", cluster.urls()))?.success()?;
     println!("{}", devices.stdout);
 
     println!("Rendering through TeleCL, over TLS");
     let remote = if options.disturb {
-        render_disturbed(&server, &options)?
+        render_disturbed(&cluster.servers[0], &options)?
     } else {
-        render(server.client(built("raytrace")), &options.out, &options.render)?
+        render(cluster.client(built("raytrace")), &options.out, &options.render)?
     };
-    drop(server);
+    drop(cluster);
     println!("Rendering on the driver directly");
     let reference = tempfile::NamedTempFile::new()?;
     let local = render(direct(built("raytrace")), reference.path(), &options.render)?;

@@ -6,6 +6,7 @@
 mod scene;
 
 use std::f32::consts::TAU;
+use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::time::Instant;
@@ -15,21 +16,20 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device, get_all_devices};
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device};
+use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
-use opencl3::memory::{
-    Buffer, CL_MAP_WRITE, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, ClMem,
-};
+use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, ClMem, svm_alloc};
+use opencl3::platform::get_platforms;
 use opencl3::program::Program;
-use opencl3::svm::SvmVec;
-use opencl3::types::CL_BLOCKING;
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_device_id};
 
 use scene::Scene;
 
 /// How many rows of the picture one launch renders. Each launch is one step of the progress bar.
 const BAND: usize = 12;
 
-/// Renders a picture on the first GPU, or else on the first device. Prints the seconds that it took.
+/// Renders a picture on all GPUs of one platform, or else on all its devices. Prints the seconds that it took.
 #[derive(Parser)]
 struct Options {
     /// The PNG file to write.
@@ -50,18 +50,35 @@ struct Options {
     no_svm: bool,
 }
 
+/// The GPUs of the first platform that has any, or else the first platform's devices.
+fn choose_devices() -> Option<Vec<cl_device_id>> {
+    let platforms = get_platforms().ok()?;
+    let first =
+        |kind| platforms.iter().find_map(|it| it.get_devices(kind).ok().filter(|all| !all.is_empty()));
+    first(CL_DEVICE_TYPE_GPU).or_else(|| first(CL_DEVICE_TYPE_ALL))
+}
+
+/// Builds the scene's tree once, with pointers that hold on every device. The process's end frees it.
+fn share(scene: &Scene, context: &Context, queue: &CommandQueue) -> Result<*mut c_void> {
+    // SAFETY: the context is alive.
+    let root = unsafe { svm_alloc(context.get(), CL_MEM_READ_ONLY, scene.bytes(), 0) }.map_err(ClError)?;
+    let nodes = scene.linked_at(root as usize);
+    // SAFETY: the copy blocks, and both sides have this many bytes.
+    unsafe { queue.enqueue_svm_mem_cpy(CL_BLOCKING, root, nodes.as_ptr().cast(), nodes.len(), &[]) }?;
+    Ok(root)
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     let (width, height) = (options.width, options.width * 9 / 16);
-    let first = |kind| get_all_devices(kind).ok()?.first().copied();
-    let device = Device::new(
-        first(CL_DEVICE_TYPE_GPU).or_else(|| first(CL_DEVICE_TYPE_ALL)).context("no OpenCL device")?,
-    );
-    let context = Context::from_device(&device)?;
-    // This uses the deprecated call, because OpenCL 1.2 drivers lack the newer one.
+    let ids = choose_devices().context("no OpenCL device")?;
+    let devices: Vec<_> = ids.iter().copied().map(Device::new).collect();
+    let context = Context::from_devices(&ids, &[], None, null_mut())?;
+    // SAFETY: the devices are the context's. This is the deprecated call, because OpenCL 1.2 drivers lack the newer one.
     #[allow(deprecated)]
-    let queue = CommandQueue::create_default(&context, 0)?;
-    let in_svm = !options.no_svm && device.svm_mem_capability() != 0;
+    let queues = ids.iter().map(|&id| unsafe { CommandQueue::create(&context, id, 0) });
+    let queues = queues.collect::<Result<Vec<_>, _>>()?;
+    let in_svm = !options.no_svm && devices.iter().all(|device| device.svm_mem_capability() != 0);
     let program = Program::create_and_build_from_source(
         &context,
         include_str!("trace.cl"),
@@ -69,24 +86,12 @@ fn main() -> Result<()> {
     );
     let kernel = Kernel::create(&program.map_err(|log| anyhow!("{log}"))?, "render")?;
 
-    let scene = Scene::new();
-    let mut pixels = vec![0u8; width as usize * height as usize * 4];
-    let (mut shared, copied);
+    let (scene, row_bytes) = (Scene::new(), width as usize * 4);
+    let mut pixels = vec![0u8; row_bytes * height as usize];
+    let copied;
     if in_svm {
-        shared = SvmVec::<u8>::allocate(&context, scene.bytes())?;
-        let needs_map = !shared.is_fine_grained();
-        if needs_map {
-            // SAFETY: the map blocks, and covers exactly the allocation.
-            unsafe { queue.enqueue_svm_map(CL_BLOCKING, CL_MAP_WRITE, &mut shared, &[]) }?;
-        }
-        let nodes = scene.linked_at(shared.as_ptr() as usize);
-        shared.copy_from_slice(&nodes);
-        if needs_map {
-            // SAFETY: the allocation is mapped, and the host does not touch it again.
-            unsafe { queue.enqueue_svm_unmap(&shared, &[]) }?;
-        }
-        // SAFETY: the first parameter points to the nodes, and `shared` outlives the launches.
-        unsafe { kernel.set_arg_svm_pointer(0, shared.as_ptr().cast()) }?;
+        // SAFETY: the first parameter points to the nodes, which are never freed.
+        unsafe { kernel.set_arg_svm_pointer(0, share(&scene, &context, &queues[0])?) }?;
     } else {
         let (mut nodes, flags) = (scene.linked_at(0), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR);
         // SAFETY: the call copies `nodes`, which has the given length.
@@ -94,10 +99,13 @@ fn main() -> Result<()> {
         // SAFETY: the first parameter points to the nodes, and `copied` outlives the launches.
         unsafe { kernel.set_arg(0, &copied.get()) }?;
     }
-    // SAFETY: the buffer uses no host memory.
-    let picture = unsafe { Buffer::<u8>::create(&context, CL_MEM_WRITE_ONLY, pixels.len(), null_mut()) }?;
-    // SAFETY: this parameter points to the pixels, and `picture` outlives the launches.
-    unsafe { kernel.set_arg(1, &picture.get()) }?;
+    // Two devices may not write one buffer at once, so each has its own, and they take the bands in turn.
+    // SAFETY: the buffers use no host memory.
+    let pictures = ids
+        .iter()
+        .map(|_| unsafe { Buffer::<u8>::create(&context, CL_MEM_WRITE_ONLY, pixels.len(), null_mut()) });
+    let pictures = pictures.collect::<Result<Vec<_>, _>>()?;
+    let bands = || (0..height as usize).step_by(BAND).zip(queues.iter().zip(&pictures).cycle());
     let angle = TAU * options.frame as f32 / options.frames as f32;
     // SAFETY: this parameter is a `float`.
     unsafe { kernel.set_arg(5, &angle) }?;
@@ -106,26 +114,33 @@ fn main() -> Result<()> {
             // SAFETY: these three parameters are of type `uint`.
             unsafe { kernel.set_arg(index, &value) }?;
         }
-        let mut bands = Vec::new();
-        for top in (0..height as usize).step_by(BAND) {
+        let mut launches = Vec::new();
+        for (top, (queue, picture)) in bands() {
+            // SAFETY: this parameter points to the pixels, and `picture` outlives the launches.
+            unsafe { kernel.set_arg(1, &picture.get()) }?;
             let (corner, size) = ([0, top], [width as usize, BAND.min(height as usize - top)]);
             let (kernel, corner, size) = (kernel.get(), corner.as_ptr(), size.as_ptr());
             // SAFETY: both arrays have two elements, every argument is set, and every work-item is inside the picture.
-            bands.push(unsafe { queue.enqueue_nd_range_kernel(kernel, 2, corner, size, null(), &[]) }?);
+            launches.push(unsafe { queue.enqueue_nd_range_kernel(kernel, 2, corner, size, null(), &[]) }?);
         }
-        bar.set_length(bands.len() as u64);
-        Ok(bands.iter().try_for_each(|band| band.wait().map(|()| bar.inc(1)))?)
+        queues.iter().try_for_each(CommandQueue::flush)?;
+        bar.set_length(launches.len() as u64);
+        Ok(launches.iter().try_for_each(|launch| launch.wait().map(|()| bar.inc(1)))?)
     };
 
     // Some drivers compile a kernel at its first launch, so a launch with no samples comes before the timed one.
     draw(0, &ProgressBar::hidden())?;
+    let names = devices.iter().map(Device::name).collect::<Result<Vec<_>, _>>()?;
     let bar = ProgressBar::new(0)
-        .with_style(ProgressStyle::with_template("  {bar:40} {percent:>3}% {msg}")?)
-        .with_message(device.name()?);
+        .with_style(ProgressStyle::with_template("  {bar:40} {percent:>3}% {wide_msg}")?)
+        .with_message(names.join(", "));
     let started = Instant::now();
     draw(options.samples, &bar)?;
-    // SAFETY: the read blocks, and `pixels` has the buffer's size.
-    unsafe { queue.enqueue_read_buffer(&picture, CL_BLOCKING, 0, &mut pixels, &[]) }?;
+    for ((top, (queue, picture)), band) in bands().zip(pixels.chunks_mut(BAND * row_bytes)) {
+        // SAFETY: the band is inside the buffer, and nothing uses it until the queues have finished.
+        unsafe { queue.enqueue_read_buffer(picture, CL_NON_BLOCKING, top * row_bytes, band, &[]) }?;
+    }
+    queues.iter().try_for_each(CommandQueue::finish)?;
     let seconds = started.elapsed().as_secs_f64();
     bar.finish();
 
