@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use telecl_tests::{Server, Transport, built, direct, run, run_within};
+use telecl_tests::{Cluster, Server, Transport, built, direct, run, run_within, with_devices};
 
 /// Compares the Khronos conformance tests, one by one, on the driver and through TeleCL.
 #[derive(Parser)]
@@ -25,6 +25,9 @@ struct Options {
     /// Reuses the results on the driver that an earlier run left in that folder.
     #[arg(long)]
     reuse_direct: bool,
+    /// Merges this many servers into one platform. The driver then runs with as many devices, which only PoCL can.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
+    servers: u8,
     /// How many tests run at once.
     #[arg(long, default_value_t = 1)]
     jobs: usize,
@@ -169,16 +172,22 @@ fn find_tests(options: &Options) -> Result<Vec<Test>> {
 type Compared<'a> = (&'a Test, Verdict, Option<String>);
 
 fn compare<'a>(tests: &'a [Test], options: &Options) -> Result<Vec<Compared<'a>>> {
-    let server =
-        Server::start_with(Transport::Tls, Some(&options.results.join("state")), direct(built("telecld")))?;
+    let cluster = Cluster::linked_by(options.servers.into(), |number, authority| {
+        let state = options.results.join(format!("state-{number}"));
+        Server::launch("127.0.0.1:0", Transport::Tls, Some(&state), direct(built("telecld")), authority)
+    })?;
+    let on_the_driver = |program| match options.servers {
+        1 => direct(program),
+        count => with_devices(count.into(), direct(program)),
+    };
     let bar = ProgressBar::new(tests.len() as u64)
         .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?);
     let (queue, compared) = (Mutex::new(tests.iter().enumerate()), Mutex::new(Vec::new()));
     let work = || -> Result<()> {
         while let Some((index, test)) = { queue.lock().ok().and_then(|mut queue| queue.next()) } {
             bar.set_message(test.to_string());
-            let local = test.run(direct(&test.program), "direct", options)?;
-            let remote = test.run(server.client(&test.program), "remote", options)?;
+            let local = test.run(on_the_driver(&test.program), "direct", options)?;
+            let remote = test.run(cluster.client(&test.program), "remote", options)?;
             let loss = remote.loss_against(&local).filter(|_| local.verdict() == Verdict::Passed);
             if bar.is_hidden() {
                 eprintln!(
@@ -198,7 +207,7 @@ fn compare<'a>(tests: &'a [Test], options: &Options) -> Result<Vec<Compared<'a>>
         jobs.into_iter().try_for_each(|job| job.join().ok().context("a job has panicked")?)
     })?;
     bar.finish_and_clear();
-    fs::write(options.results.join("server.log"), server.log())?;
+    fs::write(options.results.join("server.log"), cluster.logs())?;
     let mut compared = compared.into_inner().ok().context("a job has panicked")?;
     compared.sort_by_key(|(index, _)| *index);
     Ok(compared.into_iter().map(|(_, compared)| compared).collect())
