@@ -21,6 +21,16 @@ void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool com
   entries[enrolled++] = (struct entry){name, run, possible, compared};
 }
 
+// Gives the scenario a context of all the platform's devices, and the last of them to work on.
+static void hold_every_device(void) {
+  cl_device_id all[16];
+  cl_uint count;
+  OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, COUNT(all), all, &count));
+  OK(clReleaseContext(context));
+  context = MAKE(clCreateContext, NULL, count, all, NULL, NULL);
+  device = all[count - 1];
+}
+
 int main(int argc, char **argv) {
   char name[256];
   REQUIRE(argc > 1);
@@ -48,6 +58,7 @@ int main(int argc, char **argv) {
              !reason_to_leave_out(entry->name) && (!entry->possible || entry->possible()));
     if (strcmp(argv[1], entry->name)) continue;
     context = MAKE(clCreateContext, NULL, 1, &device, NULL, NULL);
+    if (getenv("EVERY_DEVICE")) hold_every_device();
     queue = queue_with(0);
     entry->run();
     return 0;

@@ -20,6 +20,7 @@ mod jobs;
 mod last_output;
 mod lifecycle;
 mod limits;
+mod merge;
 mod monitoring;
 mod moves;
 mod parking;
@@ -232,6 +233,7 @@ fn main() -> Result<ExitCode> {
         last_output::TESTS,
         lifecycle::TESTS,
         limits::TESTS,
+        merge::TESTS,
         monitoring::TESTS,
         moves::TESTS,
         parking::TESTS,
