@@ -6,6 +6,7 @@ mod chart;
 mod clbench;
 mod distance;
 mod links;
+mod merge;
 mod moves;
 mod neighbours;
 mod peer;
@@ -42,7 +43,7 @@ struct Options {
     /// Draws the real programs' ratios on each link in this SVG file.
     #[arg(long, value_name = "FILE")]
     links_chart: Option<PathBuf>,
-    /// Runs only these rows of links, traffic, neighbours, shares, calls and moves, such as `vision,scene`.
+    /// Runs only these rows of links, traffic, neighbours, shares, calls, moves and merge, such as `vision,scene`.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = row_name)]
     only: Vec<String>,
     /// The ways to measure in links, traffic and neighbours, in place of each part's usual ones.
@@ -135,6 +136,8 @@ enum Part {
     Scale,
     /// The pause of a move, and the cost of checkpoints.
     Moves,
+    /// Copies and dependencies between two servers of one context, and the demo on both.
+    Merge,
 }
 
 impl Part {
@@ -147,6 +150,7 @@ impl Part {
             Self::Shares => shares::names().collect(),
             Self::Calls => calls::names().collect(),
             Self::Moves => [moves::MOVES, moves::CHECKPOINTS].concat(),
+            Self::Merge => merge::ROWS.into(),
             _ => Vec::new(),
         }
     }
@@ -212,6 +216,7 @@ fn main() -> Result<()> {
             Part::Clients => programs::crowd(&tools),
             Part::Scale => scale::measure(&tools),
             Part::Moves => moves::measure(&tools, &options),
+            Part::Merge => merge::measure(&tools, &options),
         }?;
     }
     Ok(())

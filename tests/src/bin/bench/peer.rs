@@ -48,4 +48,13 @@ impl Peer {
             .env("LD_PRELOAD", &self.stagger);
         command
     }
+
+    /// A client that has another server's device as its second.
+    pub fn client_beside(&self, other: &Self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.client(program);
+        command
+            .env("POCL_DEVICES", "remote remote")
+            .env("POCL_REMOTE1_PARAMETERS", format!("{}/0", other.address));
+        command
+    }
 }
