@@ -9,7 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use telecl_tests::{
-    Farm, Random, Server, Transport, View, direct, pocl_devices, repository, run, with_devices,
+    Cluster, Farm, Random, Server, Transport, View, direct, eventually, pocl_devices, repository, run,
+    with_devices,
 };
 
 use self::ways::{Way, both_ways, while_moving};
@@ -47,13 +48,13 @@ fn prefix() -> Result<PathBuf> {
 /// Starts a new server, so that its caches are empty. It cannot see the folders in which the programs keep their
 /// kernels.
 fn server() -> Result<Server> {
-    server_by(telecld())
+    server_by(telecld(), "")
 }
 
-fn server_by(command: Command) -> Result<Server> {
+fn server_by(command: Command, config: &str) -> Result<Server> {
     let folders = [prefix()?, "/usr/share/hashcat".into(), DARKTABLE_KERNELS.into()];
     let view = folders.iter().fold(View::default(), View::hide);
-    let server = Server::launch_seeing(&view, "127.0.0.1:0", Transport::Tls, None, command, "")?;
+    let server = Server::launch_seeing(&view, "127.0.0.1:0", Transport::Tls, None, command, config)?;
     for folder in folders {
         let seen = fs::read_dir(format!("/proc/{}/root{}", server.pid(), folder.display()));
         ensure!(seen.into_iter().flatten().next().is_none(), "the server has files in {}", folder.display());
@@ -100,11 +101,12 @@ fn hashcat_is_moved_as_it_runs(_: &World) -> Result<()> {
 
 type Numbers = BTreeMap<String, Vec<f64>>;
 
-/// Runs a script of `tests/programs` at its smallest size. See `workload.py` there.
-fn script(way: &Way, name: &str, settings: &[(&str, &str)]) -> Result<Numbers> {
+/// Runs a script of `tests/programs`, at its smallest size unless another follows its name. See `workload.py` there.
+fn script(way: &Way, line: &str, settings: &[(&str, &str)]) -> Result<Numbers> {
     let python = prefix()?.join("python/bin/python");
-    let script = repository().join("tests/programs").join(name);
-    let output = way.run(way.command(python).arg(script).envs(settings.iter().copied()))?;
+    let mut words = line.split(' ');
+    let script = repository().join("tests/programs").join(words.next().unwrap_or_default());
+    let output = way.run(way.command(python).arg(script).args(words).envs(settings.iter().copied()))?;
     // A library may print warnings first.
     let last = output.stdout.lines().last().unwrap_or_default();
     let mut report: serde_json::Value = serde_json::from_str(last).context(output.stdout)?;
@@ -149,18 +151,31 @@ fn openmm_is_moved_as_it_runs(_: &World) -> Result<()> {
     while_moving(&farm()?, |way| script(way, "dynamics.py", &[]), within(1e-4))
 }
 
+/// Runs a script on two devices of one server, and of two. Returns the bytes that the client's links have carried in the
+/// latter run, and the servers' own.
 fn on_two_devices(
     name: &str,
     kernels: &[&str],
     agree: impl Fn(&Numbers, &Numbers) -> Result<()>,
-) -> Result<()> {
+) -> Result<[u64; 2]> {
     let (variable, value) = pocl_devices(2);
-    let job = |way: &Way| script(way, name, &[(variable, &value)]);
-    both_ways(&server_by(with_devices(2, telecld()))?, 2, kernels, job, agree)
+    let job =
+        |way: &Way| script(way, name, &[(variable, &value), ("TELECL_MERGE", "1"), ("TELECL_LINK", "fast")]);
+    both_ways(&server_by(with_devices(2, telecld()), "")?, 2, kernels, job, &agree)?;
+    let cluster = Cluster::watched_by(2, |config| server_by(telecld(), config))?;
+    let found = job(&Way::new(Some(&cluster.urls()))?).context("on two servers")?;
+    agree(&job(&Way::new(None)?)?, &found)?;
+    for server in &cluster.servers {
+        eventually("its sessions have ended", || Ok(server.sessions()?.is_empty()))?;
+        let has_worked =
+            |line: &str| line.contains("device_seconds=") && !line.contains("device_seconds=0.0 ");
+        ensure!(server.log().lines().any(has_worked), "a server has run no kernel: {}", server.log());
+    }
+    Ok(cluster.carried())
 }
 
 fn openmm_gives_the_same_energies_on_two_devices_on_a_cpu(_: &World) -> Result<()> {
-    on_two_devices("split_dynamics.py", &["computeNonbonded", "integrateVerlet"], within(1e-4))
+    on_two_devices("split_dynamics.py", &["computeNonbonded", "integrateVerlet"], within(1e-4)).map(drop)
 }
 
 /// tinygrad names a kernel by its shape, with the prefix `r_` if it reduces and `E_` if it does not.
@@ -181,7 +196,14 @@ fn pyopencl_converges_by_the_same_steps(_: &World) -> Result<()> {
 }
 
 fn pyopencl_exchanges_edges_between_two_devices_on_a_cpu(_: &World) -> Result<()> {
-    on_two_devices("strips.py", &["spread"], identical)
+    // Each of 101 steps exchanges four rows. The program writes its grid of 1,004 rows four times, and reads it twice.
+    const ROW: u64 = 4000;
+    let (edges, grids) = (101 * 4 * ROW, 6 * 1004 * ROW);
+    let [by_client, between] = on_two_devices("strips.py 0.25", &["spread"], identical)?;
+    ensure!(between >= edges, "the servers have exchanged only {between} bytes");
+    // A relay would add twice the edges. What is allowed here is for the commands and for TLS.
+    ensure!(by_client < grids + edges / 4, "the client has carried {by_client} bytes, for grids of {grids}");
+    Ok(())
 }
 
 /// Calls `edit` with a noisy picture and the path at which to write the result. Returns the result's bytes.

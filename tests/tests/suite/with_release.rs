@@ -6,16 +6,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use telecl_tests::Transport::{Tls, Unix};
-use telecl_tests::{Dialogue, Farm, Server, Transport, direct, eventually, run};
+use telecl_tests::{Cluster, Dialogue, Farm, Server, Transport, direct, eventually, run};
 
 use crate::moves::{finish, hold_everything, stays};
 use crate::random::tester;
 use crate::shares::weigh_one_session_against_three;
-use crate::{World, tests};
+use crate::{World, merge, says, tests};
 
 tests! {
     its_client_works_with_this_server
     its_server_works_with_this_client
+    its_server_can_be_merged_with_this_one
     its_clients_get_their_shares
     its_client_is_not_moved_and_drains
     the_tester_finds_its_stale_bytes
@@ -61,6 +62,15 @@ fn its_server_works_with_this_client(world: &World) -> Result<()> {
         hold_everything(world, world.remote(&server.url, "hold_everything"), |_| Ok(()))?;
     }
     Ok(())
+}
+
+fn its_server_can_be_merged_with_this_one(world: &World) -> Result<()> {
+    let cluster = Cluster::of(vec![Server::start(Tls)?, released_server(Tls)?]);
+    says(
+        &run(merge::program(world, &cluster, "across_in_rounds").arg("3"))?.success()?,
+        "the client relays",
+    )?;
+    run(cluster.client(tester()?).args(["--devices", "2", "--seeds", "1-100"]))?.success().map(drop)
 }
 
 fn its_clients_get_their_shares(world: &World) -> Result<()> {
