@@ -246,9 +246,24 @@ static void return_when_told(cl_event event, cl_int status, void *data) {
   callback_state = CALLBACK_RETURNED;
 }
 
-static void must_not_run(cl_event event, cl_int status, void *data) {
-  (void)event, (void)status, (void)data;
-  abort();
+static void release_when_told(cl_event event, cl_int status, void *data) {
+  (void)status, (void)data;
+  await_count(&callback_state, MAY_RETURN);
+  OK(clReleaseEvent(event));
+  callback_state = CALLBACK_RETURNED;
+}
+
+static atomic_int ends;
+
+static void count_event(cl_event event, cl_int status, void *data) {
+  (void)event, (void)data;
+  EXPECT(status, CL_COMPLETE);
+  ends++;
+}
+
+static void count_buffer(cl_mem buffer, void *data) {
+  (void)buffer, (void)data;
+  ends++;
 }
 
 // The library must have left no descriptor open, and must not touch those that take their numbers.
@@ -257,7 +272,10 @@ static void outlast_the_session(int descriptors) {
   EXPECT(entries_in("/proc/self/fd"), descriptors);
   closefrom(3);
   for (int fd = 3; fd < 30; fd++) EXPECT(memfd_create("own", 0), fd);
-  if (callback_state) callback_state = MAY_RETURN, await_count(&callback_state, CALLBACK_RETURNED);
+  if (callback_state == CALLBACK_STARTED) {
+    callback_state = MAY_RETURN;
+    await_count(&callback_state, CALLBACK_RETURNED);
+  }
   usleep(300000);
   work();
   for (int fd = 3; fd < 30; fd++) REQUIRE(!fstat(fd, &file) && S_ISREG(file.st_mode) && !file.st_size);
@@ -277,13 +295,24 @@ static void leave_a_callback_running(void) {
   outlast_the_session(descriptors);
 }
 
+static void release_last_in_a_callback(void) {
+  int descriptors = entries_in("/proc/self/fd");
+  cl_event marker;
+  start();
+  OK(clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, release_when_told, NULL));
+  stop();
+  callback_state = MAY_RETURN;
+  while (callback_state != CALLBACK_RETURNED) continue;
+  outlast_the_session(descriptors);
+}
+
 static void leave_a_command_waiting(void) {
   int descriptors = entries_in("/proc/self/fd");
   cl_event marker;
   start();
   cl_event never = MAKE(clCreateUserEvent, context);
   OK(clEnqueueMarkerWithWaitList(queue, 1, &never, &marker));
-  OK(clSetEventCallback(marker, CL_COMPLETE, must_not_run, NULL));
   OK(clReleaseEvent(marker));
   OK(clReleaseEvent(never));
   stop();
@@ -304,20 +333,27 @@ static void leave_a_kernel_running(void) {
   outlast_the_session(descriptors);
 }
 
-// The test holds the link back for longer than the last release waits for a kernel.
-static void leave_a_read_unfinished(void) {
-  int descriptors = entries_in("/proc/self/fd");
-  cl_uint word = 1;
+// The test holds the link back until the last release has returned. `AWAIT` names what the program then waits for.
+static void await_work_after_release(void) {
+  static volatile cl_uint word = 1;
+  const char *awaited = getenv("AWAIT");
+  cl_event fill;
+  setvbuf(stdout, NULL, _IOLBF, 0);
   start();
   cl_mem buffer = zeroed(4);
   OK(clFinish(queue));
-  setvbuf(stdout, NULL, _IOLBF, 0);
   pause_at("ready");
-  OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, sizeof word, &word, ALONE));
+  if (!strcmp(awaited, "destructor")) OK(clSetMemObjectDestructorCallback(buffer, count_buffer, NULL));
+  OK(clEnqueueFillBuffer(queue, buffer, "", 1, 0, 4, 0, NULL, &fill));
+  if (!strcmp(awaited, "callback")) OK(clSetEventCallback(fill, CL_COMPLETE, count_event, NULL));
+  if (!strcmp(awaited, "read")) OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 4, (void *)&word, ALONE));
+  OK(clReleaseEvent(fill));
   OK(clReleaseMemObject(buffer));
   stop();
-  EXPECT(word, 0);
-  outlast_the_session(descriptors);
+  EXPECT(ends, 0);
+  pause_at("released");
+  for (int tries = 0; tries < 30000 && word && !ends; tries++) usleep(1000);
+  REQUIRE(!word || ends);
 }
 
 static void fork_between_jobs(void) {
@@ -468,7 +504,8 @@ int main(int argc, char **argv) {
   RUN_IF_NAMED(leave_a_callback_running);
   RUN_IF_NAMED(leave_a_command_waiting);
   RUN_IF_NAMED(leave_a_kernel_running);
-  RUN_IF_NAMED(leave_a_read_unfinished);
+  RUN_IF_NAMED(await_work_after_release);
+  RUN_IF_NAMED(release_last_in_a_callback);
   RUN_IF_NAMED(fork_between_jobs);
   RUN_IF_NAMED(keep_a_sub_device);
   RUN_IF_NAMED(fork_with_a_buffer_mapped);

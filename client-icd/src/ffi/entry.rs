@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use opencl_sys::*;
 use telecl_proto::ClResult;
 
-use crate::objects::handle;
+use crate::objects::{Destructors, handle};
 use crate::{guest, session, stats, sys};
 
 /// Runs the body of an entry point. It refuses a call in a forked child, and turns a panic into an error code. After
@@ -31,8 +31,9 @@ fn run_guarded(name: &'static str, call: &mut dyn FnMut() -> ClResult) -> ClResu
     guest::as_outermost(|is_outermost| {
         let call = || {
             let result = call();
-            if is_outermost && name.starts_with("clRelease") && handle::are_all_released() {
-                session::await_all_ended(|| !handle::are_all_released());
+            let may_wait = || is_outermost || guest::CALLBACKS.is_this_thread();
+            if name.starts_with("clRelease") && may_wait() && handle::are_all_released() {
+                session::await_all_ended(|| !handle::are_all_released(), Destructors::are_any_left);
             }
             result
         };

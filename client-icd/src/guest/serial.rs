@@ -1,5 +1,6 @@
 //! Threads that run jobs one after another. A job may block for as long as the program likes.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 // parking_lot keeps a list of waiting threads, which a forked child would inherit. The standard types keep none.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -19,6 +20,11 @@ pub static COURIER: Serial = Serial::new("courier");
 
 /// Writes what kernels have printed.
 pub static OUTPUT: Serial = Serial::new("output");
+
+thread_local! {
+    /// The name of the queue whose thread this is.
+    static SERVED: Cell<&'static str> = const { Cell::new("") };
+}
 
 /// A queue of jobs with a thread of its own. The thread starts with the first job, and ends when there is neither a
 /// job nor a session.
@@ -67,7 +73,12 @@ impl Serial {
         self.changed.notify_all();
     }
 
+    pub fn is_this_thread(&self) -> bool {
+        SERVED.get() == self.name
+    }
+
     fn serve(&self) {
+        SERVED.set(self.name);
         let mut state = self.lock();
         loop {
             if let Some(job) = state.jobs.pop_front() {

@@ -1,9 +1,13 @@
 //! Destructor callbacks, of memory objects and of contexts.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use crate::lock::Mutex;
 use crate::session::callbacks::{self, Callback};
+
+static LEFT: AtomicUsize = AtomicUsize::new(0);
 
 /// Callbacks that run when their object is destroyed, the last one added first. Most objects have none.
 #[derive(Default)]
@@ -18,7 +22,13 @@ impl Destructors {
     }
 
     pub fn add(&self, callback: Callback) {
+        LEFT.fetch_add(1, Relaxed);
         self.list().0.lock().push(callback);
+    }
+
+    /// Whether any object in the process has yet to be destroyed, and has a callback for that.
+    pub fn are_any_left() -> bool {
+        LEFT.load(Relaxed) > 0
     }
 
     /// Adds a callback that all of the `owners`' callbacks follow. It may be left to the callbacks' thread, where the
@@ -38,6 +48,7 @@ impl Destructors {
 
 impl Drop for List {
     fn drop(&mut self) {
+        LEFT.fetch_sub(self.0.get_mut().len(), Relaxed);
         self.0.get_mut().drain(..).rev().for_each(callbacks::on_destruction);
     }
 }

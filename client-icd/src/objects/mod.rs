@@ -22,6 +22,7 @@ mod submission;
 mod submit;
 
 pub use context::Context;
+pub use destructors::Destructors;
 pub use event::Event;
 pub use function::{Function, Shape};
 pub use handle::{Handle, Object};

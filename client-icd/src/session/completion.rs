@@ -222,11 +222,6 @@ impl Status for Completion {
     fn is_watched(&self) -> bool {
         !self.details.lock().watchers.is_empty()
     }
-
-    fn forget_watchers(&self) {
-        let watchers = std::mem::take(&mut self.details.lock().watchers);
-        drop(watchers);
-    }
 }
 
 impl Drop for Completion {

@@ -24,7 +24,7 @@ use crate::stats::file::Keeper;
 use crate::sys::fork::has_sessions;
 use crate::transport::Worker;
 
-/// The longest that a program's last release waits for commands whose end it cannot notice. A kernel may never end.
+/// The longest that a program's last release waits for its commands. A kernel may never end.
 const FINISHING_TIME: Duration = Duration::from_secs(10);
 
 static SESSIONS: Mutex<Vec<Weak<Shell>>> = Mutex::new(Vec::new());
@@ -153,36 +153,32 @@ fn shells() -> Vec<Arc<Shell>> {
     SESSIONS.lock().iter().filter_map(Weak::upgrade).collect()
 }
 
-/// Whether any open session has such a command, among those that do not wait for a user event.
-fn has_any(is_wanted: impl Fn(&Machine<Pending>, &Tracked<Pending>) -> bool) -> bool {
-    let has_one = |machine: &mut Machine<Pending>| {
-        machine.is_open() && machine.commands.ungated().any(|command| is_wanted(machine, command))
-    };
-    shells().iter().any(|shell| shell.update(has_one))
+fn has_any(is_wanted: impl Fn(&Machine<Pending>) -> bool) -> bool {
+    shells().iter().any(|shell| shell.update(|machine| machine.is_open() && is_wanted(machine)))
 }
 
-/// Whether the program will notice the command's end. It may be the reader of its own stdout, so nothing counts that
-/// waits for that.
-fn is_expected(machine: &Machine<Pending>, command: &Tracked<Pending>) -> bool {
+/// Whether the program will notice the command's end.
+fn is_expected(command: &Tracked<Pending>) -> bool {
     let is_read = command.transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Read);
-    (is_read || command.data.status.is_watched()) && !machine.has_unwritten_output()
+    is_read || command.data.status.is_watched()
 }
 
-/// For a program that has released everything, and so may close every descriptor or fork next: waits for the
-/// unfinished commands and callbacks that keep its sessions open, and then ends the sessions that are left. It gives up
-/// as soon as the program `has_resumed`.
-pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
+/// For a program that has released everything, and so may close every descriptor or fork next: waits a while for the
+/// commands and callbacks that keep its sessions open. It then ends the sessions, unless the program still expects
+/// something of them. It gives up as soon as the program `has_resumed`.
+pub fn await_all_ended(has_resumed: impl Fn() -> bool, awaits_destructors: impl Fn() -> bool) {
     let is_over = || !has_sessions() || has_resumed();
-    poll_until(FINISHING_TIME, || is_over() || !has_any(|_, _| true));
-    loop {
-        poll_until(Duration::MAX, || is_over() || !has_any(is_expected));
-        // A callback may enqueue more.
+    poll_until(FINISHING_TIME, || is_over() || !has_any(|machine| machine.commands.has_any_ungated()));
+    if !guest::CALLBACKS.is_this_thread() {
         poll_until(CLOSING_TIME, is_over);
-        if is_over() {
-            return;
-        } else if !has_any(is_expected) {
-            break;
-        }
+    }
+    let awaits_destructors = awaits_destructors();
+    let is_needed = |machine: &Machine<Pending>| {
+        machine.has_unwritten_output()
+            || machine.commands.all().any(|it| awaits_destructors || is_expected(it))
+    };
+    if is_over() || has_any(is_needed) {
+        return;
     }
     shells().iter().for_each(|shell| abandon(shell, &has_resumed));
     if !has_resumed() {
@@ -190,17 +186,15 @@ pub fn await_all_ended(has_resumed: impl Fn() -> bool) {
     }
 }
 
-/// Closes a session that the program has left. Its commands never finish, as far as callbacks can tell.
+/// Closes a session that the program has left, although some of its objects may last.
 fn abandon(shell: &Shell, has_resumed: impl Fn() -> bool) {
     keep_place(shell);
     // A thread that is about to use the session looks under the same lock whether that is open.
-    let Some(has_stopped_it) = shell.update(|machine| (!has_resumed()).then(|| machine.close())) else {
-        return;
-    };
-    let unfinished: Vec<_> =
-        shell.state.lock().machine.commands.all().map(|it| it.data.status.clone()).collect();
-    callbacks::deferring(|| unfinished.iter().for_each(|status| status.forget_watchers()));
-    finish_closing(shell, has_stopped_it);
+    if let Some(has_stopped_it) = shell.update(|machine| (!has_resumed()).then(|| machine.close())) {
+        finish_closing(shell, has_stopped_it);
+        let presence = shell.presence.lock().take();
+        drop(presence);
+    }
 }
 
 /// For a program that is exiting. No event fails: the program is past hearing of it.

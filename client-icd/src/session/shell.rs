@@ -75,7 +75,8 @@ pub struct Shell {
     pub takes_packed_launches: AtomicBool,
     /// Whether a waiting thread may take short naps, which would slow a CPU device on the same machine.
     pub has_gpu: AtomicBool,
-    _presence: Presence,
+    /// It is given up early if the program leaves the session.
+    pub presence: Mutex<Option<Presence>>,
 }
 
 impl Shell {
@@ -109,7 +110,7 @@ impl Shell {
                 has_room: true.into(),
                 takes_packed_launches,
                 has_gpu: false.into(),
-                _presence: presence,
+                presence: Some(presence).into(),
             }
         });
         shell.carry_out(shell.state.lock());

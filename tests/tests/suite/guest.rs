@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use telecl_tests::{
@@ -24,7 +23,7 @@ tests! {
     with_no_context_there_is_no_descriptor_and_no_thread
     a_program_may_close_its_descriptors_between_jobs
     work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu
-    the_last_release_waits_for_a_read_however_long_it_takes
+    work_that_the_program_awaits_goes_on_after_the_last_release
     a_child_that_is_forked_between_jobs_can_work
     sub_devices_keep_no_session_open
     a_forked_child_has_its_own_copy_of_a_mapping
@@ -126,6 +125,7 @@ fn work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu(world: &Worl
     for (server, name) in [
         (&world.server, "leave_a_callback_running"),
         (&world.local, "leave_a_callback_running"),
+        (&world.server, "release_last_in_a_callback"),
         (&world.server, "leave_a_command_waiting"),
         (&world.local, "leave_a_kernel_running"),
     ] {
@@ -134,16 +134,22 @@ fn work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu(world: &Worl
     Ok(())
 }
 
-fn the_last_release_waits_for_a_read_however_long_it_takes(world: &World) -> Result<()> {
+fn work_that_the_program_awaits_goes_on_after_the_last_release(world: &World) -> Result<()> {
     let server = Server::configured(Transport::Tls, "resume_for = '1min'")?;
-    let relay = Relay::to(&server)?;
-    let mut program = Dialogue::start(&mut guest(world, &relay.url, "leave_a_read_unfinished"))?;
-    program.expect("ready")?;
+    let (relay, mut programs) = (Relay::to(&server)?, Vec::new());
+    for awaited in ["read", "callback", "destructor"] {
+        let mut program =
+            Dialogue::start(guest(world, &relay.url, "await_work_after_release").env("AWAIT", awaited))?;
+        program.expect("ready")?;
+        programs.push(program);
+    }
     relay.stall(true);
-    program.resume()?;
-    std::thread::sleep(Duration::from_secs(12));
+    programs.iter_mut().try_for_each(Dialogue::resume)?;
+    programs.iter_mut().try_for_each(|program| program.expect("released"))?;
     relay.stall(false);
-    program.finish()?.success().map(drop)
+    relay.cut();
+    programs.iter_mut().try_for_each(Dialogue::resume)?;
+    programs.into_iter().try_for_each(|program| program.finish()?.success().map(drop))
 }
 
 fn a_child_that_is_forked_between_jobs_can_work(world: &World) -> Result<()> {
