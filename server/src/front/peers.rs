@@ -56,9 +56,9 @@ impl Peers {
         let (address, serial) = (address.context("the server has no peer_address")?, Id::random());
         let mut sessions = self.sessions.lock();
         let tickets = &mut sessions.own(identity, session, &secret)?.tickets;
-        tickets.retain(|it| it.from_session != from_session && it.issued.elapsed() < TICKET_LIFETIME);
+        tickets.retain(|it| it.issued.elapsed() < TICKET_LIFETIME);
         ensure!(tickets.len() < TICKETS, "a session may have {TICKETS} unused tickets at most");
-        tickets.push(IssuedTicket { serial, from_session, issued: Instant::now() });
+        tickets.push(IssuedTicket { serial, issued: Instant::now() });
         drop(sessions);
         self.authority.sign_ticket(&TicketClaims {
             serial: Some(serial),

@@ -163,8 +163,7 @@ fn a_ticket_serves_once_and_only_its_own_sessions(_: &World) -> Result<()> {
             (Caller::open(&first, &tls, "bob").await?, Caller::open(&second, &tls, "bob").await?);
         ensure!(bobs_own.issue(&to.opened, &bob).await.is_err(), "bob has a ticket to ann's session");
 
-        let (expired, replaced) =
-            (late.issue(&late.opened, &from).await?, to.issue(&to.opened, &from).await?);
+        let (expired, earlier) = (late.issue(&late.opened, &from).await?, to.issue(&to.opened, &from).await?);
         let ticket = to.issue(&to.opened, &from).await?;
         let claims =
             TicketClaims { address: first.address.clone(), ..TicketClaims::decode(ticket.claims.clone())? };
@@ -173,7 +172,7 @@ fn a_ticket_serves_once_and_only_its_own_sessions(_: &World) -> Result<()> {
             (&from, &altered, "not of this server's authority"),
             (&bob, &ticket, "another identity's"),
             (&sibling, &ticket, "no such session"),
-            (&from, &replaced, "has been used, or has expired"),
+            (&from, &earlier, "linked"),
             (&from, &ticket, "linked"),
             (&from, &ticket, "has been used, or has expired"),
         ] {

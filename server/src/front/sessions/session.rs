@@ -39,7 +39,6 @@ pub struct Origin {
 
 pub struct IssuedTicket {
     pub serial: Id,
-    pub from_session: Option<Id>,
     pub issued: Instant,
 }
 
