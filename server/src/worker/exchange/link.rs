@@ -45,8 +45,14 @@ pub struct Link {
 }
 
 impl Link {
-    /// `waker` is woken for each arrival, when there is room again, and when the link closes.
-    pub fn start(sockets: Arc<PeerLinks>, id: Id, bulk: Arc<Bulk>, waker: Waker) -> io::Result<Self> {
+    /// `waker` is woken for each arrival, when there is room again, and when the link closes. `token` lasts as long as its thread.
+    pub fn start(
+        sockets: Arc<PeerLinks>,
+        id: Id,
+        bulk: Arc<Bulk>,
+        waker: Waker,
+        token: Arc<()>,
+    ) -> io::Result<Self> {
         let ((departures, to_send), (arrived, arrivals)) =
             (mpsc::channel(), mpsc::sync_channel(UNTAKEN_MESSAGES));
         let serve = move || {
@@ -59,7 +65,7 @@ impl Link {
                 std::thread::Builder::new().name("peer-out".into()).spawn(write)?;
                 read_all(&socket, &arrived, &bulk, &waker).or_else(|_| socket.shutdown(Shutdown::Both))
             });
-            drop(arrived);
+            drop((arrived, token));
             waker.wake();
             served
         };

@@ -56,6 +56,8 @@ struct Peer {
 
 pub struct Exchange {
     sockets: Arc<PeerLinks>,
+    /// Each link's reading thread has a clone, and may outlast its link by a moment.
+    threads: Arc<()>,
     waker: Waker,
     peers: FxHashMap<Id, Peer>,
     waiters: FxHashMap<Watch, Waiter>,
@@ -64,13 +66,20 @@ pub struct Exchange {
 impl Exchange {
     /// `waker` wakes whoever calls `advance`.
     pub fn new(sockets: Arc<PeerLinks>, waker: Waker) -> Self {
-        Self { sockets, waker, peers: FxHashMap::default(), waiters: FxHashMap::default() }
+        Self {
+            sockets,
+            threads: Arc::default(),
+            waker,
+            peers: FxHashMap::default(),
+            waiters: FxHashMap::default(),
+        }
     }
 
     pub fn adopt(&mut self, id: Id, schedule: &NativeSchedule) {
-        if self.peers.len() < LINKS && !self.peers.contains_key(&id) {
-            let link =
-                Link::start(self.sockets.clone(), id, schedule.bulk().clone(), self.waker.clone()).ok();
+        if self.peers.len().max(Arc::strong_count(&self.threads) - 1) < LINKS && !self.peers.contains_key(&id)
+        {
+            let (sockets, thread) = (self.sockets.clone(), self.threads.clone());
+            let link = Link::start(sockets, id, schedule.bulk().clone(), self.waker.clone(), thread).ok();
             self.peers.insert(id, Peer { link, sender: Sender::default(), receiver: Receiver::default() });
         }
     }
@@ -111,8 +120,9 @@ impl Exchange {
     ) {
         let Some(link) = link else { return drop(self.waiters.insert(side.watch, Waiter::Proxy(proxy))) };
         let Some(peer) = self.open_peer(link) else { return schedule.return_proxy(proxy) };
-        peer.receiver.add(proxy, side.memory, compares);
-        self.waiters.insert(side.watch, Waiter::Receipt(link, proxy));
+        if peer.receiver.add(proxy, side.memory, compares) {
+            self.waiters.insert(side.watch, Waiter::Receipt(link, proxy));
+        }
     }
 
     /// Does a bounded amount of work, and returns whether there was any. Call it after each step of the engine.
@@ -143,11 +153,14 @@ impl Exchange {
         has_moved
     }
 
+    /// How many offers and receipts there are.
+    pub fn count(&self) -> usize {
+        self.peers.values().map(|peer| peer.sender.count() + peer.receiver.count()).sum()
+    }
+
     /// Whether any exchange is unfinished.
     pub fn is_under_way(&self) -> bool {
-        let is_used =
-            |peer: &Peer| peer.link.is_none() || !peer.sender.is_empty() || !peer.receiver.is_empty();
-        !self.waiters.is_empty() || self.peers.values().any(is_used)
+        !self.waiters.is_empty() || self.count() > 0 || self.peers.values().any(|peer| peer.link.is_none())
     }
 
     /// Has the driver wake the caller when a copy finishes. Returns whether the caller must also wake by the clock.

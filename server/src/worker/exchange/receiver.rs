@@ -2,6 +2,7 @@
 //! digests of what it has if it compares.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -58,10 +59,13 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn add(&mut self, proxy: Id, memory: ClResult<Option<Memory>>, compares: bool) {
-        let receipt = self.receipts.entry(proxy).or_default();
+    /// Returns `false` if it has that proxy already.
+    pub fn add(&mut self, proxy: Id, memory: ClResult<Option<Memory>>, compares: bool) -> bool {
+        let Entry::Vacant(place) = self.receipts.entry(proxy) else { return false };
+        let receipt = place.insert(Receipt::default());
         receipt.memory = memory.inspect_err(|&code| receipt.fail(code)).unwrap_or_default();
         receipt.compares = compares;
+        true
     }
 
     /// `status` is that of the events that it has waited for.
@@ -171,8 +175,8 @@ impl Receiver {
         self.receipts.keys().copied()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.receipts.is_empty()
+    pub fn count(&self) -> usize {
+        self.receipts.len()
     }
 
     pub fn is_copying(&self) -> bool {

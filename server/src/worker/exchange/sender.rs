@@ -159,8 +159,8 @@ impl Sender {
         self.review(proxy);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.offers.is_empty()
+    pub fn count(&self) -> usize {
+        self.offers.len()
     }
 
     pub fn is_copying(&self) -> bool {

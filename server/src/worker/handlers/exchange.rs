@@ -21,22 +21,27 @@ pub fn adopt_link(objects: &mut SessionObjects, schedule: &NativeSchedule, comma
 
 pub fn offer(objects: &mut SessionObjects, schedule: &mut NativeSchedule, command: Offer) -> Outcome {
     let (proxy, link) = command.proxy.zip(command.link).ok_or(CL_INVALID_VALUE)?;
-    objects.exchange.offer(link, proxy, side(&objects.registry, schedule, command.party)?);
+    match side(objects, schedule, command.party) {
+        Ok(side) => objects.exchange.offer(link, proxy, side),
+        // The other worker would wait for it for ever.
+        Err(_) => objects.exchange.close(link),
+    }
     Ok(None)
 }
 
 pub fn receive(objects: &mut SessionObjects, schedule: &mut NativeSchedule, command: Receive) -> Outcome {
     let proxy = command.proxy.ok_or(CL_INVALID_EVENT)?;
-    match side(&objects.registry, schedule, command.party) {
+    match side(objects, schedule, command.party) {
         Ok(side) => objects.exchange.receive(command.link, proxy, side, command.compares, schedule),
         Err(code) => schedule.settle_proxy(proxy, code),
     }
     Ok(None)
 }
 
-fn side(registry: &Registry, schedule: &mut NativeSchedule, party: Option<Party>) -> ClResult<Side> {
+fn side(objects: &SessionObjects, schedule: &mut NativeSchedule, party: Option<Party>) -> ClResult<Side> {
+    schedule.admit_exchange(objects.exchange.count())?;
     let party = party.unwrap_or_default();
-    let memory = party.place.is_some().then(|| memory(registry, &party)).transpose();
+    let memory = party.place.is_some().then(|| memory(&objects.registry, &party)).transpose();
     let context = memory.iter().flatten().map(|memory| memory.queue.driver.context()).next();
     Ok(Side { watch: schedule.watch(&party.wait_for, &party.follows, context)?, memory })
 }

@@ -9,9 +9,14 @@ use super::{Dependencies, DriverQueue, HELD, Schedule, Urgency};
 use crate::worker::schedule::watches::Watch;
 
 impl<Q: DriverQueue> Schedule<Q> {
+    /// Fails if there is no room for an exchange beside so many `others`.
+    pub fn admit_exchange(&mut self, others: usize) -> ClResult {
+        self.within_limit(others + 1, HELD, "unfinished exchanges")
+    }
+
     /// Has `take_ended_watches` say when these events have finished, and the zeroing of a `context`'s new memory too.
     pub fn watch(&mut self, wait_for: &[Id], follows: &[Id], context: Option<u64>) -> ClResult<Watch> {
-        self.within_limit(self.watches.count() + 1, HELD, "unfinished exchanges")?;
+        self.admit_exchange(self.watches.count())?;
         self.within_limit(wait_for.len() + follows.len(), WAIT_LIST, "unfinished events in a wait list")?;
         for &id in wait_for.iter().chain(follows) {
             if self.session.events.get(&id).is_some_and(|event| event.urgency.get() == Urgency::Quiet) {
