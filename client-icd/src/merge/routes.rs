@@ -153,10 +153,12 @@ impl Routes {
         }
     }
 
+    /// Gives up all links of a pair, since what has closed one has probably closed the others.
     fn forget(&self, pair: Pair, link: Id) {
         let mut routes = self.routes.lock();
-        if routes.entry(pair).or_default().links.extract_if(.., |own| *own == link).count() > 0 {
-            pair.iter().for_each(|&site| self.sessions[site].release(link));
+        let links = &mut routes.entry(pair).or_default().links;
+        if links.contains(&link) {
+            links.drain(..).for_each(|link| pair.iter().for_each(|&site| self.sessions[site].release(link)));
         }
     }
 }
