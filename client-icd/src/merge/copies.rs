@@ -44,6 +44,7 @@ pub enum Use {
     Overwrite,
 }
 
+#[derive(Clone)]
 pub struct Access {
     pub storage: Storage,
     pub range: Range<usize>,
@@ -55,6 +56,10 @@ impl Storage {
         Self { shape, copies: Arc::default() }
     }
 
+    pub fn is_svm(&self) -> bool {
+        matches!(self.shape, Shape::Svm)
+    }
+
     /// Whether no planned command has given any of these bytes a value.
     pub fn is_undefined(&self, range: &Range<usize>) -> bool {
         self.copies.lock().0.overlapping(range).all(|(_, part)| part.holders.is_empty())
@@ -62,7 +67,7 @@ impl Storage {
 
     /// Notes that these bytes have no value any more.
     pub fn discard(&self, range: Range<usize>) {
-        self.copies.lock().edit(range, |part| (part.holders, part.alike) = Default::default());
+        self.copies.lock().edit(range, |part| (part.holders, part.alike, part.undo) = Default::default());
     }
 }
 
@@ -107,6 +112,8 @@ struct Part {
     /// The sites that have an older copy, in which kernels may have changed only a little.
     alike: Vec<usize>,
     writers: Vec<Writer>,
+    /// The last writer, if the driver may refuse it, and the holders before it.
+    undo: Option<(Event, Vec<Holder>)>,
 }
 
 impl Holder {
@@ -249,6 +256,22 @@ impl Copies {
         });
     }
 
+    /// Call it before `note_write`, with the command if the driver may refuse that.
+    pub fn prepare_undo(&mut self, range: Range<usize>, command: Option<&Arc<Completion>>) {
+        if command.is_some() || self.0.overlapping(&range).any(|(_, part)| part.undo.is_some()) {
+            self.edit(range, |part| part.undo = command.map(|it| (Event(it.clone()), part.holders.clone())));
+        }
+    }
+
+    /// Gives a range back to the holders that it had before a command which has been refused.
+    pub fn undo(&mut self, range: Range<usize>, command: &Completion) {
+        self.edit(range, |part| {
+            if let Some((_, holders)) = part.undo.take_if(|(writer, _)| writer.0.id == command.id) {
+                part.holders = holders;
+            }
+        });
+    }
+
     /// Changes each part of a range, and forgets there what has finished.
     fn edit(&mut self, range: Range<usize>, change: impl Fn(&mut Part)) {
         let clip = |whole: &Range<usize>| whole.start.max(range.start)..whole.end.min(range.end);
@@ -257,6 +280,7 @@ impl Copies {
         for (range, mut part) in parts {
             part.writers.retain(|writer| !writer.event.0.has_finished());
             part.holders.iter_mut().for_each(|holder| holder.needs.retain(|need| !need.0.has_completed()));
+            part.undo.take_if(|(writer, _)| writer.0.has_completed());
             change(&mut part);
             if part == Part::default() { self.0.remove(range) } else { self.0.insert(range, part) }
         }

@@ -55,7 +55,13 @@ pub(super) fn of(command: &Submission, svm: &Storage) -> Vec<Access> {
         }
         Operation::Device(Work::Marker(_) | Work::Finish(_) | Work::Read(_) | Work::Write(_)) => Vec::new(),
     };
-    found.into_iter().flatten().filter(|access| !access.range.is_empty()).collect()
+    let pad = |access: Access| match access.kind {
+        Use::Overwrite if access.storage.is_svm() => {
+            Access { range: command.reach.pad(access.range), ..access }
+        }
+        _ => access,
+    };
+    found.into_iter().flatten().filter(|access| !access.range.is_empty()).map(pad).collect()
 }
 
 struct Finder<'a> {

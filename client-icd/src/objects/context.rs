@@ -150,7 +150,9 @@ impl Context {
         }
         let most = self.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize;
         let address = self.shadow.allocate(class, Request { size, alignment, most, is_read_only })?;
-        self.planner.iter().for_each(|planner| planner.svm.discard(address..address + size));
+        if let Some(planner) = &self.planner {
+            self.shadow.find(address).inspect(|allocation| planner.svm.discard(allocation.padded()));
+        }
         Ok(address)
     }
 

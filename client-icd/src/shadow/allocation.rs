@@ -59,7 +59,7 @@ impl Allocation {
         }
     }
 
-    pub(super) fn padded(&self) -> Range<usize> {
+    pub fn padded(&self) -> Range<usize> {
         self.range.start..(self.range.start + with_padding(self.range.len())).min(self.slab.range.end)
     }
 }

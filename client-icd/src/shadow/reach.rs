@@ -86,6 +86,12 @@ impl Reach {
         self.areas.iter().flat_map(|area| area.ranges.iter().map(|range| (range.clone(), area.is_written)))
     }
 
+    /// Extends a range that ends with one of its allocations over that one's padding, which a list of them includes.
+    pub fn pad(&self, range: Range<usize>) -> Range<usize> {
+        let last = self.allocations.iter().find(|allocation| allocation.range.end == range.end);
+        range.start..last.map_or(range.end, |allocation| allocation.padded().end)
+    }
+
     /// The twinned memory that the command may write. Kinds of USM that it reaches as a whole are left out.
     pub fn writes(&self) -> Vec<Span> {
         let is_named = |area: &&Area| {
