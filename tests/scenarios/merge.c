@@ -289,6 +289,16 @@ PROGRAM(across_a_loss) {
   EXPECT(sum_on(0, shared), sum);
   wait_for(add_on(0, own, 1, NULL));
   wait_for(add_on(1, theirs, 1, add_on(0, theirs, 1, NULL)));
+  cl_uint *listed = has_svm() ? clSVMAlloc(context, 0, MIB, 0) : NULL;
+  cl_kernel lister = kernel_of("kernel void k(global uint *out) { *out = 6; }", "");
+  if (listed) OK(clSetKernelExecInfo(lister, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof listed, &listed));
+  EXPECT(value_on(1, lister), 6);
+  cl_kernel refused = adder();
+  size_t three = 3, two = 2, many = MIB;
+  SET(refused, 0, own);
+  SET(refused, 1, 1u);
+  REQUIRE(clEnqueueNDRangeKernel(queues[1], refused, 1, NULL, &three, &two, ALONE) != CL_SUCCESS);
+  REQUIRE(clEnqueueNDRangeKernel(queues[1], refused, 1, NULL, &many, &many, ALONE) != CL_SUCCESS);
   cl_kernel spin = endless();
   cl_event endless_launch, waiting;
   SET(spin, 0, spinning);
@@ -297,8 +307,12 @@ PROGRAM(across_a_loss) {
   cl_command_queue beside = MAKE(clCreateCommandQueue, context, devices[0], 0);
   OK(clEnqueueCopyBuffer(beside, own, dependent, 0, 0, 4, 1, &endless_launch, &waiting));
   OK(clFlush(beside));
+  cl_event unset = MAKE(clCreateUserEvent, context), held, behind;
+  OK(clEnqueueMarkerWithWaitList(queues[1], 1, &unset, &held));
+  OK(clEnqueueMarkerWithWaitList(beside, 1, &held, &behind));
   pause_at("ready");
 
+  EXPECT(clWaitForEvents(1, &behind), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   EXPECT(clWaitForEvents(1, &waiting), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   REQUIRE(status_of(endless_launch) < 0);
   REQUIRE(read_word(1, own, &word) != CL_SUCCESS);
@@ -311,7 +325,20 @@ PROGRAM(across_a_loss) {
   word = 3;
   OK(clEnqueueFillBuffer(queue, theirs, &word, sizeof word, 0, MIB, ALONE));
   EXPECT(sum_on(0, theirs), 3 * MIB / 4);
+  if (listed) OK(clEnqueueSVMMemFill(queue, listed, &word, sizeof word, MIB, ALONE));
+  EXPECT(value_on(0, lister), 6);
   EXPECT(value_on(0, kernel_of("kernel void k(global uint *out) { *out = 4; }", "")), 4);
+}
+
+// The test ends the second server while that has yet to answer the buffer's first use.
+PROGRAM(across_a_loss_at_first_use) {
+  open_both();
+  cl_uint words[1024] = {8}, word;
+  cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, sizeof words, words);
+  OK(read_word(1, zeroed(4), &word));
+  pause_at("ready");
+  REQUIRE(read_word(1, buffer, &word) != CL_SUCCESS);
+  EXPECT(first_word(buffer), 8);
 }
 
 // It passes a buffer to and fro for each line that it is sent.
@@ -327,6 +354,21 @@ PROGRAM(across_in_rounds) {
     pause_at("round");
     EXPECT(sum_on(round % 2, buffer), sum);
   }
+}
+
+// Each context makes its own link, all at once.
+PROGRAM(across_many_contexts) {
+  cl_command_queue second[8];
+  open_both();
+  cl_mem buffers[COUNT(second)];
+  for (size_t i = 0; i < COUNT(second); i++) {
+    context = MAKE(clCreateContext, NULL, 2, devices, NULL, NULL);
+    queue = queue_with(0);
+    second[i] = MAKE(clCreateCommandQueue, context, devices[1], 0);
+    first_word(buffers[i] = zeroed(MIB));
+  }
+  for (size_t i = 0; i < COUNT(second); i++) OK(clEnqueueMigrateMemObjects(second[i], 1, &buffers[i], 0, ALONE));
+  for (size_t i = 0; i < COUNT(second); i++) OK(clFinish(second[i]));
 }
 
 // The second server has room for one of these buffers.

@@ -45,6 +45,12 @@ struct Held {
 /// What is to be noted once a command has been sent.
 pub struct Admission(Admitted);
 
+impl Admission {
+    pub fn is_held(&self) -> bool {
+        matches!(self.0, Admitted::Held(..))
+    }
+}
+
 enum Admitted {
     Held(Held, Blockers),
     /// With all that it waits for.
@@ -111,9 +117,17 @@ impl Planner {
         }
     }
 
-    /// Notes that the driver has refused a command, so that it holds back no other.
-    pub fn note_refused(&self, completion: &Completion) {
+    /// Notes that the driver has refused a command, so that it has written nothing and holds back no other.
+    pub fn note_refused(&self, completion: &Completion, accesses: &[Access]) {
+        accesses
+            .iter()
+            .for_each(|access| access.storage.copies.lock().undo(access.range.clone(), completion));
         self.release(completion.id, true);
+    }
+
+    /// Notes that a held command has failed with its server, so that what waits for it fails too.
+    pub fn note_lost(&self, completion: &Completion) {
+        self.release(completion.id, false);
     }
 
     pub fn make_user_event(&self) -> Arc<Completion> {
@@ -153,6 +167,8 @@ impl Planner {
         for ((Held { command, mut waits, gate }, completion), _) in released {
             if completion.is_cancelled() {
                 gate.set(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+            } else if completion.has_finished() {
+                self.note_writes(&command, &completion, std::slice::from_ref(&completion));
             } else {
                 waits.retain(|wait| !wait.has_completed());
                 let (site, more) = (command.member.site, self.plan(&command, &waits));
@@ -279,7 +295,9 @@ impl Planner {
         let is_in_order = order.after_all && order.is_barrier && !may_be_refused;
         let origin = Origin::Command(is_in_order.then(|| (order.queue, self.planned.fetch_add(1, Relaxed))));
         for access in accesses.iter().filter(|access| matches!(access.kind, Use::Modify | Use::Overwrite)) {
-            access.storage.copies.lock().note_write(access, *member, (origin, completion), needs);
+            let mut copies = access.storage.copies.lock();
+            copies.prepare_undo(access.range.clone(), may_be_refused.then_some(completion));
+            copies.note_write(access, *member, (origin, completion), needs);
         }
     }
 

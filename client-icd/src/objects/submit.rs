@@ -1,7 +1,7 @@
 //! How a command is put in a queue. It gathers the facts, asks `ordering::rules`, and acts on the answer.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
 use telecl_proto::limits::{INLINE_BYTES, WAIT_LIST};
@@ -18,7 +18,9 @@ use super::submission::{Operation, Purpose, Submission, note_launch_writes};
 use crate::merge::{self, Order};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{MemoryUsage, RemoteQueue, Tracker, WriteTarget};
-use crate::session::{Accepted, Completion, Direction, LOST, OnFinish, Payload, Session, WaitsFor};
+use crate::session::{
+    Accepted, Completion, Direction, LOST, OnFinish, Payload, Session, WaitsFor, when_all_finished,
+};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
 
@@ -36,7 +38,28 @@ struct Posted {
 /// Enqueues a command, and returns when its call may. Gives its completion if the program gets an event.
 pub(super) fn submit(
     on_site: &SiteQueue,
-    context: &Context,
+    context: &Arc<Context>,
+    command: Submission,
+) -> ClResult<Option<Arc<Completion>>> {
+    if !context.is_merged() || command.purpose == Purpose::FirstContents {
+        return submit_to_site(on_site, context, command);
+    }
+    // A call that fails with its server leaves the objects' first contents for the other servers.
+    let spreads =
+        command.memory.iter().filter_map(|memory| Some((memory, memory.storage().spread.as_ref()?)));
+    let unsent: Vec<_> = spreads
+        .filter_map(|(memory, it)| Some((memory.clone(), it.first_contents.lock().clone()?)))
+        .collect();
+    submit_to_site(on_site, context, command).inspect_err(|_| {
+        for (memory, contents) in unsent.into_iter().filter(|_| on_site.remote.session.is_lost()) {
+            memory.storage().spread.iter().for_each(|it| *it.first_contents.lock() = Some(contents.clone()));
+        }
+    })
+}
+
+fn submit_to_site(
+    on_site: &SiteQueue,
+    context: &Arc<Context>,
     mut command: Submission,
 ) -> ClResult<Option<Arc<Completion>>> {
     let (queue, site) = (&on_site.remote, &context.sites[on_site.member.site]);
@@ -53,6 +76,7 @@ pub(super) fn submit(
         }
     }
     let to_plan = for_planner(on_site, context, &command);
+    let refusable = to_plan.as_ref().filter(|it| it.may_be_refused).map(|it| it.accesses.clone());
     // The host's changes to the SVM that it reaches go ahead of it.
     let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
     let writes = reach.writes();
@@ -73,7 +97,7 @@ pub(super) fn submit(
         if let Some(planner) = &context.planner {
             completion.note_cancelled();
             let _no_commands = context.early_writes.lock();
-            planner.note_refused(&completion);
+            planner.note_refused(&completion, &refusable.unwrap_or_default());
         }
         session.finish_locally(completion.id, code)
     })?;
@@ -184,7 +208,7 @@ pub fn give_contents(object: &Arc<Memory>, site: &Site, command: Submission) -> 
 /// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits.
 fn post(
     queue: &Arc<RemoteQueue>,
-    context: &Context,
+    context: &Arc<Context>,
     command: Submission,
     memory: &[Arc<Memory>],
     (svm, writes): (Option<Arc<Use>>, Vec<Span>),
@@ -270,7 +294,9 @@ fn post(
             svm.completion.get_or_init(|| completion.clone());
             kept.push(Box::new(svm));
         }
-        let on_failure = admitted.is_some().then(|| report_inherited_failure(completion, queue.id));
+        let on_failure = admitted.as_ref().map(|(_, admission)| {
+            on_failure(completion, queue.id, admission.is_held().then(|| Arc::downgrade(context)))
+        });
         let on_finish = OnFinish { kept, on_success, on_failure, traced, retry: None };
         completion.tracked(payload.map(|payload| (queue.id, payload)), on_finish)
     });
@@ -318,12 +344,25 @@ fn waits_for_other_servers(operation: &Operation, session: &Arc<Session>, contex
 }
 
 /// A command can fail with a proxy that the program has never seen, so its queue's next blocking call reports that.
-fn report_inherited_failure(command: &Arc<Completion>, queue: Id) -> Box<dyn FnOnce(i32) + Send> {
+/// If it `was_held_in` a context, the planner hears of it too.
+fn on_failure(
+    command: &Arc<Completion>,
+    queue: Id,
+    was_held_in: Option<Weak<Context>>,
+) -> Box<dyn FnOnce(i32) + Send> {
     let command = command.clone();
     Box::new(move |status| {
         if status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST && !command.is_cancelled() {
             command.session.note_late_failure(queue, LOST);
         }
+        let Some(context) = was_held_in.filter(|_| command.session.is_lost()) else { return };
+        let failed = vec![command.clone()];
+        let tell_planner = move || {
+            let Some(context) = context.upgrade() else { return };
+            let _no_commands = context.early_writes.lock();
+            context.planner.iter().for_each(|planner| planner.note_lost(&command));
+        };
+        when_all_finished(failed, Box::new(tell_planner));
     })
 }
 
@@ -355,7 +394,7 @@ fn target_of(memory: &[Arc<Memory>], reaches_svm: bool) -> WriteTarget<'_> {
 }
 
 /// Waits for all commands of a queue.
-pub(super) fn wait_for_all(on_site: &SiteQueue, context: &Context) -> ClResult {
+pub(super) fn wait_for_all(on_site: &SiteQueue, context: &Arc<Context>) -> ClResult {
     let (queue, session) = (&on_site.remote, &on_site.remote.session);
     let state = queue.state.lock();
     let (last, had_finished) = (state.awaitable_tail(), state.has_finished());
@@ -374,6 +413,6 @@ pub(super) fn wait_for_all(on_site: &SiteQueue, context: &Context) -> ClResult {
 }
 
 /// Runs a command on the library's own queue and waits for it.
-pub fn run_internally(context: &Context, site: &Site, command: Submission) -> ClResult {
+pub fn run_internally(context: &Arc<Context>, site: &Site, command: Submission) -> ClResult {
     submit(&site.internal_queue()?, context, command.blocking(true)).map(drop)
 }

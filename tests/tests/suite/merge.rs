@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
@@ -27,6 +28,8 @@ tests! {
     a_lost_server_fails_only_what_depended_on_it_on_a_cpu
     a_merged_context_outlasts_moves_parking_and_broken_links
     a_merged_context_fails_over_from_its_checkpoints
+    first_contents_outlast_the_server_that_was_to_get_them
+    contexts_make_their_links_at_once
     a_quota_holds_on_each_server
     the_demo_renders_one_picture_on_all_devices_on_a_cpu
 }
@@ -286,6 +289,23 @@ fn a_merged_context_fails_over_from_its_checkpoints(world: &World) -> Result<()>
         signal(sessions()?[round]["pid"].as_u64().context("no pid")? as u32, Signal::KILL)
     })?;
     ensure!(stderr.contains("checkpoint"), "{stderr}");
+    Ok(())
+}
+
+fn first_contents_outlast_the_server_that_was_to_get_them(world: &World) -> Result<()> {
+    let cluster = Cluster::linked(2, "")?;
+    let mut program = until("ready", program(world, &cluster, "across_a_loss_at_first_use"))?;
+    let second = worker(&cluster.servers[1])?;
+    signal(second, Signal::STOP)?;
+    program.resume()?;
+    let is_waiting = program.expect_silence(Duration::from_millis(500));
+    signal(second, Signal::KILL).and(is_waiting)?;
+    program.finish()?.success().map(drop)
+}
+
+fn contexts_make_their_links_at_once(world: &World) -> Result<()> {
+    let cluster = Cluster::linked(2, "")?;
+    assert_eq!(run(&mut program(world, &cluster, "across_many_contexts"))?.success()?.stderr, "");
     Ok(())
 }
 
