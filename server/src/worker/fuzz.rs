@@ -152,7 +152,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ..Enqueue::default()
         })
     });
+    let (wait_for, follows) = (EVENT.into_iter().collect(), GATE.into_iter().collect());
+    let party = Some(Party { wait_for, follows, place: buffer, region: large, queue: QUEUES[0] });
     let others = [
+        Body::Offer(Offer { proxy: GATE, link: id(12), party: party.clone() }),
+        Body::Receive(Receive { proxy: GATE, link: None, party, compares: true }),
         Body::CreateSubBuffer(CreateSubBuffer { id: id(12), parent: BUFFER, flags: 0, origin: 128, size: 8 }),
         Body::Patch(Patch {
             slab: SLABS[1],
@@ -247,6 +251,8 @@ fn adapt(body: &mut Body, slabs: [u64; 2]) -> bool {
         | Body::Compressed(_) => {
             return false;
         }
+        // Its thread would wait for a socket that never comes.
+        Body::AdoptLink(_) => return false,
         // PoCL 3.1 exits when it is asked for a device-side queue.
         Body::CreateQueue(command) => return command.flags & CL_QUEUE_ON_DEVICE == 0,
         Body::CreateBuffer(command) => shift(&mut command.svm_address),
