@@ -18,6 +18,7 @@ use crate::{World, same_lines, says, signal, telecld, tests};
 tests! {
     like_drivers_form_one_platform_in_the_servers_order_on_a_cpu
     objects_work_across_servers_as_on_two_local_devices_on_a_cpu
+    the_scenarios_hold_in_a_merged_context_on_a_cpu
     a_context_on_one_server_costs_what_it_does_without_merge
     only_what_a_server_lacks_travels_and_never_by_the_client
     only_what_a_server_lacks_is_relayed
@@ -111,6 +112,28 @@ fn objects_work_across_servers_as_on_two_local_devices_on_a_cpu(world: &World) -
             remote.and_then(|remote| same_lines(&local, &remote)).context(name)?;
         }
     }
+    Ok(())
+}
+
+/// Each works on the last device of a context that has two. Those that the driver fails then are left out.
+fn the_scenarios_hold_in_a_merged_context_on_a_cpu(world: &World) -> Result<()> {
+    let (cluster, mut compared) = (Cluster::linked(2, "")?, 0);
+    let listed = run(direct(world.scenarios()).arg("--list"))?.success()?.stdout;
+    let is_wanted = |name: &&str| ["image", "event", "map", "queue"].iter().any(|topic| name.contains(topic));
+    // That one needs fine-grained SVM.
+    let names = listed
+        .lines()
+        .filter_map(|line| line.strip_suffix(" 1"))
+        .filter(|it| !it.starts_with("each_held_launch"));
+    for name in names.filter(is_wanted) {
+        let local = run(with_devices(2, direct(world.scenarios())).arg(name).env("EVERY_DEVICE", "1"))?;
+        if local.succeeded() {
+            let remote = run(program(world, &cluster, name).env("EVERY_DEVICE", "1"))?.success();
+            remote.and_then(|remote| same_lines(&local, &remote)).context(name.to_owned())?;
+            compared += 1;
+        }
+    }
+    ensure!(compared >= 30, "only {compared} scenarios have run");
     Ok(())
 }
 
