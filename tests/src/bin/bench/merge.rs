@@ -104,17 +104,24 @@ fn measure_demo(options: &Options) -> Result<()> {
         command.envs([("POCL_MAX_PTHREAD_COUNT", "1"), ("POCL_CPU_MAX_CU_COUNT", "1")]);
         Server::launch("127.0.0.1:0", Tls, None, command, authority)
     })?;
-    let mut cells: [Samples; 2] = Default::default();
+    let on_cores = |cores| {
+        let mut command = direct("taskset");
+        command.args(["--cpu-list", cores]).arg(built("raytrace"));
+        command
+    };
+    let mut cells: [Samples; 4] = Default::default();
     for _ in 0..options.runs {
-        let commands =
-            [client(&cluster.servers[0].url, built("raytrace")), cluster.client(built("raytrace"))];
-        for (cell, mut command) in cells.iter_mut().zip(commands) {
+        let remote = [client(&cluster.servers[0].url, built("raytrace")), cluster.client(built("raytrace"))];
+        for (cell, mut command) in cells.iter_mut().zip(remote.into_iter().chain(["0", "0,1"].map(on_cores)))
+        {
             settle();
             cell.add(run_within(command.arg("/dev/null"), PATIENCE)?.success()?.stdout.trim().parse()?);
         }
     }
-    heading("The demo on servers with a core each", &["One server, s", "Two servers, s", "Speed-up"]);
-    let speed_up = cells[0].ratio_to(&cells[1]).context("no run")?;
-    row(&[cells[0].to_string(), cells[1].to_string(), format!("{speed_up:.2}×")]);
+    heading("Seconds of the demo", &["Way", "One core", "Two cores", "Speed-up"]);
+    for (way, pair) in ["A server on each", "Direct"].into_iter().zip(cells.chunks(2)) {
+        let speed_up = pair[0].ratio_to(&pair[1]).context("no run")?;
+        row(&[way.into(), pair[0].to_string(), pair[1].to_string(), format!("{speed_up:.2}×")]);
+    }
     Ok(())
 }
