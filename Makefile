@@ -119,7 +119,7 @@ test-images: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/images.sh
 
-# Runs a thousand dropped connections, ten minutes of 64 clients, and two hours of random programs.
+# Runs a thousand dropped connections, ten minutes of 64 clients, and two and a half hours of random programs.
 soak:
 	@scripts/install-missing.sh driver headers
 	TELECL_SOAK=1 $(SUITE) --nocapture under_load
