@@ -290,8 +290,13 @@ fn in_rounds(mut command: Command, rounds: usize, disturb: impl Fn(usize) -> Res
 fn a_merged_context_outlasts_moves_parking_and_broken_links(world: &World) -> Result<()> {
     let cluster = Cluster::watched(3, "park_after = '1s'")?;
     let stderr = in_rounds(program(world, &cluster, "across_in_rounds"), 5, |round| match round {
-        0 => Ok(cluster.from_peers.iter().for_each(|relay| relay.cut())),
-        1 => Ok(cluster.from_peers.iter().for_each(|relay| relay.stall(false))),
+        0 | 1 => {
+            cluster
+                .from_peers
+                .iter()
+                .for_each(|relay| if round == 0 { relay.cut() } else { relay.stall(false) });
+            Ok(())
+        }
         2 => eventually("both are parked", || Ok(cluster.logs().matches("has been parked").count() >= 2)),
         _ => move_all(&cluster.servers[round - 3])?.success().map(drop),
     })?;

@@ -118,7 +118,10 @@ impl Exchange {
         compares: bool,
         schedule: &mut NativeSchedule,
     ) {
-        let Some(link) = link else { return drop(self.waiters.insert(side.watch, Waiter::Proxy(proxy))) };
+        let Some(link) = link else {
+            self.waiters.insert(side.watch, Waiter::Proxy(proxy));
+            return;
+        };
         let Some(peer) = self.open_peer(link) else { return schedule.return_proxy(proxy) };
         if peer.receiver.add(proxy, side.memory, compares) {
             self.waiters.insert(side.watch, Waiter::Receipt(link, proxy));
