@@ -201,8 +201,8 @@ fn pyopencl_exchanges_edges_between_two_devices_on_a_cpu(_: &World) -> Result<()
     let (edges, grids) = (101 * 4 * ROW, 6 * 1004 * ROW);
     let [by_client, between] = on_two_devices("strips.py 0.25", &["spread"], identical)?;
     ensure!(between >= edges, "the servers have exchanged only {between} bytes");
-    // A relay would add twice the edges. What is allowed here is for the commands and for TLS.
-    ensure!(by_client < grids + edges / 4, "the client has carried {by_client} bytes, for grids of {grids}");
+    // A relay would add twice the edges. What is allowed here is for the commands, the programs and TLS.
+    ensure!(by_client < grids + edges / 2, "the client has carried {by_client} bytes, for grids of {grids}");
     Ok(())
 }
 
