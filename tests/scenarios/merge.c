@@ -330,15 +330,29 @@ PROGRAM(across_a_loss) {
   EXPECT(value_on(0, kernel_of("kernel void k(global uint *out) { *out = 4; }", "")), 4);
 }
 
-// The test ends the second server while that has yet to answer the buffer's first use.
+static void *fail_to_read(void *buffer) {
+  cl_uint word;
+  REQUIRE(read_word(1, buffer, &word) != CL_SUCCESS);
+  return NULL;
+}
+
+// The test ends the second server while that has yet to answer two buffers' first uses.
 PROGRAM(across_a_loss_at_first_use) {
   open_both();
   cl_uint words[1024] = {8}, word;
   cl_mem buffer = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, sizeof words, words);
   OK(read_word(1, zeroed(4), &word));
+  cl_mem other = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, sizeof words, words);
+  cl_mem halves[] = {part_of(other, 0, 2048), part_of(other, 2048, 2048)};
+  pthread_t reader;
   pause_at("ready");
-  REQUIRE(read_word(1, buffer, &word) != CL_SUCCESS);
+  OK(pthread_create(&reader, NULL, fail_to_read, halves[0]));
+  usleep(100000);
+  OK(clEnqueueWriteBuffer(queue, halves[1], CL_FALSE, 0, 2048, words, ALONE));
+  fail_to_read(buffer);
+  OK(pthread_join(reader, NULL));
   EXPECT(first_word(buffer), 8);
+  EXPECT(first_word(halves[1]), 8);
 }
 
 // It passes a buffer to and fro for each line that it is sent.

@@ -1,6 +1,7 @@
 //! Buffers, images and pipes.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use opencl_sys::*;
@@ -95,6 +96,8 @@ pub(super) struct Spread {
     pub sites: Mutex<Vec<usize>, rank::Request>,
     /// A copy of the contents that it was made with, until a server needs them.
     pub first_contents: Mutex<Option<HostRegion>, rank::FirstUse>,
+    /// How many commands have named it.
+    pub uses: AtomicUsize,
     /// Only that of its `storage` counts.
     pub copies: Storage,
 }

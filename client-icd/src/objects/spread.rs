@@ -1,6 +1,9 @@
 //! Making a merged context's memory objects on its servers. Each is made on a server when a command there first uses it,
 //! so that the context can hold as much as all of its devices together.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
 use opencl_sys::CL_INVALID_OPERATION;
 use telecl_proto::ClResult;
 use telecl_proto::limits::INLINE_BYTES;
@@ -18,8 +21,9 @@ impl Memory {
     pub fn make_later(&mut self, creation: Body) {
         let id = self.handle().id;
         let shape = self.image().map_or(Shape::Buffer(id), |image| Shape::Image(id, image.layout.extent()));
-        let (sites, first_contents) = Default::default();
-        self.spread = Some(Spread { creation, sites, first_contents, copies: Storage::new(shape) }.into());
+        let (sites, first_contents, uses) = Default::default();
+        self.spread =
+            Some(Spread { creation, sites, first_contents, uses, copies: Storage::new(shape) }.into());
     }
 
     /// Keeps a copy of its first contents for the server that uses it first. Returns `false` if the context is not merged.
@@ -54,5 +58,34 @@ impl Memory {
             session.start_lanes();
         }
         session.post_or_call(spread.creation.clone(), !has_room).map(|()| sites.push(site.number))
+    }
+}
+
+/// The first contents that a command is about to take to its server.
+pub(super) struct FirstUses(Vec<(Arc<Memory>, HostRegion)>);
+
+impl FirstUses {
+    pub fn begin(memory: &[Arc<Memory>]) -> Self {
+        let mut unsent = Vec::<(Arc<Memory>, _)>::new();
+        for object in memory {
+            let is_listed = unsent.iter().any(|(listed, _)| std::ptr::eq(listed.storage(), object.storage()));
+            if let Some(spread) = object.storage().spread.as_ref().filter(|_| !is_listed) {
+                spread.uses.fetch_add(1, SeqCst);
+                unsent
+                    .extend(spread.first_contents.lock().clone().map(|contents| (object.clone(), contents)));
+            }
+        }
+        Self(unsent)
+    }
+
+    /// For a call that has failed with its server: keeps them for the other servers, unless another command has used them.
+    pub fn undo(self) {
+        for (object, contents) in self.0 {
+            let Some(spread) = &object.storage().spread else { continue };
+            let mut kept = spread.first_contents.lock();
+            if spread.uses.compare_exchange(1, 0, SeqCst, SeqCst).is_ok() {
+                *kept = Some(contents);
+            }
+        }
     }
 }

@@ -14,6 +14,7 @@ use super::accesses;
 use super::context::Context;
 use super::memory::{LARGE_BYTES, Memory};
 use super::site::{Site, SiteQueue};
+use super::spread::FirstUses;
 use super::submission::{Operation, Purpose, Submission, note_launch_writes};
 use crate::merge::{self, Order};
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
@@ -44,15 +45,10 @@ pub(super) fn submit(
     if !context.is_merged() || command.purpose == Purpose::FirstContents {
         return submit_to_site(on_site, context, command);
     }
-    // A call that fails with its server leaves the objects' first contents for the other servers.
-    let spreads =
-        command.memory.iter().filter_map(|memory| Some((memory, memory.storage().spread.as_ref()?)));
-    let unsent: Vec<_> = spreads
-        .filter_map(|(memory, it)| Some((memory.clone(), it.first_contents.lock().clone()?)))
-        .collect();
+    let unsent = FirstUses::begin(&command.memory);
     submit_to_site(on_site, context, command).inspect_err(|_| {
-        for (memory, contents) in unsent.into_iter().filter(|_| on_site.remote.session.is_lost()) {
-            memory.storage().spread.iter().for_each(|it| *it.first_contents.lock() = Some(contents.clone()));
+        if on_site.remote.session.is_lost() {
+            unsent.undo();
         }
     })
 }
