@@ -119,7 +119,7 @@ impl RemoteQueue {
         is_idle: bool,
         waits: &[Arc<Completion>],
     ) -> Option<u64> {
-        let inherited = waits.iter().map(|wait| wait.gate).chain([state.gate.filter(|_| !is_idle)]);
+        let inherited = waits.iter().map(|wait| wait.pass_on_gate()).chain([state.gate.filter(|_| !is_idle)]);
         state.gate = rules::gate(inherited, || self.session.user_epoch());
         // A group must not be held up by a user event that its own commands do not wait for.
         if is_idle || state.gate.is_some() {

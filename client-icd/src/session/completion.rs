@@ -42,6 +42,8 @@ struct Details {
     is_cancelled: bool,
     /// Whether the program has given this user event its status.
     is_set: bool,
+    /// Whether any command has had this user event in its wait list.
+    is_waited_for: bool,
     /// The program can tell when it finishes even without its event.
     has_visible_end: bool,
 }
@@ -125,9 +127,19 @@ impl Completion {
 
     /// Notes that the program has released a user event, which it may never have set.
     pub fn abandon_by_user(&self) {
-        if !self.details.lock().is_set {
-            drop(self.session.shell.update(|machine| machine.commands.remove(self.id)));
+        let Details { is_set, is_waited_for, .. } = *self.details.lock();
+        if is_set {
+            return;
         }
+        drop(self.session.shell.update(|machine| machine.commands.remove(self.id)));
+        if !is_waited_for {
+            self.session.shell.update(|machine| machine.commands.note_user_event_set());
+        }
+    }
+
+    /// Notes that it is in a command's wait list, and returns its `gate`.
+    pub fn pass_on_gate(&self) -> Option<u64> {
+        self.gate.inspect(|_| self.details.lock().is_waited_for = true)
     }
 
     /// Whether it may still be waiting for the program to set a user event.
@@ -221,6 +233,11 @@ impl Status for Completion {
 
     fn is_watched(&self) -> bool {
         !self.details.lock().watchers.is_empty()
+    }
+
+    fn forget_watchers(&self) {
+        let watchers = std::mem::take(&mut self.details.lock().watchers);
+        drop(watchers);
     }
 }
 

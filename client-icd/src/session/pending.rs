@@ -18,6 +18,9 @@ pub trait Status: Send + Sync {
     fn is_watched(&self) -> bool {
         false
     }
+
+    /// Drops those callbacks without calling them.
+    fn forget_watchers(&self) {}
 }
 
 /// What must happen when a command finishes.
