@@ -313,6 +313,7 @@ static void leave_a_command_waiting(void) {
   start();
   cl_event never = MAKE(clCreateUserEvent, context);
   OK(clEnqueueMarkerWithWaitList(queue, 1, &never, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, count_event, NULL));
   OK(clReleaseEvent(marker));
   OK(clReleaseEvent(never));
   stop();
@@ -338,22 +339,27 @@ static void await_work_after_release(void) {
   static volatile cl_uint word = 1;
   const char *awaited = getenv("AWAIT");
   cl_event fill;
+  int descriptors = entries_in("/proc/self/fd");
   setvbuf(stdout, NULL, _IOLBF, 0);
   start();
+  OK(clReleaseEvent(MAKE(clCreateUserEvent, context)));
+  cl_event gate = MAKE(clCreateUserEvent, context);
   cl_mem buffer = zeroed(4);
   OK(clFinish(queue));
   pause_at("ready");
   if (!strcmp(awaited, "destructor")) OK(clSetMemObjectDestructorCallback(buffer, count_buffer, NULL));
-  OK(clEnqueueFillBuffer(queue, buffer, "", 1, 0, 4, 0, NULL, &fill));
+  OK(clEnqueueFillBuffer(queue, buffer, "", 1, 0, 4, 1, &gate, &fill));
   if (!strcmp(awaited, "callback")) OK(clSetEventCallback(fill, CL_COMPLETE, count_event, NULL));
   if (!strcmp(awaited, "read")) OK(clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, 4, (void *)&word, ALONE));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clReleaseEvent(gate));
   OK(clReleaseEvent(fill));
   OK(clReleaseMemObject(buffer));
   stop();
   EXPECT(ends, 0);
   pause_at("released");
-  for (int tries = 0; tries < 30000 && word && !ends; tries++) usleep(1000);
-  REQUIRE(!word || ends);
+  while (word && !ends) sched_yield();
+  if (ends) outlast_the_session(descriptors);
 }
 
 static void fork_between_jobs(void) {

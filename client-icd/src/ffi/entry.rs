@@ -33,7 +33,11 @@ fn run_guarded(name: &'static str, call: &mut dyn FnMut() -> ClResult) -> ClResu
             let result = call();
             let may_wait = || is_outermost || guest::CALLBACKS.is_this_thread();
             if name.starts_with("clRelease") && may_wait() && handle::are_all_released() {
-                session::await_all_ended(|| !handle::are_all_released(), Destructors::are_any_left);
+                let has_resumed = || !handle::are_all_released();
+                session::await_all_ended(session::Leaver {
+                    has_resumed,
+                    awaits_destructors: Destructors::are_any_left,
+                });
             }
             result
         };

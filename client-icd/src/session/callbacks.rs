@@ -1,10 +1,14 @@
 //! Running the program's callbacks, outside all of the library's locks.
 
 use std::cell::{Cell, RefCell};
+use std::sync::OnceLock;
 
 use crate::{guest, lock};
 
 pub type Callback = Box<dyn FnOnce() + Send>;
+
+/// What the callbacks' thread does before each of them.
+pub(super) static BEFORE_EACH: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
     static DEFERRING: Cell<bool> = const { Cell::new(false) };
@@ -14,7 +18,10 @@ thread_local! {
 
 /// Runs a callback on the thread that is kept for them, after those given before it.
 pub fn later(callback: Callback) {
-    guest::CALLBACKS.run(Box::new(|| run(callback)));
+    guest::CALLBACKS.run(Box::new(|| {
+        BEFORE_EACH.get().inspect(|prepare| prepare());
+        run(callback)
+    }));
 }
 
 /// Whether the connection depends on this thread, so that it must not wait.

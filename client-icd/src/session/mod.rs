@@ -34,7 +34,7 @@ mod windows;
 
 pub use attachment::LINK;
 pub use completion::{Completion, when_all_finished};
-pub use guard::{SessionGuard, await_all_ended, end_all};
+pub use guard::{Leaver, SessionGuard, await_all_ended, end_all};
 pub use interface::{Accepted, Session, WaitsFor};
 pub use machine::{Direction, LOST, Payload};
 pub use pending::OnFinish;

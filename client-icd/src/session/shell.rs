@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use opencl_sys::CL_RUNNING;
+use parking_lot::ReentrantMutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use telecl_proto::batch::Batch;
@@ -75,6 +76,8 @@ pub struct Shell {
     pub takes_packed_launches: AtomicBool,
     /// Whether a waiting thread may take short naps, which would slow a CPU device on the same machine.
     pub has_gpu: AtomicBool,
+    /// Held by whoever closes the session, so that a second closer returns only when the descriptors are closed.
+    pub closing: ReentrantMutex<()>,
     /// It is given up early if the program leaves the session.
     pub presence: Mutex<Option<Presence>>,
 }
@@ -110,6 +113,7 @@ impl Shell {
                 has_room: true.into(),
                 takes_packed_launches,
                 has_gpu: false.into(),
+                closing: ReentrantMutex::new(()),
                 presence: Some(presence).into(),
             }
         });

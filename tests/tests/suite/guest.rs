@@ -10,7 +10,7 @@ use telecl_tests::{
     run,
 };
 
-use crate::{World, tests};
+use crate::{World, says, tests};
 
 tests! {
     every_call_works_while_a_plug_in_is_loaded_or_unloaded
@@ -127,11 +127,13 @@ fn work_that_outlasts_the_last_release_keeps_no_descriptor_on_a_cpu(world: &Worl
         (&world.local, "leave_a_callback_running"),
         (&world.server, "release_last_in_a_callback"),
         (&world.server, "leave_a_command_waiting"),
-        (&world.local, "leave_a_kernel_running"),
     ] {
         assert_eq!(printed(&mut guest(world, &server.url, name)).context(name)?, WORKED);
     }
-    Ok(())
+    says(
+        &run(&mut guest(world, &world.local.url, "leave_a_kernel_running"))?.success()?,
+        "last release are ended",
+    )
 }
 
 fn work_that_the_program_awaits_goes_on_after_the_last_release(world: &World) -> Result<()> {

@@ -179,7 +179,7 @@ impl<T> Commands<T> {
         self.ungated().next().is_some()
     }
 
-    fn ungated(&self) -> impl Iterator<Item = &Tracked<T>> {
+    pub fn ungated(&self) -> impl Iterator<Item = &Tracked<T>> {
         self.all().filter(|tracked| tracked.gate != Some(self.user_epoch))
     }
 
