@@ -160,9 +160,9 @@ fn the_demo_is_moved_and_outlives_its_server_mid_frame(_: &World) -> Result<()> 
     let picture = tempfile::NamedTempFile::new()?;
     let output = run(direct(built("demo")).arg("--disturb").arg(picture.path()).args([
         "--width",
-        "480",
+        "1280",
         "--samples",
-        "96",
+        "14",
     ]))?
     .success()?;
     for said in ["has moved directly to", "Killed", "The two pictures are the same"] {
