@@ -370,6 +370,16 @@ PROGRAM(across_in_rounds) {
   }
 }
 
+// Its servers first need a link after the pause.
+PROGRAM(across_after_a_pause) {
+  open_both();
+  cl_mem buffer = random_buffer(0, MIB);
+  const cl_uint sum = sum_on(0, buffer);
+  sum_on(1, zeroed(4));
+  pause_at("ready");
+  EXPECT(sum_on(1, buffer), sum);
+}
+
 // Each context makes its own link, all at once.
 PROGRAM(across_many_contexts) {
   cl_command_queue second[8];

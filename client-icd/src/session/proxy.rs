@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use opencl_sys::CL_SUBMITTED;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{AdoptLink, CreateUserEvent, Id, Receive, SetUserEvent};
+use telecl_proto::v1::{AdoptLink, CreateUserEvent, Id, Receive, Release, SetUserEvent};
 
 use super::callbacks::{self, Callback};
 use super::completion::{Completion, when_all_finished};
 use super::interface::Session;
 use super::pending::OnFinish;
+use crate::transport::Worker;
+
+/// How often a link is tried while its sessions keep changing their workers.
+const LINKING_TRIES: usize = 3;
 
 /// A user event of the library's own, which stands for something that the session's worker cannot see.
 #[derive(Clone)]
@@ -96,12 +100,24 @@ impl Session {
 
     /// Has its server dial the other's, and gives the link to both workers. The error is for the user.
     pub fn link_to(&self, other: &Self) -> Result<Id, String> {
-        let linked = self.shell.worker().link_to(&other.shell.worker()).map_err(|error| error.to_string())?;
+        let mut tries = 1..LINKING_TRIES;
+        let linked = loop {
+            let [own, theirs] = [self, other].map(|session| session.shell.worker());
+            match own.link_to(&theirs) {
+                Err(_) if tries.next().is_some() && (self.has_left(&own) | other.has_left(&theirs)) => {}
+                linked => break linked.map_err(|error| error.to_string())?,
+            }
+        };
         let link = linked.ok_or("only servers that use TLS make links")?;
         for session in [self, other] {
             session.tell(Body::AdoptLink(AdoptLink { link: Some(link) }));
             session.flush();
         }
         Ok(link)
+    }
+
+    /// Whether it has another worker by now. Asking for an answer brings it back if it is parked, and outlasts a move.
+    fn has_left(&self, worker: &Arc<Worker>) -> bool {
+        self.call(Body::Release(Release::default())).is_ok() && !Arc::ptr_eq(&self.shell.worker(), worker)
     }
 }

@@ -28,6 +28,7 @@ tests! {
     the_client_relays_where_no_link_can_be_made_and_says_so_once
     a_lost_server_fails_only_what_depended_on_it_on_a_cpu
     a_merged_context_outlasts_moves_parking_and_broken_links
+    parked_sessions_are_linked_once_they_are_back
     a_merged_context_fails_over_from_its_checkpoints
     first_contents_outlast_the_server_that_was_to_get_them
     contexts_make_their_links_at_once
@@ -301,6 +302,15 @@ fn a_merged_context_outlasts_moves_parking_and_broken_links(world: &World) -> Re
         _ => move_all(&cluster.servers[round - 3])?.success().map(drop),
     })?;
     assert_eq!(stderr, "");
+    Ok(())
+}
+
+fn parked_sessions_are_linked_once_they_are_back(world: &World) -> Result<()> {
+    let cluster = Cluster::linked(2, "park_after = '1s'")?;
+    let mut program = until("ready", program(world, &cluster, "across_after_a_pause"))?;
+    eventually("both are parked", || Ok(cluster.logs().matches("has been parked").count() >= 2))?;
+    program.resume()?;
+    assert_eq!(program.finish()?.success()?.stderr, "");
     Ok(())
 }
 
