@@ -35,7 +35,7 @@ pub enum Spread {
 }
 
 impl Spread {
-    /// Memory that a program uses without a command, or by a driver's own address, cannot follow it to another server.
+    /// Memory that a kernel reaches without naming it, or by a driver's own address, cannot follow it to another server.
     fn allows(self, extension: &str) -> bool {
         is_forwarded(extension)
             && (self == Self::OneServer || ![UNIFIED_MEMORY, DEVICE_ADDRESS].contains(&extension))
@@ -43,8 +43,9 @@ impl Spread {
 
     fn svm_kinds(self) -> u64 {
         match self {
-            Self::OneServer => CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER,
-            Self::Merged => CL_DEVICE_SVM_COARSE_GRAIN_BUFFER,
+            Self::OneServer | Self::Merged => {
+                CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER
+            }
             Self::MergedWithOld => 0,
         }
     }

@@ -185,10 +185,6 @@ struct node {
 PROGRAM(across_svm) {
   enum { NODES = 50000, SIZE = NODES * sizeof(struct node) };
   open_both();
-  for (int which = 0; which < 2; which++)
-    SPECIFIED(INFO(clGetDeviceInfo, devices[which], CL_DEVICE_SVM_CAPABILITIES),
-              CL_DEVICE_SVM_COARSE_GRAIN_BUFFER);
-  SPECIFIED(clSVMAlloc(context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 64, 0), NULL);
   // The list goes to and fro between two allocations.
   struct node *halves[] = {clSVMAlloc(context, 0, SIZE, 0), clSVMAlloc(context, 0, SIZE, 0)};
   for (int half = 0; half < 2; half++) {
@@ -211,6 +207,61 @@ PROGRAM(across_svm) {
   }
   OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, halves[1], SIZE, ALONE));
   for (int i = 0; i < NODES; i += NODES / 4) SAME(halves[1][i].value);
+}
+
+// Each of three owners, the two devices and the host, writes every third byte.
+PROGRAM(across_fine_svm) {
+  enum { SIZE = 300 * KIB, STEPS = 12 };
+  open_both();
+  for (int which = 0; which < 2; which++)
+    SPECIFIED(INFO(clGetDeviceInfo, devices[which], CL_DEVICE_SVM_CAPABILITIES),
+              CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER);
+  cl_uchar *bytes = clSVMAlloc(context, CL_MEM_SVM_FINE_GRAIN_BUFFER, SIZE, 0);
+  memset(bytes, 1, SIZE);
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global uchar *v, uint to, uint from) {"
+      "  global uchar *own = v + 3 * get_global_id(0); own[to] = own[from] + to + 1; }",
+      "");
+  OK(clSetKernelArgSVMPointer(kernel, 0, bytes));
+  for (cl_uint which = 0; which < 2; which++) {
+    SET(kernel, 1, which);
+    SET(kernel, 2, which);
+    OK(launch(queues[which], kernel, SIZE / 3, ALONE));
+    OK(clFlush(queues[which]));
+  }
+  for (int i = 2; i < SIZE; i += 3) bytes[i] = 4;
+  for (int which = 0; which < 2; which++) OK(clFinish(queues[which]));
+  for (int i = 0; i < SIZE; i++) EXPECT(bytes[i], 2 + i % 3);
+
+  // Each launch takes what the one before has left on the other device, first behind a user event and then freely.
+  // Only a marker names the event, and the launch follows that in its queue.
+  for (int is_gated = 1; is_gated >= 0; is_gated--) {
+    cl_event gate = MAKE(clCreateUserEvent, context), last = gate;
+    if (!is_gated) OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    for (cl_uint step = 0; step < STEPS; step++) {
+      SET(kernel, 1, step % 2);
+      SET(kernel, 2, step ? 1 - step % 2 : 2);
+      OK(clEnqueueMarkerWithWaitList(queues[step % 2], 1, &last, NULL));
+      OK(launch(queues[step % 2], kernel, SIZE / 3, 0, NULL, &last));
+      OK(clFlush(queues[step % 2]));
+    }
+    if (is_gated) {
+      for (int i = 2; i < SIZE; i += 3) bytes[i] = (cl_uchar)i;
+      OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    }
+    wait_for(last);
+    for (int i = 2; i < SIZE; i += 3) {
+      EXPECT(bytes[i - 1], (cl_uchar)(bytes[i] + STEPS / 2 * 3));
+      bytes[i] += 7;
+    }
+  }
+
+  // A buffer over it, and a copy out of it, see the other device's bytes too.
+  cl_mem over = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, SIZE, bytes), copy = zeroed(SIZE);
+  cl_event added = add_on(0, over, SIZE / 4, NULL);
+  OK(clEnqueueWriteBuffer(queues[1], copy, CL_TRUE, 0, SIZE, bytes, 1, &added, NULL));
+  SAME(sum_on(0, copy));
+  EXPECT(sum_on(1, over), sum_on(0, copy));
 }
 
 // It names each phase as that ends, so that the test can count its bytes.

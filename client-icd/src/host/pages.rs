@@ -88,14 +88,18 @@ impl Pages {
         self.mapping.addresses()
     }
 
-    /// Starts finding the changed bytes in a `range` of these addresses, which must not have been written yet.
-    pub fn twin(self: &Arc<Self>, range: Range<usize>) -> std::io::Result<Arc<Twin>> {
+    /// Starts finding the changed bytes in a `range` of these addresses, which must not have been written yet, for each
+    /// of `count` servers.
+    pub fn twins(self: &Arc<Self>, range: Range<usize>, count: usize) -> std::io::Result<Vec<Arc<Twin>>> {
         let all = self.addresses();
         assert!(all.start <= range.start && range.end <= all.end, "the range is outside the pages");
         assert!((range.start | range.end).is_multiple_of(64), "the range is not whole cache lines");
         // SAFETY: the range is aligned and inside these pages, which the twin keeps mapped. The library makes no
         // reference to them.
-        unsafe { Twin::new(range.clone(), self.clone(), self.watch(range)) }
+        let twin = |watch| unsafe { Twin::new(range.clone(), self.clone(), watch) };
+        let watch = self.watch(range.clone());
+        let others: Vec<_> = (1..count).map(|_| watch.as_ref().map(Watch::share)).collect();
+        [watch].into_iter().chain(others).map(twin).collect()
     }
 
     /// Starts finding the changed pages in a `range` of these addresses, which must not have been written yet.

@@ -20,7 +20,9 @@ use super::region::{Region, Shape};
 use super::routes::Routes;
 use crate::lock::{Mutex, rank};
 use crate::ordering::RemoteQueue;
-use crate::session::{Completion, LOST, Proxy, Session};
+use crate::session::{Completion, LOST, Proxy, Session, when_all_finished};
+use crate::shadow::Shadow;
+use crate::stats;
 
 /// A large range is divided among several links, each of which takes a core on both sides. Each gets at least this much.
 const STRIPE_BYTES: usize = 8 << 20;
@@ -61,7 +63,9 @@ enum Admitted {
 pub struct Planner {
     context: Id,
     sessions: Vec<Arc<Session>>,
+    /// The context's coarse-grained SVM.
     pub svm: Storage,
+    shadow: Arc<Shadow>,
     gates: Mutex<Gates<(Held, Arc<Completion>)>, rank::Object>,
     user_event_set: Condvar,
     routes: Arc<Routes>,
@@ -71,12 +75,13 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(context: Id, sessions: Vec<Arc<Session>>) -> Self {
+    pub fn new(context: Id, sessions: Vec<Arc<Session>>, shadow: Arc<Shadow>) -> Self {
         Self {
             context,
             routes: Routes::new(sessions.clone()),
             sessions,
             svm: Storage::new(Shape::Svm),
+            shadow,
             gates: Mutex::default(),
             user_event_set: Condvar::new(),
             queues: Mutex::default(),
@@ -306,7 +311,20 @@ impl Planner {
     }
 
     fn start(&self, proxy: Proxy, from: Option<Side>, to: Side, cargo: Option<Cargo>) {
-        self.routes.start(Arc::new(Crossing { proxy, from, to, cargo, tries: 0.into() }));
+        let crossing = Arc::new(Crossing { proxy, from, to, cargo, tries: 0.into() });
+        if crossing.cargo.is_some() || !self.shadow.is_twin_in_use() {
+            return self.routes.start(crossing);
+        }
+        // What it lets run must see the changes that the host and the source have made to twinned memory. The source's
+        // reach the client before the news that its events have finished.
+        let awaited = crossing.from.iter().flat_map(|from| from.wait_for.clone()).collect();
+        crossing.from.iter().for_each(|from| from.session.flush());
+        let (shadow, routes) = (self.shadow.clone(), self.routes.clone());
+        let go_on = move || {
+            stats::charging(stats::CROSSINGS, || shadow.catch_up(crossing.to.site));
+            routes.start(crossing);
+        };
+        when_all_finished(awaited, Box::new(go_on));
     }
 
     fn queue(&self, member: Member) -> Arc<RemoteQueue> {

@@ -61,7 +61,15 @@ pub(super) fn of(command: &Submission, svm: &Storage) -> Vec<Access> {
         }
         _ => access,
     };
-    found.into_iter().flatten().filter(|access| !access.range.is_empty()).map(pad).collect()
+    // Twinned memory travels in patches, through the client.
+    let is_twinned =
+        |access: &Access| access.storage.is_svm() && command.reach.is_twinned_at(access.range.start);
+    found
+        .into_iter()
+        .flatten()
+        .filter(|access| !access.range.is_empty() && !is_twinned(access))
+        .map(pad)
+        .collect()
 }
 
 struct Finder<'a> {

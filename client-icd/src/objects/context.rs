@@ -25,7 +25,7 @@ pub struct Context {
     pub devices: Vec<Arc<Device>>,
     /// As the program gave them, with the closing 0.
     pub properties: Vec<isize>,
-    pub shadow: Shadow,
+    pub shadow: Arc<Shadow>,
     /// Only a *merged* context has one, which is one with devices on several servers.
     pub planner: Option<Planner>,
     /// Buffers by their fixed device addresses.
@@ -58,12 +58,13 @@ impl Context {
         let sites: Vec<_> =
             (0..).zip(servers).map(|(number, (guard, own))| Site::new(number, id, guard, own)).collect();
         let sessions: Vec<_> = sites.iter().map(|site| site.session.clone()).collect();
+        let shadow = Arc::new(Shadow::new(id, sessions.clone()));
         Arc::new(Self {
             handle: Handle::new::<Self>(id),
             devices,
             properties,
-            shadow: Shadow::new(id, sessions.clone()),
-            planner: (sites.len() > 1).then(|| Planner::new(id, sessions)),
+            planner: (sites.len() > 1).then(|| Planner::new(id, sessions, shadow.clone())),
+            shadow,
             addressed: Mutex::default(),
             early_writes: Mutex::default(),
             released_queues: Mutex::default(),

@@ -73,11 +73,12 @@ fn submit_to_site(
     }
     let to_plan = for_planner(on_site, context, &command);
     let refusable = to_plan.as_ref().filter(|it| it.may_be_refused).map(|it| it.accesses.clone());
-    // The host's changes to the SVM that it reaches go ahead of it.
+    // The host's changes to the SVM that it reaches go ahead of it. Those include what a command of another server has
+    // written, so a wait may be dropped only if it has completed before they are looked for.
+    command.waits.retain(|wait| !wait.has_completed());
     let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
     let writes = reach.writes();
-    let svm = (!reach.is_empty()).then(|| context.shadow.begin_use(reach)).transpose()?;
-    command.waits.retain(|wait| !wait.has_completed());
+    let svm = (!reach.is_empty()).then(|| context.shadow.begin_use(site.number, reach)).transpose()?;
     if command.waits.len() >= WAIT_LIST {
         guest::warn(format_args!("a command may wait for fewer than {WAIT_LIST} unfinished events"));
         return Err(CL_OUT_OF_HOST_MEMORY);

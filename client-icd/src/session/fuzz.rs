@@ -140,7 +140,7 @@ pub fn notices(input: &[u8]) {
 
 fn twin() -> Arc<telecl_proto::mirror::Twin> {
     let pages = Pages::anywhere(SIZE).expect("memory");
-    pages.twin(pages.addresses()).expect("memory")
+    pages.twins(pages.addresses(), 1).expect("memory").remove(0)
 }
 
 pub fn patch(offset: usize, lines: &[u8]) {

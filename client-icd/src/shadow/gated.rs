@@ -1,5 +1,7 @@
 //! The twinned memory that commands which wait for user events can reach. Setting any user event sends the
 //! host's changes to all of it, so the work of listing it must not grow with the number of those commands.
+//!
+//! In a merged context any command may wait for another server, so there all unfinished commands count as gated.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -35,7 +37,7 @@ impl<T> WeakList<T> {
         self.0.iter().filter_map(Weak::upgrade)
     }
 
-    fn has_any(&mut self) -> bool {
+    pub fn has_any(&mut self) -> bool {
         while self.0.front().is_some_and(|value| value.strong_count() == 0) {
             self.0.pop_front();
         }
@@ -70,17 +72,15 @@ struct UsedArea {
 
 impl Gated {
     pub fn add(&mut self, using: &Arc<Use>) {
-        if using.reach.kinds != 0 || using.reach.twinned().next().is_some() {
-            self.unsorted.push(using);
-        }
+        self.unsorted.push(using);
     }
 
     /// All that the gated commands reach, and perhaps the gaps between.
-    pub fn reach(&mut self) -> Reach {
+    pub fn reach(&mut self, are_all_gated: bool) -> Reach {
         let mut reach = Reach::default();
         for using in std::mem::take(&mut self.unsorted).live() {
             match using.completion.get() {
-                Some(command) if command.gate.is_some() => self.sort(&using),
+                Some(command) if are_all_gated || command.gate.is_some() => self.sort(&using),
                 Some(_) => {}
                 // Another thread is enqueueing it, so it may turn out to be gated.
                 None => {

@@ -2,7 +2,8 @@
 //! address, and pointers stored in it then mean the same on both sides.
 //!
 //! Coarse-grained memory travels when it is mapped and unmapped. Memory that the program uses without mapping is
-//! *twinned*: each side keeps a second copy, the twin, and compares with it to find its own changes.
+//! *twinned*: each side keeps a second copy, the twin, and compares with it to find its own changes. In a merged context
+//! the client has a twin for each server, and passes one server's changes on to the others as if they were its own.
 
 mod allocation;
 mod gated;
@@ -31,7 +32,7 @@ use gated::{Gated, WeakList};
 pub use mappings::{Mapping, Mappings, cover};
 pub use reach::{Listed, Reach, Use};
 pub use slab::Class;
-use slab::{ALIGNMENT, Owner, Pool, Slab};
+use slab::{ALIGNMENT, Owner, Pace, Pool, Slab};
 
 /// From this size on, an allocation starts on a page, and shares none of its first with another.
 const PAGED_BYTES: usize = 16 * PAGE;
@@ -49,10 +50,12 @@ pub struct Shadow {
     uses: Mutex<Uses, rank::Object>,
 }
 
-#[derive(Default)]
 struct Uses {
     all: WeakList<Use>,
-    gated: Gated,
+    /// Those that reach twinned memory.
+    twinned: WeakList<Use>,
+    /// By site.
+    gated: Vec<Gated>,
 }
 
 pub struct Request {
@@ -66,7 +69,8 @@ pub struct Request {
 impl Shadow {
     /// There is a session for each of the context's servers.
     pub fn new(context: Id, sessions: Vec<Arc<Session>>) -> Self {
-        let (pools, slabs, allocations, mappings, uses) = Default::default();
+        let (pools, slabs, allocations, mappings, all, twinned) = Default::default();
+        let uses = Uses { all, twinned, gated: sessions.iter().map(|_| Gated::default()).collect() }.into();
         Self { owner: Arc::new(Owner { context, sessions }), pools, slabs, allocations, mappings, uses }
     }
 
@@ -173,21 +177,36 @@ impl Shadow {
         })
     }
 
-    /// Sends the host's changes to what a command is about to reach.
-    pub fn begin_use(&self, reach: Reach) -> ClResult<Arc<Use>> {
+    /// Sends the host's changes to what a command is about to reach on this site.
+    pub fn begin_use(&self, site: usize, reach: Reach) -> ClResult<Arc<Use>> {
         let using = Arc::new(Use { _slabs: self.slabs_of(reach.kinds), reach, completion: OnceLock::new() });
         // Listed first, so that a user event which is set meanwhile cannot miss it.
         let mut uses = self.uses.lock();
         uses.all.push(&using);
-        uses.gated.add(&using);
+        if using.reach.kinds != 0 || using.reach.twinned().next().is_some() {
+            uses.twinned.push(&using);
+            uses.gated[site].add(&using);
+        }
         drop(uses);
-        self.publish(&using.reach).map(|()| using)
+        self.publish(site, &using.reach, Pace::OfTheLink).map(|()| using)
     }
 
-    /// Sends the host's changes to what commands that wait for a user event will reach.
+    /// Sends the host's changes to what commands that wait for a user event will reach, in a context on one server.
     pub fn publish_for_gated(&self) -> ClResult {
-        let reach = self.uses.lock().gated.reach();
-        self.publish(&reach)
+        let reach = self.uses.lock().gated[0].reach(false);
+        self.publish(0, &reach, Pace::OfTheLink)
+    }
+
+    /// Whether any unfinished command reaches twinned memory.
+    pub fn is_twin_in_use(&self) -> bool {
+        self.uses.lock().twinned.has_any()
+    }
+
+    /// Sends a server of a merged context what it lacks of all that its unfinished commands reach. It never waits.
+    pub fn catch_up(&self, site: usize) {
+        let reach = self.uses.lock().gated[site].reach(true);
+        // Only a wait can fail.
+        let _ = self.publish(site, &reach, Pace::Unchecked);
     }
 
     /// Waits for the commands that can reach an allocation.
@@ -211,7 +230,7 @@ impl Shadow {
         slabs
     }
 
-    fn publish(&self, reach: &Reach) -> ClResult {
+    fn publish(&self, site: usize, reach: &Reach, pace: Pace) -> ClResult {
         let mut ranges = Vec::new();
         for area in reach.twinned() {
             ranges.extend(area.ranges.iter().map(|range| (&area.slab, range.clone())));
@@ -222,7 +241,7 @@ impl Shadow {
         for group in ranges.chunk_by(|a, b| Arc::ptr_eq(a.0, b.0)) {
             let mut merged = Runs::new();
             group.iter().for_each(|(_, range)| runs::push(&mut merged, range.clone()));
-            merged.iter().try_for_each(|range| group[0].0.publish(range))?;
+            merged.iter().try_for_each(|range| group[0].0.publish(site, range, pace))?;
         }
         Ok(())
     }

@@ -95,7 +95,7 @@ impl Reach {
     /// The twinned memory that the command may write. Kinds of USM that it reaches as a whole are left out.
     pub fn writes(&self) -> Vec<Span> {
         let is_named = |area: &&Area| {
-            area.is_written && area.slab.twin.is_some() && self.kinds & area.slab.class.kind.bit() == 0
+            area.is_written && area.slab.is_twinned() && self.kinds & area.slab.class.kind.bit() == 0
         };
         let spans = |area: &Area| match &area.ranges[..] {
             // Searching the gaps as well costs the server less than so long a list would.
@@ -106,7 +106,12 @@ impl Reach {
     }
 
     pub(super) fn twinned(&self) -> impl Iterator<Item = &Area> {
-        self.areas.iter().filter(|area| area.slab.twin.is_some())
+        self.areas.iter().filter(|area| area.slab.is_twinned())
+    }
+
+    /// Whether this address is in a twinned slab that it reaches.
+    pub fn is_twinned_at(&self, address: usize) -> bool {
+        self.twinned().any(|area| area.slab.range.contains(&address))
     }
 
     pub(super) fn includes(&self, allocation: &Allocation) -> bool {

@@ -68,6 +68,14 @@ impl Owner {
     }
 }
 
+/// How fast patches are made.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pace {
+    OfTheLink,
+    /// They pile up in the session, for a thread that must not wait.
+    Unchecked,
+}
+
 pub struct Slab {
     owner: Arc<Owner>,
     pub id: Id,
@@ -77,7 +85,8 @@ pub struct Slab {
     pub shadow: Option<HostPtr>,
     /// For coarse-grained memory on one server: what each page held when it last travelled.
     pub digests: Option<Arc<Digests>>,
-    pub twin: Option<Arc<Twin>>,
+    /// For twinned memory: one for each server. What one server's patch writes is a change for all the others.
+    twins: Vec<Arc<Twin>>,
     pub free: Mutex<FreeRanges>,
 }
 
@@ -116,7 +125,7 @@ impl Slab {
         })
     }
 
-    /// The only session of a slab that has digests or a twin.
+    /// The only session of a slab that has digests.
     pub fn session(&self) -> &Session {
         &self.owner.sessions[0]
     }
@@ -126,17 +135,15 @@ impl Slab {
         let range = address..address.checked_add(size).filter(|_| address.is_multiple_of(ALIGNMENT))?;
         let is_remote = class.kind == SlabKind::Device && address >= BEYOND_HOST;
         let pages = if is_remote { None } else { Some(Pages::around(range.clone())?) };
-        let twin = pages
-            .as_ref()
-            .filter(|_| class.kind.is_twinned())
-            .map(|pages| pages.twin(range.clone()))
-            .transpose()
-            .ok()?;
+        let twins = match pages.as_ref().filter(|_| class.kind.is_twinned()) {
+            Some(pages) => pages.twins(range.clone(), owner.sessions.len()).ok()?,
+            None => Vec::new(),
+        };
         let digests = pages
             .as_ref()
             .filter(|_| class.kind == SlabKind::Coarse && owner.sessions.len() == 1)
             .map(|pages| pages.digests(range.clone()));
-        owner.sessions[0].receive_patches(id, twin.as_ref());
+        owner.sessions.iter().zip(&twins).for_each(|(session, twin)| session.receive_patches(id, Some(twin)));
         let mut free = FreeRanges::default();
         free.give(range.clone());
         let shadow =
@@ -148,21 +155,27 @@ impl Slab {
             range,
             shadow,
             digests,
-            twin,
+            twins,
             free: free.into(),
         }))
     }
 
-    /// Sends the host's changes to these addresses, if the slab is twinned.
-    pub fn publish(&self, range: &Range<usize>) -> ClResult {
-        let Some(twin) = &self.twin else { return Ok(()) };
-        let mut rest = twin.look(self.offsets(range));
+    pub fn is_twinned(&self) -> bool {
+        self.class.kind.is_twinned()
+    }
+
+    /// Sends one server what it lacks of these addresses, if the slab is twinned.
+    pub(super) fn publish(&self, site: usize, range: &Range<usize>, pace: Pace) -> ClResult {
+        let Some(twin) = self.twins.get(site) else { return Ok(()) };
+        let (session, mut rest) = (&self.owner.sessions[site], twin.look(self.offsets(range)));
         while !rest.is_empty() {
-            self.session().wait_for_room()?;
+            if pace == Pace::OfTheLink {
+                session.wait_for_room()?;
+            }
             // The twin has a lock of its own, under which the patch is posted.
             let _twin = Held::<rank::Object>::enter();
             twin.next_patch(&mut rest, |offset, lines| {
-                self.session().tell(Body::Patch(Patch {
+                session.tell(Body::Patch(Patch {
                     slab: Some(self.id),
                     offset: offset as u64,
                     lines: lines.into(),
@@ -180,7 +193,7 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        self.session().receive_patches(self.id, None);
+        self.owner.sessions.iter().for_each(|session| session.receive_patches(self.id, None));
         self.owner.release(self.id);
     }
 }

@@ -106,7 +106,13 @@ fn like_drivers_form_one_platform_in_the_servers_order_on_a_cpu(_: &World) -> Re
 fn objects_work_across_servers_as_on_two_local_devices_on_a_cpu(world: &World) -> Result<()> {
     let relayed = Cluster::of(vec![Server::start(Unix)?, Server::start(Insecure)?]);
     let clusters = [Cluster::linked(2, "")?, relayed];
-    for name in ["across_images_and_samplers", "across_programs_and_kernels", "across_events", "across_svm"] {
+    for name in [
+        "across_images_and_samplers",
+        "across_programs_and_kernels",
+        "across_events",
+        "across_svm",
+        "across_fine_svm",
+    ] {
         let local = on_two_local_devices(world, name).context(name)?;
         for cluster in &clusters {
             let remote = run(&mut program(world, cluster, name))?.success();
@@ -120,12 +126,9 @@ fn objects_work_across_servers_as_on_two_local_devices_on_a_cpu(world: &World) -
 fn the_scenarios_hold_in_a_merged_context_on_a_cpu(world: &World) -> Result<()> {
     let (cluster, mut compared) = (Cluster::linked(2, "")?, 0);
     let listed = run(direct(world.scenarios()).arg("--list"))?.success()?.stdout;
-    let is_wanted = |name: &&str| ["image", "event", "map", "queue"].iter().any(|topic| name.contains(topic));
-    // That one needs fine-grained SVM.
-    let names = listed
-        .lines()
-        .filter_map(|line| line.strip_suffix(" 1"))
-        .filter(|it| !it.starts_with("each_held_launch"));
+    let is_wanted =
+        |name: &&str| ["image", "event", "map", "queue", "fine_"].iter().any(|topic| name.contains(topic));
+    let names = listed.lines().filter_map(|line| line.strip_suffix(" 1"));
     for name in names.filter(is_wanted) {
         let local = run(with_devices(2, direct(world.scenarios())).arg(name).env("EVERY_DEVICE", "1"))?;
         if local.succeeded() {
