@@ -3,6 +3,7 @@
 //! The state of a TLS connection cannot be passed to another process, so the front goes on encrypting the link, on a
 //! thread of its own. The worker gets only a local socket.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,14 +12,14 @@ use anyhow::{Context, Result, ensure};
 use rustls::pki_types::ServerName;
 use telecl_proto::invite::HostPort;
 use telecl_proto::limits::{CHUNK_BYTES, SILENCE};
-use telecl_proto::link::Io;
 use telecl_proto::route::{self, PEER_NAME};
+use telecl_proto::sys::UnixStream;
 use telecl_proto::v1::{ConnectPeerRequest, Id, IssueTicketRequest, Ticket, TicketClaims};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
-use tokio::runtime::Handle;
+use tokio::runtime;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use uuid::Uuid;
 
 use super::identity::Identity;
@@ -34,6 +35,9 @@ const TICKETS: usize = 1024;
 const DIALLING_TIME: Duration = Duration::from_secs(2);
 
 const ID_DIGITS: usize = 32;
+
+/// It reads ahead, since rustls asks for one record at a time.
+type Peer = TlsStream<BufReader<TcpStream>>;
 
 pub struct Peers {
     pub authority: Arc<Authority>,
@@ -83,10 +87,11 @@ impl Peers {
     }
 
     /// An address can lead anywhere, so nothing of the ticket is sent until the server that issued it has answered.
-    async fn dial(&self, claims: &TicketClaims) -> Result<impl Io + use<>> {
+    async fn dial(&self, claims: &TicketClaims) -> Result<Peer> {
         let stream = TcpStream::connect(&claims.address).await?;
         stream.set_nodelay(true)?;
         let connector = TlsConnector::from(self.authority.peer_tls()?);
+        let stream = BufReader::with_capacity(CHUNK_BYTES, stream);
         let mut stream = connector.connect(ServerName::try_from(PEER_NAME)?, stream).await?;
         let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         ensure!(
@@ -97,12 +102,13 @@ impl Peers {
         stream.write_all(format!("{session}{serial}").as_bytes()).await?;
         stream.flush().await?;
         stream.read_u8().await.ok().context("the ticket has been used, or has expired")?;
-        Ok(stream)
+        Ok(stream.into())
     }
 }
 
-/// Takes another server's call, after its TLS handshake.
-pub async fn accept(sessions: &Sessions, mut stream: impl Io) -> Result<()> {
+/// Takes another server's call.
+pub async fn accept(sessions: &Sessions, tls: TlsAcceptor, stream: TcpStream) -> Result<()> {
+    let mut stream = tls.accept(BufReader::with_capacity(CHUNK_BYTES, stream)).await?;
     let mut digits = [0; 2 * ID_DIGITS];
     stream.read_exact(&mut digits).await?;
     let id = |digits| Uuid::try_parse_ascii(digits).map(Id::from);
@@ -114,18 +120,26 @@ pub async fn accept(sessions: &Sessions, mut stream: impl Io) -> Result<()> {
     let worker = worker.context("it has no good ticket")?;
     stream.write_u8(0).await?;
     stream.flush().await?;
-    join(stream, &worker, link)
+    join(stream.into(), &worker, link)
 }
 
-/// Copies between the other server and the worker, until both have closed or either has failed.
-fn join(mut peer: impl Io, worker: &Worker, link: Id) -> Result<()> {
-    let ((mut own, theirs), runtime) = (unix_socket::async_pair()?, Handle::current());
+/// Gives the worker its end of the link, and starts the thread that serves the other.
+fn join(peer: Peer, worker: &Worker, link: Id) -> Result<()> {
+    let (own, theirs) = unix_socket::roomy_pair()?;
     theirs.set_read_timeout(Some(SILENCE))?;
     worker.pass_peer_link(link, theirs)?;
     // The worker learns of a failure from its own socket.
-    let copy = move || {
-        runtime.block_on(copy_bidirectional_with_sizes(&mut peer, &mut own, CHUNK_BYTES, CHUNK_BYTES))
-    };
-    std::thread::Builder::new().name("peer".into()).spawn(copy)?;
+    let serve = move || runtime::Builder::new_current_thread().enable_io().build()?.block_on(copy(peer, own));
+    std::thread::Builder::new().name("peer".into()).spawn(serve)?;
     Ok(())
+}
+
+/// Copies between the other server and the worker, until both have closed or either has failed.
+async fn copy(mut peer: Peer, worker: UnixStream) -> io::Result<()> {
+    // In the front's runtime, each message would have to wake the front's thread first.
+    unix_socket::bring_to_this_runtime(peer.get_mut().0.get_mut())?;
+    worker.set_nonblocking(true)?;
+    // The worker is woken once for all the records that have come, and not for each.
+    let mut worker = BufWriter::with_capacity(CHUNK_BYTES, tokio::net::UnixStream::from_std(worker)?);
+    copy_bidirectional_with_sizes(&mut peer, &mut worker, CHUNK_BYTES, CHUNK_BYTES).await.map(drop)
 }

@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::net::sockopt::set_socket_send_buffer_size;
+use telecl_proto::limits::CHUNK_BYTES;
 use tokio::net::{TcpStream, UnixSocket};
 
 /// Who may connect to a socket. Each value is the mode of its file, which is all that keeps other users out.
@@ -100,9 +102,15 @@ pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
     UnixStream::pair()
 }
 
-/// As `pair`, with the first for a task.
-pub fn async_pair() -> io::Result<(tokio::net::UnixStream, UnixStream)> {
-    let (own, theirs) = pair()?;
-    own.set_nonblocking(true)?;
-    Ok((tokio::net::UnixStream::from_std(own)?, theirs))
+/// As `pair`, with room for a few chunks in each direction if the system allows that.
+pub fn roomy_pair() -> io::Result<(UnixStream, UnixStream)> {
+    let (first, second) = pair()?;
+    [&first, &second].into_iter().try_for_each(|it| set_socket_send_buffer_size(it, 2 * CHUNK_BYTES))?;
+    Ok((first, second))
+}
+
+/// Has the calling task's runtime watch a stream, in place of the one that has made it.
+pub fn bring_to_this_runtime(stream: &mut TcpStream) -> io::Result<()> {
+    *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
+    Ok(())
 }

@@ -71,8 +71,9 @@ impl Router {
                 return self.pass_to_worker(self.await_session(opening, &stream).await?, &stream);
             }
             (Destination::Peer, Some(tls), _) => {
-                let stream = TlsAcceptor::from(tls.clone()).accept(stream).await?;
-                return peers::accept(&self.sessions, stream).await.map_err(io::Error::other);
+                return peers::accept(&self.sessions, tls.clone().into(), stream)
+                    .await
+                    .map_err(io::Error::other);
             }
             (_, None, Source::User(uid)) => (Box::new(stream), Proof::User(uid)),
             (_, None, Source::Host(_)) => (Box::new(stream), Proof::NotNeeded),
