@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::net::sockopt::set_socket_send_buffer_size;
+use rustix::net::{SendFlags, send};
 use telecl_proto::limits::CHUNK_BYTES;
 use tokio::net::{TcpStream, UnixSocket};
 
@@ -107,6 +108,11 @@ pub fn roomy_pair() -> io::Result<(UnixStream, UnixStream)> {
     let (first, second) = pair()?;
     [&first, &second].into_iter().try_for_each(|it| set_socket_send_buffer_size(it, 2 * CHUNK_BYTES))?;
     Ok((first, second))
+}
+
+/// Sends as much as fits without waiting, and returns how many bytes that was. A later write reports any error.
+pub fn send_now(socket: &UnixStream, bytes: &[u8]) -> usize {
+    send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).unwrap_or(0)
 }
 
 /// Has the calling task's runtime watch a stream, in place of the one that has made it.

@@ -3,10 +3,13 @@
 use std::io::{self, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::task::Waker;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use parking_lot::Mutex;
 use prost::Message;
 use telecl_proto::limits::{CHUNK_BYTES, HEARTBEAT, STALL};
 use telecl_proto::raw::Sink;
@@ -15,6 +18,7 @@ use telecl_proto::v1::peer_message::Body;
 use telecl_proto::v1::{Delivery, Id, PeerMessage};
 
 use crate::driver::HostMemory;
+use crate::sys::unix_socket;
 use crate::worker::bulk::{Bulk, Priority};
 use crate::worker::peer_links::PeerLinks;
 
@@ -37,8 +41,17 @@ pub struct Arrival {
 /// A frame, and for a delivery a clone of [`Link::unsent`].
 type Departure = (Bytes, Option<Arc<()>>);
 
+/// The sending side of the socket, once that has arrived. Whoever holds the lock may write.
+#[derive(Default)]
+struct Outlet {
+    socket: Mutex<Option<Arc<UnixStream>>>,
+    /// How many frames have been left to the writing thread, which has not begun them.
+    queued: AtomicUsize,
+}
+
 /// Dropping it closes the link, once all has been sent.
 pub struct Link {
+    outlet: Arc<Outlet>,
     departures: mpsc::Sender<Departure>,
     unsent: Arc<()>,
     arrivals: mpsc::Receiver<Arrival>,
@@ -55,12 +68,15 @@ impl Link {
     ) -> io::Result<Self> {
         let ((departures, to_send), (arrived, arrivals)) =
             (mpsc::channel(), mpsc::sync_channel(UNTAKEN_MESSAGES));
+        let outlet = Arc::<Outlet>::default();
+        let shared = outlet.clone();
         let serve = move || {
             let served = sockets.take(id).and_then(|socket| {
-                let (outlet, waker_of_writer) = (socket.clone(), waker.clone());
+                *shared.socket.lock() = Some(socket.clone());
+                let (own, waker_of_writer) = (socket.clone(), waker.clone());
                 let write = move || {
-                    let _ = write_all(&outlet, &to_send, &waker_of_writer);
-                    outlet.shutdown(Shutdown::Both)
+                    let _ = write_all(&own, &shared, &to_send, &waker_of_writer);
+                    own.shutdown(Shutdown::Both)
                 };
                 std::thread::Builder::new().name("peer-out".into()).spawn(write)?;
                 read_all(&socket, &arrived, &bulk, &waker).or_else(|_| socket.shutdown(Shutdown::Both))
@@ -70,7 +86,7 @@ impl Link {
             served
         };
         std::thread::Builder::new().name("peer-in".into()).spawn(serve)?;
-        Ok(Self { departures, unsent: Arc::default(), arrivals })
+        Ok(Self { outlet, departures, unsent: Arc::default(), arrivals })
     }
 
     pub fn take(&self) -> Result<Option<Arrival>, Closed> {
@@ -87,7 +103,15 @@ impl Link {
 
     /// A link that has failed says so at a later `take`.
     pub fn send(&self, proxy: Id, body: Body) {
-        let _ = self.departures.send((head(Some(proxy), Some(body)).freeze(), None));
+        let mut frame = head(Some(proxy), Some(body)).freeze();
+        // Waking the writing thread would take longer than a rack's round trip.
+        let socket = self.outlet.socket.try_lock().filter(|_| self.outlet.queued.load(SeqCst) == 0);
+        if let Some(Some(socket)) = socket.as_deref() {
+            frame.advance(unix_socket::send_now(socket, &frame));
+        }
+        if !frame.is_empty() {
+            self.queue((frame, None));
+        }
     }
 
     /// Sends these runs of a piece, whose bytes are in `memory`.
@@ -111,7 +135,12 @@ impl Link {
     }
 
     fn send_delivery(&self, frame: Bytes) {
-        let _ = self.departures.send((frame, Some(self.unsent.clone())));
+        self.queue((frame, Some(self.unsent.clone())));
+    }
+
+    fn queue(&self, departure: Departure) {
+        self.outlet.queued.fetch_add(1, SeqCst);
+        let _ = self.departures.send(departure);
     }
 }
 
@@ -125,17 +154,24 @@ fn head(proxy: Option<Id>, body: Option<Body>) -> BytesMut {
 
 fn write_all(
     mut socket: &UnixStream,
+    outlet: &Outlet,
     departures: &mpsc::Receiver<Departure>,
     waker: &Waker,
 ) -> io::Result<()> {
     loop {
-        let (frame, unsent) = match departures.recv_timeout(HEARTBEAT) {
-            Ok(departure) => departure,
+        let (next, writing) = (departures.recv_timeout(HEARTBEAT), outlet.socket.lock());
+        let (frame, unsent) = match next {
+            Ok(departure) => {
+                outlet.queued.fetch_sub(1, SeqCst);
+                departure
+            }
+            // The rest of a frame may have been queued just now.
+            Err(RecvTimeoutError::Timeout) if outlet.queued.load(SeqCst) > 0 => continue,
             Err(RecvTimeoutError::Timeout) => (head(None, None).freeze(), None),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         socket.write_all(&frame)?;
-        drop(frame);
+        drop((frame, writing));
         if unsent.is_some_and(|unsent| Arc::strong_count(&unsent) > UNSENT_DELIVERIES) {
             waker.wake_by_ref();
         }
