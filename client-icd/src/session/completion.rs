@@ -80,12 +80,17 @@ impl Completion {
 
     /// Gives such an event its status.
     pub fn set_alone(&self, status: i32) -> ClResult {
-        ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
+        self.note_set()?;
         if status < CL_COMPLETE {
             self.note_cancelled();
         }
         self.advance(status, Vec::new());
         Ok(())
+    }
+
+    /// A user event can be set only once.
+    fn note_set(&self) -> ClResult {
+        ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)
     }
 
     pub fn note_cancelled(&self) {
@@ -116,7 +121,7 @@ impl Completion {
     /// Gives a user event its status, which is sent at once.
     pub fn set_by_user(&self, status: i32) -> ClResult {
         ensure(!self.session.is_lost(), LOST)?;
-        ensure(!std::mem::replace(&mut self.details.lock().is_set, true), CL_INVALID_OPERATION)?;
+        self.note_set()?;
         // It finishes here first, so that nothing that waited for it can be seen to finish before it.
         self.session.finish_locally(self.id, status);
         self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
@@ -131,10 +136,12 @@ impl Completion {
         if is_set {
             return;
         }
-        drop(self.session.shell.update(|machine| machine.commands.remove(self.id)));
-        if !is_waited_for {
-            self.session.shell.update(|machine| machine.commands.note_user_event_set());
-        }
+        drop(self.session.shell.update(|machine| {
+            if !is_waited_for {
+                machine.commands.note_user_event_set();
+            }
+            machine.commands.remove(self.id)
+        }));
     }
 
     /// Notes that it is in a command's wait list, and returns its `gate`.
