@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{Random, Server, Transport, client};
+use crate::{Cluster, Random, Server, Transport, client};
 
 pub struct Farm {
     /// A program that takes the first platform starts on the first.
@@ -28,9 +28,8 @@ impl Farm {
 
     /// As `linked`. `start` is given what its server's configuration file must begin with.
     pub fn linked_by(start: impl Fn(&str) -> Result<Server>) -> Result<Self> {
-        let first = start("")?;
-        let second = start(&first.authority_setting())?;
-        Ok(Self { servers: [first, second] })
+        let servers = Cluster::linked_by(2, |_, authority| start(authority))?.servers;
+        Ok(Self { servers: servers.try_into().ok().expect("there are two") })
     }
 
     pub fn urls(&self) -> String {
