@@ -10,9 +10,10 @@ use opencl_sys::*;
 use prost::Message;
 use telecl_proto::prediction::Hasher;
 use telecl_proto::v1::build_program::Step;
-use telecl_proto::v1::{BuildProgram, BuildState, Compile, EmbeddedHeader, Id, Link};
+use telecl_proto::v1::{BuildProgram, BuildState, Compile, EmbeddedHeader, Link};
 use telecl_proto::{ClResult, ensure};
 
+use super::device::ids;
 use super::program::{Update, update, with_devices};
 use crate::includes::Names;
 use crate::objects::{Context, Device, Object, Origin, Part, Program, on_each};
@@ -30,10 +31,6 @@ impl Request {
         let options = self.options.clone().unwrap_or_default();
         part.state.lock().options.extend(devices.iter().map(|device| (device.handle().id, options.to_vec())));
     }
-}
-
-fn ids(devices: &[Arc<Device>]) -> Vec<Id> {
-    devices.iter().filter_map(|device| device.id()).collect()
 }
 
 /// Whether the compiler ran, which is when a callback is due.

@@ -13,7 +13,7 @@ use telecl_proto::{ClResult, ensure};
 use super::properties::pairs;
 use super::{Info, device, info};
 use crate::farm::{Home, report_lack};
-use crate::objects::{Context, Device, Object, Platform, Site, handle, on_each};
+use crate::objects::{Context, Device, Platform, Site, handle, on_each};
 use crate::session::{Listener, OnFinish, Prediction};
 use crate::startup::platforms;
 
@@ -67,7 +67,7 @@ pub fn create(
 }
 
 fn create_on(site: &Site, forwarded: Vec<i64>, listener: Option<Listener>) -> ClResult {
-    let ids: Vec<_> = site.devices.iter().filter_map(|device| device.id()).collect();
+    let ids = device::ids(&site.devices);
     // A GPU's driver is slow to make a context. If this call waits, the worker lets other queues go on meanwhile.
     let must_wait = !forwarded.is_empty() || site.session.has_gpu();
     let is_proven = !must_wait && site.guard.proven_contexts.lock().contains(&ids);

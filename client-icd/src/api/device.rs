@@ -38,6 +38,10 @@ pub fn of_type(platform: &Platform, wanted: u64) -> ClResult<Vec<Arc<Device>>> {
 }
 
 /// Answers `clGetDeviceInfo`. `room` is the size of the program's buffer.
+pub(super) fn ids(devices: &[Arc<Device>]) -> Vec<Id> {
+    devices.iter().filter_map(|device| device.id()).collect()
+}
+
 pub fn info(device: &Device, name: u32, room: usize) -> Info {
     match name {
         // AMD's driver leaves out the largest free block for a program that has room only for the total.

@@ -24,7 +24,7 @@ use crate::predictions::Entry;
 use crate::session::{LOST, OnFinish, Prediction, Session};
 
 fn creation(program: &Program, part: &Part, origin: Wire) -> CreateProgram {
-    let devices = part.devices.iter().filter_map(|device| device.id()).collect();
+    let devices = super::device::ids(&part.devices);
     CreateProgram { id: program.id(), context: program.context.id(), devices, origin: Some(origin) }
 }
 
