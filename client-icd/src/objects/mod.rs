@@ -10,6 +10,7 @@ mod holders;
 mod kernel;
 mod memory;
 mod partition;
+mod planning;
 mod platform;
 mod program;
 mod proof;

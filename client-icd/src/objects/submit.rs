@@ -1,27 +1,25 @@
 //! How a command is put in a queue. It gathers the facts, asks `ordering::rules`, and acts on the answer.
 
 use std::any::Any;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use opencl_sys::*;
-use telecl_proto::limits::{INLINE_BYTES, WAIT_LIST};
+use telecl_proto::limits::WAIT_LIST;
 use telecl_proto::packed_launch::PlainCommand;
 use telecl_proto::v1::enqueue::Work;
-use telecl_proto::v1::{Enqueue, Finish, Id, Span};
+use telecl_proto::v1::{Enqueue, Finish, Span};
 use telecl_proto::{ClResult, check};
 
-use super::accesses;
 use super::context::Context;
 use super::memory::{LARGE_BYTES, Memory};
+use super::planning::{for_planner, on_failure, waits_for_other_servers};
 use super::site::{Site, SiteQueue};
 use super::spread::FirstUses;
 use super::submission::{Operation, Purpose, Submission, note_launch_writes};
-use crate::merge::{self, Order};
+use crate::merge;
 use crate::ordering::rules::{self, Facts, Reporting, Returns};
 use crate::ordering::{MemoryUsage, RemoteQueue, Tracker, WriteTarget};
-use crate::session::{
-    Accepted, Completion, Direction, LOST, OnFinish, Payload, Session, WaitsFor, when_all_finished,
-};
+use crate::session::{Accepted, Completion, Direction, OnFinish, Payload, Session, WaitsFor};
 use crate::shadow::Use;
 use crate::{guest, stats, trace};
 
@@ -113,23 +111,6 @@ fn submit_to_site(
         }
     }
     Ok(has_event.then_some(completion))
-}
-
-/// What a merged context's planner must know of a command. Nothing can depend on a `clFinish`, so that is left out.
-fn for_planner(queue: &SiteQueue, context: &Context, command: &Submission) -> Option<merge::Command> {
-    let planner = context.planner.as_ref()?;
-    let (after_all, is_barrier) = match &command.operation {
-        Operation::Device(Work::Finish(_)) => return None,
-        _ if queue.remote.in_order_id().is_some() => (true, true),
-        Operation::Device(Work::Marker(marker)) => (marker.after_all, marker.barrier),
-        _ => (false, false),
-    };
-    Some(merge::Command {
-        member: queue.member,
-        order: Order { queue: queue.remote.id, after_all, is_barrier },
-        accesses: accesses::of(command, &planner.svm),
-        may_be_refused: command.needs_reply || context.is_synchronous(),
-    })
 }
 
 /// Does as `submit` with less work, for a launch that has no event, no wait list and no SVM, of a shape that the driver
@@ -326,41 +307,6 @@ fn post(
     }
     let overdue = queue.pace(&mut state);
     Posted { accepted, completion, needs_copy: copied_bytes.is_some(), returns, overdue }
-}
-
-/// Whether a transfer's bytes must not travel until its turn comes, for the sake of the context's other servers.
-fn waits_for_other_servers(operation: &Operation, session: &Arc<Session>, context: &Context) -> bool {
-    match operation {
-        // Its chunks could take all the slots, which a relay needs to set the proxy that it waits for.
-        Operation::Write(_, from, _) if from.extent().bytes() > INLINE_BYTES && session.has_proxies() => true,
-        Operation::Write(_, region, _) | Operation::Read(_, region, _) => {
-            context.may_others_fill(session, region)
-        }
-        Operation::Device(_) => false,
-    }
-}
-
-/// A command can fail with a proxy that the program has never seen, so its queue's next blocking call reports that.
-/// If it `was_held_in` a context, the planner hears of it too.
-fn on_failure(
-    command: &Arc<Completion>,
-    queue: Id,
-    was_held_in: Option<Weak<Context>>,
-) -> Box<dyn FnOnce(i32) + Send> {
-    let command = command.clone();
-    Box::new(move |status| {
-        if status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST && !command.is_cancelled() {
-            command.session.note_late_failure(queue, LOST);
-        }
-        let Some(context) = was_held_in.filter(|_| command.session.is_lost()) else { return };
-        let failed = vec![command.clone()];
-        let tell_planner = move || {
-            let Some(context) = context.upgrade() else { return };
-            let _no_commands = context.early_writes.lock();
-            context.planner.iter().for_each(|planner| planner.note_lost(&command));
-        };
-        when_all_finished(failed, Box::new(tell_planner));
-    })
 }
 
 /// The size of the copy from which a write could go on, if making one costs less than waiting.
