@@ -6,31 +6,22 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use telecl_proto::link::Link;
-use telecl_proto::sys::WriteTracker;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{ExpectCheckpoints, Id};
 
 use super::attachment::Attachment;
 use super::connect::connect;
 use super::interface::Session;
-use super::machine::{Direction, Machine, Tracked};
-use super::pending::Pending;
+use super::machine::Machine;
 use super::shell::{CLOSING_TIME, Shell};
 use super::{background, callbacks};
 use crate::farm::Home;
 use crate::guest::{self, Presence};
 use crate::lock::Mutex;
 use crate::stats::file::Keeper;
-use crate::sys::fork::has_sessions;
 use crate::transport::Worker;
 
-/// The longest that a program's last release waits for its commands. A kernel may never end.
-const FINISHING_TIME: Duration = Duration::from_secs(10);
-
 static SESSIONS: Mutex<Vec<Weak<Shell>>> = Mutex::new(Vec::new());
-
-/// It is set while sessions outlast the program's last release.
-static LEAVER: Mutex<Option<Leaver>> = Mutex::new(None);
 
 /// Keeps a session open. Dropping it ends the session, and with that its threads and descriptors.
 pub struct SessionGuard {
@@ -118,7 +109,7 @@ fn close(shell: &Shell) {
     finish_closing(shell, shell.update(Machine::close));
 }
 
-fn keep_place(shell: &Shell) {
+pub(super) fn keep_place(shell: &Shell) {
     if shell.is_open() {
         shell.worker().keep_place();
     }
@@ -126,7 +117,7 @@ fn keep_place(shell: &Shell) {
 
 /// `has_stopped_it` says that the caller has just stopped the machine. No descriptor of the session is open afterwards,
 /// however long its objects last.
-fn finish_closing(shell: &Shell, has_stopped_it: bool) {
+pub(super) fn finish_closing(shell: &Shell, has_stopped_it: bool) {
     if has_stopped_it {
         let is_sent = |link: &Link| !link.is_write_blocked() || link.flush().is_err();
         poll_until(CLOSING_TIME, || shell.connection().is_none_or(|connection| is_sent(&connection.link)));
@@ -144,7 +135,7 @@ fn finish_closing(shell: &Shell, has_stopped_it: bool) {
     state.machine.commands.close();
 }
 
-fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
+pub(super) fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_done() && started.elapsed() < patience {
         std::thread::sleep(
@@ -153,86 +144,8 @@ fn poll_until(patience: Duration, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-fn shells() -> Vec<Arc<Shell>> {
+pub(super) fn shells() -> Vec<Arc<Shell>> {
     SESSIONS.lock().iter().filter_map(Weak::upgrade).collect()
-}
-
-fn has_any(is_wanted: impl Fn(&Machine<Pending>) -> bool) -> bool {
-    shells().iter().any(|shell| shell.update(|machine| machine.is_open() && is_wanted(machine)))
-}
-
-/// Whether the program will notice the command's end.
-fn is_expected(command: &Tracked<Pending>) -> bool {
-    let is_read = command.transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Read);
-    is_read || command.data.status.is_watched()
-}
-
-/// What can be told of a program that has released everything.
-#[derive(Clone, Copy)]
-pub struct Leaver {
-    /// Whether it holds an object again.
-    pub has_resumed: fn() -> bool,
-    pub awaits_destructors: fn() -> bool,
-}
-
-/// For a program that has released everything, and so may close every descriptor or fork next: waits a while for the
-/// commands and callbacks that keep its sessions open, and then ends the sessions. If the program still expects
-/// something of them, they end just before it hears of the last of that.
-pub fn await_all_ended(program: Leaver) {
-    let is_over = || !has_sessions() || (program.has_resumed)();
-    *LEAVER.lock() = None;
-    poll_until(FINISHING_TIME, || is_over() || !has_any(|machine| machine.commands.has_any_ungated()));
-    if !guest::CALLBACKS.is_this_thread() {
-        poll_until(CLOSING_TIME, is_over);
-    }
-    if !is_over() {
-        *LEAVER.lock() = Some(program);
-        callbacks::BEFORE_EACH.get_or_init(|| end_unless_needed);
-        end_unless_needed();
-    }
-}
-
-fn end_unless_needed() {
-    let Some(program) = *LEAVER.lock() else { return };
-    let awaits_destructors = (program.awaits_destructors)();
-    let is_needed = |machine: &Machine<Pending>| {
-        machine.has_unwritten_output()
-            || machine.commands.ungated().any(|it| awaits_destructors || is_expected(it))
-    };
-    if !(program.has_resumed)() {
-        if has_any(is_needed) {
-            return;
-        }
-        shells().iter().for_each(|shell| abandon(shell, program.has_resumed));
-    }
-    if !(program.has_resumed)() {
-        WriteTracker::close_shared();
-    }
-    *LEAVER.lock() = None;
-}
-
-/// Closes a session that the program has left. Its commands never finish, as far as callbacks can tell.
-fn abandon(shell: &Shell, has_resumed: fn() -> bool) {
-    let _one_closer = shell.closing.lock();
-    keep_place(shell);
-    // A thread that is about to use the session looks under the same lock whether that is open.
-    let stop = |machine: &mut Machine<Pending>| (machine.commands.has_any_ungated(), machine.close());
-    let Some((was_busy, has_stopped_it)) = shell.update(|machine| (!has_resumed()).then(|| stop(machine)))
-    else {
-        return;
-    };
-    if was_busy && has_stopped_it {
-        guest::warn(format_args!(
-            "{}: commands that ran on after the program's last release are ended",
-            shell.name()
-        ));
-    }
-    let unfinished: Vec<_> =
-        shell.state.lock().machine.commands.all().map(|it| it.data.status.clone()).collect();
-    callbacks::deferring(|| unfinished.iter().for_each(|status| status.forget_watchers()));
-    finish_closing(shell, has_stopped_it);
-    let presence = shell.presence.lock().take();
-    drop(presence);
 }
 
 /// For a program that is exiting. No event fails: the program is past hearing of it.

@@ -19,6 +19,7 @@ mod guard;
 mod interface;
 mod keeper;
 mod lanes;
+mod last_release;
 pub mod machine;
 mod moves;
 mod parking;
@@ -34,8 +35,9 @@ mod windows;
 
 pub use attachment::LINK;
 pub use completion::{Completion, when_all_finished};
-pub use guard::{Leaver, SessionGuard, await_all_ended, end_all};
+pub use guard::{SessionGuard, end_all};
 pub use interface::{Accepted, Session, WaitsFor};
+pub use last_release::{Leaver, await_all_ended};
 pub use machine::{Direction, LOST, Payload};
 pub use pending::OnFinish;
 pub use prediction::Prediction;
