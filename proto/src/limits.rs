@@ -49,6 +49,10 @@ pub const RESUME_GRACE: Duration = Duration::from_secs(2);
 /// The most unfinished events that a command may wait for.
 pub const WAIT_LIST: usize = 1 << 18;
 
+/// The most commands in a command buffer, and the most bytes that they may take with their arguments.
+pub const RECORDED_COMMANDS: usize = 1 << 16;
+pub const RECORDED_BYTES: usize = 64 << 20;
+
 /// The front ends a worker that is silent for this long.
 pub const SILENCE: Duration = Duration::from_secs(10);
 

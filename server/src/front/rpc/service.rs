@@ -158,6 +158,7 @@ impl Front for Service {
             takes_packed_launches: true,
             takes_snapshots: can_move,
             takes_exchanges: true,
+            takes_recordings: true,
             may_park: can_move && self.admission.park_after.is_some(),
         }))
     }

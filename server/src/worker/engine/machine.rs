@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use opencl_sys::{CL_INVALID_OPERATION, CL_INVALID_VALUE};
+use opencl_sys::{CL_INVALID_COMMAND_QUEUE, CL_INVALID_OPERATION, CL_INVALID_VALUE};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::batch::Batch;
@@ -189,30 +189,10 @@ impl<O: Objects, T: Transport> Engine<O, T> {
 
     /// A client that does not wait for the reply learns of an error from the command's event and from its queue.
     fn enqueue(&mut self, command: Enqueue, needs_reply: bool, call: Option<u64>) -> ClResult {
-        let original = self.schedule.may_hold().then(|| self.keep(&command)).flatten();
-        let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
-        let expects_chunks = matches!(&work, Some(enqueue::Work::Write(write)) if write.data.is_none());
-        let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
-        let observer = if is_observed { Observer::Program } else { Observer::Nobody };
-        let urgency = if quiet { Urgency::Quiet } else { Urgency::Awaited };
-        let result = self.objects.queue(queue).and_then(|queue| {
-            let work = resolve::work(&self.objects, work.ok_or(CL_INVALID_OPERATION)?)?;
-            self.schedule.enqueue(
-                queue,
-                work,
-                EnqueueArgs {
-                    event,
-                    urgency,
-                    wait_for,
-                    writes,
-                    observer,
-                    needs_reply,
-                    call,
-                    original,
-                    held: Duration::from_nanos(held_nanos),
-                },
-            )
-        });
+        let Enqueue { queue, event, .. } = command;
+        let expects_chunks =
+            matches!(&command.work, Some(enqueue::Work::Write(write)) if write.data.is_none());
+        let result = self.begin_replay(command).and_then(|command| self.add(command, needs_reply, call));
         let Err(code) = result else { return Ok(()) };
         if let Some(transfer) = event.filter(|_| expects_chunks) {
             self.bulk.abandon(transfer);
@@ -226,6 +206,41 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             self.schedule.fail(event, code);
         }
         Ok(())
+    }
+
+    /// Enqueues all but the last step of a replay, and returns that step. Any other command is returned as it is.
+    fn begin_replay(&mut self, command: Enqueue) -> ClResult<Enqueue> {
+        let Some(enqueue::Work::Replay(id)) = command.work else { return Ok(command) };
+        telecl_proto::ensure(self.objects.queue(command.queue)?.is_in_order(), CL_INVALID_COMMAND_QUEUE)?;
+        let steps = self.objects.recording(id)?;
+        for (number, work) in (1..).zip(steps.iter()) {
+            let (queue, wait_for, work) = (command.queue, command.wait_for.clone(), Some(work.clone()));
+            let step = Enqueue { queue, wait_for, work, quiet: true, ..Enqueue::default() };
+            let step = Command { call: 0, body: Some(Body::Enqueue(step)) };
+            self.objects.note_writes(&step);
+            if number < steps.len()
+                && !self.launch_directly(&step)
+                && let Some(Body::Enqueue(step)) = step.body
+            {
+                self.add(step, false, None)?;
+            }
+        }
+        Ok(Enqueue { work: steps.last().cloned(), ..command })
+    }
+
+    /// Gives the schedule one command.
+    fn add(&mut self, command: Enqueue, needs_reply: bool, call: Option<u64>) -> ClResult {
+        let original = self.schedule.may_hold().then(|| self.keep(&command)).flatten();
+        let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
+        let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
+        let observer = if is_observed { Observer::Program } else { Observer::Nobody };
+        let urgency = if quiet { Urgency::Quiet } else { Urgency::Awaited };
+        let queue = self.objects.queue(queue)?;
+        let work = resolve::work(&self.objects, work.ok_or(CL_INVALID_OPERATION)?)?;
+        let held = Duration::from_nanos(held_nanos);
+        let args =
+            EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply, call, original, held };
+        self.schedule.enqueue(queue, work, args)
     }
 
     /// Keeps what it takes to enqueue a command again on another worker.
@@ -310,6 +325,7 @@ fn created_by(body: &Body) -> Option<Id> {
         Body::CreateImage(command) => command.id,
         Body::CreateSampler(command) => command.id,
         Body::CreateProgram(command) => command.id,
+        Body::CreateRecording(command) => command.id,
         _ => None,
     }
 }

@@ -4,9 +4,12 @@ use std::any::Any;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use opencl_sys::CL_INVALID_COMMAND_BUFFER_KHR;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
-use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, place, reply};
+use telecl_proto::v1::{
+    Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, enqueue, place, reply,
+};
 
 use crate::worker::schedule::{CommandQueue, DriverQueue, Mirror, Schedule, Work, Written};
 
@@ -40,6 +43,10 @@ pub trait Objects {
         false
     }
     fn migrate(&self, migrate: Migrate) -> ClResult<Work<Self::Queue>>;
+    /// The steps of a recording.
+    fn recording(&self, _id: Id) -> ClResult<Rc<[enqueue::Work]>> {
+        Err(CL_INVALID_COMMAND_BUFFER_KHR)
+    }
 
     /// Runs a command that creates or queries an object. `call` is 0 if the client wants no reply. An error means
     /// that the client has broken the protocol, and ends the session.

@@ -26,6 +26,8 @@ pub fn work<O: Objects>(objects: &O, work: enqueue::Work) -> ClResult<Work<O::Qu
             Ok(Work::Fill { to: locate(objects, fill.to, fill.region, 1)?, pattern: fill.pattern })
         }
         enqueue::Work::Migrate(migrate) => objects.migrate(migrate),
+        // The engine enqueues its steps instead.
+        enqueue::Work::Replay(_) => Err(CL_INVALID_OPERATION),
     }
 }
 

@@ -9,11 +9,12 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, enqueue, place};
 
 use super::session_objects::SessionObjects;
 use super::{
-    allocation, context, device, exchange, image, kernel, memory, prediction, program, queue, recall, svm,
+    allocation, context, device, exchange, image, kernel, memory, prediction, program, queue, recall,
+    recording, svm,
 };
 use crate::driver::{Location, Memory};
 use crate::worker::engine::{Handled, Objects};
@@ -65,6 +66,10 @@ impl Objects for SessionObjects {
 
     fn migrate(&self, migrate: Migrate) -> ClResult<Work<NativeQueue>> {
         memory::migrate(&self.registry, migrate)
+    }
+
+    fn recording(&self, id: Id) -> ClResult<Rc<[enqueue::Work]>> {
+        self.registry.get(Some(id))
     }
 
     fn keep_failure(&mut self, id: Option<Id>, code: i32) -> ClResult {
@@ -130,6 +135,7 @@ fn handle(
         Body::CreateWindow(command) => memory::create_window(objects, schedule, command),
         Body::ListImageFormats(command) => image::list_image_formats(objects, command),
         Body::CreateSampler(command) => image::create_sampler(objects, command),
+        Body::CreateRecording(command) => recording::create_recording(objects, command),
         Body::Patch(command) => svm::patch(objects, command),
         Body::Forget(command) => svm::forget(objects, command),
         Body::QueryKernel(command) => kernel::query_kernel(objects, command),

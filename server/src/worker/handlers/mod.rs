@@ -16,6 +16,7 @@ mod prediction;
 mod program;
 mod queue;
 mod recall;
+mod recording;
 mod search;
 mod session_objects;
 mod svm;

@@ -34,7 +34,8 @@ impl Uses {
                     .with_kernel(packed_launch::unpack(packed).ok().and_then(|it| it.kernel).as_ref());
             }
             Some(Work::Migrate(migrate)) => return Self { written: migrate.memory.clone(), ..uses },
-            Some(Work::Marker(_) | Work::Finish(_)) | None => (None, None),
+            // The journal is shown each step of a replay.
+            Some(Work::Marker(_) | Work::Finish(_) | Work::Replay(_)) | None => (None, None),
         };
         let (from, to) = (uses.object_at(from, registry), uses.object_at(to, registry));
         uses.others.extend(from);

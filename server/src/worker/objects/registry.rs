@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::content::ContentHash;
 use telecl_proto::v1::Id;
+use telecl_proto::v1::enqueue::Work;
 
 use super::describe;
 use super::queue::HostQueue;
@@ -58,6 +59,7 @@ kinds! {
     Slab(Arc<Slab>) => CL_INVALID_VALUE,
     Window(Arc<Window>) => CL_INVALID_VALUE,
     Program(Rc<Program>) => CL_INVALID_PROGRAM,
+    Recording(Rc<[Work]>) => CL_INVALID_COMMAND_BUFFER_KHR,
     Recall(Rc<[RecalledChunk]>) => CL_INVALID_VALUE,
 }
 

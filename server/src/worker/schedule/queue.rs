@@ -101,7 +101,7 @@ impl<Q: DriverQueue> CommandQueue<Q> {
         event.inspect(|event| occupancy.note_event(event, self.is_in_order()));
     }
 
-    pub(super) fn is_in_order(&self) -> bool {
+    pub fn is_in_order(&self) -> bool {
         self.flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
     }
 

@@ -1,0 +1,28 @@
+//! Keeping a command buffer's commands.
+
+use std::rc::Rc;
+
+use opencl_sys::CL_INVALID_VALUE;
+use telecl_proto::ensure;
+use telecl_proto::limits::{RECORDED_BYTES, RECORDED_COMMANDS};
+use telecl_proto::v1::CreateRecording;
+use telecl_proto::v1::enqueue::Work;
+
+use super::session_objects::SessionObjects;
+use crate::worker::engine::Outcome;
+use crate::worker::refusals::within_limit;
+
+pub fn create_recording(objects: &mut SessionObjects, command: CreateRecording) -> Outcome {
+    ensure(!command.steps.is_empty(), CL_INVALID_VALUE)?;
+    within_limit(command.steps.len(), RECORDED_COMMANDS, "commands in a command buffer")?;
+    let can_be_recorded = |work: &Work| {
+        matches!(
+            work,
+            Work::Launch(_) | Work::PackedLaunch(_) | Work::Copy(_) | Work::Fill(_) | Work::Marker(_)
+        )
+    };
+    let steps = command.steps.into_iter().map(|step| step.work.filter(can_be_recorded));
+    let steps: Rc<[Work]> = steps.collect::<Option<_>>().ok_or(CL_INVALID_VALUE)?;
+    within_limit(steps.iter().map(Work::encoded_len).sum(), RECORDED_BYTES, "bytes in a command buffer")?;
+    objects.registry.insert(command.id, steps).map(|()| None)
+}
