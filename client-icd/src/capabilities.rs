@@ -1,4 +1,5 @@
-//! Cutting a driver's answers down to what TeleCL forwards, and to what programs have room for.
+//! Cutting a driver's answers down to what TeleCL forwards, and to what programs have room for, and adding what the
+//! library offers by itself.
 
 use opencl_sys::*;
 use telecl_cli::text::cut;
@@ -24,6 +25,17 @@ const NAME_SUFFIX: &str = " (TeleCL)";
 
 /// The size of a `cl_name_version`: a 32-bit version, then the name.
 const NAME_VERSION_BYTES: usize = 68;
+
+/// These extensions are provisional, so a program must look at their revisions.
+const COMMAND_BUFFERS: [(&str, u32); 2] =
+    [("cl_khr_command_buffer", 9 << 12 | 8), ("cl_khr_command_buffer_mutable_dispatch", 9 << 12 | 5)];
+
+/// What an update may change of a recorded launch.
+pub const MUTABLE_FIELDS: u64 = CL_MUTABLE_DISPATCH_GLOBAL_OFFSET_KHR
+    | CL_MUTABLE_DISPATCH_GLOBAL_SIZE_KHR
+    | CL_MUTABLE_DISPATCH_LOCAL_SIZE_KHR
+    | CL_MUTABLE_DISPATCH_ARGUMENTS_KHR
+    | CL_MUTABLE_DISPATCH_EXEC_INFO_KHR;
 
 /// How many servers a platform's devices are on, as far as that limits what they can do together.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +97,40 @@ pub fn device(mut info: Answers, spread: Spread) -> Answers {
     edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
     limit_free_memory(&mut info);
+    if version_in(&info.text(CL_DEVICE_VERSION)) >= (1, 2) {
+        add_command_buffers(&mut info);
+    }
     info
+}
+
+fn add_command_buffers(info: &mut Answers) {
+    COMMAND_BUFFERS.into_iter().for_each(|(name, version)| add_extension(info, name, version));
+    let mut abilities =
+        CL_COMMAND_BUFFER_CAPABILITY_KERNEL_PRINTF_KHR | CL_COMMAND_BUFFER_CAPABILITY_SIMULTANEOUS_USE_KHR;
+    if info.number(CL_DEVICE_MAX_ON_DEVICE_QUEUES) != 0 {
+        abilities |= CL_COMMAND_BUFFER_CAPABILITY_DEVICE_SIDE_ENQUEUE_KHR;
+    }
+    for (name, value) in [
+        (CL_DEVICE_COMMAND_BUFFER_CAPABILITIES_KHR, abilities),
+        (
+            CL_DEVICE_COMMAND_BUFFER_SUPPORTED_QUEUE_PROPERTIES_KHR,
+            info.number(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES),
+        ),
+        (CL_DEVICE_COMMAND_BUFFER_REQUIRED_QUEUE_PROPERTIES_KHR, 0),
+        (CL_DEVICE_MUTABLE_DISPATCH_CAPABILITIES_KHR, MUTABLE_FIELDS),
+    ] {
+        info.set(name, value.to_le_bytes().to_vec());
+    }
+}
+
+fn add_extension(info: &mut Answers, name: &str, version: u32) {
+    let names = format!("{} {name}", info.text(CL_DEVICE_EXTENSIONS));
+    set_text(info, CL_DEVICE_EXTENSIONS, names.trim_start());
+    if let Ok(entries) = info.get(CL_DEVICE_EXTENSIONS_WITH_VERSION) {
+        let mut entry = [&version.to_le_bytes(), name.as_bytes()].concat();
+        entry.resize(NAME_VERSION_BYTES, 0);
+        info.set(CL_DEVICE_EXTENSIONS_WITH_VERSION, [&entries[..], &entry].concat());
+    }
 }
 
 /// The server has cut the device's size down to the quota, and no more than that can be free.

@@ -1,7 +1,8 @@
 //! What all `clEnqueue*` calls share: a queue, a wait list, and perhaps an event.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use opencl_sys::*;
@@ -11,7 +12,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Kernel, Memory, Queue, Sizes, Submission, Variant};
+use crate::objects::{Context, Event, Kernel, Memory, Operation, Queue, Sizes, Step, Submission, Variant};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -28,12 +29,38 @@ pub struct EnqueueArgs {
     pub wants_event: bool,
     memory: RefCell<Vec<Arc<Memory>>>,
     reach: RefCell<Reach>,
+    /// If the command is for a command buffer, it goes here instead of to the queue.
+    recorded: Option<Rc<Cell<Option<Step>>>>,
 }
 
 impl EnqueueArgs {
     pub fn new(queue: Arc<Queue>, waits: ClResult<Vec<Arc<Event>>>, wants_event: bool) -> ClResult<Self> {
         ensure(!queue.is_on_device(), CL_INVALID_COMMAND_QUEUE)?;
-        Ok(Self { queue, waits, wants_event, memory: RefCell::default(), reach: RefCell::default() })
+        Ok(Self {
+            queue,
+            waits,
+            wants_event,
+            memory: RefCell::default(),
+            reach: RefCell::default(),
+            recorded: None,
+        })
+    }
+
+    /// Has `command` make its checks, and returns what it would have enqueued.
+    pub fn record(queue: &Arc<Queue>, command: impl FnOnce(Self) -> Enqueued) -> ClResult<Step> {
+        let recorded = Rc::new(Cell::new(None));
+        command(Self {
+            recorded: Some(recorded.clone()),
+            ..Self::new(queue.clone(), Ok(Vec::new()), false)?
+        })?;
+        recorded.take().ok_or(CL_INVALID_OPERATION)
+    }
+
+    /// Submits a command that brings its own lists of what it uses.
+    pub fn submit_recorded(self, mut submission: Submission) -> Enqueued {
+        self.memory.replace(std::mem::take(&mut submission.memory));
+        self.reach.replace(std::mem::take(&mut submission.reach));
+        self.submit(CL_COMMAND_COMMAND_BUFFER_KHR, submission)
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -127,6 +154,15 @@ impl EnqueueArgs {
     }
 
     pub fn submit(self, command_type: u32, submission: Submission) -> Enqueued {
+        if let Some(recorded) = self.recorded {
+            let Operation::Device(work) = submission.operation else { return Err(CL_INVALID_OPERATION) };
+            recorded.set(Some(Step::Device {
+                work: work.into(),
+                memory: self.memory.take(),
+                reach: self.reach.take(),
+            }));
+            return Ok(None);
+        }
         let waits = self.waits?;
         waits.iter().try_for_each(|event| self.queue.context.check_same(&event.context))?;
         let waits = waits.iter().map(|event| event.completion.clone()).chain(submission.waits).collect();

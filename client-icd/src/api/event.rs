@@ -97,7 +97,9 @@ pub fn profiling_info(event: &Event, name: u32) -> Info {
             && event.completion.has_completed(),
         CL_PROFILING_INFO_NOT_AVAILABLE,
     )?;
+    let start = event.start.get().filter(|_| name <= CL_PROFILING_COMMAND_START);
     let time =
-        name.checked_sub(CL_PROFILING_COMMAND_QUEUED).and_then(|index| event.completion.time(index as usize));
+        |index| start.and_then(|it| it.completion.time(index)).or_else(|| event.completion.time(index));
+    let time = name.checked_sub(CL_PROFILING_COMMAND_QUEUED).and_then(|index| time(index as usize));
     info::value(time.ok_or(CL_INVALID_VALUE)?)
 }

@@ -4,57 +4,17 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
+use telecl_proto::answers::number;
 use telecl_proto::packed_launch::Header;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::{Launch, LocalSizeQuery};
 use telecl_proto::{ClResult, ensure};
 
+use super::enqueue::nothing;
 use super::{EnqueueArgs, Enqueued, Info, kernel};
-use crate::objects::{Kernel, Object, Queue, Shape, Sizes, Submission, Variant};
+use crate::objects::{Kernel, Object, Queue, Range, Sizes, Submission, Variant};
 use crate::trace;
-
-/// The work-items of a launch. Each array is `None` where the program passed null, and has 0 beyond `dimensions`.
-pub struct Range {
-    pub dimensions: usize,
-    pub offset: Option<[usize; 3]>,
-    pub global: Option<[usize; 3]>,
-    pub local: Option<[usize; 3]>,
-}
-
-impl Range {
-    pub const TASK: Self =
-        Self { dimensions: 1, offset: None, global: Some([1, 0, 0]), local: Some([1, 0, 0]) };
-
-    /// Checks the limits that the client knows without asking the driver.
-    fn check(&self, queue: &Queue) -> ClResult {
-        let most = usize::MAX >> 64u64.saturating_sub(queue.device.address_bits).min(32);
-        let (global, offset) = (self.global.unwrap_or_default(), self.offset.unwrap_or_default());
-        ensure(global.iter().all(|&side| side <= most), CL_INVALID_GLOBAL_WORK_SIZE)?;
-        ensure(
-            global.iter().zip(offset).all(|(side, offset)| offset <= most - side),
-            CL_INVALID_GLOBAL_OFFSET,
-        )
-    }
-
-    fn shape(&self, queue: &Queue, variant: &Variant, value_sizes: u64) -> Shape {
-        let global = &self.global.unwrap_or_default()[..self.dimensions];
-        let local = self.local.or(variant.function.required_group).unwrap_or_default();
-        // Grids have limits of about 2^31 items along the first axis, and of 2^16 groups along the others.
-        let magnitude = |axis: usize, ordinary: u32| {
-            global.get(axis).map_or(0, |side| side.ilog2().saturating_sub(ordinary))
-        };
-        Shape {
-            device: queue.device.id(),
-            dimensions: self.dimensions,
-            local: self.local,
-            is_ragged: global.iter().zip(local).any(|(side, group)| group != 0 && side % group != 0),
-            magnitudes: (!global.contains(&0))
-                .then(|| [magnitude(0, 30), magnitude(1, 15), magnitude(2, 15)]),
-            value_sizes,
-        }
-    }
-}
 
 /// A launch as a command carries it.
 enum Form {
@@ -107,6 +67,49 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
         variant.note_proven(shape, &device, local_bytes);
     }
     Ok(event)
+}
+
+/// Records a launch. The driver gives its verdict only on one that it is to run, so the client checks what it can.
+pub fn record(args: EnqueueArgs, kernel: &Kernel, range: &Range) -> Enqueued {
+    let variant = check_for_recording(&args.queue, kernel, range)?;
+    // Older drivers do not take the size that a kernel requires for one that has been left out.
+    let range = &Range { local: range.local.or(required_group(variant)), ..*range };
+    let (form, Sizes { local_bytes, .. }) = form(&args, kernel, variant, range)?;
+    ensure(local_bytes <= args.queue.device.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
+    variant.unfinished_build(true)?;
+    let submission = match form {
+        _ if range.shape(&args.queue, variant, 0).magnitudes.is_none() => nothing(),
+        Form::Packed(packed) => Submission::of(Work::PackedLaunch(packed.into())),
+        Form::Nested(launch) => Submission::of(Work::Launch(*launch)),
+    };
+    args.submit(CL_COMMAND_NDRANGE_KERNEL, submission)
+}
+
+fn required_group(variant: &Variant) -> Option<[usize; 3]> {
+    variant.function.required_group.filter(|sides| sides[0] != 0)
+}
+
+/// Checks all but the arguments.
+pub fn check_for_recording<'a>(queue: &Queue, kernel: &'a Kernel, range: &Range) -> ClResult<&'a Variant> {
+    queue.context.check_same(&kernel.program.context)?;
+    range.check(queue)?;
+    let (device, variant) = (&queue.device, kernel.variant_for(&queue.device)?);
+    ensure(variant.built.index_of(&variant.site, device).is_some(), CL_INVALID_PROGRAM_EXECUTABLE)?;
+    let required = required_group(variant);
+    let Some(local) = range.local.or(required) else { return Ok(variant) };
+    let local = std::array::from_fn(|axis| if axis < range.dimensions { local[axis] } else { 1 });
+    // NVIDIA's driver runs larger groups than it reports for a kernel, so the limit is the device's.
+    let items = local.iter().fold(1u64, |items, &side| items.saturating_mul(side as u64));
+    let is_uniform = !range.shape(queue, variant, 0).is_ragged;
+    let may_be_ragged = || {
+        let has_them = device.info.get(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT).map(|it| number(&it) != 0);
+        has_them != Ok(false) && !kernel.program.needs_uniform_groups(device)
+    };
+    let most = device.info.sizes(CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    ensure(required.is_none_or(|it| it == local), CL_INVALID_WORK_GROUP_SIZE)?;
+    ensure(local.iter().zip(most).all(|(&side, most)| side as u64 <= most), CL_INVALID_WORK_ITEM_SIZE)?;
+    let fits = (1..=device.number(CL_DEVICE_MAX_WORK_GROUP_SIZE)).contains(&items);
+    ensure(fits && (is_uniform || may_be_ragged()), CL_INVALID_WORK_GROUP_SIZE).map(|()| variant)
 }
 
 pub fn suggested_local_size(queue: &Queue, kernel: &Kernel, range: ClResult<Range>) -> Info {

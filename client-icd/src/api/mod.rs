@@ -3,6 +3,7 @@
 
 pub mod buffer;
 pub mod build;
+pub mod command_buffer;
 pub mod context;
 pub mod device;
 mod enqueue;
@@ -14,6 +15,7 @@ pub mod kernel;
 pub mod launch;
 pub mod map;
 pub mod memory;
+pub mod mutable_dispatch;
 pub mod pointers;
 pub mod program;
 mod properties;

@@ -20,7 +20,7 @@ use super::transfer::{allocation_of, on_device, place, place_of};
 use super::{EnqueueArgs, Enqueued, event, flags, map};
 use crate::host::{HostPtr, HostRegion};
 use crate::merge::Planner;
-use crate::objects::{Context, Device, Operation, Purpose, Queue, Submission, run_internally};
+use crate::objects::{Context, Device, Operation, Purpose, Queue, Step, Submission, run_internally};
 use crate::session::callbacks::Callback;
 use crate::shadow::{Allocation, Class, Mapping, Reach, cover};
 
@@ -96,8 +96,7 @@ pub fn copy(
     from: Option<HostPtr>,
     size: usize,
 ) -> Enqueued {
-    let (to, from) = to.zip(from).ok_or(CL_INVALID_VALUE)?;
-    ensure(to.address().abs_diff(from.address()) >= size, CL_MEM_COPY_OVERLAP)?;
+    let (to, from) = operands(to, from, size)?;
     if size == 0 {
         return args.submit(command_type, nothing().blocking(is_blocking));
     }
@@ -130,6 +129,28 @@ pub fn copy(
             Ok(())
         }),
     }
+}
+
+/// Checks a copy for a command buffer.
+pub fn record_copy(
+    queue: &Arc<Queue>,
+    to: Option<HostPtr>,
+    from: Option<HostPtr>,
+    size: usize,
+) -> ClResult<Step> {
+    check_support(&EnqueueArgs::new(queue.clone(), Ok(Vec::new()), false)?)?;
+    let (to, from) = operands(to, from, size)?;
+    if size > 0 {
+        [&to, &from]
+            .into_iter()
+            .try_for_each(|it| allocation_of(&queue.context, &it.bytes(size)?).map(drop))?;
+    }
+    Ok(Step::SvmCopy { to, from, size })
+}
+
+fn operands(to: Option<HostPtr>, from: Option<HostPtr>, size: usize) -> ClResult<(HostPtr, HostPtr)> {
+    let (to, from) = to.zip(from).ok_or(CL_INVALID_VALUE)?;
+    ensure(to.address().abs_diff(from.address()) >= size, CL_MEM_COPY_OVERLAP).map(|()| (to, from))
 }
 
 /// One side of a copy, and its allocation if the device's copy of that is to be used.

@@ -13,7 +13,7 @@ use crate::api::{map, memory};
 use crate::objects::handle::publish;
 use crate::objects::{Memory, Object};
 
-fn strided(origin: In<usize>, row_pitch: usize, slice_pitch: usize) -> ClResult<Strided> {
+pub fn strided(origin: In<usize>, row_pitch: usize, slice_pitch: usize) -> ClResult<Strided> {
     Ok(Strided { origin: origin.sizes().ok_or(CL_INVALID_VALUE)?, row_pitch, slice_pitch })
 }
 

@@ -7,7 +7,10 @@ use opencl_sys::cl_icd::cl_icd_dispatch;
 use opencl_sys::{CL_SUCCESS, cl_int, cl_platform_id, cl_uint};
 
 use super::pointers::{Out, OutArray, Text};
-use super::{buffer, context, event, image, kernel, platform, program, queue, svm, unsupported, usm};
+use super::{
+    buffer, command_buffer, context, event, image, kernel, mutable_dispatch, platform, program, queue, svm,
+    unsupported, usm,
+};
 use crate::objects::handle::DISPATCH;
 
 /// A loader calls a slot without checking that the table has it. A newer loader may know more slots than this
@@ -113,6 +116,25 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clEnqueueMemcpyINTEL" => usm::clEnqueueMemcpyINTEL as _,
         b"clEnqueueMigrateMemINTEL" => usm::clEnqueueMigrateMemINTEL as _,
         b"clEnqueueMemAdviseINTEL" => usm::clEnqueueMemAdviseINTEL as _,
+        b"clCreateCommandBufferKHR" => command_buffer::clCreateCommandBufferKHR as _,
+        b"clFinalizeCommandBufferKHR" => command_buffer::clFinalizeCommandBufferKHR as _,
+        b"clRetainCommandBufferKHR" => command_buffer::clRetainCommandBufferKHR as _,
+        b"clReleaseCommandBufferKHR" => command_buffer::clReleaseCommandBufferKHR as _,
+        b"clEnqueueCommandBufferKHR" => command_buffer::clEnqueueCommandBufferKHR as _,
+        b"clGetCommandBufferInfoKHR" => command_buffer::clGetCommandBufferInfoKHR as _,
+        b"clCommandBarrierWithWaitListKHR" => command_buffer::clCommandBarrierWithWaitListKHR as _,
+        b"clCommandCopyBufferKHR" => command_buffer::clCommandCopyBufferKHR as _,
+        b"clCommandCopyBufferRectKHR" => command_buffer::clCommandCopyBufferRectKHR as _,
+        b"clCommandCopyBufferToImageKHR" => command_buffer::clCommandCopyBufferToImageKHR as _,
+        b"clCommandCopyImageKHR" => command_buffer::clCommandCopyImageKHR as _,
+        b"clCommandCopyImageToBufferKHR" => command_buffer::clCommandCopyImageToBufferKHR as _,
+        b"clCommandFillBufferKHR" => command_buffer::clCommandFillBufferKHR as _,
+        b"clCommandFillImageKHR" => command_buffer::clCommandFillImageKHR as _,
+        b"clCommandSVMMemcpyKHR" => command_buffer::clCommandSVMMemcpyKHR as _,
+        b"clCommandSVMMemFillKHR" => command_buffer::clCommandSVMMemFillKHR as _,
+        b"clCommandNDRangeKernelKHR" => command_buffer::clCommandNDRangeKernelKHR as _,
+        b"clUpdateMutableCommandsKHR" => mutable_dispatch::clUpdateMutableCommandsKHR as _,
+        b"clGetMutableCommandInfoKHR" => mutable_dispatch::clGetMutableCommandInfoKHR as _,
         _ => null_mut(),
     }
 }

@@ -39,7 +39,7 @@ fn without_descriptor(code: i32) -> i32 {
     if code == CL_INVALID_IMAGE_DESCRIPTOR { CL_INVALID_IMAGE_SIZE } else { code }
 }
 
-fn area(image: cl_mem, origin: In<usize>, region: In<usize>) -> ClResult<Area> {
+pub fn area(image: cl_mem, origin: In<usize>, region: In<usize>) -> ClResult<Area> {
     Ok(Area { image: get(image)?, origin: origin.sizes(), region: region.sizes() })
 }
 

@@ -7,12 +7,11 @@ use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
 use super::pointers::*;
-use crate::api::launch::{self, Range};
-use crate::api::{kernel, pointers};
-use crate::objects::Kernel;
+use crate::api::{kernel, launch, pointers};
 use crate::objects::handle::publish;
+use crate::objects::{Kernel, Range};
 
-fn range(dimensions: cl_uint, offset: In<usize>, global: In<usize>, local: In<usize>) -> ClResult<Range> {
+pub fn range(dimensions: cl_uint, offset: In<usize>, global: In<usize>, local: In<usize>) -> ClResult<Range> {
     ensure((1..=3).contains(&dimensions), CL_INVALID_WORK_DIMENSION)?;
     let [offset, global, local] = [offset, global, local].map(In::sizes);
     Ok(Range { dimensions: dimensions as usize, offset, global, local })

@@ -53,7 +53,10 @@ pub(super) fn of(command: &Submission, svm: &Storage) -> Vec<Access> {
         Operation::Device(_) if command.purpose == Purpose::Prefetch => {
             command.reach.ranges().map(|(range, _)| Some(in_svm(range, Use::Read))).collect()
         }
-        Operation::Device(Work::Marker(_) | Work::Finish(_) | Work::Read(_) | Work::Write(_)) => Vec::new(),
+        // A merged context is given a command buffer's commands one by one.
+        Operation::Device(
+            Work::Marker(_) | Work::Finish(_) | Work::Read(_) | Work::Write(_) | Work::Replay(_),
+        ) => Vec::new(),
     };
     let pad = |access: Access| match access.kind {
         Use::Overwrite if access.storage.is_svm() => {

@@ -1,6 +1,6 @@
 //! Events.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
 
@@ -15,6 +15,8 @@ pub struct Event {
     pub queue: Option<Arc<Queue>>,
     pub context: Arc<Context>,
     pub command_type: u32,
+    /// For a command buffer on a profiling queue: a marker ahead of its commands, whose times say when it began.
+    pub start: OnceLock<Arc<Event>>,
 }
 object!(Event, CL_INVALID_EVENT);
 
@@ -31,6 +33,7 @@ impl Event {
             queue,
             context,
             command_type,
+            start: OnceLock::new(),
         })
     }
 }

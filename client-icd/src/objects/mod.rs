@@ -1,6 +1,7 @@
 //! The objects behind a program's handles, with all that the client can answer about them by itself.
 
 mod accesses;
+mod command_buffer;
 mod context;
 mod destructors;
 mod event;
@@ -15,6 +16,8 @@ mod platform;
 mod program;
 mod proof;
 mod queue;
+mod range;
+mod recording;
 mod sampler;
 mod server;
 mod site;
@@ -22,6 +25,7 @@ mod spread;
 mod submission;
 mod submit;
 
+pub use command_buffer::{CommandBuffer, Dispatch, MutableCommand, Recorded};
 pub use context::Context;
 pub use destructors::Destructors;
 pub use event::Event;
@@ -34,6 +38,8 @@ pub use partition::Partition;
 pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Part, Program};
 pub use queue::Queue;
+pub use range::Range;
+pub use recording::{Recording, Step};
 pub use sampler::Sampler;
 pub use site::{Site, on_each};
 pub use submission::{Operation, Purpose, Submission};

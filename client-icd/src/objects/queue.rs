@@ -13,6 +13,7 @@ use super::memory::Memory;
 use super::site::SiteQueue;
 use super::submit;
 use super::{Context, Device, Handle, Object, Site, Submission};
+use crate::lock::{Mutex, rank};
 use crate::ordering::Tracker;
 use crate::session::Completion;
 
@@ -26,6 +27,8 @@ pub struct Queue {
     pub properties: Vec<u64>,
     /// The driver's answer for a device-side queue.
     pub size: OnceLock<u32>,
+    /// It keeps the commands of two threads' command buffers apart.
+    pub one_command_buffer: Mutex<(), rank::CommandBuffer>,
 }
 object!(Queue, CL_INVALID_COMMAND_QUEUE);
 
@@ -44,6 +47,7 @@ impl Queue {
             device,
             properties,
             size: Default::default(),
+            one_command_buffer: Mutex::default(),
         })
     }
 

@@ -54,6 +54,8 @@ pub struct Submission {
     pub on_success: Option<Callback>,
     /// Its name in a trace. Without one, it has the name of its OpenCL call.
     pub label: Option<String>,
+    /// For a replay: the load of its steps on the queue's backlog.
+    pub load: usize,
 }
 
 impl Submission {
@@ -69,6 +71,7 @@ impl Submission {
             purpose: Purpose::Ordinary,
             on_success: None,
             label: None,
+            load: 0,
         }
     }
 

@@ -201,6 +201,7 @@ fn post(
         purpose,
         on_success,
         label,
+        load,
         ..
     } = command;
     let (session, in_order) = (&queue.session, queue.in_order_id());
@@ -279,6 +280,7 @@ fn post(
         completion.tracked(payload.map(|payload| (queue.id, payload)), on_finish)
     });
     state.backlog.add(&command, is_queue_idle);
+    state.backlog.add_load(load);
     let waits_for = match returns {
         _ if facts.needs_reply => WaitsFor::Acceptance,
         Returns::WhenFinished => WaitsFor::End,

@@ -35,6 +35,11 @@ impl Backlog {
         self.load = 1 + bytes / 1024 + if was_idle { 0 } else { self.load };
     }
 
+    /// Counts the steps of a replay that has just been added.
+    pub fn add_load(&mut self, load: usize) {
+        self.load += load;
+    }
+
     /// Ends a stretch that is long enough with a `marker`. Returns an earlier marker, if the caller must wait for it.
     pub fn pace(&mut self, marker: impl FnOnce() -> Arc<Completion>) -> Option<Arc<Completion>> {
         if self.load < STRETCH {

@@ -157,6 +157,10 @@ impl Session {
         self.machine(|machine| machine.post_plain_launch(command, Instant::now()))
     }
 
+    pub fn takes_recordings(&self) -> bool {
+        self.shell.worker().takes_recordings
+    }
+
     pub fn flush(&self) {
         self.machine(Machine::flush);
     }

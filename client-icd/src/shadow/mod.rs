@@ -183,7 +183,7 @@ impl Shadow {
         // Listed first, so that a user event which is set meanwhile cannot miss it.
         let mut uses = self.uses.lock();
         uses.all.push(&using);
-        if using.reach.kinds != 0 || using.reach.twinned().next().is_some() {
+        if using.reach.may_be_twinned() {
             uses.twinned.push(&using);
             uses.gated[site].add(&using);
         }

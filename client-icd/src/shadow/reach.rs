@@ -42,7 +42,7 @@ impl Listed {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reach {
     pub(super) areas: Vec<Area>,
     allocations: Vec<Arc<Allocation>>,
@@ -75,6 +75,16 @@ impl Reach {
             slabs.push(slab.range.start as u64);
             self.areas.push(Area { slab, ranges: ranges.clone(), is_written: !is_read_only });
         }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.areas.extend_from_slice(&other.areas);
+        self.allocations.extend_from_slice(&other.allocations);
+        self.kinds |= other.kinds;
+    }
+
+    pub fn may_be_twinned(&self) -> bool {
+        self.kinds != 0 || self.twinned().next().is_some()
     }
 
     pub fn add_kinds(&mut self, kinds: u32) {

@@ -38,6 +38,7 @@ pub struct Worker {
     pub takes_packed_launches: bool,
     pub takes_snapshots: bool,
     pub takes_exchanges: bool,
+    pub takes_recordings: bool,
     pub may_park: bool,
     prediction_scope: Bytes,
     /// The fingerprint of its certificate.
@@ -95,6 +96,7 @@ impl Worker {
             takes_packed_launches: opened.takes_packed_launches,
             takes_snapshots: opened.takes_snapshots,
             takes_exchanges: opened.takes_exchanges,
+            takes_recordings: opened.takes_recordings,
             may_park: opened.may_park,
             address,
             lease,
