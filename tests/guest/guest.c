@@ -342,7 +342,13 @@ static void await_work_after_release(void) {
   int descriptors = entries_in("/proc/self/fd");
   setvbuf(stdout, NULL, _IOLBF, 0);
   start();
-  OK(clReleaseEvent(MAKE(clCreateUserEvent, context)));
+  // Two user events are never set. One has a callback, and a command of another queue waits for the other.
+  cl_event never[] = {MAKE(clCreateUserEvent, context), MAKE(clCreateUserEvent, context)};
+  cl_command_queue stuck = MAKE(clCreateCommandQueueWithProperties, context, device, NULL);
+  OK(clSetEventCallback(never[0], CL_COMPLETE, count_event, NULL));
+  OK(clEnqueueMarkerWithWaitList(stuck, 1, &never[1], NULL));
+  for (int i = 0; i < 2; i++) OK(clReleaseEvent(never[i]));
+  OK(clReleaseCommandQueue(stuck));
   cl_event gate = MAKE(clCreateUserEvent, context);
   cl_mem buffer = zeroed(4);
   OK(clFinish(queue));

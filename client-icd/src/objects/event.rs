@@ -18,7 +18,15 @@ pub struct Event {
     /// For a command buffer on a profiling queue: a marker ahead of its commands, whose times say when it began.
     pub start: OnceLock<Arc<Event>>,
 }
-object!(Event, CL_INVALID_EVENT);
+object!(
+    Event,
+    CL_INVALID_EVENT,
+    fn on_last_release(&self) {
+        if self.queue.is_none() {
+            self.completion.forget_watchers_if_unset();
+        }
+    }
+);
 
 impl Event {
     pub fn new(

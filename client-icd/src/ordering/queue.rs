@@ -12,7 +12,7 @@ use super::backlog::Backlog;
 use super::rules::{self, Reporting};
 use super::unfinished::{Group, Tracker};
 use crate::lock::{Mutex, rank};
-use crate::session::{Completion, OnFinish, Payload, Session, WaitsFor};
+use crate::session::{Blockers, Completion, OnFinish, Payload, Session, WaitsFor};
 use crate::trace;
 
 pub struct RemoteQueue {
@@ -29,6 +29,8 @@ pub struct QueueState {
     latest_early_write: Option<Arc<Completion>>,
     /// The [gate](rules::gate) of its latest command.
     gate: Option<u64>,
+    /// Those of all its commands.
+    blockers: Blockers,
     /// Its latest commands that have no completion, until a later command stands for them.
     open_group: Option<Arc<Group>>,
     pub backlog: Backlog,
@@ -128,6 +130,19 @@ impl RemoteQueue {
         state.gate
     }
 
+    /// Notes which user events a gated command waits for. It `follows_all` earlier commands of the queue, or none.
+    pub fn note_blockers(
+        state: &mut QueueState,
+        command: &Completion,
+        waits: &[Arc<Completion>],
+        follows_all: bool,
+    ) {
+        let mut own = Blockers::default();
+        waits.iter().for_each(|wait| own.add_all(&wait.blockers()));
+        state.blockers.add_all(&own);
+        command.set_blockers(if follows_all { state.blockers.clone() } else { own });
+    }
+
     /// Follows a command. Returns an earlier one that the call must wait for, because the queue is far ahead of its
     /// device. No call waits for commands that may themselves be waiting for the program.
     pub fn pace(&self, state: &mut QueueState) -> Option<Arc<Completion>> {
@@ -162,7 +177,8 @@ impl RemoteQueue {
     pub fn retire(&self) -> Option<Arc<Completion>> {
         let mut state = self.state.lock();
         self.close_group(&mut state);
-        (!state.is_idle()).then(|| self.post(Work::Finish(Finish {}), state.gate))
+        let last = (!state.is_idle()).then(|| self.post(Work::Finish(Finish {}), state.gate));
+        last.inspect(|last| last.set_blockers(state.blockers.clone()))
     }
 
     /// Enqueues a command of the library's own, which the program cannot see.

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use opencl_sys::*;
 use telecl_proto::v1::command::Body;
@@ -22,6 +22,24 @@ type Watcher = Box<dyn FnOnce(i32) + Send>;
 
 /// The gate of a user event that no server knows. It lasts until that very event is set.
 const OWN_GATE: u64 = u64::MAX;
+
+/// Some of the user events that a command is sure to wait for. Each has a flag, which is raised once it has been set.
+#[derive(Clone, Default)]
+pub struct Blockers(Vec<Arc<AtomicBool>>);
+
+impl Blockers {
+    /// It keeps the oldest, which are the likeliest never to be set.
+    const MOST: usize = 4;
+
+    pub fn add_all(&mut self, others: &Self) {
+        self.0.retain(|is_set| !is_set.load(SeqCst));
+        for other in others.0.iter().filter(|is_set| !is_set.load(SeqCst)) {
+            if self.0.len() < Self::MOST && !self.0.iter().any(|own| Arc::ptr_eq(own, other)) {
+                self.0.push(other.clone());
+            }
+        }
+    }
+}
 
 pub struct Completion {
     pub id: Id,
@@ -42,6 +60,8 @@ struct Details {
     is_cancelled: bool,
     /// Whether the program has given this user event its status.
     is_set: bool,
+    /// A user event is its own only blocker.
+    blockers: Blockers,
     /// Whether any command has had this user event in its wait list.
     is_waited_for: bool,
     /// The program can tell when it finishes even without its event.
@@ -62,6 +82,7 @@ impl Completion {
     pub fn of_user(session: &Arc<Session>) -> ClResult<Arc<Self>> {
         let epoch = session.shell.update(|machine| machine.commands.add_user_event());
         let completion = Self::new(session, CL_SUBMITTED, Some(epoch));
+        completion.begin_blocking();
         session.post(Body::CreateUserEvent(CreateUserEvent { id: Some(completion.id) }))?;
         // It is tracked so that losing the session fails it, and wakes whoever waits for it.
         let tracked = completion.tracked(None, OnFinish::default());
@@ -126,8 +147,33 @@ impl Completion {
         self.session.finish_locally(self.id, status);
         self.session.post(Body::SetUserEvent(SetUserEvent { id: Some(self.id), status }))?;
         self.session.flush();
-        self.session.shell.update(|machine| machine.commands.note_user_event_set());
+        self.end_blocking();
         Ok(())
+    }
+
+    /// Makes a user event a blocker of the commands that come to wait for it.
+    pub(super) fn begin_blocking(&self) {
+        self.set_blockers(Blockers(vec![Arc::default()]));
+    }
+
+    pub(super) fn end_blocking(&self) {
+        self.blockers().0.iter().for_each(|is_set| is_set.store(true, SeqCst));
+        self.session.shell.update(|machine| machine.commands.note_user_event_set());
+    }
+
+    pub fn blockers(&self) -> Blockers {
+        self.details.lock().blockers.clone()
+    }
+
+    pub fn set_blockers(&self, blockers: Blockers) {
+        self.details.lock().blockers = blockers;
+    }
+
+    /// Drops the callbacks of a user event that the program can no longer set. They would keep it, and its context.
+    pub fn forget_watchers_if_unset(&self) {
+        if !self.details.lock().is_set {
+            self.forget_watchers();
+        }
     }
 
     /// Notes that the program has released a user event, which it may never have set.
@@ -236,6 +282,10 @@ impl Status for Completion {
         for (wanted, watcher) in due {
             callbacks::later(Box::new(move || watcher(if status < 0 { status } else { wanted })));
         }
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.details.lock().blockers.0.iter().any(|is_set| !is_set.load(SeqCst))
     }
 
     fn is_watched(&self) -> bool {

@@ -23,6 +23,15 @@ fn has_any(is_wanted: impl Fn(&Machine<Pending>) -> bool) -> bool {
     shells().iter().any(|shell| shell.update(|machine| machine.is_open() && is_wanted(machine)))
 }
 
+/// The commands that may still finish. The program has no user event left that it could set.
+fn unblocked(machine: &Machine<Pending>) -> impl Iterator<Item = &Tracked<Pending>> {
+    machine.commands.all().filter(|command| !command.data.status.is_blocked())
+}
+
+fn is_busy(machine: &Machine<Pending>) -> bool {
+    unblocked(machine).next().is_some()
+}
+
 /// Whether the program will notice the command's end.
 fn is_expected(command: &Tracked<Pending>) -> bool {
     let is_read = command.transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Read);
@@ -43,7 +52,7 @@ pub struct Leaver {
 pub fn await_all_ended(program: Leaver) {
     let is_over = || !has_sessions() || (program.has_resumed)();
     *LEAVER.lock() = None;
-    poll_until(FINISHING_TIME, || is_over() || !has_any(|machine| machine.commands.has_any_ungated()));
+    poll_until(FINISHING_TIME, || is_over() || !has_any(is_busy));
     if !guest::CALLBACKS.is_this_thread() {
         poll_until(CLOSING_TIME, is_over);
     }
@@ -58,8 +67,7 @@ fn end_unless_needed() {
     let Some(program) = *LEAVER.lock() else { return };
     let awaits_destructors = (program.awaits_destructors)();
     let is_needed = |machine: &Machine<Pending>| {
-        machine.has_unwritten_output()
-            || machine.commands.ungated().any(|it| awaits_destructors || is_expected(it))
+        machine.has_unwritten_output() || unblocked(machine).any(|it| awaits_destructors || is_expected(it))
     };
     if !(program.has_resumed)() {
         if has_any(is_needed) {
@@ -78,7 +86,7 @@ fn abandon(shell: &Shell, has_resumed: fn() -> bool) {
     let _one_closer = shell.closing.lock();
     keep_place(shell);
     // A thread that is about to use the session looks under the same lock whether that is open.
-    let stop = |machine: &mut Machine<Pending>| (machine.commands.has_any_ungated(), machine.close());
+    let stop = |machine: &mut Machine<Pending>| (is_busy(machine), machine.close());
     let Some((was_busy, has_stopped_it)) = shell.update(|machine| (!has_resumed()).then(|| stop(machine)))
     else {
         return;

@@ -34,7 +34,7 @@ mod waiters;
 mod windows;
 
 pub use attachment::LINK;
-pub use completion::{Completion, when_all_finished};
+pub use completion::{Blockers, Completion, when_all_finished};
 pub use guard::{SessionGuard, end_all};
 pub use interface::{Accepted, Session, WaitsFor};
 pub use last_release::{Leaver, await_all_ended};

@@ -14,6 +14,11 @@ pub trait Status: Send + Sync {
     /// Moves the status on. It never moves back, and never changes once the command has finished.
     fn advance(&self, status: i32, times: Vec<u64>);
 
+    /// Whether it is sure to wait for a user event that has not been set, or is such an event.
+    fn is_blocked(&self) -> bool {
+        false
+    }
+
     /// Whether a callback of the program's waits for it.
     fn is_watched(&self) -> bool {
         false

@@ -34,6 +34,7 @@ impl Proxy {
 
     fn with_gate(session: &Arc<Session>, gate: Option<u64>) -> Self {
         let completion = Completion::new(session, CL_SUBMITTED, gate);
+        gate.inspect(|_| completion.begin_blocking());
         let on_finish = OnFinish { kept: vec![Box::new(session.proxies.clone())], ..OnFinish::default() };
         let tracked = completion.tracked(None, on_finish);
         drop(session.shell.update(|machine| machine.track_apart(completion.id, tracked)));
@@ -43,7 +44,7 @@ impl Proxy {
     }
 
     pub fn ungate(&self) {
-        self.completion.session.shell.update(|machine| machine.commands.note_user_event_set());
+        self.completion.end_blocking();
     }
 
     /// The worker must not have been left to set it.

@@ -176,11 +176,7 @@ impl<T> Commands<T> {
 
     /// Whether any command is unfinished that does not wait for a user event.
     pub fn has_any_ungated(&self) -> bool {
-        self.ungated().next().is_some()
-    }
-
-    pub fn ungated(&self) -> impl Iterator<Item = &Tracked<T>> {
-        self.all().filter(|tracked| tracked.gate != Some(self.user_epoch))
+        self.all().any(|tracked| tracked.gate != Some(self.user_epoch))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Tracked<T>> {
