@@ -11,6 +11,7 @@ mod moves;
 mod neighbours;
 mod peer;
 mod programs;
+mod recorded;
 mod scale;
 mod shares;
 mod table;
@@ -138,6 +139,8 @@ enum Part {
     Moves,
     /// Copies and dependencies between two servers of one context, and the demo on both.
     Merge,
+    /// A command buffer of 30 launches.
+    Recorded,
 }
 
 impl Part {
@@ -217,6 +220,7 @@ fn main() -> Result<()> {
             Part::Scale => scale::measure(&tools),
             Part::Moves => moves::measure(&tools, &options),
             Part::Merge => merge::measure(&tools, &options),
+            Part::Recorded => recorded::measure(&tools, &options),
         }?;
     }
     Ok(())
