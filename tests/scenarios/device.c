@@ -53,7 +53,7 @@ SCENARIO(what_cannot_cross_a_network_is_not_advertised) {
   SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES) &
                 (CL_DEVICE_SVM_FINE_GRAIN_SYSTEM | CL_DEVICE_SVM_ATOMICS),
             0);
-  SPECIFIED(has_extension("_gl_") || has_extension("external") || has_extension("command_buffer"), false);
+  SPECIFIED(has_extension("_gl_") || has_extension("external") || has_extension("multi_device"), false);
   SPECIFIED(clEnqueueNativeKernel(queue, free, NULL, 0, 0, NULL, NULL, ALONE), CL_INVALID_OPERATION);
   SAME(has_extension("cl_khr_fp64"));
   SAME(has_extension("cl_khr_int64_base_atomics"));

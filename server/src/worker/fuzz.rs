@@ -141,6 +141,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Work::Migrate(Migrate { memory: BUFFER.into_iter().collect(), flags: 0 }),
         Work::Marker(Marker { after_all: true, barrier: true }),
     ];
+    let steps =
+        [0, 6, 7, 9].map(|index| Enqueue { work: Some(works[index].clone()), ..Enqueue::default() }).into();
+    let replay =
+        Enqueue { queue: QUEUES[0], event: EVENT, work: id(12).map(Work::Replay), ..Enqueue::default() };
+    let recorded = vec![Body::CreateRecording(CreateRecording { id: id(12), steps }), Body::Enqueue(replay)];
     let enqueues = works.into_iter().zip(QUEUES.into_iter().cycle()).map(|(work, queue)| {
         let (wait_for, writes) = (GATE.into_iter().collect(), vec![Span { address: SIZE, size: 64 }]);
         Body::Enqueue(Enqueue {
@@ -184,7 +189,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .concat()
     };
     let enqueues: Vec<_> = enqueues.collect();
-    let remade = remaking(&enqueues, launch).into_iter().map(batch);
+    let remade = remaking(&enqueues, launch).into_iter().chain([recorded]).map(batch);
     enqueues.into_iter().chain(others).chain(objects()).map(|body| batch(vec![body])).chain(remade).collect()
 }
 

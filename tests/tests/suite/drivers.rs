@@ -43,6 +43,8 @@ fn vendors_extensions_are_advertised_only_as_far_as_they_are_true(world: &World)
             "cl_arm_matrix_multiply 1",
             "cl_img_matrix_multiply 1",
             "cl_intel_subgroup_matrix_multiply_accumulate_tf32 1",
+            "cl_khr_command_buffer 0",
+            "cl_khr_command_buffer_mutable_dispatch 0",
             "cores 0x50005",
             "free MiB 64 32",
         ]

@@ -4,6 +4,7 @@
 mod admission;
 mod bench;
 mod blocking;
+mod command_buffers;
 mod commands;
 mod compatibility;
 mod dashboard;
@@ -217,6 +218,7 @@ fn main() -> Result<ExitCode> {
         admission::TESTS,
         bench::TESTS,
         blocking::TESTS,
+        command_buffers::TESTS,
         commands::TESTS,
         compatibility::TESTS,
         dashboard::TESTS,

@@ -278,8 +278,12 @@ fn a_lost_server_fails_only_what_depended_on_it_on_a_cpu(world: &World) -> Resul
     Ok(())
 }
 
-/// Runs a round of `across_in_rounds` after each call of `disturb`, and returns the program's stderr.
-fn in_rounds(mut command: Command, rounds: usize, disturb: impl Fn(usize) -> Result<()>) -> Result<String> {
+/// Runs a round of a program such as `across_in_rounds` after each call of `disturb`, and returns its stderr.
+pub fn in_rounds(
+    mut command: Command,
+    rounds: usize,
+    disturb: impl Fn(usize) -> Result<()>,
+) -> Result<String> {
     command.arg((rounds + 1).to_string());
     let mut program = until("round", command)?;
     for round in 0..rounds {

@@ -11,12 +11,13 @@ use telecl_tests::{Cluster, Dialogue, Farm, Server, Transport, direct, eventuall
 use crate::moves::{finish, hold_everything, stays};
 use crate::random::tester;
 use crate::shares::weigh_one_session_against_three;
-use crate::{World, merge, says, tests};
+use crate::{World, command_buffers, merge, says, tests};
 
 tests! {
     its_client_works_with_this_server
     its_server_works_with_this_client
     its_server_can_be_merged_with_this_one
+    command_buffers_work_on_its_server
     its_clients_get_their_shares
     its_client_is_not_moved_and_drains
     the_tester_finds_its_stale_bytes
@@ -71,6 +72,11 @@ fn its_server_can_be_merged_with_this_one(world: &World) -> Result<()> {
         "the client relays",
     )?;
     run(cluster.client(tester()?).args(["--devices", "2", "--seeds", "1-100"]))?.success().map(drop)
+}
+
+fn command_buffers_work_on_its_server(world: &World) -> Result<()> {
+    let server = released_server(Tls)?;
+    command_buffers::SCENARIOS.into_iter().try_for_each(|name| world.compare(&[&server], name).context(name))
 }
 
 fn its_clients_get_their_shares(world: &World) -> Result<()> {
