@@ -8,8 +8,8 @@ use telecl_proto::queries::{DEVICE_ADDRESS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPAB
 use telecl_proto::v1::Answers;
 
 /// The newest OpenCL that the library implements.
-const VERSION: (u32, u32) = (3, 0);
-const NUMERIC_VERSION: u64 = 3 << 22;
+const VERSION: (u32, u32) = (3, 1);
+const NUMERIC_VERSION: u64 = 3 << 22 | 1 << 12;
 
 /// Version 2 of `cl_khr_icd` is another way for a loader to find functions, which the library does not have.
 const ICD_VERSION: u32 = 1 << 22;
@@ -223,8 +223,8 @@ mod tests {
 
     #[test]
     fn only_a_newer_version_is_lowered() {
-        assert_eq!(shown_version("OpenCL 3.1 LINUX"), "OpenCL 3.0 LINUX");
-        assert_eq!(shown_version("OpenCL 1.2 CUDA 3.1"), "OpenCL 1.2 CUDA 3.1");
+        assert_eq!(shown_version("OpenCL 3.2 LINUX"), "OpenCL 3.1 LINUX");
+        assert_eq!(shown_version("OpenCL 1.2 CUDA 3.2"), "OpenCL 1.2 CUDA 3.2");
     }
 
     #[test]

@@ -259,3 +259,32 @@ PROGRAM(show_what_vendors_add) {
   EXPECT(INFO(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD), free_kib[0]);
   printf("cores %#lx\nfree MiB %zu %zu\n", cores, free_kib[0] / KIB, free_kib[1] / KIB);
 }
+
+SCENARIO(the_version_is_the_drivers) {
+  char text[1024];
+  OK(clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof text, text, NULL));
+  printf("%.10s\n", text);
+  OK(clGetDeviceInfo(device, CL_DEVICE_VERSION, sizeof text, text, NULL));
+  printf("%.10s\n", text);
+  OK(clGetDeviceInfo(device, CL_DEVICE_OPENCL_C_VERSION, sizeof text, text, NULL));
+  printf("%.12s\n", text);
+  SAME(ability(CL_DEVICE_NUMERIC_VERSION));
+}
+
+SCENARIO_IF(has_opencl_3_1, opencl_3_1_has_its_call_and_its_rules) {
+  // The loader may be older, so this calls as a loader does. The function follows the 149 of OpenCL 3.0.
+  typedef cl_int (*Suggest)(cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, size_t *);
+  // Intel's runtime leaves that slot empty, and is asked through its extension.
+  const Suggest suggest =
+      remote ? (*(Suggest *const *)queue)[149]
+             : (Suggest)clGetExtensionFunctionAddressForPlatform(platform, "clGetKernelSuggestedLocalWorkSizeKHR");
+  cl_kernel kernel = kernel_of("kernel void k(global uint *v, local uint *unused) { *v = __OPENCL_C_VERSION__; }", "-cl-std=CL3.1");
+  cl_mem buffer = zeroed(4);
+  size_t local = 0;
+  SET(kernel, 0, buffer);
+  OK(clSetKernelArg(kernel, 1, 0, NULL));
+  OK(suggest(queue, kernel, 1, NULL, &(size_t){4096}, &local));
+  SAME(local);
+  OK(launch(queue, kernel, 1, ALONE));
+  EXPECT(first_word(buffer), 310);
+}

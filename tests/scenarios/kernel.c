@@ -38,7 +38,7 @@ SCENARIO(wrong_and_missing_arguments_are_refused) {
   EXPECT(clSetKernelArg(kernel, 4, 32, bytes), CL_INVALID_ARG_SIZE);
   SAME(clSetKernelArg(kernel, 6, 8, bytes));
   SAME(clSetKernelArg(kernel, 5, 8, bytes));
-  SPECIFIED(clSetKernelArg(kernel, 2, 0, NULL), CL_INVALID_ARG_SIZE);
+  if (!has_opencl_3_1()) SPECIFIED(clSetKernelArg(kernel, 2, 0, NULL), CL_INVALID_ARG_SIZE);
   SPECIFIED(clSetKernelArg(kernel, 2, 8, bytes), CL_INVALID_ARG_VALUE);
   SPECIFIED(clSetKernelArg(kernel, 3, 1, NULL), CL_INVALID_ARG_VALUE);
 }

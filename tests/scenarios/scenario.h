@@ -112,6 +112,7 @@ void pause_at(const char *line);
 uint64_t ability(cl_device_info name);
 bool has_extension(const char *name);
 bool has_images(void);
+bool has_opencl_3_1(void);
 bool has_svm(void);
 
 #endif

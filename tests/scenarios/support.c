@@ -112,4 +112,6 @@ bool has_extension(const char *name) {
 
 bool has_images(void) { return INFO(clGetDeviceInfo, device, CL_DEVICE_IMAGE_SUPPORT); }
 
+bool has_opencl_3_1(void) { return ability(CL_DEVICE_NUMERIC_VERSION) >= CL_MAKE_VERSION(3, 1, 0); }
+
 bool has_svm(void) { return ability(CL_DEVICE_SVM_CAPABILITIES); }

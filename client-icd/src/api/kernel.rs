@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use bytes::Bytes;
 use opencl_sys::*;
 use prost::Message;
+use telecl_proto::answers::version_in;
 use telecl_proto::prediction::signature;
 use telecl_proto::raw::RawBytes;
 use telecl_proto::v1::command::Body;
@@ -92,7 +93,9 @@ pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawB
     let argument = match parameter.kind() {
         ParameterKind::Local => {
             ensure(is_null, CL_INVALID_ARG_VALUE)?;
-            ensure(size > 0, CL_INVALID_ARG_SIZE).map(|()| Argument::Local(size))?
+            let platform = &kernel.program.context.devices[0].platform;
+            let may_be_empty = || version_in(&platform.info.text(CL_PLATFORM_VERSION)) >= (3, 1);
+            ensure(size > 0 || may_be_empty(), CL_INVALID_ARG_SIZE).map(|()| Argument::Local(size))?
         }
         ParameterKind::Pointer if address()? == 0 => Argument::Null,
         ParameterKind::Pointer => memory(kernel, address()?, parameter)?,

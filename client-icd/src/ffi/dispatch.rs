@@ -66,7 +66,8 @@ fn install() {
             kernel: clCreateKernel clCreateKernelsInProgram clCloneKernel clRetainKernel clReleaseKernel
                 clSetKernelArg clSetKernelArgSVMPointer clSetKernelExecInfo clGetKernelInfo clGetKernelArgInfo
                 clGetKernelWorkGroupInfo clGetKernelSubGroupInfo
-                clGetKernelSubGroupInfoKHR = clGetKernelSubGroupInfo clEnqueueNDRangeKernel clEnqueueTask;
+                clGetKernelSubGroupInfoKHR = clGetKernelSubGroupInfo clEnqueueNDRangeKernel clEnqueueTask
+                clGetKernelSuggestedLocalWorkSize = clGetKernelSuggestedLocalWorkSizeKHR;
             event: clWaitForEvents clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent
                 clSetEventCallback clCreateUserEvent clSetUserEventStatus;
             unsupported: clCreateFromGLBuffer clCreateFromGLRenderbuffer = clCreateFromGLBuffer
