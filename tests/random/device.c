@@ -87,6 +87,12 @@ void describe_device(cl_platform_id platform, cl_device_id id, bool ignores_tabl
   snprintf(device.driver, sizeof device.driver, "%s %s", vendor, version);
   device.sub_buffer_alignment = ask(id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
 
+  static cl_name_version listed[256];
+  clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS_WITH_VERSION, sizeof listed, listed, NULL);
+  for (size_t i = 0; i < COUNT(listed); i++)
+    if (!strcmp(listed[i].name, "cl_khr_command_buffer"))
+      device.has_command_buffers = listed[i].version == CL_MAKE_VERSION(0, 9, 8);
+
   bool has_usm = strstr(extensions, "cl_intel_unified_shared_memory");
   needs(ask(id, CL_DEVICE_QUEUE_PROPERTIES) & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, OUT_OF_ORDER);
   needs(ask(id, CL_DEVICE_IMAGE_SUPPORT),

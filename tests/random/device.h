@@ -19,6 +19,8 @@ typedef struct {
   Exclusion exclusions[64];
   size_t exclusion_count;
   size_t sub_buffer_alignment;
+  // Whether it has cl_khr_command_buffer at the revision that TeleCL offers.
+  bool has_command_buffers;
   // How many devices the context has. They must be alike, since only the first is asked what it offers.
   cl_uint count;
 } Device;

@@ -1,6 +1,8 @@
 // Kernels on buffers, SVM, USM and images, and the pointers that they find stored in memory.
 #include "operation.h"
 
+#include "../scenarios/command_buffer.h"
+
 enum { MIXER, POINTER_STORER, IMAGE_READER, IMAGE_WRITER, KERNELS };
 
 static const char *const names[KERNELS] = {"mix_bytes", "store_pointer", "read_pixels", "write_pixels"};
@@ -66,9 +68,25 @@ static void set_memory(cl_kernel kernel, cl_uint index, Id id) {
 }
 
 // Every launch has one shape, since a CPU driver compiles a kernel again for each.
-static void launch(const Step *step, cl_kernel kernel) {
-  const size_t items = 32, group = 4;
-  CL(clEnqueueNDRangeKernel, queue_of(step), kernel, 1, NULL, &items, &group, EVENTS_OF(step));
+static const size_t items = 32, group = 4;
+
+// Runs the mixer in a command buffer, before or after a launch that mixes no bytes.
+static void launch_recorded(const Step *step, cl_kernel mixer) {
+  Commands commands = MAKE(create_commands, 1, &(cl_command_queue){queue_of(step)}, NULL);
+  for (uint32_t turn = 0; turn < 2; turn++) {
+    set_number(mixer, 4, turn == step->key / 4 % 2 ? step->size[0] : 0);
+    CL(record_launch, commands, NULL, NULL, mixer, 1, NULL, &items, &group, UNNAMED);
+  }
+  CL(finalize_commands, commands);
+  CL(enqueue_commands, 0, NULL, commands, EVENTS_OF(step));
+  CL(release_commands, commands);
+}
+
+static void launch(const Step *step, cl_kernel kernel, bool is_recorded) {
+  if (is_recorded)
+    launch_recorded(step, kernel);
+  else
+    CL(clEnqueueNDRangeKernel, queue_of(step), kernel, 1, NULL, &items, &group, EVENTS_OF(step));
   if (step->flags & NEW_KERNEL) CL(clReleaseKernel, kernel);
 }
 
@@ -139,7 +157,7 @@ static void run_kernel(const Step *step) {
   set_number(kernel, 8, step->flags & SLOW ? 10000 : 0);
   declare_targets(step, kernel, SVM, CL_KERNEL_EXEC_INFO_SVM_PTRS);
   declare_targets(step, kernel, USM, CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL);
-  launch(step, kernel);
+  launch(step, kernel, device.has_command_buffers && step->key % 4 == 1);
 }
 OPERATION(kernel, 10, COMMAND)
 
@@ -179,7 +197,7 @@ static void run_kernel_stores_pointer(const Step *step) {
   set_memory(kernel, 0, step->to.id);
   set_number(kernel, 1, step->to.origin[0]);
   set_memory(kernel, 2, step->from.id);
-  launch(step, kernel);
+  launch(step, kernel, false);
 }
 OPERATION(kernel_stores_pointer, 1, COMMAND)
 
@@ -208,6 +226,6 @@ static void run_image_kernel(const Step *step) {
   set_number(kernel, 4, volume(step->size) / 4);
   set_memory(kernel, 5, bytes->id);
   set_number(kernel, 6, bytes->origin[0]);
-  launch(step, kernel);
+  launch(step, kernel, false);
 }
 OPERATION(image_kernel, 6, COMMAND)

@@ -32,8 +32,8 @@ static cl_uint word_at(cl_mem buffer, size_t index) {
   return word;
 }
 
-static cl_int update(Commands commands, Change change) {
-  return update_launches(commands, 1, &(cl_uint){0}, &(const Change *){&change});
+static cl_int update(Commands commands, LaunchChange change) {
+  return update_launches(commands, 1, &(cl_uint){0}, &(const LaunchChange *){&change});
 }
 
 SCENARIO(a_command_buffer_runs_in_order_on_each_kind_of_queue) {
@@ -79,7 +79,7 @@ SCENARIO(a_held_command_buffer_keeps_its_launches_through_an_update) {
   cl_command_queue profiled = queue_with(CL_QUEUE_PROFILING_ENABLE), other = queue_with(0);
   OK(enqueue_commands(1, &other, commands, 1, &gates[1], &refused));
   OK(enqueue_commands(1, &profiled, commands, 1, &gates[0], NULL));
-  OK(update(commands, (Change){first, 1, .argument_list = &(Setting){1, 4, &(cl_uint){10}}}));
+  OK(update(commands, (LaunchChange){first, 1, .argument_list = &(Setting){1, 4, &(cl_uint){10}}}));
   OK(enqueue_commands(1, &profiled, commands, 0, NULL, &done));
   OK(release_commands(commands));
   OK(clSetUserEventStatus(gates[1], -1));
@@ -107,19 +107,19 @@ SCENARIO(a_command_buffers_update_is_whole_or_nothing) {
   OK(record_launch(commands, NULL, only_arguments, kernel, 1, NULL, &all, NULL, 0, NULL, NULL, &deferred));
   SET(kernel, 0, buffer);
   fixed = record_mix(commands, kernel, 2);
-  EXPECT(update(commands, (Change){fixed, .global = &some}), CL_INVALID_OPERATION);
+  EXPECT(update(commands, (LaunchChange){fixed, .global = &some}), CL_INVALID_OPERATION);
   OK(finalize_commands(commands));
   EXPECT(INFO(commands_info, commands, BUFFER_STATE), FINALIZED);
   EXPECT(enqueue_commands(0, NULL, commands, ALONE), CL_INVALID_OPERATION);
-  OK(update(commands, (Change){deferred, 1, .argument_list = &(Setting){0, sizeof buffer, &buffer}}));
+  OK(update(commands, (LaunchChange){deferred, 1, .argument_list = &(Setting){0, sizeof buffer, &buffer}}));
   EXPECT(INFO(commands_info, commands, BUFFER_STATE), EXECUTABLE);
 
-  const Change good = {fixed, .offset = &some, .global = &some}, forbidden = {deferred, .global = &some};
-  EXPECT(update_launches(commands, 2, (cl_uint[]){0, 0}, (const Change *[]){&good, &forbidden}), CL_INVALID_OPERATION);
-  EXPECT(update(commands, (Change){fixed, .global = &huge, .local = &huge}), CL_INVALID_WORK_ITEM_SIZE);
-  EXPECT(update(commands, (Change){fixed, 1, .argument_list = &(Setting){2, 4, &all}}), CL_INVALID_ARG_INDEX);
-  EXPECT(update(commands, (Change){fixed, .dimensions = 2}), CL_INVALID_OPERATION);
-  EXPECT(update(commands, (Change){record_mix(begin(MUTABLE), kernel, 0), .global = &some}), BAD_LAUNCH);
+  const LaunchChange good = {fixed, .offset = &some, .global = &some}, forbidden = {deferred, .global = &some};
+  EXPECT(update_launches(commands, 2, (cl_uint[]){0, 0}, (const LaunchChange *[]){&good, &forbidden}), CL_INVALID_OPERATION);
+  EXPECT(update(commands, (LaunchChange){fixed, .global = &huge, .local = &huge}), CL_INVALID_WORK_ITEM_SIZE);
+  EXPECT(update(commands, (LaunchChange){fixed, 1, .argument_list = &(Setting){2, 4, &all}}), CL_INVALID_ARG_INDEX);
+  EXPECT(update(commands, (LaunchChange){fixed, .dimensions = 2}), CL_INVALID_OPERATION);
+  EXPECT(update(commands, (LaunchChange){record_mix(begin(MUTABLE), kernel, 0), .global = &some}), BAD_LAUNCH);
   EXPECT(INFO(launch_info, fixed, LAUNCH_GLOBAL_SIZE), WORDS);
   OK(update(commands, good));
   run_on(queue, commands);

@@ -16,7 +16,7 @@ typedef struct {
   cl_uint arguments, svm_arguments, infos, dimensions;
   const Setting *argument_list, *svm_list, *info_list;
   const size_t *offset, *global, *local;
-} Change;
+} LaunchChange;
 
 enum {
   BUFFER_FLAGS = 0x1293,
@@ -54,7 +54,7 @@ enum { RECORDING, EXECUTABLE, FINALIZED };
 #define record_from_image RECORDS(CopyImageToBuffer, cl_mem, cl_mem, SIZES, SIZES, size_t)
 #define record_svm_copy RECORDS(SVMMemcpy, void *, const void *, size_t)
 #define record_svm_fill RECORDS(SVMMemFill, void *, const void *, size_t, size_t)
-#define update_launches KHR(cl_int, UpdateMutableCommands, Commands, cl_uint, const cl_uint *, const Change **)
+#define update_launches KHR(cl_int, UpdateMutableCommands, Commands, cl_uint, const cl_uint *, const LaunchChange **)
 #define launch_info KHR(cl_int, GetMutableCommandInfo, Launch, cl_uint, size_t, void *, size_t *)
 
 // Ends a recorded command that has no synchronisation points and no handle.
