@@ -315,6 +315,15 @@ static void leave_a_command_waiting(void) {
   OK(clEnqueueMarkerWithWaitList(queue, 1, &never, &marker));
   OK(clSetEventCallback(marker, CL_COMPLETE, count_event, NULL));
   OK(clReleaseEvent(marker));
+  // On an out-of-order queue, only a barrier holds this one back.
+  const cl_queue_properties unordered[] = {CL_QUEUE_PROPERTIES, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 0};
+  cl_command_queue other = MAKE(clCreateCommandQueueWithProperties, context, device, unordered);
+  cl_mem buffer = zeroed(4);
+  static cl_uint word;
+  OK(clEnqueueBarrierWithWaitList(other, 1, &never, NULL));
+  OK(clEnqueueReadBuffer(other, buffer, CL_FALSE, 0, sizeof word, &word, ALONE));
+  OK(clReleaseMemObject(buffer));
+  OK(clReleaseCommandQueue(other));
   OK(clReleaseEvent(never));
   stop();
   outlast_the_session(descriptors);

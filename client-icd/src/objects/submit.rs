@@ -248,9 +248,8 @@ fn post(
     let reporting = rules::reporting(facts, returns);
 
     let completion = (reporting != Reporting::Never).then(|| Completion::new(session, CL_QUEUED, gate));
-    let follows_all = in_order.is_some() || is_finish;
     if let Some(completion) = completion.as_ref().filter(|_| gate.is_some()) {
-        RemoteQueue::note_blockers(&mut state, completion, &waits, follows_all);
+        queue.note_blockers(&mut state, completion, &work, &waits);
     }
     let storage = memory.iter().map(|memory| &memory.storage().usage);
     let mut wait_for = if is_finish { Vec::new() } else { early_writes.wait_list(queue.id, storage) };
@@ -295,6 +294,7 @@ fn post(
     if let Some(((planner, admission), completion)) = admitted.zip(completion.as_ref()) {
         planner.note_sent(admission, completion);
     }
+    let follows_all = in_order.is_some() || is_finish;
     // A command that the driver may refuse would then finish ahead of the earlier ones.
     if let Some(last) = completion.as_ref().filter(|_| follows_all && !facts.needs_reply) {
         state.close_group_with(last);

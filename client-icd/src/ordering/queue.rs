@@ -29,8 +29,9 @@ pub struct QueueState {
     latest_early_write: Option<Arc<Completion>>,
     /// The [gate](rules::gate) of its latest command.
     gate: Option<u64>,
-    /// Those of all its commands.
+    /// Those of all its commands, and of its barriers.
     blockers: Blockers,
+    barrier_blockers: Blockers,
     /// Its latest commands that have no completion, until a later command stands for them.
     open_group: Option<Arc<Group>>,
     pub backlog: Backlog,
@@ -130,17 +131,26 @@ impl RemoteQueue {
         state.gate
     }
 
-    /// Notes which user events a gated command waits for. It `follows_all` earlier commands of the queue, or none.
+    /// Notes which user events a gated command waits for.
     pub fn note_blockers(
+        &self,
         state: &mut QueueState,
         command: &Completion,
+        work: &Work,
         waits: &[Arc<Completion>],
-        follows_all: bool,
     ) {
-        let mut own = Blockers::default();
+        let Marker { after_all, barrier } = match work {
+            Work::Marker(marker) => *marker,
+            other => Marker { after_all: matches!(other, Work::Finish(_)), barrier: false },
+        };
+        let follows_all = after_all || self.in_order_id().is_some();
+        let mut own = if follows_all { &state.blockers } else { &state.barrier_blockers }.clone();
         waits.iter().for_each(|wait| own.add_all(&wait.blockers()));
         state.blockers.add_all(&own);
-        command.set_blockers(if follows_all { state.blockers.clone() } else { own });
+        if barrier {
+            state.barrier_blockers.add_all(&own);
+        }
+        command.set_blockers(own);
     }
 
     /// Follows a command. Returns an earlier one that the call must wait for, because the queue is far ahead of its
