@@ -135,3 +135,20 @@ PROGRAM(count_the_first_ends) {
   for (long i = 0; i < parameter; i++) ended += status_of(events[i]) == CL_COMPLETE;
   printf("%ld\n", ended);
 }
+
+PROGRAM(time_a_held_marker) {
+  cl_event gate = MAKE(clCreateUserEvent, context), event;
+  cl_command_queue profiled = queue_with(CL_QUEUE_PROFILING_ENABLE);
+  OK(clEnqueueMarkerWithWaitList(profiled, 1, &gate, &event));
+  OK(clFlush(profiled));
+  // The marker has arrived once this has returned.
+  first_word(zeroed(4));
+  usleep(100000);
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(profiled));
+  const cl_ulong start = INFO(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START);
+  REQUIRE(start >= INFO(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_QUEUED) + 90000000);
+  OK(clEnqueueMarkerWithWaitList(profiled, 0, NULL, &event));
+  OK(clFinish(profiled));
+  REQUIRE(INFO(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START) >= start);
+}

@@ -8,6 +8,7 @@ use crate::{World, telecld, tests};
 tests! {
     a_driver_is_asked_about_kernels_only_where_there_is_an_executable
     vendors_extensions_are_advertised_only_as_far_as_they_are_true
+    a_clock_that_stands_still_shows_how_long_a_command_was_held
 }
 
 /// A server whose driver is changed by the library that `tests/drivers/NAME.c` makes.
@@ -52,4 +53,9 @@ fn vendors_extensions_are_advertised_only_as_far_as_they_are_true(world: &World)
     let unlimited = server.invite("other", &[])?;
     assert!(shown(&unlimited)?.ends_with("free MiB 256 32\n"));
     Ok(())
+}
+
+fn a_clock_that_stands_still_shows_how_long_a_command_was_held(world: &World) -> Result<()> {
+    let server = dressed_up(world, "timeless", "")?;
+    run(&mut world.remote(&server.url, "time_a_held_marker"))?.success().map(drop)
 }

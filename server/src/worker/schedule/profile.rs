@@ -65,10 +65,17 @@ impl Profile {
         if times.len() <= END {
             return times;
         }
-        if let Some((_, delay)) = self.held {
+        let delay = self.held.map(|(_, delay)| delay.as_nanos() as u64);
+        if times[END] == 0 {
+            // The driver's clock is not running, so the queue's moves on only by the time for which commands are held.
+            let latest = queue.last_end.get();
+            let queued = if delay.is_some() { self.earliest.max(queue.last_queued.get()) } else { latest };
+            times.fill(latest.max(queued.saturating_add(delay.unwrap_or(0))));
+            times[QUEUED] = queued;
+        } else if let Some(delay) = delay {
             // The two clocks drift apart, and that must not put this command before one that came earlier.
             let earliest = self.earliest.max(queue.last_queued.get());
-            let estimate = times[QUEUED].saturating_sub(delay.as_nanos() as u64).max(earliest);
+            let estimate = times[QUEUED].saturating_sub(delay).max(earliest);
             let estimate = self.arrived_at.unwrap_or(estimate);
             times[SUBMIT] = times[SUBMIT].min(times[START]);
             times[QUEUED] = estimate.min(times[QUEUED]).min(times[SUBMIT]);
