@@ -102,7 +102,9 @@ pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawB
         ParameterKind::Image | ParameterKind::Pipe => {
             given().and_then(|()| memory(kernel, address()?, parameter))?
         }
-        ParameterKind::Sampler => given().and_then(|()| sampler(kernel, address()?))?,
+        ParameterKind::Sampler => {
+            ensure(!is_null, CL_INVALID_SAMPLER).and_then(|()| sampler(kernel, address()?))?
+        }
         ParameterKind::Queue => given().and_then(|()| queue(kernel, address()?))?,
         kind @ (ParameterKind::Value | ParameterKind::Opaque) => {
             let value = value.ok_or(CL_INVALID_ARG_VALUE)?;
