@@ -19,7 +19,7 @@ pub struct Order {
 }
 
 /// What holds a new command back.
-pub struct Blockers {
+pub struct Obstacles {
     waits: Vec<Id>,
     predecessors: Vec<Id>,
 }
@@ -88,7 +88,7 @@ impl<T> Gates<T> {
         order: Order,
         waits: impl Iterator<Item = Id>,
         is_cancelled: bool,
-    ) -> Option<Blockers> {
+    ) -> Option<Obstacles> {
         if self.nodes.is_empty() {
             return None;
         }
@@ -97,10 +97,10 @@ impl<T> Gates<T> {
             Some(queue) if order.after_all => queue.latest.iter().copied().collect(),
             queue => queue.and_then(|queue| queue.barrier).into_iter().collect(),
         };
-        (!waits.is_empty() || !predecessors.is_empty()).then_some(Blockers { waits, predecessors })
+        (!waits.is_empty() || !predecessors.is_empty()).then_some(Obstacles { waits, predecessors })
     }
 
-    pub fn hold(&mut self, id: Id, order: Order, Blockers { waits, predecessors }: Blockers, command: T) {
+    pub fn hold(&mut self, id: Id, order: Order, Obstacles { waits, predecessors }: Obstacles, command: T) {
         self.add(id, Some((order.queue, command)), waits.len(), predecessors.len());
         waits
             .into_iter()

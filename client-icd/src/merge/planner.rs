@@ -15,7 +15,7 @@ use telecl_proto::v1::{CreateQueue, Id};
 
 use super::copies::{Access, Copies, Gap, Member, Origin, Storage, Use};
 use super::crossing::{Cargo, Crossing, Side};
-use super::gates::{Blockers, Gates, Order};
+use super::gates::{Gates, Obstacles, Order};
 use super::region::{Region, Shape};
 use super::routes::Routes;
 use crate::lock::{Mutex, rank};
@@ -54,7 +54,7 @@ impl Admission {
 }
 
 enum Admitted {
-    Held(Held, Blockers),
+    Held(Held, Obstacles),
     /// With all that it waits for.
     Planned(Command, Events),
     Cancelled,

@@ -2,14 +2,15 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32};
 
 use opencl_sys::*;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Await, CreateUserEvent, Disown, Id, SetUserEvent};
 use telecl_proto::{ClResult, ensure};
 
+use super::blockers::Blockers;
 use super::callbacks::{self, Callback};
 use super::interface::Session;
 use super::machine::{LOST, Payload, Tracked, Transfer};
@@ -22,24 +23,6 @@ type Watcher = Box<dyn FnOnce(i32) + Send>;
 
 /// The gate of a user event that no server knows. It lasts until that very event is set.
 const OWN_GATE: u64 = u64::MAX;
-
-/// Some of the user events that a command is sure to wait for. Each has a flag, which is raised once it has been set.
-#[derive(Clone, Default)]
-pub struct Blockers(Vec<Arc<AtomicBool>>);
-
-impl Blockers {
-    /// It keeps the oldest, which are the likeliest never to be set.
-    const MOST: usize = 4;
-
-    pub fn add_all(&mut self, others: &Self) {
-        self.0.retain(|is_set| !is_set.load(SeqCst));
-        for other in others.0.iter().filter(|is_set| !is_set.load(SeqCst)) {
-            if self.0.len() < Self::MOST && !self.0.iter().any(|own| Arc::ptr_eq(own, other)) {
-                self.0.push(other.clone());
-            }
-        }
-    }
-}
 
 pub struct Completion {
     pub id: Id,
@@ -60,7 +43,6 @@ struct Details {
     is_cancelled: bool,
     /// Whether the program has given this user event its status.
     is_set: bool,
-    /// A user event is its own only blocker.
     blockers: Blockers,
     /// Whether any command has had this user event in its wait list.
     is_waited_for: bool,
@@ -153,11 +135,11 @@ impl Completion {
 
     /// Makes a user event a blocker of the commands that come to wait for it.
     pub(super) fn begin_blocking(&self) {
-        self.set_blockers(Blockers(vec![Arc::default()]));
+        self.set_blockers(Blockers::of_user_event());
     }
 
     pub(super) fn end_blocking(&self) {
-        self.blockers().0.iter().for_each(|is_set| is_set.store(true, SeqCst));
+        self.blockers().note_all_set();
         self.session.shell.update(|machine| machine.commands.note_user_event_set());
     }
 
@@ -285,7 +267,7 @@ impl Status for Completion {
     }
 
     fn is_blocked(&self) -> bool {
-        self.details.lock().blockers.0.iter().any(|is_set| !is_set.load(SeqCst))
+        self.details.lock().blockers.is_any_unset()
     }
 
     fn is_watched(&self) -> bool {

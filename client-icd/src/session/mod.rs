@@ -6,6 +6,7 @@
 
 mod attachment;
 mod background;
+mod blockers;
 pub mod callbacks;
 mod checkpoint;
 pub mod chunks;
@@ -34,7 +35,8 @@ mod waiters;
 mod windows;
 
 pub use attachment::LINK;
-pub use completion::{Blockers, Completion, when_all_finished};
+pub use blockers::Blockers;
+pub use completion::{Completion, when_all_finished};
 pub use guard::{SessionGuard, end_all};
 pub use interface::{Accepted, Session, WaitsFor};
 pub use last_release::{Leaver, await_all_ended};
