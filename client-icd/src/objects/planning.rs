@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use opencl_sys::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
 use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::v1::Id;
 use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Id, Marker};
 
 use super::accesses;
 use super::context::Context;
@@ -21,12 +21,11 @@ pub(super) fn for_planner(
     command: &Submission,
 ) -> Option<merge::Command> {
     let planner = context.planner.as_ref()?;
-    let (after_all, is_barrier) = match &command.operation {
+    let Marker { after_all, barrier: is_barrier } = queue.remote.order_of(match &command.operation {
         Operation::Device(Work::Finish(_)) => return None,
-        _ if queue.remote.in_order_id().is_some() => (true, true),
-        Operation::Device(Work::Marker(marker)) => (marker.after_all, marker.barrier),
-        _ => (false, false),
-    };
+        Operation::Device(work) => Some(work),
+        Operation::Read(..) | Operation::Write(..) => None,
+    });
     Some(merge::Command {
         member: queue.member,
         order: Order { queue: queue.remote.id, after_all, is_barrier },

@@ -131,6 +131,16 @@ impl RemoteQueue {
         state.gate
     }
 
+    /// Whether a command follows all earlier ones of this queue, and whether all later ones follow it. A read or a write
+    /// need not give its `work`.
+    pub fn order_of(&self, work: Option<&Work>) -> Marker {
+        match work {
+            _ if self.in_order_id().is_some() => Marker { after_all: true, barrier: true },
+            Some(Work::Marker(marker)) => *marker,
+            other => Marker { after_all: matches!(other, Some(Work::Finish(_))), barrier: false },
+        }
+    }
+
     /// Notes which user events a gated command waits for.
     pub fn note_blockers(
         &self,
@@ -139,12 +149,8 @@ impl RemoteQueue {
         work: &Work,
         waits: &[Arc<Completion>],
     ) {
-        let Marker { after_all, barrier } = match work {
-            Work::Marker(marker) => *marker,
-            other => Marker { after_all: matches!(other, Work::Finish(_)), barrier: false },
-        };
-        let follows_all = after_all || self.in_order_id().is_some();
-        let mut own = if follows_all { &state.blockers } else { &state.barrier_blockers }.clone();
+        let Marker { after_all, barrier } = self.order_of(Some(work));
+        let mut own = if after_all { &state.blockers } else { &state.barrier_blockers }.clone();
         waits.iter().for_each(|wait| own.add_all(&wait.blockers()));
         state.blockers.add_all(&own);
         if barrier {
