@@ -22,6 +22,15 @@ enum Form {
     Nested(Box<Launch>),
 }
 
+impl From<Form> for Submission {
+    fn from(form: Form) -> Self {
+        Self::of(match form {
+            Form::Packed(packed) => Work::PackedLaunch(packed.into()),
+            Form::Nested(launch) => Work::Launch(*launch),
+        })
+    }
+}
+
 fn form(args: &EnqueueArgs, kernel: &Kernel, variant: &Variant, range: &Range) -> ClResult<(Form, Sizes)> {
     let (program, index) = (kernel.program.handle().id, variant.function.index);
     let (dimensions, ranges) = (range.dimensions, [range.offset, range.global, range.local]);
@@ -52,17 +61,16 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
     )?;
     let needs_reply = !variant.is_proven(&shape, &args.queue.device, local_bytes);
     let build = variant.unfinished_build(needs_reply)?;
-    let work = match form {
-        Form::Packed(packed) if !needs_reply && build.is_none() && args.submit_plain(&packed)? => {
-            return Ok(None);
-        }
-        Form::Packed(packed) => Work::PackedLaunch(packed.into()),
-        Form::Nested(launch) => Work::Launch(*launch),
-    };
+    if let Form::Packed(packed) = &form
+        && !needs_reply
+        && build.is_none()
+        && args.submit_plain(packed)?
+    {
+        return Ok(None);
+    }
     let (waits, device) = (Vec::from_iter(build), needs_reply.then(|| args.queue.device.clone()));
     let label = trace::is_on().then(|| String::from_utf8_lossy(&kernel.description().name).into_owned());
-    let event =
-        args.submit(command_type, Submission { needs_reply, waits, label, ..Submission::of(work) })?;
+    let event = args.submit(command_type, Submission { needs_reply, waits, label, ..form.into() })?;
     if let Some(device) = device {
         variant.note_proven(shape, &device, local_bytes);
     }
@@ -77,12 +85,7 @@ pub fn record(args: EnqueueArgs, kernel: &Kernel, range: &Range) -> Enqueued {
     let (form, Sizes { local_bytes, .. }) = form(&args, kernel, variant, range)?;
     ensure(local_bytes <= args.queue.device.number(CL_DEVICE_LOCAL_MEM_SIZE), CL_OUT_OF_RESOURCES)?;
     variant.unfinished_build(true)?;
-    let submission = match form {
-        _ if range.shape(&args.queue, variant, 0).magnitudes.is_none() => nothing(),
-        Form::Packed(packed) => Submission::of(Work::PackedLaunch(packed.into())),
-        Form::Nested(launch) => Submission::of(Work::Launch(*launch)),
-    };
-    args.submit(CL_COMMAND_NDRANGE_KERNEL, submission)
+    args.submit(CL_COMMAND_NDRANGE_KERNEL, if range.is_empty() { nothing() } else { form.into() })
 }
 
 fn required_group(variant: &Variant) -> Option<[usize; 3]> {
@@ -100,7 +103,6 @@ pub fn check_for_recording<'a>(queue: &Queue, kernel: &'a Kernel, range: &Range)
     let local = std::array::from_fn(|axis| if axis < range.dimensions { local[axis] } else { 1 });
     // NVIDIA's driver runs larger groups than it reports for a kernel, so the limit is the device's.
     let items = local.iter().fold(1u64, |items, &side| items.saturating_mul(side as u64));
-    let is_uniform = !range.shape(queue, variant, 0).is_ragged;
     let may_be_ragged = || {
         let has_them = device.info.get(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT).map(|it| number(&it) != 0);
         has_them != Ok(false) && !kernel.program.needs_uniform_groups(device)
@@ -109,7 +111,8 @@ pub fn check_for_recording<'a>(queue: &Queue, kernel: &'a Kernel, range: &Range)
     ensure(required.is_none_or(|it| it == local), CL_INVALID_WORK_GROUP_SIZE)?;
     ensure(local.iter().zip(most).all(|(&side, most)| side as u64 <= most), CL_INVALID_WORK_ITEM_SIZE)?;
     let fits = (1..=device.number(CL_DEVICE_MAX_WORK_GROUP_SIZE)).contains(&items);
-    ensure(fits && (is_uniform || may_be_ragged()), CL_INVALID_WORK_GROUP_SIZE).map(|()| variant)
+    ensure(fits && (!range.is_ragged(variant) || may_be_ragged()), CL_INVALID_WORK_GROUP_SIZE)
+        .map(|()| variant)
 }
 
 pub fn suggested_local_size(queue: &Queue, kernel: &Kernel, range: ClResult<Range>) -> Info {

@@ -79,9 +79,8 @@ impl Update {
         let Self { buffer, changed } = self;
         let check = |dispatch: Dispatch| {
             let variant = dispatch.kernel.variant_for(&buffer.queue.device)?;
-            let is_ragged = |range: &Range| range.shape(&buffer.queue, variant, 0).is_ragged;
             let before = buffer.dispatch(&dispatch.command)?.range;
-            ensure(is_ragged(&before) == is_ragged(&dispatch.range), CL_INVALID_OPERATION)?;
+            ensure(before.is_ragged(variant) == dispatch.range.is_ragged(variant), CL_INVALID_OPERATION)?;
             check(&buffer, dispatch)
         };
         buffer.update(changed.into_values().map(check).collect::<ClResult<_>>()?)

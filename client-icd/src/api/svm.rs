@@ -45,8 +45,8 @@ pub fn allocate(context: &Context, flags: u64, size: usize, alignment: u32) -> C
     context.allocate(Class { kind, ..Class::default() }, size, alignment as usize, flags == CL_MEM_READ_ONLY)
 }
 
-pub fn check_support(args: &EnqueueArgs) -> ClResult {
-    ensure(args.queue.device.number(CL_DEVICE_SVM_CAPABILITIES) != 0, CL_INVALID_OPERATION)
+pub fn check_support(queue: &Queue) -> ClResult {
+    ensure(queue.device.number(CL_DEVICE_SVM_CAPABILITIES) != 0, CL_INVALID_OPERATION)
 }
 
 /// The allocation that holds all of a range.
@@ -56,7 +56,7 @@ fn holder(args: &EnqueueArgs, address: usize, size: usize) -> ClResult<Arc<Alloc
 }
 
 pub fn map(args: EnqueueArgs, is_blocking: bool, flags: u64, address: usize, size: usize) -> Enqueued {
-    check_support(&args)?;
+    check_support(&args.queue)?;
     let (allocation, context) = (holder(&args, address, size)?, args.context().clone());
     let region = allocation.shadow(address)?.bytes(size)?;
     // A merged context knows where nothing has been written, so mapping that to fill it need fetch nothing.
@@ -74,7 +74,7 @@ pub fn map(args: EnqueueArgs, is_blocking: bool, flags: u64, address: usize, siz
 }
 
 pub fn unmap(args: EnqueueArgs, address: usize) -> Enqueued {
-    check_support(&args)?;
+    check_support(&args.queue)?;
     let (allocation, context) = (holder(&args, address, 0)?, args.context().clone());
     let Some(mapping) = context.shadow.with_mappings(&allocation, |list| list.take(address)) else {
         // No mapping is recorded for memory that has a twin, and drivers let a program unmap what it has not mapped.
@@ -138,7 +138,7 @@ pub fn record_copy(
     from: Option<HostPtr>,
     size: usize,
 ) -> ClResult<Step> {
-    check_support(&EnqueueArgs::new(queue.clone(), Ok(Vec::new()), false)?)?;
+    check_support(queue)?;
     let (to, from) = operands(to, from, size)?;
     if size > 0 {
         [&to, &from]
@@ -247,7 +247,7 @@ pub fn fill(
 /// Migration is only a hint, and the driver would move a whole slab with its other allocations. So the command only
 /// keeps its place in the queue's order, and in a merged context brings the bytes to its server.
 pub fn migrate(args: EnqueueArgs, ranges: ClResult<Vec<(usize, usize)>>, flags: u64) -> Enqueued {
-    check_support(&args)?;
+    check_support(&args.queue)?;
     for (address, size) in ranges? {
         let allocation = holder(&args, address, size)?;
         if flags == 0 && args.context().is_merged() {
@@ -266,7 +266,7 @@ pub fn free_later(
     addresses: ClResult<Vec<usize>>,
     callback: Option<Callback>,
 ) -> Enqueued {
-    check_support(&args)?;
+    check_support(&args.queue)?;
     let (addresses, context) = (addresses?, args.context().clone());
     if let Some(callback) = callback {
         return on_host(args, CL_COMMAND_SVM_FREE, false, move || {

@@ -7,7 +7,7 @@ use telecl_proto::ensure;
 
 use super::args::*;
 use super::buffer::strided;
-use super::image::area;
+use super::image::{LARGEST_COLOUR, area, fill};
 use super::kernel::range;
 use super::pointers::*;
 use crate::api::buffer::{self, Strided};
@@ -131,15 +131,10 @@ recordings! {
     }
 
     fn clCommandFillImageKHR(
-        to: cl_mem, colour: *const c_void, #[In(3)] origin: *const usize, #[In(3)] region: *const usize,
+        to: cl_mem, #[InBytes(LARGEST_COLOUR)] colour: *const c_void,
+        #[In(3)] origin: *const usize, #[In(3)] region: *const usize,
     ) |record| {
-        record.add_command(|args| {
-            let area = area(to, origin, region)?;
-            let size = image::colour_size(&area.image)?;
-            // SAFETY: the program passes a colour of the size that the image's format calls for.
-            let colour = unsafe { InBytes::wrap(&colour, size) }.to_bytes()?;
-            image::fill(args, area, colour)
-        })
+        record.add_command(|args| fill(args, area(to, origin, region)?, colour))
     }
 
     fn clCommandSVMMemcpyKHR(#[Host] to: *mut c_void, #[Host] from: *const c_void, size: usize) |record| {
@@ -150,7 +145,7 @@ recordings! {
         to: *mut c_void, #[InBytes(value_size)] value: *const c_void, value_size: usize, size: usize,
     ) |record| {
         record.add_command(|args| {
-            svm::check_support(&args)?;
+            svm::check_support(&args.queue)?;
             svm::fill(args, CL_COMMAND_SVM_MEMFILL, to as usize, pattern(value), size)
         })
     }

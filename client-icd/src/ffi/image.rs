@@ -9,7 +9,7 @@ use telecl_proto::{ClResult, ensure};
 use super::args::*;
 use super::pointers::*;
 use crate::api::image::{self, Area, Description};
-use crate::api::{map, sampler};
+use crate::api::{EnqueueArgs, Enqueued, map, sampler};
 use crate::objects::Sampler;
 use crate::objects::handle::publish;
 
@@ -41,6 +41,14 @@ fn without_descriptor(code: i32) -> i32 {
 
 pub fn area(image: cl_mem, origin: In<usize>, region: In<usize>) -> ClResult<Area> {
     Ok(Area { image: get(image)?, origin: origin.sizes(), region: region.sizes() })
+}
+
+/// A colour may be shorter than this. Only as much of it is read as its image's format calls for.
+pub const LARGEST_COLOUR: usize = 16;
+
+pub fn fill(args: EnqueueArgs, area: Area, colour: InBytes) -> Enqueued {
+    let (size, colour) = (image::colour_size(&area.image)?, colour.raw().ok_or(CL_INVALID_VALUE)?);
+    image::fill(args, area, colour.slice(0..size).to_vec().into())
 }
 
 /// Defines the entry point for reads or for writes.
@@ -259,19 +267,13 @@ calls!(
     fn clEnqueueFillImage(
         queue: cl_command_queue,
         image: cl_mem,
-        colour: *const c_void,
+        #[InBytes(LARGEST_COLOUR)] colour: *const c_void,
         #[In(3)] origin: *const usize,
         #[In(3)] region: *const usize,
         n: cl_uint,
         #[In(n)] waits: *const cl_event,
         #[Out] event: *mut cl_event,
     ) {
-        enqueue(queue, waits, event, |args| {
-            let area = area(image, origin, region)?;
-            let size = image::colour_size(&area.image)?;
-            // SAFETY: the program passes a colour of the size that the image's format calls for.
-            let colour = unsafe { InBytes::wrap(&colour, size) }.to_bytes()?;
-            image::fill(args, area, colour)
-        })
+        enqueue(queue, waits, event, |args| fill(args, area(image, origin, region)?, colour))
     }
 );

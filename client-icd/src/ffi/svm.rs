@@ -63,7 +63,7 @@ calls!(
         #[Out] event: *mut cl_event,
     ) {
         enqueue(queue, waits, event, |args| {
-            svm::check_support(&args)?;
+            svm::check_support(&args.queue)?;
             svm::copy(args, CL_COMMAND_SVM_MEMCPY, blocking != 0, to, from, size)
         })
     }
@@ -79,7 +79,7 @@ calls!(
         #[Out] event: *mut cl_event,
     ) {
         enqueue(queue, waits, event, |args| {
-            svm::check_support(&args)?;
+            svm::check_support(&args.queue)?;
             svm::fill(args, CL_COMMAND_SVM_MEMFILL, pointer as usize, pattern(value), size)
         })
     }

@@ -108,6 +108,12 @@ fn refuse_size<T>() -> ClResult<T> {
     Err(CL_OUT_OF_RESOURCES)
 }
 
+impl State {
+    fn is_executable(&self) -> bool {
+        self.is_finalized && !self.commands.iter().any(Recorded::lacks_arguments)
+    }
+}
+
 impl CommandBuffer {
     pub fn new(queue: Arc<Queue>, properties: Vec<u64>, is_mutable: bool, asserts: u64) -> Arc<Self> {
         let handle = Handle::new::<Self>(Id::mint());
@@ -119,10 +125,10 @@ impl CommandBuffer {
         let state = self.state.lock();
         if !state.is_finalized {
             CL_COMMAND_BUFFER_STATE_RECORDING_KHR
-        } else if state.commands.iter().any(Recorded::lacks_arguments) {
-            CL_COMMAND_BUFFER_STATE_FINALIZED_KHR
-        } else {
+        } else if state.is_executable() {
             CL_COMMAND_BUFFER_STATE_EXECUTABLE_KHR
+        } else {
+            CL_COMMAND_BUFFER_STATE_FINALIZED_KHR
         }
     }
 
@@ -186,10 +192,7 @@ impl CommandBuffer {
         if let Some(recording) = &state.recording {
             return Ok(recording.clone());
         }
-        ensure(
-            state.is_finalized && !state.commands.iter().any(Recorded::lacks_arguments),
-            CL_INVALID_OPERATION,
-        )?;
+        ensure(state.is_executable(), CL_INVALID_OPERATION)?;
         let (mut steps, updates) =
             (Vec::from_iter(state.commands.iter().filter_map(|it| it.step.clone())), state.updates);
         drop(state);

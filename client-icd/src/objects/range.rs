@@ -29,9 +29,19 @@ impl Range {
         )
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.global.unwrap_or_default()[..self.dimensions].contains(&0)
+    }
+
+    /// Whether its last work-group along some axis is smaller than the others.
+    pub fn is_ragged(&self, variant: &Variant) -> bool {
+        let local = self.local.or(variant.function.required_group).unwrap_or_default();
+        let global = &self.global.unwrap_or_default()[..self.dimensions];
+        global.iter().zip(local).any(|(side, group)| group != 0 && side % group != 0)
+    }
+
     pub fn shape(&self, queue: &Queue, variant: &Variant, value_sizes: u64) -> Shape {
         let global = &self.global.unwrap_or_default()[..self.dimensions];
-        let local = self.local.or(variant.function.required_group).unwrap_or_default();
         // Grids have limits of about 2^31 items along the first axis, and of 2^16 groups along the others.
         let magnitude = |axis: usize, ordinary: u32| {
             global.get(axis).map_or(0, |side| side.ilog2().saturating_sub(ordinary))
@@ -40,9 +50,8 @@ impl Range {
             device: queue.device.id(),
             dimensions: self.dimensions,
             local: self.local,
-            is_ragged: global.iter().zip(local).any(|(side, group)| group != 0 && side % group != 0),
-            magnitudes: (!global.contains(&0))
-                .then(|| [magnitude(0, 30), magnitude(1, 15), magnitude(2, 15)]),
+            is_ragged: self.is_ragged(variant),
+            magnitudes: (!self.is_empty()).then(|| [magnitude(0, 30), magnitude(1, 15), magnitude(2, 15)]),
             value_sizes,
         }
     }
