@@ -76,8 +76,10 @@ SCENARIO(a_held_command_buffer_keeps_its_launches_through_an_update) {
   record_mix(commands, kernel, 2);
   OK(finalize_commands(commands));
   cl_event gates[] = {MAKE(clCreateUserEvent, context), MAKE(clCreateUserEvent, context)}, done, refused;
-  cl_command_queue profiled = queue_with(CL_QUEUE_PROFILING_ENABLE), other = queue_with(0);
+  cl_command_queue profiled = queue_with(CL_QUEUE_PROFILING_ENABLE),
+                   other = queue_with(ability(CL_DEVICE_QUEUE_PROPERTIES) & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
   OK(enqueue_commands(1, &other, commands, 1, &gates[1], &refused));
+  OK(enqueue_commands(0, NULL, commands, 1, &refused, NULL));
   OK(enqueue_commands(1, &profiled, commands, 1, &gates[0], NULL));
   OK(update(commands, (LaunchChange){first, 1, .argument_list = &(Setting){1, 4, &(cl_uint){10}}}));
   OK(enqueue_commands(1, &profiled, commands, 0, NULL, &done));
@@ -193,14 +195,35 @@ SCENARIO_IF(has_svm, a_command_buffer_uses_svm) {
   }
 }
 
-// In each round a step of 30 launches runs at once, and another is held across the pause.
+// A copy within SVM runs on the device, except while the program has one of its sides mapped.
+SCENARIO_IF(has_svm, a_command_buffer_copies_between_allocations) {
+  if (!remote) return;
+  cl_uint *from = allocate(COARSE, BYTES), *to = allocate(COARSE, BYTES), out;
+  Commands commands = begin(0);
+  OK(record_svm_copy(commands, NULL, NULL, to, from, BYTES, UNNAMED));
+  OK(finalize_commands(commands));
+  OK(fill(COARSE, queue, from, 1, BYTES));
+  for (cl_uint wanted = 0x01010101; wanted; wanted = wanted == 7 ? 0 : 7) {
+    run_on(queue, commands);
+    OK(copy(COARSE, queue, CL_TRUE, &out, to, sizeof out));
+    EXPECT(out, wanted);
+    OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_WRITE, from, BYTES, ALONE));
+    *from = 7;
+  }
+}
+
+// In each round a step of 30 launches runs at once, and another is held across the pause. The variable VARIANT may ask
+// for a queue that is `out_of_order`, or for `fine` SVM that the step also copies.
 PROGRAM(replay_in_rounds) {
+  const char *variant = getenv("VARIANT") ?: "";
+  if (!strcmp(variant, "out_of_order")) queue = queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+  cl_uint wanted = 0, *fine = strcmp(variant, "fine") ? NULL : memset(allocate(FINE, 2 * BYTES), 0, 2 * BYTES);
   cl_mem buffer = zeroed(BYTES);
   cl_kernel kernel = mixer();
   Commands commands = begin(0);
-  cl_uint wanted = 0;
-  SET(kernel, 0, buffer);
+  fine ? point(kernel, 0, FINE, fine) : SET(kernel, 0, buffer);
   for (cl_uint n = 0; n < 30; n++) record_mix(commands, kernel, n);
+  if (fine) OK(record_svm_copy(commands, NULL, NULL, fine + WORDS, fine, BYTES, UNNAMED));
   OK(finalize_commands(commands));
   for (long round = 0; round < parameter; round++) {
     cl_event gate = MAKE(clCreateUserEvent, context);
@@ -210,7 +233,9 @@ PROGRAM(replay_in_rounds) {
     pause_at("round");
     OK(clSetUserEventStatus(gate, CL_COMPLETE));
     for (cl_uint n = 0; n < 60; n++) wanted = 3 * wanted + n % 30;
-    EXPECT(first_word(buffer), wanted);
+    OK(clFinish(queue));
+    EXPECT(fine ? fine[WORDS] : first_word(buffer), wanted);
+    if (fine) *fine = ++wanted;
   }
 }
 

@@ -7,7 +7,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::nothing;
 use super::{EnqueueArgs, Enqueued, Info, info, properties, svm};
-use crate::objects::{CommandBuffer, Event, Queue, Recorded, Recording, Step, Submission};
+use crate::objects::{CommandBuffer, Event, Queue, Recorded, Recording, Step};
 
 /// `CL_COMMAND_BUFFER_MUTABLE_DISPATCH_ASSERTS_KHR`, for which `opencl-sys` has another number than Khronos's header.
 const ASSERTS: u64 = 0x12B7;
@@ -56,7 +56,7 @@ impl RecordArgs {
 
     /// As `add`, for what an enqueuing call would do.
     pub fn add_command(self, command: impl FnOnce(EnqueueArgs) -> Enqueued) -> ClResult<u32> {
-        self.add(|queue| EnqueueArgs::record(queue, command).map(Some))
+        self.add(|queue| EnqueueArgs::record(queue, command).map(Step::Device).map(Some))
     }
 }
 
@@ -80,8 +80,7 @@ pub fn enqueue(mut args: EnqueueArgs, buffer: &CommandBuffer) -> Enqueued {
         start = args.submit_recorded(nothing())?;
         args = after(&queue, start.clone(), wants_event)?;
     }
-    let is_in_order = queue.flags() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
-    let event = match recording.replay().filter(|_| is_in_order) {
+    let event = match recording.replay(&queue.context) {
         Some(replay) => args.submit_recorded(replay)?,
         None => enqueue_each(args, &recording)?,
     };
@@ -108,11 +107,8 @@ fn enqueue_each(mut args: EnqueueArgs, recording: &Recording) -> Enqueued {
 
 fn enqueue_step(args: EnqueueArgs, step: &Step) -> Enqueued {
     match step {
-        Step::Device { work, memory, reach } => {
-            let (memory, reach) = (memory.clone(), reach.clone());
-            args.submit_recorded(Submission { memory, reach, ..Submission::of(*work.clone()) })
-        }
-        Step::SvmCopy { to, from, size } => {
+        Step::Device(checked) => args.submit_recorded(checked.submission()),
+        Step::SvmCopy { to, from, size, .. } => {
             svm::copy(args, CL_COMMAND_COMMAND_BUFFER_KHR, false, Some(to.clone()), Some(from.clone()), *size)
         }
     }

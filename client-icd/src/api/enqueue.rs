@@ -12,7 +12,7 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Context, Event, Kernel, Memory, Operation, Queue, Sizes, Step, Submission, Variant};
+use crate::objects::{Checked, Context, Event, Kernel, Memory, Operation, Queue, Sizes, Submission, Variant};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -30,7 +30,7 @@ pub struct EnqueueArgs {
     memory: RefCell<Vec<Arc<Memory>>>,
     reach: RefCell<Reach>,
     /// If the command is for a command buffer, it goes here instead of to the queue.
-    recorded: Option<Rc<Cell<Option<Step>>>>,
+    recorded: Option<Rc<Cell<Option<Checked>>>>,
 }
 
 impl EnqueueArgs {
@@ -47,7 +47,7 @@ impl EnqueueArgs {
     }
 
     /// Has `command` make its checks, and returns what it would have enqueued.
-    pub fn record(queue: &Arc<Queue>, command: impl FnOnce(Self) -> Enqueued) -> ClResult<Step> {
+    pub fn record(queue: &Arc<Queue>, command: impl FnOnce(Self) -> Enqueued) -> ClResult<Checked> {
         let recorded = Rc::new(Cell::new(None));
         command(Self {
             recorded: Some(recorded.clone()),
@@ -156,11 +156,7 @@ impl EnqueueArgs {
     pub fn submit(self, command_type: u32, submission: Submission) -> Enqueued {
         if let Some(recorded) = self.recorded {
             let Operation::Device(work) = submission.operation else { return Err(CL_INVALID_OPERATION) };
-            recorded.set(Some(Step::Device {
-                work: work.into(),
-                memory: self.memory.take(),
-                reach: self.reach.take(),
-            }));
+            recorded.set(Some(Checked { work, memory: self.memory.take(), reach: self.reach.take() }));
             return Ok(None);
         }
         let waits = self.waits?;

@@ -9,7 +9,7 @@ use telecl_proto::{ClResult, ensure};
 use super::command_buffer::{ALL_ASSERTS, RecordArgs};
 use super::{EnqueueArgs, Info, info, kernel, launch, properties};
 use crate::capabilities::MUTABLE_FIELDS;
-use crate::objects::{CommandBuffer, Dispatch, Kernel, MutableCommand, Object, Range, Recorded};
+use crate::objects::{CommandBuffer, Dispatch, Kernel, MutableCommand, Object, Range, Recorded, Step};
 
 /// Returns the launch's synchronisation point, and its handle if the program wants that.
 pub fn record(
@@ -41,7 +41,10 @@ pub fn record(
 fn check(buffer: &CommandBuffer, dispatch: Dispatch) -> ClResult<Recorded> {
     let Dispatch { kernel, range, .. } = &dispatch;
     let step = if kernel.arguments.lock().iter().all(Option::is_some) {
-        Some(EnqueueArgs::record(&buffer.queue, |args| launch::record(args, kernel, range))?.into())
+        Some(
+            Step::Device(EnqueueArgs::record(&buffer.queue, |args| launch::record(args, kernel, range))?)
+                .into(),
+        )
     } else {
         launch::check_for_recording(&buffer.queue, kernel, range).map(|_| None)?
     };

@@ -140,12 +140,21 @@ pub fn record_copy(
 ) -> ClResult<Step> {
     check_support(queue)?;
     let (to, from) = operands(to, from, size)?;
-    if size > 0 {
-        [&to, &from]
-            .into_iter()
-            .try_for_each(|it| allocation_of(&queue.context, &it.bytes(size)?).map(drop))?;
+    if size == 0 {
+        return EnqueueArgs::record(queue, |args| args.submit(CL_COMMAND_SVM_MEMCPY, nothing()))
+            .map(Step::Device);
     }
-    Ok(Step::SvmCopy { to, from, size })
+    let (target, source) = (to.bytes(size)?, from.bytes(size)?);
+    let on_device = |(written, read): (Arc<Allocation>, Arc<Allocation>)| {
+        let copy = EnqueueArgs::record(queue, |args| {
+            args.reaches(written.clone(), target.addresses(), true);
+            args.reaches(read.clone(), source.addresses(), false);
+            args.submit(CL_COMMAND_SVM_MEMCPY, copying(place_of(&source), place_of(&target), target.extent()))
+        });
+        copy.map(|copy| ([written, read], copy))
+    };
+    let both = allocation_of(&queue.context, &target)?.zip(allocation_of(&queue.context, &source)?);
+    Ok(Step::SvmCopy { unmapped: both.map(on_device).transpose()?, to, from, size })
 }
 
 fn operands(to: Option<HostPtr>, from: Option<HostPtr>, size: usize) -> ClResult<(HostPtr, HostPtr)> {

@@ -51,6 +51,17 @@ pub struct Access {
     pub kind: Use,
 }
 
+impl Access {
+    /// Leaves out repeats, as the launches of a command buffer have many.
+    pub fn distinct(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut seen = FxHashMap::default();
+        let is_new = |it: &Self| {
+            seen.insert((Arc::as_ptr(&it.storage.copies), it.range.clone()), it.kind) != Some(it.kind)
+        };
+        all.into_iter().filter(is_new).collect()
+    }
+}
+
 impl Storage {
     pub fn new(shape: Shape) -> Self {
         Self { shape, copies: Arc::default() }

@@ -53,10 +53,10 @@ pub(super) fn of(command: &Submission, svm: &Storage) -> Vec<Access> {
         Operation::Device(_) if command.purpose == Purpose::Prefetch => {
             command.reach.ranges().map(|(range, _)| Some(in_svm(range, Use::Read))).collect()
         }
-        // A merged context is given a command buffer's commands one by one.
-        Operation::Device(
-            Work::Marker(_) | Work::Finish(_) | Work::Read(_) | Work::Write(_) | Work::Replay(_),
-        ) => Vec::new(),
+        Operation::Device(Work::Replay(_)) => {
+            return command.steps.as_ref().map(|steps| steps.accesses.clone()).unwrap_or_default();
+        }
+        Operation::Device(Work::Marker(_) | Work::Finish(_) | Work::Read(_) | Work::Write(_)) => Vec::new(),
     };
     let pad = |access: Access| match access.kind {
         Use::Overwrite if access.storage.is_svm() => {

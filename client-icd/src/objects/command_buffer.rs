@@ -15,7 +15,7 @@ use super::handle::{self, Handle, object};
 use super::kernel::Kernel;
 use super::queue::Queue;
 use super::range::Range;
-use super::recording::{Recording, Step};
+use super::recording::{Checked, Recording, Step};
 use crate::guest;
 use crate::lock::Mutex;
 use crate::shadow::Reach;
@@ -197,8 +197,8 @@ impl CommandBuffer {
             (Vec::from_iter(state.commands.iter().filter_map(|it| it.step.clone())), state.updates);
         drop(state);
         if steps.is_empty() {
-            let work = Box::new(Work::Marker(Marker::default()));
-            steps.push(Arc::new(Step::Device { work, memory: Vec::new(), reach: Reach::default() }));
+            let work = Work::Marker(Marker::default());
+            steps.push(Arc::new(Step::Device(Checked { work, memory: Vec::new(), reach: Reach::default() })));
         }
         let recording = Arc::new(Recording::new(&self.queue, steps)?);
         let mut state = self.state.lock();

@@ -39,7 +39,7 @@ pub use platform::{Device, Platform};
 pub use program::{Built, Origin, Part, Program};
 pub use queue::Queue;
 pub use range::Range;
-pub use recording::{Recording, Step};
+pub use recording::{Checked, Recording, Step};
 pub use sampler::Sampler;
 pub use site::{Site, on_each};
 pub use submission::{Operation, Purpose, Submission};

@@ -13,6 +13,7 @@ use telecl_proto::v1::{Copy, Fill, Place, Read, Write};
 
 use super::memory::Memory;
 use crate::host::{HostRegion, Tracking};
+use crate::merge::Access;
 use crate::session::callbacks::Callback;
 use crate::session::{Completion, Direction, Payload, Session};
 use crate::shadow::Reach;
@@ -54,8 +55,16 @@ pub struct Submission {
     pub on_success: Option<Callback>,
     /// Its name in a trace. Without one, it has the name of its OpenCL call.
     pub label: Option<String>,
-    /// For a replay: the load of its steps on the queue's backlog.
+    /// A replay has these.
+    pub steps: Option<Arc<Steps>>,
+}
+
+/// What a replay's steps come to.
+pub struct Steps {
+    /// Their load on the queue's backlog.
     pub load: usize,
+    /// In a merged context, what they read and write.
+    pub accesses: Vec<Access>,
 }
 
 impl Submission {
@@ -71,7 +80,7 @@ impl Submission {
             purpose: Purpose::Ordinary,
             on_success: None,
             label: None,
-            load: 0,
+            steps: None,
         }
     }
 

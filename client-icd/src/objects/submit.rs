@@ -75,7 +75,8 @@ fn submit_to_site(
     // written, so a wait may be dropped only if it has completed before they are looked for.
     command.waits.retain(|wait| !wait.has_completed());
     let (reach, memory) = (std::mem::take(&mut command.reach), std::mem::take(&mut command.memory));
-    let writes = reach.writes();
+    // The worker knows what each step of a replay writes.
+    let writes = if command.steps.is_some() { Vec::new() } else { reach.writes() };
     let svm = (!reach.is_empty()).then(|| context.shadow.begin_use(site.number, reach)).transpose()?;
     if command.waits.len() >= WAIT_LIST {
         guest::warn(format_args!("a command may wait for fewer than {WAIT_LIST} unfinished events"));
@@ -201,7 +202,7 @@ fn post(
         purpose,
         on_success,
         label,
-        load,
+        steps,
         ..
     } = command;
     let (session, in_order) = (&queue.session, queue.in_order_id());
@@ -263,7 +264,7 @@ fn post(
         wait_for,
         work: Some(work),
         writes,
-        held_nanos: 0,
+        ..Enqueue::default()
     };
     let tracked = completion.as_ref().map(|completion| {
         if returns == Returns::Early {
@@ -283,7 +284,7 @@ fn post(
         completion.tracked(payload.map(|payload| (queue.id, payload)), on_finish)
     });
     state.backlog.add(&command, is_queue_idle);
-    state.backlog.add_load(load);
+    state.backlog.add_load(steps.map_or(0, |steps| steps.load));
     let waits_for = match returns {
         _ if facts.needs_reply => WaitsFor::Acceptance,
         Returns::WhenFinished => WaitsFor::End,

@@ -30,9 +30,9 @@ impl Backlog {
         self.add_bytes(held_bytes(command), was_idle);
     }
 
-    /// The same, for a command of which the worker holds this many bytes. Its load is 1, and 1 more for each KiB.
+    /// The same, for a command of which the worker holds this many bytes.
     pub fn add_bytes(&mut self, bytes: usize, was_idle: bool) {
-        self.load = 1 + bytes / 1024 + if was_idle { 0 } else { self.load };
+        self.load = load(bytes) + if was_idle { 0 } else { self.load };
     }
 
     /// Counts the steps of a replay that has just been added.
@@ -49,6 +49,15 @@ impl Backlog {
         self.markers.push_back(marker());
         (self.markers.len() > STRETCHES).then(|| self.markers.pop_front()).flatten()
     }
+}
+
+/// The load of these commands together.
+pub fn load_of(commands: &[Enqueue]) -> usize {
+    commands.iter().map(|command| load(held_bytes(command))).sum()
+}
+
+fn load(held_bytes: usize) -> usize {
+    1 + held_bytes / 1024
 }
 
 fn held_bytes(command: &Enqueue) -> usize {

@@ -7,6 +7,7 @@ mod queue;
 pub mod rules;
 mod unfinished;
 
+pub use backlog::load_of;
 pub use early_writes::{EarlyWrites, MemoryUsage, WriteTarget};
 pub use queue::RemoteQueue;
 pub use unfinished::{Tracker, Unfinished};

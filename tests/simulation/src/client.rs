@@ -181,13 +181,12 @@ impl<'a> Client<'a> {
             self.track(index, payload, gate)?;
         }
         let body = Body::Enqueue(Enqueue {
-            held_nanos: 0,
             queue: Some(queue),
             event,
             quiet,
             wait_for,
             work: Some(work),
-            writes: Vec::new(),
+            ..Enqueue::default()
         });
         if !command.needs_reply {
             return self.post(body);

@@ -1,5 +1,7 @@
 //! What command buffers cost, and what they outlast. See `tests/scenarios/command_buffer.c`.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use telecl_tests::Transport::Tls;
@@ -23,37 +25,60 @@ pub const SCENARIOS: [&str; 2] = [
     "a_held_command_buffer_keeps_its_launches_through_an_update",
 ];
 
+/// Each variant of the program `replay_in_rounds`.
+fn variants(program: impl Fn() -> Command) -> [Command; 3] {
+    ["", "out_of_order", "fine"].map(|variant| {
+        let mut command = program();
+        command.env("VARIANT", variant);
+        command
+    })
+}
+
 fn a_step_of_thirty_launches_is_one_small_message(world: &World) -> Result<()> {
-    let mut command = world.remote(&world.server.url, "replay_in_rounds");
-    command.env("TELECL_STATS", "1");
-    let (stats, steps) = (in_rounds(command, 4, |_| Ok(()))?, 10);
-    let bytes = figure(&stats, "clEnqueueCommandBufferKHR", BYTES_SENT)?;
-    ensure!((steps..steps * 100).contains(&bytes), "{stats}");
-    assert_eq!(figure(&stats, "clEnqueueCommandBufferKHR", ROUND_TRIPS)?, 0);
+    let cluster = Cluster::linked(2, "")?;
+    let single = variants(|| world.remote(&world.server.url, "replay_in_rounds"));
+    for mut command in
+        single.into_iter().chain(variants(|| merge::program(world, &cluster, "replay_in_rounds")))
+    {
+        command.envs([("TELECL_STATS", "1"), ("EVERY_DEVICE", "1")]);
+        let (stats, steps) = (in_rounds(command, 4, |_| Ok(()))?, 10);
+        let bytes = figure(&stats, "clEnqueueCommandBufferKHR", BYTES_SENT)?;
+        ensure!((steps..steps * 200).contains(&bytes), "{stats}");
+        assert_eq!(figure(&stats, "clEnqueueCommandBufferKHR", ROUND_TRIPS)?, 0);
+    }
     Ok(())
 }
 
 fn they_move_and_park_with_their_session(world: &World) -> Result<()> {
     let farm = Farm::linked("")?;
-    let command = world.remote(&farm.urls(), "replay_in_rounds");
-    assert_eq!(in_rounds(command, 2, |round| move_all(&farm.servers[round])?.success().map(drop))?, "");
+    for command in variants(|| world.remote(&farm.urls(), "replay_in_rounds")) {
+        let moved = in_rounds(command, 2, |round| move_all(&farm.servers[round])?.success().map(drop))?;
+        assert_eq!(moved, "");
+    }
     let server = Server::configured(Tls, "park_after = '1s'")?;
-    let parking = |_| eventually("it is parked", || Ok(server.log().contains("has been parked")));
-    assert_eq!(in_rounds(world.remote(&server.url, "replay_in_rounds"), 1, parking)?, "");
+    for (earlier, command) in
+        variants(|| world.remote(&server.url, "replay_in_rounds")).into_iter().enumerate()
+    {
+        let parking =
+            |_| eventually("it is parked", || Ok(server.log().matches("has been parked").count() > earlier));
+        assert_eq!(in_rounds(command, 1, parking)?, "");
+    }
     Ok(())
 }
 
 fn they_fail_over_with_their_session(world: &World) -> Result<()> {
     let server = Server::start(Tls)?;
-    let mut command = world.remote(&server.url, "replay_in_rounds");
-    command.env("TELECL_CHECKPOINT", "100ms");
-    let stderr = in_rounds(command, 2, |_| {
-        let has_one = |it: &serde_json::Value| it["checkpoints"].as_u64() > Some(0);
-        eventually("there is a checkpoint", || Ok(server.sessions()?.iter().any(has_one)))?;
-        signal(server.sessions()?[0]["pid"].as_u64().context("no pid")? as u32, Signal::KILL)
-    })?;
-    assert_eq!(stderr, "");
+    for mut command in variants(|| world.remote(&server.url, "replay_in_rounds")) {
+        command.env("TELECL_CHECKPOINT", "100ms");
+        assert_eq!(in_rounds(command, 2, |_| kill_after_a_checkpoint(&server))?, "");
+    }
     Ok(())
+}
+
+pub fn kill_after_a_checkpoint(server: &Server) -> Result<()> {
+    let has_one = |it: &serde_json::Value| it["checkpoints"].as_u64() > Some(0);
+    eventually("there is a checkpoint", || Ok(server.sessions()?.iter().any(has_one)))?;
+    signal(server.sessions()?[0]["pid"].as_u64().context("no pid")? as u32, Signal::KILL)
 }
 
 fn they_work_in_a_merged_context_and_with_sync(world: &World) -> Result<()> {

@@ -1,19 +1,22 @@
 //! The engine itself. A broken protocol ends the session, while an OpenCL error is an ordinary reply.
 
+mod replay;
+
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use opencl_sys::{CL_INVALID_COMMAND_QUEUE, CL_INVALID_OPERATION, CL_INVALID_VALUE};
+use opencl_sys::{CL_INVALID_OPERATION, CL_INVALID_VALUE};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use telecl_proto::batch::Batch;
 use telecl_proto::limits::MESSAGE_BYTES;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Enqueue, Failure, Id, Reply, enqueue, notice, reply};
+use telecl_proto::v1::{Command, Enqueue, Failure, Id, ReplayStep, Reply, enqueue, notice, reply};
 use telecl_proto::{ClResult, compressed};
 
 use super::notice_stream::{NoticeStream, Transport, TransportState};
@@ -21,7 +24,7 @@ use super::objects::{Handled, Objects, Outcome};
 use super::report::Reporter;
 use super::{disowned, resolve};
 use crate::worker::bulk::Bulk;
-use crate::worker::schedule::{EnqueueArgs, Observer, Original, Schedule, Urgency};
+use crate::worker::schedule::{CommandQueue, EnqueueArgs, Observer, Original, Schedule, Urgency};
 
 /// What came of one [`Engine::step`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,14 +98,16 @@ impl<O: Objects, T: Transport> Engine<O, T> {
     /// Returns whether the command was such a one, and the driver has taken it.
     fn launch_directly(&mut self, command: &Command) -> bool {
         let Command { call: 0, body: Some(Body::Enqueue(command)) } = command else { return false };
-        let Enqueue { event: None, work: Some(enqueue::Work::PackedLaunch(packed)), .. } = command else {
-            return false;
-        };
-        command.wait_for.is_empty()
-            && command.writes.is_empty()
-            && self.objects.queue(command.queue).is_ok_and(|queue| {
-                self.schedule.launch_directly(&queue, || self.objects.launch_directly(&queue.driver, packed))
-            })
+        command.event.is_none()
+            && command.wait_for.is_empty()
+            && self.objects.queue(command.queue).is_ok_and(|queue| self.launch_if_plain(&queue, command))
+    }
+
+    /// As `launch_directly`, once the command is known to have no event and no wait list.
+    fn launch_if_plain(&mut self, queue: &Rc<CommandQueue<O::Queue>>, command: &Enqueue) -> bool {
+        let Some(enqueue::Work::PackedLaunch(packed)) = &command.work else { return false };
+        command.writes.is_empty()
+            && self.schedule.launch_directly(queue, || self.objects.launch_directly(&queue.driver, packed))
     }
 
     /// How many commands it has taken. Heartbeats and acknowledgements do not count.
@@ -208,38 +213,29 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         Ok(())
     }
 
-    /// Enqueues all but the last step of a replay, and returns that step. Any other command is returned as it is.
-    fn begin_replay(&mut self, command: Enqueue) -> ClResult<Enqueue> {
-        let Some(enqueue::Work::Replay(id)) = command.work else { return Ok(command) };
-        telecl_proto::ensure(self.objects.queue(command.queue)?.is_in_order(), CL_INVALID_COMMAND_QUEUE)?;
-        let steps = self.objects.recording(id)?;
-        for (number, work) in (1..).zip(steps.iter()) {
-            let (queue, wait_for, work) = (command.queue, command.wait_for.clone(), Some(work.clone()));
-            let step = Enqueue { queue, wait_for, work, quiet: true, ..Enqueue::default() };
-            let step = Command { call: 0, body: Some(Body::Enqueue(step)) };
-            self.objects.note_writes(&step);
-            if number < steps.len()
-                && !self.launch_directly(&step)
-                && let Some(Body::Enqueue(step)) = step.body
-            {
-                self.add(step, false, None)?;
-            }
-        }
-        Ok(Enqueue { work: steps.last().cloned(), ..command })
-    }
-
     /// Gives the schedule one command.
     fn add(&mut self, command: Enqueue, needs_reply: bool, call: Option<u64>) -> ClResult {
         let original = self.schedule.may_hold().then(|| self.keep(&command)).flatten();
-        let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos } = command;
+        let step = ReplayStep::try_from(command.step).map_err(|_| CL_INVALID_VALUE)?;
+        let Enqueue { queue, event, quiet, wait_for, work, writes, held_nanos, step: _ } = command;
         let is_observed = event.is_some_and(|event| !quiet && !self.disowned.contains(&event));
         let observer = if is_observed { Observer::Program } else { Observer::Nobody };
         let urgency = if quiet { Urgency::Quiet } else { Urgency::Awaited };
         let queue = self.objects.queue(queue)?;
         let work = resolve::work(&self.objects, work.ok_or(CL_INVALID_OPERATION)?)?;
         let held = Duration::from_nanos(held_nanos);
-        let args =
-            EnqueueArgs { event, urgency, wait_for, writes, observer, needs_reply, call, original, held };
+        let args = EnqueueArgs {
+            event,
+            urgency,
+            wait_for,
+            writes,
+            observer,
+            needs_reply,
+            call,
+            original,
+            held,
+            step,
+        };
         self.schedule.enqueue(queue, work, args)
     }
 

@@ -7,9 +7,7 @@ use bytes::Bytes;
 use opencl_sys::CL_INVALID_COMMAND_BUFFER_KHR;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
-use telecl_proto::v1::{
-    Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, enqueue, place, reply,
-};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, place, reply};
 
 use crate::worker::schedule::{CommandQueue, DriverQueue, Mirror, Schedule, Work, Written};
 
@@ -44,7 +42,7 @@ pub trait Objects {
     }
     fn migrate(&self, migrate: Migrate) -> ClResult<Work<Self::Queue>>;
     /// The steps of a recording.
-    fn recording(&self, _id: Id) -> ClResult<Rc<[enqueue::Work]>> {
+    fn recording(&self, _id: Id) -> ClResult<Rc<[Enqueue]>> {
         Err(CL_INVALID_COMMAND_BUFFER_KHR)
     }
 

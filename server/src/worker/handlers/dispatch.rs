@@ -9,7 +9,7 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, enqueue, place};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
 
 use super::session_objects::SessionObjects;
 use super::{
@@ -68,7 +68,7 @@ impl Objects for SessionObjects {
         memory::migrate(&self.registry, migrate)
     }
 
-    fn recording(&self, id: Id) -> ClResult<Rc<[enqueue::Work]>> {
+    fn recording(&self, id: Id) -> ClResult<Rc<[Enqueue]>> {
         self.registry.get(Some(id))
     }
 

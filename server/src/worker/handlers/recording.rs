@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use opencl_sys::CL_INVALID_VALUE;
+use prost::Message;
 use telecl_proto::ensure;
 use telecl_proto::limits::{RECORDED_BYTES, RECORDED_COMMANDS};
-use telecl_proto::v1::CreateRecording;
 use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{CreateRecording, Enqueue};
 
 use super::session_objects::SessionObjects;
 use crate::worker::engine::Outcome;
@@ -21,8 +22,11 @@ pub fn create_recording(objects: &mut SessionObjects, command: CreateRecording) 
             Work::Launch(_) | Work::PackedLaunch(_) | Work::Copy(_) | Work::Fill(_) | Work::Marker(_)
         )
     };
-    let steps = command.steps.into_iter().map(|step| step.work.filter(can_be_recorded));
-    let steps: Rc<[Work]> = steps.collect::<Option<_>>().ok_or(CL_INVALID_VALUE)?;
-    within_limit(steps.iter().map(Work::encoded_len).sum(), RECORDED_BYTES, "bytes in a command buffer")?;
+    let step = |Enqueue { work, writes, .. }| {
+        Some(Enqueue { work: Some(work.filter(can_be_recorded)?), writes, ..Enqueue::default() })
+    };
+    let steps: Rc<[Enqueue]> =
+        command.steps.into_iter().map(step).collect::<Option<_>>().ok_or(CL_INVALID_VALUE)?;
+    within_limit(steps.iter().map(Enqueue::encoded_len).sum(), RECORDED_BYTES, "bytes in a command buffer")?;
     objects.registry.insert(command.id, steps).map(|()| None)
 }

@@ -156,18 +156,34 @@ impl Journal {
         if !self.tracks_writes {
             return;
         }
-        let uses = match &command.body {
-            // This is the commonest command, and need not be unpacked.
-            Some(Body::Enqueue(Enqueue { work: Some(Work::PackedLaunch(packed)), .. })) => {
-                return self.note_launch(packed_launch::memory_arguments(packed));
+        match &command.body {
+            Some(Body::Enqueue(command)) => self.note_enqueued(command, registry),
+            Some(Body::Patch(patch)) => {
+                self.note_uses(Uses { written: Vec::from_iter(patch.slab), ..Uses::default() })
             }
-            Some(Body::Enqueue(command)) => Uses::of(command, registry),
-            Some(Body::Patch(patch)) => Uses { written: Vec::from_iter(patch.slab), ..Uses::default() },
             Some(Body::Receive(receive)) => {
-                Uses::of_writing(receive.party.as_ref().and_then(|it| it.place), registry)
+                self.note_uses(Uses::of_writing(receive.party.as_ref().and_then(|it| it.place), registry))
             }
-            _ => return,
-        };
+            _ => {}
+        }
+    }
+
+    fn note_enqueued(&self, command: &Enqueue, registry: &Registry) {
+        match &command.work {
+            // This is the commonest command, and need not be unpacked.
+            Some(Work::PackedLaunch(packed)) => self.note_launch(packed_launch::memory_arguments(packed)),
+            Some(Work::Replay(id)) => {
+                let steps = registry.peek::<Rc<[Enqueue]>>(Some(*id));
+                steps
+                    .into_iter()
+                    .flat_map(|steps| steps.iter())
+                    .for_each(|step| self.note_enqueued(step, registry));
+            }
+            _ => self.note_uses(Uses::of(command, registry)),
+        }
+    }
+
+    fn note_uses(&self, uses: Uses) {
         uses.written.iter().filter_map(|id| self.creations.get(id)).for_each(|record| record.note_written());
         if uses.program.is_some() {
             self.note_launch(uses.arguments.into_iter());

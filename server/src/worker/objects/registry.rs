@@ -9,8 +9,7 @@ use opencl_sys::*;
 use rustc_hash::FxHashMap;
 use telecl_proto::ClResult;
 use telecl_proto::content::ContentHash;
-use telecl_proto::v1::Id;
-use telecl_proto::v1::enqueue::Work;
+use telecl_proto::v1::{Enqueue, Id};
 
 use super::describe;
 use super::queue::HostQueue;
@@ -59,7 +58,7 @@ kinds! {
     Slab(Arc<Slab>) => CL_INVALID_VALUE,
     Window(Arc<Window>) => CL_INVALID_VALUE,
     Program(Rc<Program>) => CL_INVALID_PROGRAM,
-    Recording(Rc<[Work]>) => CL_INVALID_COMMAND_BUFFER_KHR,
+    Recording(Rc<[Enqueue]>) => CL_INVALID_COMMAND_BUFFER_KHR,
     Recall(Rc<[RecalledChunk]>) => CL_INVALID_VALUE,
 }
 

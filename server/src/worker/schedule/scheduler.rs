@@ -125,15 +125,21 @@ impl<Q: DriverQueue> Schedule<Q> {
         ensure(count <= limit, CL_OUT_OF_HOST_MEMORY).inspect_err(|_| (self.explain_limit)(limit, what))
     }
 
+    /// Fails unless the limits allow so many more commands.
+    pub fn check_room(&self, commands: usize) -> ClResult {
+        let SessionState { events, tasks, load, .. } = &self.session;
+        self.within_limit(tasks + commands, HELD, "unfinished commands")?;
+        self.within_limit(events.len() + commands, HELD, "events")?;
+        self.within_limit(load + commands, HELD_LOAD, "KiB of small transfers and arguments that wait")
+    }
+
     /// Takes a command, and submits it if it is ready. After an error, nothing of it remains.
     pub fn enqueue(&mut self, queue: Rc<CommandQueue<Q>>, work: Work<Q>, mut args: EnqueueArgs) -> ClResult {
         work.count_bytes(queue.driver.meter());
-        let SessionState { events, tasks, load, .. } = &self.session;
+        let events = &self.session.events;
         ensure(queue.flags & CL_QUEUE_ON_DEVICE == 0, CL_INVALID_COMMAND_QUEUE)?;
         ensure(args.event.is_none_or(|event| !events.contains_key(&event)), CL_INVALID_EVENT)?;
-        self.within_limit(tasks + 1, HELD, "unfinished commands")?;
-        self.within_limit(events.len() + 1, HELD, "events")?;
-        self.within_limit(load + 1, HELD_LOAD, "KiB of small transfers and arguments that wait")?;
+        self.check_room(1)?;
         self.within_limit(args.wait_for.len(), WAIT_LIST, "unfinished events in a wait list")?;
         // An id that is not known stands for an event that has completed.
         let dependencies = Dependencies::new(args.wait_for.iter().filter_map(|id| events.get(id).cloned()));

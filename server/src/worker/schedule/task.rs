@@ -11,7 +11,7 @@ use std::time::Duration;
 use opencl_sys::*;
 use telecl_proto::mirror::runs;
 use telecl_proto::v1::notice::Body;
-use telecl_proto::v1::{Done, Failure, Id, Marker, Pull, Running, Span};
+use telecl_proto::v1::{Done, Failure, Id, Marker, Pull, ReplayStep, Running, Span};
 use telecl_proto::{ClResult, blocks, ensure};
 
 use super::call::Call;
@@ -51,6 +51,7 @@ pub struct EnqueueArgs {
     pub original: Option<Box<Original>>,
     /// How long earlier workers have held it.
     pub held: Duration,
+    pub step: ReplayStep,
 }
 
 /// A task only moves down this list, and may skip states. It finishes, and leaves its queue, once it is
@@ -77,6 +78,7 @@ pub struct Task<Q: DriverQueue> {
     pub event: Rc<EventState<Q::Event>>,
     state: State,
     observer: Observer,
+    step: ReplayStep,
     dependencies: Dependencies<Q::Event>,
     parts: Parts<Q>,
     written: Written,
@@ -112,6 +114,7 @@ impl<Q: DriverQueue> Task<Q> {
             event,
             state: State::Blocked,
             observer: args.observer,
+            step: args.step,
             dependencies,
             parts: Parts::new(),
             written: Written { spans: args.writes, kinds },
@@ -516,14 +519,17 @@ impl<Q: DriverQueue> Task<Q> {
         }
         session.moved = true;
         if let Some(id) = self.done.event {
+            let is_reported = self.step != ReplayStep::Earlier;
             // The client may have released the id, and given it to another event.
             if let Entry::Occupied(entry) = session.events.entry(id)
-                && self.done.status == CL_COMPLETE
+                && (self.done.status == CL_COMPLETE || !is_reported)
                 && Rc::ptr_eq(entry.get(), &self.event)
             {
                 entry.remove();
             }
-            session.notices.push(Body::Done(std::mem::take(&mut self.done)), self.event.urgency.get());
+            if is_reported {
+                session.notices.push(Body::Done(std::mem::take(&mut self.done)), self.event.urgency.get());
+            }
         }
     }
 
