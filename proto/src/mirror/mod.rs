@@ -5,6 +5,7 @@
 
 mod digests;
 mod dirty_pages;
+pub mod patch;
 pub mod runs;
 #[allow(unsafe_code)]
 mod twin;
@@ -13,7 +14,8 @@ mod watch;
 #[doc(hidden)]
 pub use digests::PageDiff as Sieve;
 pub use digests::{Digests, PageDiff};
-pub use twin::{Twin, changed_lines};
+pub use patch::changed_lines;
+pub use twin::Twin;
 pub use watch::{Owner, Watch};
 
 use crate::v1::SlabKind;

@@ -6,22 +6,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Buf;
 use opencl_sys::CL_INVALID_VALUE;
 use parking_lot::Mutex;
-use prost::encoding::{decode_varint, encode_varint};
 
 use super::PAGE;
 use super::dirty_pages::DirtyPages;
+use super::patch::{LINE, PatchWriter, changed_lines, set_bits};
 use super::watch::{Owner, Watch};
 use crate::extent::range_within;
 use crate::limits::CHUNK_BYTES;
 use crate::raw::RawBytesMut;
 use crate::sys::memory::{MmapMut, map_zeroed};
 use crate::{ClResult, ensure};
-
-/// Patches describe memory in cache lines of this size.
-const LINE: usize = 64;
 
 /// The most bytes that are compared for one patch, so that other threads do not wait long for the lock.
 const STRIDE: usize = 4 << 20;
@@ -79,9 +75,8 @@ impl Twin {
         );
         let mut state = self.state.lock();
         let State { copy, dirty } = &mut *state;
-        let (offset, mut lines, mut compared) = (rest.start, Vec::new(), 0);
-        let mut next = offset;
-        while compared < STRIDE && lines.len() < CHUNK_BYTES {
+        let (offset, mut patch, mut compared) = (rest.start, PatchWriter::new(rest.start), 0);
+        while compared < STRIDE && patch.lines.len() < CHUNK_BYTES {
             let Some(run) = dirty.first_in(rest.start..rest.end.min(rest.start + STRIDE)) else {
                 rest.start = rest.end.min((rest.start + STRIDE) / PAGE * PAGE);
                 if rest.start >= rest.end {
@@ -94,13 +89,13 @@ impl Twin {
             for start in run.clone().step_by(PAGE) {
                 let part = start..run.end.min(start + PAGE);
                 if !self.memory().as_bytes().slice(part.clone()).equals(copy[part.clone()].into()) {
-                    part.step_by(LINE).for_each(|at| self.encode_line(at, copy, &mut next, &mut lines));
+                    part.step_by(LINE).for_each(|at| patch.add(at, &self.read_line(at), &mut copy[at..]));
                 }
             }
             (rest.start, compared) = (run.end, compared + run.len());
         }
-        dirty.note_moved(lines.len());
-        (!lines.is_empty()).then(|| send(offset, lines))
+        dirty.note_moved(patch.lines.len());
+        (!patch.lines.is_empty()).then(|| send(offset, patch.lines))
     }
 
     fn memory(&self) -> RawBytesMut<'_> {
@@ -108,30 +103,14 @@ impl Twin {
         unsafe { RawBytesMut::new(self.address as _, self.size) }
     }
 
-    /// Appends the line at `at` if it has changed. `next` is where the last one appended ended.
-    fn encode_line(&self, at: usize, copy: &mut [u8], next: &mut usize, out: &mut Vec<u8>) {
-        let known = &mut copy[at..at + LINE];
-        // SAFETY: the line is inside the copy, and so inside the memory, which has the same size. It is aligned,
-        // since the memory is and `next_patch` has checked its range.
+    /// Reads the line at `at`, which is a multiple of its size inside the memory.
+    fn read_line(&self, at: usize) -> [u8; LINE] {
+        assert!(at.is_multiple_of(LINE) && at < self.size, "the line is not one of the memory's");
+        // SAFETY: the line is inside the memory. It is aligned, since the memory is.
         let words = unsafe { ((self.address + at) as *const [u64; LINE / 8]).read_volatile() };
-        let (mut line, mut mask): ([u8; LINE], u64) = ([0; LINE], 0);
-        for (index, word) in words.into_iter().enumerate() {
-            let old = u64::from_le_bytes(std::array::from_fn(|byte| known[8 * index + byte]));
-            mask |= nonzero_bytes(word ^ old) << (8 * index);
-            line[8 * index..][..8].copy_from_slice(&word.to_le_bytes());
-        }
-        if mask == 0 {
-            return;
-        }
-        known.copy_from_slice(&line);
-        let skipped = (at - std::mem::replace(next, at + LINE)) / LINE;
-        encode_varint(2 * skipped as u64 + u64::from(mask == u64::MAX), out);
-        if mask == u64::MAX {
-            out.extend_from_slice(&line);
-        } else {
-            out.extend_from_slice(&mask.to_le_bytes());
-            out.extend(set_bits(mask).map(|byte| line[byte]));
-        }
+        let mut line = [0; LINE];
+        line.as_chunks_mut().0.copy_from_slice(&words.map(u64::to_le_bytes));
+        line
     }
 
     /// Puts bytes that the other side has too into the memory and the copy.
@@ -164,35 +143,4 @@ impl Twin {
         }
         Ok(())
     }
-}
-
-/// The offset, the mask and the changed bytes of each line of a patch. The caller stops at the first error.
-pub fn changed_lines(mut at: usize, mut lines: &[u8]) -> impl Iterator<Item = ClResult<(usize, u64, &[u8])>> {
-    let mut next = move || {
-        if lines.is_empty() {
-            return Ok(None);
-        }
-        let head = decode_varint(&mut lines).map_err(|_| CL_INVALID_VALUE)?;
-        let mask =
-            if head % 2 == 1 { u64::MAX } else { lines.try_get_u64_le().map_err(|_| CL_INVALID_VALUE)? };
-        let line = at.saturating_add(((head / 2) as usize).saturating_mul(LINE));
-        at = line.saturating_add(LINE);
-        Ok(Some((line, mask, lines.split_off(..mask.count_ones() as usize).ok_or(CL_INVALID_VALUE)?)))
-    };
-    std::iter::from_fn(move || next().transpose())
-}
-
-/// One bit for each byte of `word` that is not 0.
-fn nonzero_bytes(word: u64) -> u64 {
-    const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
-    let tops = (((word & LOW) + LOW) | word) & !LOW;
-    tops.wrapping_mul(0x0002_0408_1020_4081) >> 56
-}
-
-fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
-    (0..mask.count_ones()).map(move |_| {
-        let lowest = mask.trailing_zeros();
-        mask &= mask - 1;
-        lowest as usize
-    })
 }
