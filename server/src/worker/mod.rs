@@ -4,6 +4,7 @@
 //! generic over the driver, so that the simulation can run them too. `handlers` and `objects` join them to the real one.
 
 pub mod bulk;
+mod digest;
 pub mod engine;
 mod exchange;
 #[cfg(feature = "fuzz")]

@@ -176,6 +176,13 @@ impl Bulk {
         self.downloads.take(if priority == Priority::Due { 0 } else { SLOTS / 2 })
     }
 
+    /// Room for the worker's own transfer of up to a chunk. Pinned memory is faster for a GPU and does not block, but such
+    /// transfers must leave slots for large reads.
+    pub fn room(&self, is_gpu: bool, len: usize) -> HostMemory {
+        let slot = is_gpu.then(|| self.download_slot(Priority::Ahead)).flatten();
+        slot.map_or_else(|| HostMemory::Heap(vec![0; len]), HostMemory::Staged)
+    }
+
     pub fn send(&self, piece: QueuedPiece) {
         self.outbox.lock().push_back(piece);
         (self.wake_lanes)(1);

@@ -43,11 +43,8 @@ pub fn whole<Q: DriverQueue>(
             Some(Part::of_write(driver.write(to, runs.as_deref(), from, args)?))
         }
         Work::Read { from, .. } => {
-            // Pinned memory is faster for a GPU, but small reads must leave slots for large ones.
-            let slot = queue.is_gpu.then(|| bulk.download_slot(Priority::Ahead)).flatten();
             let bytes = work.inline_bytes();
-            let to = slot.map_or_else(|| HostMemory::Heap(vec![0; bytes]), HostMemory::Staged);
-            Some(Part::of_read(driver.read(from, to, args)?, 0..bytes))
+            Some(Part::of_read(driver.read(from, bulk.room(queue.is_gpu, bytes), args)?, 0..bytes))
         }
         Work::Download(_) | Work::Upload(_) => return Err(CL_INVALID_OPERATION),
     };

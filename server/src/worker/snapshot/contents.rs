@@ -11,11 +11,11 @@ use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::v1::Id;
 use telecl_proto::{ClResult, check};
 
-use super::digest::{self, BLANK, Digest, digest};
 use super::digester::{Digester, LAUNCH_PIECES};
 use super::plan::Replica;
 use crate::driver::{EventArgs, HostMemory, Queue, Transfer};
-use crate::worker::bulk::{Bulk, Priority};
+use crate::worker::bulk::Bulk;
+use crate::worker::digest::{self, BLANK, Digest, digest};
 use crate::worker::journal::Storage;
 
 /// How many pieces the driver is asked for at once.
@@ -111,7 +111,12 @@ impl Reader {
                 continue;
             }
             let (queue, args) = (self.queue(&storage)?, EventArgs { wait_list: &[], with_event: true });
-            let transfer = Transfer::read(queue, &storage.whole.part(piece)?, room(queue, bulk, len), args)?;
+            let transfer = Transfer::read(
+                queue,
+                &storage.whole.part(piece)?,
+                bulk.room(!queue.device.is_cpu(), len),
+                args,
+            )?;
             let flushed = queue.flush();
             self.reads.push_back(Read { transfer, storage, offset, len, index });
             flushed?;
@@ -142,7 +147,9 @@ impl Reader {
             return Ok(false);
         };
         let (queue, len) = (self.queue(storage)?, count * size_of::<Digest>());
-        let Ok(transfer) = digester.launch(queue, &memory, index, count, room(queue, bulk, len)) else {
+        let Ok(transfer) =
+            digester.launch(queue, &memory, index, count, bulk.room(!queue.device.is_cpu(), len))
+        else {
             return Ok(false);
         };
         let flushed = queue.flush();
@@ -175,10 +182,4 @@ impl Reader {
             })
         }))
     }
-}
-
-/// A read into pinned memory is faster for a GPU, and does not block.
-fn room(queue: &Queue, bulk: &Bulk, len: usize) -> HostMemory {
-    let slot = (!queue.device.is_cpu()).then(|| bulk.download_slot(Priority::Ahead)).flatten();
-    slot.map_or_else(|| HostMemory::Heap(vec![0; len]), HostMemory::Staged)
 }

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::{ClResult, check, ensure};
 
-use super::digest::{self, BLOCK_BYTES, Digest, KEY};
 use crate::driver::{
     Argument, Contents, Context, EventArgs, HostMemory, Kernel, Location, Memory, NdRange, Program, Queue,
     Transfer,
 };
+use crate::worker::digest::{self, BLOCK_BYTES, Digest, KEY};
 
 /// The most pieces of one launch.
 pub const LAUNCH_PIECES: usize = 1024;
@@ -76,7 +76,8 @@ impl Digester {
 impl Tools {
     /// It tries the kernel on the key itself.
     fn new(context: &Arc<Context>) -> ClResult<Self> {
-        let program = Program::from_source(context, include_bytes!("digest.cl"))?;
+        let program =
+            Program::from_source(context, [digest::SOURCE, include_str!("digest.cl")].concat().as_bytes())?;
         let options = format!("-DGROUP_SIZE={GROUP_SIZE} -DPIECE_BLOCKS={}", CHUNK_BYTES / BLOCK_BYTES);
         program.build(&[], Some(options.as_bytes()))?;
         let buffer = |size| {

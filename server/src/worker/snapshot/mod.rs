@@ -2,7 +2,6 @@
 
 mod clock;
 mod contents;
-mod digest;
 mod digester;
 mod packing;
 mod park;

@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{Clock, Id, Obstacle, OrderKernels, Release, SlabKind, Span};
 
-use super::digest::{BLANK, Digest};
 use super::digester::Digester;
 use super::{clock, variables};
+use crate::worker::digest::{BLANK, Digest};
 use crate::worker::journal::{Change, Journal, KeptObjects, Record, Role, Storage};
 use crate::worker::objects::Registry;
 use crate::worker::programs::Program;

@@ -1,4 +1,4 @@
-//! The digest of a piece of memory, by which a snapshot knows whether the replica has that piece.
+//! The digest of a piece of memory, by which the worker knows whether a copy has that piece without reading it from the device.
 //!
 //! It is the hash NH of UMAC (RFC 4418), four times with a shifted key. The key is random, so two different pieces have the
 //! same digest with a chance of 2^-128 at most. It is a plain sum, so a device computes it as easily as the worker does. Both
@@ -11,6 +11,9 @@ use telecl_proto::limits::CHUNK_BYTES;
 pub type Digest = [u64; 4];
 
 pub const BLOCK_BYTES: usize = 16;
+
+/// For programs that compute digests on a device.
+pub const SOURCE: &str = include_str!("digest.cl");
 
 pub static KEY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut key = vec![0; CHUNK_BYTES + 3 * BLOCK_BYTES];
