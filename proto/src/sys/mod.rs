@@ -6,6 +6,7 @@ pub(crate) mod socket;
 mod waker;
 mod written_pages;
 
+pub use memory::{MmapMut, map_zeroed};
 pub use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 pub use std::os::unix::net::UnixStream;
 

@@ -1,11 +1,13 @@
 //! Contexts.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 use opencl_sys::*;
+use parking_lot::Mutex;
 use telecl_proto::v1::ImageFormat;
 use telecl_proto::{ClResult, check, ensure};
 
@@ -24,6 +26,8 @@ pub struct Context {
     pub key: u64,
     /// There is at least one.
     pub devices: Vec<Arc<Device>>,
+    /// The slabs of SVM that stand in for USM: each one's address, and the bit of its kind.
+    pub(super) stand_ins: Mutex<BTreeMap<usize, u32>>,
     released: Option<mpsc::Sender<u64>>,
 }
 
@@ -59,7 +63,13 @@ impl Context {
             })
         })?;
         let key = KEYS.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { handle: Handle(raw).into(), key, devices, released: Some(released) })
+        Ok(Self {
+            handle: Handle(raw).into(),
+            key,
+            devices,
+            stand_ins: Mutex::default(),
+            released: Some(released),
+        })
     }
 
     /// The same context, for objects that the worker makes for itself. Holding this does not put off the message that
@@ -69,6 +79,7 @@ impl Context {
             handle: self.handle.clone(),
             key: self.key,
             devices: self.devices.clone(),
+            stand_ins: Mutex::default(),
             released: None,
         })
     }
@@ -84,6 +95,14 @@ impl Context {
 
     pub fn has_only_cpus(&self) -> bool {
         self.devices.iter().all(|device| device.is_cpu())
+    }
+
+    pub fn has_unified_memory(&self) -> bool {
+        self.function(|all| all.free).is_ok()
+    }
+
+    pub fn has_device_addresses(&self) -> bool {
+        self.function(|all| all.set_address).is_ok()
     }
 
     /// An extension's function, if any of its devices has it.

@@ -1,10 +1,14 @@
 //! Copies within the device's memory.
 
+use std::rc::Rc;
+
 use opencl_sys::*;
+use telecl_proto::extent::Layout;
 use telecl_proto::{ClResult, ensure};
 
 use super::event::{Event, EventArgs};
-use super::location::{Location, Place};
+use super::location::{Location, Place, rectangle};
+use super::memory::Memory;
 use super::queue::Queue;
 use super::transfer::{read_to, write_from};
 
@@ -16,7 +20,7 @@ pub fn copy(
 ) -> ClResult<Option<Event>> {
     ensure(to.extent().region() == from.extent().region(), CL_INVALID_VALUE)?;
     ensure(to.extent().bytes() == from.extent().bytes(), CL_IMAGE_FORMAT_MISMATCH)?;
-    // To the driver, a window or SVM is the host's side of a read or a write.
+    // To the driver, a window or SVM is the host's side of a read or a write, unless that SVM needs a buffer.
     match (&from.place, &to.place) {
         (_, Place::Window(window, offset)) => {
             // SAFETY: the target lies inside a window, which is never unmapped.
@@ -26,8 +30,16 @@ pub fn copy(
             // SAFETY: the source lies inside a window, which is never unmapped.
             unsafe { write_from(queue, to, (window.address + offset) as _, from.layout, args) }
         }
+        (Place::Svm(slab, _), Place::Buffer(..) | Place::Image(..))
+        | (Place::Buffer(..) | Place::Image(..), Place::Svm(slab, _))
+            if slab.needs_buffer() =>
+        {
+            with_any_layout(queue, Side::of(from)?, Side::of(to)?, args)
+        }
         // Only USM's own copy takes USM on either side, so a copy from SVM to USM is made as a write.
-        (_, Place::Svm(slab, address)) if !(slab.kind.is_unified() && from.is_in_slab()) => {
+        (source, Place::Svm(slab, address))
+            if !(slab.backing.is_unified() && matches!(source, Place::Svm(..))) =>
+        {
             // SAFETY: the target lies inside a slab, which the command's work keeps until it has finished.
             unsafe { read_to(queue, from, *address as _, to.layout, args) }
         }
@@ -35,27 +47,71 @@ pub fn copy(
             // SAFETY: the source lies inside a slab, which the command's work keeps until it has finished.
             unsafe { write_from(queue, to, *address as _, from.layout, args) }
         }
-        _ => between_memory_objects(queue, from, to, args),
+        _ => between_memory_objects(queue, Side::of(from)?, Side::of(to)?, args),
     }
 }
 
+/// A region that lies inside a live memory object.
+#[derive(Clone, Copy)]
+enum Side<'a> {
+    Buffer(cl_mem, usize, Layout),
+    /// With its origin and its region.
+    Image(cl_mem, &'a [usize], [usize; 3]),
+}
+
+impl<'a> Side<'a> {
+    fn of(location: &'a Location) -> ClResult<Self> {
+        Ok(match &location.place {
+            Place::Buffer(buffer, offset) => Self::Buffer(buffer.raw(), *offset, location.layout),
+            Place::Image(image, origin) => Self::Image(image.raw(), origin, location.extent().region()),
+            Place::Svm(slab, address) => {
+                Self::Buffer(slab.as_buffer()?, address - slab.address, location.layout)
+            }
+            Place::Window(..) => return Err(CL_INVALID_VALUE),
+        })
+    }
+}
+
+/// A copy between an image and a buffer takes only whole pixels without gaps. Any others go through a buffer of their own.
+fn with_any_layout(queue: &Queue, from: Side, to: Side, args: EventArgs<Event>) -> ClResult<Option<Event>> {
+    let extent = match (from, to) {
+        (Side::Buffer(_, offset, layout), Side::Image(..))
+        | (Side::Image(..), Side::Buffer(_, offset, layout))
+            if !layout.is_contiguous() || !offset.is_multiple_of(layout.extent().element()) =>
+        {
+            layout.extent()
+        }
+        _ => return between_memory_objects(queue, from, to, args),
+    };
+    let packed = Memory::scratch(&queue.context, extent.bytes())?;
+    let between = Side::Buffer(packed.raw(), 0, Layout::packed(extent));
+    let first =
+        between_memory_objects(queue, from, between, EventArgs { with_event: true, ..args })?.map(Rc::new);
+    between_memory_objects(queue, between, to, EventArgs { wait_list: first.as_slice(), ..args })
+}
+
+/// Both sides have the same extent.
 fn between_memory_objects(
     queue: &Queue,
-    from: &Location,
-    to: &Location,
+    from: Side,
+    to: Side,
     args: EventArgs<Event>,
 ) -> ClResult<Option<Event>> {
-    let (on, size, region) = (queue.raw(), from.extent().bytes(), from.extent().region());
-    let (contiguous, region) = (from.layout.is_contiguous() && to.layout.is_contiguous(), region.as_ptr());
-    args.enqueue(|n, waits, event| match (&from.place, &to.place) {
-        (Place::Buffer(a, a_at), Place::Buffer(b, b_at)) if contiguous => {
-            // SAFETY: both buffers are live, and both locations hold `size` bytes.
-            Ok(unsafe { cl!(clEnqueueCopyBuffer(on, a.raw(), b.raw(), *a_at, *b_at, size, n, waits, event)) })
+    let on = queue.raw();
+    args.enqueue(|n, waits, event| match (from, to) {
+        (Side::Buffer(a, a_at, from), Side::Buffer(b, b_at, to))
+            if from.is_contiguous() && to.is_contiguous() =>
+        {
+            let size = from.extent().bytes();
+            // SAFETY: both buffers are live, and both sides hold `size` bytes.
+            Ok(unsafe { cl!(clEnqueueCopyBuffer(on, a, b, a_at, b_at, size, n, waits, event)) })
         }
-        (Place::Buffer(a, a_at), Place::Buffer(b, b_at)) => {
-            let (a_at, a_row, a_slice) = from.rectangle(*a_at, queue.device.quirks);
-            let (b_at, b_row, b_slice) = to.rectangle(*b_at, queue.device.quirks);
-            let (a, b, a_at, b_at) = (a.raw(), b.raw(), a_at.as_ptr(), b_at.as_ptr());
+        (Side::Buffer(a, a_at, from), Side::Buffer(b, b_at, to)) => {
+            let (a_at, a_row, a_slice) = rectangle(from, a_at, queue.device.quirks);
+            let (b_at, b_row, b_slice) = rectangle(to, b_at, queue.device.quirks);
+            let [_, rows, slices] = from.extent().region();
+            let region = [from.extent().row_bytes(), rows, slices];
+            let (a_at, b_at, region) = (a_at.as_ptr(), b_at.as_ptr(), region.as_ptr());
             // SAFETY: both origins and the region are three numbers.
             Ok(unsafe {
                 cl!(clEnqueueCopyBufferRect(
@@ -63,21 +119,20 @@ fn between_memory_objects(
                 ))
             })
         }
-        (Place::Image(a, a_at), Place::Image(b, b_at)) => {
-            let (a, b, a_at, b_at) = (a.raw(), b.raw(), a_at.as_ptr(), b_at.as_ptr());
-            // SAFETY: both origins and the region are three numbers.
+        (Side::Image(a, a_at, region), Side::Image(b, b_at, _)) => {
+            let (a_at, b_at, region) = (a_at.as_ptr(), b_at.as_ptr(), region.as_ptr());
+            // SAFETY: both origins and the region are as long as the images need.
             Ok(unsafe { cl!(clEnqueueCopyImage(on, a, b, a_at, b_at, region, n, waits, event)) })
         }
-        (Place::Image(a, a_at), Place::Buffer(b, b_at)) => {
-            let (a, b, a_at) = (a.raw(), b.raw(), a_at.as_ptr());
-            // SAFETY: the origin and the region are three numbers, and the buffer's location holds `size` bytes.
-            Ok(unsafe { cl!(clEnqueueCopyImageToBuffer(on, a, b, a_at, region, *b_at, n, waits, event)) })
+        (Side::Image(a, a_at, region), Side::Buffer(b, b_at, _)) => {
+            let (a_at, region) = (a_at.as_ptr(), region.as_ptr());
+            // SAFETY: the origin and the region are as long as the image needs, and the buffer's side holds the pixels.
+            Ok(unsafe { cl!(clEnqueueCopyImageToBuffer(on, a, b, a_at, region, b_at, n, waits, event)) })
         }
-        (Place::Buffer(a, a_at), Place::Image(b, b_at)) => {
-            let (a, b, b_at) = (a.raw(), b.raw(), b_at.as_ptr());
-            // SAFETY: the origin and the region are three numbers, and the buffer's location holds `size` bytes.
-            Ok(unsafe { cl!(clEnqueueCopyBufferToImage(on, a, b, *a_at, b_at, region, n, waits, event)) })
+        (Side::Buffer(a, a_at, _), Side::Image(b, b_at, region)) => {
+            let (b_at, region) = (b_at.as_ptr(), region.as_ptr());
+            // SAFETY: the origin and the region are as long as the image needs, and the buffer's side holds the pixels.
+            Ok(unsafe { cl!(clEnqueueCopyBufferToImage(on, a, b, a_at, b_at, region, n, waits, event)) })
         }
-        _ => Ok(CL_INVALID_VALUE),
     })
 }

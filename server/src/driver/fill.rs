@@ -93,7 +93,7 @@ fn fill_whole(
             Ok(unsafe { cl!(clEnqueueFillImage(on, image.raw(), value, origin, region, n, waits, event)) })
         }
         Place::Window(..) => Ok(CL_INVALID_VALUE),
-        Place::Svm(slab, address) if slab.kind.is_unified() => {
+        Place::Svm(slab, address) if slab.backing.is_unified() => {
             let fill = slab.context().function(|all| all.fill)?;
             // SAFETY: the driver copies the pattern, and the location lies inside its slab.
             Ok(unsafe { fill(on, *address as _, value, len, size, n, waits, event) })

@@ -47,10 +47,40 @@ impl Indirect {
         self.slabs.is_empty() && self.kinds == 0 && self.buffers.is_empty()
     }
 
-    /// Which of a kernel's `clSetKernelExecInfo` settings it gives a value, one bit each.
+    /// What the driver is to be told now. Where it lacks USM or device addresses, that memory is SVM to it.
+    pub fn exec_info(&self, context: &Context, device: &Device) -> ExecInfo {
+        let mut info = ExecInfo::default();
+        if self.is_empty() {
+            return info;
+        }
+        for slab in &self.slabs {
+            if slab.backing.is_unified() { &mut info.usm } else { &mut info.svm }.push(slab.address as u64);
+        }
+        let stand_ins = context.stand_ins.lock();
+        info.svm
+            .extend(stand_ins.iter().filter(|(_, kind)| self.kinds & *kind != 0).map(|(&at, _)| at as u64));
+        let place = context.devices.iter().position(|own| std::ptr::eq(&**own, device)).unwrap_or(0);
+        let addresses = self.buffers.iter().filter_map(|buffer| buffer.addresses.get(place));
+        if context.has_device_addresses() { &mut info.addresses } else { &mut info.svm }.extend(addresses);
+        // Intel's runtime takes a list of USM only along with the flags.
+        info.has_flags = (self.kinds != 0 && context.has_unified_memory()) || !info.usm.is_empty();
+        info
+    }
+}
+
+/// The values for `clSetKernelExecInfo`.
+#[derive(Default)]
+pub struct ExecInfo {
+    svm: Vec<u64>,
+    usm: Vec<u64>,
+    addresses: Vec<u64>,
+    has_flags: bool,
+}
+
+impl ExecInfo {
+    /// Which of a kernel's settings it gives a value, one bit each.
     pub fn settings(&self) -> u32 {
-        let has = |unified| self.slabs.iter().any(|slab| slab.kind.is_unified() == unified);
-        [has(false), has(true), self.kinds != 0, !self.buffers.is_empty()]
+        [!self.svm.is_empty(), !self.usm.is_empty(), !self.addresses.is_empty(), self.has_flags]
             .into_iter()
             .fold(0, |bits, is_set| bits << 1 | u32::from(is_set))
     }
@@ -189,18 +219,24 @@ impl Kernel {
             _ => null_mut(),
         };
         let (size, value) = match argument {
-            Argument::Svm(slab, address) if !slab.kind.is_unified() => {
-                // SAFETY: the pointer is inside the slab, or just past its end.
-                return check(unsafe {
-                    cl!(clSetKernelArgSVMPointer(self.0, index, slab.pointer(*address, 0)?))
-                });
+            Argument::Svm(slab, address) | Argument::Usm(_, Some(slab), address) => {
+                slab.pointer(*address, 0)?;
+                return if slab.backing.is_unified() {
+                    self.set_usm(slab.context(), index, *address)
+                } else {
+                    self.set_svm(index, *address)
+                };
             }
-            Argument::Svm(slab, address) => return self.set_usm(slab.context(), index, *address),
-            Argument::Usm(context, _, address) => return self.set_usm(context, index, *address),
-            Argument::DeviceAddress(context, address) => {
+            Argument::Usm(context, None, address) if context.has_unified_memory() => {
+                return self.set_usm(context, index, *address);
+            }
+            Argument::DeviceAddress(context, address) if context.has_device_addresses() => {
                 // SAFETY: the extension takes any address, and follows none.
                 return check(unsafe { context.function(|all| all.set_address)?(self.0, index, *address) });
             }
+            // Both extensions take an address that leads nowhere, which SVM need not.
+            Argument::Usm(_, None, address) => return self.set_svm_or_null(index, *address),
+            Argument::DeviceAddress(_, address) => return self.set_svm_or_null(index, *address as usize),
             Argument::Data(bytes) => (bytes.len(), list(bytes).cast()),
             Argument::Local(size) => (*size, null()),
             Argument::Null => (size_of::<cl_mem>(), null()),
@@ -210,23 +246,25 @@ impl Kernel {
         check(unsafe { cl!(clSetKernelArg(self.0, index, size, value)) })
     }
 
+    fn set_svm(&mut self, index: u32, address: usize) -> ClResult {
+        // SAFETY: the driver does not follow the pointer.
+        check(unsafe { cl!(clSetKernelArgSVMPointer(self.0, index, address as _)) })
+    }
+
+    fn set_svm_or_null(&mut self, index: u32, address: usize) -> ClResult {
+        self.set_svm(index, address).or_else(|_| self.set_svm(index, 0))
+    }
+
     fn set_usm(&mut self, context: &Context, index: u32, address: usize) -> ClResult {
         // SAFETY: the extension takes any address, and follows none.
         check(unsafe { context.function(|all| all.set_pointer)?(self.0, index, address as _) })
     }
 
-    /// `place` is the index of the launch's device among its context's devices.
-    pub fn set_indirect(&mut self, indirect: &Indirect, place: usize) -> ClResult {
-        let slabs = |unified| {
-            let wanted = indirect.slabs.iter().filter(|slab| slab.kind.is_unified() == unified);
-            wanted.map(|slab| slab.address as u64).collect::<Vec<_>>()
-        };
-        let addresses = indirect.buffers.iter().filter_map(|buffer| buffer.addresses.get(place).copied());
-        self.set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, &slabs(false))?;
-        self.set_exec_info(CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, &slabs(true))?;
-        self.set_exec_info(CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, &addresses.collect::<Vec<_>>())?;
-        // Intel's runtime takes a list of USM only along with the flags.
-        if indirect.kinds != 0 || indirect.slabs.iter().any(|slab| slab.kind.is_unified()) {
+    pub fn set_indirect(&mut self, info: &ExecInfo) -> ClResult {
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, &info.svm)?;
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL, &info.usm)?;
+        self.set_exec_info(CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, &info.addresses)?;
+        if info.has_flags {
             // Shared slabs may be host memory to the driver, so all three are set. It refuses a kind that it lacks.
             for name in CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL
                 ..=CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL

@@ -54,6 +54,12 @@ impl Location {
         Ok(Self { place: Place::Svm(slab, address), layout })
     }
 
+    /// All of a slab.
+    pub fn slab(slab: Arc<Slab>) -> ClResult<Self> {
+        let (address, layout) = (slab.address, Layout::packed(Extent::linear(slab.size)?));
+        Self::svm(slab, address, layout)
+    }
+
     pub fn window(window: Arc<Window>, offset: usize, layout: Layout) -> ClResult<Self> {
         range_within(offset, layout.span(), window.size())?;
         Ok(Self { place: Place::Window(window, offset), layout })
@@ -61,10 +67,6 @@ impl Location {
 
     pub fn extent(&self) -> Extent {
         self.layout.extent()
-    }
-
-    pub(super) fn is_in_slab(&self) -> bool {
-        matches!(self.place, Place::Svm(..))
     }
 
     /// Whether it is memory that the driver does not keep alive for its commands.
@@ -106,15 +108,15 @@ impl Location {
             Place::Window(window, offset) => Self::window(window.clone(), offset + shift, layout),
         }
     }
+}
 
-    /// A buffer's offset as the origin of a rectangle, and its two pitches.
-    pub(super) fn rectangle(&self, offset: usize, quirks: Quirks) -> ([usize; 3], usize, usize) {
-        let (row, slice) = (self.layout.row_pitch(), self.layout.slice_pitch());
-        // With this quirk, one slice is given as rows instead, and one row as bytes. No more than that may be moved
-        // to a smaller axis, because the driver keeps each coordinate in 32 bits.
-        let spare = usize::from(quirks.rounds_rectangles_up);
-        let z = (offset / slice).saturating_sub(spare);
-        let y = ((offset - z * slice) / row).saturating_sub(spare);
-        ([offset - z * slice - y * row, y, z], row, slice)
-    }
+/// A buffer's offset as the origin of a rectangle, and its two pitches.
+pub(super) fn rectangle(layout: Layout, offset: usize, quirks: Quirks) -> ([usize; 3], usize, usize) {
+    let (row, slice) = (layout.row_pitch(), layout.slice_pitch());
+    // With this quirk, one slice is given as rows instead, and one row as bytes. No more than that may be moved
+    // to a smaller axis, because the driver keeps each coordinate in 32 bits.
+    let spare = usize::from(quirks.rounds_rectangles_up);
+    let z = (offset / slice).saturating_sub(spare);
+    let y = ((offset - z * slice) / row).saturating_sub(spare);
+    ([offset - z * slice - y * row, y, z], row, slice)
 }

@@ -116,8 +116,10 @@ impl Memory {
             }
         };
         let (owner, flags) = (context.raw(), without_host_memory(flags)? | flag);
+        // Where the driver gives no addresses, a buffer over SVM has that of its memory.
+        let is_stand_in = with_address && slab.is_some() && !context.has_device_addresses();
         let raw = create(|code| {
-            if !with_address {
+            if !with_address || is_stand_in {
                 // SAFETY: `host` is null, or `size` bytes that the driver only copies, or in a slab that the buffer keeps.
                 return Ok(unsafe { cl!(clCreateBuffer(owner, flags, size, host, code)) });
             }
@@ -129,10 +131,17 @@ impl Memory {
             })
         })?;
         let mut buffer = Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, slab);
-        if with_address {
+        if is_stand_in {
+            buffer.addresses = vec![host as u64; context.devices.len()];
+        } else if with_address {
             buffer.addresses = buffer.info(CL_MEM_DEVICE_ADDRESS_EXT)?.chunks_exact(8).map(number).collect();
         }
         Ok(buffer)
+    }
+
+    /// A buffer for the worker's own use, which no quota counts.
+    pub fn scratch(context: &Context, size: usize) -> ClResult<Arc<Self>> {
+        Self::buffer(context, CL_MEM_READ_WRITE, size, Contents::Copied(&[]), false).map(Arc::new)
     }
 
     pub fn sub_buffer(&self, flags: u64, origin: usize, size: usize) -> ClResult<Self> {

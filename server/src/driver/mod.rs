@@ -33,7 +33,7 @@ pub use device::{Device, Platform, platforms};
 pub use event::{Event, EventArgs, Probe};
 pub use fill::fill;
 pub use host_memory::HostMemory;
-pub use kernel::{Argument, Indirect, Kernel, NdRange};
+pub use kernel::{Argument, ExecInfo, Indirect, Kernel, NdRange};
 pub use location::Location;
 pub use memory::{Contents, ImageShape, Memory, Sampler};
 pub use pool_pins::{note_context_released, pin_pool, unpin_released_contexts};

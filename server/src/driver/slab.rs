@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use opencl_sys::*;
 use telecl_proto::extent::range_within;
@@ -23,14 +23,20 @@ use crate::sys::mappings::discard_pages;
 pub struct Slab {
     pub id: Id,
     pub kind: SlabKind,
+    /// What it is to the driver. Where that lacks the client's kind, SVM stands in for it.
+    pub backing: SlabKind,
     pub address: usize,
     pub size: usize,
-    /// Coarse-grained memory has digests, and memory that the host uses without mapping it has a twin.
+    /// Coarse-grained memory has digests, and memory that the worker may use without mapping it has a twin.
     pub digests: Option<Arc<Digests>>,
     pub twin: Option<Arc<Twin>>,
+    /// See [`Slab::as_buffer`]. It is released before the memory under it.
+    buffer: OnceLock<Buffer>,
     allocation: Arc<Allocation>,
     _charge: HeldCharge,
 }
+
+owned!(Buffer, cl_mem, deferred clReleaseMemObject);
 
 struct Allocation {
     context: Arc<Context>,
@@ -69,14 +75,15 @@ impl Slab {
             unit: context.device().quirks.svm_address_unit,
             is_ordinary: context.has_only_cpus(),
         };
-        let allocate = |size| Allocation::new(&context, kind, device, size).map(|it| (it.address, it));
+        let backing = Self::backing_for(&context, kind);
+        let allocate = |size| Allocation::new(&context, backing, device, size).map(|it| (it.address, it));
         let (address, allocation) = position::allocate(position, size, bounds, allocate)?;
         ensure(address.is_multiple_of(128), CL_OUT_OF_RESOURCES)?;
         let allocation = Arc::new(allocation);
         let memory = address..address + size;
         let is_ordinary = bounds.is_ordinary;
         // SAFETY: a CPU driver's allocation is ordinary memory, and the host may use twinned kinds on any.
-        let is_blank = (is_ordinary || kind.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
+        let is_blank = (is_ordinary || backing.is_twinned()) && unsafe { clear(memory.clone(), is_ordinary) };
         let watch = || {
             (is_blank && std::env::var_os("TELECL_SCAN").is_none_or(|value| value != "1"))
                 .then(|| Watch::new(memory.clone(), allocation.clone()))
@@ -85,9 +92,49 @@ impl Slab {
         let digests = (kind == SlabKind::Coarse).then(|| Digests::new(size, watch()));
         // SAFETY: the memory has just been cleared, and lasts as long as the allocation.
         let twin =
-            kind.is_twinned().then(|| unsafe { Twin::new(memory.clone(), allocation.clone(), watch()) });
+            backing.is_twinned().then(|| unsafe { Twin::new(memory.clone(), allocation.clone(), watch()) });
         let twin = twin.transpose().map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
-        Ok(Self { id, kind, address, size, digests, twin, allocation, _charge: charge.into() })
+        if kind.is_unified() && !backing.is_unified() {
+            context.stand_ins.lock().insert(address, kind.bit());
+        }
+        let (buffer, _charge) = (OnceLock::new(), charge.into());
+        Ok(Self { id, kind, backing, address, size, digests, twin, buffer, allocation, _charge })
+    }
+
+    /// The kind that the driver is asked for.
+    pub fn backing_for(context: &Context, kind: SlabKind) -> SlabKind {
+        let has_fine = |it: &Arc<Device>| {
+            it.info.number(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0
+        };
+        match kind {
+            _ if kind.is_unified() && context.has_unified_memory() => kind,
+            _ if kind.is_twinned() && context.devices.iter().all(has_fine) => SlabKind::Fine,
+            _ => SlabKind::Coarse,
+        }
+    }
+
+    /// Whether the client uses it without mapping it, although the driver's memory is coarse-grained.
+    pub fn is_emulated(&self) -> bool {
+        self.kind.is_twinned() && !self.backing.is_twinned()
+    }
+
+    /// Whether its addresses are good host pointers to the program, but not to the driver.
+    pub(super) fn needs_buffer(&self) -> bool {
+        self.kind != SlabKind::Coarse && self.backing == SlabKind::Coarse && !self.context().has_only_cpus()
+    }
+
+    /// A buffer that lies over all of it.
+    pub(super) fn as_buffer(&self) -> ClResult<cl_mem> {
+        if let Some(buffer) = self.buffer.get() {
+            return Ok(buffer.0);
+        }
+        let (owner, memory) = (self.context().raw(), self.address as *mut c_void);
+        let raw = create(|code| {
+            // SAFETY: the memory has this size, and is freed only after the buffer has been released.
+            Ok(unsafe { cl!(clCreateBuffer(owner, CL_MEM_USE_HOST_PTR, self.size, memory, code)) })
+        })?;
+        let made = Buffer(raw);
+        Ok(self.buffer.get_or_init(|| made).0)
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -101,7 +148,7 @@ impl Slab {
 
     /// The driver's function that copies this kind of memory.
     pub(super) fn copier(&self) -> ClResult<Copier> {
-        if self.kind.is_unified() {
+        if self.backing.is_unified() {
             return self.context().function(|all| all.copy);
         }
         functions().and_then(|table| table.clEnqueueSVMMemcpy).ok_or(CL_INVALID_OPERATION)
@@ -109,6 +156,12 @@ impl Slab {
 
     pub(super) fn pointer(&self, address: usize, len: usize) -> ClResult<*mut c_void> {
         self.offsets(address, len).map(|_| address as *mut c_void)
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        self.context().stand_ins.lock().remove(&self.address);
     }
 }
 

@@ -11,7 +11,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::event::{Event, EventArgs};
 use super::host_memory::HostMemory;
-use super::location::{Location, Place};
+use super::location::{Location, Place, rectangle};
 use super::pool_pins::PinUse;
 use super::queue::Queue;
 
@@ -129,7 +129,7 @@ macro_rules! host_transfer {
                     cl!($linear(on, buffer.raw(), CL_FALSE, *offset, size, host, n, waits, event))
                 }),
                 Place::Buffer(buffer, offset) => {
-                    let (origin, own_row, own_slice) = at.rectangle(*offset, queue.device.quirks);
+                    let (origin, own_row, own_slice) = rectangle(at.layout, *offset, queue.device.quirks);
                     let (buffer, origin, corner) = (buffer.raw(), origin.as_ptr(), corner.as_ptr());
                     // SAFETY: the caller promises the region at `host`. Origins and regions are three numbers.
                     Ok(unsafe {

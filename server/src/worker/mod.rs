@@ -5,6 +5,7 @@
 
 pub mod bulk;
 mod digest;
+mod emulation;
 pub mod engine;
 mod exchange;
 #[cfg(feature = "fuzz")]

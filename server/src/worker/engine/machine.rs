@@ -75,7 +75,9 @@ impl<O: Objects, T: Transport> Engine<O, T> {
 
     /// The caller stops reading commands while the device is far behind, or the client does not read its notices.
     pub fn takes_commands(&self) -> bool {
-        !self.schedule.is_full() && self.stream.lock().transport.state() != TransportState::Blocked
+        !self.schedule.is_full()
+            && !self.objects.is_backed_up()
+            && self.stream.lock().transport.state() != TransportState::Blocked
     }
 
     /// Takes one message of the command stream. It breaks if the client has said goodbye.
@@ -280,7 +282,13 @@ impl<O: Objects, T: Transport> Engine<O, T> {
 
         let kept = stream.unacknowledged_bytes();
         ensure!(kept <= 2 * MESSAGE_BYTES, "the client has left {kept} bytes unacknowledged");
-        let has_more_to_send = if is_all_sent { self.schedule.has_due_notices() } else { stream.has_room() };
+        let has_room = stream.has_room();
+        drop(stream);
+        let has_more_to_send = if is_all_sent {
+            self.schedule.has_due_notices()
+        } else {
+            has_room && !self.objects.is_search_waiting()
+        };
         Ok(match (has_more_to_send || !self.schedule.is_settled(), moved) {
             (true, _) => Step::HasMore,
             (false, true) => Step::Moved,

@@ -82,4 +82,12 @@ pub trait Objects {
     /// should be served before it goes on.
     fn continue_search(&mut self, found: impl FnMut(Patch)) -> bool;
     fn is_searching(&self) -> bool;
+    /// Whether the search can go on only once the device has.
+    fn is_search_waiting(&self) -> bool {
+        false
+    }
+    /// Whether patches come faster than the device stores them.
+    fn is_backed_up(&self) -> bool {
+        false
+    }
 }

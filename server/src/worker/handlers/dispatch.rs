@@ -79,6 +79,7 @@ impl Objects for SessionObjects {
     fn release(&mut self, id: Id) {
         self.journal.iter_mut().for_each(|journal| journal.release(id, &self.registry));
         self.exchange.close(id);
+        self.emulation.release(id);
         self.registry.remove(id);
     }
 
@@ -99,15 +100,23 @@ impl Objects for SessionObjects {
     }
 
     fn start_search(&mut self, written: Written) {
-        self.search.start(&self.registry, written);
+        self.search.start(&self.registry, &self.emulation, written);
     }
 
     fn continue_search(&mut self, found: impl FnMut(Patch)) -> bool {
-        self.search.go_on(found)
+        if self.search.is_finished() { self.emulation.search(found) } else { self.search.go_on(found) }
     }
 
     fn is_searching(&self) -> bool {
-        !self.search.is_finished()
+        !self.search.is_finished() || self.emulation.is_searching()
+    }
+
+    fn is_search_waiting(&self) -> bool {
+        self.search.is_finished() && self.emulation.awaits_device()
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.emulation.is_backed_up()
     }
 }
 

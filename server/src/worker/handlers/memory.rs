@@ -6,12 +6,14 @@ use opencl_sys::*;
 use telecl_proto::extent::Layout;
 use telecl_proto::limits::WINDOW_COUNT;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{Answers, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Migrate, place};
+use telecl_proto::v1::{
+    Answers, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Id, Migrate, SlabKind, place,
+};
 use telecl_proto::{ClResult, ensure};
 
 use super::session_objects::SessionObjects;
 use super::zeroing::{zero, zero_bytes};
-use crate::driver::{Contents, Context, Location, Memory, Window};
+use crate::driver::{Contents, Context, Location, Memory, Position, Slab, Window};
 use crate::worker::engine::Outcome;
 use crate::worker::objects::{NativeQueue, NativeSchedule, Registry};
 use crate::worker::schedule::Work;
@@ -31,14 +33,18 @@ pub fn create_buffer(
     // On NVIDIA's driver, the first use of a buffer that was made with contents waits for running kernels. A write
     // does not wait.
     let is_written = !command.contents.is_empty() && !is_over_slab && !context.has_only_cpus();
+    let charge = objects.account.charge(&context, cost(&command))?;
     let contents = match command.svm_address {
+        0 if command.with_address && !context.has_device_addresses() => {
+            ensure(command.contents.is_empty(), CL_INVALID_VALUE)?;
+            own_slab(objects, &context, size)?
+        }
         0 if is_written => {
             ensure(command.contents.len() == size, CL_INVALID_VALUE).map(|()| Contents::Copied(&[]))?
         }
         0 => Contents::Copied(&command.contents),
         address => Contents::Shared(objects.registry.slab_at(address)?, address as usize),
     };
-    let charge = objects.account.charge(&context, cost(&command))?;
     context.device().meter.count_in(command.contents.len());
     let buffer =
         Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
@@ -50,8 +56,25 @@ pub fn create_buffer(
         zero(objects, schedule, &context, || all().map(zero_bytes))?;
     }
     let addresses =
-        command.with_address.then(|| Value::Answer(buffer.info(CL_MEM_DEVICE_ADDRESS_EXT).into()));
-    objects.registry.insert(command.id, buffer).map(|()| addresses)
+        ClResult::Ok(buffer.addresses.iter().flat_map(|address| address.to_le_bytes()).collect::<Vec<_>>());
+    let reply = command.with_address.then(|| Value::Answer(addresses.into()));
+    objects.registry.insert(command.id, buffer).map(|()| reply)
+}
+
+/// SVM for one buffer to lie over, so that it has a fixed address. The buffer's charge covers it.
+fn own_slab(
+    objects: &mut SessionObjects,
+    context: &Arc<Context>,
+    size: usize,
+) -> ClResult<Contents<'static>> {
+    let (size, charge) = (
+        size.checked_next_multiple_of(128).ok_or(CL_INVALID_BUFFER_SIZE)?,
+        objects.account.charge(context, 0)?,
+    );
+    let slab =
+        Slab::new(Id::mint(), context.clone(), SlabKind::Coarse, None, (size, Position::Anywhere), charge)?;
+    let address = slab.address;
+    Ok(Contents::Shared(slab.into(), address))
 }
 
 pub fn create_sub_buffer(objects: &mut SessionObjects, command: CreateSubBuffer) -> Outcome {

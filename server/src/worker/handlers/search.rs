@@ -8,23 +8,24 @@ use telecl_proto::mirror::runs::{self, Runs};
 use telecl_proto::v1::Patch;
 
 use crate::driver::Slab;
+use crate::worker::emulation::Emulation;
 use crate::worker::objects::Registry;
 use crate::worker::schedule::Written;
 
-/// The ranges of slabs that are still to be searched.
+/// The ranges of slabs that are still to be searched. Those of emulated slabs are left to the device.
 #[derive(Default)]
 pub struct Search(VecDeque<(Arc<Slab>, Range<usize>)>);
 
 impl Search {
-    pub fn start(&mut self, registry: &Registry, written: Written) {
+    pub fn start(&mut self, registry: &Registry, emulation: &Emulation, written: Written) {
         if written.is_empty() {
             return;
         }
         let Written { mut spans, kinds } = written;
         spans.sort_unstable_by_key(|span| span.address);
         let mut spans = spans.into_iter().peekable();
-        for slab in registry.slabs() {
-            let (Some(twin), mut ranges) = (&slab.twin, Runs::new()) else { continue };
+        for slab in registry.slabs().filter(|slab| slab.kind.is_twinned()) {
+            let mut ranges = Runs::new();
             if kinds & slab.kind.bit() != 0 {
                 ranges.push(0..slab.size);
             }
@@ -34,7 +35,12 @@ impl Search {
                     runs::push(&mut ranges, range);
                 }
             }
-            self.0.extend(ranges.into_iter().map(|range| (slab.clone(), twin.look(range))));
+            for range in ranges {
+                match &slab.twin {
+                    Some(twin) => self.0.push_back((slab.clone(), twin.look(range))),
+                    None => emulation.want(&slab, range),
+                }
+            }
         }
     }
 

@@ -15,6 +15,7 @@ use super::mailbox::{Mail, Mailbox};
 use super::search::Search;
 use crate::driver::{self, Queue, release};
 use crate::worker::bulk::ContentCache;
+use crate::worker::emulation::Emulation;
 use crate::worker::exchange::Exchange;
 use crate::worker::journal::{Draft, Journal};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule, Registry};
@@ -30,6 +31,7 @@ pub struct SessionObjects {
     /// The commands about snapshots that have come, each with its call. The executor passes them on.
     pub snapshot_commands: Vec<(u64, command::Body)>,
     pub exchange: Exchange,
+    pub emulation: Rc<Emulation>,
     pub account: Account,
     pub(super) timer: Option<Arc<Timer>>,
     /// The memory that is shared with a client on this machine.
@@ -66,6 +68,7 @@ impl SessionObjects {
             exchange: Exchange::new(Arc::default(), mailbox.waker.clone()),
             compilers: Compilers::new(mailbox.clone(), timer.clone()),
             predicted: FxHashMap::default(),
+            emulation: Rc::default(),
             registry,
             journal: None,
             drafts: FxHashMap::default(),
@@ -140,7 +143,7 @@ impl SessionObjects {
 
     /// Whether anything outside the schedule may still change the session's objects.
     pub fn is_busy(&self) -> bool {
-        self.is_compiling() || self.exchange.is_under_way()
+        self.is_compiling() || self.exchange.is_under_way() || self.emulation.is_busy()
     }
 
     /// Drops what the worker has made for itself in contexts that have no other user left. A context can lose its last
@@ -148,6 +151,7 @@ impl SessionObjects {
     pub fn free_released_contexts(&mut self) {
         for key in self.released_contexts.try_iter() {
             self.zeroing_queues.retain(|zeroing| zeroing.driver.queue.context.key != key);
+            self.emulation.note_context_released(key);
             driver::note_context_released(key);
         }
         driver::unpin_released_contexts();
@@ -168,6 +172,7 @@ impl SessionObjects {
         queue: Queue,
         flags: u64,
     ) -> Rc<HostQueue> {
-        schedule.add_queue(id, NativeQueue { id, queue: Arc::new(queue), timer: self.timer.clone() }, flags)
+        let (timer, emulation) = (self.timer.clone(), self.emulation.clone());
+        schedule.add_queue(id, NativeQueue { id, queue: Arc::new(queue), timer, emulation }, flags)
     }
 }

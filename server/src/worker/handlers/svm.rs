@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::ClResult;
-use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
@@ -12,6 +11,7 @@ use super::session_objects::SessionObjects;
 use super::zeroing::{zero, zero_bytes};
 use crate::driver::{Context, Device, LEAST_PLACED_BYTES, Location, Position, Slab, is_movable};
 use crate::sys::mappings::Mapping;
+use crate::worker::emulation::digest_bytes;
 use crate::worker::engine::Outcome;
 use crate::worker::objects::NativeSchedule;
 use crate::worker::schedule::Mirror;
@@ -41,13 +41,16 @@ pub fn create_slab(
         && !context.has_only_cpus()
         && objects.registry.slabs().filter(is_small).count() >= UNCHARGED_PADDINGS;
     let charged = if pays_for_padding { size.max(LEAST_PLACED_BYTES) } else { size };
+    let is_emulated = kind.is_twinned() && !Slab::backing_for(&context, kind).is_twinned();
+    let charged = charged.saturating_add(if is_emulated { digest_bytes(size) } else { 0 });
     let charge = objects.account.charge(&context, charged as u64)?;
     let slab =
         Arc::new(Slab::new(id, Arc::clone(&context), kind, device.as_deref(), (size, position), charge)?);
     // `Slab::new` has cleared all other memory.
-    if !kind.is_twinned() && !context.has_only_cpus() {
-        let all = Layout::packed(Extent::linear(size)?);
-        zero(objects, schedule, &context, || Location::svm(slab.clone(), slab.address, all).map(zero_bytes))?;
+    if is_emulated {
+        objects.emulation.add(slab.clone(), schedule.bulk())?;
+    } else if !kind.is_twinned() && !context.has_only_cpus() {
+        zero(objects, schedule, &context, || Location::slab(slab.clone()).map(zero_bytes))?;
     }
     let made = v1::Slab { address: slab.address as u64, is_movable: is_movable(slab.address) };
     objects.registry.insert(command.id, slab).map(|()| Some(Value::Slab(made)))
@@ -64,7 +67,11 @@ fn position(objects: &SessionObjects, command: &CreateSlab) -> Position {
 pub fn patch(objects: &mut SessionObjects, patch: Patch) -> Outcome {
     let slab: Arc<Slab> = objects.registry.get(patch.slab)?;
     slab.meter().count_in(patch.lines.len());
-    slab.twin.as_ref().ok_or(CL_INVALID_VALUE)?.apply(patch.offset as usize, &patch.lines).map(|()| None)
+    match &slab.twin {
+        _ if slab.is_emulated() => objects.emulation.apply(&slab, patch.offset as usize, &patch.lines),
+        twin => twin.as_ref().ok_or(CL_INVALID_VALUE)?.apply(patch.offset as usize, &patch.lines),
+    }
+    .map(|()| None)
 }
 
 pub fn forget(objects: &mut SessionObjects, span: Span) -> Outcome {

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use telecl_proto::extent::{Extent, Layout};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Command, CreateBuffer, Enqueue, Id};
@@ -211,9 +210,7 @@ fn new_storage(body: &Body, registry: &Registry) -> ClResult<Option<Storage>> {
         }
         Body::CreateSlab(it) => {
             let slab: Arc<Slab> = registry.get(it.id)?;
-            let whole =
-                Location::svm(slab.clone(), slab.address, Layout::packed(Extent::linear(slab.size)?))?;
-            (it.id, it.context, whole, Some(slab))
+            (it.id, it.context, Location::slab(slab.clone())?, Some(slab))
         }
         _ => return Ok(None),
     };

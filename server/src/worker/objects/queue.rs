@@ -11,6 +11,7 @@ use telecl_proto::v1::Id;
 
 use crate::driver::{self, Event, EventArgs, HostMemory, Location, Memory, NdRange, Queue, Transfer};
 use crate::meter::Meter;
+use crate::worker::emulation::Emulation;
 use crate::worker::programs::Binding;
 use crate::worker::quota::Timer;
 use crate::worker::schedule::{
@@ -25,6 +26,19 @@ pub struct NativeQueue {
     pub id: Id,
     pub queue: Arc<Queue>,
     pub timer: Option<Arc<Timer>>,
+    pub emulation: Rc<Emulation>,
+}
+
+impl NativeQueue {
+    /// Has `enqueue` give the driver a command that uses these locations.
+    fn using<T>(
+        &self,
+        locations: &[&Location],
+        args: EventArgs<Event>,
+        enqueue: impl FnOnce(EventArgs<Event>) -> ClResult<T>,
+    ) -> ClResult<T> {
+        self.emulation.after_patches(&self.queue, || locations.iter().any(|it| it.uses_svm()), args, enqueue)
+    }
 }
 
 pub struct NativeLaunch {
@@ -87,7 +101,8 @@ impl DriverQueue for NativeQueue {
     }
 
     fn launch(&self, launch: &NativeLaunch, args: EventArgs<Event>) -> ClResult<Option<Event>> {
-        launch.binding.launch(&self.queue, &launch.range, args)
+        let enqueue = |args: EventArgs<Event>| launch.binding.launch(&self.queue, &launch.range, args);
+        self.emulation.after_patches(&self.queue, || launch.uses_svm(), args, enqueue)
     }
 
     fn check(&self, launch: &NativeLaunch) -> ClResult {
@@ -99,15 +114,16 @@ impl DriverQueue for NativeQueue {
     }
 
     fn copy(&self, from: &Location, to: &Location, args: EventArgs<Event>) -> ClResult<Option<Event>> {
-        driver::copy(&self.queue, from, to, args)
+        self.using(&[from, to], args, |args| driver::copy(&self.queue, from, to, args))
     }
 
     fn fill(&self, to: &Location, pattern: &[u8], args: EventArgs<Event>) -> ClResult<Filling<Self>> {
-        driver::fill(&self.queue, to, pattern, args).map(|(writes, events)| Filling { writes, events })
+        self.using(&[to], args, |args| driver::fill(&self.queue, to, pattern, args))
+            .map(|(writes, events)| Filling { writes, events })
     }
 
     fn read(&self, from: &Location, to: HostMemory, args: EventArgs<Event>) -> ClResult<Transfer> {
-        Transfer::read(&self.queue, from, to, args)
+        self.using(&[from], args, |args| Transfer::read(&self.queue, from, to, args))
     }
 
     fn write(
@@ -117,10 +133,10 @@ impl DriverQueue for NativeQueue {
         from: HostMemory,
         args: EventArgs<Event>,
     ) -> ClResult<Transfer> {
-        match runs {
+        self.using(&[to], args, |args| match runs {
             Some(runs) => Transfer::write_runs(&self.queue, to, runs, from, args),
             None => Transfer::write(&self.queue, to, from, args),
-        }
+        })
     }
 }
 

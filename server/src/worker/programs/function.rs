@@ -15,7 +15,7 @@ use telecl_proto::{ClResult, ensure, queries};
 
 use super::ptx;
 use crate::driver::{
-    self, Argument, Context, Device, Event, EventArgs, Indirect, Kernel, Memory, NdRange, Queue,
+    self, Argument, Context, Device, Event, EventArgs, ExecInfo, Indirect, Kernel, Memory, NdRange, Queue,
 };
 
 pub struct Program {
@@ -45,7 +45,7 @@ struct Compiled {
 pub struct Loaded {
     kernel: Kernel,
     arguments: Vec<Option<Given>>,
-    /// See [`Indirect::settings`].
+    /// See [`ExecInfo::settings`].
     settings: u32,
 }
 
@@ -203,33 +203,32 @@ impl Given {
     }
 }
 
+/// Whether the driver may get it as a pointer to SVM.
+fn is_pointer(value: &Value) -> bool {
+    matches!(value, Value::Svm(1..) | Value::Usm(_) | Value::DeviceAddress(_))
+}
+
 impl Loaded {
     fn new(kernel: Kernel, parameters: usize) -> Self {
         Self { kernel, arguments: vec![None; parameters], settings: 0 }
     }
 
-    /// Whether the kernel has state that would get in this binding's way and cannot be undone.
-    /// No driver can empty a
+    /// Whether the kernel has state that would get in this binding's way and cannot be undone. No driver can empty a
     /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer.
-    fn is_spoilt_for(&self, binding: &Binding) -> bool {
+    fn is_spoilt_for(&self, binding: &Binding, info: &ExecInfo) -> bool {
         let leaves_svm = |(loaded, wanted): (&Option<Given>, &Option<(Value, Argument)>)| {
-            matches!(loaded, Some(Given { value: Value::Svm(1..), .. }))
-                && !matches!(wanted, Some((_, Argument::Svm(..))))
+            loaded.as_ref().is_some_and(|given| is_pointer(&given.value))
+                && !wanted.as_ref().is_some_and(|(value, _)| is_pointer(value))
         };
-        (self.settings != 0 && self.settings & !binding.indirect.settings() != 0)
-            || self.arguments.iter().zip(&binding.arguments).any(leaves_svm)
+        self.settings & !info.settings() != 0 || self.arguments.iter().zip(&binding.arguments).any(leaves_svm)
     }
 
-    fn load(&mut self, binding: &Binding, device: &Device) -> ClResult {
+    fn load(&mut self, binding: &Binding, info: &ExecInfo) -> ClResult {
         for (index, wanted) in binding.arguments.iter().enumerate() {
             wanted.iter().try_for_each(|(value, argument)| self.set(index, value, argument))?;
         }
-        if !binding.indirect.is_empty() {
-            self.settings = binding.indirect.settings();
-            let place = binding.context.devices.iter().position(|own| std::ptr::eq(&**own, device));
-            self.kernel.set_indirect(&binding.indirect, place.unwrap_or(0))?;
-        }
-        Ok(())
+        self.settings = info.settings();
+        self.kernel.set_indirect(info)
     }
 
     fn set(&mut self, index: usize, value: &Value, argument: &Argument) -> ClResult {
@@ -244,7 +243,7 @@ impl Loaded {
 
     /// Sets an argument that is no pointer to SVM. It fails where the kernel has had one: see `is_spoilt_for`.
     pub fn set_plain(&mut self, index: usize, value: &Value, argument: &Argument) -> ClResult {
-        let has_svm = matches!(self.arguments[index], Some(Given { value: Value::Svm(1..), .. }));
+        let has_svm = self.arguments[index].as_ref().is_some_and(|given| is_pointer(&given.value));
         ensure(!has_svm, CL_INVALID_OPERATION)?;
         self.set(index, value, argument)
     }
@@ -287,10 +286,11 @@ impl Binding {
 
     pub fn launch(&self, queue: &Queue, range: &NdRange, args: EventArgs<Event>) -> ClResult<Option<Event>> {
         let mut loaded = self.function.compiled_for(&queue.device)?.loaded.borrow_mut();
-        if loaded.is_spoilt_for(self) {
+        let info = self.indirect.exec_info(&self.context, &queue.device);
+        if loaded.is_spoilt_for(self, &info) {
             *loaded = self.function.fresh()?;
         }
-        loaded.load(self, &queue.device)?;
+        loaded.load(self, &info)?;
         loaded.kernel.launch(queue, range, args)
     }
 
@@ -298,7 +298,7 @@ impl Binding {
     pub fn to_kernel(&self, device: &Device) -> ClResult<Kernel> {
         self.function.compiled_for(device)?;
         let mut loaded = self.function.fresh()?;
-        loaded.load(self, device)?;
+        loaded.load(self, &self.indirect.exec_info(&self.context, device))?;
         Ok(loaded.kernel)
     }
 

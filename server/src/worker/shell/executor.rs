@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::task;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use telecl_proto::link::{Link, Waker, spin};
 
@@ -40,7 +40,7 @@ const STEP_INTERVAL: Duration = Duration::from_micros(20);
 const SHORTEST_NAP: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// How often the device is polled for the copies of a snapshot or of the exchange.
+/// How often the device is polled for the copies of a snapshot, the exchange or the emulation.
 const COPY_NAP: Duration = Duration::from_micros(500);
 
 pub struct Executor {
@@ -113,6 +113,8 @@ impl Executor {
 
             let has_napped = active.elapsed() >= SHORTEST_NAP;
             let mut step = self.engine.step(has_napped)?;
+            let emulated = self.engine.objects.emulation.advance();
+            emulated.map_err(|code| anyhow!("its emulated memory cannot be kept in step (error {code})"))?;
             self.engine.objects.free_released_contexts();
             let snapshot = self.handover.advance(&mut self.engine);
             let has_exchanged = self.engine.objects.exchange.advance(&mut self.engine.schedule);
@@ -128,8 +130,7 @@ impl Executor {
             let is_working = self.engine.schedule.is_running()
                 || self.engine.schedule.devices.are_occupied()
                 || self.engine.schedule.devices.are_wanted()
-                || self.engine.objects.is_compiling()
-                || self.engine.objects.exchange.is_under_way()
+                || self.engine.objects.is_busy()
                 || self.handover.is_under_way()
                 || self.engine.commands_taken() == 0;
             self.holdings.note_activity(has_commands, is_working);
@@ -218,7 +219,9 @@ impl Executor {
     /// Waits until there may be something to do, and returns whether the link is ready.
     fn sleep(&mut self, step: Step, snapshot: Progress, idle: Duration, longest: Option<Duration>) -> bool {
         let takes_commands = self.engine.takes_commands();
-        let (awaits_gpu, has_gpu) = (self.engine.schedule.awaits_gpu(), self.engine.schedule.has_gpu());
+        let (has_gpu, is_emulating) =
+            (self.engine.schedule.has_gpu(), self.engine.objects.emulation.is_busy());
+        let awaits_gpu = self.engine.schedule.awaits_gpu() || (has_gpu && is_emulating);
         let spin_time = if awaits_gpu { SPIN_FOR_GPU } else { SPIN };
         let timeout = if step == Step::HasMore || (idle < spin_time && spin::yield_core()) {
             Some(Duration::ZERO)
@@ -236,7 +239,7 @@ impl Executor {
             needs_clock.then_some(nap.min(LONGEST_NAP))
         };
         let next_mark = self.engine.schedule.devices.lack_marks().then_some(MARK_DELAY);
-        let next_look = self.engine.objects.exchange.prepare_to_sleep().then_some(COPY_NAP);
+        let next_look = (self.engine.objects.exchange.prepare_to_sleep() || is_emulating).then_some(COPY_NAP);
         let timeout = [timeout, longest, next_mark, next_look].into_iter().flatten().min();
         let Some(link) = self.link() else {
             self.waker.wait(timeout);

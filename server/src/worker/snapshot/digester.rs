@@ -6,14 +6,13 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use opencl_sys::{CL_INVALID_OPERATION, CL_MEM_READ_WRITE};
+use opencl_sys::CL_INVALID_OPERATION;
 use parking_lot::Mutex;
 use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::{ClResult, check, ensure};
 
 use crate::driver::{
-    Argument, Contents, Context, EventArgs, HostMemory, Kernel, Location, Memory, NdRange, Program, Queue,
-    Transfer,
+    Argument, Context, EventArgs, HostMemory, Kernel, Location, Memory, NdRange, Program, Queue, Transfer,
 };
 use crate::worker::digest::{self, BLOCK_BYTES, Digest, KEY};
 
@@ -80,9 +79,7 @@ impl Tools {
             Program::from_source(context, [digest::SOURCE, include_str!("digest.cl")].concat().as_bytes())?;
         let options = format!("-DGROUP_SIZE={GROUP_SIZE} -DPIECE_BLOCKS={}", CHUNK_BYTES / BLOCK_BYTES);
         program.build(&[], Some(options.as_bytes()))?;
-        let buffer = |size| {
-            Memory::buffer(context, CL_MEM_READ_WRITE, size, Contents::Copied(&[]), false).map(Arc::new)
-        };
+        let buffer = |size| Memory::scratch(context, size);
         let (key, digests) = (buffer(KEY.len())?, buffer(LAUNCH_PIECES * size_of::<Digest>())?);
         let mut kernels = [Kernel::new(&program, b"digest")?, Kernel::new(&program, b"digest")?];
         for kernel in &mut kernels {

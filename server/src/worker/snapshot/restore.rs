@@ -127,6 +127,9 @@ fn await_compiler(engine: &mut Engine<SessionObjects, impl Transport>) -> ClResu
 
 fn write_all(engine: &mut Engine<SessionObjects, impl Transport>, all: Vec<Contents>) -> ClResult {
     let writes = all.into_iter().map(|contents| write(engine, contents)).collect::<ClResult<Vec<_>>>()?;
+    while engine.objects.emulation.advance().map(|()| engine.objects.emulation.is_busy())? {
+        std::thread::sleep(POLL);
+    }
     writes.iter().flatten().try_for_each(|write| {
         loop {
             match write.outcome() {
@@ -163,8 +166,12 @@ fn write(
     let is_linear = storage.whole.check_linear().is_ok();
     let piece = if is_linear { extent.slice(offset..offset.saturating_add(data.len())) } else { regular() }?;
     ensure(data.len() == piece.extent.bytes(), CL_INVALID_VALUE)?;
-    if let Some(twin) = storage.slab.as_ref().and_then(|slab| slab.twin.as_ref()) {
-        return twin.overwrite(offset, &data).map(|()| None);
+    if let Some(slab) = storage.slab.as_ref().filter(|slab| slab.kind.is_twinned()) {
+        let written = match &slab.twin {
+            Some(twin) => twin.overwrite(offset, &data),
+            None => objects.emulation.overwrite(slab, offset, &data),
+        };
+        return written.map(|()| None);
     }
     let queue = own_queue(objects, schedule, &storage.context)?;
     schedule
