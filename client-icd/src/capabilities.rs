@@ -1,6 +1,7 @@
 //! Cutting a driver's answers down to what TeleCL forwards, and to what programs have room for, and adding what the
 //! library offers by itself.
 
+use clap::ValueEnum;
 use opencl_sys::*;
 use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
@@ -30,6 +31,9 @@ const NAME_VERSION_BYTES: usize = 68;
 const COMMAND_BUFFERS: [(&str, u32); 2] =
     [("cl_khr_command_buffer", 9 << 12 | 8), ("cl_khr_command_buffer_mutable_dispatch", 9 << 12 | 5)];
 
+/// Memory that a kernel reaches without naming it, or by a driver's own address, cannot follow it to another server.
+const OF_ONE_SERVER: [&str; 2] = [UNIFIED_MEMORY, DEVICE_ADDRESS];
+
 /// What an update may change of a recorded launch.
 pub const MUTABLE_FIELDS: u64 = CL_MUTABLE_DISPATCH_GLOBAL_OFFSET_KHR
     | CL_MUTABLE_DISPATCH_GLOBAL_SIZE_KHR
@@ -37,33 +41,41 @@ pub const MUTABLE_FIELDS: u64 = CL_MUTABLE_DISPATCH_GLOBAL_OFFSET_KHR
     | CL_MUTABLE_DISPATCH_ARGUMENTS_KHR
     | CL_MUTABLE_DISPATCH_EXEC_INFO_KHR;
 
-/// How many servers a platform's devices are on, as far as that limits what they can do together.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Spread {
-    OneServer,
-    Merged,
-    /// One of the servers is of release 0.1.0, which cannot choose where its SVM lies.
-    MergedWithOld,
+/// The revisions that are offered by emulation.
+const EMULATED_USM: u32 = 1 << 22;
+const EMULATED_DEVICE_ADDRESS: u32 = 1 << 22 | 2;
+
+/// What a server can make out of coarse-grained SVM.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Emulated {
+    FineSvm,
+    Usm,
+    DeviceAddress,
 }
 
-impl Spread {
-    /// Memory that a kernel reaches without naming it, or by a driver's own address, cannot follow it to another server.
-    fn allows(self, extension: &str) -> bool {
-        is_forwarded(extension)
-            && (self == Self::OneServer || ![UNIFIED_MEMORY, DEVICE_ADDRESS].contains(&extension))
+/// What decides, besides its driver, what a platform offers.
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub is_merged: bool,
+    /// One of its servers is of release 0.1.0.
+    pub has_old_server: bool,
+    pub emulated: Vec<Emulated>,
+}
+
+impl Terms {
+    fn allows(&self, extension: &str) -> bool {
+        is_forwarded(extension) && !(self.is_merged && OF_ONE_SERVER.contains(&extension))
     }
 
-    fn svm_kinds(self) -> u64 {
-        match self {
-            Self::OneServer | Self::Merged => {
-                CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER
-            }
-            Self::MergedWithOld => 0,
-        }
+    /// A server of release 0.1.0 cannot choose where its SVM lies, as a merged context needs.
+    fn svm_kinds(&self) -> u64 {
+        let all = CL_DEVICE_SVM_COARSE_GRAIN_BUFFER | CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
+        if self.is_merged && self.has_old_server { 0 } else { all }
     }
 }
 
-pub fn platform(mut info: Answers, spread: Spread) -> Answers {
+pub fn platform(mut info: Answers, terms: &Terms) -> Answers {
     let name = info.text(CL_PLATFORM_NAME);
     set_text(
         &mut info,
@@ -73,11 +85,11 @@ pub fn platform(mut info: Answers, spread: Spread) -> Answers {
     set_text(&mut info, CL_PLATFORM_ICD_SUFFIX_KHR, "TELECL");
     limit_version(&mut info, CL_PLATFORM_VERSION, NAME_BYTES);
     edit_number(&mut info, CL_PLATFORM_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
-    limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION, spread);
+    limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION, terms);
     info
 }
 
-pub fn device(mut info: Answers, spread: Spread) -> Answers {
+pub fn device(mut info: Answers, terms: &Terms) -> Answers {
     let name = info.text(CL_DEVICE_NAME);
     set_text(&mut info, CL_DEVICE_NAME, fit(&name, NAME_BYTES));
     limit_version(&mut info, CL_DEVICE_VERSION, DEVICE_VERSION_BYTES);
@@ -86,11 +98,11 @@ pub fn device(mut info: Answers, spread: Spread) -> Answers {
     edit_entries(&mut info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, |version, _| {
         (u64::from(version) >> 12 <= NUMERIC_VERSION >> 12).then_some(version)
     });
-    limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION, spread);
-    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds & spread.svm_kinds());
+    limit_extensions(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION, terms);
+    edit_number(&mut info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds & terms.svm_kinds());
     // TeleCL makes memory consistent only at synchronisation points, and only memory that it has allocated.
     for name in UNIFIED_MEMORY_CAPABILITIES {
-        let is_kept = name != CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL && spread.allows(UNIFIED_MEMORY);
+        let is_kept = name != CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL && terms.allows(UNIFIED_MEMORY);
         let kept = if is_kept { UNIFIED_ACCESS } else { 0 };
         edit_number(&mut info, name, |access| access & kept);
     }
@@ -100,7 +112,36 @@ pub fn device(mut info: Answers, spread: Spread) -> Answers {
     if version_in(&info.text(CL_DEVICE_VERSION)) >= (1, 2) {
         add_command_buffers(&mut info);
     }
+    if info.number(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0
+        && !terms.has_old_server
+    {
+        terms.emulated.iter().for_each(|&what| emulate(&mut info, what, terms));
+    }
     info
+}
+
+fn emulate(info: &mut Answers, what: Emulated, terms: &Terms) {
+    let lacks = |extension| terms.allows(extension) && !info.has_extension(extension);
+    match what {
+        Emulated::FineSvm => {
+            edit_number(info, CL_DEVICE_SVM_CAPABILITIES, |kinds| kinds | CL_DEVICE_SVM_FINE_GRAIN_BUFFER)
+        }
+        Emulated::Usm if lacks(UNIFIED_MEMORY) => {
+            add_extension(info, UNIFIED_MEMORY, EMULATED_USM);
+            for name in UNIFIED_MEMORY_CAPABILITIES {
+                let is_left_out = [
+                    CL_DEVICE_CROSS_DEVICE_SHARED_MEM_CAPABILITIES_INTEL,
+                    CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL,
+                ]
+                .contains(&name);
+                info.set(name, if is_left_out { 0 } else { UNIFIED_ACCESS }.to_le_bytes().to_vec());
+            }
+        }
+        Emulated::DeviceAddress if lacks(DEVICE_ADDRESS) => {
+            add_extension(info, DEVICE_ADDRESS, EMULATED_DEVICE_ADDRESS)
+        }
+        Emulated::Usm | Emulated::DeviceAddress => {}
+    }
 }
 
 fn add_command_buffers(info: &mut Answers) {
@@ -180,16 +221,16 @@ fn limit_version(info: &mut Answers, name: u32, bytes: usize) {
     set_text(info, name, fit(&text, bytes));
 }
 
-fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32, spread: Spread) {
+fn limit_extensions(info: &mut Answers, names: u32, with_versions: u32, terms: &Terms) {
     let text = info.text(names);
     set_text(
         info,
         names,
-        &text.split_whitespace().filter(|name| spread.allows(name)).collect::<Vec<_>>().join(" "),
+        &text.split_whitespace().filter(|name| terms.allows(name)).collect::<Vec<_>>().join(" "),
     );
     edit_entries(info, with_versions, |version, name| match str::from_utf8(name).ok()? {
         "cl_khr_icd" => Some(version.min(ICD_VERSION)),
-        name => spread.allows(name).then_some(version),
+        name => terms.allows(name).then_some(version),
     });
 }
 
@@ -211,7 +252,7 @@ mod tests {
     fn shown_version(version: &str) -> String {
         let mut info = Answers::default();
         set_text(&mut info, CL_PLATFORM_VERSION, version);
-        platform(info, Spread::OneServer).text(CL_PLATFORM_VERSION)
+        platform(info, &Terms::default()).text(CL_PLATFORM_VERSION)
     }
 
     #[test]

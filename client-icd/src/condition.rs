@@ -101,7 +101,7 @@ impl Condition {
             Property::Name => info.text(CL_DEVICE_NAME).to_lowercase().contains(&choice.to_lowercase()),
             Property::Kind => kind_of(info).eq_ignore_ascii_case(choice),
             Property::Extension => {
-                capabilities::device(info.clone(), capabilities::Spread::OneServer).has_extension(choice)
+                capabilities::device(info.clone(), &Default::default()).has_extension(choice)
             }
             Property::Label(key) => labels.get(key) == Some(choice),
         };
@@ -156,8 +156,7 @@ pub fn mismatch(conditions: &[Condition], inventories: &[&Inventory]) -> String 
             let extensions = shows_extensions.then(|| {
                 format!(
                     ", {}",
-                    capabilities::device(info.clone(), capabilities::Spread::OneServer)
-                        .text(CL_DEVICE_EXTENSIONS)
+                    capabilities::device(info.clone(), &Default::default()).text(CL_DEVICE_EXTENSIONS)
                 )
             });
             *kinds

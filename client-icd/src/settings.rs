@@ -9,6 +9,7 @@ use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
 use telecl_cli::sys::user_folder;
 use telecl_proto::limits::JOB_TEXT_BYTES;
 
+use crate::capabilities::Emulated;
 use crate::condition::Condition;
 use crate::sys::files::is_null_device;
 use crate::sys::setup::SYSTEM_CONFIG;
@@ -30,6 +31,9 @@ pub struct Settings {
     /// The devices of like drivers on all servers form one platform, and a context may hold any of them.
     #[arg(long)]
     pub merge: bool,
+    /// Offers these kinds of memory on a device that has coarse-grained SVM and lacks them.
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
+    pub emulate: Vec<Emulated>,
     /// How long to wait for a number of devices while all are full, or for a server on which a session can go on.
     #[arg(long, value_name = "TIME", default_value = "2min", value_parser = time)]
     pub wait: Duration,

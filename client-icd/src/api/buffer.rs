@@ -86,6 +86,7 @@ fn make(
 ) -> ClResult {
     let size = buffer.size;
     if size <= INLINE_BYTES
+        && !command.with_address
         && contents.as_ref().map_or(Ok(true), |host| transfer::is_on_host(&buffer.context, host))?
     {
         command.contents = contents.take().map(|contents| contents.to_bytes()).unwrap_or_default();

@@ -12,7 +12,7 @@ use super::handle::{self, object};
 use super::partition::Partition;
 use super::server::Server;
 use super::{Handle, Object};
-use crate::capabilities::{self, Spread};
+use crate::capabilities::{self, Terms};
 use crate::farm::Listed;
 use crate::session::SessionGuard;
 use crate::settings::{PlatformName, Settings};
@@ -41,7 +41,7 @@ pub struct Platform {
     pub info: Answers,
     /// How its driver finds headers, if a server says.
     pub dialect: Option<Dialect>,
-    spread: Spread,
+    terms: Terms,
     /// One of its first server's devices.
     default_device: Option<Id>,
     devices: OnceLock<Vec<Arc<Device>>>,
@@ -86,14 +86,14 @@ impl Platform {
     }
 
     fn new(drivers: Vec<Driver>, settings: &Settings) -> Arc<Self> {
-        let spread = match drivers.len() {
-            1 => Spread::OneServer,
-            _ if drivers.iter().any(|driver| driver.is_old) => Spread::MergedWithOld,
-            _ => Spread::Merged,
+        let terms = Terms {
+            is_merged: drivers.len() > 1,
+            has_old_server: drivers.iter().any(|driver| driver.is_old),
+            emulated: settings.emulate.clone(),
         };
         let first = &drivers[0].description;
         let own = first.info.clone().unwrap_or_default();
-        let mut info = capabilities::platform(own.clone(), spread);
+        let mut info = capabilities::platform(own.clone(), &terms);
         if let (PlatformName::Driver, Ok(name)) = (settings.platform_name, own.get(CL_PLATFORM_NAME)) {
             info.set(CL_PLATFORM_NAME, name);
         }
@@ -101,7 +101,7 @@ impl Platform {
             handle: Handle::new::<Self>(first.id.unwrap_or_default()),
             info,
             dialect: drivers.iter().find_map(|driver| driver.description.dialect.clone()),
-            spread,
+            terms,
             default_device: first.default_device,
             devices: OnceLock::new(),
         });
@@ -135,7 +135,7 @@ impl Device {
         description: DeviceDescription,
         parent: Option<(Arc<Self>, Arc<Partition>)>,
     ) -> Arc<Self> {
-        let info = capabilities::device(description.info.unwrap_or_default(), platform.spread);
+        let info = capabilities::device(description.info.unwrap_or_default(), &platform.terms);
         Arc::new(Self {
             handle: Handle::new::<Self>(description.id.unwrap_or_default()),
             platform: platform.clone(),

@@ -14,7 +14,7 @@ use telecl_proto::v1::*;
 
 use super::chunks::{Chunks, Owner};
 use super::machine::{Action, Direction, Machine, Medium, Payload, Tracked, Transfer};
-use crate::capabilities::{self, Spread};
+use crate::capabilities::{self, Emulated, Terms};
 use crate::host::{HostPtr, Pages, Tracking};
 
 const SIZE: usize = 1 << 19;
@@ -126,10 +126,11 @@ pub fn notices(input: &[u8]) {
     let _ = chunks.into_iter().try_for_each(|chunk| Chunks(session).deliver(chunk));
     while Chunks(session).next_chunk(&mut Encoder::default()).is_some() {}
     match session.with_machine(|machine| machine.take_reply(request)).and_then(|reply| reply.value) {
-        Some(reply::Value::Answers(info)) => drop((
-            capabilities::platform(info.clone(), Spread::OneServer),
-            capabilities::device(info, Spread::OneServer),
-        )),
+        Some(reply::Value::Answers(info)) => {
+            let emulated = vec![Emulated::FineSvm, Emulated::Usm, Emulated::DeviceAddress];
+            let terms = Terms { emulated, ..Terms::default() };
+            drop((capabilities::platform(info.clone(), &terms), capabilities::device(info, &terms)))
+        }
         Some(reply::Value::Program(state)) => drop(crate::objects::Built::new(state, None, None)),
         _ => {}
     }

@@ -29,7 +29,8 @@ pub const SCENARIOS: [&str; 2] = [
 fn variants(program: impl Fn() -> Command) -> [Command; 3] {
     ["", "out_of_order", "fine"].map(|variant| {
         let mut command = program();
-        command.env("VARIANT", variant);
+        // A GPU's driver may have no fine-grained SVM.
+        command.envs([("VARIANT", variant), ("TELECL_EMULATE", "fine_svm")]);
         command
     })
 }

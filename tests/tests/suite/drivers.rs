@@ -1,5 +1,7 @@
 //! The traits of vendors' drivers, which are simulated by libraries that wrap the tests' driver.
 
+use std::process::Command;
+
 use anyhow::Result;
 use telecl_tests::{Server, Transport, compile, repository, run};
 
@@ -17,11 +19,16 @@ pub fn dressed_up(world: &World, name: &str, config: &str) -> Result<Server> {
 }
 
 pub fn dressed_up_on(transport: Transport, world: &World, name: &str, config: &str) -> Result<Server> {
+    Server::launch("127.0.0.1:0", transport, None, daemon_with(world, name)?, config)
+}
+
+/// A command that runs `telecld` with that library.
+pub fn daemon_with(world: &World, name: &str) -> Result<Command> {
     let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{name}.so"));
     compile(&[repository().join(format!("tests/drivers/{name}.c"))], &library)?;
     let mut command = telecld();
     command.env("LD_PRELOAD", library);
-    Server::launch("127.0.0.1:0", transport, None, command, config)
+    Ok(command)
 }
 
 fn a_driver_is_asked_about_kernels_only_where_there_is_an_executable(world: &World) -> Result<()> {

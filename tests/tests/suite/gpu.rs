@@ -1,9 +1,10 @@
 //! What a discrete GPU needs of a worker, shown on a CPU driver that is made to behave like one.
 
 use anyhow::{Result, ensure};
-use telecl_tests::{Dialogue, Server, Transport, compile, eventually, repository, run};
+use telecl_tests::{Dialogue, Server, Transport, eventually, run};
 
-use crate::{World, telecld, tests};
+use crate::drivers::daemon_with;
+use crate::{World, tests};
 
 tests! {
     huge_memory_is_zeroed_and_filled_on_a_cpu
@@ -14,10 +15,8 @@ tests! {
 /// Starts a server whose driver is wrapped by a library of `tests/drivers`. Its `malloc` fills new memory with
 /// bytes that are not zero.
 pub fn server_with(world: &World, shim: &str) -> Result<Server> {
-    let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{shim}.so"));
-    compile(&[repository().join(format!("tests/drivers/{shim}.c"))], &library)?;
-    let mut command = telecld();
-    command.env("LD_PRELOAD", library).env("MALLOC_PERTURB_", "85");
+    let mut command = daemon_with(world, shim)?;
+    command.env("MALLOC_PERTURB_", "85");
     Server::start_with(Transport::Tls, None, command)
 }
 

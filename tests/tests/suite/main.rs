@@ -10,6 +10,7 @@ mod compatibility;
 mod dashboard;
 mod discovery;
 mod drivers;
+mod emulation;
 mod failover;
 mod faults;
 mod field;
@@ -224,6 +225,7 @@ fn main() -> Result<ExitCode> {
         dashboard::TESTS,
         discovery::TESTS,
         drivers::TESTS,
+        emulation::TESTS,
         failover::TESTS,
         faults::TESTS,
         field::TESTS,

@@ -12,7 +12,8 @@ use telecl_tests::{
     with_devices,
 };
 
-use crate::drivers::{dressed_up, dressed_up_on};
+use crate::drivers::{daemon_with, dressed_up, dressed_up_on};
+use crate::emulation::emulating;
 use crate::monitoring::total;
 use crate::moves::move_all;
 use crate::round_trips::{BYTES_SENT, figure};
@@ -31,6 +32,9 @@ tests! {
     scan_matches_the_model_under_load
     every_shortcut_matches_the_model_under_load
     every_shortcut_with_drops_matches_the_model_under_load
+    emulation_matches_the_model_under_load
+    emulation_with_moves_and_kills_matches_the_model_under_load
+    emulation_on_two_devices_matches_the_model_under_load_on_a_cpu
     moves_match_the_model_under_load
     moves_of_backlogs_match_the_model_under_load
     kills_and_moves_match_the_model_under_load
@@ -182,6 +186,22 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
     search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
+fn emulation_matches_the_model_under_load(world: &World) -> Result<()> {
+    let server = dressed_up(world, "coarse", "")?;
+    search(24, 8, |tester| emulating(server.client(tester)), |_| ()).with_context(|| server.log())
+}
+
+fn emulation_with_moves_and_kills_matches_the_model_under_load(world: &World) -> Result<()> {
+    let farm = Farm::linked_by(|config| dressed_up(world, "coarse", config))?;
+    search_with_kills(25, 8, &farm, &[("TELECL_EMULATE", "fine_svm,usm")])
+}
+
+fn emulation_on_two_devices_matches_the_model_under_load_on_a_cpu(world: &World) -> Result<()> {
+    let server = Server::start_with(Transport::Unix, None, with_devices(2, daemon_with(world, "coarse")?))?;
+    search(26, 4, |tester| emulating(on_devices(2, server.client(tester))), |_| ())
+        .with_context(|| server.log())
+}
+
 /// Moves the tester's session to and fro, after rests of up to `rest_millis`.
 fn search_with_moves(number: u64, farm: &Farm, devices: usize, rest_millis: u64) -> Result<()> {
     let command = |tester: &Path| on_devices(devices, farm.client(tester));
@@ -226,18 +246,23 @@ fn turns_and_moves_match_the_model_under_load(world: &World) -> Result<()> {
 }
 
 fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
-    search_with_kills(12, 8, &Farm::start([Transport::Tls, Transport::Unix], "")?, "auto")
+    search_with_kills(12, 8, &Farm::start([Transport::Tls, Transport::Unix], "")?, &[])
 }
 
 /// The servers' devices look like GPUs, which compute digests, and their caches have the tester's uploads.
 fn direct_moves_and_kills_match_the_model_under_load(world: &World) -> Result<()> {
-    search_with_kills(14, 8, &Farm::linked_by(|config| dressed_up(world, "counted", config))?, "slow")
+    search_with_kills(
+        14,
+        8,
+        &Farm::linked_by(|config| dressed_up(world, "counted", config))?,
+        &[("TELECL_LINK", "slow")],
+    )
 }
 
-fn search_with_kills(number: u64, seconds: u64, farm: &Farm, link: &str) -> Result<()> {
+fn search_with_kills(number: u64, seconds: u64, farm: &Farm, settings: &[(&str, &str)]) -> Result<()> {
     let command = |tester: &Path| {
         let mut command = farm.client(tester);
-        command.envs([("TELECL_CHECKPOINT", "150ms"), ("TELECL_LINK", link)]);
+        command.env("TELECL_CHECKPOINT", "150ms").envs(settings.iter().copied());
         command
     };
     // A worker that is lost before its second checkpoint may count as killed by a kernel.
