@@ -186,19 +186,26 @@ fn every_shortcut_with_drops_matches_the_model_under_load(_: &World) -> Result<(
     search_with_drops(9, 7, Transport::Insecure, "slow")
 }
 
+/// On a GPU, a transfer whose host side is emulated memory becomes a copy between memory objects. PoCL 3.1 fails these.
+fn with_emulation(mut tester: Command) -> Command {
+    let left_out = "read_image+IMAGE_1D_BUFFER,read_image+SUB_BUFFER,write_image+SUB_BUFFER,read_rect+SUB_BUFFER,write_rect+SUB_BUFFER";
+    tester.args(["--without", left_out]);
+    emulating(tester)
+}
+
 fn emulation_matches_the_model_under_load(world: &World) -> Result<()> {
     let server = dressed_up(world, "coarse", "")?;
-    search(24, 8, |tester| emulating(server.client(tester)), |_| ()).with_context(|| server.log())
+    search(24, 8, |tester| with_emulation(server.client(tester)), |_| ()).with_context(|| server.log())
 }
 
 fn emulation_with_moves_and_kills_matches_the_model_under_load(world: &World) -> Result<()> {
     let farm = Farm::linked_by(|config| dressed_up(world, "coarse", config))?;
-    search_with_kills(25, 8, &farm, &[("TELECL_EMULATE", "fine_svm,usm")])
+    search_with_kills(25, 8, &farm, with_emulation)
 }
 
 fn emulation_on_two_devices_matches_the_model_under_load_on_a_cpu(world: &World) -> Result<()> {
     let server = Server::start_with(Transport::Unix, None, with_devices(2, daemon_with(world, "coarse")?))?;
-    search(26, 4, |tester| emulating(on_devices(2, server.client(tester))), |_| ())
+    search(26, 4, |tester| with_emulation(on_devices(2, server.client(tester))), |_| ())
         .with_context(|| server.log())
 }
 
@@ -246,7 +253,7 @@ fn turns_and_moves_match_the_model_under_load(world: &World) -> Result<()> {
 }
 
 fn kills_and_moves_match_the_model_under_load(_: &World) -> Result<()> {
-    search_with_kills(12, 8, &Farm::start([Transport::Tls, Transport::Unix], "")?, &[])
+    search_with_kills(12, 8, &Farm::start([Transport::Tls, Transport::Unix], "")?, |tester| tester)
 }
 
 /// The servers' devices look like GPUs, which compute digests, and their caches have the tester's uploads.
@@ -255,14 +262,17 @@ fn direct_moves_and_kills_match_the_model_under_load(world: &World) -> Result<()
         14,
         8,
         &Farm::linked_by(|config| dressed_up(world, "counted", config))?,
-        &[("TELECL_LINK", "slow")],
+        |mut tester| {
+            tester.env("TELECL_LINK", "slow");
+            tester
+        },
     )
 }
 
-fn search_with_kills(number: u64, seconds: u64, farm: &Farm, settings: &[(&str, &str)]) -> Result<()> {
+fn search_with_kills(number: u64, seconds: u64, farm: &Farm, prepare: fn(Command) -> Command) -> Result<()> {
     let command = |tester: &Path| {
-        let mut command = farm.client(tester);
-        command.env("TELECL_CHECKPOINT", "150ms").envs(settings.iter().copied());
+        let mut command = prepare(farm.client(tester));
+        command.env("TELECL_CHECKPOINT", "150ms");
         command
     };
     // A worker that is lost before its second checkpoint may count as killed by a kernel.
