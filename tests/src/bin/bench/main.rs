@@ -5,6 +5,7 @@ mod calls;
 mod chart;
 mod clbench;
 mod distance;
+mod emulated;
 mod links;
 mod merge;
 mod moves;
@@ -141,6 +142,8 @@ enum Part {
     Merge,
     /// A command buffer of 30 launches.
     Recorded,
+    /// Fine-grained SVM beside coarse-grained.
+    Emulated,
 }
 
 impl Part {
@@ -220,6 +223,7 @@ fn main() -> Result<()> {
             Part::Scale => scale::measure(&tools),
             Part::Moves => moves::measure(&tools, &options),
             Part::Merge => merge::measure(&tools, &options),
+            Part::Emulated => emulated::measure(&tools, &options),
             Part::Recorded => recorded::measure(&tools, &options),
         }?;
     }
