@@ -5,7 +5,9 @@ use clap::ValueEnum;
 use opencl_sys::*;
 use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
-use telecl_proto::queries::{DEVICE_ADDRESS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded};
+use telecl_proto::queries::{
+    DEVICE_ADDRESS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded, needs_later_server,
+};
 use telecl_proto::v1::Answers;
 
 /// The newest OpenCL that the library implements.
@@ -65,7 +67,9 @@ pub struct Terms {
 
 impl Terms {
     fn allows(&self, extension: &str) -> bool {
-        is_forwarded(extension) && !(self.is_merged && OF_ONE_SERVER.contains(&extension))
+        is_forwarded(extension)
+            && !(self.is_merged && OF_ONE_SERVER.contains(&extension))
+            && !(self.has_old_server && needs_later_server(extension))
     }
 
     /// A server of release 0.1.0 cannot choose where its SVM lies, as a merged context needs.

@@ -11,7 +11,8 @@ pub fn platform() -> impl Iterator<Item = u32> {
 /// All core device queries, among whose numbers are those of the Khronos extensions, and the queries of forwarded
 /// extensions. A client ignores the answers that are handles, since it has its own.
 pub fn device() -> impl Iterator<Item = u32> {
-    let of_extensions = EXTENSIONS.iter().flat_map(|(_, queries)| queries.iter().copied());
+    let of_extensions =
+        EXTENSIONS.iter().chain(LATER_EXTENSIONS).flat_map(|(_, queries)| queries.iter().copied());
     (CL_DEVICE_TYPE..=CL_DEVICE_KERNEL_CLOCK_CAPABILITIES_KHR)
         .filter(|name| {
             ![CL_DEVICE_PLATFORM, CL_DEVICE_PARENT_DEVICE, CL_DEVICE_REFERENCE_COUNT].contains(name)
@@ -27,6 +28,7 @@ pub const STRING_LISTS: [u32; 2] =
 /// The context property of `cl_intel_driver_diagnostics`.
 pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
+pub const ACCELERATOR: &str = "cl_intel_accelerator";
 pub const DEVICE_ADDRESS: &str = "cl_ext_buffer_device_address";
 pub const UNIFIED_MEMORY: &str = "cl_intel_unified_shared_memory";
 
@@ -98,7 +100,22 @@ pub const WORK_GROUP: [u32; 5] = [
 pub fn is_forwarded(extension: &str) -> bool {
     EXTENSIONS.iter().any(|(name, _)| *name == extension)
         || LANGUAGE.split_whitespace().any(|name| name == extension)
+        || needs_later_server(extension)
 }
+
+/// Whether a server of release 0.1.0 cannot forward it.
+pub fn needs_later_server(extension: &str) -> bool {
+    LATER_EXTENSIONS.iter().any(|(name, _)| *name == extension)
+}
+
+/// The extensions that `needs_later_server`, each with the device queries that it adds.
+const LATER_EXTENSIONS: &[(&str, &[u32])] = &[
+    (ACCELERATOR, &[]),
+    ("cl_intel_motion_estimation", &[]),
+    ("cl_intel_advanced_motion_estimation", &[CL_DEVICE_ME_VERSION_INTEL]),
+    ("cl_intel_device_side_avc_motion_estimation", &[0x410B, 0x410C, 0x410D]),
+    ("cl_intel_spirv_device_side_avc_motion_estimation", &[]),
+];
 
 /// Extensions with a part in the host API, each with the device queries that it adds.
 const EXTENSIONS: &[(&str, &[u32])] = &[

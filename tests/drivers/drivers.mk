@@ -6,7 +6,8 @@ IN_OWN_ROOT := pocl intel rusticl oclgrind intel-gpu
 IN_DEBIAN_13 := rocm rusticl-25
 ON_EACH := $(addprefix test-on-,$(IN_OWN_ROOT) $(IN_DEBIAN_13))
 
-.PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-more-moves test-nvidia-loader $(ON_EACH)
+.PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-more-moves test-more-emulation
+.PHONY: test-motion-estimation test-nvidia-loader $(ON_EACH)
 
 # The suite on driver $1. Cargo stays outside, since the driver may bring another /usr.
 suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/drivers/with.sh', '$1']" \
@@ -16,7 +17,7 @@ suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/dri
 NOT_HERE := $(if $(shell grep -sx VERSION_CODENAME=bookworm /etc/os-release),,rusticl oclgrind intel-gpu)
 
 test-drivers: $(patsubst %,test-on-%,$(filter-out $(NOT_HERE),$(IN_OWN_ROOT))) test-two-drivers test-new-usm \
-  test-more-moves test-nvidia-loader
+  test-more-moves test-more-emulation test-nvidia-loader $(if $(NOT_HERE),,test-motion-estimation)
 	@$(if $(NOT_HERE),echo "Not run since this is not Debian 12: $(NOT_HERE)." >&2)
 
 # These need Debian's mirror and a mount namespace, and unpack 1 GB.
@@ -39,6 +40,16 @@ test-new-usm: $(DRIVERS)/intel
 test-more-moves: $(DRIVERS)/intel
 	@scripts/install-missing.sh headers
 	for test in moves::all_that moves::what_cannot; do $(call suite_on,intel) $$test || exit; done
+
+# This driver has USM of its own, with which the emulated kind is compared.
+test-more-emulation: $(DRIVERS)/intel
+	@scripts/install-missing.sh headers
+	$(call suite_on,intel) emulation::the_scenarios
+
+# Only an earlier generation of Intel's GPUs has the built-in kernels.
+test-motion-estimation: $(DRIVERS)/intel-gpu
+	@scripts/install-missing.sh headers
+	INTEL_GPU=skl $(call suite_on,intel-gpu) scenario::an_accelerator
 
 # The client, its installation and the server all use this loader, with the machine's own driver.
 test-nvidia-loader: $(DRIVERS)/nvidia-loader

@@ -16,7 +16,8 @@ use telecl_proto::{ClResult, ensure, queries};
 
 use super::{Info, info};
 use crate::objects::{
-    Argument, Device, Kernel, Memory, MemoryKind, Object, Part, Program, Queue, Sampler, Variant, handle,
+    Accelerator, Argument, Device, Kernel, Memory, MemoryKind, Object, Part, Program, Queue, Sampler,
+    Variant, handle,
 };
 use crate::session::LOST;
 
@@ -102,6 +103,9 @@ pub fn set_argument(kernel: &Kernel, index: u32, size: usize, value: Option<RawB
         ParameterKind::Image | ParameterKind::Pipe => {
             given().and_then(|()| memory(kernel, address()?, parameter))?
         }
+        ParameterKind::Sampler if index == 0 && kernel.takes_accelerator() => {
+            given().and_then(|()| accelerator(kernel, address()?))?
+        }
         ParameterKind::Sampler => {
             ensure(!is_null, CL_INVALID_SAMPLER).and_then(|()| sampler(kernel, address()?))?
         }
@@ -169,6 +173,12 @@ fn sampler(kernel: &Kernel, address: usize) -> ClResult<Argument> {
     let sampler = handle::get::<Sampler>(address)?;
     ensure(Arc::ptr_eq(&sampler.context, &kernel.program.context), CL_INVALID_SAMPLER)?;
     Ok(Argument::Sampler(Arc::downgrade(&sampler)))
+}
+
+fn accelerator(kernel: &Kernel, address: usize) -> ClResult<Argument> {
+    let accelerator = handle::get::<Accelerator>(address)?;
+    ensure(Arc::ptr_eq(&accelerator.context, &kernel.program.context), CL_INVALID_ACCELERATOR_INTEL)?;
+    Ok(Argument::Accelerator(Arc::downgrade(&accelerator)))
 }
 
 fn queue(kernel: &Kernel, address: usize) -> ClResult<Argument> {

@@ -59,7 +59,9 @@ pub fn launch(args: EnqueueArgs, command_type: u32, kernel: Arc<Kernel>, range: 
             && kernel.program.needs_uniform_groups(&args.queue.device)),
         CL_INVALID_WORK_GROUP_SIZE,
     )?;
-    let needs_reply = !variant.is_proven(&shape, &args.queue.device, local_bytes);
+    // The driver checks a motion estimation's images and the sizes of its buffers, which no shape shows.
+    let needs_reply =
+        !variant.is_proven(&shape, &args.queue.device, local_bytes) || kernel.takes_accelerator();
     let build = variant.unfinished_build(needs_reply)?;
     if let Form::Packed(packed) = &form
         && !needs_reply

@@ -1,6 +1,7 @@
 //! The OpenCL calls, with checked types for arguments. Each makes the specification's checks and then sends a
 //! command. It waits for a reply only if it cannot predict the driver's answer.
 
+pub mod accelerator;
 pub mod buffer;
 pub mod build;
 pub mod command_buffer;

@@ -8,8 +8,8 @@ use opencl_sys::{CL_SUCCESS, cl_int, cl_platform_id, cl_uint};
 
 use super::pointers::{Out, OutArray, Text};
 use super::{
-    buffer, command_buffer, context, event, image, kernel, mutable_dispatch, platform, program, queue, svm,
-    unsupported, usm,
+    accelerator, buffer, command_buffer, context, event, image, kernel, mutable_dispatch, platform, program,
+    queue, svm, unsupported, usm,
 };
 use crate::objects::handle::DISPATCH;
 
@@ -136,6 +136,10 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clCommandNDRangeKernelKHR" => command_buffer::clCommandNDRangeKernelKHR as _,
         b"clUpdateMutableCommandsKHR" => mutable_dispatch::clUpdateMutableCommandsKHR as _,
         b"clGetMutableCommandInfoKHR" => mutable_dispatch::clGetMutableCommandInfoKHR as _,
+        b"clCreateAcceleratorINTEL" => accelerator::clCreateAcceleratorINTEL as _,
+        b"clRetainAcceleratorINTEL" => accelerator::clRetainAcceleratorINTEL as _,
+        b"clReleaseAcceleratorINTEL" => accelerator::clReleaseAcceleratorINTEL as _,
+        b"clGetAcceleratorInfoINTEL" => accelerator::clGetAcceleratorInfoINTEL as _,
         _ => null_mut(),
     }
 }

@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod entry;
+mod accelerator;
 mod args;
 mod buffer;
 mod callbacks;

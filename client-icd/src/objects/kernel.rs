@@ -7,11 +7,14 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::ClResult;
 use telecl_proto::packed_launch::{self, Header};
+use telecl_proto::queries::ACCELERATOR;
 use telecl_proto::v1::argument::Value;
-use telecl_proto::v1::{self, BoundKernel, Id, KernelDescription};
+use telecl_proto::v1::{self, BoundKernel, Id, KernelDescription, ParameterKind};
 
 use super::handle::object;
-use super::{Built, Device, Function, Handle, Memory, Object, Program, Queue, Sampler, Site};
+use super::{
+    Accelerator, Built, Device, Function, Handle, Memory, Object, Origin, Program, Queue, Sampler, Site,
+};
 use crate::lock::{Mutex, rank};
 use crate::shadow::{Listed, Reach};
 
@@ -27,6 +30,7 @@ pub enum Argument {
     DeviceAddress(u64),
     Sampler(Weak<Sampler>),
     Queue(Weak<Queue>),
+    Accelerator(Weak<Accelerator>),
 }
 
 /// What a kernel reaches through stored pointers.
@@ -125,6 +129,13 @@ impl Kernel {
         &self.variants[0].function.description
     }
 
+    /// Whether it is a built-in kernel whose first argument is an accelerator, which the driver describes as a sampler.
+    pub fn takes_accelerator(&self) -> bool {
+        matches!(self.program.origin, Origin::BuiltInKernels)
+            && self.description().parameters.first().is_some_and(|it| it.kind() == ParameterKind::Sampler)
+            && self.program.context.has_extension(ACCELERATOR)
+    }
+
     pub fn variant_for(&self, device: &Device) -> ClResult<&Variant> {
         self.variants.iter().find(|variant| variant.site.hosts(device)).ok_or(CL_INVALID_PROGRAM_EXECUTABLE)
     }
@@ -201,6 +212,7 @@ impl Kernel {
                     Value::DeviceAddress(*address)
                 }
                 Argument::Sampler(sampler) => Value::Sampler(alive(sampler)?.handle().id),
+                Argument::Accelerator(accelerator) => Value::Accelerator(alive(accelerator)?.handle().id),
                 Argument::Queue(queue) => Value::Queue(alive(queue)?.handle().id),
             })
         };

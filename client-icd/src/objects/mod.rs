@@ -1,5 +1,6 @@
 //! The objects behind a program's handles, with all that the client can answer about them by itself.
 
+mod accelerator;
 mod accesses;
 mod command_buffer;
 mod context;
@@ -25,6 +26,7 @@ mod spread;
 mod submission;
 mod submit;
 
+pub use accelerator::Accelerator;
 pub use command_buffer::{CommandBuffer, Dispatch, MutableCommand, Recorded};
 pub use context::Context;
 pub use destructors::Destructors;

@@ -1,7 +1,7 @@
-//! The functions of `cl_intel_unified_shared_memory` and `cl_ext_buffer_device_address`.
+//! The functions of vendors' extensions.
 
 use opencl_sys::*;
-use telecl_proto::queries::{DEVICE_ADDRESS, UNIFIED_MEMORY};
+use telecl_proto::queries::{ACCELERATOR, DEVICE_ADDRESS, UNIFIED_MEMORY};
 use telecl_proto::v1::Answers;
 
 use super::api::extension;
@@ -34,4 +34,6 @@ functions! {
     copy: clEnqueueMemcpyINTEL_t = c"clEnqueueMemcpyINTEL" of UNIFIED_MEMORY,
     fill: clEnqueueMemFillINTEL_t = c"clEnqueueMemFillINTEL" of UNIFIED_MEMORY,
     set_address: clSetKernelArgDevicePointerEXT_t = c"clSetKernelArgDevicePointerEXT" of DEVICE_ADDRESS,
+    create_accelerator: clCreateAcceleratorINTEL_t = c"clCreateAcceleratorINTEL" of ACCELERATOR,
+    release_accelerator: clReleaseAcceleratorINTEL_t = c"clReleaseAcceleratorINTEL" of ACCELERATOR,
 }

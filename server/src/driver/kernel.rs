@@ -7,6 +7,7 @@ use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::{ClResult, check, ensure};
 
+use super::accelerator::Accelerator;
 use super::api::{c_string, create, extension, functions, list, query};
 use super::context::Context;
 use super::device::Device;
@@ -31,6 +32,7 @@ pub enum Argument {
     DeviceAddress(Arc<Context>, u64),
     Sampler(Arc<Sampler>),
     Queue(Arc<Queue>),
+    Accelerator(Arc<Accelerator>),
 }
 
 /// What a kernel reaches through stored pointers.
@@ -216,6 +218,7 @@ impl Kernel {
             Argument::Memory(memory) => memory.raw(),
             Argument::Sampler(sampler) => sampler.0,
             Argument::Queue(queue) => queue.raw(),
+            Argument::Accelerator(accelerator) => accelerator.address as _,
             _ => null_mut(),
         };
         let (size, value) = match argument {

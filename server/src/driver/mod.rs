@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod api;
+mod accelerator;
 mod context;
 mod copy;
 mod device;
@@ -27,6 +28,7 @@ mod staging;
 mod transfer;
 mod window;
 
+pub use accelerator::Accelerator;
 pub use context::{Context, Listener};
 pub use copy::copy;
 pub use device::{Device, Platform, platforms};

@@ -11,6 +11,7 @@ mod dashboard;
 mod discovery;
 mod drivers;
 mod emulation;
+mod extensions;
 mod failover;
 mod faults;
 mod field;
@@ -226,6 +227,7 @@ fn main() -> Result<ExitCode> {
         discovery::TESTS,
         drivers::TESTS,
         emulation::TESTS,
+        extensions::TESTS,
         failover::TESTS,
         faults::TESTS,
         field::TESTS,

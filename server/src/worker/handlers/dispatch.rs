@@ -144,6 +144,7 @@ fn handle(
         Body::CreateWindow(command) => memory::create_window(objects, schedule, command),
         Body::ListImageFormats(command) => image::list_image_formats(objects, command),
         Body::CreateSampler(command) => image::create_sampler(objects, command),
+        Body::CreateAccelerator(command) => kernel::create_accelerator(objects, command),
         Body::CreateRecording(command) => recording::create_recording(objects, command),
         Body::Patch(command) => svm::patch(objects, command),
         Body::Forget(command) => svm::forget(objects, command),

@@ -1,4 +1,4 @@
-//! Launches, and the kernel queries that depend on arguments.
+//! Launches, the kernel queries that depend on arguments, and accelerators.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,11 +8,13 @@ use opencl_sys::*;
 use telecl_proto::packed_launch::{self, Header};
 use telecl_proto::v1::query_kernel::Query;
 use telecl_proto::v1::reply::Value;
-use telecl_proto::v1::{BoundKernel, Launch, Parameter, ParameterKind, QueryKernel, argument};
+use telecl_proto::v1::{
+    BoundKernel, CreateAccelerator, Launch, Parameter, ParameterKind, QueryKernel, argument,
+};
 use telecl_proto::{ClResult, ensure};
 
 use super::session_objects::SessionObjects;
-use crate::driver::{Argument, Context, Device, Indirect, Memory, NdRange, Queue};
+use crate::driver::{Accelerator, Argument, Context, Device, Indirect, Memory, NdRange, Queue};
 use crate::worker::engine::Outcome;
 use crate::worker::objects::{HostQueue, NativeLaunch, NativeQueue, Registry};
 use crate::worker::programs::{Binding, Program};
@@ -94,6 +96,12 @@ pub fn query_kernel(objects: &mut SessionObjects, command: QueryKernel) -> Outco
     Ok(Some(Value::Answer(answer.into())))
 }
 
+pub fn create_accelerator(objects: &mut SessionObjects, command: CreateAccelerator) -> Outcome {
+    let context: Arc<Context> = objects.registry.get(command.context)?;
+    let accelerator = Accelerator::new(&context, command.accelerator_type, &command.descriptor)?;
+    objects.registry.insert(command.id, Arc::new(accelerator)).map(|()| None)
+}
+
 /// Refuses a value of the wrong kind, which the driver would take for one of its own pointers.
 fn resolve(
     registry: &Registry,
@@ -122,6 +130,9 @@ fn resolve(
             Argument::Memory(registry.get(Some(*id))?)
         }
         (Value::Sampler(id), Kind::Sampler | Kind::Opaque) => Argument::Sampler(registry.get(Some(*id))?),
+        (Value::Accelerator(id), Kind::Sampler | Kind::Opaque) => {
+            Argument::Accelerator(registry.get(Some(*id))?)
+        }
         (Value::Queue(id), Kind::Queue | Kind::Opaque) => {
             Argument::Queue(registry.get::<Rc<HostQueue>>(Some(*id))?.driver.queue.clone())
         }

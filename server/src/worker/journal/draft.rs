@@ -68,6 +68,7 @@ impl Entry {
             Body::CreateImage(it) => draft(&[it.id?], &[it.context, it.parent], &[], access(it.flags)),
             Body::CreatePipe(it) => draft(&[it.id?], &[], &[], Role::Unmovable("a pipe")),
             Body::CreateSampler(it) => draft(&[it.id?], &[it.context], &[], Role::Plain),
+            Body::CreateAccelerator(it) => draft(&[it.id?], &[it.context], &[], Role::Plain),
             Body::CreateRecording(it) => draft(&[it.id?], &[], &[], Role::Plain),
             Body::CreateSlab(it) => draft(&[it.id?], &[it.context, it.device], &[], Role::Plain),
             Body::CreateProgram(it) => draft(&[it.id?], &[it.context], &it.devices, Role::Plain),

@@ -66,7 +66,7 @@ impl Uses {
         for value in kernel.arguments.iter().filter_map(|argument| argument.value.as_ref()) {
             match value {
                 Value::Memory(id) => self.arguments.push(*id),
-                Value::Sampler(id) | Value::Queue(id) => self.others.push(*id),
+                Value::Sampler(id) | Value::Queue(id) | Value::Accelerator(id) => self.others.push(*id),
                 _ => {}
             }
         }

@@ -13,7 +13,7 @@ use telecl_proto::v1::{Enqueue, Id};
 
 use super::describe;
 use super::queue::HostQueue;
-use crate::driver::{Context, Device, Memory, Platform, Sampler, Slab, Window};
+use crate::driver::{Accelerator, Context, Device, Memory, Platform, Sampler, Slab, Window};
 use crate::worker::programs::Program;
 use crate::worker::refusals;
 
@@ -55,6 +55,7 @@ kinds! {
     Queue(Rc<HostQueue>) => CL_INVALID_COMMAND_QUEUE,
     Memory(Arc<Memory>) => CL_INVALID_MEM_OBJECT,
     Sampler(Arc<Sampler>) => CL_INVALID_SAMPLER,
+    Accelerator(Arc<Accelerator>) => CL_INVALID_ACCELERATOR_INTEL,
     Slab(Arc<Slab>) => CL_INVALID_VALUE,
     Window(Arc<Window>) => CL_INVALID_VALUE,
     Program(Rc<Program>) => CL_INVALID_PROGRAM,

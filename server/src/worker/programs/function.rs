@@ -199,6 +199,7 @@ impl Given {
             Argument::Queue(queue) => self.is_object(queue),
             // An address may now belong to another slab or buffer.
             Argument::Svm(..) | Argument::Usm(..) | Argument::DeviceAddress(..) => false,
+            Argument::Accelerator(_) => false,
         }
     }
 }
@@ -214,13 +215,16 @@ impl Loaded {
     }
 
     /// Whether the kernel has state that would get in this binding's way and cannot be undone. No driver can empty a
-    /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer.
+    /// list of pointers, and NVIDIA's takes no buffer where it has had a pointer. Intel's keeps the arguments of a kernel
+    /// for an accelerator in one place, which all kernels of that name share.
     fn is_spoilt_for(&self, binding: &Binding, info: &ExecInfo) -> bool {
         let leaves_svm = |(loaded, wanted): (&Option<Given>, &Option<(Value, Argument)>)| {
             loaded.as_ref().is_some_and(|given| is_pointer(&given.value))
                 && !wanted.as_ref().is_some_and(|(value, _)| is_pointer(value))
         };
-        self.settings & !info.settings() != 0 || self.arguments.iter().zip(&binding.arguments).any(leaves_svm)
+        self.settings & !info.settings() != 0
+            || matches!(binding.arguments.first(), Some(Some((_, Argument::Accelerator(_)))))
+            || self.arguments.iter().zip(&binding.arguments).any(leaves_svm)
     }
 
     fn load(&mut self, binding: &Binding, info: &ExecInfo) -> ClResult {

@@ -94,6 +94,7 @@ fn run(engine: &mut Engine<SessionObjects, impl Transport>, command: Bytes, age_
         Body::CreateQueue(_) | Body::SetDefaultDeviceQueue(_) | Body::CreateSampler(_) => {
             Some("a queue or a sampler cannot be created")
         }
+        Body::CreateAccelerator(_) => Some("an accelerator cannot be created"),
         Body::CreateRecording(_) => Some("a command buffer cannot be kept"),
         Body::Enqueue(_)
         | Body::CreateUserEvent(_)

@@ -1,0 +1,29 @@
+//! Extensions that no driver here can show results for, on drivers that are made to have them.
+
+use anyhow::Result;
+use telecl_tests::{Farm, eventually, run};
+
+use crate::drivers::dressed_up;
+use crate::merge::in_rounds;
+use crate::moves::move_all;
+use crate::{World, tests};
+
+tests! {
+    a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu
+}
+
+/// Runs a program's rounds on two servers with this driver, and moves it there and back between them.
+fn across_moves(world: &World, driver: &str, program: &str) -> Result<Farm> {
+    let farm = Farm::linked_by(|config| dressed_up(world, driver, config))?;
+    let moving = |round: usize| move_all(&farm.servers[round])?.success().map(drop);
+    assert_eq!(in_rounds(world.remote(&farm.urls(), program), 2, moving)?, "");
+    Ok(farm)
+}
+
+fn a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu(world: &World) -> Result<()> {
+    let farm = across_moves(world, "estimator", "estimate_motion_in_rounds")?;
+    run(&mut world.remote(&farm.urls(), "an_accelerator_describes_itself"))?.success()?;
+    eventually("the driver has freed one", || {
+        Ok(farm.servers[0].log().contains("an accelerator was released"))
+    })
+}
