@@ -6,7 +6,7 @@ use opencl_sys::*;
 use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
 use telecl_proto::queries::{
-    DEVICE_ADDRESS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded, needs_later_server,
+    DEVICE_ADDRESS, MIPMAPS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded, needs_later_server,
 };
 use telecl_proto::v1::Answers;
 
@@ -34,7 +34,8 @@ const COMMAND_BUFFERS: [(&str, u32); 2] =
     [("cl_khr_command_buffer", 9 << 12 | 8), ("cl_khr_command_buffer_mutable_dispatch", 9 << 12 | 5)];
 
 /// Memory that a kernel reaches without naming it, or by a driver's own address, cannot follow it to another server.
-const OF_ONE_SERVER: [&str; 2] = [UNIFIED_MEMORY, DEVICE_ADDRESS];
+/// Nor can an image's further levels.
+const OF_ONE_SERVER: [&str; 4] = [UNIFIED_MEMORY, DEVICE_ADDRESS, MIPMAPS[0], MIPMAPS[1]];
 
 /// What an update may change of a recorded launch.
 pub const MUTABLE_FIELDS: u64 = CL_MUTABLE_DISPATCH_GLOBAL_OFFSET_KHR

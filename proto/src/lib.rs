@@ -10,6 +10,7 @@ mod id;
 pub mod invite;
 pub mod limits;
 pub mod link;
+pub mod mipmap;
 pub mod mirror;
 pub mod packed_launch;
 pub mod parked;

@@ -30,6 +30,7 @@ pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
 pub const ACCELERATOR: &str = "cl_intel_accelerator";
 pub const DEVICE_ADDRESS: &str = "cl_ext_buffer_device_address";
+pub const MIPMAPS: [&str; 2] = ["cl_khr_mipmap_image", "cl_khr_mipmap_image_writes"];
 pub const UNIFIED_MEMORY: &str = "cl_intel_unified_shared_memory";
 
 pub const UNIFIED_MEMORY_CAPABILITIES: [u32; 5] = [
@@ -115,6 +116,8 @@ const LATER_EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_intel_advanced_motion_estimation", &[CL_DEVICE_ME_VERSION_INTEL]),
     ("cl_intel_device_side_avc_motion_estimation", &[0x410B, 0x410C, 0x410D]),
     ("cl_intel_spirv_device_side_avc_motion_estimation", &[]),
+    (MIPMAPS[0], &[]),
+    (MIPMAPS[1], &[]),
 ];
 
 /// Extensions with a part in the host API, each with the device queries that it adds.

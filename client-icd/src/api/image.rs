@@ -5,10 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use opencl_sys::*;
 use telecl_proto::extent::{Extent, Layout, range_within};
+use telecl_proto::queries::MIPMAPS;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{Answers, CreateImage, Fill, Id, ImageFormat, ListImageFormats, Place, reply};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, ensure, mipmap};
 
 use super::enqueue::copying;
 use super::{EnqueueArgs, Enqueued, Info, flags, info, memory, transfer};
@@ -26,6 +27,7 @@ pub struct Description {
     pub array_size: usize,
     pub row_pitch: usize,
     pub slice_pitch: usize,
+    pub mip_levels: u32,
     pub parent: Option<Arc<Memory>>,
 }
 
@@ -74,12 +76,12 @@ fn host_layout(kind: u32, extent: Extent, row_pitch: usize, slice_pitch: usize) 
     }
 }
 
-/// Returns the row and slice pitch that a program is told for this image.
-pub(super) fn pitches(image: &Image) -> (usize, usize) {
-    let row_pitch = image.layout.row_pitch();
-    match image.kind {
+/// Returns the row and slice pitch that a program is told for a level of this kind of image.
+pub(super) fn pitches(kind: u32, layout: Layout) -> (usize, usize) {
+    let row_pitch = layout.row_pitch();
+    match kind {
         CL_MEM_OBJECT_IMAGE1D_ARRAY => (row_pitch, row_pitch),
-        CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => (row_pitch, image.layout.slice_pitch()),
+        CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => (row_pitch, layout.slice_pitch()),
         _ => (row_pitch, 0),
     }
 }
@@ -96,7 +98,7 @@ pub fn create(
     ensure(properties.len() <= 1, CL_INVALID_PROPERTY)?;
     flags::check(given_flags)?;
     let (format, description) = (format?, description?);
-    let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, parent }) =
+    let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, mip_levels, parent }) =
         (description.sides()?, description);
     ensure(context.largest(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
     let flags =
@@ -115,6 +117,13 @@ pub fn create(
         parent.as_ref().is_none_or(|parent| Arc::ptr_eq(&parent.context, &context)),
         CL_INVALID_IMAGE_DESCRIPTOR,
     )?;
+    let may_have_mipmaps = || host.is_none() && parent.is_none() && format.channel_order != CL_DEPTH;
+    ensure(
+        (mip_levels == 0 || context.has_extension(MIPMAPS[0]))
+            && (mip_levels <= 1 || (may_have_mipmaps() && mip_levels <= mipmap::most_levels(kind, sides)))
+            && !parent.iter().any(|parent| parent.image().is_ok_and(|other| !other.mipmaps.is_empty())),
+        CL_INVALID_IMAGE_DESCRIPTOR,
+    )?;
 
     let id = Id::mint();
     let command = CreateImage {
@@ -127,6 +136,7 @@ pub fn create(
         array_size: array_size as u64,
         parent: parent.as_ref().and_then(|parent| parent.id()),
         row_pitch: if parent.is_some() { row_pitch as u64 } else { 0 },
+        mip_levels,
     };
     let mut answers = make(&context, id, command, parent.as_deref())?;
     // An image that shares another image's storage has that image's row pitch.
@@ -156,10 +166,12 @@ pub fn create(
         answers.set(CL_IMAGE_SLICE_PITCH, info::value(if has_slices { slice_pitch } else { 0 })?);
         bytes = given.slice_pitch().saturating_mul(sides[2]);
     }
+    let mipmaps = mipmap::level_sides(kind, sides, mip_levels).skip(1);
+    let mipmaps = mipmaps.filter_map(|sides| Extent::new(sides, element).ok()).map(Layout::packed).collect();
     let mut image = Memory::new(
         &context,
         id,
-        MemoryKind::Image(Image { kind, format, layout, info: answers }),
+        MemoryKind::Image(Image { kind, format, layout, mipmaps, info: answers }),
         flags,
         bytes,
     );
@@ -233,20 +245,38 @@ pub fn info(memory: &Memory, name: u32) -> Info {
 /// A region of an image, as a call's arguments give it. The origin or region is `None` if the program passed null.
 pub struct Area {
     pub image: Arc<Memory>,
+    pub level: usize,
     pub origin: Option<[usize; 3]>,
     pub region: Option<[usize; 3]>,
 }
 
 impl Area {
+    /// A mipmapped image's origin also gives the level. `fourth` reads the origin's fourth number, if it is there.
+    pub fn new(
+        image: Arc<Memory>,
+        mut origin: Option<[usize; 3]>,
+        fourth: impl FnOnce() -> Option<usize>,
+        region: Option<[usize; 3]>,
+    ) -> Self {
+        let mipmapped = image.image().ok().filter(|image| !image.mipmaps.is_empty());
+        let level = mipmapped.zip(origin.as_mut()).and_then(|(image, origin)| {
+            origin.get_mut(mipmap::level_axis(image.kind)).map(std::mem::take).or_else(fourth)
+        });
+        Self { image, level: level.unwrap_or(0), origin, region }
+    }
+
     /// Returns the region's place and extent, if it lies inside an image that the queue can use.
     pub(super) fn check(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
-        let whole = self.image.image()?.layout.extent();
+        let whole = self.image.image()?.level(self.level)?.1.extent();
         args.uses(&self.image)?;
         ensure(args.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
         let (origin, region) = self.origin.zip(self.region).ok_or(CL_INVALID_VALUE)?;
         (0..3)
             .try_for_each(|axis| range_within(origin[axis], region[axis], whole.region()[axis]).map(drop))?;
-        Ok((self.image.place(origin), Extent::new(region, whole.element())?))
+        Ok((
+            Place { mip_level: self.level as u32, ..self.image.place(origin) },
+            Extent::new(region, whole.element())?,
+        ))
     }
 }
 
@@ -274,7 +304,9 @@ pub fn copy(args: EnqueueArgs, from: Area, to: Area) -> Enqueued {
         (0..3).all(|axis| a[axis].abs_diff(b[axis]) < extent.region()[axis])
     };
     ensure(
-        !(Arc::ptr_eq(&from.image, &to.image) && from.origin.zip(to.origin).is_some_and(meet)),
+        !(Arc::ptr_eq(&from.image, &to.image)
+            && from.level == to.level
+            && from.origin.zip(to.origin).is_some_and(meet)),
         CL_MEM_COPY_OVERLAP,
     )?;
     args.submit(CL_COMMAND_COPY_IMAGE, copying(source, target, extent))

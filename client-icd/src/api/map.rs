@@ -187,11 +187,12 @@ pub fn image(
 ) -> Mapped {
     let (place, extent) = area.check(&args)?;
     let image = area.image.image()?;
-    let (row_pitch, slice_pitch) = pitches(image);
+    let (start, level) = image.level(area.level)?;
+    let (row_pitch, slice_pitch) = pitches(image.kind, level);
     report(row_pitch, slice_pitch)?;
-    let layout = Layout::new(extent, image.layout.row_pitch(), image.layout.slice_pitch())?;
+    let layout = Layout::new(extent, level.row_pitch(), level.slice_pitch())?;
     let region =
-        area.image.view()?.region(image.layout.offset_of(area.origin.unwrap_or_default())?, layout)?;
+        area.image.view()?.region(start + level.offset_of(area.origin.unwrap_or_default())?, layout)?;
     map(args, CL_COMMAND_MAP_IMAGE, &area.image, is_blocking, flags, place, region)
 }
 

@@ -9,3 +9,7 @@ pub fn pairs<T: Copy + PartialEq>(list: &[T], repeated: i32) -> impl Iterator<It
         ensure(is_new, repeated).map(|()| (pair[0], pair[1]))
     })
 }
+
+pub fn value_of(list: &[u64], key: u64) -> Option<u64> {
+    list.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1])
+}

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
+use telecl_proto::queries::MIPMAPS;
 use telecl_proto::v1::CreateSampler;
 use telecl_proto::v1::command::Body;
 use telecl_proto::{ClResult, ensure};
 
-use super::properties::pairs;
+use super::properties::{pairs, value_of};
 use super::{Info, info};
 use crate::objects::{Context, Object, Sampler};
 
@@ -33,10 +34,17 @@ pub fn create_with_properties(context: Arc<Context>, properties: Vec<u64>) -> Cl
             }
             (Ok(CL_SAMPLER_ADDRESSING_MODE), Ok(value)) => sampler.addressing_mode = value,
             (Ok(CL_SAMPLER_FILTER_MODE), Ok(value)) => sampler.filter_mode = value,
+            (Ok(CL_SAMPLER_MIP_FILTER_MODE), Ok(CL_FILTER_NEAREST | CL_FILTER_LINEAR))
+            | (Ok(CL_SAMPLER_LOD_MIN | CL_SAMPLER_LOD_MAX), _)
+                if has_mipmaps(&sampler) => {}
             _ => return Err(CL_INVALID_VALUE),
         }
     }
     make(sampler)
+}
+
+fn has_mipmaps(sampler: &Sampler) -> bool {
+    sampler.context.has_extension(MIPMAPS[0])
 }
 
 fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
@@ -53,6 +61,9 @@ fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
         normalized_coords,
         addressing_mode,
         filter_mode,
+        mip_filter_mode: value_of(&sampler.properties, CL_SAMPLER_MIP_FILTER_MODE.into()),
+        lod_min: value_of(&sampler.properties, CL_SAMPLER_LOD_MIN.into()),
+        lod_max: value_of(&sampler.properties, CL_SAMPLER_LOD_MAX.into()),
     };
     for site in context.live_sites() {
         site.session.post_or_call(Body::CreateSampler(command), is_doubtful)?;
@@ -61,6 +72,8 @@ fn make(sampler: Sampler) -> ClResult<Arc<Sampler>> {
 }
 
 pub fn info(sampler: &Sampler, name: u32) -> Info {
+    let given_or =
+        |default| info::value(value_of(&sampler.properties, name.into()).map_or(default, |it| it as u32));
     match name {
         CL_SAMPLER_REFERENCE_COUNT => info::references(sampler),
         CL_SAMPLER_CONTEXT => info::handle(&sampler.context),
@@ -68,6 +81,10 @@ pub fn info(sampler: &Sampler, name: u32) -> Info {
         CL_SAMPLER_ADDRESSING_MODE => info::value(sampler.addressing_mode),
         CL_SAMPLER_FILTER_MODE => info::value(sampler.filter_mode),
         CL_SAMPLER_PROPERTIES => info::list(sampler.properties.iter().copied()),
+        // A level of detail is a float, whose bits are the low ones of its property's value.
+        CL_SAMPLER_MIP_FILTER_MODE if has_mipmaps(sampler) => given_or(CL_FILTER_NEAREST),
+        CL_SAMPLER_LOD_MIN if has_mipmaps(sampler) => given_or(0f32.to_bits()),
+        CL_SAMPLER_LOD_MAX if has_mipmaps(sampler) => given_or(f32::MAX.to_bits()),
         _ => Err(CL_INVALID_VALUE),
     }
 }

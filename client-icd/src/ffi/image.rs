@@ -23,13 +23,14 @@ fn format(format: In<cl_image_format>) -> ClResult<ImageFormat> {
 
 fn description(given: In<cl_image_desc>) -> ClResult<Description> {
     let given = given.get(0).ok_or(CL_INVALID_IMAGE_DESCRIPTOR)?;
-    ensure(given.num_mip_levels == 0 && given.num_samples == 0, CL_INVALID_IMAGE_DESCRIPTOR)?;
+    ensure(given.num_samples == 0, CL_INVALID_IMAGE_DESCRIPTOR)?;
     Ok(Description {
         kind: given.image_type,
         size: [given.image_width, given.image_height, given.image_depth],
         array_size: given.image_array_size,
         row_pitch: given.image_row_pitch,
         slice_pitch: given.image_slice_pitch,
+        mip_levels: given.num_mip_levels,
         parent: get_optional(given.buffer).map_err(|_| CL_INVALID_IMAGE_DESCRIPTOR)?,
     })
 }
@@ -40,7 +41,9 @@ fn without_descriptor(code: i32) -> i32 {
 }
 
 pub fn area(image: cl_mem, origin: In<usize>, region: In<usize>) -> ClResult<Area> {
-    Ok(Area { image: get(image)?, origin: origin.sizes(), region: region.sizes() })
+    // SAFETY: this is called only for the images whose origins the specification gives four numbers.
+    let fourth = || unsafe { origin.with_count(4) }.get(3);
+    Ok(Area::new(get(image)?, origin.sizes(), fourth, region.sizes()))
 }
 
 /// A colour may be shorter than this. Only as much of it is read as its image's format calls for.
@@ -114,6 +117,7 @@ creations!(
             array_size: 0,
             row_pitch,
             slice_pitch: 0,
+            mip_levels: 0,
             parent: None,
         };
         image::create(get(context)?, Vec::new(), flags, format(pixel), Ok(shape), host)
@@ -138,6 +142,7 @@ creations!(
             array_size: 0,
             row_pitch,
             slice_pitch,
+            mip_levels: 0,
             parent: None,
         };
         let shape = ensure(depth > 1, CL_INVALID_IMAGE_SIZE).map(|()| shape);

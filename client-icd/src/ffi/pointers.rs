@@ -60,6 +60,12 @@ impl<'a, T: Copy> In<'a, T> {
         Self { start: pointer.get(), count: count.try_into().unwrap_or(0), _call: PhantomData }
     }
 
+    /// # Safety
+    /// The pointer is null, or so many items can be read there.
+    pub unsafe fn with_count(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
     pub fn count(self) -> usize {
         self.count
     }

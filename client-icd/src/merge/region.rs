@@ -59,6 +59,6 @@ impl Region {
         let has_gaps = !self.layout.is_contiguous() && !matches!(self.shape, Shape::Image(..));
         let pitches = has_gaps.then(|| (self.layout.row_pitch() as u64, self.layout.slice_pitch() as u64));
         let (row_pitch, slice_pitch) = pitches.unwrap_or_default();
-        Place { memory: Some(memory), origin, row_pitch, slice_pitch }
+        Place { memory: Some(memory), origin, row_pitch, slice_pitch, mip_level: 0 }
     }
 }

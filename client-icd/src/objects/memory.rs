@@ -79,9 +79,23 @@ pub struct Image {
     /// A `cl_mem_object_type`.
     pub kind: u32,
     pub format: ImageFormat,
-    /// All of it, as it lies in host memory when mapped. An array's layers are its last axis.
+    /// Its first level, as that lies in host memory when mapped. An array's layers are its last axis.
     pub layout: Layout,
+    /// The further levels of a mipmapped image, which follow that one.
+    pub mipmaps: Vec<Layout>,
     pub info: Answers,
+}
+
+impl Image {
+    fn levels(&self) -> impl Iterator<Item = &Layout> {
+        [&self.layout].into_iter().chain(&self.mipmaps)
+    }
+
+    /// Where a level starts in host memory, and its layout there.
+    pub fn level(&self, level: usize) -> ClResult<(usize, Layout)> {
+        let layout = *self.levels().nth(level).ok_or(CL_INVALID_MIP_LEVEL)?;
+        Ok((self.levels().take(level).map(Layout::span).sum(), layout))
+    }
 }
 
 pub struct Pipe {
@@ -202,7 +216,7 @@ impl Memory {
 
     /// The bytes from its first to its last, in linear memory.
     pub(super) fn span(&self) -> usize {
-        self.image().map_or(self.size, |image| image.layout.span())
+        self.image().map_or(self.size, |image| image.levels().map(Layout::span).sum())
     }
 
     /// Notes an unmap that takes its bytes from that memory.
@@ -263,7 +277,7 @@ impl Memory {
     pub fn view(&self) -> ClResult<HostPtr> {
         let len = match (&self.host, &self.kind, &self.parent) {
             (Some(host), ..) => return Ok(host.clone()),
-            (_, MemoryKind::Image(image), _) => image.layout.span(),
+            (_, MemoryKind::Image(_), _) => self.span(),
             (.., Some((parent, offset))) => return parent.view()?.advance(*offset),
             _ => self.size,
         };

@@ -62,6 +62,7 @@ impl Windows {
             origin: Some([range.start - start, 0, 0].into()),
             row_pitch: layout.row_pitch() as u64,
             slice_pitch: layout.slice_pitch() as u64,
+            mip_level: 0,
         })
     }
 

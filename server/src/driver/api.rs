@@ -76,7 +76,7 @@ pub fn load() -> Result<(), libloading::Error> {
         clSetDefaultDeviceCommandQueue clFlush clReleaseCommandQueue
         clCreateBuffer clCreateBufferWithProperties
         clCreateSubBuffer clCreateImage clCreatePipe clGetMemObjectInfo clGetImageInfo
-        clReleaseMemObject clCreateSampler clReleaseSampler clSVMAlloc clSVMFree
+        clReleaseMemObject clCreateSampler clCreateSamplerWithProperties clReleaseSampler clSVMAlloc clSVMFree
         clCreateProgramWithSource clCreateProgramWithIL clCreateProgramWithBinary
         clCreateProgramWithBuiltInKernels clSetProgramSpecializationConstant clBuildProgram clCompileProgram
         clLinkProgram clGetProgramInfo clGetProgramBuildInfo clReleaseProgram

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::{Extent, Layout, Piece, range_within};
-use telecl_proto::{ClResult, ensure};
+use telecl_proto::{ClResult, ensure, mipmap};
 
 use super::kernel::Argument;
 use super::memory::Memory;
@@ -23,7 +23,8 @@ pub struct Location {
 
 pub(super) enum Place {
     Buffer(Arc<Memory>, usize),
-    Image(Arc<Memory>, [usize; 3]),
+    /// The origin has the level too, where the driver looks for that.
+    Image(Arc<Memory>, [usize; 4]),
     Svm(Arc<Slab>, usize),
     Window(Arc<Window>, usize),
 }
@@ -40,7 +41,18 @@ impl Location {
         Self::buffer(buffer, range.start, Layout::packed(Extent::linear(range.len())?))
     }
 
-    pub fn image(image: Arc<Memory>, origin: [usize; 3], region: [usize; 3]) -> ClResult<Self> {
+    pub fn image(
+        image: Arc<Memory>,
+        level: u32,
+        [x, y, z]: [usize; 3],
+        region: [usize; 3],
+    ) -> ClResult<Self> {
+        let mut origin = [x, y, z, 0];
+        origin[mipmap::level_axis(image.kind)] |= level as usize;
+        Self::in_image(image, origin, region)
+    }
+
+    fn in_image(image: Arc<Memory>, origin: [usize; 4], region: [usize; 3]) -> ClResult<Self> {
         ensure(image.is_image(), CL_INVALID_MEM_OBJECT)?;
         ensure(origin.iter().chain(&region).all(|&at| at <= u32::MAX as usize), CL_INVALID_VALUE)?;
         Ok(Self {
@@ -99,9 +111,9 @@ impl Location {
         let layout = Layout::new(piece.extent, self.layout.row_pitch(), self.layout.slice_pitch())?;
         match &self.place {
             Place::Buffer(buffer, offset) => Self::buffer(buffer.clone(), offset + shift, layout),
-            Place::Image(image, origin) => Self::image(
+            Place::Image(image, origin) => Self::in_image(
                 image.clone(),
-                std::array::from_fn(|axis| origin[axis] + piece.origin[axis]),
+                std::array::from_fn(|axis| origin[axis] + piece.origin.get(axis).unwrap_or(&0)),
                 piece.extent.region(),
             ),
             Place::Svm(slab, address) => Self::svm(slab.clone(), address + shift, layout),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::range_within;
-use telecl_proto::v1::{Answers, CreateImage, ImageFormat};
-use telecl_proto::{ClResult, ensure, queries};
+use telecl_proto::v1::{Answers, CreateImage, CreateSampler, ImageFormat};
+use telecl_proto::{ClResult, ensure, mipmap, queries};
 
 use super::api::{create, query};
 use super::context::Context;
@@ -48,6 +48,7 @@ pub struct ImageShape {
     pub size: [usize; 3],
     pub array_size: usize,
     pub row_pitch: usize,
+    pub mip_levels: u32,
 }
 
 impl ImageShape {
@@ -58,11 +59,16 @@ impl ImageShape {
             size: command.size.unwrap_or_default().into(),
             array_size: command.array_size as usize,
             row_pitch: command.row_pitch as usize,
+            mip_levels: command.mip_levels,
         })
     }
 
-    /// All of its pixels.
-    pub fn region(&self) -> [usize; 3] {
+    /// All pixels of each level.
+    pub fn levels(&self) -> impl Iterator<Item = [usize; 3]> {
+        mipmap::level_sides(self.kind, self.region(), self.mip_levels)
+    }
+
+    fn region(&self) -> [usize; 3] {
         let [width, height, depth] = self.size;
         match self.kind {
             CL_MEM_OBJECT_IMAGE3D => [width, height, depth],
@@ -169,6 +175,10 @@ impl Memory {
         parent: Option<&Self>,
     ) -> ClResult<(Self, Answers)> {
         let flags = without_host_memory(flags)?;
+        ensure(
+            shape.mip_levels <= mipmap::most_levels(shape.kind, shape.region()),
+            CL_INVALID_IMAGE_DESCRIPTOR,
+        )?;
         let format = cl_image_format {
             image_channel_order: shape.format.channel_order,
             image_channel_data_type: shape.format.channel_type,
@@ -181,7 +191,7 @@ impl Memory {
             image_array_size: shape.array_size,
             image_row_pitch: shape.row_pitch,
             image_slice_pitch: 0,
-            num_mip_levels: 0,
+            num_mip_levels: shape.mip_levels,
             num_samples: 0,
             buffer: parent.map_or(null_mut(), Self::raw),
         };
@@ -227,11 +237,32 @@ impl Memory {
 owned!(Sampler, cl_sampler, deferred clReleaseSampler);
 
 impl Sampler {
-    pub fn new(context: &Context, normalized: bool, addressing: u32, filter: u32) -> ClResult<Self> {
-        create(|code| {
-            // SAFETY: the call takes only numbers.
-            Ok(unsafe { cl!(clCreateSampler(context.raw(), normalized.into(), addressing, filter, code)) })
-        })
-        .map(Self)
+    pub fn new(context: &Context, given: &CreateSampler) -> ClResult<Self> {
+        let (normalized, addressing, filter) =
+            (given.normalized_coords.into(), given.addressing_mode, given.filter_mode);
+        let of_mipmaps = [
+            (CL_SAMPLER_MIP_FILTER_MODE, given.mip_filter_mode),
+            (CL_SAMPLER_LOD_MIN, given.lod_min),
+            (CL_SAMPLER_LOD_MAX, given.lod_max),
+        ];
+        if of_mipmaps.iter().all(|(_, value)| value.is_none()) {
+            let make = |code| {
+                // SAFETY: the call takes only numbers.
+                Ok(unsafe { cl!(clCreateSampler(context.raw(), normalized, addressing, filter, code)) })
+            };
+            return create(make).map(Self);
+        }
+        context.device().needs((2, 0))?;
+        let core = [
+            (CL_SAMPLER_NORMALIZED_COORDS, normalized),
+            (CL_SAMPLER_ADDRESSING_MODE, addressing),
+            (CL_SAMPLER_FILTER_MODE, filter),
+        ];
+        let pairs = core.map(|(key, value)| (key, Some(value.into()))).into_iter().chain(of_mipmaps);
+        let list: Vec<u64> =
+            pairs.filter_map(|(key, value)| Some([key.into(), value?])).flatten().chain([0]).collect();
+        // SAFETY: the list is whole pairs and a terminator.
+        create(|code| Ok(unsafe { cl!(clCreateSamplerWithProperties(context.raw(), list.as_ptr(), code)) }))
+            .map(Self)
     }
 }

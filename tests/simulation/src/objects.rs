@@ -83,9 +83,9 @@ impl Objects for FakeObjects {
         id.and_then(|id| self.queues.get(&id)).cloned().ok_or(CL_INVALID_COMMAND_QUEUE)
     }
 
-    fn locate(&self, memory: place::Memory, origin: [usize; 3], layout: Layout) -> ClResult<Location> {
-        let place::Memory::Buffer(id) = memory else { return Err(CL_INVALID_MEM_OBJECT) };
-        Location::new(self.buffer(id)?, origin[0], layout)
+    fn locate(&self, place: v1::Place, layout: Layout) -> ClResult<Location> {
+        let Some(place::Memory::Buffer(id)) = place.memory else { return Err(CL_INVALID_MEM_OBJECT) };
+        Location::new(self.buffer(id)?, place.origin.unwrap_or_default().x as usize, layout)
     }
 
     fn pixel_bytes(&self, _: Id) -> ClResult<usize> {

@@ -10,6 +10,7 @@ use crate::{World, tests};
 
 tests! {
     a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu
+    each_level_of_a_mipmap_keeps_its_own_pixels_wherever_it_has_moved_on_a_cpu
 }
 
 /// Runs a program's rounds on two servers with this driver, and moves it there and back between them.
@@ -26,4 +27,13 @@ fn a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu(wo
     eventually("the driver has freed one", || {
         Ok(farm.servers[0].log().contains("an accelerator was released"))
     })
+}
+
+fn each_level_of_a_mipmap_keeps_its_own_pixels_wherever_it_has_moved_on_a_cpu(world: &World) -> Result<()> {
+    let farm = across_moves(world, "mipmaps", "change_mipmaps_in_rounds")?;
+    run(&mut world.remote(&farm.urls(), "mipmaps_and_their_samplers_are_made_and_checked"))?.success()?;
+    let has_all = |log: String| {
+        ["1155 is 1141", "1156 is 3f800000", "1157 is 40000000"].iter().all(|it| log.contains(it))
+    };
+    eventually("the driver has the sampler's properties", || Ok(has_all(farm.servers[0].log())))
 }

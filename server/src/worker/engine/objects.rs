@@ -7,7 +7,7 @@ use bytes::Bytes;
 use opencl_sys::CL_INVALID_COMMAND_BUFFER_KHR;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
-use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, command, place, reply};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, Place, command, reply};
 
 use crate::worker::schedule::{CommandQueue, DriverQueue, Mirror, Schedule, Work, Written};
 
@@ -25,12 +25,7 @@ pub trait Objects {
 
     fn queue(&self, id: Option<Id>) -> ClResult<Rc<CommandQueue<Self::Queue>>>;
     /// Checks that a region lies inside its memory object. The origin counts bytes, or for an image pixels.
-    fn locate(
-        &self,
-        memory: place::Memory,
-        origin: [usize; 3],
-        layout: Layout,
-    ) -> ClResult<<Self::Queue as DriverQueue>::Location>;
+    fn locate(&self, place: Place, layout: Layout) -> ClResult<<Self::Queue as DriverQueue>::Location>;
     fn pixel_bytes(&self, image: Id) -> ClResult<usize>;
     /// The record of what the client's copy of these bytes of coarse-grained SVM holds.
     fn mirror(&self, address: u64, len: usize) -> ClResult<Mirror>;

@@ -92,9 +92,5 @@ fn locate<O: Objects>(
     let (place, region) = (place.ok_or(CL_INVALID_VALUE)?, region.ok_or(CL_INVALID_VALUE)?.into());
     let layout =
         Layout::new(Extent::new(region, element)?, place.row_pitch as usize, place.slice_pitch as usize)?;
-    objects.locate(
-        place.memory.ok_or(CL_INVALID_MEM_OBJECT)?,
-        place.origin.unwrap_or_default().into(),
-        layout,
-    )
+    objects.locate(place, layout)
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use telecl_proto::ClResult;
 use telecl_proto::extent::Layout;
 use telecl_proto::v1::command::Body;
-use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, place};
+use telecl_proto::v1::{Command, Compressed, Enqueue, Id, Launch, Migrate, Patch, Place};
 
 use super::session_objects::SessionObjects;
 use super::{
@@ -44,8 +44,8 @@ impl Objects for SessionObjects {
         self.registry.get(id)
     }
 
-    fn locate(&self, memory: place::Memory, origin: [usize; 3], layout: Layout) -> ClResult<Location> {
-        memory::locate(&self.registry, memory, origin, layout)
+    fn locate(&self, place: Place, layout: Layout) -> ClResult<Location> {
+        memory::locate(&self.registry, place, layout)
     }
 
     fn pixel_bytes(&self, image: Id) -> ClResult<usize> {

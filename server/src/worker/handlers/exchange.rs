@@ -51,6 +51,5 @@ fn memory(registry: &Registry, party: &Party) -> ClResult<Memory> {
     let (place, region) = party.place.zip(party.region).ok_or(CL_INVALID_VALUE)?;
     let layout =
         Layout::new(Extent::new(region.into(), 1)?, place.row_pitch as usize, place.slice_pitch as usize)?;
-    let origin = place.origin.unwrap_or_default().into();
-    Ok(Memory { queue, location: locate(registry, place.memory.ok_or(CL_INVALID_VALUE)?, origin, layout)? })
+    Ok(Memory { queue, location: locate(registry, place, layout)? })
 }

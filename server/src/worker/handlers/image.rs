@@ -41,12 +41,12 @@ fn make_image(
     let shape = ImageShape::of(&command)?;
     let (image, info) = Memory::image(&context, command.flags, &shape, parent.as_deref())?;
     // Some drivers give no size. Charging after the creation is safe, since no driver has touched the memory yet.
-    let bytes =
-        shape.region().iter().fold(image.element, |bytes, &side| bytes.saturating_mul(side)).max(image.size);
+    let levels = shape.levels().map(|sides| sides.into_iter().fold(image.element, usize::saturating_mul));
+    let bytes = levels.fold(0, usize::saturating_add).max(image.size);
     let image =
         image.charged(objects.account.charge(&context, if parent.is_some() { 0 } else { bytes as u64 })?);
     if parent.is_none() {
-        zero(objects, schedule, &context, || zero_image(&image, shape.region()))?;
+        zero(objects, schedule, &context, || zero_image(&image, &shape))?;
     }
     objects.registry.insert(command.id, image).map(|()| Some(Value::Answers(info)))
 }
@@ -60,7 +60,6 @@ pub fn list_image_formats(objects: &mut SessionObjects, command: ListImageFormat
 
 pub fn create_sampler(objects: &mut SessionObjects, command: CreateSampler) -> Outcome {
     let context: Arc<Context> = objects.registry.get(command.context)?;
-    let sampler =
-        Sampler::new(&context, command.normalized_coords, command.addressing_mode, command.filter_mode)?;
+    let sampler = Sampler::new(&context, &command)?;
     objects.registry.insert(command.id, Arc::new(sampler)).map(|()| None)
 }

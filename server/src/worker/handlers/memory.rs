@@ -7,7 +7,7 @@ use telecl_proto::extent::Layout;
 use telecl_proto::limits::WINDOW_COUNT;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{
-    Answers, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Id, Migrate, SlabKind, place,
+    Answers, CreateBuffer, CreatePipe, CreateSubBuffer, CreateWindow, Id, Migrate, Place, SlabKind, place,
 };
 use telecl_proto::{ClResult, ensure};
 
@@ -118,16 +118,12 @@ pub fn migrate(registry: &Registry, migrate: Migrate) -> ClResult<Work<NativeQue
     Ok(Work::Migrate { what: (objects, migrate.flags), uses_svm })
 }
 
-pub fn locate(
-    registry: &Registry,
-    memory: place::Memory,
-    origin: [usize; 3],
-    layout: Layout,
-) -> ClResult<Location> {
-    match memory {
+pub fn locate(registry: &Registry, place: Place, layout: Layout) -> ClResult<Location> {
+    let origin: [usize; 3] = place.origin.unwrap_or_default().into();
+    match place.memory.ok_or(CL_INVALID_MEM_OBJECT)? {
         place::Memory::Buffer(id) => Location::buffer(registry.get(Some(id))?, origin[0], layout),
         place::Memory::Image(id) => {
-            Location::image(registry.get(Some(id))?, origin, layout.extent().region())
+            Location::image(registry.get(Some(id))?, place.mip_level, origin, layout.extent().region())
         }
         place::Memory::Window(id) => Location::window(registry.get(Some(id))?, origin[0], layout),
         place::Memory::Svm(address) => Location::svm(registry.slab_at(address)?, address as usize, layout),

@@ -10,7 +10,7 @@ use telecl_proto::ClResult;
 use telecl_proto::v1::Id;
 
 use super::session_objects::SessionObjects;
-use crate::driver::{Context, Location, Memory, Queue};
+use crate::driver::{Context, ImageShape, Location, Memory, Queue};
 use crate::worker::objects::{HostQueue, NativeQueue, NativeSchedule};
 use crate::worker::schedule::Work;
 
@@ -58,9 +58,14 @@ pub fn zero_bytes(place: Location) -> Vec<Work<NativeQueue>> {
     vec![Work::Fill { to: place, pattern: Bytes::from_static(&[0; 4][..pattern]) }]
 }
 
-/// Zeroes an image, all of whose pixels are `region`.
-pub fn zero_image(image: &Arc<Memory>, region: [usize; 3]) -> ClResult<Vec<Work<NativeQueue>>> {
-    let at = |origin, region| Location::image(image.clone(), origin, region);
+pub fn zero_image(image: &Arc<Memory>, shape: &ImageShape) -> ClResult<Vec<Work<NativeQueue>>> {
+    let levels = (0..).zip(shape.levels()).map(|(level, region)| zero_level(image, level, region));
+    Ok(levels.collect::<ClResult<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// All of the level's pixels are `region`.
+fn zero_level(image: &Arc<Memory>, level: u32, region: [usize; 3]) -> ClResult<Vec<Work<NativeQueue>>> {
+    let at = |origin, region| Location::image(image.clone(), level, origin, region);
     let is_doubled =
         image.kind == CL_MEM_OBJECT_IMAGE3D && at([0; 3], region)?.extent().bytes() >= DOUBLED_BYTES;
     let mut blank = if is_doubled { [region[0], 1, 1] } else { region };

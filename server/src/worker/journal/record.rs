@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use telecl_proto::ClResult;
 use telecl_proto::v1::Id;
 
 use crate::driver::{Context, Location, Slab};
@@ -47,10 +48,35 @@ pub enum Change {
 pub struct Storage {
     pub id: Id,
     pub context: Arc<Context>,
-    pub whole: Location,
+    /// All of it. Only a mipmapped image has more than one level.
+    pub levels: Vec<Location>,
     pub slab: Option<Arc<Slab>>,
     /// Whether a command may have written it since the last snapshot was started.
     pub is_written: Cell<bool>,
+}
+
+impl Storage {
+    /// The level that holds the byte at this offset, and the byte's offset in that.
+    pub fn level_at(&self, mut offset: usize) -> Option<(&Location, usize)> {
+        for level in &self.levels {
+            match offset.checked_sub(level.extent().bytes()) {
+                Some(beyond) => offset = beyond,
+                None => return Some((level, offset)),
+            }
+        }
+        None
+    }
+
+    /// The piece that starts at this offset.
+    pub fn piece_at(&self, offset: usize) -> Option<ClResult<Location>> {
+        let (level, offset) = self.level_at(offset)?;
+        level.extent().piece_at(offset).map(|piece| level.part(piece))
+    }
+
+    /// Whether it is a plain range of bytes, which can be cut anywhere.
+    pub fn is_linear(&self) -> bool {
+        self.levels[0].check_linear().is_ok()
+    }
 }
 
 impl Record {

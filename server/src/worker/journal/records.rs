@@ -201,19 +201,25 @@ impl Journal {
 /// The storage of the object that a command has made, if that is memory.
 fn new_storage(body: &Body, registry: &Registry) -> ClResult<Option<Storage>> {
     let memory = |id| registry.get::<Arc<Memory>>(id);
-    let (id, context, whole, slab) = match body {
+    let (id, context, levels, slab) = match body {
         Body::CreateBuffer(it) => {
-            (it.id, it.context, Location::bytes(memory(it.id)?, 0..it.size as usize)?, None)
+            (it.id, it.context, vec![Location::bytes(memory(it.id)?, 0..it.size as usize)?], None)
         }
         Body::CreateImage(it) => {
-            (it.id, it.context, Location::image(memory(it.id)?, [0; 3], ImageShape::of(it)?.region())?, None)
+            let level = |(level, region)| Location::image(memory(it.id)?, level, [0; 3], region);
+            (
+                it.id,
+                it.context,
+                (0..).zip(ImageShape::of(it)?.levels()).map(level).collect::<ClResult<_>>()?,
+                None,
+            )
         }
         Body::CreateSlab(it) => {
             let slab: Arc<Slab> = registry.get(it.id)?;
-            (it.id, it.context, Location::slab(slab.clone())?, Some(slab))
+            (it.id, it.context, vec![Location::slab(slab.clone())?], Some(slab))
         }
         _ => return Ok(None),
     };
     let context = registry.get(context)?;
-    Ok(id.map(|id| Storage { id, context, whole, slab, is_written: true.into() }))
+    Ok(id.map(|id| Storage { id, context, levels, slab, is_written: true.into() }))
 }

@@ -96,13 +96,14 @@ impl Reader {
             && let Some(first) = storages.front()
         {
             let (offset, index) = self.next;
-            let next = first.upgrade().and_then(|it| Some((it.whole.extent().piece_at(offset)?, it)));
+            let next = first.upgrade().and_then(|it| Some((it.piece_at(offset)?, it)));
             let Some((piece, storage)) = next else {
                 storages.pop_front();
                 (self.next, self.found) = Default::default();
                 continue;
             };
-            let (known, len) = (replica.digest(&storage, index), piece.extent.bytes());
+            let piece = piece?;
+            let (known, len) = (replica.digest(&storage, index), piece.extent().bytes());
             if self.found.is_empty() && self.start_search(&storage, known.is_some(), replica, bulk)? {
                 break;
             }
@@ -111,12 +112,7 @@ impl Reader {
                 continue;
             }
             let (queue, args) = (self.queue(&storage)?, EventArgs { wait_list: &[], with_event: true });
-            let transfer = Transfer::read(
-                queue,
-                &storage.whole.part(piece)?,
-                bulk.room(!queue.device.is_cpu(), len),
-                args,
-            )?;
+            let transfer = Transfer::read(queue, &piece, bulk.room(!queue.device.is_cpu(), len), args)?;
             let flushed = queue.flush();
             self.reads.push_back(Read { transfer, storage, offset, len, index });
             flushed?;
@@ -133,8 +129,9 @@ impl Reader {
         replica: &mut Replica,
         bulk: &Bulk,
     ) -> ClResult<bool> {
-        let (Storage { context, whole, slab, .. }, (offset, index)) = (&**storage, self.next);
-        let count = ((whole.extent().bytes() - offset) / CHUNK_BYTES).min(LAUNCH_PIECES);
+        let (Storage { context, slab, .. }, whole, (offset, index)) =
+            (&**storage, &storage.levels[0], self.next);
+        let count = (whole.extent().bytes().saturating_sub(offset) / CHUNK_BYTES).min(LAUNCH_PIECES);
         let is_on_gpu = context.devices.len() == 1
             && !context.has_only_cpus()
             && slab.as_ref().is_none_or(|it| it.twin.is_none());
@@ -178,7 +175,7 @@ impl Reader {
                 object: storage.id,
                 offset,
                 data: if is_blank { Bytes::new() } else { data },
-                is_linear: storage.whole.check_linear().is_ok(),
+                is_linear: storage.is_linear(),
             })
         }))
     }

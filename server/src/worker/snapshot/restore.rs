@@ -150,7 +150,8 @@ fn write(
     let storage =
         objects.journal.as_mut().and_then(|journal| journal.storage(object, &objects.registry)).cloned();
     let storage = storage.ok_or(CL_INVALID_MEM_OBJECT)?;
-    let (extent, offset) = (storage.whole.extent(), offset as usize);
+    let (level, offset) = storage.level_at(offset as usize).ok_or(CL_INVALID_VALUE)?;
+    let extent = level.extent();
     let regular = || extent.piece_at(offset).ok_or(CL_INVALID_VALUE);
     let data = match expanded_bytes as usize {
         0 if data.is_empty() => Bytes::from_static(&ZEROS[..regular()?.extent.bytes()]),
@@ -164,8 +165,11 @@ fn write(
             compressed::expand_block(&block).map_err(|_| CL_INVALID_VALUE)?.into()
         }
     };
-    let is_linear = storage.whole.check_linear().is_ok();
-    let piece = if is_linear { extent.slice(offset..offset.saturating_add(data.len())) } else { regular() }?;
+    let piece = if storage.is_linear() {
+        extent.slice(offset..offset.saturating_add(data.len()))
+    } else {
+        regular()
+    }?;
     ensure(data.len() == piece.extent.bytes(), CL_INVALID_VALUE)?;
     if let Some(slab) = storage.slab.as_ref().filter(|slab| slab.kind.is_twinned()) {
         let written = match &slab.twin {
@@ -175,7 +179,5 @@ fn write(
         return written.map(|()| None);
     }
     let queue = own_queue(objects, schedule, &storage.context)?;
-    schedule
-        .zero(queue, Work::Write { to: storage.whole.part(piece)?, data, runs: None, mirror: None })
-        .map(Some)
+    schedule.zero(queue, Work::Write { to: level.part(piece)?, data, runs: None, mirror: None }).map(Some)
 }
