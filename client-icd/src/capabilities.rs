@@ -114,6 +114,7 @@ pub fn device(mut info: Answers, terms: &Terms) -> Answers {
     edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
     limit_free_memory(&mut info);
+    limit_queue_families(&mut info);
     if version_in(&info.text(CL_DEVICE_VERSION)) >= (1, 2) {
         add_command_buffers(&mut info);
     }
@@ -176,6 +177,17 @@ fn add_extension(info: &mut Answers, name: &str, version: u32) {
         let mut entry = [&version.to_le_bytes(), name.as_bytes()].concat();
         entry.resize(NAME_VERSION_BYTES, 0);
         info.set(CL_DEVICE_EXTENSIONS_WITH_VERSION, [&entries[..], &entry].concat());
+    }
+}
+
+/// The worker turns some commands into others, so only the first families are offered, which can run all.
+fn limit_queue_families(info: &mut Answers) {
+    if let Ok(all) = info.get(CL_DEVICE_QUEUE_FAMILY_PROPERTIES_INTEL) {
+        let capabilities = std::mem::offset_of!(cl_queue_family_properties_intel, capabilities);
+        let families = all.chunks_exact(size_of::<cl_queue_family_properties_intel>());
+        let kept =
+            families.take_while(|it| number(&it[capabilities..]) == CL_QUEUE_DEFAULT_CAPABILITIES_INTEL);
+        info.set(CL_DEVICE_QUEUE_FAMILY_PROPERTIES_INTEL, kept.flatten().copied().collect::<Vec<_>>());
     }
 }
 

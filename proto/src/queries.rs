@@ -30,6 +30,9 @@ pub const CONTEXT_SHOW_DIAGNOSTICS_INTEL: i64 = 0x4106;
 
 pub const ACCELERATOR: &str = "cl_intel_accelerator";
 pub const DEVICE_ADDRESS: &str = "cl_ext_buffer_device_address";
+pub const FORCED_HOST_MEMORY: &str = "cl_intel_mem_force_host_memory";
+pub const NVIDIA_BUFFERS: &str = "cl_nv_create_buffer";
+pub const QUEUE_FAMILIES: &str = "cl_intel_command_queue_families";
 pub const MIPMAPS: [&str; 2] = ["cl_khr_mipmap_image", "cl_khr_mipmap_image_writes"];
 pub const UNIFIED_MEMORY: &str = "cl_intel_unified_shared_memory";
 
@@ -118,6 +121,9 @@ const LATER_EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_intel_spirv_device_side_avc_motion_estimation", &[]),
     (MIPMAPS[0], &[]),
     (MIPMAPS[1], &[]),
+    (FORCED_HOST_MEMORY, &[]),
+    (NVIDIA_BUFFERS, &[]),
+    (QUEUE_FAMILIES, &[CL_DEVICE_QUEUE_FAMILY_PROPERTIES_INTEL]),
 ];
 
 /// Extensions with a part in the host API, each with the device queries that it adds.
@@ -145,6 +151,7 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_intel_required_subgroup_size", &[0x4108]),
     ("cl_intel_device_partition_by_names", &[]),
     ("cl_intel_driver_diagnostics", &[]),
+    ("cl_intel_packed_yuv", &[]),
     ("cl_intel_device_attribute_query", &[0x4250, 0x4251, 0x4252, 0x4253, 0x4254, 0x4255, 0x4256]),
     (
         "cl_nv_device_attribute_query",

@@ -15,7 +15,7 @@ static cl_int give(const void *answer, size_t length, size_t room, void *value, 
 
 // Answers one of the two queries for extensions, without those that are `denied` and with those that are `claimed`.
 // Each is names with spaces between them.
-static cl_int give_extensions(typeof(clGetDeviceInfo) *real, cl_device_id device, cl_device_info name,
+static inline cl_int give_extensions(typeof(clGetDeviceInfo) *real, cl_device_id device, cl_device_info name,
                               const char *denied, const char *claimed, size_t room, void *value, size_t *size) {
   static char own[1 << 14], names[1 << 14];
   static cl_name_version all[256];

@@ -2,8 +2,7 @@
 // queries.
 #include "wrap.h"
 
-#include <CL/cl_ext.h>
-#include <stdio.h>
+#include "claims.h"
 
 static const cl_name_version EXTENSIONS[] = {
     {CL_MAKE_VERSION(2, 0, 1), "cl_khr_icd"},
@@ -19,13 +18,6 @@ static const cl_name_version EXTENSIONS[] = {
 
 static __typeof__(clGetDeviceInfo) *device_info;
 static __typeof__(clGetPlatformInfo) *platform_info;
-
-static cl_int give(const void *answer, size_t length, size_t room, void *value, size_t *size) {
-  if (value && room < length) return CL_INVALID_VALUE;
-  if (value) memcpy(value, answer, length);
-  if (size) *size = length;
-  return CL_SUCCESS;
-}
 
 static cl_int ask_device(cl_device_id device, cl_device_info name, size_t room, void *value, size_t *size) {
   char names[1024] = "";

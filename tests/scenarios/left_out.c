@@ -72,7 +72,7 @@ static const struct {
      "sub_group_queries_"},
     {"intel-gpu",
      "a_context_keeps_ the_suggested_local_size_ wrong_queue_properties_ a_queue_gives_back_ "
-     "image_formats_and_errors_ a_read_map_of_unused_ an_accelerator mipmaps_"},
+     "image_formats_and_errors_ a_read_map_of_unused_ an_accelerator mipmaps_ vendors_"},
 };
 
 // Whether a word of `list` is `name`, or with `as_start` the start of it.

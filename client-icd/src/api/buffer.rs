@@ -7,7 +7,7 @@ use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::{Extent, Layout, range_within};
 use telecl_proto::limits::INLINE_BYTES;
-use telecl_proto::queries::DEVICE_ADDRESS;
+use telecl_proto::queries::{DEVICE_ADDRESS, NVIDIA_BUFFERS};
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{CreateBuffer, CreateSubBuffer, Fill, Id, Place, reply};
@@ -20,15 +20,21 @@ use crate::host::{HostPtr, HostRegion};
 use crate::objects::{Context, Holders, Initially, LARGE_BYTES, Memory, MemoryKind, Object, Submission};
 use crate::session::{LOST, Session};
 
+/// `CL_MEM_LOCATION_HOST_NV` and `CL_MEM_PINNED_NV`.
+const NVIDIA_FLAGS: u64 = 0b11;
+
+/// The second set of flags is that of `clCreateBufferNV`.
 pub fn create(
     context: Arc<Context>,
     properties: Vec<u64>,
-    flags: u64,
+    (flags, nvidia_flags): (u64, u64),
     size: usize,
     host: Option<HostPtr>,
 ) -> ClResult<Arc<Memory>> {
     let with_address = wants_address(&context, &properties)?;
-    flags::check(flags)?;
+    let driver_flags = flags::for_driver(&context, flags)?;
+    let is_known = || nvidia_flags & !NVIDIA_FLAGS == 0 && context.has_extension(NVIDIA_BUFFERS);
+    ensure(nvidia_flags == 0 || is_known(), CL_INVALID_VALUE)?;
     size::check(&context, size, context.largest(CL_DEVICE_MAX_MEM_ALLOC_SIZE))?;
     flags::check_host_pointer(flags, host.is_some())?;
 
@@ -36,9 +42,10 @@ pub fn create(
     let mut command = CreateBuffer {
         id: buffer.id(),
         context: context.id(),
-        flags: flags & flags::KERNEL_ACCESS,
+        flags: driver_flags,
         size: size as u64,
         with_address,
+        nvidia_flags,
         ..Default::default()
     };
     let mut contents = host.as_ref().map(|host| host.bytes(size)).transpose()?;
@@ -102,7 +109,9 @@ fn make(
     }
     // Loading the contents waits for the driver anyway.
     let is_large = size >= LARGE_BYTES && contents.is_none();
-    let waits = is_large || (buffer.allocation.is_none() && !session.take_allowance(size as u64));
+    let waits = is_large
+        || command.nvidia_flags != 0
+        || (buffer.allocation.is_none() && !session.take_allowance(size as u64));
     session.post_or_call(Body::CreateBuffer(command), waits)
 }
 

@@ -1,17 +1,24 @@
 //! The rules for `cl_mem_flags`.
 
 use opencl_sys::*;
+use telecl_proto::queries::FORCED_HOST_MEMORY;
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::Memory;
+use crate::objects::{Context, Memory};
 
-/// The only flags that the server's driver sees. The client handles those about host memory and host access by
-/// itself.
+/// The server's driver sees these. The client handles the flags about host memory and host access by itself.
 pub const KERNEL_ACCESS: u64 = CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY;
 const HOST_ACCESS: u64 = CL_MEM_HOST_WRITE_ONLY | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_NO_ACCESS;
 const HOST_MEMORY: u64 = CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR;
 
-pub fn check(flags: u64) -> ClResult {
+/// Checks the flags of an object that has storage of its own, and returns those that the driver sees.
+pub fn for_driver(context: &Context, flags: u64) -> ClResult<u64> {
+    let hint = flags & CL_MEM_FORCE_HOST_MEMORY_INTEL;
+    ensure(hint == 0 || context.has_extension(FORCED_HOST_MEMORY), CL_INVALID_VALUE)?;
+    check(flags & !hint).map(|()| flags & KERNEL_ACCESS | hint)
+}
+
+fn check(flags: u64) -> ClResult {
     let known = flags & !(KERNEL_ACCESS | HOST_ACCESS | HOST_MEMORY) == 0;
     let exclusive = (flags & KERNEL_ACCESS).count_ones() <= 1 && (flags & HOST_ACCESS).count_ones() <= 1;
     let uses_alone = flags & CL_MEM_USE_HOST_PTR == 0 || flags & HOST_MEMORY == CL_MEM_USE_HOST_PTR;

@@ -96,7 +96,7 @@ pub fn create(
 ) -> ClResult<Arc<Memory>> {
     // No extension that defines a property of an image is forwarded.
     ensure(properties.len() <= 1, CL_INVALID_PROPERTY)?;
-    flags::check(given_flags)?;
+    let driver_flags = flags::for_driver(&context, given_flags)?;
     let (format, description) = (format?, description?);
     let (sides, Description { kind, size, array_size, row_pitch, slice_pitch, mip_levels, parent }) =
         (description.sides()?, description);
@@ -129,7 +129,7 @@ pub fn create(
     let command = CreateImage {
         id: None,
         context: context.id(),
-        flags: flags & flags::KERNEL_ACCESS,
+        flags: driver_flags | flags & flags::KERNEL_ACCESS,
         format: Some(format),
         image_type: kind,
         size: Some(size.into()),
@@ -266,7 +266,7 @@ impl Area {
     }
 
     /// Returns the region's place and extent, if it lies inside an image that the queue can use.
-    pub(super) fn check(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
+    fn locate(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
         let whole = self.image.image()?.level(self.level)?.1.extent();
         args.uses(&self.image)?;
         ensure(args.queue.device.number(CL_DEVICE_IMAGE_SUPPORT) != 0, CL_INVALID_OPERATION)?;
@@ -277,6 +277,14 @@ impl Area {
             Place { mip_level: self.level as u32, ..self.image.place(origin) },
             Extent::new(region, whole.element())?,
         ))
+    }
+
+    /// Does as `locate` for a transfer or a copy, which cannot part two pixels of packed YUV that share their colour.
+    pub(super) fn check(&self, args: &EnqueueArgs) -> ClResult<(Place, Extent)> {
+        let located = self.locate(args)?;
+        let is_paired = (CL_YUYV_INTEL..=CL_VYUY_INTEL).contains(&self.image.image()?.format.channel_order);
+        let is_odd = [self.origin, self.region].iter().flatten().any(|[x, ..]| x % 2 != 0);
+        ensure(!(is_paired && is_odd), CL_INVALID_VALUE).map(|()| located)
     }
 }
 
@@ -343,7 +351,7 @@ pub fn colour_size(image: &Memory) -> ClResult<usize> {
 }
 
 pub fn fill(args: EnqueueArgs, area: Area, colour: Bytes) -> Enqueued {
-    let (place, extent) = area.check(&args)?;
+    let (place, extent) = area.locate(&args)?;
     let fill = Fill { to: Some(place), region: Some(extent.region().into()), pattern: colour };
     args.submit(CL_COMMAND_FILL_IMAGE, Submission::of(Work::Fill(fill)))
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use opencl_sys::*;
+use telecl_proto::queries::QUEUE_FAMILIES;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{CreateQueue, Marker, SetDefaultDeviceQueue, reply};
 use telecl_proto::{ClResult, ensure};
 
-use super::properties::pairs;
+use super::properties::{pairs, value_of};
 use super::{EnqueueArgs, Enqueued, Info, info};
 use crate::objects::{Context, Device, Object, Queue, Submission};
 use crate::session::LOST;
@@ -21,6 +22,9 @@ const HINTS: [(u32, &str); 2] = [
     (CL_QUEUE_PRIORITY_KHR as u32, "cl_khr_priority_hints"),
     (CL_QUEUE_THROTTLE_KHR as u32, "cl_khr_throttle_hints"),
 ];
+
+/// The keys of a family and of a queue in it.
+const FAMILY: [u64; 2] = [CL_QUEUE_FAMILY_INTEL, CL_QUEUE_INDEX_INTEL];
 
 pub fn create(context: Arc<Context>, device: Arc<Device>, flags: u64) -> ClResult<Arc<Queue>> {
     context.check_device(&device)?;
@@ -35,9 +39,9 @@ pub fn create_with_properties(
 ) -> ClResult<Arc<Queue>> {
     context.check_device(&device)?;
     let pairs = pairs(&properties, CL_INVALID_VALUE).collect::<ClResult<Vec<_>>>()?;
-    let find = |wanted: u32| pairs.iter().find(|(key, _)| *key == u64::from(wanted)).map(|&(_, value)| value);
+    let find = |key: u32| value_of(&properties, key.into());
     let known = [CL_QUEUE_PROPERTIES, CL_QUEUE_SIZE, HINTS[0].0, HINTS[1].0].map(u64::from);
-    ensure(pairs.iter().all(|(key, _)| known.contains(key)), CL_INVALID_VALUE)?;
+    ensure(pairs.iter().all(|(key, _)| known.contains(key) || FAMILY.contains(key)), CL_INVALID_VALUE)?;
 
     let flags = find(CL_QUEUE_PROPERTIES).unwrap_or(0);
     let on_device = flags & CL_QUEUE_ON_DEVICE != 0;
@@ -48,7 +52,7 @@ pub fn create_with_properties(
     };
     ensure(flags & !(HOST_FLAGS | DEVICE_FLAGS) == 0 && consistent, CL_INVALID_VALUE)?;
 
-    let mut forwarded = Vec::new();
+    let mut forwarded = family_in(&properties, &device)?;
     for (key, extension) in HINTS {
         let Some(value) = find(key) else { continue };
         ensure([1, 2, 4].contains(&value), CL_INVALID_VALUE)?;
@@ -64,6 +68,23 @@ pub fn create_with_properties(
         forwarded.extend([CL_QUEUE_SIZE.into(), size]);
     }
     make(context, device, flags, forwarded, properties)
+}
+
+/// The properties that choose a queue of a family, if there are any. The driver checks the index.
+fn family_in(properties: &[u64], device: &Device) -> ClResult<Vec<u64>> {
+    let families = || {
+        let all = device
+            .info
+            .get(CL_DEVICE_QUEUE_FAMILY_PROPERTIES_INTEL)
+            .ok()
+            .filter(|_| device.has_extension(QUEUE_FAMILIES));
+        all.map_or(0, |all| all.len() / size_of::<cl_queue_family_properties_intel>()) as u64
+    };
+    match FAMILY.map(|key| value_of(properties, key)) {
+        [None, None] => Ok(Vec::new()),
+        [Some(family), Some(index)] if family < families() => Ok(vec![FAMILY[0], family, FAMILY[1], index]),
+        _ => Err(CL_INVALID_VALUE),
+    }
 }
 
 fn make(
@@ -127,6 +148,9 @@ pub fn info(queue: &Queue, name: u32) -> Info {
         CL_QUEUE_SIZE => info::value(*queue.size.get().ok_or(CL_INVALID_COMMAND_QUEUE)?),
         CL_QUEUE_DEVICE_DEFAULT => {
             info::handle_or_null(Queue::default_of(&queue.context, &queue.device).as_ref())
+        }
+        _ if FAMILY.contains(&name.into()) && queue.device.has_extension(QUEUE_FAMILIES) => {
+            info::value(value_of(&queue.properties, name.into()).unwrap_or(0) as u32)
         }
         _ => Err(CL_INVALID_VALUE),
     }

@@ -77,7 +77,17 @@ query!(clGetPipeInfo, memory::pipe_info);
 
 creations!(
     fn clCreateBuffer(context: cl_context, flags: cl_mem_flags, size: usize, #[Host] host: *mut c_void) {
-        buffer::create(get(context)?, Vec::new(), flags, size, host).map(publish)
+        buffer::create(get(context)?, Vec::new(), (flags, 0), size, host).map(publish)
+    }
+
+    fn clCreateBufferNV(
+        context: cl_context,
+        flags: cl_mem_flags,
+        more: u64,
+        size: usize,
+        #[Host] host: *mut c_void,
+    ) {
+        buffer::create(get(context)?, Vec::new(), (flags, more), size, host).map(publish)
     }
 
     fn clCreateBufferWithProperties(
@@ -87,7 +97,7 @@ creations!(
         size: usize,
         #[Host] host: *mut c_void,
     ) {
-        buffer::create(get(context)?, given.to_vec(), flags, size, host).map(publish)
+        buffer::create(get(context)?, given.to_vec(), (flags, 0), size, host).map(publish)
     }
 
     fn clCreateSubBuffer(

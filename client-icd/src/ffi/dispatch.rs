@@ -140,6 +140,7 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clRetainAcceleratorINTEL" => accelerator::clRetainAcceleratorINTEL as _,
         b"clReleaseAcceleratorINTEL" => accelerator::clReleaseAcceleratorINTEL as _,
         b"clGetAcceleratorInfoINTEL" => accelerator::clGetAcceleratorInfoINTEL as _,
+        b"clCreateBufferNV" => buffer::clCreateBufferNV as _,
         _ => null_mut(),
     }
 }

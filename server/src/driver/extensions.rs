@@ -1,10 +1,15 @@
 //! The functions of vendors' extensions.
 
+use std::ffi::c_void;
+
 use opencl_sys::*;
-use telecl_proto::queries::{ACCELERATOR, DEVICE_ADDRESS, UNIFIED_MEMORY};
+use telecl_proto::queries::{ACCELERATOR, DEVICE_ADDRESS, NVIDIA_BUFFERS, UNIFIED_MEMORY};
 use telecl_proto::v1::Answers;
 
 use super::api::extension;
+
+type CreateNvidiaBuffer =
+    Option<unsafe extern "C" fn(cl_context, cl_mem_flags, u64, usize, *mut c_void, *mut cl_int) -> cl_mem>;
 
 macro_rules! functions {
     ($($field:ident: $type:ty = $name:literal of $extension:ident,)*) => {
@@ -34,6 +39,7 @@ functions! {
     copy: clEnqueueMemcpyINTEL_t = c"clEnqueueMemcpyINTEL" of UNIFIED_MEMORY,
     fill: clEnqueueMemFillINTEL_t = c"clEnqueueMemFillINTEL" of UNIFIED_MEMORY,
     set_address: clSetKernelArgDevicePointerEXT_t = c"clSetKernelArgDevicePointerEXT" of DEVICE_ADDRESS,
+    create_nvidia_buffer: CreateNvidiaBuffer = c"clCreateBufferNV" of NVIDIA_BUFFERS,
     create_accelerator: clCreateAcceleratorINTEL_t = c"clCreateAcceleratorINTEL" of ACCELERATOR,
     release_accelerator: clReleaseAcceleratorINTEL_t = c"clReleaseAcceleratorINTEL" of ACCELERATOR,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opencl_sys::*;
 use telecl_proto::answers::number;
 use telecl_proto::extent::range_within;
-use telecl_proto::v1::{Answers, CreateImage, CreateSampler, ImageFormat};
+use telecl_proto::v1::{Answers, CreateBuffer, CreateImage, CreateSampler, ImageFormat};
 use telecl_proto::{ClResult, ensure, mipmap, queries};
 
 use super::api::{create, query};
@@ -83,7 +83,12 @@ impl ImageShape {
 /// Refuses the flags that would make the driver use a host pointer.
 fn without_host_memory(flags: u64) -> ClResult<u64> {
     ensure(
-        flags & !(ACCESS_FLAGS | CL_MEM_ALLOC_HOST_PTR | CL_MEM_KERNEL_READ_AND_WRITE) == 0,
+        flags
+            & !(ACCESS_FLAGS
+                | CL_MEM_ALLOC_HOST_PTR
+                | CL_MEM_KERNEL_READ_AND_WRITE
+                | CL_MEM_FORCE_HOST_MEMORY_INTEL)
+            == 0,
         CL_INVALID_VALUE,
     )?;
     Ok(flags)
@@ -103,14 +108,9 @@ impl Memory {
         Arc::new(Self { charge: self.charge.or_else(|| Some(Arc::new(charge.into()))), ..self })
     }
 
-    /// `with_address` gives it a fixed address on each device.
-    pub fn buffer(
-        context: &Context,
-        flags: u64,
-        size: usize,
-        contents: Contents<'_>,
-        with_address: bool,
-    ) -> ClResult<Self> {
+    /// Takes only the size and the options from `given`.
+    pub fn buffer(context: &Context, given: &CreateBuffer, contents: Contents<'_>) -> ClResult<Self> {
+        let (&CreateBuffer { flags, with_address, nvidia_flags, .. }, size) = (given, given.size as usize);
         let (flag, host, slab) = match contents {
             Contents::Copied([]) => (0, null_mut(), None),
             Contents::Copied(bytes) => {
@@ -125,7 +125,11 @@ impl Memory {
         // Where the driver gives no addresses, a buffer over SVM has that of its memory.
         let is_stand_in = with_address && slab.is_some() && !context.has_device_addresses();
         let raw = create(|code| {
-            if !with_address || is_stand_in {
+            if nvidia_flags != 0 && !with_address {
+                let make = context.function(|all| all.create_nvidia_buffer)?;
+                // SAFETY: `host` is valid as for the call below.
+                return Ok(unsafe { make(owner, flags, nvidia_flags, size, host, code) });
+            } else if !with_address || is_stand_in {
                 // SAFETY: `host` is null, or `size` bytes that the driver only copies, or in a slab that the buffer keeps.
                 return Ok(unsafe { cl!(clCreateBuffer(owner, flags, size, host, code)) });
             }
@@ -147,7 +151,12 @@ impl Memory {
 
     /// A buffer for the worker's own use, which no quota counts.
     pub fn scratch(context: &Context, size: usize) -> ClResult<Arc<Self>> {
-        Self::buffer(context, CL_MEM_READ_WRITE, size, Contents::Copied(&[]), false).map(Arc::new)
+        Self::buffer(
+            context,
+            &CreateBuffer { size: size as u64, ..CreateBuffer::default() },
+            Contents::Copied(&[]),
+        )
+        .map(Arc::new)
     }
 
     pub fn sub_buffer(&self, flags: u64, origin: usize, size: usize) -> ClResult<Self> {

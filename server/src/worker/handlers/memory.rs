@@ -46,8 +46,7 @@ pub fn create_buffer(
         address => Contents::Shared(objects.registry.slab_at(address)?, address as usize),
     };
     context.device().meter.count_in(command.contents.len());
-    let buffer =
-        Memory::buffer(&context, command.flags, size, contents, command.with_address)?.charged(charge);
+    let buffer = Memory::buffer(&context, &command, contents)?.charged(charge);
     let all = || Location::bytes(buffer.clone(), 0..size);
     if is_written {
         let write = |to| vec![Work::Write { to, data: command.contents, runs: None, mirror: None }];
