@@ -6,7 +6,8 @@ use opencl_sys::*;
 use telecl_cli::text::cut;
 use telecl_proto::answers::{number, until_nul, version_in};
 use telecl_proto::queries::{
-    DEVICE_ADDRESS, MIPMAPS, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded, needs_later_server,
+    DEVICE_ADDRESS, MIPMAPS, SEMAPHORES, UNIFIED_MEMORY, UNIFIED_MEMORY_CAPABILITIES, is_forwarded,
+    needs_later_server,
 };
 use telecl_proto::v1::Answers;
 
@@ -91,6 +92,7 @@ pub fn platform(mut info: Answers, terms: &Terms) -> Answers {
     limit_version(&mut info, CL_PLATFORM_VERSION, NAME_BYTES);
     edit_number(&mut info, CL_PLATFORM_NUMERIC_VERSION, |version| version.min(NUMERIC_VERSION));
     limit_extensions(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION, terms);
+    add_semaphore_types(&mut info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_SEMAPHORE_TYPES_KHR);
     info
 }
 
@@ -115,6 +117,7 @@ pub fn device(mut info: Answers, terms: &Terms) -> Answers {
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
     limit_free_memory(&mut info);
     limit_queue_families(&mut info);
+    add_semaphore_types(&mut info, CL_DEVICE_EXTENSIONS, CL_DEVICE_SEMAPHORE_TYPES_KHR);
     if version_in(&info.text(CL_DEVICE_VERSION)) >= (1, 2) {
         add_command_buffers(&mut info);
     }
@@ -177,6 +180,13 @@ fn add_extension(info: &mut Answers, name: &str, version: u32) {
         let mut entry = [&version.to_le_bytes(), name.as_bytes()].concat();
         entry.resize(NAME_VERSION_BYTES, 0);
         info.set(CL_DEVICE_EXTENSIONS_WITH_VERSION, [&entries[..], &entry].concat());
+    }
+}
+
+/// Where the driver has semaphores, the library offers its own.
+fn add_semaphore_types(info: &mut Answers, extensions: u32, types: u32) {
+    if info.text(extensions).split(' ').any(|name| name == SEMAPHORES) {
+        info.set(types, CL_SEMAPHORE_TYPE_BINARY_KHR.to_le_bytes().to_vec());
     }
 }
 

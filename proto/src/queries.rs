@@ -33,6 +33,7 @@ pub const DEVICE_ADDRESS: &str = "cl_ext_buffer_device_address";
 pub const FORCED_HOST_MEMORY: &str = "cl_intel_mem_force_host_memory";
 pub const NVIDIA_BUFFERS: &str = "cl_nv_create_buffer";
 pub const QUEUE_FAMILIES: &str = "cl_intel_command_queue_families";
+pub const SEMAPHORES: &str = "cl_khr_semaphore";
 pub const MIPMAPS: [&str; 2] = ["cl_khr_mipmap_image", "cl_khr_mipmap_image_writes"];
 pub const UNIFIED_MEMORY: &str = "cl_intel_unified_shared_memory";
 
@@ -138,6 +139,7 @@ const EXTENSIONS: &[(&str, &[u32])] = &[
     ("cl_khr_depth_images", &[]),
     ("cl_khr_image2d_from_buffer", &[]),
     ("cl_khr_device_uuid", &[]),
+    (SEMAPHORES, &[]),
     ("cl_khr_extended_versioning", &[]),
     ("cl_khr_pci_bus_info", &[CL_DEVICE_PCI_BUS_INFO_KHR]),
     ("cl_khr_spir", &[0x40E0]),

@@ -1,5 +1,5 @@
 // Gives a server's driver the vendors' extensions that say where to put a buffer or a queue. It reports on stderr what
-// they have said.
+// they have said. It also lists semaphores, for which TeleCL needs nothing of the driver.
 #include "wrap.h"
 
 #include "claims.h"
@@ -8,7 +8,7 @@ static typeof(clGetDeviceInfo) *device_info;
 static cl_int ask(cl_device_id device, cl_device_info name, size_t room, void *value, size_t *size) {
   static const cl_queue_family_properties_intel FAMILIES[] = {
       {0, CL_QUEUE_DEFAULT_CAPABILITIES_INTEL, 2, "compute"}, {0, CL_QUEUE_CAPABILITY_TRANSFER_BUFFER_INTEL, 1, "copy"}};
-  const char *claimed = "cl_intel_command_queue_families cl_intel_mem_force_host_memory cl_nv_create_buffer";
+  const char *claimed = "cl_intel_command_queue_families cl_intel_mem_force_host_memory cl_nv_create_buffer cl_khr_semaphore";
   if (is_about_extensions(name)) return give_extensions(device_info, device, name, "", claimed, room, value, size);
   if (name == CL_DEVICE_QUEUE_FAMILY_PROPERTIES_INTEL) return give(FAMILIES, sizeof FAMILIES, room, value, size);
   return device_info(device, name, room, value, size);

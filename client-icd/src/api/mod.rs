@@ -22,6 +22,7 @@ pub mod program;
 mod properties;
 pub mod queue;
 pub mod sampler;
+pub mod semaphore;
 mod size;
 pub mod svm;
 mod transfer;

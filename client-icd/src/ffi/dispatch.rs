@@ -9,7 +9,7 @@ use opencl_sys::{CL_SUCCESS, cl_int, cl_platform_id, cl_uint};
 use super::pointers::{Out, OutArray, Text};
 use super::{
     accelerator, buffer, command_buffer, context, event, image, kernel, mutable_dispatch, platform, program,
-    queue, svm, unsupported, usm,
+    queue, semaphore, svm, unsupported, usm,
 };
 use crate::objects::handle::DISPATCH;
 
@@ -141,6 +141,14 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clReleaseAcceleratorINTEL" => accelerator::clReleaseAcceleratorINTEL as _,
         b"clGetAcceleratorInfoINTEL" => accelerator::clGetAcceleratorInfoINTEL as _,
         b"clCreateBufferNV" => buffer::clCreateBufferNV as _,
+        b"clCreateSemaphoreWithPropertiesKHR" => semaphore::clCreateSemaphoreWithPropertiesKHR as _,
+        b"clRetainSemaphoreKHR" => semaphore::clRetainSemaphoreKHR as _,
+        b"clReleaseSemaphoreKHR" => semaphore::clReleaseSemaphoreKHR as _,
+        b"clGetSemaphoreInfoKHR" => semaphore::clGetSemaphoreInfoKHR as _,
+        // No semaphore can be exported, but programs look for this along with the rest.
+        b"clGetSemaphoreHandleForTypeKHR" => unsupported::refuse as _,
+        b"clEnqueueSignalSemaphoresKHR" => semaphore::clEnqueueSignalSemaphoresKHR as _,
+        b"clEnqueueWaitSemaphoresKHR" => semaphore::clEnqueueWaitSemaphoresKHR as _,
         _ => null_mut(),
     }
 }

@@ -20,6 +20,7 @@ mod platform;
 mod pointers;
 mod program;
 mod queue;
+mod semaphore;
 mod svm;
 mod unsupported;
 mod usm;

@@ -157,14 +157,21 @@ impl<'a, T: Copy + Default + PartialEq> Properties<'a, T> {
 
     /// Copies the keys and values with their closing 0. The result is empty for null.
     pub fn to_vec(self) -> Vec<T> {
-        let mut words = Vec::new();
+        self.to_vec_with_list(None)
+    }
+
+    /// The same, where the specification gives one key a list of values that ends with a 0.
+    pub fn to_vec_with_list(self, list_key: Option<T>) -> Vec<T> {
+        let (mut words, mut key) = (Vec::new(), None);
         while !self.0.is_null() && words.len() < 2 * PROPERTY_PAIRS {
             // SAFETY: no key so far was 0, so the list goes on.
             let word = unsafe { self.0.wrapping_add(words.len()).read_unaligned() };
             words.push(word);
-            if word == T::default() && words.len() % 2 == 1 {
-                break;
-            }
+            key = match key {
+                None if word == T::default() => break,
+                None => Some(word),
+                Some(_) => key.filter(|_| key == list_key && word != T::default()),
+            };
         }
         words
     }

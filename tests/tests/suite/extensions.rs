@@ -12,6 +12,7 @@ tests! {
     a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu
     each_level_of_a_mipmap_keeps_its_own_pixels_wherever_it_has_moved_on_a_cpu
     vendors_hints_reach_the_driver_on_a_cpu
+    semaphores_work_where_the_driver_lists_them
 }
 
 /// Runs a program's rounds on two servers with this driver, and moves it there and back between them.
@@ -42,6 +43,11 @@ fn vendors_hints_reach_the_driver_on_a_cpu(world: &World) -> Result<()> {
         run(&mut world.remote(&server.url, &format!("vendors_{name}")))?.success()?;
     }
     driver_reports(&server, &["418d is 1", "host memory is forced", "NVIDIA's flags are 2"])
+}
+
+fn semaphores_work_where_the_driver_lists_them(world: &World) -> Result<()> {
+    let server = dressed_up(world, "hints", "")?;
+    run(&mut world.remote(&server.url, "a_semaphore_orders_two_queues"))?.success().map(drop)
 }
 
 fn driver_reports(server: &Server, texts: &[&str]) -> Result<()> {
