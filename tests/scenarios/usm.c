@@ -188,14 +188,14 @@ SCENARIO_IF(has_addresses, a_kernel_reaches_buffers_by_their_device_addresses) {
   const set_address set =
       (set_address)clGetExtensionFunctionAddressForPlatform(platform, "clSetKernelArgDevicePointerEXT");
   const cl_mem_properties fixed[] = {CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT, CL_TRUE, 0};
-  cl_uint words[256] = {[0] = 5, [64] = 7};
+  cl_uint words[512] = {[0] = 5, [256] = 7};
   cl_mem target =
       MAKE(clCreateBufferWithProperties, context, fixed, CL_MEM_COPY_HOST_PTR, sizeof words, words);
   cl_mem part =
-      MAKE(clCreateSubBuffer, target, 0, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){256, 4}));
+      MAKE(clCreateSubBuffer, target, 0, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){1024, 4}));
   const cl_ulong base = INFO(clGetMemObjectInfo, target, CL_MEM_DEVICE_ADDRESS_EXT),
-                 stored[] = {0, base, base + 256};
-  SPECIFIED(INFO(clGetMemObjectInfo, part, CL_MEM_DEVICE_ADDRESS_EXT), base + 256);
+                 stored[] = {0, base, base + 1024};
+  SPECIFIED(INFO(clGetMemObjectInfo, part, CL_MEM_DEVICE_ADDRESS_EXT), base + 1024);
   cl_mem table =
       MAKE(clCreateBufferWithProperties, context, fixed, CL_MEM_COPY_HOST_PTR, sizeof stored, (void *)stored);
   cl_kernel kernel = follower(2);
@@ -207,7 +207,7 @@ SCENARIO_IF(has_addresses, a_kernel_reaches_buffers_by_their_device_addresses) {
   OK(clSetUserEventStatus(gate, CL_COMPLETE));
   EXPECT(first_word(target), 6);
   EXPECT(first_word(part), 8);
-  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, 8, &(cl_ulong){base + 1024}),
+  SPECIFIED(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT, 8, &(cl_ulong){base + sizeof words}),
             CL_INVALID_VALUE);
   SPECIFIED(set(kernel, 1, base), CL_INVALID_ARG_INDEX);
   SPECIFIED(clGetMemObjectInfo(zeroed(4), CL_MEM_DEVICE_ADDRESS_EXT, 8, words, NULL), CL_INVALID_OPERATION);
