@@ -60,6 +60,31 @@ SCENARIO_IF(has_fine_svm_and_images, fine_memory_can_be_the_host_side_of_any_tra
   SAME(digest(out, size));
 }
 
+// Slices need not be whole rows apart, and the largest image needs several chunks.
+SCENARIO_IF(has_fine_svm_and_images, fine_memory_fills_layered_images_with_any_pitches) {
+  const cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT8};
+  const struct {
+    cl_mem_object_type type;
+    size_t width, height, layers, origin[3], region[3], row, slice;
+  } cases[] = {
+      {CL_MEM_OBJECT_IMAGE3D, 8, 8, 8, {1, 2, 3}, {4, 4, 4}, 20, 128},
+      {CL_MEM_OBJECT_IMAGE2D_ARRAY, 400, 300, 3, {0, 0, 1}, {400, 300, 2}, 1604, 1604 * 300 + 8},
+      {CL_MEM_OBJECT_IMAGE1D_ARRAY, 16, 0, 6, {1, 2, 0}, {8, 3, 1}, 32, 32},
+      {CL_MEM_OBJECT_IMAGE1D_ARRAY, 16, 0, 6, {0, 1, 0}, {16, 5, 1}, 80, 80},
+  };
+  unsigned char *in = memcpy(allocate(FINE, MIB), random_bytes(MIB), MIB), *out = allocate(FINE, MIB), *plain = malloc(MIB);
+  for (const typeof(*cases) *it = cases; it < cases + sizeof cases / sizeof *cases; it++) {
+    cl_image_desc shape = {.image_type = it->type, .image_width = it->width, .image_height = it->height};
+    *(it->type == CL_MEM_OBJECT_IMAGE3D ? &shape.image_depth : &shape.image_array_size) = it->layers;
+    cl_mem image = MAKE(clCreateImage, context, 0, &format, &shape, NULL);
+    OK(clEnqueueWriteImage(queue, image, CL_FALSE, it->origin, it->region, it->row, it->slice, in, ALONE));
+    OK(clEnqueueReadImage(queue, image, CL_TRUE, it->origin, it->region, it->row, it->slice, memset(plain, 0, MIB), ALONE));
+    OK(clEnqueueReadImage(queue, image, CL_TRUE, it->origin, it->region, it->row, it->slice, memset(out, 0, MIB), ALONE));
+    REQUIRE(!memcmp(out, plain, MIB) && !memcmp(out + it->slice, in + it->slice, 4 * it->region[0]));
+    SAME(digest(out, MIB));
+  }
+}
+
 // Fills so many MiB on the host. Then each side changes one word, again and again.
 PROGRAM(change_a_word_of_much_fine_memory) {
   const size_t size = (size_t)parameter * MIB;

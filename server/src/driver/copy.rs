@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use opencl_sys::*;
-use telecl_proto::extent::Layout;
+use telecl_proto::extent::{Extent, Layout, Piece};
+use telecl_proto::limits::CHUNK_BYTES;
 use telecl_proto::{ClResult, ensure};
 
 use super::event::{Event, EventArgs};
@@ -34,7 +35,7 @@ pub fn copy(
         | (Place::Buffer(..) | Place::Image(..), Place::Svm(slab, _))
             if slab.needs_buffer() =>
         {
-            with_any_layout(queue, Side::of(from)?, Side::of(to)?, args)
+            with_any_layout(queue, from, to, args)
         }
         // Only USM's own copy takes USM on either side, so a copy from SVM to USM is made as a write.
         (source, Place::Svm(slab, address))
@@ -70,24 +71,52 @@ impl<'a> Side<'a> {
             Place::Window(..) => return Err(CL_INVALID_VALUE),
         })
     }
+
+    /// Drops the slice pitch of a region that has one slice.
+    fn flat(self) -> ClResult<Self> {
+        let Self::Buffer(buffer, offset, layout) = self else { return Ok(self) };
+        Ok(Self::Buffer(buffer, offset, Layout::new(layout.extent(), layout.row_pitch(), 0)?))
+    }
 }
 
-/// A copy between an image and a buffer takes only whole pixels without gaps. Any others go through a buffer of their own.
-fn with_any_layout(queue: &Queue, from: Side, to: Side, args: EventArgs<Event>) -> ClResult<Option<Event>> {
-    let extent = match (from, to) {
+/// A copy between an image and a buffer takes only whole pixels without gaps. Any others go through a buffer of their own,
+/// a chunk at a time.
+fn with_any_layout(
+    queue: &Queue,
+    from: &Location,
+    to: &Location,
+    args: EventArgs<Event>,
+) -> ClResult<Option<Event>> {
+    let (source, target) = (Side::of(from)?, Side::of(to)?);
+    let layout = match (source, target) {
         (Side::Buffer(_, offset, layout), Side::Image(..))
         | (Side::Image(..), Side::Buffer(_, offset, layout))
             if !layout.is_contiguous() || !offset.is_multiple_of(layout.extent().element()) =>
         {
-            layout.extent()
+            layout
         }
-        _ => return between_memory_objects(queue, from, to, args),
+        _ => return between_memory_objects(queue, source, target, args),
     };
-    let packed = Memory::scratch(&queue.context, extent.bytes())?;
-    let between = Side::Buffer(packed.raw(), 0, Layout::packed(extent));
-    let first =
-        between_memory_objects(queue, from, between, EventArgs { with_event: true, ..args })?.map(Rc::new);
-    between_memory_objects(queue, between, to, EventArgs { wait_list: first.as_slice(), ..args })
+    let extent = layout.extent();
+    let packed = Memory::scratch(&queue.context, extent.bytes().min(CHUNK_BYTES))?;
+    // A buffer's slices must be whole rows apart, which an image's need not be, so each goes by itself.
+    let [width, height, depth] = extent.region();
+    let (slice, mut latest) = (Extent::new([width, height, 1], extent.element())?, None::<Rc<Event>>);
+    for z in 0..depth {
+        let mut offset = 0;
+        while let Some(Piece { origin: [x, y, _], extent }) = slice.piece_at(offset) {
+            let piece = Piece { origin: [x, y, z], extent };
+            let (from, to) = (from.part(piece)?, to.part(piece)?);
+            let between = Side::Buffer(packed.raw(), 0, Layout::packed(extent));
+            for (from, to) in [(Side::of(&from)?.flat()?, between), (between, Side::of(&to)?.flat()?)] {
+                let wait_list = latest.as_ref().map_or(args.wait_list, std::slice::from_ref);
+                latest = between_memory_objects(queue, from, to, EventArgs { wait_list, with_event: true })?
+                    .map(Rc::new);
+            }
+            offset += extent.bytes();
+        }
+    }
+    Ok(latest.and_then(Rc::into_inner).filter(|_| args.with_event))
 }
 
 /// Both sides have the same extent.
