@@ -1,6 +1,8 @@
 // Intel's accelerators, and the built-in kernels for motion estimation.
 #include "scenario.h"
 
+#include "command_buffer.h"
+
 #define INTEL(name) ((cl##name##INTEL_fn)clGetExtensionFunctionAddressForPlatform(platform, "cl" #name "INTEL"))
 
 static const size_t FRAME[] = {32, 32};
@@ -114,4 +116,21 @@ PROGRAM(estimate_motion_in_rounds) {
   }
   SET(kernel, 4, zeroed(4));
   EXPECT(estimate(kernel, 0, NULL), CL_INVALID_BUFFER_SIZE);
+}
+
+// The driver refuses the launch only once the gate has opened.
+PROGRAM(replay_a_launch_that_is_refused_late) {
+  cl_mem small = zeroed(4);
+  cl_kernel kernel = estimator(accelerator_of(1, 2), CL_UNSIGNED_INT8, small);
+  Commands commands = MAKE(create_commands, 1, &queue, NULL);
+  OK(record_launch(commands, NULL, NULL, kernel, 2, NULL, (size_t[]){16, 16}, NULL, UNNAMED));
+  OK(record_fill(commands, NULL, NULL, small, &(cl_uint){1}, 4, 0, 4, UNNAMED));
+  OK(finalize_commands(commands));
+  cl_event gate = MAKE(clCreateUserEvent, context), replay;
+  OK(enqueue_commands(0, NULL, commands, 1, &gate, &replay));
+  OK(clFlush(queue));
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  EXPECT(clWaitForEvents(1, &replay), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  EXPECT(clFinish(queue), CL_INVALID_BUFFER_SIZE);
+  EXPECT(first_word(small), 0);
 }

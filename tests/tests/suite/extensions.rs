@@ -13,6 +13,7 @@ tests! {
     each_level_of_a_mipmap_keeps_its_own_pixels_wherever_it_has_moved_on_a_cpu
     vendors_hints_reach_the_driver_on_a_cpu
     semaphores_work_where_the_driver_lists_them
+    a_replay_ends_with_a_step_that_the_driver_refuses_on_a_cpu
 }
 
 /// Runs a program's rounds on two servers with this driver, and moves it there and back between them.
@@ -27,6 +28,11 @@ fn a_launch_gets_its_accelerator_and_arguments_wherever_it_has_moved_on_a_cpu(wo
     let farm = across_moves(world, "estimator", "estimate_motion_in_rounds")?;
     run(&mut world.remote(&farm.urls(), "an_accelerator_describes_itself"))?.success()?;
     driver_reports(&farm.servers[0], &["an accelerator was released"])
+}
+
+fn a_replay_ends_with_a_step_that_the_driver_refuses_on_a_cpu(world: &World) -> Result<()> {
+    let server = dressed_up(world, "estimator", "")?;
+    run(&mut world.remote(&server.url, "replay_a_launch_that_is_refused_late"))?.success().map(drop)
 }
 
 fn each_level_of_a_mipmap_keeps_its_own_pixels_wherever_it_has_moved_on_a_cpu(world: &World) -> Result<()> {

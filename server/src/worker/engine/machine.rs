@@ -2,6 +2,7 @@
 
 mod replay;
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -52,6 +53,8 @@ pub struct Engine<O: Objects, T> {
     reporter: Reporter,
     commands_taken: u64,
     originals_kept: u64,
+    /// See [`EnqueueArgs::replay_status`]. This is that of the replay whose steps are being added.
+    replay_status: Option<Rc<Cell<i32>>>,
 }
 
 impl<O: Objects, T: Transport> Engine<O, T> {
@@ -66,6 +69,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             reporter: Reporter::default(),
             commands_taken: 0,
             originals_kept: 0,
+            replay_status: None,
         }
     }
 
@@ -237,6 +241,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
             original,
             held,
             step,
+            replay_status: self.replay_status_for(step),
         };
         self.schedule.enqueue(queue, work, args)
     }

@@ -3,6 +3,7 @@
 mod rest;
 mod verdict;
 
+use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
@@ -52,6 +53,8 @@ pub struct EnqueueArgs {
     /// How long earlier workers have held it.
     pub held: Duration,
     pub step: ReplayStep,
+    /// The steps of one replay share this. It is the status of the first that has failed.
+    pub replay_status: Option<Rc<Cell<i32>>>,
 }
 
 /// A task only moves down this list, and may skip states. It finishes, and leaves its queue, once it is
@@ -79,6 +82,7 @@ pub struct Task<Q: DriverQueue> {
     state: State,
     observer: Observer,
     step: ReplayStep,
+    replay_status: Option<Rc<Cell<i32>>>,
     dependencies: Dependencies<Q::Event>,
     parts: Parts<Q>,
     written: Written,
@@ -115,6 +119,7 @@ impl<Q: DriverQueue> Task<Q> {
             state: State::Blocked,
             observer: args.observer,
             step: args.step,
+            replay_status: args.replay_status,
             dependencies,
             parts: Parts::new(),
             written: Written { spans: args.writes, kinds },
@@ -234,6 +239,10 @@ impl<Q: DriverQueue> Task<Q> {
     ) -> ClResult<bool> {
         if self.event.has_failed_wait.get() {
             self.give_up(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, session);
+            return Ok(false);
+        }
+        if let Some(status @ ..0) = self.replay_status.as_deref().map(Cell::get) {
+            self.give_up(status, session);
             return Ok(false);
         }
         if !self.dependencies.are_submitted() || (self.state == State::Blocked && queue.is_deep()) {
@@ -383,6 +392,7 @@ impl<Q: DriverQueue> Task<Q> {
     /// Submits no more of it. It finishes with `status` once its parts in the driver have.
     fn give_up(&mut self, status: i32, session: &mut SessionState<Q::Event>) {
         (self.state, self.done.status) = (State::Submitted, status);
+        self.replay_status.iter().for_each(|shared| shared.set(status));
         self.dependencies.drop_held_waits();
         if let (Work::Upload(_), Some(transfer)) = (&self.work, self.done.event) {
             session.bulk.abandon(transfer);

@@ -1,5 +1,8 @@
 //! Replaying a command buffer, as the ordinary commands that are its steps.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use opencl_sys::CL_INVALID_VALUE;
 use telecl_proto::ClResult;
 use telecl_proto::v1::{Enqueue, Id, ReplayStep, enqueue};
@@ -13,6 +16,7 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         let (queue, steps) = (self.objects.queue(command.queue)?, self.objects.recording(id)?);
         let (last, earlier) = steps.split_last().ok_or(CL_INVALID_VALUE)?;
         self.schedule.check_room(steps.len())?;
+        self.replay_status = None;
         for step in earlier {
             if command.wait_for.is_empty() && self.launch_if_plain(&queue, step) {
                 continue;
@@ -33,5 +37,13 @@ impl<O: Objects, T: Transport> Engine<O, T> {
         }
         let Enqueue { work, writes, .. } = last.clone();
         Ok(Enqueue { work, writes, step: ReplayStep::Last.into(), ..command })
+    }
+
+    pub(super) fn replay_status_for(&mut self, step: ReplayStep) -> Option<Rc<Cell<i32>>> {
+        match step {
+            ReplayStep::None => None,
+            ReplayStep::Earlier => Some(self.replay_status.get_or_insert_default().clone()),
+            ReplayStep::Last => self.replay_status.take(),
+        }
     }
 }
