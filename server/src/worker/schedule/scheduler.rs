@@ -160,6 +160,10 @@ impl<Q: DriverQueue> Schedule<Q> {
     /// Calls `launch`, which gives the driver a launch that is not tracked, if `enqueue` would at once submit such a
     /// launch and forget it. Returns whether the driver has taken it.
     pub fn launch_directly(&mut self, queue: &Rc<CommandQueue<Q>>, launch: impl FnOnce() -> bool) -> bool {
+        // The replays of one batch can fill a queue, although the device has long finished the first of them.
+        if queue.is_deep() && self.backlogs.get(&queue.key).is_some_and(|it| !it.tasks.holds_any()) {
+            self.advance();
+        }
         let facts = CommandFacts { kind: Kind::Launch, observer: Observer::Nobody, is_tracked: false };
         if rules::event_need(facts, queue.facts()) != EventNeed::None
             || queue.is_deep()
