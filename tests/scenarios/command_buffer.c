@@ -252,3 +252,20 @@ PROGRAM(record_too_much) {
   run_on(queue, commands);
   EXPECT(first_word(buffer), 1 << 16);
 }
+
+// The launch makes more calls than NVIDIA's driver keeps, with less output than its buffer is said to hold.
+PROGRAM(replay_a_launch_that_prints_much) {
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global uint *sum) {\n"
+      "  atomic_add(sum, get_group_id(1) + get_num_groups(0) * get_global_id(2));\n"
+      "  printf(\"%u\\n\", (uint)get_global_id(2));\n"
+      "}", "");
+  cl_mem sum = zeroed(4);
+  Commands commands = begin(0);
+  SET(kernel, 0, sum);
+  OK(record_launch(commands, NULL, NULL, kernel, 3, (size_t[]){0, 0, 1}, (size_t[]){320, 70, 3}, (size_t[]){64, 1, 1},
+                   UNNAMED));
+  OK(finalize_commands(commands));
+  run_on(queue, commands);
+  EXPECT(first_word(sum), 320 * 70 * (3 * 69 / 2.0 + 5 * 6));
+}

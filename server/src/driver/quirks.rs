@@ -24,6 +24,9 @@ pub struct Quirks {
     /// On NVIDIA's driver, pinning waits for all running kernels, and the calls of every other thread wait with it. It
     /// leaves the memory's bytes alone, so it can be put off until after the memory has come into use.
     pub pins_after_kernels: bool,
+    /// NVIDIA's driver keeps a fixed number of `printf` calls for each launch, however little they print: 33,792 on an
+    /// H200, which reports room for 1 MiB. The rest are lost.
+    pub limits_printf_calls: bool,
     /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
     /// worker always adds that option, so it hides the info where the program would have had none.
     pub withholds_argument_info: bool,
@@ -58,6 +61,7 @@ impl Quirks {
                 rounds_rectangles_up: true,
                 completes_events_late: true,
                 pins_after_kernels: true,
+                limits_printf_calls: true,
                 svm_address_unit: Some(32 << 20),
                 offers_unbuilt_binaries: true,
                 ..base

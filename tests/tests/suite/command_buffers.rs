@@ -18,6 +18,7 @@ tests! {
     they_fail_over_with_their_session
     they_work_in_a_merged_context_and_with_sync
     their_size_has_a_limit
+    a_replayed_launch_loses_no_output
 }
 
 pub const SCENARIOS: [&str; 2] = [
@@ -92,4 +93,12 @@ fn they_work_in_a_merged_context_and_with_sync(world: &World) -> Result<()> {
 
 fn their_size_has_a_limit(world: &World) -> Result<()> {
     says(&run(&mut world.remote(&world.server.url, "record_too_much"))?.success()?, "65536 commands")
+}
+
+/// Only NVIDIA's driver would lose any.
+fn a_replayed_launch_loses_no_output(world: &World) -> Result<()> {
+    let output = run(&mut world.remote(&world.server.url, "replay_a_launch_that_prints_much"))?.success()?;
+    let counts = ["1", "2", "3"].map(|line| output.stdout.lines().filter(|it| *it == line).count());
+    assert_eq!(counts, [320 * 70; 3]);
+    Ok(())
 }

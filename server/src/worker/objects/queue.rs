@@ -105,6 +105,16 @@ impl DriverQueue for NativeQueue {
         self.emulation.after_patches(&self.queue, || launch.uses_svm(), args, enqueue)
     }
 
+    fn launch_in_slices(&self, launch: &NativeLaunch, args: EventArgs<Event>) -> ClResult<Vec<Rc<Event>>> {
+        if !launch.binding.function.has_slices() {
+            return Ok(Vec::new());
+        }
+        let enqueue = |args: EventArgs<Event>| {
+            launch.binding.launch_in_slices(&self.queue, &launch.range, args.wait_list)
+        };
+        self.emulation.after_patches(&self.queue, || launch.uses_svm(), args, enqueue)
+    }
+
     fn check(&self, launch: &NativeLaunch) -> ClResult {
         launch.binding.check(&self.queue.device, &launch.range)
     }

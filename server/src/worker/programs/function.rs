@@ -13,7 +13,7 @@ use telecl_proto::v1::argument::Value;
 use telecl_proto::v1::{Answers, KernelDescription, Parameter};
 use telecl_proto::{ClResult, ensure, queries};
 
-use super::ptx;
+use super::{ptx, slices};
 use crate::driver::{
     self, Argument, Context, Device, Event, EventArgs, ExecInfo, Indirect, Kernel, Memory, NdRange, Queue,
 };
@@ -39,6 +39,8 @@ struct Compiled {
     /// The devices for which its program has an executable.
     devices: Vec<Arc<Device>>,
     loaded: RefCell<Loaded>,
+    /// If its replays run in [`slices`], the program for that. It is built for the first.
+    sliced: Option<OnceCell<ClResult<driver::Program>>>,
 }
 
 /// A driver kernel, and what was last given to it.
@@ -117,8 +119,20 @@ impl Function {
         devices: Vec<Arc<Device>>,
         kernel: Kernel,
     ) -> Self {
-        let compiled = Compiled { program, devices, loaded: Loaded::new(kernel, parameters.len()).into() };
+        let loaded = Loaded::new(kernel, parameters.len()).into();
+        let compiled = Compiled { program, devices, loaded, sliced: None };
         Self { name, parameters, compiled: Ok(compiled).into() }
+    }
+
+    /// Has its replays run in [`slices`], if it is one of these.
+    pub(super) fn slice_if_among(&mut self, names: &[&str]) {
+        if names.iter().any(|name| name.as_bytes() == self.name) {
+            self.compiled.get_mut().into_iter().flatten().for_each(|it| it.sliced = Some(OnceCell::new()));
+        }
+    }
+
+    pub fn has_slices(&self) -> bool {
+        self.compiled().is_ok_and(|it| it.sliced.is_some())
     }
 
     /// A function that the client says a build will give. Its launches can be bound, but not run.
@@ -164,10 +178,11 @@ impl Function {
         ensure(has_executable, CL_INVALID_PROGRAM_EXECUTABLE).map(|()| compiled)
     }
 
-    /// Its driver kernel, for a launch that reaches nothing through stored pointers. It fails if an earlier launch has.
+    /// Its driver kernel, for a launch that reaches nothing through stored pointers. It fails if an earlier launch has,
+    /// or if a launch may need slices.
     pub fn plain_kernel(&self, device: &Device) -> ClResult<RefMut<'_, Loaded>> {
         let loaded = self.compiled_for(device)?.loaded.borrow_mut();
-        Some(loaded).filter(|loaded| loaded.settings == 0).ok_or(CL_INVALID_OPERATION)
+        Some(loaded).filter(|loaded| loaded.settings == 0 && !self.has_slices()).ok_or(CL_INVALID_OPERATION)
     }
 
     fn fresh(&self) -> ClResult<Loaded> {
@@ -296,6 +311,29 @@ impl Binding {
         }
         loaded.load(self, &info)?;
         loaded.kernel.launch(queue, range, args)
+    }
+
+    /// Does as `launch`, in [`slices`]. Returns the event of each, or none if the function does without.
+    pub fn launch_in_slices(
+        &self,
+        queue: &Queue,
+        range: &NdRange,
+        wait_list: &[Rc<Event>],
+    ) -> ClResult<Vec<Rc<Event>>> {
+        let (Function { name, parameters, .. }, mut events) = (&*self.function, Vec::new());
+        let Compiled { program, sliced, .. } = self.function.compiled_for(&queue.device)?;
+        let build = || slices::build(program, &self.context, name);
+        let Some(Ok(program)) = sliced.as_ref().map(|it| it.get_or_init(build)) else { return Ok(events) };
+        let mut loaded = Loaded::new(Kernel::new(program, name)?, parameters.len());
+        loaded.load(self, &self.indirect.exec_info(&self.context, &queue.device))?;
+        for slice in 0..slices::SLICES {
+            let number = Argument::Data(Bytes::copy_from_slice(&slice.to_le_bytes()));
+            loaded.kernel.set_argument(parameters.len() as u32, &number)?;
+            let wait_list = events.last().map_or(wait_list, std::slice::from_ref);
+            let event = loaded.kernel.launch(queue, range, EventArgs { wait_list, with_event: true })?;
+            events.extend(event.map(Rc::new));
+        }
+        Ok(events)
     }
 
     /// A kernel with these arguments and no others, for queries.

@@ -33,7 +33,8 @@ pub fn inspect(program: &Arc<Program>, context: &Context, state: &mut ProgramSta
     let driver = context.device();
     let has_executable =
         ensure(builds.iter().any(|build| build.is_executable), CL_INVALID_PROGRAM_EXECUTABLE);
-    let signatures = has_executable.map(|()| signatures(program, driver)).unwrap_or_default();
+    let ptx = has_executable.map(|()| ptx_of(program, driver)).unwrap_or_default();
+    let signatures = ptx::signatures(&ptx);
     let names = match ptx::names_if_too_long(&signatures) {
         Some(names) => Some(names.into_iter().map(String::from).collect()),
         None => names_if_unlisted(program, context, &builds).or_else(|| {
@@ -69,14 +70,19 @@ pub fn inspect(program: &Arc<Program>, context: &Context, state: &mut ProgramSta
         kernels.into_iter().map(|kernel| describe(program, &builds, kernel, &signatures)).collect()
     });
     state.kernels_code = described.as_ref().err().copied().unwrap_or(CL_SUCCESS);
-    let (functions, descriptions) = described.unwrap_or_default();
+    let (mut functions, descriptions): (Vec<Function>, _) = described.unwrap_or_default();
+    // A second program would have variables of its own.
+    if driver.quirks.limits_printf_calls && !ptx::has_variables(&ptx) {
+        let printing = ptx::printing_kernels(&ptx);
+        functions.iter_mut().for_each(|function| function.slice_if_among(&printing));
+    }
     state.kernels = descriptions;
     functions
 }
 
-fn signatures(program: &Program, driver: &Device) -> ptx::Signatures {
+fn ptx_of(program: &Program, driver: &Device) -> String {
     let binaries = driver.quirks.parameters_are_in_ptx.then(|| program.binaries()).and_then(Result::ok);
-    binaries.iter().flatten().flat_map(|binary| ptx::signatures(&String::from_utf8_lossy(binary))).collect()
+    binaries.iter().flatten().map(|binary| String::from_utf8_lossy(binary)).collect()
 }
 
 /// The kernels' names where the driver would list none, from a copy of the program for one device alone.

@@ -4,6 +4,7 @@ mod function;
 mod inspect;
 pub mod ptx;
 mod signature;
+mod slices;
 pub mod variables;
 
 pub use function::{Binding, Function, Program};

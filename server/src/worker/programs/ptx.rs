@@ -1,4 +1,4 @@
-//! Reads kernels' parameters from PTX, the text that NVIDIA's driver gives as a binary.
+//! Reads kernels from PTX, the text that NVIDIA's driver gives as a binary.
 //!
 //! That driver has argument info only with an option that breaks kernels without arguments, and its
 //! `clSetKernelArg` does not tell pointers apart.
@@ -23,6 +23,14 @@ pub fn signatures(ptx: &str) -> Signatures {
 /// Every kernel's name, if one is so long that the driver would abort when it lists them itself.
 pub fn names_if_too_long(signatures: &Signatures) -> Option<Vec<&str>> {
     signatures.keys().any(|name| name.len() > 255).then(|| signatures.keys().map(String::as_str).collect())
+}
+
+/// The kernels that may call `printf`, themselves or through a function.
+pub fn printing_kernels(ptx: &str) -> Vec<&str> {
+    let calls =
+        |entry: &&str| entry.split_whitespace().any(|word| word == "call" || word.starts_with("call."));
+    let entries = ptx.contains(" vprintf").then(|| ptx.split(".entry ").skip(1)).into_iter().flatten();
+    entries.filter(calls).filter_map(|entry| Some(entry.split_once('(')?.0.trim())).collect()
 }
 
 /// Whether it declares a variable in global memory. The compiler's own, such as `printf`'s formats, have a `$`.
@@ -69,6 +77,13 @@ mod tests {
             ".global .align 1 .b8 $str[3];\n.const .align 4 .b8 table[8];\n\tld.global.u32 %r1, [%rd1];\n";
         assert!(!super::has_variables(others));
         assert!(super::has_variables(&format!("{others}.visible .global .align 4 .u32 counter;")));
+    }
+
+    #[test]
+    fn a_kernel_that_calls_nothing_cannot_print() {
+        let kernels = ".entry quiet()\n{\n\tret;\n}\n.entry loud()\n{\n\tcall.uni (retval0),\n\tf, ();\n}";
+        assert_eq!(super::printing_kernels(kernels), [""; 0]);
+        assert_eq!(super::printing_kernels(&format!(".func (.param .b32 r) vprintf\n;{kernels}")), ["loud"]);
     }
 
     #[test]

@@ -47,6 +47,14 @@ pub trait DriverQueue: Sized + 'static {
     /// That command is a barrier for all earlier ones.
     fn fence(&self) -> Option<Self::Event>;
     fn launch(&self, launch: &Self::Launch, args: EventArgs<Self::Event>) -> ClResult<Option<Self::Event>>;
+    /// Enqueues a replay's launch as several commands, if it would otherwise lose output. Returns their events.
+    fn launch_in_slices(
+        &self,
+        _: &Self::Launch,
+        _: EventArgs<Self::Event>,
+    ) -> ClResult<Vec<Rc<Self::Event>>> {
+        Ok(Vec::new())
+    }
     /// Makes the specification's checks of a launch that cannot be given to the driver yet.
     fn check(&self, launch: &Self::Launch) -> ClResult;
     fn migrate(&self, what: &Self::Migration, args: EventArgs<Self::Event>) -> ClResult<Option<Self::Event>>;

@@ -58,6 +58,21 @@ pub fn whole<Q: DriverQueue>(
     Ok(())
 }
 
+/// Submits a replay's step, if it is a launch that needs slices. Returns whether it is.
+pub fn slices<Q: DriverQueue>(
+    work: &Work<Q>,
+    queue: &CommandQueue<Q>,
+    args: EventArgs<Q::Event>,
+    parts: &mut Parts<Q>,
+) -> ClResult<bool> {
+    let Work::Launch(launch) = work else { return Ok(false) };
+    let events = queue.driver.launch_in_slices(launch, args)?;
+    events.iter().try_for_each(|event| queue.driver.time(event, Timed::Kernel))?;
+    queue.since_event.update(|commands| commands + events.len());
+    parts.extend(events.iter().cloned().map(Part::of_event));
+    Ok(!events.is_empty())
+}
+
 /// Submits as many pieces of a read as there are slots for. Returns whether the driver now has them all.
 pub fn download<Q: DriverQueue>(
     (download, transfer): (&mut Download<Q::Location>, Id),

@@ -346,6 +346,9 @@ impl<Q: DriverQueue> Task<Q> {
             queue.facts(),
         );
         let args = EventArgs { wait_list: &self.wait_list(queue), with_event: need == EventNeed::Own };
+        if self.step != ReplayStep::None && submit::slices(&self.work, queue, args, &mut self.parts)? {
+            return Ok(State::Submitted);
+        }
         submit::whole(&self.work, queue, args, &session.bulk, &mut self.parts)?;
         Ok(if need == EventNeed::Borrowed { State::NeedsEvent } else { State::Submitted })
     }
