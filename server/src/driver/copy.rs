@@ -88,35 +88,50 @@ fn with_any_layout(
     args: EventArgs<Event>,
 ) -> ClResult<Option<Event>> {
     let (source, target) = (Side::of(from)?, Side::of(to)?);
-    let layout = match (source, target) {
-        (Side::Buffer(_, offset, layout), Side::Image(..))
-        | (Side::Image(..), Side::Buffer(_, offset, layout))
-            if !layout.is_contiguous() || !offset.is_multiple_of(layout.extent().element()) =>
-        {
-            layout
-        }
+    let (image, offset, layout) = match (&from.place, &to.place, source, target) {
+        (Place::Image(image, _), _, _, Side::Buffer(_, offset, layout))
+        | (_, Place::Image(image, _), Side::Buffer(_, offset, layout), _) => (image, offset, layout),
         _ => return between_memory_objects(queue, source, target, args),
     };
-    let extent = layout.extent();
-    let packed = Memory::scratch(&queue.context, extent.bytes().min(CHUNK_BYTES))?;
-    // A buffer's slices must be whole rows apart, which an image's need not be, so each goes by itself.
-    let [width, height, depth] = extent.region();
-    let (slice, mut latest) = (Extent::new([width, height, 1], extent.element())?, None::<Rc<Event>>);
-    for z in 0..depth {
-        let mut offset = 0;
-        while let Some(Piece { origin: [x, y, _], extent }) = slice.piece_at(offset) {
-            let piece = Piece { origin: [x, y, z], extent };
-            let (from, to) = (from.part(piece)?, to.part(piece)?);
-            let between = Side::Buffer(packed.raw(), 0, Layout::packed(extent));
-            for (from, to) in [(Side::of(&from)?.flat()?, between), (between, Side::of(&to)?.flat()?)] {
-                let wait_list = latest.as_ref().map_or(args.wait_list, std::slice::from_ref);
-                latest = between_memory_objects(queue, from, to, EventArgs { wait_list, with_event: true })?
-                    .map(Rc::new);
-            }
-            offset += extent.bytes();
+    let goes_by_rows =
+        queue.device.quirks.copies_only_first_layer && image.kind == CL_MEM_OBJECT_IMAGE1D_ARRAY;
+    let (whole, mut latest) = (layout.extent(), None::<Rc<Event>>);
+    if layout.is_contiguous() && offset.is_multiple_of(whole.element()) && !goes_by_rows {
+        return between_memory_objects(queue, source, target, args);
+    }
+    let packed = Memory::scratch(&queue.context, whole.bytes().min(CHUNK_BYTES))?;
+    let row = goes_by_rows.then(|| image.scratch_row(&queue.context, whole.region()[0])).transpose()?;
+    for piece in flat_pieces(whole, goes_by_rows)? {
+        let (from, to) = (from.part(piece)?, to.part(piece)?);
+        let mut way = vec![Side::of(&from)?.flat()?, Side::of(&to)?.flat()?];
+        way.insert(1, Side::Buffer(packed.raw(), 0, Layout::packed(piece.extent)));
+        let beside_image = if matches!(source, Side::Image(..)) { 1 } else { 2 };
+        row.iter()
+            .for_each(|row| way.insert(beside_image, Side::Image(row.raw(), &[0; 3], piece.extent.region())));
+        for step in way.windows(2) {
+            let wait_list = latest.as_ref().map_or(args.wait_list, std::slice::from_ref);
+            let event =
+                between_memory_objects(queue, step[0], step[1], EventArgs { wait_list, with_event: true })?;
+            latest = event.map(Rc::new);
         }
     }
     Ok(latest.and_then(Rc::into_inner).filter(|_| args.with_event))
+}
+
+/// Chunks that each lie in one slice, or in one row. A buffer's slices must be whole rows apart, which an image's need not be.
+fn flat_pieces(whole: Extent, by_rows: bool) -> ClResult<impl Iterator<Item = Piece>> {
+    let [width, height, depth] = whole.region();
+    let rows = if by_rows { 1 } else { height };
+    let sheet = Extent::new([width, rows, 1], whole.element())?;
+    let starts = (0..depth).flat_map(move |z| (0..height).step_by(rows).map(move |y| (y, z)));
+    Ok(starts.flat_map(move |(top, z)| {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            let Piece { origin: [x, y, _], extent } = sheet.piece_at(offset)?;
+            offset += extent.bytes();
+            Some(Piece { origin: [x, top + y, z], extent })
+        })
+    }))
 }
 
 /// Both sides have the same extent.

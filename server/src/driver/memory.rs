@@ -220,6 +220,24 @@ impl Memory {
         Ok((image, info))
     }
 
+    /// A 1D image of this image's format, for the worker's own use.
+    pub(super) fn scratch_row(&self, context: &Context, width: usize) -> ClResult<Self> {
+        let format = query(|size, value, out| {
+            // SAFETY: the image is live, and `query` passes a buffer with its size.
+            Ok(unsafe { cl!(clGetImageInfo(self.raw(), CL_IMAGE_FORMAT, size, value, out)) })
+        })?;
+        let format = number(&format);
+        let shape = ImageShape {
+            format: ImageFormat { channel_order: format as u32, channel_type: (format >> 32) as u32 },
+            kind: CL_MEM_OBJECT_IMAGE1D,
+            size: [width, 0, 0],
+            array_size: 0,
+            row_pitch: 0,
+            mip_levels: 0,
+        };
+        Self::image(context, 0, &shape, None).map(|(image, _)| image)
+    }
+
     pub fn pipe(context: &Context, flags: u64, packet_size: u32, packets: u32) -> ClResult<Self> {
         context.device().needs((2, 0))?;
         let raw = create(|code| {

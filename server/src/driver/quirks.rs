@@ -27,6 +27,8 @@ pub struct Quirks {
     /// NVIDIA's driver keeps a fixed number of `printf` calls for each launch, however little they print: 33,792 on an
     /// H200, which reports room for 1 MiB. The rest are lost.
     pub limits_printf_calls: bool,
+    /// NVIDIA's driver copies between a buffer and a 1D image array only in the array's first layer.
+    pub copies_only_first_layer: bool,
     /// PoCL has argument info only for a build with `-cl-kernel-arg-info`, or with no options at all. The
     /// worker always adds that option, so it hides the info where the program would have had none.
     pub withholds_argument_info: bool,
@@ -62,6 +64,7 @@ impl Quirks {
                 completes_events_late: true,
                 pins_after_kernels: true,
                 limits_printf_calls: true,
+                copies_only_first_layer: true,
                 svm_address_unit: Some(32 << 20),
                 offers_unbuilt_binaries: true,
                 ..base
