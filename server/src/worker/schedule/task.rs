@@ -1,6 +1,7 @@
 //! One command of the client's, from its arrival until it finishes. It may take several of the driver's commands.
 
 mod rest;
+mod turns;
 mod verdict;
 
 use std::cell::Cell;
@@ -293,23 +294,6 @@ impl<Q: DriverQueue> Task<Q> {
             self.wake_dependents(session);
         }
         Ok(!self.is_held() || self.parts.len() > before)
-    }
-
-    /// Has its end seen at once, if other commands will wait for their turns until then.
-    pub fn expect_turn(&mut self, session: &SessionState<Q::Event>) {
-        if session.turn != Turn::Unused && !self.written.is_empty() {
-            self.observer = Observer::Program;
-            self.event.urgency.set(Urgency::Awaited);
-        }
-    }
-
-    /// Returns whether it may begin, as far as the other commands that may write twinned memory are concerned.
-    fn take_turn(&mut self, session: &mut SessionState<Q::Event>) -> bool {
-        if session.turn == Turn::Unused || self.written.is_empty() {
-            return true;
-        }
-        self.done.ends_patches = session.turn.step(Turn::Free, Turn::Running);
-        self.done.ends_patches
     }
 
     /// What it does next, if it is a transfer in chunks.
