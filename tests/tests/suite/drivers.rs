@@ -1,5 +1,6 @@
 //! The traits of vendors' drivers, which are simulated by libraries that wrap the tests' driver.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -24,11 +25,16 @@ pub fn dressed_up_on(transport: Transport, world: &World, name: &str, config: &s
 
 /// A command that runs `telecld` with that library.
 pub fn daemon_with(world: &World, name: &str) -> Result<Command> {
+    let mut command = telecld();
+    command.env("LD_PRELOAD", disguise(world, name)?);
+    Ok(command)
+}
+
+/// Builds that library.
+pub fn disguise(world: &World, name: &str) -> Result<PathBuf> {
     let library = tempfile::tempdir_in(world.folder.path())?.keep().join(format!("{name}.so"));
     compile(&[repository().join(format!("tests/drivers/{name}.c"))], &library)?;
-    let mut command = telecld();
-    command.env("LD_PRELOAD", library);
-    Ok(command)
+    Ok(library)
 }
 
 fn a_driver_is_asked_about_kernels_only_where_there_is_an_executable(world: &World) -> Result<()> {

@@ -27,7 +27,7 @@ pub fn emulating(mut command: Command) -> Command {
 }
 
 /// The scenarios that a command which lists them finds possible.
-fn possible(command: &mut Command) -> Result<BTreeSet<String>> {
+pub fn possible(command: &mut Command) -> Result<BTreeSet<String>> {
     let listed = run(command)?.success()?.stdout;
     Ok(listed.lines().filter_map(|line| line.strip_suffix(" 1")).map(String::from).collect())
 }

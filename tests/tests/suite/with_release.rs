@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use telecl_tests::Transport::{Tls, Unix};
 use telecl_tests::{Cluster, Dialogue, Farm, Server, Transport, direct, eventually, run};
 
+use crate::drivers::{disguise, dressed_up};
+use crate::emulation::{emulating, possible};
 use crate::moves::{finish, hold_everything, stays};
 use crate::random::tester;
 use crate::shares::weigh_one_session_against_three;
@@ -18,6 +20,7 @@ tests! {
     its_server_works_with_this_client
     its_server_can_be_merged_with_this_one
     command_buffers_work_on_its_server
+    its_server_offers_only_what_it_can_forward
     its_clients_get_their_shares
     its_client_is_not_moved_and_drains
     the_tester_finds_its_stale_bytes
@@ -77,6 +80,18 @@ fn its_server_can_be_merged_with_this_one(world: &World) -> Result<()> {
 fn command_buffers_work_on_its_server(world: &World) -> Result<()> {
     let server = released_server(Tls)?;
     command_buffers::SCENARIOS.into_iter().try_for_each(|name| world.compare(&[&server], name).context(name))
+}
+
+fn its_server_offers_only_what_it_can_forward(world: &World) -> Result<()> {
+    let needs = ["random_use_of_host_memory_agrees_with_the_driver", "vendors_queue_families_can_be_chosen"];
+    let mut hinting = direct(released("telecld"));
+    hinting.env("LD_PRELOAD", disguise(world, "hints")?);
+    let servers = [dressed_up(world, "hints", "")?, Server::start_with(Tls, None, hinting)?];
+    for (server, is_offered) in servers.iter().zip([true, false]) {
+        let possible = possible(&mut emulating(world.remote(&server.url, "--list")))?;
+        assert_eq!(needs.map(|name| possible.contains(name)), [is_offered; 2]);
+    }
+    Ok(())
 }
 
 fn its_clients_get_their_shares(world: &World) -> Result<()> {
