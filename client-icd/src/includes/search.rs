@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
         let embedded: HashMap<_, _> = embedded
             .iter()
             .rev()
-            .map(|(name, text)| (normalize(&root.join(path(name))).0, text.clone()))
+            .map(|(name, text)| (normalize(&root.join(path(name))), text.clone()))
             .collect();
         let is_last = dialect.searches_embedded_headers_last;
         let is_overlaid = dialect.has_source_in_current_folder && !is_last;
@@ -185,7 +185,7 @@ impl<'a> Search<'a> {
         let is_absolute = location.path.is_absolute() && !self.has_embedded_headers_last;
         let may_be_embedded = location.is_embedded || self.is_overlaid || is_absolute;
         if may_be_embedded && !self.embedded.is_empty() {
-            let key = normalize(&self.root.join(&location.path)).0;
+            let key = normalize(&self.root.join(&location.path));
             if let Some(text) = self.embedded.get(&key) {
                 return Ok(Some(Found {
                     location,
@@ -212,7 +212,7 @@ impl<'a> Search<'a> {
     pub fn identify(&self, folder: &Location) -> Identity {
         match self.current.join(&folder.path).metadata() {
             Ok(metadata) if !folder.is_embedded => Identity::of(&metadata),
-            _ => Identity::Embedded(normalize(&self.root.join(&folder.path)).0),
+            _ => Identity::Embedded(normalize(&self.root.join(&folder.path))),
         }
     }
 }
@@ -233,18 +233,15 @@ pub fn inside(name: &[u8]) -> &[u8] {
     &name[1..name.len() - 1]
 }
 
-/// Removes `.` and `..` from an absolute path, as if there were no links. Also returns each folder that a `..` leaves.
-pub fn normalize(path: &Path) -> (PathBuf, Vec<PathBuf>) {
-    let (mut normal, mut left) = (PathBuf::from("/"), Vec::new());
+/// Removes `.` and `..` from an absolute path, as if there were no links.
+fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
     for part in path.components() {
         match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => {
-                left.push(normal.clone());
-                normal.pop();
-            }
-            _ => {}
+            Component::ParentDir => _ = normal.pop(),
+            Component::CurDir => {}
+            _ => normal.push(part),
         }
     }
-    (normal, left)
+    normal
 }

@@ -1,7 +1,6 @@
 //! The files that the server stages for a build, and the macros that lead its compiler to them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use telecl_proto::route::{CLIENT_ROOT, stage_name};
@@ -12,12 +11,12 @@ use super::conditions::TestAnswers;
 use super::directives::{Operand, Role, Test, Verb};
 use super::drivers_own;
 use super::lexer::{contains, tokens};
-use super::search::{Identity, inside, normalize};
+use super::search::{Identity, inside};
 use super::text::{
     COMPUTED_TEST_MACRO, DATA_MACRO, DATA_NAME_MACRO, FILE, MAY_ASK, NAME_MACRO, PASTED_PREFIX, Text,
     include, site_name, string_literal, test_macro, test_site,
 };
-use crate::sys::files::{path, path_bytes};
+use crate::sys::files::path_bytes;
 
 /// How many lines are put before a staged header's own text.
 pub const PROLOGUE_LINES: usize = 2;
@@ -31,14 +30,44 @@ const OWN_SITE: &str = "telecl_own_";
 
 const LEVEL_ERROR: &str = "#error TeleCL cannot keep __INCLUDE_LEVEL__ right in this header\n";
 
+/// The parts of a path in the stage. It is the server's, so only a slash parts them, whatever the client's system.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct StagedPath(Vec<Vec<u8>>);
+
+impl StagedPath {
+    /// Removes `.` and `..`, and also returns each folder that a `..` leaves.
+    fn resolve(name: &[u8]) -> (Self, Vec<Self>) {
+        let (mut path, mut left) = (Self::default(), Vec::new());
+        for part in name.split(|&byte| byte == b'/') {
+            match part {
+                b"" | b"." => {}
+                b".." => {
+                    left.push(path.clone());
+                    path.0.pop();
+                }
+                name => path.0.push(name.into()),
+            }
+        }
+        (path, left)
+    }
+
+    fn of(name: &str) -> Self {
+        Self::resolve(name.as_bytes()).0
+    }
+
+    fn to_bytes(&self) -> Bytes {
+        [&b"/"[..], &self.0.join(&b'/')].concat().into()
+    }
+}
+
 #[derive(Default)]
 pub struct Stage {
     /// For each file's number, its name in the stage.
     names: Vec<String>,
     /// The driver's headers that computed tests ask for.
     drivers_own: BTreeSet<usize>,
-    files: BTreeMap<PathBuf, Bytes>,
-    folders: BTreeSet<PathBuf>,
+    files: BTreeMap<StagedPath, Bytes>,
+    folders: BTreeSet<StagedPath>,
     /// Extra folders between a site's folder and its stubs, so that a `..` in a stub's name cannot lead out of the
     /// site.
     padding: String,
@@ -82,7 +111,7 @@ impl Stage {
             let contents = match &outcome.target {
                 Included::File(_) if collection.is_direct(id) => continue,
                 Included::File(file) if shows_levels => {
-                    let header = &stage.files[&Path::new("/").join(&stage.names[*file])];
+                    let header = &stage.files[&StagedPath::of(&stage.names[*file])];
                     if verb == Verb::Import || tests.present.contains_key(file) || header.len() > bytes_left {
                         LEVEL_ERROR.into()
                     } else {
@@ -124,7 +153,7 @@ impl Stage {
     fn add_stub(&mut self, site: &str, stub: &[u8], contents: Bytes) {
         let within =
             if stub.is_empty() { Vec::new() } else { [b"/", self.padding.as_bytes(), stub].concat() };
-        let (file, left) = normalize(path(&[b"/", site.as_bytes(), &within].concat()));
+        let (file, left) = StagedPath::resolve(&[site.as_bytes(), &within].concat());
         self.folders.extend(left);
         let staged = self.files.entry(file).or_insert_with(|| contents.clone());
         if *staged != contents {
@@ -157,13 +186,13 @@ impl Stage {
                 };
             text.rewrite(number, direct, guard.as_deref(), keeps_file_macro, &mut contents);
             contents.extend(if is_guarded { &b" \n\n#endif\n"[..] } else { b"" });
-            self.files.entry(Path::new("/").join(&self.names[number])).or_insert(contents.into());
+            self.files.entry(StagedPath::of(&self.names[number])).or_insert(contents.into());
         }
     }
 
     /// The files to stage, and the options that must come before the program's own.
     pub fn finish(self) -> (Option<Includes>, String) {
-        let bytes = |path: &PathBuf| Bytes::copy_from_slice(path_bytes(path));
+        let bytes = StagedPath::to_bytes;
         let file =
             |(path, contents): (_, &Bytes)| IncludedFile { path: bytes(path), contents: contents.clone() };
         let includes = Includes {
