@@ -12,7 +12,7 @@ use telecl_proto::limits::JOB_TEXT_BYTES;
 use crate::capabilities::Emulated;
 use crate::condition::Condition;
 use crate::sys::files::is_null_device;
-use crate::sys::setup::SYSTEM_CONFIG;
+use crate::sys::setup::system_config;
 use crate::transport::Credentials;
 
 pub const PREFIX: &str = "TELECL";
@@ -144,8 +144,7 @@ impl ConfigFile {
     /// the second.
     pub fn paths(&self) -> Vec<PathBuf> {
         let own = self.path().filter(|path| self.config.is_some() || path.exists());
-        let shared = self.config.is_none() && std::fs::File::open(SYSTEM_CONFIG).is_ok();
-        own.into_iter().chain(shared.then(|| SYSTEM_CONFIG.into())).collect()
+        own.into_iter().chain(self.config.is_none().then(system_config).flatten()).collect()
     }
 }
 

@@ -1,7 +1,5 @@
-//! Where Linux systems keep things.
+//! Where each operating system keeps things.
 
-mod folders;
-mod loader;
+mod linux;
 
-pub use folders::user_folder;
-pub use loader::{NO_LOADER, VENDORS, icd_files};
+pub use linux::*;

@@ -11,7 +11,7 @@ use prost::Message;
 use telecl::condition;
 use telecl::farm::{self, Entry, Listed};
 use telecl::settings::{PlatformName, Settings};
-use telecl::setup::is_readable_by_others;
+use telecl::setup::{HOW_TO_HIDE, is_readable_by_others};
 use telecl::transport::{Fault, Url};
 use telecl_cli::checkup::Checkup;
 use telecl_cli::sys::{NO_LOADER, icd_files};
@@ -115,7 +115,7 @@ fn check_files(checkup: &mut Checkup, settings: &Settings) {
         if has_invite && is_readable_by_others(&path) {
             checkup.note(
                 "settings",
-                format_args!("other users can read the invite in {}: chmod 600 it", path.display()),
+                format_args!("other users can read the invite in {}: {HOW_TO_HIDE}", path.display()),
             );
         }
     }

@@ -63,7 +63,8 @@ async fn hosts(name: &str) -> Result<Vec<Target>, String> {
 }
 
 async fn services(name: &str) -> Result<Vec<Target>, String> {
-    let mut builder = TokioResolver::builder_tokio().map_err(|error| format!("/etc/resolv.conf: {error}"))?;
+    let mut builder =
+        TokioResolver::builder_tokio().map_err(|error| format!("the system's DNS settings: {error}"))?;
     builder.options_mut().timeout = LOOKUP_TIME / 2;
     let records = match builder.build().srv_lookup(name).await {
         Err(error) if !error.is_no_records_found() => return Err(error.to_string()),

@@ -1,14 +1,7 @@
-//! Everything in the library that is particular to Linux and glibc. It uses no other module of the crate.
+//! Everything in the library that is particular to an operating system. It uses no other module of the crate.
 
-pub mod exit;
-pub mod files;
-pub mod fork;
-pub mod memory;
-pub mod poller;
-pub mod process;
-pub mod setup;
-pub mod shared_pages;
-pub mod socket;
-pub mod stdio;
-pub mod thread;
-mod thread_locals;
+mod address;
+mod linux;
+mod readers;
+
+pub use linux::*;

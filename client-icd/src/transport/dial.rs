@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Address, Error, Fault, Target, Url, tls};
-use crate::sys::socket::AsyncUnixStream;
+use crate::sys::socket::connect_unix;
 
 /// The largest answer that a front may give.
 const ANSWER_BYTES: usize = 16 << 20;
@@ -43,10 +43,9 @@ pub(super) async fn connect(
     progress: &Cell<DialStage>,
 ) -> Result<Dialled, Error> {
     let (mut io, address): (Box<dyn Io>, _) = match target {
-        Target::At(Address::Unix(path)) => (
-            Box::new(AsyncUnixStream::connect(path).await.map_err(Error::unreachable)?),
-            Address::Unix(path.clone()),
-        ),
+        Target::At(Address::Unix(path)) => {
+            (Box::new(connect_unix(path).await.map_err(Error::unreachable)?), Address::Unix(path.clone()))
+        }
         Target::At(Address::Tcp(address)) => first_of([*address]).await?,
         Target::Host(host, port) => {
             let found = lookup_host((host.as_str(), *port)).await;

@@ -9,6 +9,7 @@ use telecl_proto::prediction::{Digest, Hasher};
 use telecl_proto::v1::Claims;
 
 use super::{Credentials, Error, Fault};
+use crate::sys::socket::unix_path;
 
 /// An entry of `TELECL_SERVERS`. Displaying it leaves out an invite's secret.
 #[derive(Clone)]
@@ -34,7 +35,7 @@ impl Url {
             Ok(Self::Certified(host(address)?, credentials.clone()))
         } else if let Some(path) = url.strip_prefix("unix:") {
             let path = path.strip_prefix("//").unwrap_or(path);
-            std::path::absolute(path).map(Self::Unix).map_err(|_| Fault::Url.because("expected unix:///PATH"))
+            unix_path(path).map(Self::Unix).map_err(|problem| Fault::Url.because(problem))
         } else {
             Err(Fault::Url.because(
                 "expected an invite (telecl://...), tls://HOST:PORT, tcp://HOST:PORT or unix:///PATH",

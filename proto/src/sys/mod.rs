@@ -1,14 +1,5 @@
-//! Everything in this crate that is particular to Linux. It uses no other module of the crate.
+//! Everything in this crate that is particular to an operating system. It uses no other module of the crate.
 
-pub mod descriptor;
-pub(crate) mod memory;
-pub(crate) mod socket;
-mod waker;
-mod written_pages;
+mod linux;
 
-pub use memory::{MmapMut, map_zeroed};
-pub use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-pub use std::os::unix::net::UnixStream;
-
-pub use waker::Waker;
-pub use written_pages::{WriteTracker, open_pagemap};
+pub use linux::*;

@@ -3,19 +3,23 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use telecl_proto::sys::descriptor::above_stdio;
-pub use tokio::net::UnixStream as AsyncUnixStream;
+use tokio::net::UnixStream;
 
-/// The address of a listening socket. All of a session's connections go to the same one.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Address {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
+pub use crate::sys::address::Address;
+
+/// The address of the Unix socket that a URL names, or what is wrong with the URL.
+pub fn unix_path(path: &str) -> Result<PathBuf, &'static str> {
+    std::path::absolute(path).map_err(|_| "expected unix:///PATH")
+}
+
+pub async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
+    UnixStream::connect(path).await
 }
 
 /// Makes a socket that can be connected to `address`.

@@ -9,16 +9,19 @@ use std::process::Command;
 
 use rustix::process::geteuid;
 
-/// The configuration file for all users.
-pub const SYSTEM_CONFIG: &str = "/etc/telecl/config.toml";
+pub use crate::sys::readers::Readers;
 
-/// Who may read a file that `replace_file` writes.
-#[derive(Clone, Copy)]
-pub enum Readers {
-    Owner,
-    All,
-    /// Those who could before, or all if the file is new.
-    Unchanged,
+/// What to tell a user whose invite others can read.
+pub const HOW_TO_HIDE: &str = "chmod 600 it";
+
+/// The configuration file for all users, if there is one that this user can read.
+pub fn system_config() -> Option<PathBuf> {
+    Some("/etc/telecl/config.toml".into()).filter(|path| fs::File::open(path).is_ok())
+}
+
+/// The one name of a file that exists, in a form that other programs take.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
 }
 
 pub fn is_root() -> bool {

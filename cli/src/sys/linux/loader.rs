@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+/// The name by which programs load it.
+pub const LOADER: &str = "libOpenCL.so.1";
+
 /// Where loaders look, unless `OCL_ICD_VENDORS` says otherwise.
 pub const VENDORS: &str = "/etc/OpenCL/vendors";
 
