@@ -1,6 +1,7 @@
 //! The folders, macros and files in a build's options, which are split as the driver splits them.
 
 use std::ops::Range;
+use std::path::is_separator;
 
 use bytes::Bytes;
 use telecl_proto::v1::Dialect;
@@ -119,7 +120,7 @@ fn arguments(words: Vec<(Range<usize>, Vec<u8>)>) -> Vec<Argument> {
 
 /// Each word's place and text. `for_quote` takes the place of each quotation mark.
 fn words(options: &[u8], dialect: &Dialect, for_quote: &[u8]) -> Vec<(Range<usize>, Vec<u8>)> {
-    let (mut words, mut at) = (Vec::new(), 0);
+    let (mut words, mut at) = (Vec::<(_, Vec<u8>)>::new(), 0);
     let is_special =
         |byte: &&u8| **byte == b'\\' || dialect.quotes.contains(byte) || dialect.separators.contains(byte);
     while at < options.len() {
@@ -129,7 +130,7 @@ fn words(options: &[u8], dialect: &Dialect, for_quote: &[u8]) -> Vec<(Range<usiz
         {
             at += 1;
             match options.get(at).filter(is_special) {
-                Some(&escaped) if byte == b'\\' && dialect.has_escapes => {
+                Some(&escaped) if byte == b'\\' && dialect.has_escapes && !parts_folders(&word, &words) => {
                     word.push(escaped);
                     at += 1;
                 }
@@ -146,6 +147,14 @@ fn words(options: &[u8], dialect: &Dialect, for_quote: &[u8]) -> Vec<(Range<usiz
         at += 1;
     }
     words
+}
+
+/// Whether a backslash that follows `word` is part of a path, as it is on Windows.
+fn parts_folders(word: &[u8], earlier: &[(Range<usize>, Vec<u8>)]) -> bool {
+    let takes_it = |flag: &str| {
+        word.starts_with(flag.as_bytes()) || earlier.last().is_some_and(|(_, last)| last == flag.as_bytes())
+    };
+    is_separator('\\') && FOLDER_FLAGS.into_iter().chain(FILE_FLAGS).any(takes_it)
 }
 
 #[cfg(test)]

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf, is_separator};
 
 use bytes::Bytes;
 use telecl_proto::v1::Dialect;
 
 use super::drivers_own::{self, OPENCL_HEADERS};
 use super::options::{Argument, FOLDER_FLAGS, SOURCE_FLAG};
-use crate::sys::files::{FileId, path, path_bytes};
+use crate::sys::files::{FileId, path, path_bytes, root_len};
 
 /// Where clang looks last, unless the driver tells it not to.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/include", "/usr/include"];
@@ -30,8 +30,8 @@ impl Location {
 
     pub fn folder(&self) -> Self {
         let bytes = path_bytes(&self.path);
-        let slash = bytes.iter().rposition(|&byte| byte == b'/');
-        Self { path: path(slash.map_or(b".", |slash| &bytes[..slash.max(1)])).into(), ..*self }
+        let slash = bytes.iter().rposition(|&byte| is_separator(byte.into()));
+        Self { path: path(slash.map_or(b".", |slash| &bytes[..slash.max(root_len(bytes))])).into(), ..*self }
     }
 }
 
@@ -43,8 +43,8 @@ pub enum Identity {
 }
 
 impl Identity {
-    fn of(metadata: &Metadata) -> Self {
-        Self::OnDisk(FileId::of(metadata))
+    fn of(path: &Path, metadata: &Metadata) -> Self {
+        Self::OnDisk(FileId::of(path, metadata))
     }
 }
 
@@ -97,10 +97,12 @@ impl<'a> Search<'a> {
         let [quoted, included, system, after] =
             FOLDER_FLAGS.map(|flag| given(flag).map(|argument| Location::on_disk(path(&argument.value))));
         let is_first = dialect.searches_current_folder_first;
+        let has_system_folder =
+            |folder: &&&str| dialect.searches_system_folders && Path::new(folder).is_absolute();
         let rest = (is_first.then(|| Location::on_disk(".")).into_iter().chain(included))
             .chain((!is_first).then(|| Location::on_disk(&root)))
             .chain(system)
-            .chain(SYSTEM_FOLDERS.iter().filter(|_| dialect.searches_system_folders).map(Location::on_disk))
+            .chain(SYSTEM_FOLDERS.iter().filter(has_system_folder).map(Location::on_disk))
             .chain(after);
 
         let mut folders = distinct(quoted, current);
@@ -197,9 +199,12 @@ impl<'a> Search<'a> {
                 return Ok(None);
             }
         }
-        match self.current.join(&location.path).metadata() {
+        let path = self.current.join(&location.path);
+        match path.metadata() {
             Ok(metadata) if metadata.is_dir() => Ok(None),
-            Ok(metadata) => Ok(Some(Found { location, identity: Identity::of(&metadata), text: None, next })),
+            Ok(metadata) => {
+                Ok(Some(Found { location, identity: Identity::of(&path, &metadata), text: None, next }))
+            }
             Err(error)
                 if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput) =>
             {
@@ -210,8 +215,9 @@ impl<'a> Search<'a> {
     }
 
     pub fn identify(&self, folder: &Location) -> Identity {
-        match self.current.join(&folder.path).metadata() {
-            Ok(metadata) if !folder.is_embedded => Identity::of(&metadata),
+        let path = self.current.join(&folder.path);
+        match path.metadata() {
+            Ok(metadata) if !folder.is_embedded => Identity::of(&path, &metadata),
             _ => Identity::Embedded(normalize(&self.root.join(&folder.path))),
         }
     }
@@ -221,9 +227,9 @@ impl<'a> Search<'a> {
 fn distinct(folders: impl Iterator<Item = Location>, current: &Path) -> Vec<Location> {
     let mut seen = HashSet::new();
     let is_new = |folder: &Location| {
-        let metadata = current.join(&folder.path).metadata();
+        let path = current.join(&folder.path);
         !folder.path.as_os_str().is_empty()
-            && metadata.is_ok_and(|it| it.is_dir() && seen.insert(Identity::of(&it)))
+            && path.metadata().is_ok_and(|it| it.is_dir() && seen.insert(Identity::of(&path, &it)))
     };
     folders.filter(is_new).collect()
 }

@@ -2,7 +2,7 @@
 //! program has not named these files, so only those that look like sources and are not hidden may be sent.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 use std::rc::Rc;
 
 use super::search::{Location, Search, inside};
@@ -64,7 +64,8 @@ impl Sweep {
         beside: Option<&Location>,
     ) -> BTreeSet<Vec<u8>> {
         let (open, start) = pattern.start.split_at(1);
-        let way = &start[..start.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)];
+        let way =
+            &start[..start.iter().rposition(|&byte| is_separator(byte.into())).map_or(0, |slash| slash + 1)];
         let current = Location::on_disk(".");
         let others =
             beside.into_iter().chain([&current]).filter(|_| !start.is_empty() || pattern.end.len() > 1);
@@ -80,7 +81,9 @@ impl Sweep {
             self.comparisons += files.len();
             let close = &pattern.end[pattern.end.len() - 1..];
             let within = files.iter().filter_map(|file| file.strip_prefix(&root).ok());
-            let spelled = within.map(|file| [open, way, path_bytes(file), close].concat());
+            let with_slashes =
+                |file: &Path| Vec::from_iter(file.iter().map(|part| path_bytes(part.as_ref()))).join(&b'/');
+            let spelled = within.map(|file| [open, way, &with_slashes(file), close].concat());
             names.extend(spelled.filter(|name| {
                 let is_plain = !inside(name).iter().any(|byte| b"\">\r\n".contains(byte));
                 let is_number = || {

@@ -11,14 +11,14 @@ use rustix::process::{Resource, geteuid, getrlimit};
 use telecl_proto::sys::descriptor::above_stdio;
 
 /// The same for every name of one file or folder, and different for any other.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
     inode: u64,
 }
 
 impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
+    pub fn of(_: &Path, metadata: &Metadata) -> Self {
         Self { device: metadata.dev(), inode: metadata.ino() }
     }
 }
@@ -30,6 +30,11 @@ pub fn path(bytes: &[u8]) -> &Path {
 
 pub fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+/// How many of a path's first bytes are its root, if it has one.
+pub fn root_len(_: &[u8]) -> usize {
+    1
 }
 
 pub fn is_null_device(path: &Path) -> bool {
