@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use opencl_sys::*;
 use telecl_proto::limits::SLAB_ALIGNMENT;
 use telecl_proto::mirror::{Digests, Twin};
+use telecl_proto::sys::address_bits;
 use telecl_proto::v1::command::Body;
 use telecl_proto::v1::{CreateSlab, Id, Patch, SlabKind, reply};
 use telecl_proto::{ClResult, ensure};
@@ -93,7 +94,7 @@ pub struct Slab {
 impl Slab {
     fn new(owner: &Arc<Owner>, class: Class, size: usize) -> ClResult<Arc<Self>> {
         // A slab whose address is taken here is released only after the last attempt, or the driver would offer it again.
-        let mut refused = Vec::new();
+        let (mut refused, mut last_address) = (Vec::new(), 0);
         let mut attempt = |collisions| {
             let (id, size) = (Id::mint(), if collisions < 2 { size } else { size.max(RETRY_BYTES) });
             let command = CreateSlab {
@@ -104,8 +105,10 @@ impl Slab {
                 kind: class.kind.into(),
                 device: class.device,
                 address: 0,
+                address_bits: address_bits(),
             };
             let address = owner.create(command).inspect_err(|_| owner.release(id))?;
+            last_address = address.unwrap_or(last_address);
             let slab = address.and_then(|address| Self::adopt(owner, id, class, address, size));
             refused.extend(slab.is_none().then_some(id));
             Ok(slab)
@@ -115,7 +118,12 @@ impl Slab {
         let slab = (0..attempts).find_map(|collisions| attempt(collisions).transpose());
         refused.into_iter().for_each(|id| owner.release(id));
         slab.unwrap_or_else(|| {
-            if owner.sessions.len() > 1 {
+            if last_address >> address_bits() != 0 {
+                guest::warn(format_args!(
+                    "the server has put SVM at {last_address:#x}, and this machine's addresses have only {} bits",
+                    address_bits()
+                ));
+            } else if owner.sessions.len() > 1 {
                 guest::warn(format_args!(
                     "{} of SVM cannot be had at the same address on all servers",
                     ByteSize(size as u64)

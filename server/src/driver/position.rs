@@ -14,8 +14,13 @@ use telecl_proto::{ClResult, ensure};
 use super::release;
 use crate::sys::mappings::fill_above;
 
-/// Linux on x86-64 puts a program and its heap below these addresses, and its libraries and other mappings above.
-const UNUSED: Range<usize> = 0x6600_0000_0000..0x6e00_0000_0000;
+/// Addresses that a process does not use by itself, if it has at least `WIDE_BITS`. Linux on x86-64 puts a program and
+/// its heap below them and its other mappings above. On Arm it puts all above, as Windows does its libraries.
+const WIDE: Range<usize> = 0x6600_0000_0000..0x6e00_0000_0000;
+const WIDE_BITS: u32 = 47;
+
+/// Such addresses for a process that has fewer bits. The smallest kernels for Arm give 39.
+const NARROW: Range<usize> = 0x10_0000_0000..0x50_0000_0000;
 
 /// A new slab's address is a random multiple of this, and so many are tried.
 const SPACING: usize = 1 << 30;
@@ -36,8 +41,11 @@ const ORDINARY_HEAP_BYTES: usize = 16 << 30;
 pub enum Position {
     /// Wherever the driver puts it.
     Anywhere,
-    /// At an address that is free in other workers too, if the driver can be brought to use it.
-    Movable,
+    /// At an address that is free in other processes whose addresses have so many bits, if the driver can be brought to
+    /// use it.
+    Movable {
+        address_bits: u32,
+    },
     At(usize),
 }
 
@@ -65,7 +73,11 @@ impl Bounds {
 
 /// Whether another worker could put a slab at this address.
 pub fn is_movable(address: usize) -> bool {
-    UNUSED.contains(&address) && address.is_multiple_of(SPACING)
+    is_unused(address) && address.is_multiple_of(SPACING)
+}
+
+fn is_unused(address: usize) -> bool {
+    WIDE.contains(&address) || NARROW.contains(&address)
 }
 
 /// Returns the address of `size` bytes, and the allocation that holds them. `allocate` gives one of a size,
@@ -78,9 +90,10 @@ pub(super) fn allocate<T>(
 ) -> ClResult<(usize, T)> {
     match position {
         Position::Anywhere => aligned(size, bounds.most, allocate),
-        Position::Movable => {
+        Position::Movable { address_bits } => {
+            let unused = if address_bits < WIDE_BITS { NARROW } else { WIDE };
             // Another thread's mapping may get in the way of one try.
-            let choose = |_| UNUSED.start + Id::random().low as usize % UNUSED.len() / SPACING * SPACING;
+            let choose = |_| unused.start + Id::random().low as usize % unused.len() / SPACING * SPACING;
             let mut placed =
                 (0..TRIES).map(choose).map(|address| at(address, size, bounds, &allocate, &PADDINGS[..2]));
             placed.find(Result::is_ok).unwrap_or_else(|| aligned(size, bounds.most, &allocate))
@@ -100,7 +113,7 @@ fn at<T>(
     allocate: &impl Fn(usize) -> ClResult<(usize, T)>,
     paddings: &[usize],
 ) -> ClResult<(usize, T)> {
-    ensure(is_movable(address) && size <= bounds.most.min(UNUSED.len()), CL_OUT_OF_RESOURCES)?;
+    ensure(is_movable(address) && size <= bounds.most.min(WIDE.len()), CL_OUT_OF_RESOURCES)?;
     for (padded, ceiling) in paddings.iter().map(|&padding| bounds.attempt(address, size, padding)) {
         ensure(padded <= bounds.most, CL_OUT_OF_RESOURCES)?;
         let _fillers = fill_above(ceiling, padded).map_err(|_| CL_OUT_OF_RESOURCES)?;
@@ -112,7 +125,7 @@ fn at<T>(
             let (start, allocation) = allocate(padded)?;
             if start <= address && address + size <= start.saturating_add(padded) {
                 return Ok((address, allocation));
-            } else if UNUSED.contains(&start) {
+            } else if is_unused(start) {
                 break;
             }
             from_heap.push(allocation);
@@ -154,10 +167,10 @@ mod tests {
             let range = Mapping::spacer(size.next_multiple_of(UNIT) + UNIT - SLAB_ALIGNMENT).unwrap();
             Ok((range.address().next_multiple_of(UNIT), range))
         };
-        for size in [2 << 20, UNIT, UNIT + 4096, 1 << 30] {
+        for (size, address_bits) in [(2 << 20, 47), (UNIT, 39), (UNIT + 4096, 48), (1 << 30, 42)] {
             let bounds = Bounds { most: 1 << 30, unit: Some(UNIT), is_ordinary: false };
-            let (address, _) = allocate(Position::Movable, size, bounds, reserve).unwrap();
-            assert!(is_movable(address), "{size} bytes are at {address:x}");
+            let (address, _) = allocate(Position::Movable { address_bits }, size, bounds, reserve).unwrap();
+            assert!(is_movable(address) && address >> address_bits == 0, "{size} bytes are at {address:x}");
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use opencl_sys::*;
 use telecl_proto::ClResult;
+use telecl_proto::sys::address_bits;
 use telecl_proto::v1::reply::Value;
 use telecl_proto::v1::{self, CreateSlab, Patch, SlabKind, Span};
 
@@ -57,8 +58,12 @@ pub fn create_slab(
 }
 
 fn position(objects: &SessionObjects, command: &CreateSlab) -> Position {
+    let own_bits = address_bits();
+    let address_bits = if command.address_bits == 0 { own_bits } else { command.address_bits.min(own_bits) };
     match command.address {
-        0 if objects.journal.is_some() && command.collisions < 2 => Position::Movable,
+        // A driver that is left to itself takes addresses from the top, where such a client has none.
+        0 if address_bits < own_bits => Position::Movable { address_bits },
+        0 if objects.journal.is_some() && command.collisions < 2 => Position::Movable { address_bits },
         0 => Position::Anywhere,
         address => Position::At(address as usize),
     }
