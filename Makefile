@@ -86,9 +86,9 @@ lint: $(PYTHON)/installed $(TOOLS)/deny/bin/cargo-deny
 	$(CARGO) clippy --locked --workspace --all-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --all-features --no-deps --document-private-items
 	$(TOOLS)/deny/bin/cargo-deny --locked check --deny warnings bans licenses sources
-	$(CC) -fsyntax-only -Wall -Wextra -Werror tests/*/*.c
-	cppcheck --quiet --error-exitcode=1 --enable=warning,portability tests
-	shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh deploy/debian/*/p*
+	$(CC) -fsyntax-only -Wall -Wextra -Werror loader/*.c tests/*/*.c
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability loader tests
+	shellcheck --external-sources .ci/run loader/*.sh scripts/*.sh tests/*/*.sh deploy/debian/*/p*
 	$(PYTHON)/bin/ruff check --no-cache tests/programs
 	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
 

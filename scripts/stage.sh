@@ -11,6 +11,7 @@ umask 022
 install -D -s "$built/telecld" "$stage/server/bin/telecld"
 install -D -s "$built/telecl" "$stage/client/bin/telecl"
 install -D -s -m 0644 "$built/libtelecl.so" "$stage/client/lib/telecl/libtelecl.so"
+"$(dirname "$0")/../loader/build.sh" "$stage/client/lib/telecl"
 install -D -s "$built/raytrace" "$stage/demo/bin/raytrace"
 "$built/telecld" manual "$stage/server/share"
 "$built/telecl" manual "$stage/client/share"

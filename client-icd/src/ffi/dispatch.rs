@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use opencl_sys::cl_icd::cl_icd_dispatch;
 use opencl_sys::{CL_SUCCESS, cl_int, cl_platform_id, cl_uint};
@@ -21,10 +22,18 @@ struct Table {
     spare: [usize; 64],
 }
 
+/// The name and the function of each slot that does not refuse.
+static FILLED: OnceLock<Vec<(&str, usize)>> = OnceLock::new();
+
+/// TeleCL's own loader, in `loader/`, asks for a slot's function by its name after this.
+const SLOT_PREFIX: &[u8] = b"telecl:";
+
 /// Fills each slot with the function of its name, or with the one after `=`.
 macro_rules! fill {
     ($table:expr; $($module:ident: $($slot:ident $(= $function:ident)?)*;)*) => {
         $($(fill!(@one $table, $module, $slot, $($function)? $slot);)*)*
+        let filled = [$($((stringify!($slot), $table.$slot.map_or(0, |function| function as usize)),)*)*];
+        FILLED.get_or_init(|| filled.into());
     };
     (@one $table:expr, $module:ident, $slot:ident, $function:ident $($ignored:ident)?) => {
         $table.$slot = Some($module::$function)
@@ -77,6 +86,12 @@ fn install() {
         }
         std::ptr::from_ref(table) as usize
     });
+}
+
+fn slot(name: &[u8]) -> *mut c_void {
+    install();
+    let filled = FILLED.wait().iter().find(|(slot, _)| slot.as_bytes() == name);
+    filled.map_or(unsupported::refuse as _, |&(_, function)| function as _)
 }
 
 calls!(
@@ -149,7 +164,7 @@ pub unsafe extern "C" fn clGetExtensionFunctionAddress(name: *const c_char) -> *
         b"clGetSemaphoreHandleForTypeKHR" => unsupported::refuse as _,
         b"clEnqueueSignalSemaphoresKHR" => semaphore::clEnqueueSignalSemaphoresKHR as _,
         b"clEnqueueWaitSemaphoresKHR" => semaphore::clEnqueueWaitSemaphoresKHR as _,
-        _ => null_mut(),
+        name => name.strip_prefix(SLOT_PREFIX).map_or(null_mut(), slot),
     }
 }
 
