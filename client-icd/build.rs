@@ -6,6 +6,6 @@ fn main() {
     // A loader may `dlclose` a driver, but this one leaves an exit handler behind.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     println!("cargo::rustc-cdylib-link-arg=-T{script}");
-    // See `sys/thread_locals.rs`.
+    // See `sys/linux/thread_locals.rs`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--defsym=__cxa_thread_atexit_impl=telecl_at_thread_exit");
 }
