@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, ValueEnum};
 use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
-use telecl_cli::sys::user_folder;
+use telecl_cli::sys::{cache_folder, config_folder};
 use telecl_proto::limits::JOB_TEXT_BYTES;
 
 use crate::capabilities::Emulated;
@@ -137,7 +137,7 @@ impl ConfigFile {
 
     /// The file that was named, or else the user's own, which may not exist.
     pub fn path(&self) -> Option<PathBuf> {
-        self.config.clone().or_else(|| Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml")))
+        self.config.clone().or_else(|| Some(config_folder()?.join("config.toml")))
     }
 
     /// The files that are read: the one that was named, or else the user's and the system's. The first overrides
@@ -181,7 +181,7 @@ impl Settings {
     }
 
     pub fn cache_folder(&self) -> Option<PathBuf> {
-        let folder = self.cache_dir.clone().or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
+        let folder = self.cache_dir.clone().or_else(cache_folder);
         folder.filter(|folder| !is_null_device(folder))
     }
 

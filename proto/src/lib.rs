@@ -35,11 +35,13 @@ pub use telecl_cli::{manual, text};
 #[doc(hidden)]
 pub mod checkup {
     pub use telecl_cli::checkup::Checkup;
+    #[cfg(target_os = "linux")]
     pub use telecl_cli::sys::{NO_LOADER, VENDORS, icd_files};
 }
 #[doc(hidden)]
 pub mod settings {
     pub use telecl_cli::settings::*;
+    #[cfg(target_os = "linux")]
     pub use telecl_cli::sys::user_folder;
 }
 

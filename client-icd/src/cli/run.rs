@@ -10,7 +10,7 @@ use clap::ArgMatches;
 use telecl::settings::{PREFIX, Settings};
 use telecl::{farm, setup};
 use telecl_cli::settings::as_variables;
-use telecl_cli::sys::user_folder;
+use telecl_cli::sys::cache_folder;
 
 use crate::library;
 use crate::output::{NO_SERVERS, complain};
@@ -48,7 +48,7 @@ pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
 /// A folder whose one `.icd` file names the library. Some loaders take only a folder in `OCL_ICD_VENDORS`. The folder
 /// is never removed, since this process is replaced by the program, and later runs use it again.
 fn vendors_folder(library: &Path) -> Result<PathBuf> {
-    let bases = user_folder("XDG_CACHE_HOME", ".cache").into_iter().chain(setup::temporary_folders());
+    let bases = cache_folder().into_iter().chain(setup::temporary_folders());
     let mut attempts = bases
         .map(|base| folder_in(&base, library).with_context(|| format!("cannot write in {}", base.display())));
     let first = attempts.next().context("no folder for the loader's .icd file")?;

@@ -10,3 +10,15 @@ pub fn user_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
         .or_else(|| Some(std::env::home_dir()?.join(fallback)))
         .map(|base| base.join("telecl"))
 }
+
+pub fn config_folder() -> Option<PathBuf> {
+    user_folder("XDG_CONFIG_HOME", ".config")
+}
+
+pub fn cache_folder() -> Option<PathBuf> {
+    user_folder("XDG_CACHE_HOME", ".cache")
+}
+
+pub fn data_folder() -> Option<PathBuf> {
+    user_folder("XDG_DATA_HOME", ".local/share")
+}

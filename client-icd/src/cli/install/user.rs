@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use telecl::setup::{Readers, replace_file};
-use telecl_cli::sys::{VENDORS, user_folder};
+use telecl_cli::sys::{VENDORS, data_folder};
 
 use super::conda;
 use crate::library::{self, ICD_FILE};
@@ -22,9 +22,7 @@ const LOGIN_SCRIPTS: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".
 
 /// The user's home folder, and the folder for this installation's files.
 fn own_folder() -> Result<(PathBuf, PathBuf)> {
-    std::env::home_dir()
-        .zip(user_folder("XDG_DATA_HOME", ".local/share"))
-        .context("this user has no home folder")
+    std::env::home_dir().zip(data_folder()).context("this user has no home folder")
 }
 
 /// The script that is run at login, if this user has an installation.
