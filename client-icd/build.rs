@@ -1,6 +1,15 @@
 //! How the library is linked, so that it is safe in any program.
 
+use std::env;
+
 fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        link_for_linux();
+    }
+}
+
+fn link_for_linux() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/no-crypto-destructors.ld");
     println!("cargo::rerun-if-changed={script}");
     // A loader may `dlclose` a driver, but this one leaves an exit handler behind.

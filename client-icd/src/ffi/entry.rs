@@ -22,9 +22,7 @@ fn run_guarded(name: &'static str, call: &mut dyn FnMut() -> ClResult) -> ClResu
     if sys::fork::is_forked() {
         static TOLD: AtomicBool = AtomicBool::new(false);
         if !name.starts_with("clRelease") && !TOLD.swap(true, Ordering::Relaxed) {
-            guest::warn(
-                "OpenCL does not work in a child that was forked while a context existed: fork earlier, or exec",
-            );
+            guest::warn(sys::fork::REFUSAL);
         }
         return Err(CL_OUT_OF_RESOURCES);
     }

@@ -7,6 +7,10 @@ use std::sync::{Arc, Once};
 
 use telecl_proto::link::Socket;
 
+/// What a program is told of a call that is refused because of `is_forked`.
+pub const REFUSAL: &str =
+    "OpenCL does not work in a child that was forked while a context existed: fork earlier, or exec";
+
 static FORKED: AtomicBool = AtomicBool::new(false);
 /// The descriptors that a child closes, with -1 in the unused places. It needs no lock, so a fork handler can read it.
 static SOCKETS: [AtomicI32; 1024] = [const { AtomicI32::new(-1) }; 1024];
