@@ -1,6 +1,5 @@
 //! `telecl doctor`: checks each step from this machine to a kernel on a server.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
@@ -14,11 +13,11 @@ use telecl::settings::{PlatformName, Settings};
 use telecl::setup::{HOW_TO_HIDE, is_readable_by_others};
 use telecl::transport::{Fault, Url};
 use telecl_cli::checkup::Checkup;
-use telecl_cli::sys::{NO_LOADER, icd_files};
+use telecl_cli::sys::{LOADER, NO_LOADER};
 use telecl_proto::v1::{Claims, DeviceLoad};
 
 use crate::output::NO_SERVERS;
-use crate::{install, library, probe, run};
+use crate::{library, probe, run, sys};
 
 /// A URL's name may lead to many servers. At most this many of their failures are shown.
 const SHOWN: usize = 5;
@@ -66,33 +65,10 @@ fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -
 /// Returns whether a program could load the library.
 fn check_machine(checkup: &mut Checkup) -> bool {
     let loader = checkup.needs("loader", probe::has_loader().then_some(()).ok_or(NO_LOADER));
-    loader.inspect(|()| checkup.pass("loader", "libOpenCL.so.1"));
+    loader.inspect(|()| checkup.pass("loader", LOADER));
     let library = checkup.needs("library", library::find());
     library.iter().for_each(|library| checkup.pass("library", library.display()));
-
-    let (folder, mut files) = icd_files();
-    files.retain(|(_, named)| named.contains("libtelecl"));
-    if files.is_empty() {
-        let advice = match install::user_script() {
-            Some(script) => format!("log in again, or run: . '{}'", script.display()),
-            None => "programs need `telecl run`, until you run `telecl install`".into(),
-        };
-        checkup.note(".icd file", format_args!("there is none for TeleCL in {}: {advice}", folder.display()));
-    }
-    for (file, named) in files {
-        let (file, found) = (file.display(), Path::new(&named).canonicalize());
-        match found {
-            Err(_) if named.contains('/') => checkup.fail(
-                ".icd file",
-                format_args!("{file} names {named}, which is not there: run `telecl install`"),
-            ),
-            Ok(found) if library.as_ref().is_some_and(|own| *own != found) => checkup.note(
-                ".icd file",
-                format_args!("{file} names another copy, {named}: `telecl install` names this one"),
-            ),
-            _ => checkup.pass(".icd file", file),
-        }
-    }
+    sys::check_registration(checkup, library.as_deref());
     loader.and(library).is_some()
 }
 

@@ -2,13 +2,13 @@
 
 mod devices;
 mod doctor;
-mod install;
 mod library;
 mod login;
 mod output;
 #[allow(unsafe_code)]
 mod probe;
 mod run;
+mod sys;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -67,9 +67,9 @@ enum Command {
         settings: Settings,
     },
     /// Makes TeleCL known to the OpenCL loader, so that programs need no `telecl run`.
-    Install(install::Scope),
+    Install(sys::Scope),
     /// Undoes `install`.
-    Uninstall(install::Scope),
+    Uninstall(sys::Scope),
     /// Runs a kernel and measures the link. Only `doctor` starts this.
     #[command(hide = true)]
     Probe,
@@ -107,8 +107,8 @@ fn dispatch(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Logout { address, .. } => {
             login::forget(address.as_deref(), &ConfigFile::load(Some(flags))?)?
         }
-        Command::Install(scope) => install::install(&scope)?,
-        Command::Uninstall(scope) => install::uninstall(&scope)?,
+        Command::Install(scope) => sys::install(&scope)?,
+        Command::Uninstall(scope) => sys::uninstall(&scope)?,
         Command::Manual { share } => manual::write(program(), &share)?,
     }
     Ok(ExitCode::SUCCESS)

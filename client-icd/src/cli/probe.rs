@@ -27,7 +27,7 @@ pub fn bytes_needed(largest: u64) -> u64 {
 
 pub fn has_loader() -> bool {
     // SAFETY: a loader runs nothing until it is first called.
-    unsafe { libloading::Library::new("libOpenCL.so.1") }.is_ok()
+    unsafe { libloading::Library::new(telecl_cli::sys::LOADER) }.is_ok()
 }
 
 pub fn run() -> ExitCode {

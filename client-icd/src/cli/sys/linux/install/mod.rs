@@ -12,7 +12,8 @@ use clap::Args;
 use telecl::setup;
 use telecl_cli::sys::{VENDORS, icd_files};
 
-use crate::library::{self, ICD_FILE};
+use super::icd::{self, ICD_FILE};
+use crate::library;
 pub use user::script as user_script;
 
 #[derive(Args)]
@@ -40,7 +41,7 @@ impl Scope {
 pub fn install(scope: &Scope) -> Result<()> {
     let library = library::find()?;
     let Some(folder) = scope.folder() else { return user::install(&library) };
-    let file = library::write_icd(folder, &library)
+    let file = icd::write_icd(folder, &library)
         .with_context(|| format!("cannot write in {} (use sudo, or --user)", folder.display()))?;
     println!("Wrote {}, which names {}.", file.display(), library.display());
     conda::add_hooks(folder)?;

@@ -12,7 +12,7 @@ use telecl::setup::{Readers, replace_file};
 use telecl_cli::sys::{VENDORS, data_folder};
 
 use super::conda;
-use crate::library::{self, ICD_FILE};
+use crate::sys::linux::icd::{self, ICD_FILE};
 
 /// The line that is added to a login script ends with this, so that it can be found again.
 const MARK: &str = "# added by `telecl install`";
@@ -33,13 +33,13 @@ pub fn script() -> Option<PathBuf> {
 pub fn install(library: &Path) -> Result<()> {
     let (home, own) = own_folder()?;
     let (vendors, script) = (own.join("vendors"), own.join("env"));
-    library::write_icd(&vendors, library)
+    icd::write_icd(&vendors, library)
         .with_context(|| format!("cannot write in {}", vendors.display()))?;
     let text = format!(
         "# Shows programs TeleCL beside this system's OpenCL drivers.\n\
          export OCL_ICD_VENDORS={}\n\
          find {VENDORS}/ -maxdepth 1 -name '*.icd' ! -name {ICD_FILE} -exec ln -sf {{}} \"$OCL_ICD_VENDORS\" \\; 2>/dev/null || :\n",
-        quoted(&library::for_loaders(&vendors))?
+        quoted(&icd::for_loaders(&vendors))?
     );
     replace_file(&script, text.as_bytes(), Readers::All)?;
     let script = quoted(&script)?;
