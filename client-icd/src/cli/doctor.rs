@@ -17,7 +17,7 @@ use telecl_cli::sys::{LOADER, NO_LOADER};
 use telecl_proto::v1::{Claims, DeviceLoad};
 
 use crate::output::NO_SERVERS;
-use crate::{library, probe, run, sys};
+use crate::{library, loader, probe, run, sys};
 
 /// A URL's name may lead to many servers. At most this many of their failures are shown.
 const SHOWN: usize = 5;
@@ -64,9 +64,13 @@ fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -
 
 /// Returns whether a program could load the library.
 fn check_machine(checkup: &mut Checkup) -> bool {
-    let loader = checkup.needs("loader", probe::has_loader().then_some(()).ok_or(NO_LOADER));
-    loader.inspect(|()| checkup.pass("loader", LOADER));
-    let library = checkup.needs("library", library::find());
+    let library = library::find();
+    let loader = match library.as_deref().ok().and_then(loader::substitute) {
+        Some(own) => Ok(format!("the system has none, so `telecl run` gives programs {}", own.display())),
+        None => probe::has_loader().then(|| LOADER.into()).ok_or(NO_LOADER),
+    };
+    let loader = checkup.needs("loader", loader).inspect(|found| checkup.pass("loader", found));
+    let library = checkup.needs("library", library);
     library.iter().for_each(|library| checkup.pass("library", library.display()));
     sys::check_registration(checkup, library.as_deref());
     loader.and(library).is_some()

@@ -3,6 +3,7 @@
 mod devices;
 mod doctor;
 mod library;
+mod loader;
 mod login;
 mod output;
 #[allow(unsafe_code)]

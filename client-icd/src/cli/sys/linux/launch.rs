@@ -1,5 +1,6 @@
 //! Pointing a program's loader at TeleCL's library alone.
 
+use std::env;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,10 +10,17 @@ use telecl::setup;
 use telecl_cli::sys::cache_folder;
 
 use super::icd;
+use crate::loader;
 
 pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
     let vendors = icd::for_loaders(&vendors_folder(library)?);
     command.env("OCL_ICD_VENDORS", vendors).env_remove("OCL_ICD_FILENAMES");
+    if let Some(own) = loader::substitute(library) {
+        // An empty entry would stand for the current folder.
+        let given = env::var_os("LD_LIBRARY_PATH").filter(|folders| !folders.is_empty());
+        let folders = given.iter().flat_map(env::split_paths).chain([own.with_file_name("")]);
+        command.env("LD_LIBRARY_PATH", env::join_paths(folders).context("cannot name TeleCL's own loader")?);
+    }
     Ok(())
 }
 
