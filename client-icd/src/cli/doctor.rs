@@ -71,7 +71,10 @@ fn check_machine(checkup: &mut Checkup) -> bool {
     };
     let loader = checkup.needs("loader", loader).inspect(|found| checkup.pass("loader", found));
     let library = checkup.needs("library", library);
-    library.iter().for_each(|library| checkup.pass("library", library.display()));
+    if let Some(library) = &library {
+        checkup.pass("library", library.display());
+        checkup.pass("programs", "64-bit only: a 32-bit program cannot load the library, and so gets no platform");
+    }
     sys::check_registration(checkup, library.as_deref());
     loader.and(library).is_some()
 }
