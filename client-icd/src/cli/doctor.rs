@@ -73,7 +73,10 @@ fn check_machine(checkup: &mut Checkup) -> bool {
     let library = checkup.needs("library", library);
     if let Some(library) = &library {
         checkup.pass("library", library.display());
-        checkup.pass("programs", "64-bit only: a 32-bit program cannot load the library, and so gets no platform");
+        checkup.pass(
+            "programs",
+            "64-bit only: a 32-bit program cannot load the library, and so gets no platform",
+        );
     }
     sys::check_registration(checkup, library.as_deref());
     loader.and(library).is_some()

@@ -9,8 +9,8 @@ use telecl::settings::{PREFIX, Settings};
 use telecl::{farm, setup};
 use telecl_cli::settings::as_variables;
 
-use crate::{library, sys};
 use crate::output::{NO_SERVERS, complain};
+use crate::{library, sys};
 
 /// Returns only if the program cannot be started, with the status that a shell would give, or 69 if it lacks devices
 /// that it requires.

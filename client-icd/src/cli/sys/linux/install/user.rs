@@ -33,8 +33,7 @@ pub fn script() -> Option<PathBuf> {
 pub fn install(library: &Path) -> Result<()> {
     let (home, own) = own_folder()?;
     let (vendors, script) = (own.join("vendors"), own.join("env"));
-    icd::write_icd(&vendors, library)
-        .with_context(|| format!("cannot write in {}", vendors.display()))?;
+    icd::write_icd(&vendors, library).with_context(|| format!("cannot write in {}", vendors.display()))?;
     let text = format!(
         "# Shows programs TeleCL beside this system's OpenCL drivers.\n\
          export OCL_ICD_VENDORS={}\n\

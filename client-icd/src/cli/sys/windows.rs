@@ -1,0 +1,123 @@
+//! Windows, where Khronos's loader finds drivers in the machine's registry and in a variable.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use telecl::setup;
+use telecl_cli::checkup::Checkup;
+use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
+
+use crate::{library, loader};
+
+/// Each value of this key is named for a driver's library, and is 0 if that is to be loaded.
+const VENDORS: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
+/// A list of more drivers. The loader has no key for one user, and ignores this in a program that runs as administrator.
+const VARIABLE: &str = "OCL_ICD_FILENAMES";
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Scope {
+    /// For this user, from the next sign-in on [default, except for an administrator]
+    #[arg(long)]
+    user: bool,
+    /// For all users, in the registry [default for an administrator]
+    #[arg(long)]
+    system: bool,
+}
+
+impl Scope {
+    /// Registers `library` in place of any other copy. Returns where that is, and whether there was one.
+    fn register(&self, library: Option<&str>) -> Result<(String, bool)> {
+        match (!self.user).then(|| LOCAL_MACHINE.create(VENDORS)) {
+            Some(Ok(key)) => Ok((format!(r"HKLM\{VENDORS}"), register_for_all(&key, library)?)),
+            Some(Err(error)) if self.system => {
+                Err(error).context("cannot write in the registry (run it as administrator, or use --user)")
+            }
+            _ => {
+                Ok((format!("this user's {VARIABLE}, from the next sign-in on"), register_for_user(library)?))
+            }
+        }
+    }
+}
+
+fn is_telecl(library: &str) -> bool {
+    Path::new(library).file_name().is_some_and(|name| name.eq_ignore_ascii_case("telecl.dll"))
+}
+
+fn copies_in(key: &Key) -> Vec<String> {
+    key.values().into_iter().flatten().map(|(name, _)| name).filter(|name| is_telecl(name)).collect()
+}
+
+fn register_for_all(key: &Key, library: Option<&str>) -> Result<bool> {
+    let copies = copies_in(key);
+    copies.iter().try_for_each(|copy| key.remove_value(copy))?;
+    library.map(|library| key.set_u32(library, 0)).transpose()?;
+    Ok(!copies.is_empty())
+}
+
+fn register_for_user(library: Option<&str>) -> Result<bool> {
+    let key = CURRENT_USER.create("Environment")?;
+    let before = key.get_string(VARIABLE).unwrap_or_default();
+    let others = before.split(';').filter(|other| !other.is_empty() && !is_telecl(other));
+    match Vec::from_iter(others.chain(library)).join(";") {
+        after if after == before => {}
+        after if after.is_empty() => key.remove_value(VARIABLE)?,
+        after => key.set_expand_string(VARIABLE, after)?,
+    }
+    Ok(before.split(';').any(is_telecl))
+}
+
+pub fn install(scope: &Scope) -> Result<()> {
+    let library = library::find()?;
+    let (place, _) = scope.register(Some(library.to_str().context("the library's path is not Unicode")?))?;
+    println!("Named {} in {place}.", library.display());
+    if loader::substitute(&library).is_some() {
+        println!(
+            "This machine has no OpenCL.dll, so programs that do not bring one still need `telecl run`."
+        );
+    }
+    Ok(())
+}
+
+pub fn uninstall(scope: &Scope) -> Result<()> {
+    let (place, was_there) = scope.register(None)?;
+    println!("TeleCL is {} in {place}.", if was_there { "no longer" } else { "not" });
+    Ok(())
+}
+
+/// Khronos's loader cannot be made to leave the machine's drivers out, so the program gets TeleCL's own. One that has
+/// Khronos's in its own folder lists TeleCL first.
+pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
+    command.env(VARIABLE, library);
+    if let Some(folder) = loader::own(library).map(|own| own.with_file_name("")) {
+        setup::prefer_libraries_in(&folder)?;
+        // That has taken the current folder out of the search for DLLs.
+        let given = env::var_os("PATH").unwrap_or_default();
+        let folders = [folder].into_iter().chain(env::split_paths(&given)).chain(env::current_dir());
+        command.env("PATH", env::join_paths(folders)?);
+    }
+    Ok(())
+}
+
+pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
+    let mut copies = LOCAL_MACHINE.open(VENDORS).map(|key| copies_in(&key)).unwrap_or_default();
+    let listed = env::var(VARIABLE).unwrap_or_default();
+    copies.extend(listed.split(';').filter(|name| is_telecl(name)).map(String::from));
+    if copies.is_empty() {
+        checkup
+            .note("registry", "programs need `telecl run`, until you run `telecl install` and sign in again");
+    }
+    for named in copies {
+        match setup::real_path(&PathBuf::from(&named)) {
+            Err(_) => checkup.fail("registry", format_args!("{named} is not there: run `telecl install`")),
+            Ok(found) if library.is_some_and(|own| own != found) => checkup.note(
+                "registry",
+                format_args!("it names another copy, {named}: `telecl install` names this one"),
+            ),
+            Ok(_) => checkup.pass("registry", named),
+        }
+    }
+}
