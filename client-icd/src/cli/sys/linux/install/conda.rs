@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use telecl::setup::{Readers, replace_file};
 
 /// Where an environment's loader looks, relative to the environment.
-const VENDORS: &str = "etc/OpenCL/vendors";
+pub const VENDORS: &str = "etc/OpenCL/vendors";
 /// The paths and texts of the scripts that conda runs on entering and on leaving an environment.
 const HOOKS: [(&str, &str); 2] = [
     (
