@@ -1,18 +1,38 @@
 //! Finding TeleCL's library.
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
-use telecl::setup::real_path;
+use telecl::setup::{Readers, real_path, replace_file};
+use telecl_cli::sys::data_folder;
+
+/// The library, if this program is from `cargo install --git`. Otherwise it is empty.
+static BUNDLED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bundled"));
+
+const FOLDER: &str = "../lib/telecl";
 
 pub fn find() -> Result<PathBuf> {
     let (program, name) = (std::env::current_exe()?, format!("{DLL_PREFIX}telecl{DLL_SUFFIX}"));
-    let places = [".", "../lib/telecl", "../lib"].map(|folder| program.with_file_name(folder).join(&name));
-    places.iter().find_map(|place| real_path(place).ok()).with_context(|| {
+    let place = |folder| program.with_file_name(folder).join(&name);
+    if !BUNDLED.is_empty() {
+        let for_user = |error| unpack(&data_folder().ok_or(error)?.join(&name));
+        return unpack(&place(FOLDER)).or_else(for_user).with_context(|| format!("cannot unpack {name}"));
+    }
+    [".", FOLDER, "../lib"].into_iter().find_map(|folder| real_path(&place(folder)).ok()).with_context(|| {
         format!(
-            "{name} is not beside {} or in ../lib/telecl: `cargo install` leaves it out, so use `make install` or a package",
+            "{name} is not beside {} or in {FOLDER}: use `make install`, a package, or `cargo install` with --git",
             program.display()
         )
     })
+}
+
+/// Writes the bundled library, unless that is there already.
+fn unpack(path: &Path) -> io::Result<PathBuf> {
+    if !fs::read(path).is_ok_and(|found| found == BUNDLED) {
+        fs::create_dir_all(path.with_file_name(""))?;
+        replace_file(path, BUNDLED, Readers::All)?;
+    }
+    real_path(path)
 }
