@@ -45,9 +45,9 @@ PROGRAM(allocate_with_no_address_left) {
   use(MIB, adder());
   // Room for the library's own needs, far from any address that a server offers.
   void *low =
-      mmap((void *)(1ul << 32), 1ul << 32, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  crowd(1ul << 47);
-  OK(munmap(low, 1ul << 32));
+      mmap((void *)(1ull << 32), 1ull << 32, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  crowd(1ull << 47);
+  OK(munmap(low, 1ull << 32));
   EXPECT(clSVMAlloc(context, CL_MEM_READ_WRITE, 64 * MIB, 0), NULL);
   EXPECT(first_word(buffer), 0);
 }

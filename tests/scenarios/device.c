@@ -257,7 +257,7 @@ PROGRAM(show_what_vendors_add) {
   clGetDeviceInfo(device, CL_DEVICE_COMPUTE_UNITS_BITFIELD_ARM, sizeof cores, &cores, NULL);
   OK(clGetDeviceInfo(device, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, sizeof free_kib, free_kib, NULL));
   EXPECT(INFO(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD), free_kib[0]);
-  printf("cores %#lx\nfree MiB %zu %zu\n", cores, free_kib[0] / KIB, free_kib[1] / KIB);
+  printf("cores %#zx\nfree MiB %zu %zu\n", (size_t)cores, free_kib[0] / KIB, free_kib[1] / KIB);
 }
 
 SCENARIO(the_version_is_the_drivers) {

@@ -49,12 +49,12 @@ void enrol(const char *name, void (*run)(void), bool (*possible)(void), bool com
 // Why a scenario cannot run on the driver that TEST_DRIVER names, or null.
 const char *reason_to_leave_out(const char *scenario);
 
-void expect(long got, long wanted, const char *what, const char *file, int line);
-#define EXPECT(value, wanted) expect((long)(value), (long)(wanted), #value, __FILE__, __LINE__)
+void expect(long long got, long long wanted, const char *what, const char *file, int line);
+#define EXPECT(value, wanted) expect((long long)(value), (long long)(wanted), #value, __FILE__, __LINE__)
 #define REQUIRE(condition) EXPECT(!!(condition), 1)
 #define OK(call) EXPECT(call, CL_SUCCESS)
 // Prints a value, which must be the driver's own.
-#define SAME(value) printf("%s = %ld\n", #value, (long)(value))
+#define SAME(value) printf("%s = %lld\n", #value, (long long)(value))
 // What the specification asks for where drivers differ, or crash. Only TeleCL is asked.
 #define SPECIFIED(value, wanted) (remote ? EXPECT(value, wanted) : (void)0)
 

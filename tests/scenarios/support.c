@@ -1,9 +1,9 @@
 // What scenarios share.
 #include "scenario.h"
 
-void expect(long got, long wanted, const char *what, const char *file, int line) {
+void expect(long long got, long long wanted, const char *what, const char *file, int line) {
   if (got == wanted) return;
-  fprintf(stderr, "%s:%d: %s is %ld, not %ld\n", file, line, what, got, wanted);
+  fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, what, got, wanted);
   _exit(1);
 }
 

@@ -103,7 +103,7 @@ PROGRAM(use_twinned_memory_in_rounds) {
   const enum kind kinds = has_usm() ? SHARED : FINE;
   cl_uint *all[SHARED + 1];
   for (enum kind kind = FINE; kind <= kinds; kind++) all[kind] = memset(allocate(kind, size), 0, size);
-  for (cl_uint round = 1; round <= parameter; round++) {
+  for (cl_uint round = 1; round <= (cl_uint)parameter; round++) {
     cl_event gate = MAKE(clCreateUserEvent, context);
     for (enum kind kind = FINE; kind <= kinds; kind++) {
       all[kind][last] += 10;
