@@ -6,11 +6,11 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "device.h"
 #include "run.h"
+#include "session.h"
 
 // Connecting and building the kernels may take this many seconds.
 static const double START_PATIENCE = 180;
@@ -27,36 +27,12 @@ static int channel;
 static bool ignores_table;
 static double nap_millis;
 
-double seconds_now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec / 1e9;
-}
-
 static _Noreturn void serve(int parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  CL(clGetPlatformIDs, 1, &platform, NULL);
-  cl_uint found;
-  CL(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL, device.count, device_ids, &found);
-  if (found < device.count) fail("it has %u of the %u devices", found, device.count);
-  describe_device(platform, device_ids[0], ignores_table);
+  open_session(ignores_table);
   shared->device = device;
-  context = MAKE(clCreateContext, NULL, device.count, device_ids, NULL, NULL);
-  build_kernels();
-  for (char byte = 0; write(parent, &byte, 1) == 1 && read(parent, &byte, 1) == 1;) {
-    if (!plan_program(&shared->program)) give_up("the tester tried to run a program that is not valid");
-    compute_expected();
-    progress->steps_done++;
-    run_program();
-  }
+  for (char byte = 0; write(parent, &byte, 1) == 1 && read(parent, &byte, 1) == 1;) run_and_check(&shared->program);
   exit(0);
-}
-
-static Outcome take_failure(void) {
-  Outcome outcome = {FAILED, .steps = {progress->failed_step}};
-  memcpy(outcome.message, progress->message, sizeof outcome.message);
-  progress->message[0] = 0;
-  return outcome;
 }
 
 static Outcome collect(bool has_hung) {

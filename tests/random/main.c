@@ -143,7 +143,7 @@ static void print_summary(long programs, const long runs[MAX_OPERATIONS]) {
 int main(int count, char **words) {
   static Program program;
   long programs = 0, runs[MAX_OPERATIONS] = {0};
-  setvbuf(stdout, NULL, _IOLBF, 0);
+  setlinebuf(stdout);
   parse_options(count, words);
   if (options.replay) read_program(options.replay, &program);
   open_device(options.ignores_table);
