@@ -51,3 +51,31 @@ SCENARIO_IF(has_semaphores, a_semaphore_orders_two_queues) {
   given[3] = 0;
   EXPECT(CODE(KHR(CreateSemaphoreWithProperties), context, given), CL_INVALID_VALUE);
 }
+
+static cl_semaphore_khr new_semaphore(void) {
+  cl_semaphore_properties_khr given[] = {CL_SEMAPHORE_TYPE_KHR, CL_SEMAPHORE_TYPE_BINARY_KHR, 0};
+  return MAKE(KHR(CreateSemaphoreWithProperties), context, given);
+}
+
+static void hold_up(cl_event event, cl_int status, void *stage) {
+  (void)event, (void)status;
+  ++*(atomic_int *)stage;
+  await_count(stage, 2);
+}
+
+SCENARIO_IF(has_semaphores, a_semaphore_passes_while_a_callback_is_blocked) {
+  if (!remote) return;
+  static atomic_int stage;
+  cl_semaphore_khr semaphore = new_semaphore();
+  cl_command_queue other = queue_with(0);
+  cl_event marker;
+  OK(clEnqueueMarkerWithWaitList(other, 0, NULL, &marker));
+  OK(clSetEventCallback(marker, CL_COMPLETE, hold_up, &stage));
+  OK(clFlush(other));
+  await_count(&stage, 1);
+  OK(KHR(EnqueueWaitSemaphores)(queue, 1, &semaphore, NULL, ALONE));
+  OK(KHR(EnqueueSignalSemaphores)(other, 1, &semaphore, NULL, ALONE));
+  OK(clFlush(other));
+  OK(clFinish(queue));
+  stage++;
+}

@@ -9,6 +9,7 @@ use telecl_proto::{ClResult, ensure};
 use super::enqueue::nothing;
 use super::{EnqueueArgs, Enqueued, Info, event, info};
 use crate::objects::{Context, Device, Event, Semaphore, Side, handle};
+use crate::session::when_all_finished;
 
 const TYPE: u64 = CL_SEMAPHORE_TYPE_KHR as u64;
 
@@ -59,7 +60,7 @@ pub fn signal(mut args: EnqueueArgs, semaphores: &[Arc<Semaphore>]) -> Enqueued 
     let wants_event = std::mem::replace(&mut args.wants_event, true);
     let signal = args.submit(CL_COMMAND_SEMAPHORE_SIGNAL_KHR, nothing())?.ok_or(CL_OUT_OF_RESOURCES)?;
     for wait in semaphores.iter().filter_map(|semaphore| semaphore.meet(Side::Signal, Some(&signal))) {
-        pass_on(signal.clone(), wait)?;
+        pass_on(signal.clone(), wait);
     }
     Ok(wants_event.then_some(signal))
 }
@@ -78,15 +79,20 @@ fn next_signal(semaphore: &Semaphore) -> ClResult<Arc<Event>> {
     }
     let wait = event::create_user(semaphore.context.clone())?;
     // Another thread may have signalled meanwhile.
-    semaphore
-        .meet(Side::Wait, Some(&wait))
-        .map_or(Ok(()), |signal| pass_on(signal, wait.clone()))
-        .map(|()| wait)
+    if let Some(signal) = semaphore.meet(Side::Wait, Some(&wait)) {
+        pass_on(signal, wait.clone());
+    }
+    Ok(wait)
 }
 
-fn pass_on(signal: Arc<Event>, wait: Arc<Event>) -> ClResult {
+/// This is no callback, since one of the program's may be holding up those.
+fn pass_on(signal: Arc<Event>, wait: Arc<Event>) {
+    let awaited = vec![signal.completion.clone()];
     // This fails only in a lost session, which has failed the wait already.
-    event::set_callback(signal, CL_COMPLETE, move |_, status| _ = event::set_user_status(&wait, status))
+    when_all_finished(
+        awaited,
+        Box::new(move || _ = event::set_user_status(&wait, signal.completion.status())),
+    );
 }
 
 pub fn info(semaphore: &Semaphore, name: u32) -> Info {
