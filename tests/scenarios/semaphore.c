@@ -79,3 +79,18 @@ SCENARIO_IF(has_semaphores, a_semaphore_passes_while_a_callback_is_blocked) {
   OK(clFinish(queue));
   stage++;
 }
+
+SCENARIO_IF(has_semaphores, a_semaphore_forgets_a_signal_that_has_failed) {
+  if (!remote) return;
+  cl_semaphore_khr semaphore = new_semaphore();
+  cl_event gate = MAKE(clCreateUserEvent, context), failed;
+  OK(KHR(EnqueueSignalSemaphores)(queue_with(0), 1, &semaphore, NULL, 1, &gate, &failed));
+  OK(clSetUserEventStatus(gate, -1));
+  REQUIRE(clWaitForEvents(1, &failed) < 0);
+  OK(KHR(EnqueueSignalSemaphores)(queue, 1, &semaphore, NULL, ALONE));
+  OK(clFinish(queue));
+  EXPECT(INFO(KHR(GetSemaphoreInfo), semaphore, CL_SEMAPHORE_PAYLOAD_KHR), 1);
+  OK(KHR(EnqueueWaitSemaphores)(queue, 1, &semaphore, NULL, ALONE));
+  OK(clFinish(queue));
+  EXPECT(INFO(KHR(GetSemaphoreInfo), semaphore, CL_SEMAPHORE_PAYLOAD_KHR), 0);
+}
