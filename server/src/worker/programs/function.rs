@@ -330,8 +330,11 @@ impl Binding {
             let number = Argument::Data(Bytes::copy_from_slice(&slice.to_le_bytes()));
             loaded.kernel.set_argument(parameters.len() as u32, &number)?;
             let wait_list = events.last().map_or(wait_list, std::slice::from_ref);
-            let event = loaded.kernel.launch(queue, range, EventArgs { wait_list, with_event: true })?;
-            events.extend(event.map(Rc::new));
+            match loaded.kernel.launch(queue, range, EventArgs { wait_list, with_event: true }) {
+                // The copy is built without the program's options, and may need more registers than the kernel itself.
+                Err(_) if slice == 0 => break,
+                launched => events.extend(launched?.map(Rc::new)),
+            }
         }
         Ok(events)
     }
