@@ -27,10 +27,14 @@ pub fn names_if_too_long(signatures: &Signatures) -> Option<Vec<&str>> {
 
 /// The kernels that may call `printf`, themselves or through a function.
 pub fn printing_kernels(ptx: &str) -> Vec<&str> {
+    const CALL: &str = "vprintf,";
+    let entries = || ptx.split(".entry ").skip(1).filter_map(|rest| rest.split(".func ").next());
+    let some_function_prints =
+        entries().map(|entry| entry.matches(CALL).count()).sum::<usize>() < ptx.matches(CALL).count();
     let calls =
-        |entry: &&str| entry.split_whitespace().any(|word| word == "call" || word.starts_with("call."));
-    let entries = ptx.contains(" vprintf").then(|| ptx.split(".entry ").skip(1)).into_iter().flatten();
-    entries.filter(calls).filter_map(|entry| Some(entry.split_once('(')?.0.trim())).collect()
+        |entry: &str| entry.split_whitespace().any(|word| word == "call" || word.starts_with("call."));
+    let prints = |entry: &&str| entry.contains(CALL) || (some_function_prints && calls(entry));
+    entries().filter(prints).filter_map(|entry| Some(entry.split_once('(')?.0.trim())).collect()
 }
 
 /// Whether it declares a variable in global memory. The compiler's own, such as `printf`'s formats, have a `$`.
@@ -80,10 +84,16 @@ mod tests {
     }
 
     #[test]
-    fn a_kernel_that_calls_nothing_cannot_print() {
-        let kernels = ".entry quiet()\n{\n\tret;\n}\n.entry loud()\n{\n\tcall.uni (retval0),\n\tf, ();\n}";
-        assert_eq!(super::printing_kernels(kernels), [""; 0]);
-        assert_eq!(super::printing_kernels(&format!(".func (.param .b32 r) vprintf\n;{kernels}")), ["loud"]);
+    fn a_kernel_prints_by_itself_or_through_a_function() {
+        let call = |name| format!("{{\n\tcall.uni (retval0),\n\t{name}, ();\n}}\n");
+        let program = |in_function| {
+            let (function, caller, loud) = (call(in_function), call("f"), call("vprintf"));
+            format!(
+                ".entry quiet()\n{{ret;}}\n.func f()\n{function}.entry caller()\n{caller}.entry loud()\n{loud}"
+            )
+        };
+        assert_eq!(super::printing_kernels(&program("g")), ["loud"]);
+        assert_eq!(super::printing_kernels(&program("vprintf")), ["caller", "loud"]);
     }
 
     #[test]
