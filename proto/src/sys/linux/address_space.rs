@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use rustix::mm::{self, MapFlags, MsyncFlags, ProtFlags};
 
-/// How many bits the addresses of this process's memory may have. Linux gives more than 48 only on request.
+/// How many bits the addresses of this process's memory may have. Linux gives more than `MOST` only on request.
 pub fn address_bits() -> u32 {
+    const MOST: u32 = if cfg!(target_arch = "x86_64") { 47 } else { 48 };
     // Five eighths of the way up, a process has neither its program nor its libraries.
     static BITS: LazyLock<u32> =
-        LazyLock::new(|| (37..=48).rfind(|bits| exists(5 << (bits - 3))).unwrap_or(36));
+        LazyLock::new(|| (37..=MOST).rfind(|bits| exists(5 << (bits - 3))).unwrap_or(36));
     *BITS
 }
 
