@@ -42,10 +42,36 @@ static void *find_lookup(void) {
 #undef F
 
 // Without the library there is no platform, and so no object for any other call.
-static int no_platform(void) { return -1001; }
+enum { INVALID_PLATFORM = -32, PLATFORM_NOT_FOUND = -1001 };
+
+static int refuse(void) { return INVALID_PLATFORM; }
+
+static void *find_nothing(void) { return NULL; }
+
+static int list_nothing(unsigned room, void *platforms, unsigned *count) {
+  (void)room, (void)platforms;
+  if (count) *count = 0;
+  return PLATFORM_NOT_FOUND;
+}
+
+static void *refuse_type(void *properties, unsigned long long type, void *notify, void *data, int *code) {
+  (void)properties, (void)type, (void)notify, (void)data;
+  if (code) *code = INVALID_PLATFORM;
+  return NULL;
+}
+
+static void *refuse_devices(void *properties, unsigned count, void *devices, void *notify, void *data, int *code) {
+  (void)devices;
+  return refuse_type(properties, count, notify, data, code);
+}
 
 __attribute__((constructor)) static void bind_functions(void) {
   void *(*look_up)(const char *) = (void *(*)(const char *))find_lookup();
-#define F(name, version) to_##name = look_up ? look_up("telecl:" #name) : (void *)no_platform;
+#define F(name, version) to_##name = look_up ? look_up("telecl:" #name) : (void *)refuse;
 #include "functions.h"
+  if (look_up) return;
+  to_clGetPlatformIDs = (void *)list_nothing;
+  to_clCreateContext = (void *)refuse_devices;
+  to_clCreateContextFromType = (void *)refuse_type;
+  to_clGetExtensionFunctionAddress = to_clGetExtensionFunctionAddressForPlatform = (void *)find_nothing;
 }
