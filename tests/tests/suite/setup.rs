@@ -20,6 +20,8 @@ tests! {
     a_users_installation_needs_no_launcher_and_can_be_undone
     loaders_are_given_a_folder_that_ends_in_a_slash
     a_conda_environment_keeps_its_own_drivers
+    a_virtual_environments_python_sees_telecl
+    a_machine_with_no_loader_gets_telecls_own_in_a_namespace
     the_systems_installation_can_be_undone_in_a_namespace
     the_doctor_passes_a_good_setup
     the_doctor_names_each_fault_and_its_mend
@@ -147,6 +149,64 @@ fn a_conda_environment_keeps_its_own_drivers(_: &World) -> Result<()> {
     Ok(())
 }
 
+/// Copies the program and the library as a wheel installs them, and returns the program.
+fn install_under(prefix: &Path) -> Result<std::path::PathBuf> {
+    for (name, folder) in [("telecl", "bin"), ("libtelecl.so", "lib/telecl")] {
+        run(direct("install").arg("-Dt").arg(prefix.join(folder)).arg(built(name)))?.success()?;
+    }
+    Ok(prefix.join("bin/telecl"))
+}
+
+fn a_virtual_environments_python_sees_telecl(world: &World) -> Result<()> {
+    let home = tempfile::tempdir()?;
+    let prefix = home.path().join("Zoë's \\env");
+    run(direct("python3").args(["-m", "venv", "--without-pip"]).arg(&prefix))?.success()?;
+    let telecl = install_under(&prefix)?;
+    let platforms = || {
+        let mut python = at_home(home.path(), prefix.join("bin/python"));
+        python.args(["-c", "import os; os.system('clinfo --list')"]).env_remove("OCL_ICD_VENDORS");
+        let listed = run(python.env("TELECL_SERVERS", &world.local.url).env("TELECL_CONFIG", "/dev/null"))?
+            .success()?;
+        ensure!(listed.stderr.is_empty(), "{}", listed.stderr);
+        let names = listed.stdout.lines().filter(|line| line.starts_with("Platform"));
+        Ok(names.partition::<Vec<_>, _>(|name| name.contains("(TeleCL)")))
+            .map(|(own, others)| (own.len(), others.len()))
+    };
+    let (_, others) = platforms()?;
+    run(at_home(home.path(), &telecl).arg("install"))?.success()?;
+    assert_eq!(platforms()?, (1, others));
+    ensure!(!home.path().join(".profile").exists(), "it has installed for the user");
+    run(at_home(home.path(), built("telecl")).args(["uninstall", "--env"]).env("VIRTUAL_ENV", &prefix))?
+        .success()?;
+    assert_eq!(platforms()?, (0, others));
+    Ok(())
+}
+
+const HIDE_LOADER: &str = "for loader in $(PATH=$PATH:/sbin ldconfig -p | sed -n 's/.*libOpenCL.so.1 .*=> //p'); do mount --bind /dev/null $loader; done";
+
+fn a_machine_with_no_loader_gets_telecls_own_in_a_namespace(world: &World) -> Result<()> {
+    let (namespace, prefix) = (Namespace::new()?, tempfile::tempdir()?);
+    let (telecl, folder) = (install_under(prefix.path())?, prefix.path().join("lib/telecl"));
+    run(direct(telecl_tests::repository().join("loader/build.sh")).arg(&folder))?.success()?;
+    namespace.shell(HIDE_LOADER)?;
+    let inside = |program: &Path| {
+        let mut command = namespace.command(program);
+        command.env("TELECL_SERVERS", &world.local.url).env("XDG_CACHE_HOME", prefix.path());
+        command
+    };
+    let report = run(inside(&telecl).arg("doctor"))?.success()?.stdout;
+    ensure!(report.contains("loader/libOpenCL.so.1") && report.contains("32-bit"), "{report}");
+    let scenario = "arguments_of_every_kind_arrive";
+    let remote = run(inside(&telecl).arg("run").arg(world.scenarios()).arg(scenario))?.success()?;
+    crate::same_lines(&run(direct(world.scenarios()).arg(scenario))?.success()?, &remote)?;
+
+    fs::remove_file(folder.join("libtelecl.so"))?;
+    let alone =
+        run(inside("clinfo".as_ref()).env("LD_LIBRARY_PATH", folder.join("loader")))?.success()?.stdout;
+    ensure!(alone.split_whitespace().take(4).eq(["Number", "of", "platforms", "0"]), "{alone}");
+    Ok(())
+}
+
 fn the_systems_installation_can_be_undone_in_a_namespace(world: &World) -> Result<()> {
     let namespace = Namespace::new()?;
     namespace.shell("mount -t tmpfs none /etc/OpenCL")?;
@@ -237,9 +297,9 @@ fn the_doctor_names_each_fault_and_its_mend(world: &World) -> Result<()> {
 
 fn the_doctors_name_a_missing_loader_and_missing_rights_in_a_namespace(_: &World) -> Result<()> {
     let (namespace, state) = (Namespace::new()?, tempfile::tempdir()?);
+    namespace.shell(HIDE_LOADER)?;
     namespace.shell(
-        "for loader in $(PATH=$PATH:/sbin ldconfig -p | sed -n 's/.*libOpenCL.so.1 .*=> //p'); do mount --bind /dev/null $loader; done
-         mount -t tmpfs none /mnt; touch /mnt/null; mount --bind /dev/null /mnt/null; mount --move /mnt /dev
+        "mount -t tmpfs none /mnt; touch /mnt/null; mount --bind /dev/null /mnt/null; mount --move /mnt /dev
          mkdir /dev/dri; touch /dev/dri/renderD128; chmod 0 /dev/dri/renderD128",
     )?;
     let output =
