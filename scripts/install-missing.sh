@@ -40,7 +40,16 @@ for wanted in "$@"; do
       command -v darktable-cli >/dev/null || need darktable darktable
       command -v clblast_test_xtrsv >/dev/null || need "CLBlast's tests" clblast-tests
       ;;
-    packaging) command -v dpkg-shlibdeps >/dev/null || need "Debian's packaging tools" dpkg-dev ;;
+    packaging)
+      need_program zip
+      command -v dpkg-deb >/dev/null || need "Debian's packaging tools" dpkg
+      ;;
+    mingw)
+      need_program nasm
+      command -v x86_64-w64-mingw32-gcc >/dev/null || need "a C compiler for Windows" gcc-mingw-w64-x86-64-win32
+      ;;
+    wine) command -v wine >/dev/null || need Wine wine wine64 ;;
+    qemu) command -v qemu-aarch64 >/dev/null || need QEMU qemu-user ;;
     containers)
       need_program debootstrap && need_program iptables
       command -v podman >/dev/null || need podman podman runc netavark aardvark-dns catatonit

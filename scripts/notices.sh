@@ -5,15 +5,15 @@
 # workspace. That includes the C libraries inside those crates, such as AWS-LC and mimalloc.
 set -euo pipefail
 shopt -s inherit_errexit
-package=$1 folder=$(realpath -m "$2") cargo=${CARGO:-cargo}
+package=$1 folder=$(realpath -m "$2") cargo=${CARGO:-cargo} target=${CARGO_BUILD_TARGET:-$(rustc --print host-tuple)}
 cd "$(dirname "$0")/.."
 export LC_ALL=C
 
 # The whole workspace is built together, and one package's features can link more crates into another. So this takes
 # the package's paragraph from the tree of the whole workspace. It leaves out our own crates, which show a path.
-crates=$("$cargo" tree --locked --workspace --edges normal,no-proc-macro --no-dedupe --prefix none --format '{p}|{l}|{r}' |
+crates=$("$cargo" tree --locked --workspace --target "$target" --edges normal,no-proc-macro --no-dedupe --prefix none --format '{p}|{l}|{r}' |
   awk -v RS= -v package="$package" '$1 == package' | grep -v ' (/' | sort -u)
-manifests=$("$cargo" metadata --locked --format-version 1 --filter-platform "$(rustc --print host-tuple)" |
+manifests=$("$cargo" metadata --locked --format-version 1 --filter-platform "$target" |
   grep -o '"manifest_path":"[^"]*"' | cut -d'"' -f4)
 
 # Many crates have the very same text, so each text is given once, and later crates refer to it.

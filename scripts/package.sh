@@ -1,41 +1,71 @@
 #!/usr/bin/env bash
-# Makes the two Debian packages, the tarball and their checksums, from the files that stage.sh has laid out. The
-# arguments are the stage's folder and the folder to write to.
+# Usage: [PYTHON=PROGRAM] package.sh FOLDER STAGE...
+#
+# Packs what stage.sh has laid out, and writes the checksums. A stage for Linux gives two Debian packages, a tarball and
+# a wheel. One for Windows gives a zip.
 set -euo pipefail
-stage=$(realpath "$1") out=$(realpath -m "$2")
+out=$(realpath -m "$1")
+mapfile -t stages < <(realpath "${@:2}")
 cd "$(dirname "$0")/.."
-version=$("$stage/client/bin/telecl" --version | cut -d' ' -f2)
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 umask 022
 rm -rf "$out"
-mkdir -p "$out" "$work/debian"
-touch "$work/debian/control"
+mkdir -p "$out"
 
 add_manual() {
   mkdir -p "$1/deploy"
   cp -r README.md docs "$1" && cp -r deploy/{container,helm,kubernetes,prometheus,systemd} "$1/deploy"
 }
 
-install -D -m 0644 deploy/systemd/telecld.service "$work/server/lib/systemd/system/telecld.service"
-install -D -m 0644 deploy/systemd/telecld.toml "$work/server/etc/telecl/telecld.toml"
-install -D -m 0644 /dev/stdin "$work/client/etc/OpenCL/vendors/telecl.icd" <<</usr/lib/telecl/libtelecl.so
-for part in server client; do
-  root=$work/$part
-  cp -r "$stage/$part" "$root/usr"
-  add_manual "$root/usr/share/doc/telecl-$part"
-  install -D -t "$root/DEBIAN" deploy/debian/$part/*
-  libraries=$(cd "$work" && find "$root/usr" \( -path '*/bin/*' -o -name '*.so' \) -exec dpkg-shlibdeps -O {} + 2>/dev/null | cut -d= -f2-)
-  sed -i -e "s/@LIBRARIES@/$libraries/" -e "1a Version: $version\nArchitecture: $(dpkg --print-architecture)" \
-    -e "1a Installed-Size: $(du -sk "$root" | cut -f1)" "$root/DEBIAN/control"
-  chmod 0644 "$root"/DEBIAN/con*
-  dpkg-deb --root-owner-group --build "$root" "$out" >/dev/null
-done
+pack_debian() {
+  local architecture=$1 part root
+  install -D -m 0644 deploy/systemd/telecld.service "$work/server/lib/systemd/system/telecld.service"
+  install -D -m 0644 deploy/systemd/telecld.toml "$work/server/etc/telecl/telecld.toml"
+  install -D -m 0644 /dev/stdin "$work/client/etc/OpenCL/vendors/telecl.icd" <<</usr/lib/telecl/libtelecl.so
+  for part in server client; do
+    root=$work/$part
+    cp -r "$stage/$part" "$root/usr"
+    add_manual "$root/usr/share/doc/telecl-$part"
+    install -D -t "$root/DEBIAN" deploy/debian/$part/*
+    sed -i -e "s/@LIBRARIES@/libc6 (>= $glibc), libgcc-s1 | libgcc1/" -e "1a Version: $version\nArchitecture: $architecture" \
+      -e "1a Installed-Size: $(du -sk "$root" | cut -f1)" "$root/DEBIAN/control"
+    chmod 0644 "$root"/DEBIAN/con*
+    dpkg-deb --root-owner-group --build "$root" "$out" >/dev/null
+  done
+}
 
-name=telecl-$version-linux-$(uname -m)
-mkdir "$work/$name"
-cp -r "$stage"/{server,client}/* "$work/$name"
-add_manual "$work/$name/share/doc/telecl"
-tar --owner=0 --group=0 --sort=name -C "$work" -czf "$out/$name.tar.gz" "$name"
+pack_linux() {
+  local machine name
+  case $(readelf --file-header "$stage/client/bin/telecl") in
+    *AArch64*) machine=aarch64 ;;
+    *) machine=x86_64 ;;
+  esac
+  # The newest glibc that any of the programs needs.
+  glibc=$(find "$stage"/{server,client} -type f \( -path '*/bin/*' -o -name '*.so*' \) -exec readelf --version-info {} + |
+    grep -oP 'Name: GLIBC_\K2\.\d+' | sort --version-sort | tail -1)
+  pack_debian "$([ $machine = aarch64 ] && echo arm64 || echo amd64)"
+
+  name=telecl-$version-linux-$machine
+  mkdir "$work/$name"
+  cp -r "$stage"/{server,client}/* "$work/$name"
+  add_manual "$work/$name/share/doc/telecl"
+  tar --owner=0 --group=0 --sort=name -C "$work" -czf "$out/$name.tar.gz" "$name"
+  WHEEL_STAGE=$stage WHEEL_PLATFORM=manylinux_${glibc/./_}_$machine "${PYTHON:-python3}" -m hatchling build -t wheel -d "$out" >/dev/null
+}
+
+pack_windows() {
+  local name=telecl-$version-windows-x86_64
+  cp -r "$stage/client" "$work/$name"
+  cp -r README.md docs "$work/$name"
+  (cd "$work" && zip --quiet --recurse-paths "$out/$name.zip" "$name")
+}
+
+for stage in "${stages[@]}"; do
+  work=$(mktemp -d -p "$scratch")
+  if [ -e "$stage/client/telecl.dll" ]; then pack_windows; else pack_linux; fi
+done
 cd "$out"
-sha256sum -- *.deb *.tar.gz | tee SHA256SUMS
+sums=$(sha256sum -- *)
+tee SHA256SUMS <<<"$sums"

@@ -4,7 +4,7 @@
 set -euo pipefail
 # shellcheck source=tests/deploy/common.sh
 . "$(dirname "$0")/common.sh"
-roots=$work/roots
+roots=$work/roots architecture=$(dpkg --print-architecture) machine=$(uname -m)
 on() { chroot "$roots/$1" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive sh -ec "$2"; }
 
 if [ "${1:-}" != inside ]; then
@@ -16,13 +16,13 @@ if [ "${1:-}" != inside ]; then
   done
   step "Installing"
   install="apt-get install -qq --no-install-recommends"
-  on server "$install systemd-sysv pocl-opencl-icd; $install /packages/telecl-server_*.deb" >"$roots/log" 2>&1
-  on client "$install clinfo /packages/telecl-client_*.deb" >>"$roots/log" 2>&1
-  on tarball "$install clinfo; tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+  on server "$install systemd-sysv pocl-opencl-icd; $install /packages/telecl-server_*_$architecture.deb" >"$roots/log" 2>&1
+  on client "$install clinfo /packages/telecl-client_*_$architecture.deb" >>"$roots/log" 2>&1
+  on tarball "$install clinfo; tar -xf /packages/*-$machine.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
   cc -pthread tests/scenarios/*.c -lOpenCL -o "$roots/client/opt/scenarios"
   cp -a "$roots/server" "$roots/by-hand"
   on by-hand "dpkg --purge telecl-server; userdel telecl; rm -r /var/lib/telecl
-    tar -xf /packages/*.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+    tar -xf /packages/*-$machine.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
   cp -a "$roots/tarball" "$roots/source" && rm -r "$roots"/source/usr/local/*
   make --no-print-directory install DESTDIR="$roots/source" >>"$roots/log" 2>&1
 
@@ -96,7 +96,7 @@ exec {program}> >(on client 'su --login ann -c "/opt/scenarios allocate_on_reque
 printf '1\n2\n' >&"$program"
 has_both_buffers() { [ "$(grep -cx 0 "$roots/held")" = 2 ]; }
 eventually has_both_buffers
-podman exec server sh -c 'dpkg --install /packages/telecl-server_*.deb' >/dev/null
+podman exec server sh -c "dpkg --install /packages/telecl-server_*_$architecture.deb" >/dev/null
 eventually on client 'su --login ann -c "telecl devices"'
 says " parked " podman exec server telecld sessions
 echo >&"$program"

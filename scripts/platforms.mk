@@ -1,0 +1,45 @@
+# Building for other platforms than this machine's. It needs micromamba, on x86-64. scripts/cross.sh names the tools.
+
+PLATFORMS := x86_64 aarch64 windows
+STAGES := target/stages
+CROSS := $(TOOLS)/cross
+CAN_CROSS := $(and $(shell command -v micromamba),$(filter x86_64,$(shell uname -m)))
+CROSS_RUST := 1.94
+
+.PHONY: $(PLATFORMS:%=stage-%) lint-windows
+
+# Cargo does no link-time optimisation of a library that is also an rlib, so the library is built again by itself.
+BUILD_PROGRAMS := build --profile dist --locked --bin telecld --bin telecl --bin raytrace
+BUILD_LIBRARY := rustc --profile dist --locked --package telecl-client --lib --crate-type cdylib
+
+stage-x86_64 stage-aarch64: stage-%: $(CROSS)/gcc-for-%
+	scripts/cross.sh $* cargo $(BUILD_PROGRAMS)
+	scripts/cross.sh $* cargo $(BUILD_LIBRARY)
+	scripts/cross.sh $* scripts/stage.sh target/cross/$*-unknown-linux-gnu/dist $(STAGES)/$* target/cross/x86_64-unknown-linux-gnu/dist
+
+# The programs for x86-64 write the man pages.
+stage-aarch64: stage-x86_64
+
+stage-windows: $(CROSS)/rust
+	@scripts/install-missing.sh mingw
+	scripts/cross.sh windows cargo build --profile dist --locked --package telecl-client --bin telecl
+	scripts/cross.sh windows cargo $(BUILD_LIBRARY)
+	scripts/cross.sh windows scripts/stage.sh target/cross/x86_64-pc-windows-gnu/dist $(STAGES)/windows
+
+# For this target, clippy asks for `const` in a `thread_local!` that has it.
+lint-windows: $(CROSS)/rust
+	@scripts/install-missing.sh mingw
+	scripts/cross.sh windows cargo clippy --locked --package telecl-client -- -D warnings -A clippy::missing_const_for_thread_local
+	scripts/cross.sh windows loader/build.sh target/cross
+	x86_64-w64-mingw32-gcc -fsyntax-only -Wall -Wextra -Werror -idirafter /usr/include -D_GNU_SOURCE tests/clients/windows/*.c
+
+$(CROSS)/rust:
+	$(CONDA) $(CURDIR)/$(CROSS) rust=$(CROSS_RUST) rust-src=$(CROSS_RUST) sysroot_linux-64=2.17
+	touch $@
+
+# The compiler would put its own folder in the run path of each program.
+$(CROSS)/gcc-for-%: $(CROSS)/rust
+	$(subst create,install,$(CONDA)) $(CURDIR)/$(CROSS) rust-std-$*-unknown-linux-gnu=$(CROSS_RUST) \
+	  gcc_impl_linux-$(subst x86_,,$*) sysroot_linux-$(subst x86_,,$*)=2.17
+	sed -i 's/%{!static:-rpath [^}]*}//' $(CROSS)/lib/gcc/*/*/specs
+	touch $@
