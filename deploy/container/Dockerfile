@@ -1,4 +1,4 @@
-# Three images, chosen with --target: server, client and demo. Build from the repository's root.
+# Each image is chosen with --target. Build from the repository's root.
 
 ARG BASE=debian:bookworm-slim
 ARG BUILDER=rust:1-bookworm
@@ -17,15 +17,24 @@ COPY --from=binaries /stage/client/lib /usr/local/lib
 COPY --from=binaries /stage/client/share/doc /usr/local/share/doc
 COPY deploy/container/telecl.icd /etc/OpenCL/vendors/
 
-# An example of a program's image, with the client and no driver.
-FROM ${BASE} AS demo
+# The same for an image that has no loader. Debian's family looks for libraries in the first folder, and Red Hat's in the second.
+FROM client AS client-with-loader
+COPY --from=binaries /stage/client/lib/telecl/loader /usr/lib
+COPY --from=binaries /stage/client/lib/telecl/loader /usr/lib64
+
+# The client, a loader and clinfo, with no driver. It can be run as it is, or be the base of a program's image.
+FROM ${BASE} AS runnable-client
 RUN apt-get update && apt-get install -y --no-install-recommends ocl-icd-libopencl1 clinfo \
  && rm -rf /var/lib/apt/lists/* && useradd --uid 1000 --create-home artist
 COPY --from=client / /
-COPY --from=binaries /stage/demo/bin /usr/local/bin
-COPY --from=binaries /stage/demo/share/doc /usr/local/share/doc
 USER 1000:1000
 WORKDIR /home/artist
+CMD ["telecl", "doctor"]
+
+# An example of a program's image.
+FROM runnable-client AS demo
+COPY --from=binaries /stage/demo/bin /usr/local/bin
+COPY --from=binaries /stage/demo/share/doc /usr/local/share/doc
 CMD ["raytrace", "picture.png"]
 
 FROM ${BASE} AS server

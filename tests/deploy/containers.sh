@@ -41,6 +41,14 @@ printf 'FROM %s\nCOPY --from=telecl-client:%s / /\n' "$server_image" "$version" 
 podman build --quiet --pull-never --tag layered --file /run/Layered "$(mktemp -d -p /run)" >/dev/null
 podman run --rm --network none --volume socket:/run/telecl --entrypoint telecl layered doctor --servers unix:///run/telecl/telecld.sock >/dev/null
 
+step "The client's image as it is, and the layer with a loader in an image that has none"
+on_socket=(--network none --volume socket:/run/telecl --group-add 7463 --env TELECL_SERVERS=unix:///run/telecl/telecld.sock)
+says "ok    kernel" podman run --rm "${on_socket[@]}" "telecl-client:$version-debian"
+printf 'FROM debian:bookworm-slim\nCOPY --from=telecl-client:%s-loader / /\n' "$version" >/run/Layered
+podman build --quiet --pull-never --tag bare --file /run/Layered "$(mktemp -d -p /run)" >/dev/null
+podman run --rm "${on_socket[@]}" --volume "$PWD/target/stage/demo/bin:/demo" --volume "$out:/out" bare /demo/raytrace /out/bare.png "${small[@]}"
+cmp "$out/direct.png" "$out/bare.png"
+
 step "A worker has a system-call filter beyond the container's own"
 # shellcheck disable=SC2016
 filters=$(podman exec server sh -c 'for pid in /proc/[0-9]*; do

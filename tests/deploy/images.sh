@@ -13,6 +13,8 @@ build() {
 build server "$server_image"
 build demo "$demo_image"
 build client "telecl-client:$version"
+build client-with-loader "telecl-client:$version-loader"
+build runnable-client "telecl-client:$version-debian"
 
 for image in "server $server_image" "demo $demo_image" "client $demo_image" "client telecl-client:$version"; do
   has_notices "$(podman image mount "${image#* }")/usr/local" "${image% *}"
