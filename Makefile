@@ -23,10 +23,11 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@$(BUILT)/demo target/demo.png $(OPTIONS)
 
-# Cargo does no link-time optimisation of a library that is also an rlib, so the library is built again by itself.
+include scripts/platforms.mk
+
 stage:
-	$(CARGO) build --profile dist --locked --bin telecld --bin telecl --bin raytrace
-	$(CARGO) rustc --profile dist --locked --package telecl-client --lib --crate-type cdylib
+	$(CARGO) $(BUILD_PROGRAMS)
+	$(CARGO) $(BUILD_LIBRARY)
 	scripts/stage.sh target/dist $(STAGE)
 
 # `make install` builds as the caller, and uses sudo only to copy the files, if the caller may not write there.
@@ -41,9 +42,10 @@ uninstall:
 	  share/doc/telecl-client share/doc/telecl-server \
 	  share/bash-completion/completions/telecl* share/zsh/vendor-completions/_telecl* share/fish/vendor_completions.d/telecl*
 
-packages: stage
+packages: $(if $(CAN_CROSS),$(PLATFORMS:%=stage-%),stage) $(PYTHON)/installed
 	@scripts/install-missing.sh packaging
-	scripts/package.sh $(STAGE) target/packages
+	PYTHON=$(PYTHON)/bin/python scripts/package.sh target/packages $(if $(CAN_CROSS),$(PLATFORMS:%=$(STAGES)/%),$(STAGE))
+	@$(if $(CAN_CROSS),,echo "These are for this machine's glibc and processor only. The others need micromamba, on x86-64." >&2)
 
 # Two images need a later base. Debian 12 has no ROCm. Its driver for Intel's GPUs finds no GPU on Linux 6.8,
 # and Debian 13 does not have that driver.
@@ -59,6 +61,8 @@ images:
 	$(IMAGE) --target server --tag telecl-server:$(VERSION)-$(DRIVER) --build-arg DRIVER=$(DRIVER) \
 	  $(if $(BASE),--build-arg BASE=$(BASE)) .
 	$(IMAGE) --target client --tag telecl-client:$(VERSION) .
+	$(IMAGE) --target client-with-loader --tag telecl-client:$(VERSION)-loader .
+	$(IMAGE) --target runnable-client --tag telecl-client:$(VERSION)-debian .
 	$(IMAGE) --target demo --tag telecl-demo:$(VERSION) .
 
 test: $(PYTHON)/installed $(TOOLS)/prometheus
@@ -89,8 +93,8 @@ lint: $(PYTHON)/installed $(TOOLS)/deny/bin/cargo-deny
 	$(CC) -fsyntax-only -Wall -Wextra -Werror loader/*.c tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability loader tests
 	shellcheck --external-sources .ci/run loader/*.sh scripts/*.sh tests/*/*.sh deploy/debian/*/p*
-	$(PYTHON)/bin/ruff check --no-cache tests/programs
-	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs
+	$(PYTHON)/bin/ruff check --no-cache tests/programs scripts
+	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs scripts
 
 # Checks that a client of each release can still use this schema. This target and the next need micromamba.
 lint-protocol: $(TOOLS)/buf
@@ -111,7 +115,7 @@ test-intel-image: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/intel-image.sh
 
-test-packages: packages
+test-packages: packages stage
 	@scripts/install-missing.sh headers containers
 	tests/deploy/packages.sh
 
@@ -159,4 +163,4 @@ $(TOOLS)/compose:
 $(TOOLS)/cluster:
 	$(CONDA) $(CURDIR)/$@ kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns
 
-include tests/drivers/drivers.mk tests/programs/programs.mk tests/fuzz/fuzz.mk tests/releases.mk
+include tests/drivers/drivers.mk tests/programs/programs.mk tests/fuzz/fuzz.mk tests/releases.mk tests/clients/clients.mk

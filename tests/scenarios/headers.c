@@ -18,7 +18,12 @@ static void save_text(const char* path, const char* text) {
 // `format` with the current folder for each %1$s.
 static char* with_current_folder(const char* format) {
   char *text, folder[1024];
-  REQUIRE(getcwd(folder, sizeof folder) && asprintf(&text, format, folder) > 0);
+  REQUIRE(getcwd(folder, sizeof folder) && (text = strdup(format)));
+  // A backslash would be an escape in a macro's value.
+  for (char* slash; (slash = strchr(folder, '\\'));) *slash = '/';
+  // MinGW's printf has no numbered arguments.
+  for (const char* at; (at = strstr(text, "%1$s"));)
+    REQUIRE(asprintf(&text, "%.*s%s%s", (int)(at - text), text, folder, at + 4) > 0);
   return text;
 }
 
@@ -61,8 +66,8 @@ SCENARIO(headers_are_found_however_their_folders_are_written) {
 }
 
 SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
-  // An absolute path that leads elsewhere in the server's process.
-  const char* folder = "/proc/self/cwd";
+  // On Linux, an absolute path that leads elsewhere in the server's process.
+  const char* folder = with_current_folder(IS_WINDOWS ? "%1$s" : "/proc/self/cwd");
   char source[1024], options[1024];
   OK(mkdir("lib", 0700));
   save_text("lib/seven.h", "#define VALUE 7\n");
@@ -85,6 +90,25 @@ SCENARIO(headers_are_found_by_absolute_paths_and_through_macros) {
          7);
 }
 
+// For a client on Windows.
+PROGRAM(include_headers_by_windows_paths) {
+  char folder[512], text[1024];
+  REQUIRE(getcwd(folder, sizeof folder) && folder[1] == ':');
+  save_text("My Lib/Sub/Seven.h", "#pragma once\n#include \"..\\UP.H\"\n");
+  save_text("My Lib/up.h", "+ 7\n");
+  const char* once = STORE("0\n#include <sub\\seven.h>\n#include \"SUB/SEVEN.H\"\n");
+  EXPECT(result_of(kernel_of(once, "-I \"my lib\\\\\"")), 7);
+  snprintf(text, sizeof text, "-I \"%s\\MY LIB\"", folder);
+  EXPECT(result_of(kernel_of(once, text)), 7);
+  snprintf(text, sizeof text, STORE("1\n#include \"%s\\my lib\\sub\\seven.h\"\n"), folder);
+  EXPECT(result_of(kernel_of(text, "")), 8);
+  snprintf(text, sizeof text, "#define H <%s\\My Lib\\Up.h>\n" STORE("2\n#include H\n"), folder);
+  EXPECT(result_of(kernel_of(text, "")), 9);
+  save_text("new/tab.h", "#error on purpose\n");
+  snprintf(text, sizeof text, "-I%s\\new", folder);
+  REQUIRE(strstr(failure_of("#include <tab.h>", text), "tab.h:1:2"));
+}
+
 SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
   const char* source = "#include \"value.h\"\n" STORE("VALUE");
   OK(mkdir("lib", 0700));
@@ -95,7 +119,7 @@ SCENARIO(a_changed_header_is_never_stale_and_its_errors_name_the_clients_file) {
   save_text("lib/value.h", "#error on purpose\n");
   cl_program program = program_of(source);
   EXPECT(clBuildProgram(program, 0, NULL, "-I lib -DOTHER", NULL, NULL), CL_BUILD_PROGRAM_FAILURE);
-  REQUIRE(strstr(log_of(program), "lib/value.h"));
+  REQUIRE(strstr(log_of(program), IS_WINDOWS ? "lib\\value.h" : "lib/value.h"));
 }
 
 SCENARIO(headers_are_named_by_any_macro_of_the_options_or_of_other_headers) {
@@ -111,7 +135,7 @@ SCENARIO(headers_are_named_by_any_macro_of_the_options_or_of_other_headers) {
   save_text("lib/empty.h", "");
   const char* options = with_current_folder("-D WHERE=%1$s/lib");
   EXPECT(result_of(kernel_of(STRING "#include T(WHERE/empty.h)\n" STORE("sizeof T(WHERE)"), options)),
-         strlen(strchr(options, '/')) + 1);
+         strlen(strchr(options, '=')));
 }
 
 SCENARIO(headers_are_chosen_by_the_drivers_own_macros) {
@@ -381,7 +405,8 @@ SCENARIO(headers_keep_their_names_and_lines) {
          100 * sizeof "lib/sub/name.h" + 23);
   save_text("lib/wrong.h", "\n\n#error on purpose\n#include \"absent.h\"\n");
   const char* log = failure_of(STRING "#include T(wrong.h)", "-I lib");
-  REQUIRE(strstr(log, "lib/wrong.h:3:") && strstr(log, "'absent.h' file not found"));
+  REQUIRE(strstr(log, IS_WINDOWS ? "lib\\wrong.h:3:" : "lib/wrong.h:3:") &&
+          strstr(log, "'absent.h' file not found"));
   REQUIRE(!strstr(log, "telecl_"));
   REQUIRE(strstr(failure_of(STRING "#include T(../absent.h)", ""), "'../absent.h' file not found"));
 }

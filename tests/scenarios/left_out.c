@@ -57,6 +57,15 @@ static const struct {
      "a_failed_build_has_its_log_and_a_good_one_can_be_repeated a_foreign_binary_is_refused"},
     {"oclgrind", "It crashes", "programs_are_compiled_with_embedded_headers_and_linked"},
 
+    {"aarch64", "QEMU lets no program install a system-call filter",
+     "changes_are_found_where_userfaultfd_is_forbidden"},
+    {"windows", "No file can have the names that it uses",
+     "headers_folders_and_macros_are_split_as_the_driver_splits_them"},
+    {"windows", "These make symbolic links or named pipes",
+     "headers_behind_links_are_one_file_and_have_their_own_neighbours "
+     "headers_behind_links_are_read_once_if_a_macro_says_so "
+     "headers_that_cannot_be_sent_fail_only_the_builds_that_reach_them"},
+
     {"rocm", "An offline device is not found by its type, and claims to execute nothing",
      "devices_are_found_by_type what_cannot_cross_a_network_is_not_advertised"},
     {"rocm", "It builds a binary that is not its own", "a_foreign_binary_is_refused"},

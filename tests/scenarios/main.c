@@ -34,7 +34,7 @@ static void hold_every_device(void) {
 int main(int argc, char **argv) {
   char name[256];
   REQUIRE(argc > 1);
-  setvbuf(stdout, NULL, _IOLBF, 0);
+  setlinebuf(stdout);
   cl_uint platforms;
   if (clGetPlatformIDs(1, &platform, &platforms) != CL_SUCCESS) {
     puts("no platform");
@@ -45,8 +45,10 @@ int main(int argc, char **argv) {
     printf("%u platforms\n", platforms);
     return getchar() == EOF;
   }
+#ifdef __linux__
   // One that forks once it has listed them. Both processes then run the scenario.
   if (getenv("FORK_FIRST")) REQUIRE(fork() >= 0);
+#endif
   OK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
   remote = strstr(name, "TeleCL") != NULL;
   OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));

@@ -1,7 +1,9 @@
 // Threads, signals, fork and exit, and programs for the tests of faults.
 #include <signal.h>
 #include <sys/time.h>
+#ifdef __linux__
 #include <sys/wait.h>
+#endif
 
 #include "scenario.h"
 
@@ -36,6 +38,7 @@ SCENARIO(any_thread_may_make_any_call) {
   for (size_t i = 0; i < COUNT(threads); i++) OK(pthread_join(threads[i], NULL));
 }
 
+#ifdef __linux__
 static void ignore(int signal) { (void)signal; }
 
 SCENARIO(a_programs_signals_do_not_disturb_its_waits) {
@@ -61,6 +64,7 @@ SCENARIO(the_parent_goes_on_whatever_a_forked_child_does) {
   }
   SAME(contents(buffer));
 }
+#endif
 
 static cl_mem leftover;
 
@@ -70,7 +74,11 @@ static void release_leftover(void) {
   OK(clReleaseMemObject(leftover));
 }
 
-__attribute__((destructor)) static void release_last(void) { release_leftover(); }
+__attribute__((destructor)) static void release_last(void) {
+  // On Windows the session has ended by now, and only a release still works.
+  if (!IS_WINDOWS) release_leftover();
+  else if (leftover) OK(clReleaseMemObject(leftover));
+}
 
 SCENARIO(objects_may_be_released_at_exit_or_never) {
   leftover = zeroed(MIB);

@@ -23,6 +23,12 @@
 #define MIB ((size_t)1 << 20)
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
+#ifdef _WIN32
+#define IS_WINDOWS true
+#else
+#define IS_WINDOWS false
+#endif
+
 // Ends a command that has no wait list and no event.
 #define ALONE 0, NULL, NULL
 

@@ -3,13 +3,15 @@
 
 // After the header that asks for GNU's functions.
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/mman.h>
+#ifdef __linux__
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#endif
 
 // Adds `n` to every `step`th byte.
 static cl_kernel stepper(void) {
@@ -85,6 +87,7 @@ SCENARIO_IF(has_fine_svm, random_use_of_fine_memory_agrees_with_the_driver) { ac
 SCENARIO_IF(has_usm, random_use_of_host_memory_agrees_with_the_driver) { act_at_random(HOST); }
 SCENARIO_IF(has_usm, random_use_of_unified_shared_memory_agrees_with_the_driver) { act_at_random(SHARED); }
 
+#ifdef __linux__
 // As a container's default filter does.
 SCENARIO_IF(has_svm, changes_are_found_where_userfaultfd_is_forbidden) {
   struct sock_filter rules[] = {
@@ -104,6 +107,7 @@ SCENARIO_IF(has_svm, changes_are_found_where_userfaultfd_is_forbidden) {
     REQUIRE(readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "[userfaultfd]"));
   }
 }
+#endif
 
 SCENARIO_IF(has_fine_svm, host_and_kernel_write_neighbouring_bytes_at_once) {
   const size_t size = 2 * MIB;
@@ -155,6 +159,7 @@ SCENARIO_IF(has_fine_svm, fine_memory_is_current_at_every_kind_of_synchronisatio
   EXPECT(*byte, 0);
 }
 
+#ifdef __linux__
 static char *guarded;
 static void unguard(int number) { seen = mprotect(guarded, 4096, PROT_READ | PROT_WRITE) ? -1 : number; }
 
@@ -180,6 +185,7 @@ SCENARIO_IF(has_svm, system_calls_and_signal_handlers_work_beside_tracking) {
   EXPECT(seen, SIGSEGV);
   OK(clFinish(queue));
 }
+#endif
 
 SCENARIO_IF(has_svm, an_unmap_writes_no_byte_outside_its_range) {
   unsigned char *memory = allocate(COARSE, MIB);

@@ -1,6 +1,9 @@
 //! The tests' harness. It starts the built servers, and runs programs either as their clients or directly on the
 //! driver.
 
+// Only the demo's ray tracer is built for Windows.
+#![cfg(target_os = "linux")]
+
 mod cluster;
 mod dialogue;
 mod farm;
@@ -21,6 +24,6 @@ pub use namespace::Namespace;
 pub use product::{built, compile, compile_scenarios, empty_driver, repository};
 pub use relay::{Random, Relay};
 pub use run::{Output, eventually, run, run_within};
-pub use server::{Server, Transport, client, direct, pocl_devices, with_devices};
+pub use server::{Server, Transport, client, direct, foreign_client, pocl_devices, with_devices};
 pub use unix_relay::UnixRelay;
 pub use view::View;

@@ -46,9 +46,22 @@ pub fn direct(program: impl AsRef<OsStr>) -> Command {
 
 /// A command that sees only the devices of these servers.
 pub fn client(urls: &str, program: impl AsRef<OsStr>) -> Command {
-    let mut command = direct(built("telecl"));
-    command.args(["run", "--"]).arg(program).env("TELECL_SERVERS", urls);
+    let mut command;
+    if let Some(platform) = foreign_client() {
+        command = direct(crate::repository().join("tests/clients/run.sh"));
+        // The scenarios leave out what a platform lacks, as they do for a driver.
+        command.arg(&platform).args(Path::new(&program).file_name()).env("TEST_DRIVER", platform);
+    } else {
+        command = direct(built("telecl"));
+        command.args(["run", "--"]).arg(program);
+    }
+    command.env("TELECL_SERVERS", urls);
     command
+}
+
+/// The platform whose programs take the place of this machine's as clients. See `tests/clients`.
+pub fn foreign_client() -> Option<String> {
+    std::env::var("TEST_CLIENT").ok()
 }
 
 /// The variable that has PoCL list the CPU as so many devices.
@@ -114,6 +127,9 @@ impl Server {
         config: &str,
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
+        let has_no_socket =
+            transport == Transport::Unix && foreign_client().is_some_and(|it| it == "windows");
+        let transport = if has_no_socket { Transport::Insecure } else { transport };
         if let Some(state) = state {
             // Only a folder that exists can be shared with the server.
             fs::DirBuilder::new().recursive(true).mode(0o700).create(state)?;

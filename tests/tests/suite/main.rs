@@ -4,6 +4,7 @@
 mod admission;
 mod bench;
 mod blocking;
+mod clients;
 mod command_buffers;
 mod commands;
 mod compatibility;
@@ -206,6 +207,9 @@ fn says(output: &Output, cause: &str) -> Result<()> {
 fn main() -> Result<ExitCode> {
     let (arguments, world) = (Arguments::from_args(), Arc::new(World::new()?));
     let mut trials = Vec::new();
+    let foreign = telecl_tests::foreign_client()
+        .map(|_| run(&mut world.remote(&world.server.url, "--list"))?.success());
+    let foreign = foreign.transpose()?.map(|listed| listed.stdout);
     for line in run(direct(world.scenarios()).arg("--list"))?.success()?.stdout.lines() {
         let (name, possible) = line.split_once(' ').context("a malformed list of scenarios")?;
         let (world, scenario) = (world.clone(), name.to_owned());
@@ -214,12 +218,15 @@ fn main() -> Result<ExitCode> {
                 .compare(&[&world.server, &world.local], &scenario)
                 .map_err(|error| format!("{error:#}").into())
         };
-        trials.push(Trial::test(format!("scenario::{name}"), compare).with_ignored_flag(possible == "0"));
+        let is_ignored =
+            possible == "0" || foreign.as_ref().is_some_and(|list| list.lines().all(|it| it != line));
+        trials.push(Trial::test(format!("scenario::{name}"), compare).with_ignored_flag(is_ignored));
     }
     let modules = [
         admission::TESTS,
         bench::TESTS,
         blocking::TESTS,
+        clients::TESTS,
         command_buffers::TESTS,
         commands::TESTS,
         compatibility::TESTS,
@@ -268,6 +275,7 @@ fn main() -> Result<ExitCode> {
         let world = world.clone();
         let test = move || test(&world).map_err(|error| format!("{error:#}").into());
         let reasons_to_ignore = [
+            clients::is_left_out,
             faults::is_forbidden,
             programs::is_left_out,
             real_programs::is_left_out,

@@ -1,0 +1,104 @@
+//! Clients of other platforms. `make test-client-PLATFORM` runs these.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use telecl_tests::{built, client, direct, foreign_client, repository, run};
+
+use crate::{World, says, tests};
+
+tests! {
+    the_library_is_under_ten_mib
+    the_demos_picture_is_the_drivers
+    shared_memory_works_with_other_pages_and_addresses_on_aarch64
+    the_commands_work_on_windows
+    a_unix_socket_is_named_on_windows
+    headers_are_found_by_the_paths_of_windows
+}
+
+pub fn is_left_out(test: &str) -> bool {
+    let is_for_another =
+        |own: String| ["aarch64", "windows"].iter().any(|it| test.ends_with(it) && own != *it);
+    test.contains("::clients::") && foreign_client().is_none_or(is_for_another)
+}
+
+fn the_library_is_under_ten_mib(_: &World) -> Result<()> {
+    let stage = repository().join("target/stages").join(foreign_client().context("there is no platform")?);
+    let sizes =
+        ["client/lib/telecl/libtelecl.so", "client/telecl.dll"].map(|name| stage.join(name).metadata());
+    let size = sizes.into_iter().flatten().next().context("there is no library")?.len();
+    ensure!(size < 10 << 20, "it has {size} bytes");
+    Ok(())
+}
+
+fn the_demos_picture_is_the_drivers(world: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let render = |mut command: Command, name| {
+        run(command.args([name, "--width", "160"]).current_dir(&folder))?.success()?;
+        anyhow::Ok(std::fs::read(folder.path().join(name))?)
+    };
+    let expected = render(direct(built("raytrace")), "direct.png")?;
+    ensure!(render(world.server.client("raytrace"), "remote.png")? == expected, "the pictures differ");
+    Ok(())
+}
+
+/// QEMU then gives the program pages of 64 KiB, or 39 bits of address.
+fn shared_memory_works_with_other_pages_and_addresses_on_aarch64(world: &World) -> Result<()> {
+    for setting in [("QEMU_PAGESIZE", "65536"), ("QEMU_RESERVED_VA", "0x8000000000")] {
+        for scenario in [
+            "random_use_of_coarse_memory_agrees_with_the_driver",
+            "random_use_of_fine_memory_agrees_with_the_driver",
+        ] {
+            let expected = run(direct(world.scenarios()).arg(scenario))?.success()?;
+            let remote = run(world.remote(&world.server.url, scenario).envs([setting]))?.success();
+            crate::same_lines(&expected, &remote.with_context(|| format!("with {setting:?}"))?)?;
+        }
+    }
+    Ok(())
+}
+
+fn the_commands_work_on_windows(world: &World) -> Result<()> {
+    let telecl = |arguments: &[&str]| {
+        let mut command = client("", "telecl");
+        run(command.args(arguments).env_remove("TELECL_SERVERS").env_remove("TELECL_CONFIG"))
+    };
+    let prints = |arguments: &[&str], text: &str| {
+        let printed = telecl(arguments)?.success()?.stdout;
+        ensure!(printed.contains(text), "expected `{text}`: {printed}");
+        Ok(printed)
+    };
+    telecl(&["logout"])?;
+    let saved = prints(&["login", &world.server.url], r"\AppData\Roaming\telecl\config.toml")?;
+    let path = saved.split_once(r"C:\").and_then(|(_, rest)| rest.split_once(".toml")).context("no path")?.0;
+    let file =
+        repository().join("target/clients/windows/wine/drive_c").join(path.replace('\\', "/") + ".toml");
+    // Wine keeps a file's rights in its mode, and gives the user's to the group too.
+    assert_eq!(file.metadata()?.permissions().mode() & 0o007, 0);
+    prints(&["devices"], &world.server.address)?;
+    prints(&["install"], r"HKLM\SOFTWARE\Khronos\OpenCL\Vendors")?;
+    let report = prints(&["doctor"], "ok    registry")?;
+    ensure!(
+        report.contains("ok    kernel") && report.contains("32-bit") && !report.contains("other users"),
+        "{report}"
+    );
+    prints(&["uninstall"], "no longer")?;
+    prints(&["doctor"], "note  registry")?;
+    prints(&["install", "--user"], "OCL_ICD_FILENAMES")?;
+    prints(&["uninstall", "--user"], "no longer")?;
+    assert_eq!(telecl(&["run", "cmd", "/c", "exit 7"])?.status.and_then(|status| status.code()), Some(7));
+    prints(&["logout"], "Removed").map(drop)
+}
+
+fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {
+    let output = run(&mut world.remote("unix:///run/telecl/telecld.sock", "devices_are_found_by_type"))?;
+    assert_eq!(output.stdout, "no platform\n");
+    says(&output, "Windows cannot reach a server by a Unix socket")
+}
+
+fn headers_are_found_by_the_paths_of_windows(world: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    run(world.remote(&world.server.url, "include_headers_by_windows_paths").current_dir(&folder))?
+        .success()
+        .map(drop)
+}
