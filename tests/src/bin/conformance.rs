@@ -105,7 +105,8 @@ impl Test {
         }
         // These options choose the suites' quick modes. The compiler suite looks for its headers in the current
         // folder.
-        command.arg("-w").args(self.suite.starts_with("cl_").then_some("small_images")).arg(&self.name);
+        let is_of_images = self.suite.ends_with("_images") || self.suite == "cl_get_info";
+        command.arg("-w").args(is_of_images.then_some("small_images")).arg(&self.name);
         let output = run_within(
             command.current_dir(self.program.with_file_name("")),
             Duration::from_secs(options.seconds),
