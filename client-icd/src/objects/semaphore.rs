@@ -36,10 +36,15 @@ impl Semaphore {
 
     /// Takes the oldest event of the other side. If there is none, it keeps its `own` for the next.
     pub fn meet(&self, side: Side, own: Option<&Arc<Event>>) -> Option<Arc<Event>> {
+        // Dropping an event takes other locks, so these are dropped after the guard.
+        let mut failed = Vec::new();
         let mut unmatched = self.unmatched.lock();
         // A signal that has failed would otherwise take the place of this one, and so each wait would pass a signal early.
-        unmatched
-            .retain(|(kept, event)| [side, *kept] != [Side::Signal; 2] || !event.completion.has_failed());
+        unmatched.retain(|(kept, event)| {
+            let is_replaced = [side, *kept] == [Side::Signal; 2] && event.completion.has_failed();
+            failed.extend(is_replaced.then(|| event.clone()));
+            !is_replaced
+        });
         if unmatched.front().is_some_and(|(first, _)| *first != side) {
             return unmatched.pop_front().map(|(_, event)| event);
         }
