@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use telecl_cli::checkup::Checkup;
-use telecl_cli::sys::icd_files;
+use telecl_cli::sys::{VENDORS, icd_files};
 
 use super::icd::ICD_FILE;
 use super::install;
@@ -12,7 +12,9 @@ pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
     let (folder, mut files) = icd_files();
     files.retain(|(_, named)| named.contains("libtelecl"));
     let in_environment = install::Environment::own().map(|own| own.vendors().join(ICD_FILE));
-    if let Some(file) = in_environment.filter(|file| files.is_empty() && file.exists()) {
+    if let Some(file) =
+        in_environment.filter(|file| files.is_empty() && folder == Path::new(VENDORS) && file.exists())
+    {
         checkup.pass(".icd file", format_args!("{}, for this environment", file.display()));
     } else if files.is_empty() {
         let advice = match install::user_script() {

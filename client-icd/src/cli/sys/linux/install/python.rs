@@ -44,13 +44,14 @@ impl Environment {
         folders.filter(|folder| folder.is_dir()).map(|folder| folder.join("telecl.pth"))
     }
 
-    /// Does nothing in an environment that has its own loader, since that reads the folder by itself.
+    /// A conda environment that has a loader has its own choice of drivers, so it gets no links.
+    fn has_loader(&self) -> bool {
+        self.0.join("lib").join(LOADER).exists()
+    }
+
     pub fn add_hooks(&self, library: &Path) -> Result<()> {
-        if self.0.join("lib").join(LOADER).exists() {
-            return Ok(());
-        }
         let vendors = self.vendors();
-        for file in entries(VENDORS.as_ref()).filter(|file| !file.ends_with(ICD_FILE)) {
+        for file in entries(VENDORS.as_ref()).filter(|file| !file.ends_with(ICD_FILE) && !self.has_loader()) {
             match symlink(&file, vendors.join(file.file_name().unwrap_or_default())) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 linked => linked?,
@@ -60,7 +61,8 @@ impl Environment {
             "# Added by `telecl install`.\nimport os; os.environb.setdefault(b'OCL_ICD_VENDORS', {})\n",
             literal(&icd::for_loaders(&vendors))
         );
-        if let Some(own) = loader::substitute(library).as_deref().map(literal) {
+        if let Some(own) = loader::substitute(library).filter(|_| !self.has_loader()).as_deref().map(literal)
+        {
             text +=
                 &format!("import ctypes, os; os.path.exists({own}) and ctypes.CDLL(os.fsdecode({own}))\n");
         }
@@ -68,7 +70,7 @@ impl Environment {
             replace_file(&hook, text.as_bytes(), Readers::All)
                 .with_context(|| format!("cannot write {}", hook.display()))?;
             println!(
-                "Wrote {}, so this environment's Python sees TeleCL beside the system's drivers.",
+                "Wrote {}, so this environment's Python sees TeleCL, unless OCL_ICD_VENDORS is set.",
                 hook.display()
             );
         }
@@ -76,7 +78,10 @@ impl Environment {
     }
 
     pub fn remove_hooks(&self) -> io::Result<()> {
-        let is_link = |file: &PathBuf| file.read_link().is_ok_and(|target| target.starts_with(VENDORS));
+        let is_link = |file: &PathBuf| {
+            !self.has_loader()
+                && file.read_link().is_ok_and(|target| target.parent() == Some(VENDORS.as_ref()))
+        };
         let vendors = self.vendors();
         self.hooks()
             .filter(|hook| hook.exists())
