@@ -25,9 +25,12 @@ impl Environment {
             .then(|| Self(prefix.into()))
     }
 
-    /// The one into which this program has been installed.
+    /// The one into which this program has been installed, unless pipx or uv keeps that for this program alone.
     pub fn own() -> Option<Self> {
-        Self::at(env::current_exe().ok()?.parent()?.parent()?)
+        let is_shared = |own: &Self| {
+            ["pipx_metadata.json", "uv-receipt.toml"].iter().all(|mark| !own.0.join(mark).exists())
+        };
+        Self::at(env::current_exe().ok()?.parent()?.parent()?).filter(is_shared)
     }
 
     pub fn active() -> Option<Self> {
