@@ -116,8 +116,8 @@ impl Pagemap {
     }
 }
 
-/// Has Windows copy `len` bytes, and stop without a fault at the first address of the source that cannot be read. It never
-/// refuses, so the result is `true`.
+/// Has Windows copy `len` bytes, and stop without a fault at the first address of the source that cannot be read. Returns
+/// `false` if the call is refused, as it is under Wine where tracing is forbidden.
 ///
 /// # Safety
 /// The `len` bytes at `to` may be overwritten.
@@ -130,7 +130,7 @@ pub unsafe fn copy_while_mapped(from: usize, to: usize, len: usize) -> bool {
         if unsafe { ReadProcessMemory(own, part.start as _, target as _, part.len(), std::ptr::null_mut()) }
             == 0
         {
-            break;
+            return std::io::Error::last_os_error().kind() != std::io::ErrorKind::PermissionDenied;
         }
     }
     true
