@@ -31,7 +31,7 @@ lint-windows: $(CROSS)/rust
 	@scripts/install-missing.sh mingw
 	scripts/cross.sh windows cargo clippy --locked --package telecl-client -- -D warnings -A clippy::missing_const_for_thread_local
 	scripts/cross.sh windows loader/build.sh target/cross
-	x86_64-w64-mingw32-gcc -fsyntax-only -Wall -Wextra -Werror -idirafter /usr/include -D_GNU_SOURCE tests/clients/windows/*.c
+	x86_64-w64-mingw32-gcc -fsyntax-only -Wall -Wextra -Werror -idirafter /usr/include tests/clients/windows/*.c
 
 $(CROSS)/rust:
 	$(CONDA) $(CURDIR)/$(CROSS) rust=$(CROSS_RUST) rust-src=$(CROSS_RUST) sysroot_linux-64=2.17
