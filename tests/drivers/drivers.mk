@@ -7,7 +7,7 @@ IN_DEBIAN_13 := rocm rusticl-25
 ON_EACH := $(addprefix test-on-,$(IN_OWN_ROOT) $(IN_DEBIAN_13))
 
 .PHONY: test-drivers test-debian-13-drivers test-two-drivers test-new-usm test-more-moves test-more-emulation
-.PHONY: test-motion-estimation test-nvidia-loader $(ON_EACH)
+.PHONY: test-more-scenarios test-motion-estimation test-nvidia-loader $(ON_EACH)
 
 # The suite on driver $1. Cargo stays outside, since the driver may bring another /usr.
 suite_on = $(CARGO) --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/drivers/with.sh', '$1']" \
@@ -30,6 +30,12 @@ $(ON_EACH): test-on-%: build $(DRIVERS)/%
 test-two-drivers: $(DRIVERS)/pocl-and-intel
 	@scripts/install-missing.sh headers
 	$(call suite_on,pocl-and-intel) each_driver_has_its_own
+
+# The scenarios that the default driver cannot run. Intel's has the most that it lacks.
+test-more-scenarios: $(DRIVERS)/intel
+	@scripts/install-missing.sh driver headers
+	lacking=$$($(SUITE) --list --ignored scenario::) && all=$$($(SUITE) --list) && \
+	  $(call suite_on,intel) --exact $$(echo "$$all" | grep -vxF "$$lacking" | sed -n 's/\(.*\): test$$/--skip \1/p')
 
 # New USM must be zeroed too, and the default driver may have none.
 test-new-usm: $(DRIVERS)/intel
