@@ -53,7 +53,11 @@ fn vendors_hints_reach_the_driver_on_a_cpu(world: &World) -> Result<()> {
 
 fn semaphores_work_where_the_driver_lists_them(world: &World) -> Result<()> {
     let server = dressed_up(world, "hints", "")?;
-    run(&mut world.remote(&server.url, "a_semaphore_orders_two_queues"))?.success().map(drop)
+    let scenarios =
+        ["orders_two_queues", "passes_while_a_callback_is_blocked", "forgets_a_signal_that_has_failed"];
+    scenarios.into_iter().try_for_each(|name| {
+        run(&mut world.remote(&server.url, &format!("a_semaphore_{name}")))?.success().map(drop)
+    })
 }
 
 fn driver_reports(server: &Server, texts: &[&str]) -> Result<()> {
