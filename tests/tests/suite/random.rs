@@ -195,6 +195,9 @@ fn with_emulation(mut tester: Command) -> Command {
 
 fn emulation_matches_the_model_under_load(world: &World) -> Result<()> {
     let server = dressed_up(world, "coarse", "")?;
+    // The tester would also pass if it were offered nothing.
+    let sample = run(with_emulation(server.client(tester()?)).args(["--seeds", "1-50"]))?.success()?.stdout;
+    ensure!(!sample.contains(" usm_copy=0 "), "it has used no emulated memory: {sample}");
     search(24, 8, |tester| with_emulation(server.client(tester)), |_| ()).with_context(|| server.log())
 }
 
