@@ -118,6 +118,7 @@ test-intel-image: stage
 test-packages: packages stage
 	@scripts/install-missing.sh headers containers
 	tests/deploy/packages.sh
+	tests/deploy/wheel.sh
 
 test-images: stage
 	@scripts/install-missing.sh containers

@@ -16,11 +16,10 @@ class StageHook(BuildHookInterface[Any]):
             subprocess.run(["make", "stage"], cwd=self.root, check=True)
         stage = Path(given or f"{self.root}/target/stage")
         for part in (stage / "server", stage / "client"):
-            for folder in part.iterdir():
-                if folder.name == "bin":
-                    programs = {str(file): file.name for file in folder.iterdir()}
-                    build_data["shared_scripts"].update(programs)
+            for file in filter(Path.is_file, part.rglob("*")):
+                if file.parent == part / "bin":
+                    build_data["shared_scripts"][str(file)] = file.name
                 else:
-                    build_data["shared_data"][str(folder)] = folder.name
+                    build_data["shared_data"][str(file)] = str(file.relative_to(part))
         platform = os.environ.get("WHEEL_PLATFORM", sysconfig.get_platform().replace("-", "_"))
         build_data.update(tag=f"py3-none-{platform}", pure_python=False)
