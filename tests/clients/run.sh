@@ -11,7 +11,8 @@ case $2 in
   raytrace) program=$stage/demo/bin/raytrace ;;
   *) program=$target/clients/$platform/$2 ;;
 esac
-libraries=$stage/client/lib/telecl/loader:$sysroot/lib64:${sysroot%/*}/lib
+libgcc=("$target/tools/cross/lib/gcc/$platform"-*/*)
+libraries=$stage/client/lib/telecl/loader:$sysroot/lib64:${libgcc[0]}
 
 case $platform in
   x86_64) exec "$sysroot/lib64/ld-linux-x86-64.so.2" --library-path "$libraries" "$program" "${@:3}" ;;
