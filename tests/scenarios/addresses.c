@@ -78,3 +78,19 @@ SCENARIO_IF(has_svm, the_devices_and_queues_of_a_context_share_its_memory) {
     EXPECT(*words, 14);
   }
 }
+
+// Through TeleCL, the second allocation lies within a slab.
+SCENARIO_IF(has_svm, a_sub_buffer_of_a_buffer_over_svm_has_its_own_bytes) {
+  allocate(COARSE, 4 * KIB);
+  cl_mem whole = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, 4 * KIB, allocate(COARSE, 4 * KIB));
+  cl_mem part = MAKE(clCreateSubBuffer, whole, 0, CL_BUFFER_CREATE_TYPE_REGION, (&(cl_buffer_region){KIB, KIB}));
+  cl_uint word = 7;
+  OK(clEnqueueWriteBuffer(queue, whole, CL_TRUE, KIB, 4, &word, ALONE));
+  EXPECT(first_word(part), 7);
+  cl_kernel kernel = adder();
+  SET(kernel, 0, part);
+  SET(kernel, 1, 2);
+  OK(launch(queue, kernel, 1, ALONE));
+  OK(clEnqueueReadBuffer(queue, whole, CL_TRUE, KIB, 4, &word, ALONE));
+  EXPECT(word, 9);
+}

@@ -170,10 +170,16 @@ impl Memory {
                 cl!(clCreateSubBuffer(self.raw(), flags, CL_BUFFER_CREATE_TYPE_REGION, region, code))
             })
         })?;
-        Ok(Self {
-            charge: self.charge.clone(),
-            ..Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, self.slab.clone())
-        })
+        let mut part = Self::adopt(raw, CL_MEM_OBJECT_BUFFER, size, self.slab.clone());
+        if let Some(slab) =
+            self.slab.as_ref().filter(|it| it.context().device().quirks.misplaces_sub_buffers_of_svm)
+        {
+            // The driver has checked the request, and a buffer over the same bytes takes the sub-buffer's place.
+            let address = number(&self.info(CL_MEM_HOST_PTR)?) as usize + origin;
+            let given = CreateBuffer { flags, size: size as u64, ..CreateBuffer::default() };
+            part = Self::buffer(slab.context(), &given, Contents::Shared(slab.clone(), address))?;
+        }
+        Ok(Self { charge: self.charge.clone(), ..part })
     }
 
     /// The image, and the driver's answers about it.

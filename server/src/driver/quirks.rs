@@ -43,6 +43,8 @@ pub struct Quirks {
     pub lists_broken_kernels: bool,
     /// On Intel's CPU runtime, `clCreateKernelsInProgram` fails unless the program is built for all of its devices.
     pub lists_only_whole_builds: bool,
+    /// If a buffer lies over SVM, Intel's CPU runtime counts a sub-buffer's origin from the start of the allocation.
+    pub misplaces_sub_buffers_of_svm: bool,
     /// NVIDIA's driver counts a fill's repeats of its pattern in a signed 32-bit number, from the start of the buffer.
     /// Past that it hangs, faults or fills the wrong bytes. Every device but a CPU is treated as having this fault.
     pub overflows_in_long_fills: bool,
@@ -73,8 +75,8 @@ impl Quirks {
             Self { withholds_argument_info: true, ..base }
         } else if version.contains(" NEO") {
             Self { lists_first_devices_kernels: true, ..base }
-        } else if is_cpu && platform_name.starts_with("Intel(R)") {
-            Self { lists_only_whole_builds: true, ..base }
+        } else if platform_name.starts_with("Intel(R)") {
+            Self { lists_only_whole_builds: true, misplaces_sub_buffers_of_svm: true, ..base }
         } else if platform_name == "Oclgrind" {
             Self { offers_unbuilt_binaries: true, lists_broken_kernels: true, ..base }
         } else if platform_name == "rusticl" {
