@@ -2,7 +2,7 @@
 # Usage: cross.sh x86_64|aarch64|windows COMMAND...
 #
 # Runs a command that builds for a platform: Linux with glibc 2.17, or Windows. CC and STRIP name its tools, and cargo
-# builds in target/cross. The toolchain is the one that `make target/tools/cross` installs.
+# builds in target/cross. platforms.mk installs the toolchain.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 tools=$root/target/tools/cross
