@@ -8,12 +8,7 @@ root=$(realpath "$(dirname "$0")/..")
 tools=$root/target/tools/cross
 
 case $1 in
-  x86_64 | aarch64)
-    target=$1-unknown-linux-gnu prefix=$tools/bin/$1-conda-linux-gnu
-    # glibc has `getrandom` only from 2.25. Without this the crate would then keep /dev/urandom open, and the library's
-    # threads that have descriptors of their own would find something else under that number.
-    export RUSTFLAGS='--cfg getrandom_backend="linux_raw"'
-    ;;
+  x86_64 | aarch64) target=$1-unknown-linux-gnu prefix=$tools/bin/$1-conda-linux-gnu ;;
   windows)
     target=x86_64-pc-windows-gnu prefix=x86_64-w64-mingw32
     # conda-forge has no standard library for this target, so it is built from its source.

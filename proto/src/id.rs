@@ -12,7 +12,7 @@ impl Id {
     /// Makes a new id by adding a counter to this process's random UUID. That needs no system call, and no
     /// thread-local generator, which would be gone by the time a program's exit handlers run.
     pub fn mint() -> Self {
-        static FIRST: LazyLock<Id> = LazyLock::new(|| Uuid::new_v4().into());
+        static FIRST: LazyLock<Id> = LazyLock::new(Id::random);
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self { high: FIRST.high, low: FIRST.low ^ COUNT.fetch_add(1, Ordering::Relaxed) }
     }
@@ -20,7 +20,7 @@ impl Id {
     /// Makes an id that is unique beyond its session. `mint` will not do for that, since a forked child mints the
     /// same ids as its parent.
     pub fn random() -> Self {
-        Uuid::new_v4().into()
+        crate::sys::random_uuid().into()
     }
 }
 

@@ -222,7 +222,7 @@ fn fragments(offset: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
 /// The hash has a random key, so that no two contents collide in every run of a program.
 fn digest(offset: usize, fragment: &[u8]) -> u128 {
     static SECRET: LazyLock<Vec<u8>> =
-        LazyLock::new(|| (0..12).flat_map(|_| uuid::Uuid::new_v4().into_bytes()).collect());
+        LazyLock::new(|| (0..12).flat_map(|_| crate::sys::random_uuid().into_bytes()).collect());
     let digest = XxHash3_128::oneshot_with_secret(&SECRET, fragment).expect("the secret is long enough");
     (digest ^ (offset % PAGE) as u128).max(UNKNOWN + 1)
 }

@@ -14,3 +14,13 @@ pub use std::os::unix::net::UnixStream;
 
 pub use waker::Waker;
 pub use written_pages::{WriteTracker, open_pagemap};
+
+/// `Uuid::new_v4` will not do. With a glibc before 2.25 it keeps /dev/urandom open, and a thread that has descriptors of
+/// its own would find something else under that number.
+pub(crate) fn random_uuid() -> uuid::Uuid {
+    let mut bytes = [0; 16];
+    // The kernel answers a request of this size in full.
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))
+        .expect("the kernel has `getrandom`");
+    uuid::Builder::from_random_bytes(bytes).into_uuid()
+}

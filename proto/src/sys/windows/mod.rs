@@ -12,3 +12,7 @@ pub use handle::{AsFd, BorrowedFd, OwnedFd};
 pub use memory::{MmapMut, address_bits, map_zeroed};
 pub use waker::Waker;
 pub use written_pages::WriteTracker;
+
+pub(crate) fn random_uuid() -> uuid::Uuid {
+    uuid::Uuid::new_v4()
+}
