@@ -34,8 +34,8 @@ macro_rules! ranks {
 /// The ranks, in the order in which they are taken.
 pub mod rank {
     ranks! {
-        /// One for each queue. It is held while a command buffer's commands are enqueued.
-        CommandBuffer,
+        /// One for each queue. It is held by a call that enqueues several commands.
+        Turn,
         /// Held while the bytes that a buffer has kept on the host are sent, before its first use.
         FirstUse,
         /// Held while one thread waits for the server on behalf of all, as when it opens a session or makes a slab.

@@ -7,7 +7,7 @@ use telecl_proto::{ClResult, ensure};
 
 use super::enqueue::nothing;
 use super::{EnqueueArgs, Enqueued, Info, info, properties, svm};
-use crate::objects::{CommandBuffer, Event, Queue, Recorded, Recording, Step};
+use crate::objects::{CommandBuffer, Queue, Recorded, Recording, Step};
 
 /// `CL_COMMAND_BUFFER_MUTABLE_DISPATCH_ASSERTS_KHR`, for which `opencl-sys` has another number than Khronos's header.
 const ASSERTS: u64 = 0x12B7;
@@ -71,14 +71,14 @@ pub fn enqueue(mut args: EnqueueArgs, buffer: &CommandBuffer) -> Enqueued {
     let (recording, queue, wants_event) = (buffer.recording()?, args.queue.clone(), args.wants_event);
     buffer.queue.context.check_same(&queue.context)?;
     ensure(Arc::ptr_eq(&queue.device, &buffer.queue.device), CL_INVALID_DEVICE)?;
-    let _one_at_a_time = queue.one_command_buffer.lock();
+    let _turn = queue.take_turn();
     // The worker gives each step the wait list, so a marker stands for a long one.
     let is_profiled = wants_event && queue.flags() & CL_QUEUE_PROFILING_ENABLE != 0;
     let mut start = None;
     if is_profiled || args.waits.as_ref().is_ok_and(|waits| waits.len() > 1) {
         args.wants_event = true;
         start = args.submit_recorded(nothing())?;
-        args = after(&queue, start.clone(), wants_event)?;
+        args = EnqueueArgs::after(&queue, start.clone(), wants_event)?;
     }
     let event = match recording.replay(&queue.context) {
         Some(replay) => args.submit_recorded(replay)?,
@@ -90,17 +90,13 @@ pub fn enqueue(mut args: EnqueueArgs, buffer: &CommandBuffer) -> Enqueued {
     Ok(event)
 }
 
-fn after(queue: &Arc<Queue>, event: Option<Arc<Event>>, wants_event: bool) -> ClResult<EnqueueArgs> {
-    EnqueueArgs::new(queue.clone(), Ok(Vec::from_iter(event)), wants_event)
-}
-
 /// Enqueues the steps as ordinary commands, each of which waits for the one before.
 fn enqueue_each(mut args: EnqueueArgs, recording: &Recording) -> Enqueued {
     let (last, earlier) = recording.steps.split_last().ok_or(CL_INVALID_OPERATION)?;
     let (queue, wants_event) = (args.queue.clone(), args.wants_event);
     for step in earlier {
         args.wants_event = true;
-        args = after(&queue, enqueue_step(args, step)?, wants_event)?;
+        args = EnqueueArgs::after(&queue, enqueue_step(args, step)?, wants_event)?;
     }
     enqueue_step(args, last)
 }

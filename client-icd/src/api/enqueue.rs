@@ -46,6 +46,15 @@ impl EnqueueArgs {
         })
     }
 
+    /// For a further command of the same call.
+    pub fn after(
+        queue: &Arc<Queue>,
+        waits: impl IntoIterator<Item = Arc<Event>>,
+        wants_event: bool,
+    ) -> ClResult<Self> {
+        Self::new(queue.clone(), Ok(Vec::from_iter(waits)), wants_event)
+    }
+
     /// Has `command` make its checks, and returns what it would have enqueued.
     pub fn record(queue: &Arc<Queue>, command: impl FnOnce(Self) -> Enqueued) -> ClResult<Checked> {
         let recorded = Rc::new(Cell::new(None));

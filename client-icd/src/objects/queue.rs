@@ -13,8 +13,7 @@ use super::memory::Memory;
 use super::site::SiteQueue;
 use super::submit;
 use super::{Context, Device, Handle, Object, Site, Submission};
-use crate::lock::{Mutex, rank};
-use crate::ordering::Tracker;
+use crate::ordering::{TakenTurn, Tracker};
 use crate::session::Completion;
 
 pub struct Queue {
@@ -27,8 +26,6 @@ pub struct Queue {
     pub properties: Vec<u64>,
     /// The driver's answer for a device-side queue.
     pub size: OnceLock<u32>,
-    /// It keeps the commands of two threads' command buffers apart.
-    pub one_command_buffer: Mutex<(), rank::CommandBuffer>,
 }
 object!(Queue, CL_INVALID_COMMAND_QUEUE);
 
@@ -47,7 +44,6 @@ impl Queue {
             device,
             properties,
             size: Default::default(),
-            one_command_buffer: Mutex::default(),
         })
     }
 
@@ -88,6 +84,11 @@ impl Queue {
 
     pub fn is_on_device(&self) -> bool {
         self.flags() & CL_QUEUE_ON_DEVICE != 0
+    }
+
+    /// Keeps other threads' commands out, for a call that enqueues several.
+    pub fn take_turn(&self) -> TakenTurn<'_> {
+        self.on_site.remote.turn.take()
     }
 
     pub fn submit(&self, command: Submission) -> ClResult<Option<Arc<Completion>>> {

@@ -130,7 +130,7 @@ pub(super) fn submit_plain(
     session.wait_for_room()?;
     memory.iter().try_for_each(|memory| send_unsent(memory, &context.sites[0]))?;
 
-    let (mut early_writes, mut state) = (context.early_writes.lock(), queue.state.lock());
+    let (mut early_writes, mut state) = (queue.turn.wait(|| context.early_writes.lock()), queue.state.lock());
     let is_queue_idle = state.is_idle();
     let storage = memory.iter().map(|memory| &memory.storage().usage);
     if memory.iter().any(|memory| memory.has_visible_end())
@@ -184,7 +184,8 @@ pub fn give_contents(object: &Arc<Memory>, site: &Site, command: Submission) -> 
     run_internally(&object.context, site, Submission { memory, purpose: Purpose::FirstContents, ..command })
 }
 
-/// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits.
+/// Adds the command to the batch, under the locks that keep the context's commands in one order. It never waits for
+/// the server, unless another thread that has the queue's turn does.
 fn post(
     queue: &Arc<RemoteQueue>,
     context: &Arc<Context>,
@@ -210,7 +211,7 @@ fn post(
     let label = || label.unwrap_or_else(|| stats::current().into());
     let traced = trace::Command::new(queue.id, label).filter(|_| !is_finish);
 
-    let mut early_writes = context.early_writes.lock();
+    let mut early_writes = queue.turn.wait(|| context.early_writes.lock());
     let admitted = context
         .planner
         .as_ref()

@@ -5,9 +5,11 @@ mod backlog;
 mod early_writes;
 mod queue;
 pub mod rules;
+mod turn;
 mod unfinished;
 
 pub use backlog::load_of;
 pub use early_writes::{EarlyWrites, MemoryUsage, WriteTarget};
 pub use queue::RemoteQueue;
+pub use turn::TakenTurn;
 pub use unfinished::{Tracker, Unfinished};

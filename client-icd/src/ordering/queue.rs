@@ -10,6 +10,7 @@ use telecl_proto::v1::{Enqueue, Finish, Id, Marker};
 
 use super::backlog::Backlog;
 use super::rules::{self, Reporting};
+use super::turn::Turn;
 use super::unfinished::{Group, Tracker};
 use crate::lock::{Mutex, rank};
 use crate::session::{Blockers, Completion, OnFinish, Payload, Session, WaitsFor};
@@ -20,6 +21,7 @@ pub struct RemoteQueue {
     pub session: Arc<Session>,
     flags: AtomicU64,
     pub state: Mutex<QueueState, rank::Queue>,
+    pub turn: Turn,
 }
 
 #[derive(Default)]
@@ -92,7 +94,13 @@ impl QueueState {
 
 impl RemoteQueue {
     pub fn new(session: Arc<Session>, flags: u64) -> Arc<Self> {
-        Arc::new(Self { id: Id::mint(), session, flags: flags.into(), state: Mutex::default() })
+        Arc::new(Self {
+            id: Id::mint(),
+            session,
+            flags: flags.into(),
+            state: Mutex::default(),
+            turn: Turn::default(),
+        })
     }
 
     /// `CL_QUEUE_PROPERTIES`, as the program sees them.
