@@ -113,7 +113,6 @@ pub fn device(mut info: Answers, terms: &Terms) -> Answers {
         let kept = if is_kept { UNIFIED_ACCESS } else { 0 };
         edit_number(&mut info, name, |access| access & kept);
     }
-    edit_number(&mut info, CL_DEVICE_EXECUTION_CAPABILITIES, |kinds| kinds & !CL_EXEC_NATIVE_KERNEL);
     edit_number(&mut info, CL_DEVICE_HOST_UNIFIED_MEMORY, |_| CL_FALSE.into());
     limit_free_memory(&mut info);
     limit_queue_families(&mut info);

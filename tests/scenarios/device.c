@@ -12,7 +12,6 @@ SCENARIO(device_queries_give_the_drivers_answers_and_errors) {
                                CL_DEVICE_EXTENSIONS,
                                CL_DEVICE_EXTENSIONS_WITH_VERSION,
                                CL_DEVICE_SVM_CAPABILITIES,
-                               CL_DEVICE_EXECUTION_CAPABILITIES,
                                CL_DEVICE_HOST_UNIFIED_MEMORY,
                                CL_DEVICE_GLOBAL_MEM_SIZE,
                                CL_DEVICE_MAX_MEM_ALLOC_SIZE,
@@ -49,12 +48,10 @@ SCENARIO(names_and_versions_fit_the_arrays_that_programs_use) {
 }
 
 SCENARIO(what_cannot_cross_a_network_is_not_advertised) {
-  SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_EXECUTION_CAPABILITIES), CL_EXEC_KERNEL);
   SPECIFIED(INFO(clGetDeviceInfo, device, CL_DEVICE_SVM_CAPABILITIES) &
                 (CL_DEVICE_SVM_FINE_GRAIN_SYSTEM | CL_DEVICE_SVM_ATOMICS),
             0);
   SPECIFIED(has_extension("_gl_") || has_extension("external") || has_extension("multi_device"), false);
-  SPECIFIED(clEnqueueNativeKernel(queue, free, NULL, 0, 0, NULL, NULL, ALONE), CL_INVALID_OPERATION);
   SAME(has_extension("cl_khr_fp64"));
   SAME(has_extension("cl_khr_int64_base_atomics"));
   SAME(has_extension("cl_khr_device_uuid"));

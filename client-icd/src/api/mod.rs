@@ -17,6 +17,7 @@ pub mod launch;
 pub mod map;
 pub mod memory;
 pub mod mutable_dispatch;
+pub mod native_kernel;
 pub mod pointers;
 pub mod program;
 mod properties;

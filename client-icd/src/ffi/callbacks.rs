@@ -18,6 +18,9 @@ pub type EventFn = unsafe extern "C" fn(cl_event, cl_int, *mut c_void);
 /// Gets the SVM pointers that it is to free.
 pub type FreeFn = unsafe extern "C" fn(cl_command_queue, cl_uint, *mut *mut c_void, *mut c_void);
 
+/// A native kernel.
+pub type NativeFn = unsafe extern "C" fn(*mut c_void);
+
 /// A callback, which may be null, with its `user_data`. An entry point declares it with `#[Notify(data)]`.
 #[derive(Clone, Copy)]
 pub struct Notify<F> {
@@ -66,6 +69,14 @@ impl Notify<EventFn> {
         let function = self.function?;
         // SAFETY: the caller of `wrap` has allowed this call.
         Some(move |event: usize, status| unsafe { function(event as _, status, self.data as _) })
+    }
+}
+
+impl Notify<NativeFn> {
+    /// The closure takes the address of a copy of the data.
+    pub fn for_copy(self) -> Option<impl FnOnce(usize) + Send + use<>> {
+        // SAFETY: the caller of `wrap` has allowed this call.
+        self.function.map(|function| move |copy: usize| unsafe { function(copy as _) })
     }
 }
 

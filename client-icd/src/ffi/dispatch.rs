@@ -76,6 +76,7 @@ fn install() {
                 clSetKernelArg clSetKernelArgSVMPointer clSetKernelExecInfo clGetKernelInfo clGetKernelArgInfo
                 clGetKernelWorkGroupInfo clGetKernelSubGroupInfo
                 clGetKernelSubGroupInfoKHR = clGetKernelSubGroupInfo clEnqueueNDRangeKernel clEnqueueTask
+                clEnqueueNativeKernel
                 clGetKernelSuggestedLocalWorkSize = clGetKernelSuggestedLocalWorkSizeKHR;
             event: clWaitForEvents clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent
                 clSetEventCallback clCreateUserEvent clSetUserEventStatus;

@@ -6,8 +6,9 @@ use opencl_sys::*;
 use telecl_proto::{ClResult, ensure};
 
 use super::args::*;
+use super::callbacks::{NativeFn, Notify};
 use super::pointers::*;
-use crate::api::{kernel, launch, pointers};
+use crate::api::{kernel, launch, native_kernel, pointers};
 use crate::objects::handle::publish;
 use crate::objects::{Kernel, Range};
 
@@ -141,6 +142,33 @@ calls!(
                 get(kernel)?,
                 range(dimensions, offset, global, local),
             )
+        })
+    }
+
+    fn clEnqueueNativeKernel(
+        queue: cl_command_queue,
+        #[Notify(block)] function: Option<NativeFn>,
+        #[Host] block: *mut c_void,
+        size: usize,
+        count: cl_uint,
+        #[In(count)] buffers: *const cl_mem,
+        #[In(count)] places: *mut *const c_void,
+        n: cl_uint,
+        #[In(n)] waits: *const cl_event,
+        #[Out] event: *mut cl_event,
+    ) {
+        enqueue(queue, waits, event, |args| {
+            let function = function.for_copy().ok_or(CL_INVALID_VALUE)?;
+            ensure(block.is_some() == (size > 0) && (block.is_some() || count == 0), CL_INVALID_VALUE)?;
+            let start = block.as_ref().map_or(0, |block| block.address());
+            let pointers = buffers.list()?.zip(places.list()?).map(|(buffer, place)| {
+                Ok(native_kernel::Pointer {
+                    buffer: get_optional(buffer)?,
+                    offset: (place as usize).wrapping_sub(start),
+                })
+            });
+            let block = block.map(|block| block.bytes(size)).transpose()?;
+            native_kernel::enqueue(args, function, block, pointers.collect::<ClResult<_>>()?)
         })
     }
 

@@ -1,5 +1,5 @@
-//! Entry points for what cannot cross a network: native kernels, and sharing with graphics APIs. Nothing
-//! here is advertised, and each gives the error that a driver without the feature would.
+//! Entry points for what cannot cross a network: sharing with graphics APIs. Nothing here
+//! is advertised, and each gives the error that a driver without the feature would.
 
 use std::ffi::c_void;
 

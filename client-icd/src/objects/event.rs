@@ -15,7 +15,7 @@ pub struct Event {
     pub queue: Option<Arc<Queue>>,
     pub context: Arc<Context>,
     pub command_type: u32,
-    /// For a command buffer on a profiling queue: a marker ahead of its commands, whose times say when it began.
+    /// For a command buffer or a native kernel: a marker ahead of its commands, whose times say when it began.
     pub start: OnceLock<Arc<Event>>,
 }
 object!(

@@ -36,10 +36,6 @@ struct Options {
     seconds: u64,
 }
 
-/// The tests that pass on the driver and are known to fail through TeleCL, each with the reason.
-const EXPECTED: [(&str, &str); 1] =
-    [("api/native_kernel", "a native kernel is a function in the client's process")];
-
 /// If the device lacks a capability, a test may say so in one of these ways, and then report that it passed.
 const SKIP_WORDS: [&str; 7] = [
     "skip",
@@ -231,14 +227,9 @@ fn main() -> Result<ExitCode> {
         );
     }
     let mut status = ExitCode::SUCCESS;
-    for (test, why) in compared.iter().filter_map(|(test, _, loss)| Some((test.to_string(), loss.as_ref()?)))
-    {
-        if let Some((_, reason)) = EXPECTED.iter().find(|(name, _)| *name == test) {
-            println!("lost, as expected: {test}: {reason}");
-        } else {
-            println!("lost: {test}: {why}");
-            status = ExitCode::FAILURE;
-        }
+    for (test, why) in compared.iter().filter_map(|(test, _, loss)| Some((test, loss.as_ref()?))) {
+        println!("lost: {test}: {why}");
+        status = ExitCode::FAILURE;
     }
     println!("Each test's output is in {}.", options.results.display());
     Ok(status)

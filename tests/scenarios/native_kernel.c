@@ -1,0 +1,139 @@
+// Native kernels, which are functions of the program.
+#include "scenario.h"
+
+static bool has_native_kernels(void) { return ability(CL_DEVICE_EXECUTION_CAPABILITIES) & CL_EXEC_NATIVE_KERNEL; }
+
+// The library puts the address of a buffer's bytes in the place of its handle.
+typedef union {
+  cl_mem buffer;
+  cl_uint *words;
+} Operand;
+
+typedef struct {
+  size_t count;
+  Operand from, to;
+} Sum;
+
+static atomic_int runs;
+
+static void add(void *given) {
+  const Sum *sum = given;
+  for (size_t i = 0; i < sum->count; i++) sum->to.words[i] = 3 * sum->to.words[i] + sum->from.words[i];
+  runs++;
+}
+
+static cl_int enqueue_sum(cl_command_queue on, cl_mem from, cl_mem to, size_t count, cl_uint waits, const cl_event *list,
+                          cl_event *event) {
+  Sum sum = {count, {from}, {to}};
+  const cl_int code = clEnqueueNativeKernel(on, add, &sum, sizeof sum, 2, (cl_mem[]){from, to},
+                                            (const void *[]){&sum.from, &sum.to}, waits, list, event);
+  explicit_bzero(&sum, sizeof sum);
+  return code;
+}
+
+static cl_mem filled(cl_mem_flags flags, size_t size) {
+  return MAKE(clCreateBuffer, context, flags | CL_MEM_COPY_HOST_PTR, size, random_bytes(size));
+}
+
+SCENARIO_IF(has_native_kernels, a_native_kernel_takes_its_place_among_other_commands) {
+  cl_kernel kernel = adder();
+  cl_command_queue timed = queue_with(CL_QUEUE_PROFILING_ENABLE);
+  for (size_t size = 64; size <= 4 * MIB; size *= 256) {
+    cl_mem from = filled(CL_MEM_READ_ONLY, size), to = filled(CL_MEM_HOST_READ_ONLY, size);
+    cl_event gate = MAKE(clCreateUserEvent, context), done;
+    const int before = runs;
+    SET(kernel, 0, to);
+    SET(kernel, 1, 7);
+    OK(launch(timed, kernel, size / 4, ALONE));
+    OK(enqueue_sum(timed, from, to, size / 8, 1, &gate, &done));
+    OK(launch(timed, kernel, size / 4, ALONE));
+    OK(enqueue_sum(timed, to, to, size / 4, ALONE));
+    OK(clFlush(timed));
+    usleep(20000);
+    EXPECT(runs, before);
+    OK(clSetUserEventStatus(gate, CL_COMPLETE));
+    OK(clFinish(timed));
+    EXPECT(runs, before + 2);
+    EXPECT(INFO(clGetEventInfo, done, CL_EVENT_COMMAND_TYPE), CL_COMMAND_NATIVE_KERNEL);
+    REQUIRE(INFO(clGetEventProfilingInfo, done, CL_PROFILING_COMMAND_START) <=
+            INFO(clGetEventProfilingInfo, done, CL_PROFILING_COMMAND_END));
+    SAME(contents(to));
+  }
+}
+
+// TeleCL alone is asked, since PoCL gives a sub-buffer the address of its parent.
+SCENARIO_IF(has_native_kernels, a_native_kernel_sees_a_sub_buffer_within_its_parent) {
+  if (!remote) return;
+  cl_uint words[2 * KIB] = {[0] = 1, [KIB] = 5};
+  cl_mem whole = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, sizeof words, words);
+  cl_mem half = MAKE(clCreateSubBuffer, whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){4 * KIB, 4 * KIB});
+  OK(enqueue_sum(queue, half, whole, KIB, ALONE));
+  OK(enqueue_sum(queue, whole, half, KIB, ALONE));
+  OK(clEnqueueReadBuffer(queue, whole, CL_TRUE, 0, sizeof words, words, ALONE));
+  EXPECT(words[0], 8);
+  EXPECT(words[KIB], 23);
+}
+
+static void count_up(void *given) { ++*((Operand *)given)->words; }
+
+enum { ROUNDS = 100 };
+
+static void *count_natively(void *counter) {
+  for (int i = 0; i < ROUNDS; i++) {
+    Operand operand = {counter};
+    OK(clEnqueueNativeKernel(queue, count_up, &operand, sizeof operand, 1, &operand.buffer, (const void *[]){&operand}, ALONE));
+  }
+  runs++;
+  return NULL;
+}
+
+SCENARIO_IF(has_native_kernels, a_native_kernel_loses_nothing_that_another_thread_enqueues) {
+  cl_mem counter = zeroed(4);
+  cl_kernel kernel = adder();
+  cl_uint launches = 1;
+  pthread_t other;
+  SET(kernel, 0, counter);
+  SET(kernel, 1, 1);
+  OK(launch(queue, kernel, 1, ALONE));
+  OK(clFinish(queue));
+  OK(pthread_create(&other, NULL, count_natively, counter));
+  for (; !runs && launches < 2000; launches++) {
+    OK(launch(queue, kernel, 1, ALONE));
+    usleep(1);
+  }
+  OK(pthread_join(other, NULL));
+  EXPECT(first_word(counter), launches + ROUNDS);
+}
+
+static void count_null(void *given) { runs += !given || !((Operand *)given)->words; }
+
+SCENARIO(a_native_kernel_is_checked_and_may_be_cancelled) {
+  Operand operand = {zeroed(4)};
+  cl_mem *one = &operand.buffer;
+  const void *place[] = {&operand};
+  if (!has_native_kernels()) {
+    SPECIFIED(clEnqueueNativeKernel(queue, count_null, NULL, 0, 0, NULL, NULL, ALONE), CL_INVALID_OPERATION);
+    return;
+  }
+  if (!remote) return;
+  EXPECT(clEnqueueNativeKernel(queue, NULL, NULL, 0, 0, NULL, NULL, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, NULL, 8, 0, NULL, NULL, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, NULL, 0, 1, one, place, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 0, 0, NULL, NULL, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 8, 1, NULL, place, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 8, 1, one, NULL, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 8, 0, one, place, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 7, 1, one, place, ALONE), CL_INVALID_VALUE);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 8, 1, (cl_mem *)&context, place, ALONE), CL_INVALID_MEM_OBJECT);
+  EXPECT(clEnqueueNativeKernel(queue, count_up, &operand, 8, 1, one, place, 1, NULL, NULL), CL_INVALID_EVENT_WAIT_LIST);
+  OK(clEnqueueNativeKernel(queue, count_null, NULL, 0, 0, NULL, NULL, ALONE));
+  OK(clEnqueueNativeKernel(queue, count_null, &operand, 8, 1, &(cl_mem){NULL}, place, ALONE));
+  OK(clFinish(queue));
+  EXPECT(runs, 2);
+
+  cl_event gate = MAKE(clCreateUserEvent, context), cancelled;
+  OK(enqueue_sum(queue_with(0), *one, *one, 1, 1, &gate, &cancelled));
+  OK(clSetUserEventStatus(gate, -1));
+  EXPECT(clWaitForEvents(1, &cancelled), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  EXPECT(runs, 2);
+}
