@@ -1,12 +1,14 @@
 //! Finding TeleCL's library.
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result};
-use telecl::setup::{Readers, real_path, replace_file};
+use telecl::setup::real_path;
 use telecl_cli::sys::data_folder;
+
+use crate::files;
 
 /// The library, if this program is from `cargo install --git`. Otherwise it is empty.
 static BUNDLED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bundled"));
@@ -28,11 +30,7 @@ pub fn find() -> Result<PathBuf> {
     })
 }
 
-/// Writes the bundled library, unless that is there already.
 fn unpack(path: &Path) -> io::Result<PathBuf> {
-    if !fs::read(path).is_ok_and(|found| found == BUNDLED) {
-        fs::create_dir_all(path.with_file_name(""))?;
-        replace_file(path, BUNDLED, Readers::All)?;
-    }
+    files::update(path, BUNDLED)?;
     real_path(path)
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod doctor;
+mod files;
 mod library;
 mod loader;
 mod login;

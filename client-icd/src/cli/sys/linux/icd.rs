@@ -1,10 +1,10 @@
 //! The `.icd` files that name TeleCL's library.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use telecl::setup::{Readers, replace_file};
+
+use crate::files;
 
 pub const ICD_FILE: &str = "telecl.icd";
 
@@ -16,9 +16,6 @@ pub fn for_loaders(folder: &Path) -> PathBuf {
 /// Writes TeleCL's `.icd` file in a folder, unless it already names this library. Returns the file's path.
 pub fn write_icd(folder: &Path, library: &Path) -> Result<PathBuf> {
     let (file, line) = (folder.join(ICD_FILE), [library.as_os_str().as_encoded_bytes(), b"\n"].concat());
-    if !fs::read(&file).is_ok_and(|text| text == line) {
-        fs::create_dir_all(folder)?;
-        replace_file(&file, &line, Readers::All)?;
-    }
+    files::update(&file, &line)?;
     Ok(file)
 }
