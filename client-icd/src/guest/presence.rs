@@ -1,7 +1,7 @@
 //! Counting the sessions that exist.
 
 use super::serial::{CALLBACKS, COURIER, OUTPUT};
-use crate::sys::fork;
+use crate::sys;
 
 /// Each session holds one of these. While none exists, the library has no thread and no descriptor in the program,
 /// apart from the threads that renew leases.
@@ -9,14 +9,14 @@ pub struct Presence(());
 
 impl Presence {
     pub fn begin() -> Self {
-        fork::count_session(1);
+        sys::count_session(1);
         Self(())
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        fork::count_session(-1);
+        sys::count_session(-1);
         CALLBACKS.dismiss();
         COURIER.dismiss();
         OUTPUT.dismiss();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::streams::warn;
 use super::threads::spawn;
-use crate::sys::fork::has_sessions;
+use crate::sys::has_sessions;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 

@@ -11,7 +11,7 @@ use super::pending::Pending;
 use super::shell::{CLOSING_TIME, Shell};
 use crate::guest;
 use crate::lock::Mutex;
-use crate::sys::fork::has_sessions;
+use crate::sys::has_sessions;
 
 /// The longest that a program's last release waits for its commands. A kernel may never end.
 const FINISHING_TIME: Duration = Duration::from_secs(10);

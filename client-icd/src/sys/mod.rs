@@ -4,10 +4,12 @@ mod address;
 #[cfg(target_os = "linux")]
 mod linux;
 mod readers;
+mod sessions;
 #[cfg(windows)]
 mod windows;
 
 #[cfg(target_os = "linux")]
 pub use linux::*;
+pub use sessions::{count_session, has_sessions};
 #[cfg(windows)]
 pub use windows::*;

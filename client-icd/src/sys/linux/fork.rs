@@ -7,6 +7,8 @@ use std::sync::{Arc, Once};
 
 use telecl_proto::link::Socket;
 
+use crate::sys::has_sessions;
+
 /// What a program is told of a call that is refused because of `is_forked`.
 pub const REFUSAL: &str =
     "OpenCL does not work in a child that was forked while a context existed: fork earlier, or exec";
@@ -21,14 +23,8 @@ pub fn is_forked() -> bool {
     FORKED.load(SeqCst)
 }
 
-static SESSIONS: AtomicI32 = AtomicI32::new(0);
-
-pub fn has_sessions() -> bool {
-    SESSIONS.load(SeqCst) > 0
-}
-
-/// Adds `change` to the number of sessions. The first call installs the handler that runs in a forked child.
-pub fn count_session(change: i32) {
+/// The first call installs the handler that runs in a forked child.
+pub(in crate::sys) fn watch() {
     extern "C" fn in_child() {
         FORKED.store(has_sessions(), SeqCst);
         for fd in SOCKETS.iter().map(|entry| entry.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {
@@ -41,7 +37,6 @@ pub fn count_session(change: i32) {
     WATCH.call_once(|| unsafe {
         libc::pthread_atfork(None, None, Some(in_child));
     });
-    SESSIONS.fetch_add(change, SeqCst);
 }
 
 /// A socket that a forked child closes at once, so that the child cannot keep the session open after its parent exits.

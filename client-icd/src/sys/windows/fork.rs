@@ -2,8 +2,6 @@
 //! other threads are gone, and any lock may be held for ever.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::SeqCst;
 
 use telecl_proto::link::Socket;
 
@@ -20,15 +18,8 @@ pub fn is_forked() -> bool {
     RtlDllShutdownInProgress() != 0
 }
 
-static SESSIONS: AtomicI32 = AtomicI32::new(0);
-
-pub fn has_sessions() -> bool {
-    SESSIONS.load(SeqCst) > 0
-}
-
-pub fn count_session(change: i32) {
-    SESSIONS.fetch_add(change, SeqCst);
-}
+/// There is no handler to install.
+pub(in crate::sys) fn watch() {}
 
 /// A socket that no child has. None of the library's sockets is made inheritable.
 pub struct ParentOnly(Arc<Socket>);
