@@ -65,9 +65,10 @@ fn waiting_for_full(listed: &[Listed], Settings { conditions, .. }: &Settings) -
 /// Returns whether a program could load the library.
 fn check_machine(checkup: &mut Checkup) -> bool {
     let library = library::find();
-    let loader = match library.as_deref().ok().and_then(loader::substitute) {
+    let loader = match library.as_deref().ok().and_then(loader::own) {
+        _ if probe::has_loader() => Ok(LOADER.into()),
         Some(own) => Ok(format!("the system has none, so `telecl run` gives programs {}", own.display())),
-        None => probe::has_loader().then(|| LOADER.into()).ok_or(NO_LOADER),
+        None => Err(NO_LOADER),
     };
     let loader = checkup.needs("loader", loader).inspect(|found| checkup.pass("loader", found));
     let library = checkup.needs("library", library);
