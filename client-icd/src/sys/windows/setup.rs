@@ -3,10 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsRawHandle;
 use std::path::{Component, Path, PathBuf, Prefix};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::ptr::null;
 
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
+use windows_sys::Win32::System::JobObjects::*;
 use windows_sys::Win32::System::LibraryLoader::SetDllDirectoryW;
 
 use super::access;
@@ -77,8 +80,23 @@ pub fn exec(command: &mut Command) -> io::Error {
     }
     // SAFETY: the handler does nothing.
     unsafe { SetConsoleCtrlHandler(Some(ignore), 1) };
-    match command.status() {
+    match command.spawn().inspect(end_with_this_process).and_then(|mut child| child.wait()) {
         Ok(status) => std::process::exit(status.code().unwrap_or(1)),
         Err(error) => error,
     }
+}
+
+/// Puts a child in a job whose only handle is this process's. The child's own children stay out of it, as they would
+/// outlive it on Linux. If any step fails, the child merely runs on.
+fn end_with_this_process(child: &Child) {
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags =
+        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK;
+    let (start, size) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
+    // SAFETY: both arguments may be null.
+    let job = unsafe { CreateJobObjectW(null(), null()) };
+    // SAFETY: the structure is the one for this class.
+    unsafe { SetInformationJobObject(job, JobObjectExtendedLimitInformation, start, size) };
+    // SAFETY: the call only reads the two handles.
+    unsafe { AssignProcessToJobObject(job, child.as_raw_handle()) };
 }
