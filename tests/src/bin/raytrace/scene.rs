@@ -32,7 +32,7 @@ impl Scene {
         for step in 0..190u16 {
             let (turn, distance) = (f32::from(step) * 2.399_963, 0.6 * f32::from(step).sqrt());
             let [red, green, blue] =
-                [0.0, 2.1, 4.2].map(|phase| (0.52 + 0.45 * (turn + phase).cos()).powi(2));
+                [0.0, 2.1, 4.2].map(|phase| (0.52 + 0.45 * sin_cos(turn + phase).1).powi(2));
             let (colour, kind) = match step % 11 {
                 0 | 5 => ([0.9, 0.9, 0.92, 0.05], METAL),
                 3 => ([1.0, 1.0, 1.0, 0.0], GLASS),
@@ -40,8 +40,8 @@ impl Scene {
                 _ => ([red, green, blue, 0.0], MATTE),
             };
             let ball = standing(
-                distance * turn.cos(),
-                distance * turn.sin() - 1.5,
+                distance * sin_cos(turn).1,
+                distance * sin_cos(turn).0 - 1.5,
                 0.17 + 0.03 * f32::from(step % 5),
                 colour,
                 kind,
@@ -95,4 +95,10 @@ impl Scene {
 
 fn apart(a: [f32; 3], b: [f32; 3]) -> f32 {
     (0..3).map(|axis| (a[axis] - b[axis]).powi(2)).sum::<f32>().sqrt()
+}
+
+/// C libraries differ in the last bit of a result. Rounding a wider one gives the same scene with each of them.
+fn sin_cos(angle: f32) -> (f32, f32) {
+    let (sin, cos) = f64::from(angle).sin_cos();
+    (sin as f32, cos as f32)
 }
