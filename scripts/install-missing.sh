@@ -49,7 +49,10 @@ for wanted in "$@"; do
       command -v x86_64-w64-mingw32-gcc >/dev/null || need "a C compiler for Windows" gcc-mingw-w64-x86-64-win32
       ;;
     wine) command -v wine >/dev/null || need Wine wine wine64 ;;
-    qemu) command -v qemu-aarch64 >/dev/null || need QEMU qemu-user ;;
+    qemu)
+      command -v qemu-aarch64 >/dev/null || need QEMU qemu-user
+      [ -e /usr/aarch64-linux-gnu/lib/libc.so.6 ] || need "a later glibc for aarch64" libc6-arm64-cross
+      ;;
     containers)
       need_program debootstrap && need_program iptables
       command -v podman >/dev/null || need podman podman runc netavark aardvark-dns catatonit

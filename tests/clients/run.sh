@@ -11,6 +11,8 @@ case $2 in
   raytrace) program=$stage/demo/bin/raytrace ;;
   *) program=$target/clients/$platform/$2 ;;
 esac
+# Under QEMU, glibc 2.17's loader crashes in any program if the pages are larger than 4 KiB.
+[ -z "${QEMU_PAGESIZE:-}" ] || sysroot=/usr/aarch64-linux-gnu
 libgcc=("$target/tools/cross/lib/gcc/$platform"-*/*)
 libraries=$stage/client/lib/telecl/loader:$sysroot/lib64:${libgcc[0]}
 
