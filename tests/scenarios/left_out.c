@@ -39,6 +39,7 @@ static const struct {
      "a_write_that_waits_for_a_user_event_takes_the_later_bytes "
      "a_callback_may_set_a_user_event_and_release_events each_status_has_its_callback "
      "a_held_launch_sees_a_blocking_write_made_before_it_is_let_go "
+     "a_native_kernel_takes_its_place_among_other_commands "
      "a_late_destructor_callback_follows_the_objects_last_command many_held_commands_run_in_their_order "
      "an_out_of_order_queue_runs_past_a_held_command_but_not_past_a_barrier"},
     {"oclgrind", "It reports nothing to a context's callback",
@@ -50,7 +51,8 @@ static const struct {
      "a_context_outlives_the_commands_of_its_released_queues"},
     {"oclgrind", "It runs one command at a time, so no kernel can outlast a write",
      "a_command_behind_a_long_kernel_sees_a_blocking_write"},
-    {"oclgrind", "It is not thread-safe", "any_thread_may_make_any_call"},
+    {"oclgrind", "It is not thread-safe",
+     "any_thread_may_make_any_call a_native_kernel_loses_nothing_that_another_thread_enqueues"},
     {"oclgrind", "It accepts wrong arguments, or gives other errors than the specification",
      "wrong_buffers_and_ranges_are_refused objects_of_another_context_are_refused "
      "image_formats_and_errors_are_the_drivers "

@@ -47,7 +47,7 @@ SCENARIO_IF(has_native_kernels, a_native_kernel_takes_its_place_among_other_comm
     OK(launch(timed, kernel, size / 4, ALONE));
     OK(enqueue_sum(timed, from, to, size / 8, 1, &gate, &done));
     OK(launch(timed, kernel, size / 4, ALONE));
-    OK(enqueue_sum(timed, to, to, size / 4, ALONE));
+    OK(enqueue_sum(timed, from, to, size / 4, ALONE));
     OK(clFlush(timed));
     usleep(20000);
     EXPECT(runs, before);
@@ -61,7 +61,7 @@ SCENARIO_IF(has_native_kernels, a_native_kernel_takes_its_place_among_other_comm
   }
 }
 
-// TeleCL alone is asked, since PoCL gives a sub-buffer the address of its parent.
+// PoCL crashes on a sub-buffer, and on a buffer that is listed twice.
 SCENARIO_IF(has_native_kernels, a_native_kernel_sees_a_sub_buffer_within_its_parent) {
   if (!remote) return;
   cl_uint words[2 * KIB] = {[0] = 1, [KIB] = 5};
@@ -69,9 +69,10 @@ SCENARIO_IF(has_native_kernels, a_native_kernel_sees_a_sub_buffer_within_its_par
   cl_mem half = MAKE(clCreateSubBuffer, whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){4 * KIB, 4 * KIB});
   OK(enqueue_sum(queue, half, whole, KIB, ALONE));
   OK(enqueue_sum(queue, whole, half, KIB, ALONE));
+  OK(enqueue_sum(queue, half, half, 1, ALONE));
   OK(clEnqueueReadBuffer(queue, whole, CL_TRUE, 0, sizeof words, words, ALONE));
   EXPECT(words[0], 8);
-  EXPECT(words[KIB], 23);
+  EXPECT(words[KIB], 92);
 }
 
 static void count_up(void *given) { ++*((Operand *)given)->words; }
@@ -136,4 +137,69 @@ SCENARIO(a_native_kernel_is_checked_and_may_be_cancelled) {
   OK(clSetUserEventStatus(gate, -1));
   EXPECT(clWaitForEvents(1, &cancelled), CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
   EXPECT(runs, 2);
+}
+
+typedef struct {
+  Operand all;
+  cl_uint index;
+} Element;
+
+static void set_element(void *given) {
+  const Element *element = given;
+  element->all.words[element->index] = element->index + 1;
+}
+
+// Native kernels set the odd words, and the device's commands the even ones. They are more than the library lets wait.
+SCENARIO_IF(has_native_kernels, unordered_native_kernels_keep_their_neighbours_words) {
+  enum { WORDS = 600 };
+  cl_command_queue any_order = queue_with(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+  cl_mem all = zeroed(4 * WORDS);
+  OK(clFinish(queue));
+  for (cl_uint i = 0; i < WORDS; i += 2) {
+    Element element = {{all}, i + 1};
+    OK(clEnqueueNativeKernel(any_order, set_element, &element, sizeof element, 1, &all, (const void *[]){&element}, ALONE));
+    OK(clEnqueueFillBuffer(any_order, all, &(cl_uint){i + 1}, 4, 4 * i, 4, ALONE));
+  }
+  OK(clFinish(any_order));
+  cl_uint words[WORDS];
+  OK(clEnqueueReadBuffer(queue, all, CL_TRUE, 0, sizeof words, words, ALONE));
+  for (cl_uint i = 0; i < WORDS; i++) EXPECT(words[i], i + 1);
+}
+
+static void take_long(void *given) {
+  usleep(given ? 1500000 : 0);
+  runs++;
+}
+
+SCENARIO_IF(has_native_kernels, native_kernels_run_after_the_last_release) {
+  OK(clEnqueueNativeKernel(queue, take_long, &(int){0}, sizeof(int), 0, NULL, NULL, ALONE));
+  OK(clEnqueueNativeKernel(queue, take_long, NULL, 0, 0, NULL, NULL, ALONE));
+  OK(clReleaseCommandQueue(queue));
+  OK(clReleaseContext(context));
+  await_count(&runs, 2);
+  exit(0);
+}
+
+// The function stores through the buffer's address and through a pointer of its own to the same memory.
+static void store_both_ways(void *given) {
+  const Sum *sum = given;
+  sum->to.words[0] += sum->to.words[2];
+  if (sum->from.words) sum->from.words[1] = 7;
+}
+
+static bool has_native_kernels_and_svm(void) { return has_native_kernels() && has_svm(); }
+
+SCENARIO_IF(has_native_kernels_and_svm, a_native_kernel_changes_the_svm_behind_its_buffer) {
+  const bool has_fine = ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
+  for (int is_fine = 0; is_fine <= has_fine; is_fine++) {
+    cl_uint *words = clSVMAlloc(context, CL_MEM_READ_WRITE | (is_fine ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0), 4 * KIB, 0);
+    cl_mem over = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, 4 * KIB, words);
+    Sum sum = {0, {.words = is_fine ? words : NULL}, {over}};
+    OK(clEnqueueSVMMemFill(queue, words, &(cl_uint){5}, 4, 4 * KIB, ALONE));
+    OK(clEnqueueNativeKernel(queue, store_both_ways, &sum, sizeof sum, 1, &over, (const void *[]){&sum.to}, ALONE));
+    EXPECT(first_word(over), 10);
+    OK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ, words, 4 * KIB, ALONE));
+    EXPECT(words[0], 10);
+    EXPECT(words[1], is_fine ? 7 : 5);
+  }
 }

@@ -12,7 +12,9 @@ use telecl_proto::v1::enqueue::Work;
 use telecl_proto::v1::{BoundKernel, Copy, Marker, Place};
 use telecl_proto::{ClResult, ensure};
 
-use crate::objects::{Checked, Context, Event, Kernel, Memory, Operation, Queue, Sizes, Submission, Variant};
+use crate::objects::{
+    Checked, Context, Event, Kernel, Memory, Operation, Queue, Sizes, Submission, Variant, submit_internally,
+};
 use crate::session::Completion;
 use crate::shadow::{Allocation, Reach};
 
@@ -160,6 +162,12 @@ impl EnqueueArgs {
         let event = self.submit(command_type, submission)?;
         let completion = event.as_ref().map(|event| event.completion.clone());
         Ok((event.filter(|_| wants_event), completion))
+    }
+
+    /// Submits the command to the library's own queue on the same server.
+    pub fn submit_internally(self, submission: Submission) -> ClResult {
+        let (reach, memory) = (self.reach.into_inner(), self.memory.into_inner());
+        submit_internally(&self.queue.context, &self.queue.site, Submission { reach, memory, ..submission })
     }
 
     pub fn submit(self, command_type: u32, submission: Submission) -> Enqueued {

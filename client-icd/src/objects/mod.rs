@@ -47,4 +47,4 @@ pub use sampler::Sampler;
 pub use semaphore::{Semaphore, Side};
 pub use site::{Site, on_each};
 pub use submission::{Operation, Purpose, Submission};
-pub use submit::{give_contents, run_internally};
+pub use submit::{give_contents, run_internally, submit_internally};

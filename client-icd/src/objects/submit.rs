@@ -364,5 +364,10 @@ pub(super) fn wait_for_all(on_site: &SiteQueue, context: &Arc<Context>) -> ClRes
 
 /// Runs a command on the library's own queue and waits for it.
 pub fn run_internally(context: &Arc<Context>, site: &Site, command: Submission) -> ClResult {
-    submit(&site.internal_queue()?, context, command.blocking(true)).map(drop)
+    submit_internally(context, site, command.blocking(true))
+}
+
+/// Puts a command in the library's own queue, which is in order.
+pub fn submit_internally(context: &Arc<Context>, site: &Site, command: Submission) -> ClResult {
+    submit(&site.internal_queue()?, context, command).map(drop)
 }

@@ -7,6 +7,7 @@ use telecl_proto::sys::WriteTracker;
 use super::callbacks;
 use super::guard::{finish_closing, keep_place, poll_until, shells};
 use super::machine::{Direction, Machine, Tracked};
+use super::native_kernels::NativeKernel;
 use super::pending::Pending;
 use super::shell::{CLOSING_TIME, Shell};
 use crate::guest;
@@ -52,7 +53,9 @@ pub struct Leaver {
 pub fn await_all_ended(program: Leaver) {
     let is_over = || !has_sessions() || (program.has_resumed)();
     *LEAVER.lock() = None;
-    poll_until(FINISHING_TIME, || is_over() || !has_any(is_busy));
+    let has_function = || NativeKernel::is_any_due() && !guest::CALLBACKS.is_this_thread();
+    // A command's end can make a function due, and a function's end frees commands.
+    poll_until(FINISHING_TIME, || is_over() || !(has_function() || has_any(is_busy) || has_function()));
     if !guest::CALLBACKS.is_this_thread() {
         poll_until(CLOSING_TIME, is_over);
     }
@@ -70,7 +73,7 @@ fn end_unless_needed() {
         machine.has_unwritten_output() || unblocked(machine).any(|it| awaits_destructors || is_expected(it))
     };
     if !(program.has_resumed)() {
-        if has_any(is_needed) {
+        if has_any(is_needed) || NativeKernel::is_any_due() {
             return;
         }
         shells().iter().for_each(|shell| abandon(shell, program.has_resumed));

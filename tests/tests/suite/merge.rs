@@ -126,8 +126,9 @@ fn objects_work_across_servers_as_on_two_local_devices_on_a_cpu(world: &World) -
 fn the_scenarios_hold_in_a_merged_context_on_a_cpu(world: &World) -> Result<()> {
     let (cluster, mut compared) = (Cluster::linked(2, "")?, 0);
     let listed = run(direct(world.scenarios()).arg("--list"))?.success()?.stdout;
-    let is_wanted =
-        |name: &&str| ["image", "event", "map", "queue", "fine_"].iter().any(|topic| name.contains(topic));
+    let is_wanted = |name: &&str| {
+        ["image", "event", "map", "queue", "fine_", "native"].iter().any(|topic| name.contains(topic))
+    };
     let names = listed.lines().filter_map(|line| line.strip_suffix(" 1"));
     for name in names.filter(is_wanted) {
         let local = run(with_devices(2, direct(world.scenarios())).arg(name).env("EVERY_DEVICE", "1"))?;
