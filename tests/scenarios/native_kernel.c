@@ -190,8 +190,8 @@ static void store_both_ways(void *given) {
 static bool has_native_kernels_and_svm(void) { return has_native_kernels() && has_svm(); }
 
 SCENARIO_IF(has_native_kernels_and_svm, a_native_kernel_changes_the_svm_behind_its_buffer) {
-  const bool has_fine = ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
-  for (int is_fine = 0; is_fine <= has_fine; is_fine++) {
+  const int kinds = ability(CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_FINE_GRAIN_BUFFER ? 2 : 1;
+  for (int is_fine = 0; is_fine < kinds; is_fine++) {
     cl_uint *words = clSVMAlloc(context, CL_MEM_READ_WRITE | (is_fine ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0), 4 * KIB, 0);
     cl_mem over = MAKE(clCreateBuffer, context, CL_MEM_USE_HOST_PTR, 4 * KIB, words);
     Sum sum = {0, {.words = is_fine ? words : NULL}, {over}};
