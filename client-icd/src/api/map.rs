@@ -122,8 +122,9 @@ fn map(
     // A map that has to wait may run after a write that is enqueued later. Only a blocking one can make up for that.
     let is_on_host = !discards
         && memory.is_buffer()
-        && holders.is_on_host(&range)
-        && (args.is_due() || (is_blocking && !args.is_gated()));
+        && (args.is_due() || (is_blocking && !args.is_gated()))
+        // This is asked last, since a native kernel counts as writing only just before it ends.
+        && holders.is_on_host(&range);
     let fetched = Some(&**memory).filter(|_| !is_on_host);
     let (submission, mut mapping) = begin(flags, place, region, memory.allocation.as_deref(), fetched)?;
     if flags & CL_MAP_READ != 0 {
