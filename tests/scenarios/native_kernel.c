@@ -203,3 +203,20 @@ SCENARIO_IF(has_native_kernels_and_svm, a_native_kernel_changes_the_svm_behind_i
     EXPECT(words[1], is_fine ? 7 : 5);
   }
 }
+
+static void await_leave(void *given) {
+  (void)given;
+  runs++;
+  await_count(&runs, 2);
+}
+
+SCENARIO_IF(has_native_kernels, a_native_kernel_is_seen_to_run) {
+  if (!remote) return;
+  cl_event running;
+  OK(clEnqueueNativeKernel(queue, await_leave, NULL, 0, 0, NULL, NULL, 0, NULL, &running));
+  OK(clFlush(queue));
+  await_count(&runs, 1);
+  EXPECT(status_of(running), CL_RUNNING);
+  runs++;
+  OK(clFinish(queue));
+}

@@ -82,6 +82,9 @@ pub fn info(event: &Event, name: u32) -> Info {
         CL_EVENT_COMMAND_TYPE => info::value(event.command_type),
         CL_EVENT_REFERENCE_COUNT => info::references(event),
         CL_EVENT_COMMAND_EXECUTION_STATUS => info::value(match polled_status(event) {
+            CL_QUEUED | CL_SUBMITTED if event.start.get().is_some_and(|it| it.completion.has_completed()) => {
+                CL_RUNNING
+            }
             // Unless a user event holds it back, the command reaches the driver within a millisecond.
             CL_QUEUED if event.completion.gate.is_none() => CL_SUBMITTED,
             status => status,
