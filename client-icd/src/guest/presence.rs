@@ -9,6 +9,7 @@ pub struct Presence(());
 
 impl Presence {
     pub fn begin() -> Self {
+        sys::fork::watch();
         sys::count_session(1);
         Self(())
     }

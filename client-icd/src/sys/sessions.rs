@@ -10,6 +10,5 @@ pub fn has_sessions() -> bool {
 }
 
 pub fn count_session(change: i32) {
-    super::fork::watch();
     SESSIONS.fetch_add(change, SeqCst);
 }

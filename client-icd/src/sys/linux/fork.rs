@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 
 use telecl_proto::link::Socket;
 
-use crate::sys::has_sessions;
+use crate::sys::sessions::has_sessions;
 
 /// What a program is told of a call that is refused because of `is_forked`.
 pub const REFUSAL: &str =
@@ -24,7 +24,7 @@ pub fn is_forked() -> bool {
 }
 
 /// The first call installs the handler that runs in a forked child.
-pub(in crate::sys) fn watch() {
+pub fn watch() {
     extern "C" fn in_child() {
         FORKED.store(has_sessions(), SeqCst);
         for fd in SOCKETS.iter().map(|entry| entry.swap(-1, SeqCst)).filter(|&fd| fd >= 0) {

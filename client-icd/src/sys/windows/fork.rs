@@ -19,7 +19,7 @@ pub fn is_forked() -> bool {
 }
 
 /// There is no handler to install.
-pub(in crate::sys) fn watch() {}
+pub fn watch() {}
 
 /// A socket that no child has. None of the library's sockets is made inheritable.
 pub struct ParentOnly(Arc<Socket>);
