@@ -3,6 +3,7 @@
 #
 # Unpacks packages of another Debian release into FOLDER, with all that they depend on, from the mirror that this
 # machine uses. Nothing is installed, and no package's script is run. with-debian.sh runs programs there.
+# ARCHITECTURE names another processor's packages.
 set -euo pipefail
 
 folder=$(realpath -m "$1") release=$2
@@ -16,6 +17,7 @@ mkdir -p "$work"/{root,state/lists/partial,cache/archives/partial}
 echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" >"$work/sources.list"
 apt=(apt-get -qq -o "Dir::State=$work/state" -o Dir::State::status=/dev/null -o "Dir::Cache=$work/cache"
   -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=- -o APT::Sandbox::User=root)
+[ -z "${ARCHITECTURE:-}" ] || apt+=(-o "APT::Architecture=$ARCHITECTURE" -o "APT::Architectures=$ARCHITECTURE")
 
 echo "Unpacking from Debian $release: ${*:3}."
 "${apt[@]}" update
