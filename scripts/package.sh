@@ -42,9 +42,9 @@ pack_linux() {
     *AArch64*) machine=aarch64 ;;
     *) machine=x86_64 ;;
   esac
-  # The newest glibc that any of the programs needs.
+  # The newest glibc that any of the programs needs. They are run with none before 2.17, for which pip has a tag.
   glibc=$(find "$stage"/{server,client} -type f \( -path '*/bin/*' -o -name '*.so*' \) -exec readelf --version-info {} + |
-    grep -oP 'Name: GLIBC_\K2\.\d+' | sort --version-sort | tail -1)
+    grep -oP 'Name: GLIBC_\K2\.\d+' | cat - <(echo 2.17) | sort --version-sort | tail -1)
   pack_debian "$([ $machine = aarch64 ] && echo arm64 || echo amd64)"
 
   name=telecl-$version-linux-$machine
