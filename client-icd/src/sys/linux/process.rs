@@ -23,6 +23,9 @@ struct Stat {
 
 impl Stat {
     fn of(process: &str) -> Option<Self> {
+        // Arm programs are often run under QEMU, which makes up a program's own start time, but not its main thread's.
+        #[cfg(target_arch = "aarch64")]
+        let process = format!("{process}/task/{}", process.parse().unwrap_or(std::process::id()));
         Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{process}/stat")).ok()?))
     }
 
