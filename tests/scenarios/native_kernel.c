@@ -79,28 +79,34 @@ static void count_up(void *given) { ++*((Operand *)given)->words; }
 
 enum { ROUNDS = 100 };
 
+// The two threads spin here, so that their calls overlap.
+static void meet(int round) {
+  for (runs++; runs < 2 * (round + 1);) {}
+}
+
 static void *count_natively(void *counter) {
   for (int i = 0; i < ROUNDS; i++) {
     Operand operand = {counter};
+    meet(i);
     OK(clEnqueueNativeKernel(queue, count_up, &operand, sizeof operand, 1, &operand.buffer, (const void *[]){&operand}, ALONE));
   }
-  runs++;
   return NULL;
 }
 
 SCENARIO_IF(has_native_kernels, a_native_kernel_loses_nothing_that_another_thread_enqueues) {
-  cl_mem counter = zeroed(4);
-  cl_kernel kernel = adder();
+  cl_mem counter = zeroed(8);
+  // A launch that ran beside the function would store a stale sum.
+  cl_kernel kernel = kernel_of(
+      "kernel void k(global volatile uint *v) { uint old = v[0]; for (int i = 0; i < 299999; i++) v[1]++; v[0] = old + 1; }", "");
   cl_uint launches = 1;
   pthread_t other;
   SET(kernel, 0, counter);
-  SET(kernel, 1, 1);
   OK(launch(queue, kernel, 1, ALONE));
   OK(clFinish(queue));
   OK(pthread_create(&other, NULL, count_natively, counter));
-  for (; !runs && launches < 2000; launches++) {
-    OK(launch(queue, kernel, 1, ALONE));
-    usleep(1);
+  for (int i = 0; i < ROUNDS; i++) {
+    meet(i);
+    for (int j = 0; j < 4; j++, launches++) OK(launch(queue, kernel, 1, ALONE));
   }
   OK(pthread_join(other, NULL));
   EXPECT(first_word(counter), launches + ROUNDS);
