@@ -160,7 +160,7 @@ SCENARIO_IF(has_fine_svm, fine_memory_is_current_at_every_kind_of_synchronisatio
 }
 
 #ifdef __linux__
-static char *guarded;
+static char *volatile guarded;
 static void unguard(int number) { seen = mprotect(guarded, 4096, PROT_READ | PROT_WRITE) ? -1 : number; }
 
 SCENARIO_IF(has_svm, system_calls_and_signal_handlers_work_beside_tracking) {
