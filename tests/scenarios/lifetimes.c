@@ -300,13 +300,20 @@ SCENARIO_IF(has_svm, a_held_copy_of_svm_runs_before_a_map_that_is_held_for_longe
   OK(clFinish(mapping));
 }
 
+// Under QEMU, a client enqueues more slowly than the short kernel runs.
+#ifdef __aarch64__
+#define LOOPS "999999"
+#else
+#define LOOPS "9999"
+#endif
+
 // Writes `round` while a copy of it waits behind some launches. Returns whether they outlasted the write.
 static bool write_beside_a_kernel(cl_uint round, int launches) {
   static cl_kernel kernel;
   static cl_command_queue other;
   static cl_mem from, to;
   if (!kernel) {
-    kernel = kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < 9999; i++) v[0]++; }", "");
+    kernel = kernel_of("kernel void k(global volatile uint *v) { for (int i = 0; i < " LOOPS "; i++) v[0]++; }", "");
     other = queue_with(0), from = zeroed(4), to = zeroed(4);
     SET(kernel, 0, zeroed(4));
   }
