@@ -41,7 +41,7 @@ for wanted in "$@"; do
       command -v clblast_test_xtrsv >/dev/null || need "CLBlast's tests" clblast-tests
       ;;
     packaging)
-      need_program zip
+      need_program zip && need_program unzip
       command -v dpkg-deb >/dev/null || need "Debian's packaging tools" dpkg
       ;;
     mingw)
@@ -49,6 +49,10 @@ for wanted in "$@"; do
       command -v x86_64-w64-mingw32-gcc >/dev/null || need "a C compiler for Windows" gcc-mingw-w64-x86-64-win32
       ;;
     wine) command -v wine >/dev/null || need Wine wine wine64 ;;
+    arm-machine)
+      need_program cpio
+      command -v qemu-system-aarch64 >/dev/null || need "QEMU's whole machines" qemu-system-arm
+      ;;
     qemu)
       command -v qemu-aarch64 >/dev/null || need QEMU qemu-user
       [ -e /usr/aarch64-linux-gnu/lib/libc.so.6 ] || need "a later glibc for aarch64" libc6-arm64-cross
