@@ -1,5 +1,6 @@
 #include "child.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -76,7 +77,8 @@ static void start_child(int tries) {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) || (child = fork()) < 0)
     give_up("cannot start a process: %m");
   close(ends[child ? 1 : 0]);
-  if (!child) serve(ends[1]);
+  // QEMU would take a low number for the eventfd that has it in one of the library's own tables of descriptors.
+  if (!child) serve(fcntl(ends[1], F_DUPFD_CLOEXEC, 200));
   channel = ends[0];
   Outcome outcome = await_child(START_PATIENCE);
   if (!child && tries > 1) start_child(tries - 1);
