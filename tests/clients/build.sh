@@ -11,7 +11,8 @@ compile() { "$CC" -O2 -Wall -Wextra -pthread -I "$out/include" "$@"; }
 
 if [ "$1" != windows ]; then
   for program in scenarios random; do
-    compile -include tests/clients/old_glibc.h tests/$program/*.c -L "$stage/client/lib/telecl/loader" -lOpenCL -o "$out/$program"
+    # Without -fPIC, `stdout` is copied into the program, and is invalid there under glibc 2.17's loader.
+    compile -fPIC -include tests/clients/old_glibc.h tests/$program/*.c -L "$stage/client/lib/telecl/loader" -lOpenCL -o "$out/$program"
   done
   exit
 fi
