@@ -22,11 +22,9 @@ struct Stat {
 }
 
 impl Stat {
-    fn of(process: &str) -> Option<Self> {
-        // Arm programs are often run under QEMU, which makes up a program's own start time, but not its main thread's.
-        #[cfg(target_arch = "aarch64")]
-        let process = format!("{process}/task/{}", process.parse().unwrap_or(std::process::id()));
-        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{process}/stat")).ok()?))
+    /// Reads the main thread's file, because QEMU makes up the start time in a program's own.
+    fn of(pid: u32) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?))
     }
 
     /// The program's name comes second, in parentheses, and may hold anything.
@@ -53,7 +51,7 @@ pub fn own() -> Option<ClientProcess> {
     let (pids, time) = (namespace("pid")?, namespace("time").unwrap_or_default());
     Some(ClientProcess {
         scope: format!("{} {} {}", boot.trim(), pids.display(), time.display()),
-        id: Some(ProcessId { pid, started: Stat::of("self")?.started, image: image() }),
+        id: Some(ProcessId { pid, started: Stat::of(pid)?.started, image: image() }),
     })
 }
 
@@ -75,8 +73,7 @@ pub fn has_exited(process: &ProcessId) -> bool {
     // `/proc` may hide other users' processes, so only this call can show that there is none. It sends no signal.
     test_kill_process(pid) == Err(Errno::SRCH)
         || (process.pid == std::process::id() && ![0, image()].contains(&process.image))
-        || Stat::of(&process.pid.to_string())
-            .is_some_and(|now| now.is_zombie || now.started != process.started)
+        || Stat::of(process.pid).is_some_and(|now| now.is_zombie || now.started != process.started)
 }
 
 #[cfg(test)]
