@@ -45,7 +45,7 @@ pub fn enqueue(
         buffer.iter().try_for_each(|buffer| args.check_buffer(buffer).and(end.uses(buffer)))?;
     }
 
-    let counted = Arc::new(NativeKernel::count());
+    let counted = Arc::new(NativeKernel::admit());
     let (due, _turn) = (counted.clone(), queue.take_turn());
     args.wants_event = true;
     let start = Submission { on_success: Some(Box::new(move || due.note_due())), ..nothing() };

@@ -33,6 +33,13 @@ fn is_busy(machine: &Machine<Pending>) -> bool {
     unblocked(machine).next().is_some()
 }
 
+/// Whether a command or a native kernel may still finish. Each can free the other between two looks, so the native
+/// kernels are looked at both before and after the commands.
+fn has_work_left() -> bool {
+    let has_function = || NativeKernel::is_any_due() && !guest::CALLBACKS.is_this_thread();
+    has_function() || has_any(is_busy) || has_function()
+}
+
 /// Whether the program will notice the command's end.
 fn is_expected(command: &Tracked<Pending>) -> bool {
     let is_read = command.transfer.as_ref().is_some_and(|transfer| transfer.direction == Direction::Read);
@@ -53,9 +60,7 @@ pub struct Leaver {
 pub fn await_all_ended(program: Leaver) {
     let is_over = || !has_sessions() || (program.has_resumed)();
     *LEAVER.lock() = None;
-    let has_function = || NativeKernel::is_any_due() && !guest::CALLBACKS.is_this_thread();
-    // A command's end can make a function due, and a function's end frees commands.
-    poll_until(FINISHING_TIME, || is_over() || !(has_function() || has_any(is_busy) || has_function()));
+    poll_until(FINISHING_TIME, || is_over() || !has_work_left());
     if !guest::CALLBACKS.is_this_thread() {
         poll_until(CLOSING_TIME, is_over);
     }

@@ -26,17 +26,27 @@ pub struct NativeKernel {
 }
 
 impl NativeKernel {
-    /// It may wait for earlier ones to run.
-    pub fn count() -> Self {
-        let (mut ahead, left) = (ENQUEUED.fetch_add(1, SeqCst) + 1, || ENQUEUED.load(SeqCst));
+    /// Counts one more, and holds the program back if it is far ahead.
+    pub fn admit() -> Self {
+        let ahead = ENQUEUED.fetch_add(1, SeqCst) + 1;
         if ahead.is_multiple_of(STRIDE) && !guest::CALLBACKS.is_this_thread() {
-            while ahead > STRIDE / 2 {
-                poll_until(UNTIL_DUE, || left() < ahead || Self::is_any_due());
-                poll_until(UNTIL_END, || left() < ahead || !Self::is_any_due());
-                ahead = Some(left()).filter(|&now| now < ahead).unwrap_or(0);
-            }
+            Self::await_older(ahead);
         }
         Self { is_due: OnceLock::new() }
+    }
+
+    /// Waits until half a stride is left, or until they stop making progress.
+    fn await_older(mut ahead: usize) {
+        let left = || ENQUEUED.load(SeqCst);
+        while ahead > STRIDE / 2 {
+            poll_until(UNTIL_DUE, || left() < ahead || Self::is_any_due());
+            poll_until(UNTIL_END, || left() < ahead || !Self::is_any_due());
+            let now = left();
+            if now >= ahead {
+                return;
+            }
+            ahead = now;
+        }
     }
 
     /// Notes that it waits for nothing but the callbacks' thread.
