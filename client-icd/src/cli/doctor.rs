@@ -179,7 +179,10 @@ fn run_probe(flags: &ArgMatches) -> Result<()> {
         .arg("probe")
         .envs([("TELECL_DEVICES", "1"), ("TELECL_WAIT", "0s"), ("TELECL_REQUIRE", "0")])
         .status()?;
-    ensure!(status.code().is_some(), "the test program crashed ({status}): check the loader with clinfo");
+    ensure!(
+        matches!(status.code(), Some(0 | 1)),
+        "the test program crashed, or did not start ({status}): check the loader with clinfo"
+    );
     ensure!(status.success(), "no kernel has run: see the lines above, and `telecld doctor` on the server");
     Ok(())
 }
