@@ -27,7 +27,7 @@ include scripts/platforms.mk
 
 stage:
 	$(CARGO) $(BUILD_PROGRAMS)
-	$(CARGO) $(BUILD_LIBRARY) $(LIBRARY_FLAGS_$(shell uname -m))
+	$(CARGO) build-library
 	scripts/stage.sh target/dist $(STAGE)
 
 # `make install` builds as the caller, and uses sudo only to copy the files, if the caller may not write there.

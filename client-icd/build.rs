@@ -21,14 +21,16 @@ fn main() {
     fs::write(out.join("bundled"), library).expect("the folder can be written in");
 }
 
+/// Runs the alias in `.cargo/config.toml`.
 fn build_library(folder: &Path) -> Vec<u8> {
-    for sources in ["src", "../cli", "../proto"] {
+    for sources in ["src", "../cli", "../proto", "../.cargo"] {
         println!("cargo::rerun-if-changed={sources}");
     }
     let [cargo, target] = ["CARGO", "TARGET"].map(|name| env::var_os(name).expect("cargo sets it"));
     let built = Command::new(cargo)
-        .args(["rustc", "--locked", "--profile", "dist", "--lib", "--crate-type", "cdylib", "--target"])
-        .args([target.as_os_str(), "--target-dir".as_ref(), folder.as_os_str()])
+        .arg("build-library")
+        .env("CARGO_BUILD_TARGET", &target)
+        .env("CARGO_TARGET_DIR", folder)
         .envs([(BUNDLE, "0"), ("CARGO_PROFILE_DIST_STRIP", "true")])
         .status();
     assert!(built.is_ok_and(|status| status.success()), "the library does not build");

@@ -8,15 +8,11 @@ CROSS_RUST := 1.94
 
 .PHONY: $(PLATFORMS:%=stage-%) lint-windows
 
-# Cargo does no link-time optimisation of a library that is also an rlib, so the library is built again by itself.
 BUILD_PROGRAMS := build --profile dist --locked --bin telecld --bin telecl --bin raytrace
-BUILD_LIBRARY := rustc --profile dist --locked --package telecl-client --lib --crate-type cdylib
-# On x86-64, AES-GCM for AVX-512 takes 0.7 MB. With less inlining, the library still stays under 10 MiB.
-LIBRARY_FLAGS_x86_64 := -- -C llvm-args=-inline-threshold=75
 
 stage-x86_64 stage-aarch64: stage-%: $(CROSS)/gcc-for-%
 	scripts/cross.sh $* cargo $(BUILD_PROGRAMS)
-	scripts/cross.sh $* cargo $(BUILD_LIBRARY) $(LIBRARY_FLAGS_$*)
+	scripts/cross.sh $* cargo build-library
 	scripts/cross.sh $* scripts/stage.sh target/cross/$*-unknown-linux-gnu/dist $(STAGES)/$* target/cross/x86_64-unknown-linux-gnu/dist
 
 # The programs for x86-64 write the man pages.
@@ -25,7 +21,7 @@ stage-aarch64: stage-x86_64
 stage-windows: $(CROSS)/rust
 	@scripts/install-missing.sh mingw
 	scripts/cross.sh windows cargo build --profile dist --locked --package telecl-client --bin telecl
-	scripts/cross.sh windows cargo $(BUILD_LIBRARY)
+	scripts/cross.sh windows cargo build-library
 	scripts/cross.sh windows scripts/stage.sh target/cross/x86_64-pc-windows-gnu/dist $(STAGES)/windows
 
 # For this target, clippy asks for `const` in a `thread_local!` that has it.
