@@ -2,7 +2,8 @@
 # Usage: cross.sh x86_64|aarch64|windows COMMAND...
 #
 # Runs a command that builds for a platform: Linux with glibc 2.17, or Windows. CC and STRIP name its tools, and cargo
-# builds in target/cross. platforms.mk installs the toolchain.
+# builds in target/cross/PLATFORM. The folder is not shared, because the linker for x86-64 also links the build scripts.
+# platforms.mk installs the toolchain.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 tools=$root/target/tools/cross
@@ -17,7 +18,7 @@ case $1 in
   *) echo "$0: no such platform: $1" >&2 && exit 2 ;;
 esac
 name=${target//-/_}
-export PATH=$tools/bin:$PATH CARGO_TARGET_DIR=$root/target/cross CARGO_BUILD_TARGET=$target
+export PATH=$tools/bin:$PATH CARGO_TARGET_DIR=$root/target/cross/$1 CARGO_BUILD_TARGET=$target
 export CC=$prefix-gcc STRIP=$prefix-strip HOST_CC=cc "CC_$name=$prefix-gcc" "AR_$name=$prefix-ar"
 export "CARGO_TARGET_${name^^}_LINKER=$prefix-gcc"
 exec "${@:2}"

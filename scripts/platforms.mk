@@ -9,11 +9,12 @@ CROSS_RUST := 1.94
 .PHONY: $(PLATFORMS:%=stage-%) lint-windows
 
 BUILD_PROGRAMS := build --profile dist --locked --bin telecld --bin telecl --bin raytrace
+LINUX_BUILT = target/cross/$(1)/$(1)-unknown-linux-gnu/dist
 
 stage-x86_64 stage-aarch64: stage-%: $(CROSS)/gcc-for-%
 	scripts/cross.sh $* cargo $(BUILD_PROGRAMS)
 	scripts/cross.sh $* cargo build-library
-	scripts/cross.sh $* scripts/stage.sh target/cross/$*-unknown-linux-gnu/dist $(STAGES)/$* target/cross/x86_64-unknown-linux-gnu/dist
+	scripts/cross.sh $* scripts/stage.sh $(call LINUX_BUILT,$*) $(STAGES)/$* $(call LINUX_BUILT,x86_64)
 
 # The programs for x86-64 write the man pages.
 stage-aarch64: stage-x86_64
@@ -22,13 +23,13 @@ stage-windows: $(CROSS)/rust
 	@scripts/install-missing.sh mingw
 	scripts/cross.sh windows cargo build --profile dist --locked --package telecl-client --bin telecl
 	scripts/cross.sh windows cargo build-library
-	scripts/cross.sh windows scripts/stage.sh target/cross/x86_64-pc-windows-gnu/dist $(STAGES)/windows
+	scripts/cross.sh windows scripts/stage.sh target/cross/windows/x86_64-pc-windows-gnu/dist $(STAGES)/windows
 
 # For this target, clippy asks for `const` in a `thread_local!` that has it.
 lint-windows: $(CROSS)/rust
 	@scripts/install-missing.sh mingw
 	scripts/cross.sh windows cargo clippy --locked --package telecl-client -- -D warnings -A clippy::missing_const_for_thread_local
-	scripts/cross.sh windows loader/build.sh target/cross
+	scripts/cross.sh windows loader/build.sh target/cross/windows
 	x86_64-w64-mingw32-gcc -fsyntax-only -Wall -Wextra -Werror -idirafter /usr/include tests/clients/windows/*.c
 
 $(CROSS)/rust:

@@ -26,7 +26,7 @@ compile tests/scenarios/!(neighbours|sharing).c "${flags[@]}" -o "$out/scenarios
 compile tests/random/!(child).c "$own/child.c" "${flags[@]}" -Wl,--wrap=_exit -o "$out/random.exe"
 
 cargo build --profile dist --locked --package telecl-tests --bin raytrace
-install -D -t "$stage/demo/bin" "target/cross/$CARGO_BUILD_TARGET/dist/raytrace.exe"
+install -D -t "$stage/demo/bin" "$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/dist/raytrace.exe"
 
 export WINEPREFIX=$PWD/$out/wine WINEDEBUG=-all
 [ -e "$WINEPREFIX" ] || wineboot --init
