@@ -11,19 +11,27 @@ CROSS_RUST := 1.94
 BUILD_PROGRAMS := build --profile dist --locked --bin telecld --bin telecl --bin raytrace
 LINUX_BUILT = target/cross/$(1)/$(1)-unknown-linux-gnu/dist
 
-stage-x86_64 stage-aarch64: stage-%: $(CROSS)/gcc-for-%
+# Cargo would link everything again each time, since the programs and the library need the same crate in two forms.
+SOURCES = $(shell find Cargo.* .cargo cli client-icd loader proto server tests/Cargo.toml tests/src scripts/cross.sh \
+  scripts/notices.sh scripts/platforms.mk scripts/stage.sh)
+
+$(PLATFORMS:%=stage-%): stage-%: $(STAGES)/%/built
+
+$(STAGES)/x86_64/built $(STAGES)/aarch64/built: $(STAGES)/%/built: $(CROSS)/gcc-for-% $(SOURCES)
 	scripts/cross.sh $* cargo $(BUILD_PROGRAMS)
 	scripts/cross.sh $* cargo build-library
 	scripts/cross.sh $* scripts/stage.sh $(call LINUX_BUILT,$*) $(STAGES)/$* $(call LINUX_BUILT,x86_64)
+	touch $@
 
 # The programs for x86-64 write the man pages.
-stage-aarch64: stage-x86_64
+$(STAGES)/aarch64/built: $(STAGES)/x86_64/built
 
-stage-windows: $(CROSS)/rust
+$(STAGES)/windows/built: $(CROSS)/rust $(SOURCES)
 	@scripts/install-missing.sh mingw
 	scripts/cross.sh windows cargo build --profile dist --locked --package telecl-client --bin telecl
 	scripts/cross.sh windows cargo build-library
 	scripts/cross.sh windows scripts/stage.sh target/cross/windows/x86_64-pc-windows-gnu/dist $(STAGES)/windows
+	touch $@
 
 # For this target, clippy asks for `const` in a `thread_local!` that has it.
 lint-windows: $(CROSS)/rust
