@@ -41,7 +41,7 @@ for wanted in "$@"; do
       command -v clblast_test_xtrsv >/dev/null || need "CLBlast's tests" clblast-tests
       ;;
     packaging)
-      need_program zip && need_program unzip
+      need_program zip && need_program unzip && need_program rpm
       command -v dpkg-deb >/dev/null || need "Debian's packaging tools" dpkg
       ;;
     mingw)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: [PYTHON=PROGRAM] package.sh FOLDER STAGE...
 #
-# Packs what stage.sh has laid out, and writes the checksums. A stage for Linux gives two Debian packages, a tarball and
-# a wheel. One for Windows gives a zip.
+# Packs what stage.sh has laid out, and writes the checksums. A stage for Linux gives two Debian packages, two RPMs, a
+# tarball and a wheel. One for Windows gives a zip.
 set -euo pipefail
 out=$(realpath -m "$1")
 mapfile -t stages < <(realpath "${@:2}")
@@ -19,25 +19,42 @@ add_manual() {
   cp -r README.md docs "$1" && cp -r deploy/{container,helm,kubernetes,prometheus,systemd} "$1/deploy"
 }
 
+# Usage: lay_out server|client ROOT UNITS
+# Puts a part's files where a system's package has them. UNITS is that system's folder for systemd.
+lay_out() {
+  mkdir "$2"
+  cp -r "$stage/$1" "$2/usr"
+  add_manual "$2/usr/share/doc/telecl-$1"
+  if [ "$1" = server ]; then
+    install -D -m 0644 -t "$2$3" deploy/systemd/telecld.service
+    install -D -m 0644 -t "$2/etc/telecl" deploy/systemd/telecld.toml
+  else
+    install -D -m 0644 /dev/stdin "$2/etc/OpenCL/vendors/telecl.icd" <<</usr/lib/telecl/libtelecl.so
+  fi
+}
+
 pack_debian() {
-  local architecture=$1 part root
-  install -D -m 0644 deploy/systemd/telecld.service "$work/server/lib/systemd/system/telecld.service"
-  install -D -m 0644 deploy/systemd/telecld.toml "$work/server/etc/telecl/telecld.toml"
-  install -D -m 0644 /dev/stdin "$work/client/etc/OpenCL/vendors/telecl.icd" <<</usr/lib/telecl/libtelecl.so
-  for part in server client; do
-    root=$work/$part
-    cp -r "$stage/$part" "$root/usr"
-    add_manual "$root/usr/share/doc/telecl-$part"
-    install -D -t "$root/DEBIAN" deploy/debian/$part/*
-    sed -i -e "s/@LIBRARIES@/libc6 (>= $glibc), libgcc-s1 | libgcc1/" -e "1a Version: $version\nArchitecture: $architecture" \
-      -e "1a Installed-Size: $(du -sk "$root" | cut -f1)" "$root/DEBIAN/control"
-    chmod 0644 "$root"/DEBIAN/con*
-    dpkg-deb --root-owner-group --build "$root" "$out" >/dev/null
-  done
+  local part=$1 architecture=$2 root=$work/debian-$1
+  lay_out "$part" "$root" /lib/systemd/system
+  install -D -t "$root/DEBIAN" deploy/debian/"$part"/*
+  sed -i -e "s/@LIBRARIES@/libc6 (>= $glibc), libgcc-s1 | libgcc1/" -e "1a Version: $version\nArchitecture: $architecture" \
+    -e "1a Installed-Size: $(du -sk "$root" | cut -f1)" "$root/DEBIAN/control"
+  chmod 0644 "$root"/DEBIAN/con*
+  dpkg-deb --root-owner-group --build "$root" "$out" >/dev/null
+}
+
+# The programs are stripped already, and RHEL 7 can unpack xz but not zstd.
+pack_rpm() {
+  local part=$1 machine=$2 root=$work/rpm-$1
+  lay_out "$part" "$root" /usr/lib/systemd/system
+  mv "$root"/usr/share/zsh/{vendor-completions,site-functions}
+  rpmbuild --quiet -bb --target "$machine-linux" -D "release_version $version" -D "glibc $glibc" -D "tree $root" \
+    -D "_topdir $work/rpmbuild" -D "_rpmdir $out" -D "_build_name_fmt telecl-$part-$version-1.$machine.rpm" -D "_buildhost localhost" \
+    -D '__os_install_post %{nil}' -D 'debug_package %{nil}' -D '_build_id_links none' -D '_binary_payload w6.xzdio' "deploy/rpm/$part.spec"
 }
 
 pack_linux() {
-  local machine name
+  local machine name part
   case $(readelf --file-header "$stage/client/bin/telecl") in
     *AArch64*) machine=aarch64 ;;
     *) machine=x86_64 ;;
@@ -45,7 +62,10 @@ pack_linux() {
   # The newest glibc that any of the programs needs. They are run with none before 2.17, for which pip has a tag.
   glibc=$(find "$stage"/{server,client} -type f \( -path '*/bin/*' -o -name '*.so*' \) -exec readelf --version-info {} + |
     grep -oP 'Name: GLIBC_\K2\.\d+' | cat - <(echo 2.17) | sort --version-sort | tail -1)
-  pack_debian "$([ $machine = aarch64 ] && echo arm64 || echo amd64)"
+  for part in server client; do
+    pack_debian $part "$([ $machine = aarch64 ] && echo arm64 || echo amd64)"
+    pack_rpm $part $machine
+  done
 
   name=telecl-$version-linux-$machine
   mkdir "$work/$name"

@@ -8,12 +8,13 @@ packages=$target/packages native=$target/stages/x86_64
 render() { "$target/../tests/deploy/render.sh" "$native/server/bin/telecld" "$native/demo/bin/raytrace" "$@"; }
 cd "$scratch"
 
-mkdir -p tarball deb/var/lib/dpkg
+mkdir -p tarball rpm deb/var/lib/dpkg
 tar -xf "$packages"/*-aarch64.tar.gz -C tarball --strip-components 1
 dpkg --root deb --force-architecture --force-depends --install "$packages"/telecl-client_*_arm64.deb
+rpm --root "$scratch/rpm" --install --ignorearch --nodeps "$packages"/telecl-client-*.aarch64.rpm
 "$target/python/bin/python" -m installer --prefix wheel "$packages"/*_aarch64.whl
 arm=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
-for prefix in tarball deb/usr wheel; do
+for prefix in tarball deb/usr rpm/usr wheel; do
   render "${arm[@]}" "$scratch/$prefix/bin/telecl" run -- "${arm[@]}" "$target/stages/aarch64/demo/bin/raytrace"
 done
 

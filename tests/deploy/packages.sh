@@ -21,8 +21,10 @@ if [ "${1:-}" != inside ]; then
   on tarball "$install clinfo; tar -xf /packages/*-$machine.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
   cc -pthread tests/scenarios/*.c -lOpenCL -o "$roots/client/opt/scenarios"
   cp -a "$roots/server" "$roots/by-hand"
-  on by-hand "dpkg --purge telecl-server; userdel telecl; rm -r /var/lib/telecl
-    tar -xf /packages/*-$machine.tar.gz -C /usr/local --strip-components 1" >>"$roots/log" 2>&1
+  on by-hand "dpkg --purge telecl-server; userdel telecl; rm -r /var/lib/telecl" >>"$roots/log" 2>&1
+  cp -a "$roots/by-hand" "$roots/rpm"
+  on rpm "$install rpm" >>"$roots/log" 2>&1
+  on by-hand "tar -xf /packages/*-$machine.tar.gz -C /usr/local --strip-components 1"
   cp -a "$roots/tarball" "$roots/source" && rm -r "$roots"/source/usr/local/*
   make --no-print-directory install DESTDIR="$roots/source" >>"$roots/log" 2>&1
 
@@ -118,4 +120,26 @@ sed -n '/^cd .usr.local.share/,/^```/{/^```/d;s/sudo //;p}' docs/install.md | po
 eventually podman exec by-hand test -S /run/telecl/telecld.sock
 podman exec by-hand useradd --groups telecl bob
 podman exec by-hand su bob -c 'telecl doctor --servers unix:///run/telecl/telecld.sock'
+podman stop --time 0 by-hand >/dev/null
+
+step "The RPMs start the service, render the picture, keep edited settings in an upgrade, and leave only the state"
+boot rpm
+eventually podman exec rpm systemctl is-active basic.target
+install target/stage/demo/bin/raytrace "$roots/rpm/opt"
+# The libraries that they require are Debian's here, of which rpm knows nothing.
+with_rpm() { podman exec rpm sh -c "rpm --nodeps $*"; }
+with_rpm --install "/packages/*.$machine.rpm"
+eventually podman exec rpm test -S /run/telecl/telecld.sock
+has_notices "$roots/rpm/usr" server && has_notices "$roots/rpm/usr" client
+podman exec rpm sh -ec 'useradd --create-home ann; telecld invite ann --address 127.0.0.1:7463 | su --login ann -c "telecl login"'
+podman exec rpm su --login ann -c 'telecl doctor && /opt/raytrace picture.png --width 160'
+cmp "$roots"/{client,rpm}/home/ann/picture.png
+says "session started" podman exec rpm journalctl --unit telecld
+echo 'labels.zone = "west"' >>"$roots/rpm/etc/telecl/telecld.toml"
+with_rpm --reinstall "/packages/*.$machine.rpm"
+eventually podman exec rpm su --login ann -c 'telecl devices --json | grep west'
+podman exec rpm systemctl is-enabled telecld
+with_rpm --erase telecl-server telecl-client
+podman exec rpm sh -ec 'test -s /var/lib/telecl/authority.pem; test ! -e /etc/OpenCL/vendors/telecl.icd; test ! -e /usr/lib/telecl
+  if systemctl is-active telecld; then exit 1; fi'
 echo "All is well."
