@@ -1,8 +1,7 @@
-//! Windows, where Khronos's loader finds drivers in the machine's registry and in a variable.
+//! Naming the library where Khronos's loader looks for drivers: in the machine's registry, or in a variable.
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -15,7 +14,7 @@ use crate::{library, loader};
 /// Each value of this key is named for a driver's library, and is 0 if that is to be loaded.
 const VENDORS: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
 /// A list of more drivers. The loader has no key for one user, and ignores this in a program that runs as administrator.
-const VARIABLE: &str = "OCL_ICD_FILENAMES";
+pub const VARIABLE: &str = "OCL_ICD_FILENAMES";
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -85,20 +84,6 @@ pub fn install(scope: &Scope) -> Result<()> {
 pub fn uninstall(scope: &Scope) -> Result<()> {
     let (place, was_there) = scope.register(None)?;
     println!("TeleCL is {} in {place}.", if was_there { "no longer" } else { "not" });
-    Ok(())
-}
-
-/// Khronos's loader cannot be made to leave the machine's drivers out, so the program gets TeleCL's own. One that has
-/// Khronos's in its own folder lists TeleCL first.
-pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
-    command.env(VARIABLE, library);
-    if let Some(folder) = loader::own(library).map(|own| own.with_file_name("")) {
-        setup::prefer_libraries_in(&folder)?;
-        // That has taken the current folder out of the search for DLLs.
-        let given = env::var_os("PATH").unwrap_or_default();
-        let folders = [folder].into_iter().chain(env::split_paths(&given)).chain(env::current_dir());
-        command.env("PATH", env::join_paths(folders)?);
-    }
     Ok(())
 }
 

@@ -1,0 +1,7 @@
+//! Windows.
+
+mod launch;
+mod registry;
+
+pub use launch::show_only;
+pub use registry::{Scope, check_registration, install, uninstall};
