@@ -1,10 +1,12 @@
 //! Clients of other platforms. `make test-client-PLATFORM` runs these.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use telecl_tests::{built, client, direct, foreign_client, repository, run};
+use telecl_tests::{Output, built, client, direct, eventually, foreign_client, repository, run};
 
 use crate::{World, says, tests};
 
@@ -13,6 +15,7 @@ tests! {
     the_demos_picture_is_the_drivers
     shared_memory_works_with_other_pages_and_addresses_on_aarch64
     the_commands_work_on_windows
+    a_program_ends_with_its_launcher_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -58,16 +61,21 @@ fn shared_memory_works_with_other_pages_and_addresses_on_aarch64(world: &World) 
     Ok(())
 }
 
+/// All tests share one Wine prefix, with its registry and its configuration file.
+static USERS_SETTINGS: Mutex<()> = Mutex::new(());
+
+fn telecl(arguments: &[&str]) -> Result<Output> {
+    run(client("", "telecl").args(arguments).env_remove("TELECL_SERVERS").env_remove("TELECL_CONFIG"))
+}
+
+fn prints(arguments: &[&str], text: &str) -> Result<String> {
+    let printed = telecl(arguments)?.success()?.stdout;
+    ensure!(printed.contains(text), "expected `{text}`: {printed}");
+    Ok(printed)
+}
+
 fn the_commands_work_on_windows(world: &World) -> Result<()> {
-    let telecl = |arguments: &[&str]| {
-        let mut command = client("", "telecl");
-        run(command.args(arguments).env_remove("TELECL_SERVERS").env_remove("TELECL_CONFIG"))
-    };
-    let prints = |arguments: &[&str], text: &str| {
-        let printed = telecl(arguments)?.success()?.stdout;
-        ensure!(printed.contains(text), "expected `{text}`: {printed}");
-        Ok(printed)
-    };
+    let _one_at_a_time = USERS_SETTINGS.lock();
     telecl(&["logout"])?;
     let saved = prints(&["login", &world.server.url], r"\AppData\Roaming\telecl\config.toml")?;
     let path = saved.split_once(r"C:\").and_then(|(_, rest)| rest.split_once(".toml")).context("no path")?.0;
@@ -88,6 +96,17 @@ fn the_commands_work_on_windows(world: &World) -> Result<()> {
     prints(&["uninstall", "--user"], "no longer")?;
     assert_eq!(telecl(&["run", "cmd", "/c", "exit 7"])?.status.and_then(|status| status.code()), Some(7));
     prints(&["logout"], "Removed").map(drop)
+}
+
+fn a_program_ends_with_its_launcher_on_windows(_: &World) -> Result<()> {
+    let mut command = client("", "telecl");
+    let mut launcher = command.args(["run", "cmd"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (_input, output) = (launcher.stdin.take(), launcher.stdout.take().context("it has no stdout")?);
+    let mut lines = BufReader::new(output).split(b'\n');
+    lines.next().context("the program says nothing")??;
+    launcher.kill().and_then(|()| launcher.wait())?;
+    let reader = std::thread::spawn(move || lines.count());
+    eventually("the program has ended", || Ok(reader.is_finished()))
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {
