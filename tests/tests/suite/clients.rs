@@ -16,6 +16,7 @@ tests! {
     shared_memory_works_with_other_pages_and_addresses_on_aarch64
     the_commands_work_on_windows
     a_program_ends_with_its_launcher_on_windows
+    an_install_for_one_user_keeps_the_machines_drivers_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -107,6 +108,20 @@ fn a_program_ends_with_its_launcher_on_windows(_: &World) -> Result<()> {
     launcher.kill().and_then(|()| launcher.wait())?;
     let reader = std::thread::spawn(move || lines.count());
     eventually("the program has ended", || Ok(reader.is_finished()))
+}
+
+fn an_install_for_one_user_keeps_the_machines_drivers_on_windows(_: &World) -> Result<()> {
+    let _one_at_a_time = USERS_SETTINGS.lock();
+    let machines = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment";
+    let query = ["run", "reg", "query", r"HKCU\Environment", "/v", "OCL_ICD_FILENAMES"];
+    telecl(&["run", "reg", "add", machines, "/f", "/v", "OCL_ICD_FILENAMES", "/d", r"C:\vendor.dll"])?
+        .success()?;
+    let installed = telecl(&["install", "--user"]).and_then(|_| prints(&query, r"C:\vendor.dll;"));
+    telecl(&["uninstall"])?;
+    let left = telecl(&query)?;
+    telecl(&["run", "reg", "delete", machines, "/f", "/v", "OCL_ICD_FILENAMES"])?.success()?;
+    ensure!(!left.succeeded(), "the user still has the variable: {}", left.stdout);
+    installed.map(drop)
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {

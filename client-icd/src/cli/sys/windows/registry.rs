@@ -15,6 +15,7 @@ use crate::{library, loader};
 const VENDORS: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
 /// A list of more drivers. The loader has no key for one user, and ignores this in a program that runs as administrator.
 pub const VARIABLE: &str = "OCL_ICD_FILENAMES";
+const MACHINES_VARIABLES: &str = r"SYSTEM\CurrentControlSet\Control\Session Manager\Environment";
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -42,6 +43,11 @@ impl Scope {
     }
 }
 
+/// Whether this process runs as administrator.
+pub fn is_elevated() -> bool {
+    LOCAL_MACHINE.options().write().open("SOFTWARE").is_ok()
+}
+
 fn is_telecl(library: &str) -> bool {
     Path::new(library).file_name().is_some_and(|name| name.eq_ignore_ascii_case("telecl.dll"))
 }
@@ -59,11 +65,14 @@ fn register_for_all(key: &Key, library: Option<&str>) -> Result<bool> {
 
 fn register_for_user(library: Option<&str>) -> Result<bool> {
     let key = CURRENT_USER.create("Environment")?;
-    let before = key.get_string(VARIABLE).unwrap_or_default();
+    // A user's variable takes the place of the machine's.
+    let machines =
+        LOCAL_MACHINE.open(MACHINES_VARIABLES).and_then(|key| key.get_string(VARIABLE)).unwrap_or_default();
+    let before = key.get_string(VARIABLE).unwrap_or_else(|_| machines.clone());
     let others = before.split(';').filter(|other| !other.is_empty() && !is_telecl(other));
     match Vec::from_iter(others.chain(library)).join(";") {
         after if after == before => {}
-        after if after.is_empty() => key.remove_value(VARIABLE)?,
+        after if after == machines => key.remove_value(VARIABLE)?,
         after => key.set_expand_string(VARIABLE, after)?,
     }
     Ok(before.split(';').any(is_telecl))
@@ -82,8 +91,12 @@ pub fn install(scope: &Scope) -> Result<()> {
 }
 
 pub fn uninstall(scope: &Scope) -> Result<()> {
-    let (place, was_there) = scope.register(None)?;
-    println!("TeleCL is {} in {place}.", if was_there { "no longer" } else { "not" });
+    let for_user =
+        (!scope.user && !scope.system && is_elevated()).then_some(Scope { user: true, system: false });
+    for scope in [scope].into_iter().chain(&for_user) {
+        let (place, was_there) = scope.register(None)?;
+        println!("TeleCL is {} in {place}.", if was_there { "no longer" } else { "not" });
+    }
     Ok(())
 }
 
