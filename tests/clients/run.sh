@@ -20,7 +20,7 @@ case $platform in
   x86_64) exec "$sysroot/lib64/ld-linux-x86-64.so.2" --library-path "$libraries" "$program" "${@:3}" ;;
   aarch64) exec qemu-aarch64 -L "$sysroot" -E "LD_LIBRARY_PATH=$libraries" "$program" "${@:3}" ;;
 esac
-export WINEPREFIX=$target/clients/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES=opencl=n
+export LC_ALL=C.UTF-8 WINEPREFIX=$target/clients/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES=opencl=n
 for name in TELECL_CONFIG TELECL_CACHE_DIR; do
   [ "${!name:-}" != /dev/null ] || export $name=NUL
 done

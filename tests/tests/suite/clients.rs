@@ -17,6 +17,7 @@ tests! {
     the_commands_work_on_windows
     a_program_ends_with_its_launcher_on_windows
     an_install_for_one_user_keeps_the_machines_drivers_on_windows
+    the_library_is_registered_by_a_name_in_ascii_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -122,6 +123,24 @@ fn an_install_for_one_user_keeps_the_machines_drivers_on_windows(_: &World) -> R
     telecl(&["run", "reg", "delete", machines, "/f", "/v", "OCL_ICD_FILENAMES"])?.success()?;
     ensure!(!left.succeeded(), "the user still has the variable: {}", left.stdout);
     installed.map(drop)
+}
+
+fn the_library_is_registered_by_a_name_in_ascii_on_windows(_: &World) -> Result<()> {
+    let (_one_at_a_time, folder) =
+        (USERS_SETTINGS.lock(), tempfile::Builder::new().prefix("Иван").tempdir()?);
+    for name in ["telecl.exe", "telecl.dll"] {
+        std::fs::copy(
+            repository().join("target/stages/windows/client").join(name),
+            folder.path().join(name),
+        )?;
+    }
+    let copy = format!(r"Z:{}\telecl.exe", folder.path().display()).replace('/', r"\");
+    let said = prints(&["run", &copy, "install"], r"\telecl.dll in HKLM");
+    let report = telecl(&["run", &copy, "doctor"])?.stdout;
+    telecl(&["uninstall"])?;
+    let said = said?;
+    ensure!(said.is_ascii() && report.contains("ok    registry"), "{said}{report}");
+    Ok(())
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {

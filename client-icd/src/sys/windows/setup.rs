@@ -1,13 +1,16 @@
 //! The files, users and processes with which `telecl` sets a machine up and starts programs.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::windows::ffi::OsStringExt;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
 use std::path::{Component, Path, PathBuf, Prefix};
 use std::process::{Child, Command};
 use std::ptr::null;
 
+use windows_sys::Win32::Storage::FileSystem::GetShortPathNameW;
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::JobObjects::*;
 use windows_sys::Win32::System::LibraryLoader::SetDllDirectoryW;
@@ -38,6 +41,16 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
         _ => return Ok(real),
     };
     Ok(Path::new(&start).join(parts))
+}
+
+/// The other name of a file that exists, which is in ASCII. A volume may keep no such names, and the name is then the same.
+pub fn short_path(path: &Path) -> io::Result<PathBuf> {
+    let mut short = vec![0; 1 << 15];
+    // SAFETY: the name ends in a zero, and the buffer has this many units.
+    let len =
+        unsafe { GetShortPathNameW(access::wide(path).as_ptr(), short.as_mut_ptr(), short.len() as u32) };
+    let short = short.get(..len as usize).filter(|_| len > 0).ok_or_else(io::Error::last_os_error)?;
+    Ok(OsString::from_wide(short).into())
 }
 
 /// Makes a folder that only this user can enter, and any that are missing above it.

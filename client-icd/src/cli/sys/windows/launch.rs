@@ -7,13 +7,13 @@ use std::process::Command;
 use anyhow::Result;
 use telecl::setup;
 
-use super::registry::VARIABLE;
+use super::registry::{VARIABLE, name_for_loader};
 use crate::loader;
 
 /// Khronos's loader cannot be made to leave the machine's drivers out, so the program gets TeleCL's own. One that has
 /// Khronos's in its own folder lists TeleCL first.
 pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
-    command.env(VARIABLE, library);
+    command.env(VARIABLE, name_for_loader(library));
     if let Some(folder) = loader::own(library).map(|own| own.with_file_name("")) {
         setup::prefer_libraries_in(&folder)?;
         // That has taken the current folder out of the search for DLLs.

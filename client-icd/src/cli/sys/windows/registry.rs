@@ -1,7 +1,7 @@
 //! Naming the library where Khronos's loader looks for drivers: in the machine's registry, or in a variable.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -9,6 +9,7 @@ use telecl::setup;
 use telecl_cli::checkup::Checkup;
 use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
 
+use crate::output::complain;
 use crate::{library, loader};
 
 /// Each value of this key is named for a driver's library, and is 0 if that is to be loaded.
@@ -78,10 +79,23 @@ fn register_for_user(library: Option<&str>) -> Result<bool> {
     Ok(before.split(';').any(is_telecl))
 }
 
+/// Khronos's loader reads names in the system's code page, which has few letters but those of ASCII.
+pub fn name_for_loader(library: &Path) -> String {
+    let folder = library.parent().filter(|folder| !folder.as_os_str().is_ascii());
+    let short = folder.and_then(|folder| Some(setup::short_path(folder).ok()?.join(library.file_name()?)));
+    short.as_deref().unwrap_or(library).display().to_string()
+}
+
 pub fn install(scope: &Scope) -> Result<()> {
     let library = library::find()?;
-    let (place, _) = scope.register(Some(library.to_str().context("the library's path is not Unicode")?))?;
-    println!("Named {} in {place}.", library.display());
+    let name = name_for_loader(&library);
+    let (place, _) = scope.register(Some(&name))?;
+    println!("Named {name} in {place}.");
+    if !name.is_ascii() {
+        complain(
+            "the loader finds nothing in a folder whose name the system's code page lacks: one in ASCII is safe",
+        );
+    }
     if loader::substitute(&library).is_some() {
         println!(
             "This machine has no OpenCL.dll, so programs that do not bring one still need `telecl run`."
@@ -109,12 +123,13 @@ pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
             .note("registry", "programs need `telecl run`, until you run `telecl install` and sign in again");
     }
     for named in copies {
-        match setup::real_path(&PathBuf::from(&named)) {
+        match setup::real_path(Path::new(&named)) {
             Err(_) => checkup.fail("registry", format_args!("{named} is not there: run `telecl install`")),
-            Ok(found) if library.is_some_and(|own| own != found) => checkup.note(
-                "registry",
-                format_args!("it names another copy, {named}: `telecl install` names this one"),
-            ),
+            Ok(found) if library.is_some_and(|own| own != found && name_for_loader(own) != named) => checkup
+                .note(
+                    "registry",
+                    format_args!("it names another copy, {named}: `telecl install` names this one"),
+                ),
             Ok(_) => checkup.pass("registry", named),
         }
     }
