@@ -92,6 +92,12 @@ fn the_commands_work_on_windows(world: &World) -> Result<()> {
         report.contains("ok    kernel") && report.contains("32-bit") && !report.contains("other users"),
         "{report}"
     );
+    let library =
+        report.split_once("ok    registry").and_then(|(_, rest)| rest.lines().next()).context("no entry")?;
+    let library = library.trim_start_matches([':', ' ']).trim_end();
+    let vendors = r"HKLM\SOFTWARE\Khronos\OpenCL\Vendors";
+    telecl(&["run", "reg", "add", vendors, "/f", "/v", library, "/t", "REG_DWORD", "/d", "1"])?.success()?;
+    prints(&["doctor"], "note  registry")?;
     prints(&["uninstall"], "no longer")?;
     prints(&["doctor"], "note  registry")?;
     prints(&["install", "--user"], "OCL_ICD_FILENAMES")?;

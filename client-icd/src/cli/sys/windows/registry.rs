@@ -57,6 +57,12 @@ fn copies_in(key: &Key) -> Vec<String> {
     key.values().into_iter().flatten().map(|(name, _)| name).filter(|name| is_telecl(name)).collect()
 }
 
+/// The copies of the library that the loader finds in the registry.
+pub fn enabled_for_all() -> Vec<String> {
+    let Ok(key) = LOCAL_MACHINE.open(VENDORS) else { return Vec::new() };
+    copies_in(&key).into_iter().filter(|copy| key.get_u32(copy).is_ok_and(|value| value == 0)).collect()
+}
+
 fn register_for_all(key: &Key, library: Option<&str>) -> Result<bool> {
     let copies = copies_in(key);
     copies.iter().try_for_each(|copy| key.remove_value(copy))?;
@@ -115,7 +121,7 @@ pub fn uninstall(scope: &Scope) -> Result<()> {
 }
 
 pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
-    let mut copies = LOCAL_MACHINE.open(VENDORS).map(|key| copies_in(&key)).unwrap_or_default();
+    let mut copies = enabled_for_all();
     let listed = env::var(VARIABLE).unwrap_or_default();
     copies.extend(listed.split(';').filter(|name| is_telecl(name)).map(String::from));
     if copies.is_empty() {
