@@ -35,7 +35,7 @@ pub fn run(settings: &Settings, flags: &ArgMatches, words: &[OsString]) -> Resul
 
 /// A command for a program that is to see only TeleCL's platforms, and to inherit the settings of these flags.
 pub fn command(program: &OsStr, flags: &ArgMatches) -> Result<Command> {
-    let mut command = Command::new(program);
+    let mut command = sys::command(program);
     sys::show_only(&library::find()?, &mut command)?;
     command.envs(as_variables::<Settings>(PREFIX, flags));
     Ok(command)

@@ -18,6 +18,7 @@ tests! {
     a_program_ends_with_its_launcher_on_windows
     an_install_for_one_user_keeps_the_machines_drivers_on_windows
     the_library_is_registered_by_a_name_in_ascii_on_windows
+    a_program_is_found_as_cmd_finds_it_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -146,6 +147,17 @@ fn the_library_is_registered_by_a_name_in_ascii_on_windows(_: &World) -> Result<
     telecl(&["uninstall"])?;
     let said = said?;
     ensure!(said.is_ascii() && report.contains("ok    registry"), "{said}{report}");
+    Ok(())
+}
+
+fn a_program_is_found_as_cmd_finds_it_on_windows(_: &World) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    // The system has a `find.exe` too.
+    std::fs::write(folder.path().join("find.bat"), "@exit 42\r\n")?;
+    for name in ["find", "FIND.BAT", r".\find"] {
+        let output = run(client("", "telecl").args(["run", name]).current_dir(&folder))?;
+        assert_eq!(output.status.and_then(|status| status.code()), Some(42), "{name}: {output:?}");
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Pointing a program's loader at TeleCL's library alone.
 
 use std::env;
+use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,10 @@ use telecl_cli::sys::cache_folder;
 
 use super::icd;
 use crate::loader;
+
+pub fn command(name: &OsStr) -> Command {
+    Command::new(name)
+}
 
 pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
     let vendors = icd::for_loaders(&vendors_folder(library)?);

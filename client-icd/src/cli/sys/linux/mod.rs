@@ -7,4 +7,4 @@ mod launch;
 
 pub use checks::check_registration;
 pub use install::{Scope, install, uninstall};
-pub use launch::show_only;
+pub use launch::{command, show_only};

@@ -1,7 +1,8 @@
 //! Pointing a program's loader at TeleCL's library.
 
 use std::env;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -22,4 +23,24 @@ pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
         command.env("PATH", env::join_paths(folders)?);
     }
     Ok(())
+}
+
+/// A command for the program that `cmd` would start by this name. It looks in the current folder first.
+pub fn command(name: &OsStr) -> Command {
+    let (name, given) = (Path::new(name), env::var_os("PATH").unwrap_or_default());
+    let is_bare = name.parent().is_none_or(|folder| folder.as_os_str().is_empty());
+    let current = env::current_dir()
+        .ok()
+        .filter(|_| !is_bare || env::var_os("NoDefaultCurrentDirectoryInExePath").is_none());
+    let folders = current.into_iter().chain(env::split_paths(&given).filter(|_| is_bare));
+    let spellings = |folder: PathBuf| {
+        let path = folder.join(name);
+        let ended = ["com", "exe", "bat", "cmd"].map(|ending| {
+            let mut text = path.clone().into_os_string();
+            text.extend([OsStr::new("."), ending.as_ref()]);
+            PathBuf::from(text)
+        });
+        name.extension().map(|_| path).into_iter().chain(ended)
+    };
+    Command::new(folders.flat_map(spellings).find(|path| path.is_file()).as_deref().unwrap_or(name))
 }

@@ -3,5 +3,5 @@
 mod launch;
 mod registry;
 
-pub use launch::show_only;
+pub use launch::{command, show_only};
 pub use registry::{Scope, check_registration, install, uninstall};
