@@ -39,7 +39,9 @@ pub fn run() -> ExitCode {
 
 fn measure(checkup: &mut Checkup) -> Result<()> {
     let found = get_all_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default();
-    let device = Device::new(*found.first().context("the library gives no device, for the reason above")?);
+    let none =
+        "there is no device. If no reason is above, the loader has not loaded TeleCL: run `telecl install`";
+    let device = Device::new(*found.first().context(none)?);
     let context = Context::from_device(&device).context("cannot make a context")?;
     // OpenCL 1.2 drivers lack `clCreateCommandQueueWithProperties`, so this uses the older function.
     #[allow(deprecated)]

@@ -19,6 +19,7 @@ tests! {
     an_install_for_one_user_keeps_the_machines_drivers_on_windows
     the_library_is_registered_by_a_name_in_ascii_on_windows
     a_program_is_found_as_cmd_finds_it_on_windows
+    a_loader_that_will_ignore_the_launcher_is_named_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -159,6 +160,14 @@ fn a_program_is_found_as_cmd_finds_it_on_windows(_: &World) -> Result<()> {
         assert_eq!(output.status.and_then(|status| status.code()), Some(42), "{name}: {output:?}");
     }
     Ok(())
+}
+
+fn a_loader_that_will_ignore_the_launcher_is_named_on_windows(_: &World) -> Result<()> {
+    let (_one_at_a_time, folder) = (USERS_SETTINGS.lock(), tempfile::tempdir()?);
+    std::fs::write(folder.path().join("program.bat"), "")?;
+    std::fs::write(folder.path().join("OpenCL.dll"), "")?;
+    let output = run(client("", "telecl").args(["run", "program.bat"]).current_dir(&folder))?;
+    says(&output, "only after `telecl install`")
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {

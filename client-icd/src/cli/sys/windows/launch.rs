@@ -7,14 +7,23 @@ use std::process::Command;
 
 use anyhow::Result;
 use telecl::setup;
+use telecl_cli::sys::LOADER;
 
-use super::registry::{VARIABLE, name_for_loader};
+use super::registry::{VARIABLE, enabled_for_all, is_elevated, name_for_loader};
 use crate::loader;
+use crate::output::complain;
 
 /// Khronos's loader cannot be made to leave the machine's drivers out, so the program gets TeleCL's own. One that has
 /// Khronos's in its own folder lists TeleCL first.
 pub fn show_only(library: &Path, command: &mut Command) -> Result<()> {
     command.env(VARIABLE, name_for_loader(library));
+    let beside = Path::new(command.get_program()).with_file_name(LOADER);
+    if beside.is_file() && is_elevated() && enabled_for_all().is_empty() {
+        complain(format_args!(
+            "an administrator's program that has Khronos's loader as {} sees TeleCL only after `telecl install`",
+            beside.display()
+        ));
+    }
     if let Some(folder) = loader::own(library).map(|own| own.with_file_name("")) {
         setup::prefer_libraries_in(&folder)?;
         // That has taken the current folder out of the search for DLLs.
