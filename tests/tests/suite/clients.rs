@@ -20,6 +20,7 @@ tests! {
     the_library_is_registered_by_a_name_in_ascii_on_windows
     a_program_is_found_as_cmd_finds_it_on_windows
     a_loader_that_will_ignore_the_launcher_is_named_on_windows
+    nul_turns_the_predictions_off_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -168,6 +169,14 @@ fn a_loader_that_will_ignore_the_launcher_is_named_on_windows(_: &World) -> Resu
     std::fs::write(folder.path().join("OpenCL.dll"), "")?;
     let output = run(client("", "telecl").args(["run", "program.bat"]).current_dir(&folder))?;
     says(&output, "only after `telecl install`")
+}
+
+fn nul_turns_the_predictions_off_on_windows(world: &World) -> Result<()> {
+    let mut command = world.remote(&world.server.url, "a_kernel_walks_a_list_across_allocations");
+    let log =
+        run(command.envs([("TELECL_CACHE_DIR", "NUL"), ("TELECL_LOG", "telecl=debug")]))?.success()?.stderr;
+    ensure!(log.contains("DEBUG") && !log.contains("not found"), "{log}");
+    Ok(())
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {

@@ -30,7 +30,8 @@ pub fn root_len(path: &[u8]) -> usize {
 }
 
 pub fn is_null_device(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("nul"))
+    path.as_os_str().eq_ignore_ascii_case(r"\\.\nul")
+        || path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("nul"))
 }
 
 /// Opening a pipe never waits on Windows.
