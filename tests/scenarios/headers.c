@@ -104,6 +104,10 @@ PROGRAM(include_headers_by_windows_paths) {
   EXPECT(result_of(kernel_of(text, "")), 8);
   snprintf(text, sizeof text, "#define H <%s\\My Lib\\Up.h>\n" STORE("2\n#include H\n"), folder);
   EXPECT(result_of(kernel_of(text, "")), 9);
+  // Only the server's compiler knows the middle of this name.
+  save_text("wide/T_64.H", "+ 64\n");
+  const char* computed = STRING "#define J(a, b) a##b\n#define K(a, b) J(a, b)\n" STORE("0\n#include T(K(t_, __INTPTR_WIDTH__).h)\n");
+  EXPECT(result_of(kernel_of(computed, "-I wide")), 64);
   save_text("new/tab.h", "#error on purpose\n");
   snprintf(text, sizeof text, "-I%s\\new", folder);
   REQUIRE(strstr(failure_of("#include <tab.h>", text), "tab.h:1:2"));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf, is_separator};
 use std::rc::Rc;
 
 use super::search::{Location, Search, inside};
-use crate::sys::files::{path, path_bytes};
+use crate::sys::files::{is_same_name, path, path_bytes};
 
 /// The listing of a folder stops at these limits without an error, since a folder such as the user's home may be huge.
 const ENTRIES: usize = 50_000;
@@ -44,6 +44,14 @@ impl Pattern {
             start: name[..starts.into_iter().min()?].into(),
             end: name[ends.into_iter().max()?..].into(),
         })
+    }
+
+    /// A file's name as the program would spell it, if it fits.
+    fn fit(&self, name: &[u8]) -> Option<Vec<u8>> {
+        let (start, rest) = name.split_at_checked(self.start.len())?;
+        let (middle, end) = rest.split_at(rest.len().checked_sub(self.end.len())?);
+        (is_same_name(start, &self.start) && is_same_name(end, &self.end))
+            .then(|| [&self.start, middle, &self.end].concat())
     }
 }
 
@@ -83,7 +91,8 @@ impl Sweep {
             let within = files.iter().filter_map(|file| file.strip_prefix(&root).ok());
             let with_slashes =
                 |file: &Path| Vec::from_iter(file.iter().map(|part| path_bytes(part.as_ref()))).join(&b'/');
-            let spelled = within.map(|file| [open, way, &with_slashes(file), close].concat());
+            let spelled =
+                within.filter_map(|file| pattern.fit(&[open, way, &with_slashes(file), close].concat()));
             names.extend(spelled.filter(|name| {
                 let is_plain = !inside(name).iter().any(|byte| b"\">\r\n".contains(byte));
                 let is_number = || {
@@ -91,10 +100,7 @@ impl Sweep {
                         .strip_suffix(&pattern.end[..])
                         .is_some_and(|rest| rest.iter().all(u8::is_ascii_digit))
                 };
-                is_plain
-                    && (!needs_number || is_number())
-                    && name.starts_with(&pattern.start)
-                    && name.ends_with(&pattern.end)
+                is_plain && (!needs_number || is_number())
             }));
         }
         names

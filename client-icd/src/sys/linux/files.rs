@@ -32,6 +32,11 @@ pub fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
+/// Whether two spellings of a part of a path mean the same.
+pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+    one == other
+}
+
 /// How many of a path's first bytes are its root, if it has one.
 pub fn root_len(_: &[u8]) -> usize {
     1

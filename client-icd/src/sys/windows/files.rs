@@ -24,6 +24,11 @@ pub fn path_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
+/// Whether two spellings of a part of a path mean the same.
+pub fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+    String::from_utf8_lossy(one).to_uppercase() == String::from_utf8_lossy(other).to_uppercase()
+}
+
 /// How many of a path's first bytes are its root, if it has one.
 pub fn root_len(path: &[u8]) -> usize {
     if matches!(path, [_, b':', b'\\' | b'/', ..]) { 3 } else { 1 }
