@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, ValueEnum};
 use telecl_cli::settings::{Error, File, Sources, misspelt_variables, time};
-use telecl_cli::sys::{cache_folder, config_folder};
+use telecl_cli::sys::{CACHE_FOLDER, CONFIG_FILES, NULL_DEVICE, cache_folder, config_folder};
 use telecl_proto::limits::JOB_TEXT_BYTES;
 
 use crate::capabilities::Emulated;
@@ -67,8 +67,8 @@ pub struct Settings {
     /// Finds changes to SVM and USM by comparing, without the kernel's help.
     #[arg(long)]
     pub scan: bool,
-    /// Where to keep what drivers have answered, for later runs. `/dev/null` keeps nothing [default: ~/.cache/telecl]
     #[arg(long, value_name = "DIR")]
+    #[arg(help = format!("Where to keep what drivers have answered, for later runs. `{NULL_DEVICE}` keeps nothing [default: {CACHE_FOLDER}]"))]
     cache_dir: Option<PathBuf>,
     /// Writes a timeline for Perfetto. `%p` is the process id.
     #[arg(long, value_name = "FILE")]
@@ -91,8 +91,7 @@ pub struct Settings {
 
 #[derive(Args, Clone)]
 pub struct ConfigFile {
-    /// A TOML file of settings [default: ~/.config/telecl/config.toml, and then /etc/telecl/config.toml]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help = format!("A TOML file of settings [default: {CONFIG_FILES}]"))]
     config: Option<PathBuf>,
 }
 

@@ -6,6 +6,7 @@ use clap::{Arg, ArgMatches, Args, Command, ValueHint};
 
 use super::arguments::{command, flag_values, variable};
 use super::file::OWN_KEY;
+use crate::sys::variable_name;
 use crate::text::{printable, slip_for};
 
 /// The flags that were given, as variables for a program that is to inherit those settings.
@@ -24,7 +25,7 @@ pub fn as_variables<T: Args>(prefix: &str, flags: &ArgMatches) -> Vec<(String, O
 /// A warning for each variable that is not a setting, but looks like a misspelling of one.
 pub fn misspelt_variables<T: Args>(prefix: &str) -> Vec<String> {
     let known: Vec<_> = command::<T>().get_arguments().map(|argument| variable(prefix, argument)).collect();
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).map(variable_name);
     let slip = |name: String| {
         let meant = slip_for(&name, known.iter().map(String::as_str))?;
         Some(format!("{} is not a setting: did you mean {meant}?", printable(&name)))

@@ -8,6 +8,16 @@ pub const LOADER: &str = "OpenCL.dll";
 /// What to tell a user whose system has no loader.
 pub const NO_LOADER: &str = "OpenCL.dll cannot be loaded: keep the zip's folder `loader` beside telecl.dll";
 
+/// How `--help` names the configuration files, the cache and the null device.
+pub const CONFIG_FILES: &str = r"%APPDATA%\telecl\config.toml, and then %ProgramData%\telecl\config.toml";
+pub const CACHE_FOLDER: &str = r"%LOCALAPPDATA%\telecl\cache";
+pub const NULL_DEVICE: &str = "NUL";
+
+/// The usual spelling of a variable's name. Letter case does not count.
+pub fn variable_name(name: String) -> String {
+    name.to_uppercase()
+}
+
 pub fn config_folder() -> Option<PathBuf> {
     folder_in("APPDATA")
 }

@@ -21,6 +21,7 @@ tests! {
     a_program_is_found_as_cmd_finds_it_on_windows
     a_loader_that_will_ignore_the_launcher_is_named_on_windows
     nul_turns_the_predictions_off_on_windows
+    settings_are_spelt_as_on_windows
     a_unix_socket_is_named_on_windows
     headers_are_found_by_the_paths_of_windows
 }
@@ -177,6 +178,14 @@ fn nul_turns_the_predictions_off_on_windows(world: &World) -> Result<()> {
         run(command.envs([("TELECL_CACHE_DIR", "NUL"), ("TELECL_LOG", "telecl=debug")]))?.success()?.stderr;
     ensure!(log.contains("DEBUG") && !log.contains("not found"), "{log}");
     Ok(())
+}
+
+fn settings_are_spelt_as_on_windows(_: &World) -> Result<()> {
+    prints(&["run", "--help"], r"%APPDATA%\telecl\config.toml")?;
+    says(
+        &run(client("", "telecl").arg("devices").env("telecl_servrs", "gpu1"))?,
+        "did you mean TELECL_SERVERS?",
+    )
 }
 
 fn a_unix_socket_is_named_on_windows(world: &World) -> Result<()> {
