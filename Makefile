@@ -93,8 +93,8 @@ lint: $(PYTHON)/installed $(TOOLS)/deny/bin/cargo-deny
 	$(CC) -fsyntax-only -Wall -Wextra -Werror loader/*.c tests/*/*.c
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability loader tests
 	shellcheck --external-sources .ci/run loader/*.sh scripts/*.sh tests/*/*.sh deploy/debian/*/p*
-	$(PYTHON)/bin/ruff check --no-cache tests/programs scripts
-	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs scripts
+	$(PYTHON)/bin/ruff check --no-cache tests/programs scripts client-icd
+	$(PYTHON)/bin/mypy --strict --allow-untyped-calls --ignore-missing-imports --cache-dir target/mypy tests/programs scripts client-icd
 
 # Checks that a client of each release can still use this schema. This target and the next need micromamba.
 lint-protocol: $(TOOLS)/buf

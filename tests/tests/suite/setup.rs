@@ -176,6 +176,18 @@ fn a_virtual_environments_python_sees_telecl(world: &World) -> Result<()> {
     run(at_home(home.path(), &telecl).arg("install"))?.success()?;
     assert_eq!(platforms()?, (1, others));
     ensure!(!home.path().join(".profile").exists(), "it has installed for the user");
+
+    // Conda's packages bring a loader, and then a driver, and then ask for the system's drivers too.
+    let vendors = prefix.join("etc/OpenCL/vendors");
+    fs::write(prefix.join("lib/libOpenCL.so.1"), "")?;
+    run(at_home(home.path(), &telecl).arg("uninstall"))?.success()?;
+    run(at_home(home.path(), &telecl).arg("install"))?.success()?;
+    assert_eq!(platforms()?, (1, others));
+    fs::copy(telecl_tests::empty_driver(home.path())?.join("empty.icd"), vendors.join("empty.icd"))?;
+    assert_eq!(platforms()?, (1, 1));
+    std::os::unix::fs::symlink("/etc/OpenCL/vendors", vendors.join("ocl-icd-system"))?;
+    assert_eq!(platforms()?, (1, others + 1));
+
     run(at_home(home.path(), built("telecl")).args(["uninstall", "--env"]).env("VIRTUAL_ENV", &prefix))?
         .success()?;
     assert_eq!(platforms()?, (0, others));

@@ -1,19 +1,22 @@
 //! Installing in a virtual or conda environment, for its Python.
 //!
-//! Python runs the `import` lines of each `.pth` file as it starts. TeleCL's points `OCL_ICD_VENDORS` at the environment's
-//! folder of `.icd` files, which also has links to those of the system's drivers.
+//! Python runs the `import` lines of each `.pth` file as it starts. TeleCL's calls `telecl_vendors.py`.
 
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use telecl::setup::{Readers, replace_file};
-use telecl_cli::sys::{LOADER, VENDORS};
+use telecl_cli::sys::LOADER;
 
 use super::conda;
 use crate::loader;
-use crate::sys::linux::icd::{self, ICD_FILE};
+
+const HOOK: &str = "telecl.pth";
+const MODULE: &str = "telecl_vendors.py";
+/// The folder that the module fills, relative to the environment.
+const LINKS: &str = "share/telecl/vendors";
 
 pub struct Environment(PathBuf);
 
@@ -41,55 +44,42 @@ impl Environment {
         self.0.join(conda::VENDORS)
     }
 
-    /// TeleCL's `.pth` file for each version of Python.
-    fn hooks(&self) -> impl Iterator<Item = PathBuf> {
-        let folders = entries(&self.0.join("lib")).map(|folder| folder.join("site-packages"));
-        folders.filter(|folder| folder.is_dir()).map(|folder| folder.join("telecl.pth"))
-    }
-
-    /// A conda environment that has a loader has its own choice of drivers, so it gets no links.
-    fn has_loader(&self) -> bool {
-        self.0.join("lib").join(LOADER).exists()
+    /// The folder of packages of each version of Python. Conda gives one a second name, by a link.
+    fn sites(&self) -> impl Iterator<Item = PathBuf> {
+        let versions = entries(&self.0.join("lib")).filter(|folder| !folder.is_symlink());
+        versions.map(|folder| folder.join("site-packages")).filter(|folder| folder.is_dir())
     }
 
     pub fn add_hooks(&self, library: &Path) -> Result<()> {
-        let vendors = self.vendors();
-        for file in entries(VENDORS.as_ref()).filter(|file| !file.ends_with(ICD_FILE) && !self.has_loader()) {
-            match symlink(&file, vendors.join(file.file_name().unwrap_or_default())) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                linked => linked?,
-            }
-        }
-        let mut text = format!(
-            "# Added by `telecl install`.\nimport os; os.environb.setdefault(b'OCL_ICD_VENDORS', {})\n",
-            literal(&icd::for_loaders(&vendors))
+        let mut text = String::from(
+            "# Added by `telecl install`.\nimport telecl_vendors; telecl_vendors.point_loaders()\n",
         );
-        if let Some(own) = loader::substitute(library).filter(|_| !self.has_loader()).as_deref().map(literal)
-        {
+        let has_loader = self.0.join("lib").join(LOADER).exists();
+        if let Some(own) = loader::substitute(library).filter(|_| !has_loader).as_deref().map(literal) {
             text +=
                 &format!("import ctypes, os; os.path.exists({own}) and ctypes.CDLL(os.fsdecode({own}))\n");
         }
-        for hook in self.hooks() {
-            replace_file(&hook, text.as_bytes(), Readers::All)
-                .with_context(|| format!("cannot write {}", hook.display()))?;
+        self.remove_hooks()?;
+        for site in self.sites() {
+            fs::create_dir_all(self.0.join(LINKS))?;
+            for (name, text) in [(MODULE, include_str!("telecl_vendors.py")), (HOOK, &text)] {
+                replace_file(&site.join(name), text.as_bytes(), Readers::All)
+                    .with_context(|| format!("cannot write in {}", site.display()))?;
+            }
             println!(
                 "Wrote {}, so this environment's Python sees TeleCL, unless OCL_ICD_VENDORS is set.",
-                hook.display()
+                site.join(HOOK).display()
             );
         }
+        // This makes the first links, for the users who cannot write here. An environment may have no Python.
+        let _ = Command::new(self.0.join("bin/python")).args(["-c", ""]).status();
         Ok(())
     }
 
     pub fn remove_hooks(&self) -> io::Result<()> {
-        let is_link = |file: &PathBuf| {
-            !self.has_loader()
-                && file.read_link().is_ok_and(|target| target.parent() == Some(VENDORS.as_ref()))
-        };
-        let vendors = self.vendors();
-        self.hooks()
-            .filter(|hook| hook.exists())
-            .chain(entries(&vendors).filter(is_link))
-            .try_for_each(fs::remove_file)
+        let files =
+            self.sites().flat_map(|site| [site.join(HOOK), site.join(MODULE)]).filter(|file| file.exists());
+        files.chain(entries(&self.0.join(LINKS))).try_for_each(fs::remove_file)
     }
 }
 
