@@ -177,6 +177,19 @@ fn a_virtual_environments_python_sees_telecl(world: &World) -> Result<()> {
     assert_eq!(platforms()?, (1, others));
     ensure!(!home.path().join(".profile").exists(), "it has installed for the user");
 
+    let doctor = || {
+        let mut doctor = at_home(home.path(), built("telecl"));
+        doctor.arg("doctor").env("VIRTUAL_ENV", &prefix).env_remove("OCL_ICD_VENDORS");
+        doctor
+    };
+    let report = |doctor: &mut Command| anyhow::Ok(run(doctor)?.stdout);
+    assert!(report(&mut doctor())?.contains("env/etc/OpenCL/vendors/telecl.icd"));
+    assert!(
+        report(doctor().env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/"))?.contains("there is none for TeleCL")
+    );
+    fs::write(prefix.join("etc/OpenCL/vendors/telecl.icd"), "/gone/libtelecl.so")?;
+    fails(&run(&mut doctor())?, ".icd file", "run `telecl install`")?;
+
     // Conda's packages bring a loader, and then a driver, and then ask for the system's drivers too.
     let vendors = prefix.join("etc/OpenCL/vendors");
     fs::write(prefix.join("lib/libOpenCL.so.1"), "")?;

@@ -1,6 +1,6 @@
 //! The system's OpenCL ICD loader, and the `.icd` files through which it finds drivers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The name by which programs load it.
 pub const LOADER: &str = "libOpenCL.so.1";
@@ -16,12 +16,18 @@ pub const NO_LOADER: &str =
 pub fn icd_files() -> (PathBuf, Vec<(PathBuf, String)>) {
     let chosen = std::env::var_os("OCL_ICD_VENDORS").filter(|path| !path.is_empty());
     let folder = chosen.map_or(VENDORS.into(), PathBuf::from);
-    let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = icd_files_in(&folder);
+    (folder, files)
+}
+
+/// Each `.icd` file in a folder, or the one that the path names, with its library.
+pub fn icd_files_in(folder: &Path) -> Vec<(PathBuf, String)> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let files =
-        entries.chain([folder.clone()]).filter(|path| path.extension().is_some_and(|end| end == "icd"));
+        entries.chain([folder.into()]).filter(|path| path.extension().is_some_and(|end| end == "icd"));
     let mut named: Vec<_> = files
         .filter_map(|file| Some((file.clone(), std::fs::read_to_string(file).ok()?.trim().into())))
         .collect();
     named.sort();
-    (folder, named)
+    named
 }

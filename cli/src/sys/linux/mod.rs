@@ -4,7 +4,7 @@ mod folders;
 mod loader;
 
 pub use folders::{cache_folder, config_folder, data_folder, user_folder};
-pub use loader::{LOADER, NO_LOADER, VENDORS, icd_files};
+pub use loader::{LOADER, NO_LOADER, VENDORS, icd_files, icd_files_in};
 
 /// How `--help` names the configuration files, the cache and the null device.
 pub const CONFIG_FILES: &str = "~/.config/telecl/config.toml, and then /etc/telecl/config.toml";

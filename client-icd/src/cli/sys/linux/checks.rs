@@ -1,22 +1,23 @@
 //! The doctor's check of the `.icd` files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use telecl_cli::checkup::Checkup;
-use telecl_cli::sys::{VENDORS, icd_files};
+use telecl_cli::sys::{icd_files, icd_files_in};
 
-use super::icd::ICD_FILE;
-use super::install;
+use super::install::{self, Environment};
 
 pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
     let (folder, mut files) = icd_files();
-    files.retain(|(_, named)| named.contains("libtelecl"));
-    let in_environment = install::Environment::own().map(|own| own.vendors().join(ICD_FILE));
-    if let Some(file) =
-        in_environment.filter(|file| files.is_empty() && folder == Path::new(VENDORS) && file.exists())
-    {
-        checkup.pass(".icd file", format_args!("{}, for this environment", file.display()));
-    } else if files.is_empty() {
+    let is_telecl = |(_, named): &(PathBuf, String)| named.contains("libtelecl");
+    // An environment's Python reads the environment's folder only if the user has chosen none.
+    if !files.iter().any(is_telecl) && std::env::var_os("OCL_ICD_VENDORS").is_none() {
+        let environments = Environment::own().into_iter().chain(Environment::active());
+        let mut found = environments.flat_map(|environment| icd_files_in(&environment.vendors()));
+        files.extend(found.find(is_telecl));
+    }
+    files.retain(is_telecl);
+    if files.is_empty() {
         let advice = match install::user_script() {
             Some(script) => format!("log in again, or run: . '{}'", script.display()),
             None => "programs need `telecl run`, until you run `telecl install`".into(),
