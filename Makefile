@@ -115,7 +115,7 @@ test-intel-image: stage
 	@scripts/install-missing.sh containers
 	tests/deploy/intel-image.sh
 
-test-packages: packages stage
+test-packages: build packages stage
 	@scripts/install-missing.sh headers containers
 	tests/deploy/packages.sh
 	tests/deploy/wheel.sh

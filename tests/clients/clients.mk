@@ -20,7 +20,7 @@ test-foreign-packages: packages target/clients/i386-root
 	tests/deploy/foreign-packages.sh
 
 # Each builds the last commit from nothing.
-test-git-installs: stage
+test-git-installs: build
 	@scripts/install-missing.sh driver python
 	tests/deploy/cargo-install.sh
 	tests/deploy/wheel.sh git+file://$(CURDIR)
