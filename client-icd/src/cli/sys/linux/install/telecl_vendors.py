@@ -4,9 +4,12 @@ A loader reads one folder. So as Python starts, this brings a folder of links up
 """
 
 import os
+import sys
 
 PREFIX = os.path.abspath(os.path.join(__file__, "../../../.."))
 OWN = os.path.join(PREFIX, "etc/OpenCL/vendors")
+# A virtual environment may be built on a conda environment, and then has that one's drivers too.
+BASE = os.path.join(sys.base_prefix, "etc/OpenCL/vendors")
 LINKS = os.path.join(PREFIX, "share/telecl/vendors/")
 SYSTEM = "/etc/OpenCL/vendors"
 TELECL = "telecl.icd"
@@ -21,7 +24,9 @@ def drivers_in(folder: str, label: str) -> "dict[str, str]":
 def wanted_links() -> "dict[str, str]":
     """Two builds of a driver can crash a process. So an environment that has drivers gets the system's only if it asks."""
     links = drivers_in(OWN, "own")
-    if not links or os.path.exists(os.path.join(OWN, "ocl-icd-system")):
+    if BASE != OWN and os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
+        links.update(drivers_in(BASE, "base"))
+    if not links or any(os.path.exists(os.path.join(folder, "ocl-icd-system")) for folder in (OWN, BASE)):
         links.update(drivers_in(SYSTEM, "system"))
     return {**links, TELECL: os.path.join(OWN, TELECL)}
 
