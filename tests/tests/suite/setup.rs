@@ -184,9 +184,9 @@ fn a_virtual_environments_python_sees_telecl(world: &World) -> Result<()> {
     };
     let report = |doctor: &mut Command| anyhow::Ok(run(doctor)?.stdout);
     assert!(report(&mut doctor())?.contains("env/etc/OpenCL/vendors/telecl.icd"));
-    assert!(
-        report(doctor().env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/"))?.contains("there is none for TeleCL")
-    );
+    for choice in ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"] {
+        assert!(report(doctor().env(choice, "/etc/OpenCL/vendors/"))?.contains("there is none for TeleCL"));
+    }
     fs::write(prefix.join("etc/OpenCL/vendors/telecl.icd"), "/gone/libtelecl.so")?;
     fails(&run(&mut doctor())?, ".icd file", "run `telecl install`")?;
 

@@ -10,9 +10,9 @@ use super::install::{self, Environment};
 pub fn check_registration(checkup: &mut Checkup, library: Option<&Path>) {
     let (folder, mut files) = icd_files();
     let is_telecl = |(_, named): &(PathBuf, String)| named.contains("libtelecl");
-    // An environment's Python reads the environment's folder only if the user has chosen none.
-    if !files.iter().any(is_telecl) && std::env::var_os("OCL_ICD_VENDORS").is_none() {
-        let environments = Environment::own().into_iter().chain(Environment::active());
+    if !files.iter().any(is_telecl) {
+        let environments =
+            Environment::own().into_iter().chain(Environment::active()).filter(Environment::reads_vendors);
         let mut found = environments.flat_map(|environment| icd_files_in(&environment.vendors()));
         files.extend(found.find(is_telecl));
     }

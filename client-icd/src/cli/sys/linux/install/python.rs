@@ -50,12 +50,22 @@ impl Environment {
         versions.map(|folder| folder.join("site-packages")).filter(|folder| folder.is_dir())
     }
 
+    fn has_loader(&self) -> bool {
+        self.0.join("lib").join(LOADER).exists()
+    }
+
+    /// Whether its programs read its folder of `.icd` files. They do not if the user has chosen another.
+    pub fn reads_vendors(&self) -> bool {
+        ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"].iter().all(|name| env::var_os(name).is_none())
+            && (self.has_loader() || self.sites().any(|site| site.join(HOOK).exists()))
+    }
+
     pub fn add_hooks(&self, library: &Path) -> Result<()> {
         let mut text = String::from(
             "# Added by `telecl install`.\nimport telecl_vendors; telecl_vendors.point_loaders()\n",
         );
-        let has_loader = self.0.join("lib").join(LOADER).exists();
-        if let Some(own) = loader::substitute(library).filter(|_| !has_loader).as_deref().map(literal) {
+        if let Some(own) = loader::substitute(library).filter(|_| !self.has_loader()).as_deref().map(literal)
+        {
             text +=
                 &format!("import ctypes, os; os.path.exists({own}) and ctypes.CDLL(os.fsdecode({own}))\n");
         }
