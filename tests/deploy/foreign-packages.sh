@@ -18,6 +18,11 @@ for prefix in tarball deb/usr rpm/usr wheel; do
   render "${arm[@]}" "$scratch/$prefix/bin/telecl" run -- "${arm[@]}" "$target/stages/aarch64/demo/bin/raytrace"
 done
 
+# arm-server.sh runs the Debian package's server, so the others need only be the same.
+dpkg-deb --extract "$packages"/telecl-server_*_arm64.deb deb
+rpm --root "$scratch/rpm" --install --ignorearch --nodeps --noscripts "$packages"/telecl-server-*.aarch64.rpm
+for prefix in tarball rpm/usr wheel; do cmp {deb/usr,$prefix}/bin/telecld; done
+
 unzip -q "$packages"/*-windows-*.zip
 export WINEPREFIX=$target/clients/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES=opencl=n
 render wine "$scratch"/*-windows-*/telecl.exe run -- "$target/stages/windows/demo/bin/raytrace.exe"
