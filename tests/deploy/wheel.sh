@@ -11,10 +11,10 @@ bin=$scratch/env/bin
 
 python3 -m venv "$scratch/env"
 "$bin/pip" install --quiet --disable-pip-version-check "${1:-$(echo target/packages/*_"$(uname -m)".whl)}" pyopencl
-"$bin/telecl" install
-# One client lists the platforms with no launcher, and then renders.
+# The client renders with nothing but what pip has installed. Then Python must see TeleCL with no launcher.
 # shellcheck disable=SC2016 # The inner shell expands these.
 tests/deploy/render.sh "$bin/telecld" "$raytrace" sh -ec '
-  "$0/python" -c "import pyopencl; print(pyopencl.get_platforms())" | grep -F "(TeleCL)"
-  exec "$0/telecl" run -- "$@"' "$bin" "$raytrace"
+  "$0/telecl" run -- "$@"
+  "$0/telecl" install
+  "$0/python" -c "import pyopencl; print(pyopencl.get_platforms())" | grep -F "(TeleCL)"' "$bin" "$raytrace"
 echo "All is well."
